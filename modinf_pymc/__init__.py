@@ -1,0 +1,1 @@
+"""Probabilistic model inference on PyMC."""
