@@ -1,0 +1,96 @@
+"""The forms that a file passes through, and vectorised tests on their cells."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+STRING = pa.large_string()
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column as text: trimmed, with "" for an empty cell."""
+
+    text: pa.Array
+    # Marks the cells that the file stores as numbers. We wrote their text, so no local convention applies to it.
+    native: np.ndarray
+
+    @classmethod
+    def of(cls, text: pa.Array | Sequence[str | None], native: Sequence[bool] | None = None) -> "Cells":
+        array = text.cast(STRING) if isinstance(text, pa.Array) else pa.array(text, STRING)
+        trimmed = pc.utf8_trim_whitespace(array.fill_null(""))
+        return cls(trimmed, np.zeros(len(array), bool) if native is None else np.array(native, bool))
+
+    def __getitem__(self, row: int | np.integer) -> str:
+        return self.text[int(row)].as_py()
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """Keep the given rows, which are in increasing order."""
+        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+            span = slice(int(rows[0]), int(rows[-1]) + 1)
+            return Cells(self.text[span], self.native[span])
+        return Cells(self.text.take(rows), self.native[rows])
+
+    def empty(self) -> np.ndarray:
+        return pc.binary_length(self.text).to_numpy() == 0
+
+    def among(self, words: Collection[str], where: np.ndarray, *, fold: bool = True) -> np.ndarray:
+        """Mark the cells of `where` that are one of `words`, which are in lower case if `fold`."""
+        choices = pa.array(list(words), STRING)
+        return self._test(lambda text: pc.is_in(pc.ascii_lower(text) if fold else text, choices), where)
+
+    def match(self, pattern: str, where: np.ndarray) -> np.ndarray:
+        """Mark the cells of `where` that match `pattern` from end to end."""
+        return self._test(lambda text: pc.match_substring_regex(text, f"^(?:{pattern})$"), where)
+
+    def _test(self, test: Callable[[pa.Array], pa.Array], where: np.ndarray) -> np.ndarray:
+        result = np.zeros(len(where), bool)
+        if where.any():
+            result[where] = test(self.text if where.all() else self.text.filter(where)).to_numpy(zero_copy_only=False)
+        return result
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every row of a text file or sheet, with any title, header and blank rows still in it."""
+
+    columns: list[Cells]
+    lines: np.ndarray  # where each row starts, counted from 1
+    widths: np.ndarray  # how many cells each row had before it was padded
+    blank: np.ndarray
+    unit: str  # "line" or "row"
+    sep: str | None = None
+
+    def row(self, index: int | np.integer) -> list[str]:
+        return [column[index] for column in self.columns]
+
+    def place(self, index: int | np.integer) -> str:
+        return f"{self.unit} {self.lines[index]}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns, each loaded on demand so that a problem in an unused one is no error."""
+
+    names: list[str]
+    load: Callable[[int, bool], Cells | pd.Series]  # (position, as text) -> cells, or a column that has its type
+    lines: np.ndarray
+    unit: str
+    sep: str | None = None
+
+    def place(self, index: int | np.integer) -> str:
+        return f"{self.unit} {self.lines[index]}"
+
+
+def first(mask: np.ndarray) -> int:
+    """The position of the first true entry."""
+    return int(mask.argmax())
+
+
+def shown(value: str) -> str:
+    """Quote a value for a message, shortened if it is long."""
+    return repr(value if len(value) <= 60 else value[:57] + "...")
