@@ -122,6 +122,7 @@ def test_every_form_gives_the_clean_result(read, form, options):
         ("007\n010\n", {"text": "id"}, {"id": ["007", "010"]}),
         ("2020\n1\n", {"header": True}, {"2020": [1]}),
         ("Trial, day 2\n\nw\n1\n2\n", {}, {"w": [1, 2]}),
+        ('Trial\n""\nw\n""\n2\n', {}, {"w": [None, 2]}),
         ("Trial\nw\n1\n2\n", {"columns": "w"}, {"w": [1, 2]}),
         ("body weight\n1,5\n2,25\n", {}, {"body weight": [1.5, 2.25]}),
         ("1,5\n2\n3,25\n", {}, {"x": [1.5, 2, 3.25]}),
@@ -352,3 +353,26 @@ def test_damage_never_raises_a_foreign_exception(read, tmp_path, form):
             assert len(read(bytes(damaged)))
         except DataError as error:
             assert "data.csv" in str(error)
+
+
+def test_excel_finds_the_sheet_and_reports_error_cells(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Cover=[["Report"]], Data=[["g", "v"], ["a", 1], ["b", "#DIV/0!"]])
+    frame = read_data(path, columns="v")
+    assert values(frame) == {"v": [1, None]}
+    assert "#DIV/0!" in notes(frame)
+
+
+@pytest.mark.parametrize("usual", ["5", "-2.5", "2,5", "1.234", "word"])
+@pytest.mark.parametrize(
+    "odd",
+    ["", "-", "007", "+1", "1e", "1e3", "1e999", "1e-999", "1-2", ".", "5.", ",5", "1,234", "1.2.3", "0x1", str(2**63)],
+)
+def test_the_fast_routes_change_nothing(read, usual, odd):
+    def outcome(repeats):
+        try:
+            column = read("g\tv\n" + f"a\t{usual}\n" * repeats + f"b\t{odd}\n")["v"]
+        except DataError as error:
+            return str(error).replace(f"line {repeats + 2}", "the last line").replace(f"{repeats} cells", "many")
+        return column.dtype, values({"v": column.iloc[[0, -1]]})
+
+    assert outcome(1100) == outcome(10)

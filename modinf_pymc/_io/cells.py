@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 STRING = pa.large_string()
+SAMPLE = 1000  # cells that are looked at to choose a faster route; the result never depends on the route
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,19 @@ class Cells:
         """Mark the cells of `where` that match `pattern` from end to end."""
         return self._test(lambda text: pc.match_substring_regex(text, f"^(?:{pattern})$"), where)
 
+    @cached_property
+    def _coded(self) -> pa.DictionaryArray | None:
+        """A long column of few distinct values as codes, so that each value is tested once."""
+        repetitive = len(self.text) > SAMPLE and len(self.text[:SAMPLE].unique()) < SAMPLE / 2
+        return self.text.dictionary_encode() if repetitive else None
+
     def _test(self, test: Callable[[pa.Array], pa.Array], where: np.ndarray) -> np.ndarray:
         result = np.zeros(len(where), bool)
-        if where.any():
-            result[where] = test(self.text if where.all() else self.text.filter(where)).to_numpy(zero_copy_only=False)
+        if not where.any():
+            return result
+        if self._coded is not None:
+            return test(self._coded.dictionary).to_numpy(zero_copy_only=False)[self._coded.indices.to_numpy()] & where
+        result[where] = test(self.text if where.all() else self.text.filter(where)).to_numpy(zero_copy_only=False)
         return result
 
 

@@ -1,5 +1,6 @@
 """Delimited text to a grid of cells: finding the separator, and splitting."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -29,12 +30,13 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     sep = options.sep
     if declared := re.match(r'"?sep=([\t -!#-~])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         sep, text = sep or declared[1], text[declared.end() :]
-    text = text.rstrip("\n") + "\n"
+    if not text.endswith("\n") or text.endswith("\n\n"):
+        text = text.rstrip("\n") + "\n"
     sep = sep or _detect(text, options)
     source = _split(text, sep)
     rows = list(islice(source, _HEAD))
     _, end, last = rows[-1]
-    tail = _split_regular(text[end:], sep, len(last))
+    tail = _split_regular(pa.py_buffer(text.encode())[len(text[:end].encode()) :], '"' in text, sep, len(last))
     if tail is None:
         rows.extend(source)
     lines = np.array([row[0] for row in rows])
@@ -88,20 +90,21 @@ def _split(text: str, sep: str) -> Iterator[Row]:
         line += text.count("\n", start, position)
 
 
-def _split_regular(text: str, sep: str, width: int) -> list[pa.Array] | None:
+def _split_regular(data: pa.Buffer, quotes: bool, sep: str, width: int) -> list[pa.Array] | None:
     """Split quickly with Arrow, or return None unless every line is one well-formed row of `width` cells."""
-    if not text or sep == " " or text.startswith("\ufeff"):
+    if not data.size or sep == " " or data[:3].to_pybytes() == codecs.BOM_UTF8:
         return None
-    if '"' in text:
+    if quotes:
         # Arrow forgives broken quotes, so it is given only text in which they are sound.
         stop = f"\\x{ord(sep):02x}"
         sound = f'^(?:(?:"(?:[^"\n]|"")*"|[^"{stop}\n]*)[{stop}\n])*$'
-        if not pc.match_substring_regex(pa.scalar(text, STRING), sound).as_py():
+        whole = pa.Array.from_buffers(STRING, 1, [None, pa.py_buffer(np.array([0, data.size], np.int64)), data])
+        if not pc.match_substring_regex(whole, sound)[0].as_py():
             return None
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text.encode()),
+            pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
@@ -138,7 +141,7 @@ def _detect(text: str, options: Options) -> str:
         if not rows and not text.strip(f'{sep} "\n'):
             raise DataError("The file is empty, apart from separators.")
         widths = Counter(len(row) for row in rows if len(row) > 1)
-        prose = sep == "," and len(rows) > 1 and ", " in text.lstrip().partition("\n")[0]
+        prose = sep == "," and len(rows) > 1 and ", " in text[:10_000].lstrip().partition("\n")[0]
         if widths.total() > 1 or (widths and len(rows[0]) > 1 and not prose):
             scores[sep] = (any(sum(map(bool, row)) > 1 for row in rows), max(widths.values()))
     best = max(scores, key=scores.__getitem__, default=_NO_SEPARATOR)

@@ -2,18 +2,23 @@
 
 import datetime
 import io
+import zipfile
 
 import numpy as np
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from modinf_pymc._io.cells import Cells, Grid
+from modinf_pymc._io.naming import candidates
+from modinf_pymc._io.options import Options
 from modinf_pymc.errors import DataError, suggest
 
 
-def read_excel(raw: bytes, sheet: str | int | None, notes: list[str]) -> Grid:
-    """Read the given sheet, or else the first visible one that has anything in it."""
+def read_excel(raw: bytes, options: Options, notes: list[str]) -> Grid:
+    """Read the given sheet, or else the first visible one with the wanted columns, or with anything in it."""
     try:
-        rows = _rows(CalamineWorkbook.from_filelike(io.BytesIO(raw)), sheet, notes)
+        rows = _rows(CalamineWorkbook.from_filelike(io.BytesIO(raw)), options, notes)
+        if _has_error_cells(raw):
+            notes.append("The workbook has cells with errors such as #DIV/0!. Any in this table were read as missing.")
     except (DataError, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # A panic in the Rust reader does not derive from Exception.
@@ -28,18 +33,34 @@ def read_excel(raw: bytes, sheet: str | int | None, notes: list[str]) -> Grid:
     return Grid(columns, np.arange(1, len(rows) + 1), np.full(len(rows), len(columns)), blank, "row")
 
 
-def _rows(book: CalamineWorkbook, sheet: str | int | None, notes: list[str]) -> list[list]:
+def _rows(book: CalamineWorkbook, options: Options, notes: list[str]) -> list[list]:
     names = book.sheet_names
-    if sheet is not None:
-        return book.get_sheet_by_name(_sheet_name(sheet, names)).to_python(skip_empty_area=False)
+    if options.sheet is not None:
+        return book.get_sheet_by_name(_sheet_name(options.sheet, names)).to_python(skip_empty_area=False)
+    chosen: tuple[str, list[list]] = ("", [])
     for entry in book.sheets_metadata:
-        if entry.visible == SheetVisibleEnum.Visible:
-            rows = book.get_sheet_by_name(entry.name).to_python(skip_empty_area=False)
-            if any(cell != "" for row in rows for cell in row):
-                if len(names) > 1:
-                    notes.append(f"Read the sheet {entry.name!r}, of {names}. Set sheet to read another.")
-                return rows
-    return []
+        if entry.visible != SheetVisibleEnum.Visible:
+            continue
+        rows = book.get_sheet_by_name(entry.name).to_python(skip_empty_area=False)
+        if not any(cell != "" for row in rows for cell in row):
+            continue
+        head = [[_text(cell) for cell in row] for row in rows[:100]]
+        if any(all(candidates(name, row) for name in options.wanted) for row in head):
+            chosen = (entry.name, rows)
+            break
+        if not chosen[1]:
+            chosen = (entry.name, rows)
+    if len(names) > 1:
+        notes.append(f"Read the sheet {chosen[0]!r}, of {names}. Set sheet to read another.")
+    return chosen[1]
+
+
+def _has_error_cells(raw: bytes) -> bool:
+    """Whether an .xlsx file has cells like #DIV/0!, which calamine cannot tell us from empty ones."""
+    if not raw.startswith(b"PK"):
+        return False
+    with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+        return any(b' t="e"' in archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
 
 
 def _sheet_name(sheet: str | int, names: list[str]) -> str:

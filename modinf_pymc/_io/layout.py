@@ -129,12 +129,18 @@ def _table_header(grid: Grid, rows: np.ndarray, head: list[list[str]], wanted: t
 def _lone_header(grid: Grid, rows: np.ndarray, cells: Cells, options: Options, notes: list[str]) -> int | None:
     """Find the header of a file with one column, where the first value must not be mistaken for it."""
     head = cells.text[:_HEAD].to_pylist()
-    leading = next((at for at, cell in enumerate(head) if not is_word(cell)), len(head))
+    end = next((at for at, cell in enumerate(head) if not is_word(cell) and (cell or at == 0)), len(head))
+    words = [at for at in range(end) if head[at]]
+    leading = words[-1] + 1 if words else 0
     named = [at for at, cell in enumerate(head) if any(candidates(name, [cell]) for name in options.wanted)]
-    apart = [at for at in range(1, min(leading, 6)) if rows[at] - rows[at - 1] > 1]
+    apart = [at for at in range(1, min(leading, 6)) if rows[at] - rows[at - 1] > 1 or not head[at - 1]]
     if leading == 0:
         return 0 if named[:1] == [0] else None
-    if _mostly_values(head[leading:]) and len(set(head[:leading])) == leading and head[0] not in head[leading:]:
+    if (
+        _mostly_values(head[leading:])
+        and len({head[at] for at in words}) == len(words)
+        and head[0] not in head[leading:]
+    ):
         # Words above values. Unless something shows that they are titles, all but the first are stray words.
         if named and named[0] < leading:
             return max(at for at in named if at < leading)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modinf_pymc._io.cells import Cells, Table, first, shown
+from modinf_pymc._io.cells import SAMPLE, STRING, Cells, Table, first, shown
 from modinf_pymc._io.options import Options, setting
 from modinf_pymc.errors import DataError
 
@@ -21,6 +21,7 @@ _APOSTROPHES = "'\u2019"
 _INFINITY = f"{_SIGN}(?i:inf|infinity)"
 _EITHER_WAY = f"{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}"
 _INTEGER = "[-+]?[0-9]+"
+_NONZERO = "[^eE]*[1-9].*"
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -64,6 +65,41 @@ def proofs(cells: Cells, where: np.ndarray, thousands: str | None = None) -> dic
     return {mark: where & ~cells.match(_pattern(other, thousands), where) for mark, other in (".,", ",.")}
 
 
+def parse_plain(cells: Cells, context: Context) -> pd.Series | None:
+    """Convert a long column of ordinary numbers without patterns, or return None at the least doubt."""
+    size, options = len(cells.text), context.options
+    if size <= SAMPLE or cells.native.any():
+        return None
+    _, offsets, data = cells.text.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[cells.text.offset :][: size + 1]
+    raw = data[bounds[0] : bounds[-1]].to_pybytes() if data else b""
+    symbols = raw.translate(None, b"0123456789-")
+    if not raw or symbols.translate(None, b".,+eE") or (b"." in symbols and b"," in symbols):
+        return None
+    empty, text = cells.empty(), cells.text
+    mark = "," if b"," in symbols else "."
+    if symbols:
+        head = cells.take(np.arange(SAMPLE))
+        if (options.mark or mark) != mark or not (options.mark or proofs(head, ~head.empty())[mark].any()):
+            return None
+        if mark == ",":
+            text = pa.Array.from_buffers(
+                STRING, size, [None, pa.py_buffer(bounds - bounds[0]), pa.py_buffer(raw.replace(b",", b"."))]
+            )
+    elif (pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (np.diff(bounds) > 1)).any():
+        return None
+    try:
+        values = (pc.if_else(empty, None, text) if empty.any() else text).cast(pa.float64() if symbols else pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    if not symbols:
+        return integer_series(values)
+    floats = values.to_numpy(zero_copy_only=False, writable=True)
+    if not symbols.strip(b"+") or (np.abs(floats) >= _EXACT_IN_FLOAT).any() or cells.match(_NONZERO, floats == 0).any():
+        return None
+    return pd.Series(floats)
+
+
 def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Series:
     """Convert a column whose `present` cells all match `NUMBER`. The other cells become missing."""
     typed = present & ~cells.native
@@ -78,13 +114,13 @@ def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Ser
             plain = pc.replace_substring_regex(text, f"[{other}{_SPACES}{_APOSTROPHES}]", "")
             plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
             text = pc.if_else(local, plain, text)
-            integer |= Cells(text, cells.native).match(_INTEGER, local)
+            integer |= Cells(text.fill_null(""), cells.native).match(_INTEGER, local)
     if (integer == present).all():
         return _integers(pc.ascii_ltrim(text, "+"), context)
     values = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     lost = np.isinf(values)
     lost &= ~cells.match(_INFINITY, lost)
-    lost |= cells.match("[^eE]*[1-9].*", values == 0)
+    lost |= cells.match(_NONZERO, values == 0)
     if lost.any():
         raise DataError(
             f"Column {context.name!r} has {context.cite(cells, lost)}, which is beyond the range of a float. "

@@ -65,7 +65,7 @@ def read_data(
     footer : int, optional
         How many rows to skip at the end, not counting blank ones. 0 keeps a last row that looks like a total.
     sheet : str or int, optional
-        A workbook's sheet, by name or by position from 1. By default, the first visible sheet that is not empty.
+        A workbook's sheet, by name or by position from 1. By default, the first visible one that has `columns`.
 
     Returns
     -------
@@ -134,14 +134,14 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
         raise DataError("The file is compressed. Unpack it first.")
     if raw.startswith(_WORKBOOKS) or suffix in (".xlsx", ".xlsm", ".xlsb", ".ods"):
         _unused(options, ("sep", "encoding"), "a workbook", notes)
-        return find_table(read_excel(raw, options.sheet, notes), options, notes)
+        return find_table(read_excel(raw, options, notes), options, notes)
     if raw.startswith(b"PAR1\x15") or suffix in (".parquet", ".pq"):
         _unused(options, ("sep", "encoding", "header", "footer", "sheet"), "Parquet", notes)
         return read_parquet(raw)
     content = decode(raw, options.encoding, notes)
-    by_line = suffix in (".jsonl", ".ndjson")
+    by_line = suffix in (".jsonl", ".ndjson") and not content.lstrip().startswith("[")
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', content) or re.fullmatch(r"\s*\[[-+0-9.eE,\s]*\]\s*", content)
-    if by_line or suffix == ".json" or looks_like_json:
+    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
         _unused(options, ("sep", "header", "footer", "sheet"), "JSON", notes)
         return read_json(content, options, notes, by_line=by_line)
     if re.match(r"\s*<(!doctype|html|table|\?xml)", content, re.IGNORECASE):

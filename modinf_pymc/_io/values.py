@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from modinf_pymc._io.cells import Cells, Table, first
-from modinf_pymc._io.numerals import NUMBER, Context, is_number, parse_numbers, proofs
+from modinf_pymc._io.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._io.options import setting
 from modinf_pymc.errors import DataError
 
@@ -42,6 +42,8 @@ def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
 
 def convert(cells: Cells, context: Context) -> pd.Series:
     """Infer the type of a column, refusing a mixture."""
+    if (plain := parse_plain(cells, context)) is not None:
+        return plain
     empty = cells.empty()
     numbers = cells.match(NUMBER, ~empty)
     spelled = cells.among(MISSING, ~empty & ~numbers)
@@ -96,7 +98,7 @@ def _check_labels(cells: Cells, numbers: np.ndarray, words: np.ndarray, context:
     count, row, table = int(words.sum()), first(words), context.table
     others = f" ({count} cells in all are not)" if count > 1 else ""
     hint = ""
-    if table.unit != "record" and row < first(numbers):
+    if table.unit != "record" and len(table.names) == 1 and row < first(numbers):
         hint = f" If that is the header, set {setting('header', int(table.lines[row]))}."
     elif table.unit != "record" and not numbers[row:].any():
         hint = f" If the data ends above it, set {setting('footer', len(words) - row)}."
