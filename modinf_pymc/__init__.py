@@ -1,1 +1,122 @@
-"""Probabilistic model inference on PyMC."""
+"""Probabilistic model inference on PyMC: one short spec, every estimate, and a plain word when one is unsafe.
+
+Names load on first use, so importing the package costs almost nothing, and PyMC is imported only by a fit.
+
+Examples
+--------
+>>> coin = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
+>>> round(float(mi.fit_ml(coin, [1, 1, 0, 1]).params["p"]), 6)
+0.75
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, NotConjugateError, SpecError
+
+if TYPE_CHECKING:
+    from modinf_pymc._batch.fit_many import fit_many
+    from modinf_pymc._batch.run import run_job
+    from modinf_pymc._compile.to_pymc import to_pymc
+    from modinf_pymc._derivation.calibrate import calibrate
+    from modinf_pymc._derivation.check import check_derivation
+    from modinf_pymc._exact.solve import exact
+    from modinf_pymc._inference.estimate import fit_map, fit_ml
+    from modinf_pymc._inference.predict import predict, prior_predictive
+    from modinf_pymc._inference.sample import sample
+    from modinf_pymc._inference.verify import verify
+    from modinf_pymc._io import read_data
+    from modinf_pymc._plot import plot
+    from modinf_pymc._results.comparison import Comparison
+    from modinf_pymc._results.estimate import Estimate
+    from modinf_pymc._results.exact import ExactPosterior
+    from modinf_pymc._results.posterior import Posterior
+    from modinf_pymc._results.predictive import Predictive
+    from modinf_pymc._results.report import Report
+    from modinf_pymc._selection.average import average
+    from modinf_pymc._selection.compare import compare
+    from modinf_pymc._selection.evidence import evidence
+    from modinf_pymc._selection.tune import tune_penalty
+    from modinf_pymc._spec.model import CustomModel, Model
+    from modinf_pymc._store import load, save
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Comparison": "_results.comparison",
+    "CustomModel": "_spec.model",
+    "Estimate": "_results.estimate",
+    "ExactPosterior": "_results.exact",
+    "Model": "_spec.model",
+    "Posterior": "_results.posterior",
+    "Predictive": "_results.predictive",
+    "Report": "_results.report",
+    "average": "_selection.average",
+    "calibrate": "_derivation.calibrate",
+    "check_derivation": "_derivation.check",
+    "compare": "_selection.compare",
+    "evidence": "_selection.evidence",
+    "exact": "_exact.solve",
+    "fit_many": "_batch.fit_many",
+    "fit_map": "_inference.estimate",
+    "fit_ml": "_inference.estimate",
+    "load": "_store",
+    "plot": "_plot",
+    "predict": "_inference.predict",
+    "prior_predictive": "_inference.predict",
+    "read_data": "_io",
+    "run_job": "_batch.run",
+    "sample": "_inference.sample",
+    "save": "_store",
+    "to_pymc": "_compile.to_pymc",
+    "tune_penalty": "_selection.tune",
+    "verify": "_inference.verify",
+}
+
+__all__ = [
+    "Comparison",
+    "CustomModel",
+    "DataError",
+    "Estimate",
+    "ExactPosterior",
+    "FitError",
+    "Model",
+    "ModinfError",
+    "ModinfWarning",
+    "NotConjugateError",
+    "Posterior",
+    "Predictive",
+    "Report",
+    "SpecError",
+    "average",
+    "calibrate",
+    "check_derivation",
+    "compare",
+    "evidence",
+    "exact",
+    "fit_many",
+    "fit_map",
+    "fit_ml",
+    "load",
+    "plot",
+    "predict",
+    "prior_predictive",
+    "read_data",
+    "run_job",
+    "sample",
+    "save",
+    "to_pymc",
+    "tune_penalty",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,85 @@
+"""What every public function shares: checks of options, seeds, and the rule that only our own warnings get out."""
+
+import functools
+import logging
+import math
+import numbers
+import secrets
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc.errors import ModinfWarning, SpecError, suggest
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence other libraries. Whatever they would warn of, we check for ourselves."""
+    loggers = [logging.getLogger(name) for name in ("pymc", "pytensor", "arviz")]
+    disabled = logging.Filter("\0")
+    handlers = [handler for logger in loggers for handler in logger.handlers]
+    for handler in handlers:
+        handler.addFilter(disabled)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(disabled)
+
+
+def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Run a function quietly, and then raise each of its result's notes as a warning."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        with quiet():
+            result = function(*args, **kwargs)
+        notes = getattr(result, "notes", ())
+        for note in notes if isinstance(notes, list | tuple) else ():
+            warnings.warn(note, ModinfWarning, stacklevel=2)
+        return result
+
+    return wrapper
+
+
+def whole(value: Any, name: str, least: int = 1) -> int:
+    """Check an option that counts something."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise SpecError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def share(value: Any, name: str) -> float:
+    """Check an option that lies strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise SpecError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def amount(value: Any, name: str) -> float:
+    """Check an option that is a finite number, and not negative."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise SpecError(f"{name} must be a finite number from 0 up, not {value!r}.")
+    return float(value)
+
+
+def choice(value: Any, name: str, allowed: Collection[str]) -> str:
+    """Check an option that is one of some words."""
+    if not isinstance(value, str) or value not in allowed:
+        raise SpecError(f"{name} cannot be {value!r}. {suggest(value, allowed)}")
+    return value
+
+
+def chosen_seed(seed: Any) -> int:
+    """Check a seed, or choose one where there is none, so that the result can record it."""
+    return secrets.randbits(32) if seed is None else whole(seed, "seed", 0)
+
+
+def child_seed(seed: int, *path: int | str) -> int:
+    """Derive an independent seed for one part of the work. It is the same in every process."""
+    words = [part if isinstance(part, int) else int.from_bytes(b"\1" + part.encode()) for part in path]
+    return int(np.random.SeedSequence([seed, len(words), *words]).generate_state(1, np.uint64)[0] >> np.uint64(1))

@@ -1,0 +1,19 @@
+"""Bind either kind of spec to data."""
+
+from typing import Any
+
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.setup import make_setup
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import SpecError
+
+
+def bind(model: Model | CustomModel, data: Any, missing: str = "error") -> Bound:
+    """Check `data` against `model`."""
+    if isinstance(model, Model):
+        return make_setup(model, data, missing)
+    if isinstance(model, CustomModel):
+        from modinf_pymc._compile.custom import bind_custom
+
+        return bind_custom(model, data, missing)
+    raise SpecError(f"The model must be a Model, such as Model('poisson'), or a CustomModel, not {model!r}.")

@@ -1,0 +1,34 @@
+"""A bounded cache of compiled functions, by the structure of the model."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+
+class Cache:
+    """Keeps the most recently used results. `builds` counts the misses."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.builds = 0
+        self._items: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def get[T](self, key: Hashable, build: Callable[[], T]) -> T:
+        """Give the result for `key`, building it if need be."""
+        with LOCK:
+            if key not in self._items:
+                self._items[key] = build()
+                self.builds += 1
+            self._items.move_to_end(key)
+            while len(self._items) > self.size:
+                self._items.popitem(last=False)
+            return self._items[key]
+
+
+LOCK = threading.RLock()  # PyTensor's graph rewriting is not safe across threads
+OBJECTIVES = Cache(128)
+SAMPLERS = Cache(32)

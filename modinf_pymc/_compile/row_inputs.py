@@ -1,0 +1,101 @@
+"""The rows that a graph sums over: shortened where the likelihood allows it, and split by kind of censoring."""
+
+import numpy as np
+
+from modinf_pymc._compile.structure import ROWS
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._families._base import average
+
+PARTS = {"plain": ("exact",), "censored": ("exact", "right"), "interval": ("exact", "right", "left", "between")}
+SHORTEN_FROM = 32  # rows
+
+type Arrays = dict[str, np.ndarray]
+
+
+def _distinct(y: np.ndarray, weights: np.ndarray | None) -> Arrays:
+    low = y.min()
+    if y.max() - low <= len(y):
+        counts = np.bincount(np.subtract(y, low, out=np.empty(len(y), np.intp), casting="unsafe"), weights)
+        seen = np.flatnonzero(counts)
+        return {"y": seen + low, "weight": counts[seen].astype(float)}
+    values, inverse = np.unique(y, return_inverse=True)
+    return {"y": values, "weight": np.bincount(inverse, weights).astype(float)}
+
+
+def _two_points(y: np.ndarray, weights: np.ndarray | None, n: int) -> Arrays:
+    """Give two rows with the count, mean and variance of many, and so with the same normal likelihood."""
+    mean = average(y, weights)
+    gap = y - mean
+    spread = np.sqrt(gap @ (gap if weights is None else gap * weights) / n)
+    return {"y": mean + np.array([-spread, spread]), "weight": np.full(2, n / 2)}
+
+
+def _triangle(arrays: Arrays, weights: np.ndarray) -> Arrays:
+    """Give a few rows with the cross products of many, and so with the same likelihood in a linear regression."""
+    keys = [key for key in arrays if key != "weight"]
+    columns = np.column_stack([arrays[key] for key in keys])
+    triangle = np.linalg.qr(columns * np.sqrt(weights)[:, None], mode="r")
+    each = weights.sum() / len(triangle)
+    pieces = np.split(triangle / np.sqrt(each), np.cumsum([arrays[key][0].size for key in keys])[:-1], axis=1)
+    short = {key: piece if arrays[key].ndim == 2 else piece[:, 0] for key, piece in zip(keys, pieces, strict=True)}
+    return short | {"weight": np.full(len(triangle), each)}
+
+
+def _shortened(setup: Setup, arrays: Arrays) -> Arrays | None:
+    """Give fewer rows with exactly the same likelihood, where there are such."""
+    plan, y, weights = setup.plan, arrays["y"], setup.weights
+    if setup.encoder.labels is not None:
+        size = len(setup.encoder.labels)
+        return {"y": np.arange(float(size)), "weight": np.bincount(y.astype(np.intp), weights, size).astype(float)}
+    if len(y) < SHORTEN_FROM:
+        return None
+    if len(arrays) == 1 and plan.family.discrete:
+        return _distinct(y, weights)
+    if not plan.family.gaussian or plan.components > 1 or plan.has_groups:
+        return None
+    if len(arrays) == 1 and not plan.predictors:
+        short = _two_points(plan.family.working(y, {}), weights, setup.n_obs)
+        return short if plan.family.shifts else short | {"y": np.exp(short["y"])}
+    links = {name: item.link for name, item in plan.predictors.items()}
+    if plan.family.shifts and links == {"mu": "identity"} and "column:sigma" not in arrays:
+        return _triangle(arrays, setup.counts)
+    return None
+
+
+def row_inputs(setup: Setup, arrays: Arrays, shift: float) -> Arrays:
+    """Give the inputs with one entry a row. `arrays` holds the designs, and `shift` is taken off the response."""
+    rows = setup.rows
+    assert rows.y is not None
+    arrays = {"y": rows.y - shift if shift else rows.y} | arrays
+    if rows.upper is None:
+        arrays = _shortened(setup, arrays) or arrays | {"weight": setup.counts}
+        return {f"{ROWS}exact.{key}": value for key, value in arrays.items()}
+    low, high = arrays["y"], rows.upper - shift
+    open_low, open_high = np.isinf(low), np.isinf(high)
+    masks = {"exact": low == high, "right": open_high & ~open_low, "left": open_low & ~open_high}
+    masks["between"] = (low < high) & ~open_low & ~open_high
+    inputs = {}
+    for part in PARTS[setup.encoder.response.kind]:
+        own = (
+            arrays
+            | {"weight": setup.counts, "y": high if part == "left" else low}
+            | ({"upper": high} if part == "between" else {})
+        )
+        if masks[part].any():
+            own = {key: value[masks[part]] for key, value in own.items()}
+        else:
+            own = {key: value[:1] for key, value in own.items()} | _filler(setup, shift, part)
+        inputs |= {f"{ROWS}{part}.{key}": value for key, value in own.items()}
+    return inputs
+
+
+def _filler(setup: Setup, shift: float, part: str) -> Arrays:
+    """Make a harmless row of weight 0, so that a fold without some kind of row keeps the same structure."""
+    family, typical = setup.plan.family, setup.rows.typical
+    if family.discrete:
+        low, high = family.response.low, family.response.low + 1
+    else:
+        inside = typical[(typical > family.response.low) & (typical < family.response.high)]
+        high = float(inside[0]) - shift
+        low = high - (np.ptp(typical) or 1.0) if family.response.low == -np.inf else high / 2
+    return {"y": np.array([low]), "weight": np.zeros(1)} | ({"upper": np.array([high])} if part == "between" else {})

@@ -1,0 +1,244 @@
+"""Users' data, in whatever container, as named columns that we own."""
+
+import hashlib
+import json
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from os import PathLike
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc.errors import DataError, SpecError, suggest
+
+type Column = np.ndarray | pd.Categorical
+
+
+def show(value: Any) -> str:
+    """Write a data value for a message."""
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal | np.bool_)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of one length. `labels` name the rows in messages; `kind` is the container that the data came in."""
+
+    columns: Mapping[str, Column]
+    labels: pd.Index
+    kind: str = "frame"  # or "sequence", or "dict"
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, index: np.ndarray) -> "Table":
+        """Give the rows at these positions."""
+        return Table({name: values[index] for name, values in self.columns.items()}, self.labels[index], self.kind)
+
+    def frame(self) -> pd.DataFrame:
+        """Give a copy as a pandas frame."""
+        return pd.DataFrame(dict(self.columns), index=self.labels)
+
+    def fingerprint(self) -> str:
+        """Give a digest of the columns' names and values, in order."""
+        digest = hashlib.sha256()
+        for name, values in self.columns.items():
+            numeric = self.is_numeric(name)
+            digest.update(json.dumps([name, len(values)] + ([] if numeric else [str(v) for v in values])).encode())
+            digest.update(np.asarray(values, dtype="<f8").tobytes() if numeric else b"")
+        return digest.hexdigest()
+
+    def refuse(self, name: str, bad: np.ndarray, problem: str) -> NoReturn:
+        """Raise for the marked rows of a column, naming the first and its value."""
+        rows = np.flatnonzero(bad)
+        place = "The data" if self.kind == "sequence" else f"Column {name!r}"
+        others = f" (and in {len(rows) - 1:,} more rows)" if len(rows) > 1 else ""
+        value, label = show(self.columns[name][rows[0]]), show(self.labels[rows[0]])
+        raise DataError(f"{place} has {value} in row {label}{others}, but {problem}.")
+
+    def is_numeric(self, name: str) -> bool:
+        """Tell whether a column holds numbers, and not categories."""
+        values = self.columns[name]
+        return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Give a column as floats."""
+        values = np.asarray(self.columns[name])
+        if values.dtype.kind not in "biuf":
+            blank = pd.isna(values)
+            bad = ~(np.array([_is_number(value) for value in values], dtype=bool) | blank)
+            if bad.any():
+                words = bad & pd.isna(pd.to_numeric(values.astype(str), errors="coerce"))
+                self.refuse(name, words if words.any() else bad, "a number is needed. Correct or convert it first")
+            values = np.where(blank, np.nan, values)
+        return values.astype(float, copy=False)
+
+    def finite(self, name: str) -> np.ndarray:
+        """Give a column as floats, none of them infinite."""
+        values = self.numbers(name)
+        if not np.isfinite(values.sum()) and not np.isfinite(values).all():
+            self.refuse(name, ~np.isfinite(values), "a finite number is needed")
+        return values
+
+    def levels(self, name: str) -> pd.Index:
+        """Give a column's distinct values, in the order of its categories or else sorted."""
+        values = self.columns[name]
+        if isinstance(values, pd.Categorical):
+            return values.remove_unused_categories().categories
+        found = pd.unique(values)
+        numeric = np.array([_is_number(value) for value in found], dtype=bool)
+        if numeric.any() and not numeric.all():
+            self.refuse(name, pd.Index(values).isin(found[~numeric]), "other rows hold numbers. Make them all one kind")
+        try:
+            return pd.Index(sorted(found))
+        except TypeError:
+            raise DataError(f"Column {name!r} mixes kinds of values. Make them all text or all numbers.") from None
+
+
+def _column(values: Any, name: str) -> Column:
+    """Copy values into an array, with NaN or None where one is missing."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if getattr(values, "ndim", 1) != 1 or isinstance(values, set | frozenset | Mapping):
+        raise DataError(f"{name} must be one sequence of values, not {type(values).__name__} {np.shape(values)}.")
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        series = values.to_pandas() if hasattr(values, "to_pandas") else values
+        series = pd.Series(series if isinstance(series, pd.Series | pd.Categorical | np.ndarray) else list(series))
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return series.array.copy()
+        if series.dtype == object:
+            if not all(pd.api.types.is_scalar(value) for value in series):
+                raise DataError(f"{name} must be one sequence of values, but it holds sequences.")
+            if all(map(_is_number, series.dropna())):
+                series = series.infer_objects() if series.notna().all() else series.where(series.notna(), np.nan)
+                series = series.astype(float) if series.dtype == object else series
+        if series.dtype.kind not in "biuf":
+            return series.to_numpy(dtype=object, copy=True)
+        values = series.to_numpy(dtype=float, na_value=np.nan) if series.hasnans else series.to_numpy()
+    return np.array(values)
+
+
+def _from_xarray(data: Any, needed: Sequence[str] | None) -> Any:
+    if not hasattr(data, "data_vars"):
+        if data.name is None or not needed:
+            return data.values
+        data = data.to_dataset()
+    names = [name for name in needed or data.data_vars if name in data.variables] or list(data.data_vars)
+    dims = list(dict.fromkeys(dim for name in names for dim in data[name].dims))
+    if not names or set(data[names[0]].dims) != set(dims):
+        raise DataError(f"The variables {names} do not share their dimensions. Convert the data to a table first.")
+    return {name: data[name].broadcast_like(data[names[0]]).transpose(*dims).values.ravel() for name in names}
+
+
+def _named_columns(data: Any) -> Mapping[Any, Any] | None:
+    """Give a table's columns by name, or None for one sequence."""
+    if isinstance(data, Mapping):
+        return data
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return {name: data[name] for name in data.dtype.names}
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        data = pd.DataFrame(data)
+    if isinstance(data, pd.DataFrame):
+        twice = set(data.columns[data.columns.duplicated()])
+        return {name: None if name in twice else values for name, values in data.items()}
+    if hasattr(data, "column_names") or hasattr(data, "get_columns"):  # Arrow, Polars
+        return {name: data[name] for name in getattr(data, "column_names", None) or data.columns}
+    return None
+
+
+def make_table(data: Any, needed: Sequence[str] | None = None) -> Table:
+    """Copy the `needed` columns, or all of them, from any supported container."""
+    if isinstance(data, str | bytes | PathLike):
+        raise DataError(f"The data is the text {data!r}. To use a file, pass read_data(path).")
+    if type(data).__module__.startswith("xarray"):
+        data = _from_xarray(data, needed)
+    if isinstance(data, Table):
+        return data if needed is None else _select(data, needed)
+    named = _named_columns(data)
+    if named is None:
+        if not hasattr(data, "__iter__"):
+            raise DataError(f"The data must be a sequence or a table, not {type(data).__name__}.")
+        values, name = _column(data, "The data"), getattr(data, "name", None)
+        labels = data.index if isinstance(data, pd.Series) else pd.RangeIndex(len(values))
+        table = Table({name if name and isinstance(name, str) else "y": values}, labels, "sequence")
+        return table if needed is None else _select(table, needed)
+    named = {str(name): values for name, values in named.items()}
+    _require(named, needed or ())
+    named = {name: named[name] for name in (named if needed is None else needed) or list(named)[:1]}
+    if blank := [name for name, values in named.items() if values is None]:
+        raise DataError(f"The column {blank[0]!r} is given twice, or as None. Keep one copy of it.")
+    indexes = [values.index for values in named.values() if isinstance(values, pd.Series)]
+    if any(not index.equals(indexes[0]) for index in indexes[1:]):
+        raise DataError("The data's Series have different indexes. Join them in one DataFrame first.")
+    columns = {k: _column(v, f"Column {k!r}") for k, v in named.items() if not pd.api.types.is_scalar(v)}
+    lengths = {name: len(values) for name, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise DataError(f"The columns must have one length, but their lengths are {lengths}.")
+    n = max(lengths.values(), default=int(bool(named)))
+    columns = {k: columns[k] if k in columns else _column([v] * n, k) for k, v in named.items()}
+    return Table(columns, indexes[0] if indexes else pd.RangeIndex(n), "dict" if isinstance(data, Mapping) else "frame")
+
+
+def _require(columns: Mapping[str, Any], needed: Sequence[str]) -> None:
+    for name in needed:
+        if name not in columns:
+            raise DataError(f"The data has no column {name!r}. {suggest(name, columns)}")
+
+
+def _select(table: Table, needed: Sequence[str]) -> Table:
+    if table.kind == "sequence" and len(needed) == 1 and list(table.columns) == ["y"]:
+        return Table({needed[0]: table.columns["y"]}, table.labels, "sequence")
+    if table.kind == "sequence" and len(needed) > 1:
+        raise DataError(f"The data is one sequence, but the model needs a table with the columns {list(needed)}.")
+    _require(table.columns, needed)
+    return Table({name: table.columns[name] for name in needed}, table.labels, table.kind)
+
+
+def gaps(table: Table, bounds: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """Mark each column's missing values. In `bounds`, the two ends of an interval, only a pair of gaps counts."""
+    found = {
+        name: np.asarray(pd.isna(values))
+        for name, values in table.columns.items()
+        if not (table.is_numeric(name) and (values.dtype.kind != "f" or not np.isnan(values.sum())))
+    }
+    ends = [found.pop(name, False) for name in dict.fromkeys(bounds)]
+    if ends:
+        found[bounds[0]] = np.asarray(ends[0] & ends[-1])
+    return {name: mask for name, mask in found.items() if mask.any()}
+
+
+def without_gaps(table: Table, found: Mapping[str, np.ndarray], missing: str) -> tuple[Table, tuple[str, ...]]:
+    """Apply the `missing` option to the gaps that were `found`. Give the table, and a note if rows were dropped."""
+    if missing not in ("error", "drop"):
+        raise SpecError(f"missing must be 'error' or 'drop', not {missing!r}.")
+    if not found:
+        return table, ()
+    places = []
+    for name, mask in list(found.items())[:5]:
+        labels = table.labels[mask]
+        rows = ", ".join(map(show, labels[:5])) + (f" and {len(labels) - 5:,} more" if len(labels) > 5 else "")
+        places.append(f"row {rows}" + ("" if table.kind == "sequence" else f" of column {name!r}"))
+    if missing == "error":
+        raise DataError(
+            f"The data has a missing value (NaN) in {'; '.join(places)}. "
+            "Fill it in, or pass missing='drop' to leave such rows out."
+        )
+    keep = ~np.any(list(found.values()), axis=0)
+    note = f"Dropped {int((~keep).sum())} of {len(table)} rows for missing values: {'; '.join(places)}."
+    return table.take(np.flatnonzero(keep)), (note,)
+
+
+def frequencies(table: Table, name: str) -> np.ndarray:
+    """Give a column of frequency weights."""
+    weights = table.finite(name)
+    if (bad := (weights < 0) | (weights % 1 != 0)).any():
+        table.refuse(name, bad, "weights are frequencies: whole numbers from 0 up")
+    return weights

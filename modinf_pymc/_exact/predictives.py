@@ -1,0 +1,54 @@
+"""The predictive distributions of the conjugate pairs that are no family of ours."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from modinf_pymc._families import Distribution, Params
+from modinf_pymc._families._ops import NUMPY, Array, Ops
+
+
+class BetaBinomial(Distribution):
+    """Successes in `n` trials whose probability is Beta(a, b)."""
+
+    discrete = True
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return stats.betabinom, {"n": np.asarray(p["n"]).astype(np.int64), "a": p["a"], "b": p["b"]}
+
+
+class BetaGeometric(Distribution):
+    """Trials up to the first success, whose probability is Beta(a, b)."""
+
+    discrete = True
+
+    def logpdf(self, y: Array, p: Params) -> Array:
+        value = special.betaln(p["a"] + 1, p["b"] + y - 1) - special.betaln(p["a"], p["b"])
+        return np.where((y >= 1) & (y == np.floor(y)), value, -np.inf)
+
+    def cdf(self, y: Array, p: Params) -> Array:
+        return -np.expm1(special.betaln(p["a"], p["b"] + np.floor(np.maximum(y, 0))) - special.betaln(p["a"], p["b"]))
+
+    def ppf(self, q: Array, p: Params) -> Array:
+        low, high = 1.0, 2.0**53
+        while low < high:
+            middle = low + (high - low) // 2
+            low, high = (low, middle) if self.cdf(middle, p) >= q - 1e-12 else (middle + 1, high)
+        return low
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        return (p["a"] + p["b"] - 1) / (p["a"] - 1) if p["a"] > 1 else np.inf
+
+    def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.geometric(np.maximum(rng.beta(p["a"], p["b"], size), 1e-18))
+
+
+class Lomax(Distribution):
+    """A waiting time whose rate is Gamma(a, b)."""
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return stats.lomax, {"c": p["a"], "scale": p["b"]}
+
+    def mgf(self, t: float, p: Params) -> Array:
+        return np.inf

@@ -1,0 +1,60 @@
+"""The gamma distribution with shape alpha and rate beta. A regression predicts its mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from modinf_pymc._families._base import (
+    POSITIVES,
+    Family,
+    Parameter,
+    Params,
+    Weights,
+    average,
+)
+from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._special import (
+    Tails,
+    gamma_tails,
+)
+
+
+class Gamma(Family):
+    parameters = (Parameter("alpha", "positive", "shape"), Parameter("beta", "positive"))
+    response = POSITIVES
+    pymc_name = "Gamma"
+    predicted = "mean"
+    regression_parameters = (Parameter("mean", "positive"), Parameter("alpha", "positive", "shape"))
+
+    def native(self, p: Params) -> Params:
+        return {"alpha": p["alpha"], "beta": p["alpha"] / p["mean"]} if "mean" in p else p
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return stats.gamma, {"a": p["alpha"], "scale": 1 / p["beta"]}
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        return p["alpha"] / p["beta"]
+
+    def mgf(self, t: float, p: Params) -> Array:
+        return np.where(t < p["beta"], (1 - t / p["beta"]) ** -p["alpha"], np.inf)
+
+    def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
+        mean = average(y, w)
+        ratio = y / known.get("mean", mean)
+        gap = math.log(average(ratio, w)) - average(np.log(ratio), w)
+        # Thom's approximation to the maximum-likelihood shape.
+        alpha = (1 + math.sqrt(1 + 4 * gap / 3)) / (4 * gap) if gap > 1e-14 else 1.0
+        if "beta" in known:
+            alpha = average(y * known["beta"], w)
+        return {"alpha": alpha, "beta": float(np.mean(known.get("alpha", alpha))) / mean, "mean": mean}
+
+    def point_mass(self, y: float) -> dict[str, float]:
+        return {"beta": math.inf}
+
+    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
+        return gamma_tails(xp.log(p["beta"] * y), p["alpha"], xp)
+
+
+FAMILY = Gamma()

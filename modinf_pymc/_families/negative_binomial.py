@@ -1,0 +1,80 @@
+"""A count with mean mu and variance mu + mu^2 / alpha. It is a Poisson where alpha is infinite."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from modinf_pymc._families._base import (
+    COUNTS,
+    Family,
+    Parameter,
+    Params,
+    Weights,
+    average,
+)
+from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._special import (
+    LARGE_SHAPE,
+    Tails,
+    beta_tails,
+    log_gamma_ratio,
+)
+
+
+def _log_mass(y: Array, mu: Array, alpha: Array, xp: Ops) -> Array:
+    # The usual form loses its digits as alpha grows, just where a fit must find the Poisson limit.
+    usual = xp.gammaln(y + alpha) - xp.gammaln(alpha) - y * xp.log1p(alpha / mu)
+    near_poisson = log_gamma_ratio(alpha, y, xp) + y * (xp.log(mu) - xp.log1p(mu / alpha))
+    return xp.where(alpha > LARGE_SHAPE, near_poisson, usual) - alpha * xp.log1p(mu / alpha) - xp.gammaln(y + 1)
+
+
+class NegativeBinomial(Family):
+    parameters = (Parameter("mu", "positive"), Parameter("alpha", "positive", "tail"))
+    response = COUNTS
+    pymc_name = "NegativeBinomial"
+    predicted = "mu"
+    discrete = True
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return stats.nbinom, {"n": p["alpha"], "p": p["alpha"] / (p["alpha"] + p["mu"])}
+
+    def _call(self, method: str, p: Params, *args: Array) -> Array:
+        limit = p["alpha"] > 1e8 * p["mu"]
+        if not np.any(limit):
+            return super()._call(method, p, *args)
+        usual = super()._call(method, {**p, "alpha": np.where(limit, 1.0, p["alpha"])}, *args)
+        return np.where(limit, getattr(stats.poisson, method)(*args, p["mu"]), usual)
+
+    def logpdf(self, y: Array, p: Params) -> Array:
+        usual = super().logpdf(y, p)
+        delicate = (p["alpha"] > 1e4) & np.isfinite(p["alpha"]) & (p["mu"] > 0) & np.isfinite(usual)
+        return np.where(delicate, _log_mass(y, p["mu"], p["alpha"], NUMPY), usual) if np.any(delicate) else usual
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        return p["mu"]
+
+    def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        alpha = np.minimum(p["alpha"], 1e30)
+        return rng.poisson(rng.gamma(alpha, p["mu"] / alpha, size))
+
+    def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
+        mu = known.get("mu", average(y, w) or 0.1) + 0 * y
+        excess = average((y - mu) ** 2 - mu, w) / average(mu**2, w)
+        return {"mu": average(mu, w), "alpha": 1 / np.clip(excess, 0.01, 20)}
+
+    def working(self, y: np.ndarray, known: Params) -> np.ndarray:
+        return y + 0.5
+
+    def default_priors(self, y: np.ndarray) -> dict[str, str]:
+        return {"alpha": "LogNormal(1.5, 2)"}
+
+    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+        return _log_mass(y, p["mu"], p["alpha"], tensor_ops())
+
+    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
+        return beta_tails(xp.log(p["alpha"]) - xp.log(p["mu"]), p["alpha"], y + 1, xp)
+
+
+FAMILY = NegativeBinomial()

@@ -1,0 +1,63 @@
+"""A Poisson count with probability psi, and otherwise zero."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+from modinf_pymc._families._base import COUNTS, Family, Parameter, Params, Weights, average
+from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._special import Tails, gamma_tails
+
+
+class ZeroInflatedPoisson(Family):
+    parameters = (Parameter("psi", "unit"), Parameter("mu", "positive"))
+    response = COUNTS
+    pymc_name = "ZeroInflatedPoisson"
+    predicted = "mu"
+    discrete = True
+    mixes = False
+
+    def logpdf(self, y: Array, p: Params) -> Array:
+        counted = np.log(p["psi"]) + stats.poisson.logpmf(y, p["mu"])
+        return np.where(y == 0, np.logaddexp(np.log1p(-p["psi"]), counted), counted)
+
+    def cdf(self, y: Array, p: Params) -> Array:
+        return (1 - p["psi"]) * (y >= 0) + p["psi"] * stats.poisson.cdf(y, p["mu"])
+
+    def sf(self, y: Array, p: Params) -> Array:
+        return (1 - p["psi"]) * (y < 0) + p["psi"] * stats.poisson.sf(y, p["mu"])
+
+    def ppf(self, q: Array, p: Params) -> Array:
+        return np.maximum(stats.poisson.ppf(np.clip(1 - (1 - q) / p["psi"], 0, 1), p["mu"]), 0)
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        return p["psi"] * p["mu"]
+
+    def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(p["mu"], size) * (rng.random(size) < p["psi"])
+
+    def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
+        seen = average(y > 0, w)
+        mu = average(y, w) / seen if seen else 0.1
+        return {"psi": np.clip(seen / -math.expm1(-mu), 0.05, 0.9), "mu": mu}
+
+    def working(self, y: np.ndarray, known: Params) -> np.ndarray:
+        return np.where(y > 0, y, y.mean() + 0.5)
+
+    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+        xp = tensor_ops()
+        counted = xp.log(p["psi"]) + y * xp.log(p["mu"]) - p["mu"] - xp.gammaln(y + 1)
+        if "logit_psi" in p:
+            zero = xp.softplus(p["logit_psi"] - p["mu"]) - xp.softplus(p["logit_psi"])
+        else:
+            zero = xp.log(1 - p["psi"] + p["psi"] * xp.exp(-xp.where(y > 0, 0.0, p["mu"])))
+        return xp.where(y > 0, counted, zero)
+
+    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
+        upper = xp.log(p["psi"]) + gamma_tails(xp.log(p["mu"]), y + 1, xp)[0]
+        return xp.log1mexp(upper), upper
+
+
+FAMILY = ZeroInflatedPoisson()

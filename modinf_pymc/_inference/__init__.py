@@ -1,0 +1,1 @@
+"""Estimation, sampling and prediction."""

@@ -1,0 +1,90 @@
+"""Centre and scale a posterior on its mode, so that NUTS starts on something near a standard normal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from modinf_pymc._compile.problem import Problem
+from modinf_pymc._inference.optimise import Optimum, optimise
+from modinf_pymc._inference.point import read_optimum
+from modinf_pymc._results.base import listed
+from modinf_pymc.errors import FitError
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Coordinates are centre + scale @ z. `modes` are the values of z that chains start near."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    modes: np.ndarray
+    status: str = "ok"  # otherwise the posterior is improper
+    notes: tuple[str, ...] = ()
+
+    def coordinates(self, z: np.ndarray) -> np.ndarray:
+        """Give the coordinates of draws along the last axis."""
+        m = len(self.scale)
+        return self.centre + np.concatenate([z[..., :m] @ self.scale.T, z[..., m:]], axis=-1)
+
+    def start(self, seed: int | None) -> np.ndarray:
+        """Give a chain's first point, dispersed about a mode."""
+        rng = np.random.default_rng(seed)
+        jitter = rng.uniform(-1, 1, len(self.centre))
+        jitter[: len(self.scale)] *= 2
+        return self.modes[rng.integers(len(self.modes))] + jitter
+
+
+def log_mass(optimum: Optimum) -> float:
+    """Give the Laplace approximation of the log of a mode's mass."""
+    return optimum.value + (len(optimum.u) * np.log(2 * np.pi) - np.linalg.slogdet(optimum.information)[1]) / 2
+
+
+def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
+    """Judge from the mode whether the posterior has finite mass."""
+    if problem.n_dense < problem.dim:
+        return "ok", ()
+    collapsed = problem.collapsed(problem.constrain(mode.u)) and mode.status != "not_converged"
+    flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
+    if not (collapsed or flat or mode.status == "unbounded"):
+        return "ok", ()
+    point = read_optimum(problem, mode)
+    mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
+    names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]
+    note = (
+        f"The posterior is improper: the data and the priors do not pin {listed(names) or 'the parameters'} down, so "
+        "the draws mean nothing. Give proper priors, and for a spread one that is 0 at 0, such as LogNormal."
+    )
+    return "unidentified" if mode.status == "unidentified" else "unbounded", (note,)
+
+
+def place(problem: Problem) -> Placement:
+    """Find the mode and the curvature there."""
+    m, centre = problem.n_dense, problem.starts[0].copy()
+    if not m:
+        return Placement(centre, np.empty((0, 0)), np.zeros((1, problem.dim)))
+    (mode,) = optimise([problem], search=False, rough=True)
+    if not np.isfinite(mode.value):
+        raise FitError(
+            "The posterior density is not finite at any start. Check the fixed values, priors and link against the data."
+        )
+    status, notes = _improper(problem, mode)
+    unit = problem.unit[:m]
+    information = mode.information * unit * unit[:, None]
+    lost = (np.abs(mode.u - mode.start) > 15 * unit) & (mode.status != "ok" or status != "ok")
+    if lost.any():
+        information = np.diag(np.where(lost, 1.0, np.minimum(np.abs(np.diag(information)), problem.bound.n_obs)))
+    if mode.status != "ok":
+        information = information + np.eye(m)
+    centre[:m] = np.where(lost, mode.start, mode.u)
+    size = np.sqrt(np.abs(np.diag(information)))
+    strengths, directions = np.linalg.eigh(information / size / size[:, None])
+    root = (directions / np.sqrt(np.maximum(np.abs(strengths), 1e-14))) @ directions.T
+    scale = (unit / size)[:, None] * root
+    # Chains also start at any rival mode of comparable mass, so that R-hat shows whether they mix between them.
+    rivals = [
+        item.u
+        for item in mode.rivals
+        if mode.status == "ok" and m == problem.dim and log_mass(item) > log_mass(mode) - 4
+    ]
+    modes = np.array([np.zeros(problem.dim), *(np.linalg.solve(scale, u - centre) for u in rivals)])
+    return Placement(centre, scale, modes, status, notes)

@@ -1,0 +1,183 @@
+"""Prior, plug-in, posterior and exact predictive distributions."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._calls import child_seed, chosen_seed, public
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._compile.simulate import simulate
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.law import FamilyLaw, Law
+from modinf_pymc._design.prior_draws import require_proper
+from modinf_pymc._design.setup import Setup, setup_without_response
+from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._exact.solve import solve
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.predictive import Predictive
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model_space import model_space, prior_probabilities
+from modinf_pymc.errors import SpecError
+
+PRIOR_DRAWS = 20_000
+
+
+def _new_rows(bounds: list[Bound], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
+    """Give each model the same rows to predict, with notes."""
+    notes: tuple[str, ...] = ()
+    if data is not None and len(bounds) > 1:
+        needed = [name for bound in bounds if isinstance(bound, Setup) for name in bound.plan.predictor_columns]
+        whole = make_table(
+            data, list(dict.fromkeys(needed)) if needed and all(isinstance(b, Setup) for b in bounds) else None
+        )
+        data, notes = without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
+    found = [bound.new_table(data, missing) for bound in bounds]
+    tables = [table for table, _ in found]
+    if any(table is not None for table in tables):
+        tables = [bound.table if table is None else table for table, bound in zip(tables, bounds, strict=True)]
+    return tables, tuple(dict.fromkeys(notes + tuple(note for _, own in found for note in own)))
+
+
+def _result_law(result: Fitted, table: Table | None, seed: int) -> Law:
+    law = result._law(table, response=False, seed=seed)
+    if isinstance(result, Posterior) and isinstance(law, FamilyLaw):
+        return replace(law, sampler=functools.partial(simulate, law.distribution))
+    return law
+
+
+@public
+def predict(
+    result: Fitted | Average, new_data: Any = None, *, missing: str = "error", seed: int | None = None
+) -> Predictive:
+    """Give the distribution of new observations.
+
+    Parameters
+    ----------
+    result : Estimate, Posterior, ExactPosterior, or the result of `average`
+        An estimate gives the plug-in predictive. The others average over the parameters.
+    new_data : table, optional
+        The rows to predict, with the columns that the formulas read. By default, the training rows.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+    seed : int, optional
+        Fixes ``.draws()``, and the effects of new groups.
+
+    Returns
+    -------
+    Predictive
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("normal", "y ~ x"), {"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
+    >>> mi.predict(fit, {"x": [10, 20]}).mean().round(6)
+    array([ 9.4, 17.4])
+    """
+    if not isinstance(result, Fitted | Average):
+        raise SpecError(
+            f"predict takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
+        )
+    seed = chosen_seed(seed)
+    members = list(result._members.values()) if isinstance(result, Average) else [(1.0, result)]
+    tables, notes = _new_rows([fit._bound for _, fit in members], new_data, missing)
+    laws = tuple(
+        (weight, _result_law(fit, table, child_seed(seed, "groups")))
+        for (weight, fit), table in zip(members, tables, strict=True)
+    )
+    doubts = sorted({status for _, fit in members if (status := getattr(fit, "status", "ok")) != "ok"})
+    if doubts:
+        notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
+    kinds = {Average: "averaged", Estimate: "plug-in", Posterior: "posterior"}
+    return Predictive(
+        kind=kinds.get(type(result), "exact"),
+        seed=seed,
+        _laws=laws,
+        _table=tables[0],
+        _bound=members[0][1]._bound,
+        _notes=notes,
+    )
+
+
+def _bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> Bound:
+    """Bind with the response where the data has it, since default priors and labels come from it."""
+    if isinstance(model, Model):
+        response = model._plan.response
+        table = None if data is None else make_table(data)
+        if table is None or (response and table.kind != "sequence" and response.columns[0] not in table.columns):
+            return setup_without_response(model, table, missing)
+    return bind(model, data, missing)
+
+
+def _prior_law(bound: Bound, table: Table | None, seed: int) -> Law:
+    require_proper(bound, "The prior predictive distribution")
+    if isinstance(bound, Setup) and (solution := solve(bound, prior=True)):
+        return solution.law(bound.encoded(table, response=False))
+    size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
+    values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
+    law = bound.law(values, table, response=False, seed=child_seed(seed, "groups"))
+    if (
+        isinstance(law, FamilyLaw)
+        and law.labels is None
+        and (invalid := np.isnan(law.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001
+    ):
+        raise SpecError(
+            f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, or use the default link."
+        )
+    return law
+
+
+@public
+def prior_predictive(
+    model: Model | CustomModel | Mapping[str, Model | CustomModel],
+    data: Any = None,
+    *,
+    model_priors: Mapping[str, float] | None = None,
+    missing: str = "error",
+    seed: int | None = None,
+) -> Predictive:
+    """Give the distribution of an observation before any is seen.
+
+    It is exact for conjugate models, and otherwise an average over 20,000 draws from the prior.
+
+    Parameters
+    ----------
+    model : Model, CustomModel, or dict of them by name
+        The spec. Several are averaged by their prior probabilities.
+    data : sequence or table, optional
+        The rows to predict. Default priors need the response too, because they are scaled to it.
+    model_priors : dict, optional
+        The prior probability of each model, by name. By default they are equal.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+    seed : int, optional
+        Fixes the draws.
+
+    Returns
+    -------
+    Predictive
+
+    Examples
+    --------
+    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5}), "low": mi.Model("bernoulli", priors={"p": "Beta(1, 3)"})}
+    >>> round(mi.prior_predictive(models).prob(1), 6)
+    0.375
+    """
+    seed = chosen_seed(seed)
+    models = {"model": model} if isinstance(model, Model | CustomModel) else model_space(model)
+    weights = prior_probabilities(list(models), model_priors)
+    bounds = [_bind_for_prior(item, data, missing) for item in models.values()]
+    if len({bound.discrete for bound in bounds}) > 1 or len({len(bound.table) for bound in bounds}) > 1:
+        raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
+    tables, _ = _new_rows(bounds, None, missing)
+    laws = tuple(
+        (weight, _prior_law(bound, table, seed))
+        for weight, bound, table in zip(weights.values(), bounds, tables, strict=True)
+        if weight
+    )
+    notes = tuple(dict.fromkeys(note for bound in bounds for note in bound.notes))
+    return Predictive(kind="prior", seed=seed, _laws=laws, _table=tables[0], _bound=bounds[0], _notes=notes)

@@ -1,0 +1,185 @@
+"""The posterior by NUTS, with its checks."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._compile.problem import POSTERIOR, Problem, make_problem
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._inference.placement import Placement, place
+from modinf_pymc._inference.samplers import SAMPLERS, Run
+from modinf_pymc._memory import require_memory
+from modinf_pymc._results.base import listed
+from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._spec.model import CustomModel, Model
+
+MAX_R_HAT = 1.01
+MIN_ESS_PER_CHAIN = 100
+# A run that fails its checks at the default settings is repeated with these: target acceptance, and thinning.
+RETRIES = ((0.95, 2), (0.99, 5))
+MAX_RETRY_WORK = 2e9  # gradient evaluations times rows, in the run that failed
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options of `sample`, checked."""
+
+    draws: int = 1000
+    tune: int | None = None
+    chains: int = 4
+    cores: int | None = None
+    sampler: str = "nutpie"
+    target_accept: float | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        choice(self.sampler, "sampler", SAMPLERS)
+        for name, least in (("draws", 8), ("chains", 1), ("tune", 1), ("cores", 1)):
+            if (value := getattr(self, name)) is not None or name in ("draws", "chains"):
+                object.__setattr__(self, name, whole(value, name, least))
+        if self.target_accept is not None:
+            share(self.target_accept, "target_accept")
+
+
+def check_draws(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Compute each number's effective sample sizes and R-hat."""
+    methods = {"ess_bulk": ("ess", "bulk"), "ess_tail": ("ess", "tail"), "r_hat": ("rhat", "rank")}
+    return {name: diagnostic(kind, values, method) for name, (kind, method) in methods.items()}
+
+
+def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.ndarray], divergences: int) -> list[str]:
+    def named(mask: np.ndarray) -> str:
+        return listed([name for name, own in zip(names, mask, strict=True) if own], 5)
+
+    varies, least = np.ptp(values, axis=(0, 1)) != 0, MIN_ESS_PER_CHAIN * len(values)
+    ess, faults = np.minimum(checks["ess_bulk"], checks["ess_tail"]), []
+    if (bad := ~(checks["r_hat"] <= MAX_R_HAT) & (varies | ~varies.any())).any():
+        faults.append(f"R-hat is above {MAX_R_HAT} for {named(bad)} (up to {np.max(checks['r_hat'][bad]):.3f})")
+    if (bad := ~(ess >= least)).any():
+        faults.append(f"the effective sample size is below {least} for {named(bad)} (down to {np.min(ess):.0f})")
+    return faults + [f"{divergences} transitions diverged"] * bool(divergences)
+
+
+def _attempt(
+    problem: Problem, placement: Placement, sampler: str, run: Run, thin: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    z, stats = SAMPLERS[sampler](problem, placement, replace(run, draws=run.draws * thin))
+    diverging = stats["diverging"].reshape(run.chains, run.draws, thin).any(axis=2)
+    stats = {name: value[:, ::thin] for name, value in stats.items()} | {"diverging": diverging}
+    values, bound = problem.constrain(placement.coordinates(z[:, ::thin])), problem.bound
+    if isinstance(bound, Setup) and bound.plan.components > 1:
+        values = bound.relabelled(values.reshape(-1, values.shape[2])).reshape(values.shape)
+    return values, stats
+
+
+def draw_posterior(bound: Bound, options: Sampling, seed: int) -> Posterior:
+    """Sample a bound model, and check the draws."""
+    problem, shape = make_problem(bound, POSTERIOR), (options.chains, options.draws)
+    fields: dict[str, Any] = {"sampler": options.sampler, "seed": seed, "_bound": bound}
+    if not problem.dim:
+        values = problem.constrain(np.empty((*shape, 0)))
+        stats = {"diverging": np.zeros(shape, bool)}
+        return Posterior(
+            status="ok", _values=values, _stats=stats, _checks=check_draws(values), _notes=bound.notes, **fields
+        )
+    require_memory(
+        8 * options.chains * (options.draws + (options.tune or 1000)) * (5 * problem.dim + 40),
+        "Sampling",
+        "Ask for fewer draws.",
+    )
+    placement, latent = place(problem), problem.n_dense < problem.dim
+    hard = latent or len(problem.starts) > 1 or options.sampler == "pymc"
+    run = Run(
+        options.draws,
+        options.tune or (1000 if hard else 300),
+        options.chains,
+        options.cores,
+        options.target_accept or (0.9 if latent else 0.8),
+        latent and problem.dim <= 500,
+        child_seed(seed, "nuts"),
+        options.progress,
+    )
+    may_retry = (
+        options.tune is None
+        and options.target_accept is None
+        and placement.status == "ok"
+        and options.draws >= 4 * MIN_ESS_PER_CHAIN
+    )
+    for target, thin in ((run.target_accept, 1), *RETRIES):
+        run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
+        values, stats = _attempt(problem, placement, options.sampler, run, thin)
+        checks = check_draws(values)
+        faults = _faults(bound.names, values, checks, int(stats["diverging"].sum()))
+        hopeless = (
+            not np.nanmax(checks["r_hat"]) < 1.3
+            or float(stats["n_steps"].sum()) * thin * problem.n_rows > MAX_RETRY_WORK
+        )
+        if not faults or not may_retry or hopeless:
+            break
+    notes = bound.notes + placement.notes + problem.cautions()
+    if faults and placement.status == "ok":
+        advice = "Try more draws, tighter priors or a simpler model"
+        notes += (f"The sampler did not converge, so these draws cannot be trusted: {'; '.join(faults)}. {advice}.",)
+    status = placement.status if placement.status != "ok" or not faults else "not_converged"
+    return Posterior(status=status, _values=values, _stats=stats, _checks=checks, _notes=notes, **fields)
+
+
+@public
+def sample(
+    model: Model | CustomModel,
+    data: Any,
+    *,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    sampler: str = "nutpie",
+    target_accept: float | None = None,
+    progress: bool | None = None,
+    missing: str = "error",
+    seed: int | None = None,
+) -> Posterior:
+    """Draw from the posterior with NUTS, and check R-hat, effective sample sizes and divergences.
+
+    Parameters
+    ----------
+    model : Model or CustomModel
+        The spec.
+    data : sequence or table
+        The observations.
+    draws, chains : int
+        The draws to keep from each chain, and the number of chains.
+    tune : int, optional
+        The warm-up steps of each chain: by default 300, or 1000 for mixtures and group effects.
+    cores : int, optional
+        The cores to use. The draws do not depend on it.
+    sampler : {"nutpie", "pymc"}
+        Whose NUTS to run.
+    target_accept : float, optional
+        The acceptance rate that tuning aims for. Where neither this nor `tune` is given, a run that fails its
+        checks is repeated, at most twice, with smaller steps and thinning.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after two seconds.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+    seed : int, optional
+        Equal seeds give equal draws. The result records the one that was used.
+
+    Returns
+    -------
+    Posterior
+        Every status but ``ok`` also raises a `ModinfWarning`.
+
+    Examples
+    --------
+    >>> coin = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
+    >>> posterior = mi.sample(coin, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1], seed=1)
+    >>> round(float(posterior.mean["p"]), 1)
+    0.6
+    """
+    options, seed = Sampling(draws, tune, chains, cores, sampler, target_accept, progress), chosen_seed(seed)
+    return draw_posterior(bind(model, data, missing), options, seed)

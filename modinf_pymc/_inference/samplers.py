@@ -1,0 +1,134 @@
+"""Run NUTS, by nutpie or by PyMC, on a placed problem."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._compile.cache import LOCK
+from modinf_pymc._compile.native import nutpie_model, sampling_graph
+from modinf_pymc._compile.problem import Problem
+from modinf_pymc._inference.placement import Placement
+from modinf_pymc._progress import Progress
+from modinf_pymc.errors import FitError
+
+# ArviZ's name for each statistic that is kept, and nutpie's.
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "lp": "logp",
+    "tree_depth": "depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "acceptance_rate": "mean_tree_accept",
+}
+
+type Chains = tuple[np.ndarray, dict[str, np.ndarray]]  # z as chains by draws by coordinates, and the statistics
+
+
+@dataclass(frozen=True)
+class Run:
+    """The settings of one run."""
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int | None
+    target_accept: float
+    low_rank: bool
+    seed: int
+    progress: bool | None
+
+
+def available_cores() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
+    """Sample with nutpie, on code that is compiled once for the structure."""
+    import nutpie
+    import pyarrow
+
+    finished = [0]
+
+    def count(chains: list[Any]) -> None:
+        finished[0] = sum(chain.finished_draws for chain in chains)
+
+    with Progress("Sampling", run.chains * (run.tune + run.draws), run.progress) as progress:
+        sampler = nutpie.sample(
+            nutpie_model(problem, placement.centre, placement.scale, placement.start),
+            draws=run.draws,
+            tune=run.tune,
+            chains=run.chains,
+            cores=min(run.cores or available_cores(), run.chains),
+            seed=run.seed,
+            target_accept=run.target_accept,
+            adaptation="low_rank" if run.low_rank else "diag",
+            progress_bar=False,
+            progress_callback=count,
+            return_raw_trace=True,
+            blocking=False,
+        )
+        trace = None
+        try:
+            while trace is None:
+                try:
+                    trace = sampler.wait(timeout=0.25)
+                except TimeoutError:
+                    progress.update(finished[0])
+        except RuntimeError as error:
+            raise FitError(
+                f"NUTS failed: {str(error).splitlines()[0]}. Check the priors and fixed values against the data."
+            ) from error
+        except BaseException:
+            sampler.cancel()
+            raise
+        progress.update(run.chains * (run.tune + run.draws))
+    draws, stats = ([pyarrow.record_batch(batch).slice(run.tune) for batch in part] for part in trace.get_arrow_trace())
+    z = np.array([batch["z"].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])
+    return z, {
+        ours: np.array([batch[theirs].to_numpy(zero_copy_only=False) for batch in stats])
+        for ours, theirs in _STATS.items()
+    }
+
+
+def run_pymc(problem: Problem, placement: Placement, run: Run) -> Chains:
+    """Sample with PyMC's own NUTS. It compiles on every call, and forks only when it is given `cores`."""
+    import pymc as pm
+    import pytensor
+    from pymc.exceptions import SamplingError
+
+    inputs = problem.inputs | {"centre": placement.centre, "scale": placement.scale}
+    shared = {
+        key: pytensor.shared(value, shape=[size if size == 1 else None for size in value.shape])
+        for key, value in inputs.items()
+    }
+    with LOCK, pm.Model(model=None) as model:
+        pm.Potential("density", sampling_graph(problem, pm.Flat("z", shape=problem.dim), shared))
+    try:
+        trace = pm.sample(
+            run.draws,
+            tune=run.tune,
+            chains=run.chains,
+            cores=run.cores or 1,
+            random_seed=run.seed,
+            target_accept=run.target_accept,
+            nuts_sampler="pymc",
+            init="adapt_diag",
+            initvals=[{"z": placement.start(run.seed + chain) / 2} for chain in range(run.chains)],
+            progressbar=bool(run.progress),
+            quiet=not run.progress,
+            compute_convergence_checks=False,
+            model=model,
+        )
+    except SamplingError as error:
+        raise FitError(f"NUTS failed: {str(error).splitlines()[0]}") from error
+    z = trace["posterior"]["z"].values
+    if z.shape[:2] != (run.chains, run.draws):
+        raise KeyboardInterrupt  # PyMC returns what it has after Ctrl-C
+    return z, {name: trace["sample_stats"][name].values for name in _STATS}
+
+
+SAMPLERS = {"nutpie": run_nutpie, "pymc": run_pymc}

@@ -1,0 +1,135 @@
+"""Check draws against a posterior that was computed without PyMC."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from modinf_pymc._calls import public
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._exact import quadrature
+from modinf_pymc._exact.solve import exact_posterior
+from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._results.report import Report
+from modinf_pymc.errors import FitError, SpecError
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+FALSE_ALARM = 0.001  # the chance that any check fails on correct draws
+MIN_ESS = 100  # with fewer effective draws, agreement shows too little
+_COLUMNS = ["verdict", "sampled", "reference", "error", "tolerance", "detail"]
+
+
+def compare_draws(draws: np.ndarray, reference: Any, critical: float) -> dict[str, tuple[Any, ...]]:
+    """Compare one parameter's draws, chains by draws, with a distribution. Give a table row for each check.
+
+    Each check is the average of a term whose mean and variance the reference fixes. Its standard error uses that
+    term's own effective sample size.
+    """
+    mean, variance, kurtosis = (float(value) for value in reference.stats(moments="mvk"))
+    levels, scale = reference.cdf(draws), ""
+    scores = (draws - mean) / np.sqrt(variance)
+    if not abs(kurtosis) < 3:
+        # Averages of a heavy tail are far from normal, or have no variance, so its draws are made normal first.
+        scores, kurtosis, scale = special.ndtri(np.clip(levels, 1e-12, 1 - 1e-12)), 0.0, " of normal scores"
+    terms = {
+        "mean": (scores, 1.0, draws.mean(), mean, f"in standard deviations{scale}"),
+        "sd": (scores**2 - 1, kurtosis + 2, draws.std(), np.sqrt(variance), f"relative variance{scale}"),
+    }
+    for q in QUANTILES:
+        terms[f"{q:.0%}"] = (
+            (levels <= q) - q,
+            q * (1 - q),
+            np.quantile(draws, q),
+            float(reference.ppf(q)),
+            "in probability",
+        )
+    sizes = np.minimum(diagnostic("ess", np.stack([term[0] for term in terms.values()], axis=-1), "mean"), draws.size)
+    rows = {}
+    for (name, (term, spread, sampled, expected, unit)), size in zip(terms.items(), sizes, strict=True):
+        error, tolerance = abs(term.mean()), critical * np.sqrt(spread / size)
+        verdict = "fail" if error > tolerance else "pass" if size >= MIN_ESS and error <= tolerance else "undecided"
+        rows[name] = (verdict, sampled, expected, error, tolerance, unit)
+    return rows
+
+
+def critical_value(n_parameters: int) -> float:
+    """Give the standard errors that a check may be off by, allowing for the number of checks."""
+    return float(-special.ndtri(FALSE_ALARM / 2 / (max(n_parameters, 1) * (2 + len(QUANTILES)))))
+
+
+def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[dict[str, Any] | None, str]:
+    """Give each parameter's reference and where it comes from, or None and the reason."""
+    bound = posterior._bound
+    try:
+        against = against or exact_posterior(bound)
+    except FitError as error:
+        return None, str(error)
+    if against is not None:
+        if not set(bound.names) & set(against._bound.names) and bound.names:
+            raise SpecError(f"The draws are of {list(bound.names)}, but `against` is of {list(against._bound.names)}.")
+        return {name: against.marginal(name) for name in against._bound.names}, "the closed form"
+    if not isinstance(bound, Setup):
+        return None, "a CustomModel has no second route"
+    found = quadrature.marginals(bound, posterior._draws)
+    return (None, found) if isinstance(found, str) else (found, "quadrature on SciPy's densities")
+
+
+def _remark(verdict: str, detail: str) -> tuple[Any, ...]:
+    return (verdict, np.nan, np.nan, np.nan, np.nan, detail)
+
+
+@public
+def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Report:
+    """Check the draws' mean, spread and quantiles against a route that does not use PyMC.
+
+    The reference is the closed form where there is one, and otherwise quadrature for one or two free parameters.
+    Without either, the verdict is ``undecided``. Tolerances are Monte Carlo errors that allow for autocorrelation
+    and for the number of checks.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The draws.
+    against : ExactPosterior, optional
+        A closed form of your choice.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> posterior = mi.sample(mi.Model("bernoulli", priors={"p": "Beta(2, 3)"}), [1, 1, 0, 1], seed=1)
+    >>> mi.verify(posterior).table.loc["p mean", "verdict"]
+    'pass'
+    """
+    if not isinstance(posterior, Posterior) or not isinstance(against, ExactPosterior | None):
+        raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
+    references, source = _references(posterior, against)
+    names, rows = posterior._bound.names, {}
+    if references is None:
+        rows["reference"] = _remark("undecided", source)
+    elif not names:
+        rows["reference"] = _remark("pass", "nothing is free")
+    for i, name in enumerate(names if references else ()):
+        assert references is not None
+        if name in references:
+            checks = compare_draws(posterior._values[..., i], references[name], critical_value(len(names)))
+            rows |= {f"{name} {check}": row for check, row in checks.items()}
+        elif name not in ("variance", "tau"):
+            rows[name] = _remark("undecided", "the closed form has no such parameter")
+    if posterior.status != "ok":
+        rows["sampler"] = _remark("undecided", f"its status is {posterior.status}")
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("check")
+    subject = f"Draws for {posterior._subject()}" + f", against {source}" * (references is not None)
+    notes = (f"The draws could not be verified: {source}.",) * (references is None)
+    return Report(
+        kind="verify",
+        seed=posterior.seed,
+        _subject=subject,
+        _table=table,
+        _notes=notes,
+        _details=posterior._bound.provenance(),
+    )

@@ -1,0 +1,1 @@
+"""The frozen results that the public functions return."""

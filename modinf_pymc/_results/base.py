@@ -1,0 +1,122 @@
+"""What all results share: notes, a summary, and text and HTML forms that lead with the answer."""
+
+import html
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.law import Law
+from modinf_pymc._design.table import Table
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import SpecError
+
+MAX_SHOWN_ROWS = 40
+
+
+class NotAvailableError(SpecError, AttributeError):
+    """A result has no such number, for the reason given."""
+
+
+def format_number(value: Any) -> str:
+    """Write a number for display."""
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def plural(count: int, noun: str) -> str:
+    """Write a count with its noun."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    """Write names for a sentence."""
+    words = [str(name) for name in names[:most]] + [f"{len(names) - most} more"] * (len(names) > most)
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """The base of every result."""
+
+    _notes: tuple[str, ...] = ()
+    seed: int | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings that were raised for this result, as text."""
+        return list(self._notes)
+
+    @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """Give the result as a table."""
+
+    @abstractmethod
+    def _headline(self) -> list[str]:
+        """Give the answer in a line, and then any lines that support it."""
+
+    def _shown(self) -> pd.DataFrame:
+        """Give the table that is displayed."""
+        return self.summary()
+
+    def __repr__(self) -> str:
+        notes = [textwrap.fill(note, 110, initial_indent="! ", subsequent_indent="  ") for note in self._notes]
+        table = self._shown()
+        body = [table.to_string(float_format=format_number, max_rows=MAX_SHOWN_ROWS)] if table.size else []
+        return "\n".join([*self._headline(), *notes, *body])
+
+    def _repr_html_(self) -> str:
+        first, *rest = map(html.escape, self._headline())
+        style = "border-left:3px solid #d97706;padding-left:.6em;margin:.3em 0"
+        notes = "".join(f'<p style="{style}">{html.escape(note)}</p>' for note in self._notes)
+        table = self._shown()
+        body = table.to_html(float_format=format_number, max_rows=MAX_SHOWN_ROWS, border=0) if table.size else ""
+        return f'<div class="tex2jax_ignore"><p>{"<br>".join([f"<b>{first}</b>", *rest])}</p>{notes}{body}</div>'
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fitted(Result):
+    """A result for one model on its training rows, which `predict` takes."""
+
+    _bound: Bound
+
+    @property
+    def model(self) -> Model | CustomModel:
+        """The spec."""
+        return self._bound.model
+
+    @property
+    def n_obs(self) -> int:
+        """The number of observations, counting frequency weights."""
+        return self._bound.n_obs
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The priors that were used, defaults included, as text by name."""
+        return self._bound.prior_texts
+
+    @abstractmethod
+    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
+        """Give the predictive distribution of rows, as `Bound.law` does."""
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, index=self._index(), name=name, dtype=float, copy=True)
+
+    def _index(self) -> pd.Index:
+        return pd.Index(self._bound.names, dtype=str)
+
+    def _subject(self) -> str:
+        model = self.model
+        if isinstance(model, CustomModel):
+            return f"{model!r}, {plural(self.n_obs, 'observation')}"
+        formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else model.formula
+        family = model.family + f" mixture of {model.components}" * (model.components > 1)
+        return ", ".join(filter(None, [family, formula, plural(self.n_obs, "observation")]))
+
+    def _default_priors_line(self) -> list[str]:
+        names = self._bound.defaulted()
+        return [f"Default priors on {listed(names)}: see .priors."] if names else []

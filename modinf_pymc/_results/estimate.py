@@ -1,0 +1,115 @@
+"""The result of maximum likelihood or MAP."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._design.law import Law
+from modinf_pymc._design.table import Table
+from modinf_pymc._results.base import Fitted, NotAvailableError
+from modinf_pymc.errors import FitError
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimate(Fitted):
+    """A point estimate, as `fit_ml` and `fit_map` return it.
+
+    Attributes
+    ----------
+    params, stderr : pandas.Series
+        The free parameters and their standard errors, on the user's scale.
+    cov : pandas.DataFrame
+        The inverse of the observed information.
+    loglik : float
+        The log-likelihood at the estimate, without prior or penalty.
+    n_params, n_obs : int
+        The number of free parameters, and of observations.
+    status : str
+        ``ok``, ``boundary``, ``unbounded``, ``unidentified`` or ``not_converged``.
+    method : str
+        ``ml`` or ``map``.
+    penalty : float, str or None
+        The L2 penalty, or ``"custom"`` for a function.
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("poisson"), [1, 2, 6])
+    >>> fit.status, round(float(fit.params["mu"]), 6), round(float(fit.stderr["mu"]), 6)
+    ('ok', 3.0, 1.0)
+    """
+
+    method: str
+    status: str
+    loglik: float
+    n_params: int
+    penalty: float | str | None = None
+    _params: np.ndarray
+    _cov: np.ndarray
+    _point: np.ndarray  # what predictions use: as `_params`, but finite where coefficients grow without limit
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates."""
+        return self._series(self._params, "estimate")
+
+    @property
+    def stderr(self) -> pd.Series:
+        """The standard errors. They are NaN where the usual theory does not hold, and `notes` says why."""
+        return self._series(np.sqrt(np.diag(self._cov)), "stderr")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the estimates."""
+        return pd.DataFrame(self._cov, index=self._index(), columns=self._index(), copy=True)
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The priors that were used, as text by name. Maximum likelihood uses none."""
+        return {} if self.method == "ml" else self._bound.prior_texts
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.method == "ml" and not self.penalty
+
+    def _deviance(self) -> float:
+        if not self._is_plain:
+            raise NotAvailableError(
+                "AIC, AICc and BIC are defined for unpenalised maximum likelihood only: use fit_ml."
+            )
+        return math.nan if self.status == "unbounded" else -2 * self.loglik
+
+    @property
+    def aic(self) -> float:
+        """2k - 2 loglik."""
+        return self._deviance() + 2 * self.n_params
+
+    @property
+    def aicc(self) -> float:
+        """AIC + 2k(k + 1) / (n - k - 1). It is NaN unless n > k + 1."""
+        k, spare = self.n_params, self.n_obs - self.n_params - 1
+        return self.aic + (0 if k == 0 else 2 * k * (k + 1) / spare if spare > 0 else math.nan)
+
+    @property
+    def bic(self) -> float:
+        """k log n - 2 loglik."""
+        return self._deviance() + self.n_params * math.log(self.n_obs)
+
+    def summary(self) -> pd.DataFrame:
+        """Give each parameter's estimate and standard error."""
+        return pd.concat([self.params, self.stderr], axis=1)
+
+    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
+        if self.status == "unbounded" and not math.isfinite(self.loglik):
+            raise FitError(f"An estimate whose likelihood is unbounded cannot predict. {' '.join(self._notes)}")
+        return self._bound.law(self._point[None], table, response=response, seed=seed)
+
+    def _headline(self) -> list[str]:
+        title = "MAP estimate" if self.method == "map" else "Penalised ML estimate" if self.penalty else "ML estimate"
+        scores = f"log-likelihood {self.loglik:.4f}"
+        if self._is_plain and self.status != "unbounded":
+            scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"
+        scores += f", penalty {self.penalty}" if self.penalty else ""
+        defaults = self._default_priors_line() if self.method == "map" else []
+        return [f"{title} ({self._subject()}): {self.status}", scores, *defaults]

@@ -1,0 +1,103 @@
+"""A posterior in closed form."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from modinf_pymc._calls import quiet
+from modinf_pymc._design.law import Law
+from modinf_pymc._design.prior_draws import require_proper
+from modinf_pymc._design.rows import Rows
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.table import Table
+from modinf_pymc._results.base import Fitted
+from modinf_pymc.errors import SpecError, suggest
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a closed form gives. `marginal` makes a frozen SciPy distribution; `law` predicts encoded rows."""
+
+    description: str
+    marginal: Callable[[str], Any]
+    mode: Mapping[str, float]
+    log_evidence: float  # meaningless under an improper prior
+    law: Callable[[Rows], Law]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ExactPosterior(Fitted):
+    """A posterior in closed form, as `exact` returns it.
+
+    Attributes
+    ----------
+    mean, sd, mode : pandas.Series
+        The mode is the joint one, in the parameters that the priors are written in, and so equals the MAP estimate.
+    log_evidence : float
+        The log marginal likelihood. Under an improper prior, reading it raises `SpecError`.
+
+    Examples
+    --------
+    >>> posterior = mi.exact(mi.Model("bernoulli", priors={"p": "Beta(2, 3)"}), [1, 1, 0, 1])
+    >>> round(float(posterior.marginal("p").cdf(0.5)), 4)
+    0.3633
+    """
+
+    _bound: Setup
+    _solution: Solution
+
+    @property
+    def status(self) -> str:
+        """Always ``ok``: a closed form that does not exist raises an error instead."""
+        return "ok"
+
+    def marginal(self, name: str) -> Any:
+        """Give one parameter's posterior as a frozen SciPy distribution."""
+        if name not in self._bound.names:
+            raise SpecError(f"There is no free parameter {name!r}. {suggest(name, self._bound.names)}")
+        return self._solution.marginal(name)
+
+    def _each(self, name: str, function: Callable[[Any], float]) -> pd.Series:
+        with quiet():
+            return self._series([function(self.marginal(item)) for item in self._bound.names], name)
+
+    @property
+    def mean(self) -> pd.Series:
+        """The posterior means."""
+        return self._each("mean", lambda marginal: marginal.mean())
+
+    @property
+    def sd(self) -> pd.Series:
+        """The posterior standard deviations."""
+        return self._each("sd", lambda marginal: marginal.std())
+
+    @property
+    def mode(self) -> pd.Series:
+        """The joint posterior mode."""
+        return self._series([self._solution.mode[name] for name in self._bound.names], "mode")
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood."""
+        require_proper(self._bound, "The evidence")
+        return self._solution.log_evidence
+
+    def summary(self) -> pd.DataFrame:
+        """Give each parameter's mean, sd, mode and central 95% interval."""
+        low, high = self._each("2.5%", lambda m: m.ppf(0.025)), self._each("97.5%", lambda m: m.ppf(0.975))
+        return pd.concat([self.mean, self.sd, self.mode, low, high], axis=1)
+
+    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
+        return self._solution.law(self._bound.encoded(table, response=response))
+
+    def _headline(self) -> list[str]:
+        evidence = (
+            "no evidence: a prior is improper" if self._bound.improper() else f"log evidence {self.log_evidence:.4f}"
+        )
+        return [
+            f"Exact posterior ({self._subject()}): {self._solution.description}",
+            evidence,
+            *self._default_priors_line(),
+        ]

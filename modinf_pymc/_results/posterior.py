@@ -1,0 +1,154 @@
+"""The result of sampling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._calls import quiet
+from modinf_pymc._design.law import Law
+from modinf_pymc._design.layout import variable_name
+from modinf_pymc._design.table import Table
+from modinf_pymc._results.base import Fitted, plural
+
+MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
+
+
+def diagnostic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
+    """Compute ArviZ's ``ess``, ``rhat`` or ``mcse`` for each number in an array of chains by draws by numbers.
+
+    ArviZ takes a range below 1e-15 for a constant, so the draws are standardised first.
+    """
+    from arviz_stats.base import array_stats
+
+    if not values.shape[2]:
+        return np.empty(0)
+    centred = values - values[0, 0]
+    spread = np.abs(centred).max(axis=(0, 1))
+    scaled = np.moveaxis(centred / np.where(spread > 0, spread, 1), 2, 0)
+    if kind == "rhat" and len(values) == 1:
+        scaled = scaled[..., : values.shape[1] // 2 * 2].reshape(len(scaled), 2, -1)
+    options = {"prob": (0.05, 0.95)} if method == "tail" else {}
+    with quiet():
+        result = np.asarray(getattr(array_stats, kind)(scaled, method=method, **options), dtype=float)
+    return result * spread if kind == "mcse" else result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Posterior(Fitted):
+    """Draws from a posterior, as `sample` returns them.
+
+    Attributes
+    ----------
+    mean, sd : pandas.Series
+        Each parameter's posterior mean and standard deviation.
+    idata : xarray.DataTree
+        The draws for ArviZ, on the user's scale.
+    status : str
+        ``ok`` where R-hat, effective sample sizes and divergences pass our checks.
+    sampler : str
+        ``nutpie`` or ``pymc``.
+    seed : int
+        The seed that was used.
+
+    Examples
+    --------
+    >>> posterior = mi.sample(mi.Model("bernoulli", priors={"p": "Beta(2, 3)"}), [1, 1, 0, 1], seed=1)
+    >>> posterior.status, round(float(posterior.mean["p"]), 1)
+    ('ok', 0.6)
+    """
+
+    status: str
+    sampler: str
+    _values: np.ndarray  # chains by draws by numbers
+    _stats: Mapping[str, np.ndarray]  # the sampler's statistics, each chains by draws
+    _checks: Mapping[str, np.ndarray]  # ess_bulk, ess_tail and r_hat, one entry a number
+
+    @property
+    def _draws(self) -> np.ndarray:
+        """The draws of all chains together; with nothing free, one draw stands for all."""
+        return self._values.reshape(-1, self._values.shape[2]) if self._values.size else np.empty((1, 0))
+
+    @property
+    def mean(self) -> pd.Series:
+        """The posterior means."""
+        draws = self._draws
+        return self._series(draws[0] + (draws - draws[0]).mean(axis=0), "mean")
+
+    @property
+    def sd(self) -> pd.Series:
+        """The posterior standard deviations."""
+        with quiet():
+            return self._series((self._draws - self._draws[0]).std(axis=0, ddof=1), "sd")
+
+    def summary(self) -> pd.DataFrame:
+        """Give each parameter's mean, sd, central 95% interval, Monte Carlo error and diagnostics."""
+        low, high = np.quantile(self._draws, [0.025, 0.975], axis=0)
+        columns = {"mean": self.mean, "sd": self.sd, "2.5%": low, "97.5%": high}
+        columns["mcse_mean"] = diagnostic("mcse", self._values, "mean")
+        return pd.DataFrame(columns | dict(self._checks), index=self._index())
+
+    @cached_property
+    def idata(self) -> Any:
+        """The groups ``posterior``, ``sample_stats``, ``observed_data`` and ``log_likelihood``.
+
+        Weighted rows are written out. The last two groups are left out where the log-likelihood would pass 400 MB.
+        """
+        return self._tree(self._values.shape[0] * self._values.shape[1] * self.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
+
+    def _tree(self, with_rows: bool) -> Any:
+        import xarray as xr
+
+        bound, lead = self._bound, self._values.shape[:2]
+        coords = {"chain": np.arange(lead[0]), "draw": np.arange(lead[1])}
+        position = {name: i for i, name in enumerate(bound.names)}
+        posterior = xr.Dataset(coords=coords)
+        for name, variable in bound.variables.items():
+            own = {variable_name(dim): _coordinate(labels) for dim, labels in variable.coords}
+            values = self._values[..., [position[item] for item in variable.names]].reshape(
+                *lead, *map(len, own.values())
+            )
+            posterior[variable_name(name)] = xr.DataArray(values, coords=coords | own, dims=[*coords, *own])
+        stats = xr.Dataset({key: (tuple(coords), value.copy()) for key, value in self._stats.items()}, coords=coords)
+        groups = {"posterior": posterior, "sample_stats": stats}
+        if with_rows:
+            name, rows = (
+                variable_name(bound.response_name),
+                np.repeat(np.arange(len(bound.table)), bound.counts.astype(int)),
+            )
+            dim = {f"{name}_dim_0": np.arange(len(rows))}
+            with quiet():
+                terms = np.hstack([chunk for _, chunk in bound.pointwise(self._draws)])[:, rows]
+            terms = terms.reshape(*lead, -1) if self._values.size else np.tile(terms, (*lead, 1))
+            groups["log_likelihood"] = xr.Dataset({name: ((*coords, *dim), terms)}, coords=coords | dim)
+            observed = bound.response()[0][rows]
+            observed = (
+                observed.astype(str)
+                if observed.dtype == object
+                else observed.astype(
+                    int if bound.discrete and np.isfinite(observed).all() and (observed % 1 == 0).all() else float
+                )
+            )
+            groups["observed_data"] = xr.Dataset({name: (tuple(dim), observed)}, coords=dim)
+        return xr.DataTree.from_dict(groups)
+
+    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
+        return self._bound.law(self._draws, table, response=response, seed=seed)
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
+        return table.assign(mcse_mean=[float(f"{value:.2g}") for value in table["mcse_mean"]])
+
+    def _headline(self) -> list[str]:
+        chains, draws = self._values.shape[:2]
+        run = f"{plural(chains, 'chain')} of {plural(draws, 'draw')} by {self.sampler}, seed {self.seed}"
+        return [f"Posterior ({self._subject()}): {self.status}", run, *self._default_priors_line()]
+
+
+def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
+    """Give labels as numbers or as text, which netCDF can hold."""
+    values = np.array(labels)
+    return values if values.dtype.kind in "iuf" else np.array([str(label) for label in labels])

@@ -1,0 +1,210 @@
+"""The public specs: `Model` and `CustomModel`."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._families import get_family
+from modinf_pymc._spec import notation
+from modinf_pymc._spec.plan import Plan, make_plan
+from modinf_pymc.errors import SpecError, suggest
+
+MAX_COMPONENTS = 12
+_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components")
+
+
+class FrozenDict[V](Mapping[str, V]):
+    """A mapping that cannot be changed."""
+
+    def __init__(self, items: Mapping[str, V]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> V:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise SpecError(f"{what} must be text, not {value!r}.")
+    return value
+
+
+def _fixed_value(value: Any, what: str, nested: bool = False) -> Any:
+    if isinstance(value, str) and not nested:
+        return value
+    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) and len(value) and not nested:
+        return tuple(_fixed_value(item, what, nested=True) for item in value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(float(value)) < math.inf:
+        raise SpecError(f"{what} must be a finite number or a column's name, not {value!r}.")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _named(values: Any, what: str, check: Callable[[Any, str], Any]) -> FrozenDict[Any]:
+    if values is not None and not isinstance(values, Mapping):
+        raise SpecError(f"{what} must be a dict by parameter name, not {values!r}.")
+    return FrozenDict({_text(k, f"A name in {what}"): check(v, f"{what}[{k!r}]") for k, v in (values or {}).items()})
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Model:
+    """A model spec. It holds no data, cannot be changed, and is checked when it is made.
+
+    Parameters
+    ----------
+    family : str
+        The distribution of an observation, such as ``"poisson"``.
+    formula : str or list of str, optional
+        None where the data is one sequence, a column's name, or a regression such as ``"y ~ x + (1 | g)"``.
+        A list adds formulas for other parameters: ``["y ~ x", "sigma ~ x"]``.
+    priors : dict, optional
+        Parameter name to text, such as ``{"p": "Beta(2, 3)"}``. The others get defaults scaled to the data.
+    fixed : dict, optional
+        Parameter name to a number, or to the name of a column.
+    link : str or dict, optional
+        The link of the main formula, or links by parameter.
+    weights : str, optional
+        A column of frequencies. Results equal those of the repeated rows.
+    components : int, default 1
+        The number of components, for a mixture.
+
+    Examples
+    --------
+    >>> coin = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
+    >>> mi.Model.from_dict(coin.to_dict()) == coin
+    True
+    """
+
+    family: str
+    formula: str | tuple[str, ...] | None
+    priors: Mapping[str, str]
+    fixed: Mapping[str, Any]
+    link: str | Mapping[str, str] | None
+    weights: str | None
+    components: int
+    _plan: Plan = field(compare=False, init=False)
+
+    def __init__(
+        self,
+        family: str,
+        formula: str | Sequence[str] | None = None,
+        *,
+        priors: Mapping[str, str] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        link: str | Mapping[str, str] | None = None,
+        weights: str | None = None,
+        components: int = 1,
+    ) -> None:
+        if (
+            isinstance(components, bool)
+            or not isinstance(components, numbers.Integral)
+            or not 1 <= components <= MAX_COMPONENTS
+        ):
+            raise SpecError(f"components must be a whole number from 1 to {MAX_COMPONENTS}, not {components!r}.")
+        listed = formula if isinstance(formula, list | tuple) and formula else [] if formula is None else [formula]
+        formulas = tuple(_text(item, "A formula") for item in listed)
+        self.__dict__.update(
+            family=_text(family, "family"),
+            formula=formulas if len(formulas) > 1 else formulas[0] if formulas else None,
+            priors=_named(priors, "priors", _text),
+            fixed=_named(fixed, "fixed", _fixed_value),
+            link=link if link is None or isinstance(link, str) else _named(link, "link", _text),
+            weights=None if weights is None else _text(weights, "weights, the name of a column,"),
+            components=int(components),
+        )
+        self.__dict__["_plan"] = make_plan(
+            get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, self.components
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the spec as plain data that JSON and TOML can hold. Defaults are left out.
+
+        Examples
+        --------
+        >>> mi.Model("poisson", "y ~ x").to_dict()
+        {'family': 'poisson', 'formula': 'y ~ x'}
+        """
+
+        def thaw(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {key: thaw(item) for key, item in value.items()}
+            return list(value) if isinstance(value, tuple) else value
+
+        return {key: thaw(value) for key in _KEYS if (value := getattr(self, key)) and value != 1}
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
+        """Make a model from what `to_dict` gives.
+
+        Examples
+        --------
+        >>> mi.Model.from_dict({"family": "poisson", "formula": "y ~ x"})
+        Model('poisson', 'y ~ x')
+        """
+        if not isinstance(spec, Mapping):
+            raise SpecError(f"A model spec must be a dict, not {spec!r}.")
+        for key in spec:
+            if key not in _KEYS:
+                raise SpecError(f"A model spec has no key {key!r}. {suggest(key, _KEYS)}")
+        if "family" not in spec:
+            raise SpecError("A model spec needs the key 'family'.")
+        return cls(**spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model.from_dict, (self.to_dict(),)
+
+    def __repr__(self) -> str:
+        parts = [repr(v) if k in ("family", "formula") else f"{k}={v!r}" for k, v in self.to_dict().items()]
+        return f"Model({', '.join(parts)})"
+
+    def __str__(self) -> str:
+        return notation.as_text(self._plan)
+
+    def _repr_html_(self) -> str:
+        return notation.as_html(self._plan)
+
+
+@dataclass(frozen=True)
+class CustomModel:
+    """Any PyMC model with one observed variable, which has one value a row.
+
+    Parameters
+    ----------
+    build : callable
+        ``build(data)`` returns a ``pm.Model``. It gets an array where the data is one sequence, a dict of arrays
+        where it is a dict, and otherwise a pandas frame. It is called again for training rows and for new data.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> def build(data):
+    ...     with pm.Model() as model:
+    ...         pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=data)
+    ...     return model
+    >>> round(float(mi.fit_ml(mi.CustomModel(build), [1, 2, 6]).params["rate"]), 6)
+    3.0
+    """
+
+    build: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.build):
+            raise SpecError(f"CustomModel needs a function build(data) that returns a pm.Model, not {self.build!r}.")
+
+    def __repr__(self) -> str:
+        return f"CustomModel({getattr(self.build, '__name__', type(self.build).__name__)})"

@@ -1,0 +1,55 @@
+"""Several models by name, with their prior probabilities."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from modinf_pymc._calls import amount
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import SpecError, suggest
+
+
+def _default_names(models: Sequence[Model | CustomModel]) -> list[str]:
+    """Name models by their family, unless their formulas differ."""
+    specs = [model for model in models if isinstance(model, Model)]
+    formulas, families = len({model.formula for model in specs}) > 1, len({model.family for model in specs}) > 1
+
+    def name(model: Model | CustomModel) -> str:
+        if isinstance(model, CustomModel):
+            return repr(model)
+        formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else str(model.formula)
+        text = model.family if not formulas else f"{model.family}: {formula}" if families else formula
+        return text + f" x{model.components}" * (model.components > 1)
+
+    return [name(model) for model in models]
+
+
+def model_space(models: Any) -> dict[str, Model | CustomModel]:
+    """Check a dict of models by name, or name a list of them."""
+    items = list(models.values()) if isinstance(models, Mapping) else models
+    if not isinstance(items, list | tuple) or not items or not all(isinstance(m, Model | CustomModel) for m in items):
+        raise SpecError(f"models must be a dict of Model or CustomModel by name, or a list of them, not {models!r}.")
+    names = list(models) if isinstance(models, Mapping) else _default_names(items)
+    if len(set(names)) < len(names):
+        raise SpecError(
+            f"Two models would be named {Counter(names).most_common(1)[0][0]!r}. Pass a dict with your own names."
+        )
+    return dict(zip(names, items, strict=True))
+
+
+def prior_probabilities(names: Sequence[str], model_priors: Mapping[str, float] | None) -> dict[str, float]:
+    """Give each model's prior probability. Those given are taken as relative, and scaled to add up to 1."""
+    if model_priors is None:
+        return dict.fromkeys(names, 1 / len(names))
+    if not hasattr(model_priors, "keys"):
+        raise SpecError(f"model_priors must be a dict by model name, not {model_priors!r}.")
+    given = dict(model_priors)
+    for name in given:
+        if name not in names:
+            raise SpecError(f"model_priors names {name!r}, which is not a model. {suggest(name, names)}")
+    if absent := [name for name in names if name not in given]:
+        raise SpecError(f"model_priors gives no probability for {absent[0]!r}. Give one for every model.")
+    values = {name: amount(given[name], f"model_priors[{name!r}]") for name in names}
+    if not (total := sum(values.values())):
+        raise SpecError("model_priors must give some model a probability above 0.")
+    return {name: value / total for name, value in values.items()}

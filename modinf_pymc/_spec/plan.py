@@ -1,0 +1,210 @@
+"""What a spec says before any data is seen: its parameters, predictors, links, priors and fixed values, checked."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from modinf_pymc._families import Family, Parameter
+from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._links import SUITABLE
+from modinf_pymc._spec.formula import Response, RightSide, parse_formula, term_name
+from modinf_pymc._spec.prior import Prior, in_order, parse_prior
+from modinf_pymc._spec.syntax import plain
+from modinf_pymc.errors import SpecError, suggest
+
+# Other names for a normal's spread, and the power of each that gives sigma.
+SPREADS = {"variance": 0.5, "tau": -0.5}
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The formula and link of one parameter. `prefix` starts the names of its coefficients."""
+
+    side: RightSide
+    link: str
+    prefix: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A checked spec. `response` is None where the data is one sequence."""
+
+    family: Family
+    response: Response | None
+    parameters: tuple[Parameter, ...]
+    predictors: Mapping[str, Predictor]
+    priors: Mapping[str, Prior]
+    fixed: Mapping[str, Any]
+    weights: str | None
+    components: int
+
+    @cached_property
+    def has_groups(self) -> bool:
+        """Whether any formula has group effects."""
+        return any(predictor.side.groups for predictor in self.predictors.values())
+
+    @cached_property
+    def predictor_columns(self) -> tuple[str, ...]:
+        """The columns that a prediction needs."""
+        names = [name for predictor in self.predictors.values() for name in predictor.side.columns]
+        return tuple(dict.fromkeys([*names, *(value for value in self.fixed.values() if isinstance(value, str))]))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that a fit needs."""
+        response = self.response.columns if self.response else ()
+        return tuple(dict.fromkeys([*response, *self.predictor_columns, *([self.weights] if self.weights else [])]))
+
+    @cached_property
+    def hyperparameters(self) -> tuple[str, ...]:
+        """The names in priors that are no parameter of the model."""
+        names = {name for prior in self.priors.values() for name in prior.names}
+        return tuple(sorted(name for name in names if self.support(name) is None))
+
+    @cached_property
+    def _supports(self) -> dict[str, str]:
+        """Every name that is known without data, in its plain form."""
+        known = {item.name: item.support for item in self.parameters if item.name not in self.predictors}
+        if self.family.gaussian and "sigma" in known:
+            known |= dict.fromkeys(SPREADS, "positive")
+        for predictor in self.predictors.values():
+            known |= {plain(predictor.prefix + term_name(term)): "real" for term in predictor.side.terms}
+            known |= {"coefficients": "real", f"{predictor.prefix}coefficients": "real"}
+        if self.components > 1:
+            known |= {f"{name}[{j}]": support for name, support in known.items() for j in range(self.components)}
+            known["w"] = "simplex"
+        return known | ({"sd": "positive", "cor": "correlation"} if self.has_groups else {})
+
+    def support(self, name: str) -> str | None:
+        """Give the support of what `name` stands for, or None if the model cannot have that name."""
+        key = plain(name)
+        if key in self._supports:
+            return self._supports[key]
+        if match := re.fullmatch(r"(sd|cor)\(.+\|(.+)\)", key):
+            groups = [group for predictor in self.predictors.values() for group in predictor.side.groups]
+            return self._supports[match[1]] if any(plain(group.name) == match[2] for group in groups) else None
+        # Levels and basis columns are known only with the data, and are checked then.
+        stem = re.sub(r"\[[^\[\]]*\](?=:|\[|$)", "", key)
+        if self._supports.get(stem) == "simplex":
+            return "unit"
+        is_term = self._supports.get(stem) == "real" and all(item.name != stem for item in self.parameters)
+        return "real" if is_term else None
+
+    def _known(self, name: str, what: str) -> str:
+        support = self.support(name)
+        if support is None and name in self.predictors:
+            raise SpecError(f"{name!r} is predicted by a formula, so it takes no {what}. Name its coefficients.")
+        if support is None:
+            raise SpecError(
+                f"There is a {what} for {name!r}, which is not a parameter. {suggest(name, self._supports)}"
+            )
+        return support
+
+    def check(self) -> None:
+        """Check priors and fixed values against the parameters."""
+        for name, value in self.fixed.items():
+            self._check_fixed(name, value, self._known(name, "fixed value"))
+        for item in self.parameters:
+            if item.support == "count" and item.name not in self.fixed:
+                raise SpecError(
+                    f"The {self.family.name} family needs {item.name!r} fixed: "
+                    f"pass fixed={{{item.name!r}: 10}}, or a column's name."
+                )
+        for name, prior in self.priors.items():
+            support = self._known(name, "prior")
+            if plain(name) in map(plain, self.fixed):
+                raise SpecError(f"{name!r} is both fixed and given a prior. Keep one of them.")
+            if self._supports.get(name.partition("[")[0]) == "simplex" and support != "simplex":
+                raise SpecError(f"{name!r} cannot have its own prior. Give all the shares one Dirichlet prior.")
+            prior.checked(name, support)
+        given = {name.partition("[")[0] for name in [*self.priors, *self.fixed]}
+        if self.family.gaussian and len(spreads := sorted(given & {"sigma", *SPREADS})) > 1:
+            raise SpecError(f"{' and '.join(map(repr, spreads))} are the same parameter. Give only one of them.")
+        lower, upper = self.fixed.get("lower"), self.fixed.get("upper")
+        if isinstance(lower, int | float) and isinstance(upper, int | float) and not self.predictors and lower >= upper:
+            raise SpecError(f"'lower' is fixed at {lower}, which is not below 'upper' at {upper}.")
+        in_order({name: prior.names for name, prior in self.priors.items()})
+
+    def _check_fixed(self, name: str, value: Any, support: str) -> None:
+        if isinstance(value, str):
+            if name not in [item.name for item in self.parameters if item.support != "simplex"] + [*SPREADS]:
+                raise SpecError(f"{name!r} must be fixed at a number; only a family's parameter can take a column.")
+            if self.response is None:
+                raise SpecError(f"{name!r} is fixed at the column {value!r}, so name the response with a formula.")
+        elif support == "simplex":
+            if not isinstance(value, tuple) or min(value) < 0 or abs(sum(value) - 1) > 1e-9:
+                raise SpecError(f"{name!r} is fixed at {value}, but must be a list of shares that add up to 1.")
+        elif isinstance(value, tuple) or support == "correlation":
+            raise SpecError(f"{name!r} cannot be fixed at {value}. Give one number for one parameter.")
+        elif (need := fixed_requirement(support, value))[0]:
+            raise SpecError(f"{name!r} is fixed at {value}, but must be {need[1]}.")
+
+
+def fixed_requirement(support: str, value: Any) -> tuple[Any, str]:
+    """Mark the values that a parameter cannot be fixed at, and say what it must be."""
+    if support == "count":
+        return (value < 1) | (value % 1 != 0), "a whole number from 1 up"
+    if support == "unit":
+        return (value < 0) | (value > 1), "from 0 to 1"
+    return (value <= BOUNDS[support][0]) | (value == math.inf), "above 0" if support == "positive" else "finite"
+
+
+def _predictors(
+    family: Family, formulas: tuple[str, ...], link: str | Mapping[str, str] | None
+) -> tuple[tuple[Parameter, ...], dict[str, Predictor]]:
+    main = parse_formula(formulas[0])[1] if formulas else None
+    if family.predicted is None and (main or len(formulas) > 1):
+        raise SpecError(f"The {family.name} family takes no regression. Give the column's name alone as the formula.")
+    parameters = (main and family.regression_parameters) or family.parameters
+    supports = {item.name: item.support for item in parameters if item.support in SUITABLE}
+    sides = {str(family.predicted): main} if main else {}
+    for text in formulas[1:]:
+        left, side = parse_formula(text)
+        name = left.columns[0]
+        if side is None or left != Response((name,)) or name not in supports or name in sides:
+            free = [item for item in supports if item not in sides]
+            raise SpecError(f"The further formula {text!r} must predict another parameter. {suggest(name, free)}")
+        sides[name] = side
+    links = {str(family.predicted): link} if isinstance(link, str) else dict(link or {})
+    for name, chosen in links.items():
+        if name not in sides:
+            raise SpecError(f"The link {chosen!r} has no formula to act on. Add one, such as 'y ~ x'.")
+        if chosen not in SUITABLE[supports[name]]:
+            raise SpecError(f"The link {chosen!r} does not suit {name!r}. {suggest(chosen, SUITABLE[supports[name]])}")
+    return parameters, {
+        name: Predictor(side, links.get(name, SUITABLE[supports[name]][0]), "" if side is main else f"{name}.")
+        for name, side in sides.items()
+    }
+
+
+def make_plan(
+    family: Family,
+    formulas: tuple[str, ...],
+    priors: Mapping[str, str],
+    fixed: Mapping[str, Any],
+    link: str | Mapping[str, str] | None,
+    weights: str | None,
+    components: int,
+) -> Plan:
+    """Parse and check the parts of a spec."""
+    response = parse_formula(formulas[0])[0] if formulas else None
+    parameters, predictors = _predictors(family, formulas, link)
+    parsed = {name: parse_prior(text) for name, text in priors.items()}
+    plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, components)
+    if response and response.kind != "plain" and not family.censors:
+        raise SpecError(f"The {family.name} family takes no censored response.")
+    if response and response.transform and family.discrete:
+        raise SpecError(f"{response.transform}(...) of the response needs a continuous family, not {family.name}.")
+    if response and (repeated := set(response.columns) & set(plan.predictor_columns)):
+        raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
+    if weights and response is None:
+        raise SpecError(f"weights={weights!r} names a column, so name the response's column with a formula too.")
+    if components > 1 and not family.mixes:
+        raise SpecError(f"The {family.name} family takes no mixture: its components could not be told apart.")
+    if components > 1 and plan.has_groups:
+        raise SpecError("A mixture cannot have group effects. Drop one of them, or write a CustomModel.")
+    plan.check()
+    return plan

@@ -1,0 +1,171 @@
+"""A prior: parsed from its text, and checked against the parameter that it is for."""
+
+import ast
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._ops import Array
+from modinf_pymc._spec.distributions import PRIORS, PriorKind
+from modinf_pymc._spec.expression import FUNCTIONS, Expression, convert, number
+from modinf_pymc._spec.syntax import parse_tokens, shorten, tokenize
+from modinf_pymc.errors import SpecError, suggest
+
+_JOINT = {"simplex": "Dirichlet", "correlation": "LKJCorr"}
+_ADVICE = {
+    "positive": "HalfNormal, Gamma, LogNormal or TruncatedNormal(mu, sigma, lower=0)",
+    "unit": "Beta, Uniform or TruncatedNormal(mu, sigma, lower=0, upper=1)",
+    "real": "Normal or StudentT",
+    "simplex": "Dirichlet([1, 1, ...])",
+    "correlation": "LKJCorr(2)",
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A distribution with an expression for each of its usual arguments."""
+
+    distribution: str
+    arguments: tuple[tuple[str, Expression], ...]
+    text: str
+    is_default: bool = False
+
+    @property
+    def kind(self) -> PriorKind:
+        """What is known of its distribution."""
+        return PRIORS[self.distribution]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The parameters and hyperparameters that its arguments read."""
+        return frozenset().union(*(value.names for _, value in self.arguments))
+
+    @property
+    def proper(self) -> bool:
+        """Whether it integrates to 1."""
+        return self.distribution not in ("Flat", "HalfFlat")
+
+    def values(self, known: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Compute its arguments."""
+        return {name: value.evaluate(known or {}) for name, value in self.arguments}
+
+    def frozen(self, known: Mapping[str, Array] | None = None) -> Any:
+        """Give it as a SciPy distribution. It must be proper, and of one number."""
+        assert self.kind.scipy is not None
+        return self.kind.scipy(**self.values(known))
+
+    def bounds(self) -> tuple[Expression, Expression]:
+        """Give the two ends of its support."""
+        arguments = dict(self.arguments)
+        low, high = (arguments[end] if isinstance(end, str) else number(end) for end in (self.kind.low, self.kind.high))
+        return low, high
+
+    def substitute(self, replacements: Mapping[str, Expression]) -> "Prior":
+        """Put expressions in the place of names."""
+        return replace(self, arguments=tuple((name, value.substitute(replacements)) for name, value in self.arguments))
+
+    def checked(self, parameter: str, support: str) -> "Prior":
+        """Check all that is already a number, and give ``Flat()`` the parameter's support."""
+        if not self.proper:
+            on_support = {"unit": "Beta", "positive": "HalfFlat"}.get(support)
+            if on_support == "Beta":
+                return replace(make_prior("Beta", 1, 1), text=self.text)
+            if support == "correlation":
+                return replace(make_prior("LKJCorr", 1), text=self.text)
+            return replace(self, distribution=on_support or self.distribution)
+        subject = f"The prior {shorten(self.text)} for {parameter!r}"
+        if self.distribution != _JOINT.get(support, self.distribution if self.kind.scipy else None):
+            raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")
+        self._check_arguments(subject)
+        if support in BOUNDS:
+            low, high = (None if end.names else end.evaluate({}) for end in self.bounds())
+            if low is not None and high is not None and low >= high:
+                raise SpecError(f"{subject} has a lower bound of {low:g}, which is not below its upper bound.")
+            if (low is not None and low < BOUNDS[support][0]) or (high is not None and high > BOUNDS[support][1]):
+                raise SpecError(
+                    f"{subject} gives probability to values outside its support, {BOUNDS[support]}. "
+                    f"Try {_ADVICE[support]}."
+                )
+        return self
+
+    def _check_arguments(self, subject: str) -> None:
+        for name, expression in self.arguments:
+            with np.errstate(all="ignore"):
+                try:
+                    value = expression.evaluate(dict.fromkeys(expression.names, np.float64(1)))
+                except ValueError:
+                    raise SpecError(f"{subject} combines lists of different lengths.") from None
+            if np.ndim(value) != (self.distribution == "Dirichlet"):
+                need = "a list" if self.distribution == "Dirichlet" else "one number; give each entry its own prior"
+                raise SpecError(f"{subject} needs {name} to be {need}.")
+            open_end = self.distribution == "TruncatedNormal" and name in ("lower", "upper")
+            valid = (np.isfinite(value) | (open_end & np.isinf(value))) & (name in self.kind.signed or value > 0)
+            if not expression.names and not valid.all():
+                need = "finite" if name in self.kind.signed else "finite and above 0"
+                raise SpecError(f"{subject} has {name} = {value}, but it must be {need}.")
+
+
+def make_prior(distribution: str, *values: float) -> Prior:
+    """Make a prior from numbers."""
+    arguments = tuple(zip(PRIORS[distribution].arguments, map(number, values), strict=True))
+    shown = ", ".join(repr(float(value)).removesuffix(".0") for value in values)
+    return Prior(distribution, arguments, f"{distribution}({shown})")
+
+
+def dirichlet(concentration: float, size: int) -> Prior:
+    """Make a symmetric Dirichlet prior."""
+    entries = Expression("list", None, (number(concentration),) * size)
+    return Prior("Dirichlet", (("a", entries),), f"Dirichlet([{', '.join([f'{concentration:g}'] * size)}])")
+
+
+def parse_expression(text: str, functions: Collection[str] = FUNCTIONS) -> Expression:
+    """Parse arithmetic."""
+    return convert(parse_tokens(tokenize(text, "expression"), text, "expression"), text, functions)
+
+
+@lru_cache(maxsize=1024)
+def parse_prior(text: str, functions: tuple[str, ...] = FUNCTIONS) -> Prior:
+    """Parse text such as ``"Gamma(2, 1)"``."""
+    call = parse_tokens(tokenize(text, "prior"), text, "prior")
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
+        raise SpecError(f"The prior {shorten(text)} must be a distribution with its arguments, such as 'Normal(0, 5)'.")
+    name = call.func.id
+    if name not in PRIORS:
+        raise SpecError(f"The prior {shorten(text)} names an unknown distribution, {name!r}. {suggest(name, PRIORS)}")
+    kind = PRIORS[name]
+    usage = f"{name}({', '.join(kind.arguments)})"
+    if len(call.args) > len(kind.arguments):
+        raise SpecError(f"The prior {shorten(text)} has too many arguments. Write {usage}.")
+    pairs = [*zip(kind.arguments, call.args, strict=False), *((str(item.arg), item.value) for item in call.keywords)]
+    given = {key: convert(value, text, functions) for key, value in pairs}
+    clash = len(given) < len(pairs)
+    for keywords, meanings in kind.spellings.items():
+        if all(keyword in given for keyword in keywords):
+            values = {keyword: given.pop(keyword) for keyword in keywords}
+            clash |= bool(given.keys() & meanings.keys())
+            given |= {key: parse_expression(meaning).substitute(values) for key, meaning in meanings.items()}
+    if clash:
+        raise SpecError(f"The prior {shorten(text)} gives one argument twice. Write {usage}.")
+    if unknown := given.keys() - kind.arguments.keys():
+        raise SpecError(f"The prior {shorten(text)} has an unknown argument, {min(unknown)!r}. Write {usage}.")
+    if missing := [key for key, default in kind.arguments.items() if default is None and key not in given]:
+        raise SpecError(f"The prior {shorten(text)} lacks the argument {missing[0]!r}. Write {usage}.")
+    defaults = {key: number(math.nan if value is None else value) for key, value in kind.arguments.items()}
+    return Prior(name, tuple((defaults | given).items()), text.strip())
+
+
+def in_order(reads: Mapping[str, Collection[str]]) -> list[str]:
+    """Order parameters so that each follows those that its prior reads."""
+    ordered: dict[str, None] = {}
+    while len(ordered) < len(reads):
+        left = [name for name in reads if name not in ordered]
+        ready = [name for name in left if all(other in ordered or other not in reads for other in reads[name])]
+        if not ready:
+            raise SpecError(f"The priors for {', '.join(map(repr, left))} depend on each other in a circle.")
+        ordered |= dict.fromkeys(ready)
+    return list(ordered)
