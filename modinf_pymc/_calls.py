@@ -6,7 +6,7 @@ import math
 import numbers
 import secrets
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +31,12 @@ def quiet() -> Iterator[None]:
             handler.removeFilter(disabled)
 
 
+def warn(notes: Iterable[str]) -> None:
+    """Raise notes as warnings, from a public function, at the line that called it."""
+    for note in notes:
+        warnings.warn(note, ModinfWarning, stacklevel=3)
+
+
 def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run a function quietly, and then raise each of its result's notes as a warning."""
 
@@ -39,8 +45,7 @@ def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         with quiet():
             result = function(*args, **kwargs)
         notes = getattr(result, "notes", ())
-        for note in notes if isinstance(notes, list | tuple) else ():
-            warnings.warn(note, ModinfWarning, stacklevel=2)
+        warn(notes if isinstance(notes, list | tuple) else ())
         return result
 
     return wrapper

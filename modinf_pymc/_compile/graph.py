@@ -57,6 +57,20 @@ def soften(output: Array, inputs: Inputs) -> Array:
     return graph_replace(output, replacements, strict=False) if kinks else output
 
 
+def penalty_graph(function: Callable[[dict[str, Any]], Any], parameters: dict[str, Array]) -> Array:
+    """Call a user's penalty."""
+    try:
+        value = pt.as_tensor_variable(function(dict(parameters)))
+    except Exception as error:
+        raise SpecError(
+            f"The penalty function failed with {type(error).__name__}: {error}. "
+            f"It gets a dict of PyTensor variables with the keys {list(parameters)}."
+        ) from error
+    if value.ndim:
+        raise SpecError("The penalty function must return one number. Sum its terms.")
+    return value.astype("float64")
+
+
 class _Graph:
     def __init__(self, structure: Structure, u: Array, inputs: Inputs) -> None:
         self.structure, self.inputs, self.xp = structure, inputs, tensor_ops()
@@ -149,19 +163,10 @@ class _Graph:
             for name, refs in penalty.arguments.items()
         }
         single = {name: pt.tensor(name, shape=value.type.shape[1:]) for name, value in stacked.items()}
-        try:
-            value = pt.as_tensor_variable(penalty.function(dict(single)))
-        except Exception as error:
-            raise SpecError(
-                f"The penalty function failed with {type(error).__name__}: {error}. "
-                f"It gets a dict of PyTensor variables with the keys {list(single)}."
-            ) from error
-        if value.ndim:
-            raise SpecError("The penalty function must return one number. Sum its terms.")
         controls: dict[str, Any] = {key: pt.dscalar(key) for key in ("smooth", "expected")}
         replacements = {single[name]: stacked[name] for name in single}
         replacements |= {variable: self.at[key][..., 0] for key, variable in controls.items()}
-        return vectorize_graph(soften(value.astype("float64"), controls), replacements)[..., None]
+        return vectorize_graph(soften(penalty_graph(penalty.function, single), controls), replacements)[..., None]
 
     def order(self) -> Array:
         places = []

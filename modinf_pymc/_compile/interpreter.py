@@ -43,6 +43,8 @@ def _elementwise(node: Any) -> Callable[..., Any] | None:
 
 
 def _function(node: Any) -> Callable[..., Any]:
+    from pytensor.compile.builders import OpFromGraph
+
     op, kind = node.op, type(node.op).__name__
     if kind == "Elemwise" and (direct := _elementwise(node)):
         return direct
@@ -54,6 +56,9 @@ def _function(node: Any) -> Callable[..., Any]:
         return functools.partial(np.add.reduce, axis=op.axis)
     if kind == "Blockwise" and type(op.core_op).__name__ == "Dot":
         return np.matmul
+    if isinstance(op, OpFromGraph):  # left to itself it would call a C compiler
+        inner = interpret(op.inner_inputs, op.inner_outputs)
+        return inner if len(node.outputs) > 1 else lambda *args: inner(*args)[0]
 
     def perform(*args: Any) -> Any:
         storage = [[None] for _ in node.outputs]

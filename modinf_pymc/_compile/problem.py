@@ -105,7 +105,8 @@ def stabilised(graph: Array, checks: str = "local_remove_check_parameter") -> Ar
     import pymc  # noqa: F401  (it registers the rewrites of its parameter checks)
     from pytensor.graph import rewrite_graph
 
-    return rewrite_graph(graph, include=("canonicalize", "stabilize", checks))
+    # Views are kept, because they mark where derivatives stop.
+    return rewrite_graph(graph, include=("canonicalize", "stabilize", checks), exclude=("local_view_op",))
 
 
 def used_inputs(tensors: dict[str, Array], outputs: Sequence[Array]) -> dict[str, Array]:

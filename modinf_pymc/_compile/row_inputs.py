@@ -71,10 +71,7 @@ def row_inputs(setup: Setup, arrays: Arrays, shift: float) -> Arrays:
         arrays = _shortened(setup, arrays) or arrays | {"weight": setup.counts}
         return {f"{ROWS}exact.{key}": value for key, value in arrays.items()}
     low, high = arrays["y"], rows.upper - shift
-    open_low, open_high = np.isinf(low), np.isinf(high)
-    masks = {"exact": low == high, "right": open_high & ~open_low, "left": open_low & ~open_high}
-    masks["between"] = (low < high) & ~open_low & ~open_high
-    inputs = {}
+    masks, inputs = rows.kinds(), {}
     for part in PARTS[setup.encoder.response.kind]:
         own = (
             arrays

@@ -77,6 +77,10 @@ class Bound(ABC):
     def law(self, values: np.ndarray, table: Table | None = None, *, response: bool = True, seed: int = 0) -> Law:
         """Give the distribution of the rows of `table`, or of the training rows."""
 
+    def heldout(self, values: np.ndarray, source: Self, index: np.ndarray, seed: int) -> Law:
+        """Give the distribution of some rows of `source`, which this was trained without."""
+        return self.law(values, source.table.take(index), seed=seed)
+
     @abstractmethod
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
         """Check rows to predict, and give them with notes. Without `data`, give None if rows do not differ."""

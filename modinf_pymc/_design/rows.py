@@ -42,9 +42,13 @@ class Rows:
             n, parts[0], parts[1], parts[2], parts[3], {key: array[index] for key, array in self.arrays.items()}
         )
 
-    def counted(self) -> "Rows":
-        """Leave out the rows of weight 0."""
-        return self if self.weights is None or self.weights.all() else self.take(np.flatnonzero(self.weights))
+    def kinds(self) -> dict[str, np.ndarray]:
+        """Mark the rows that are exact, right-censored, left-censored, or between two bounds."""
+        if self.y is None or self.upper is None:
+            return {"exact": np.ones(self.n, bool)}
+        open_low, open_high = np.isinf(self.y), np.isinf(self.upper)
+        masks = {"exact": self.y == self.upper, "right": open_high & ~open_low, "left": open_low & ~open_high}
+        return masks | {"between": (self.y < self.upper) & ~open_low & ~open_high}
 
     @cached_property
     def typical(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from os import PathLike
 from typing import Any, NoReturn
@@ -33,13 +33,15 @@ class Table:
     columns: Mapping[str, Column]
     labels: pd.Index
     kind: str = "frame"  # or "sequence", or "dict"
+    scalars: Mapping[str, Any] = field(default_factory=dict)  # a dict's single values, which `columns` repeat
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, index: np.ndarray) -> "Table":
         """Give the rows at these positions."""
-        return Table({name: values[index] for name, values in self.columns.items()}, self.labels[index], self.kind)
+        columns = {name: values[index] for name, values in self.columns.items()}
+        return Table(columns, self.labels[index], self.kind, self.scalars)
 
     def frame(self) -> pd.DataFrame:
         """Give a copy as a pandas frame."""
@@ -183,8 +185,11 @@ def make_table(data: Any, needed: Sequence[str] | None = None) -> Table:
     if len(set(lengths.values())) > 1:
         raise DataError(f"The columns must have one length, but their lengths are {lengths}.")
     n = max(lengths.values(), default=int(bool(named)))
+    scalars = {name: value for name, value in named.items() if name not in columns}
     columns = {k: columns[k] if k in columns else _column([v] * n, k) for k, v in named.items()}
-    return Table(columns, indexes[0] if indexes else pd.RangeIndex(n), "dict" if isinstance(data, Mapping) else "frame")
+    return Table(
+        columns, indexes[0] if indexes else pd.RangeIndex(n), "dict" if isinstance(data, Mapping) else "frame", scalars
+    )
 
 
 def _require(columns: Mapping[str, Any], needed: Sequence[str]) -> None:
@@ -199,7 +204,7 @@ def _select(table: Table, needed: Sequence[str]) -> Table:
     if table.kind == "sequence" and len(needed) > 1:
         raise DataError(f"The data is one sequence, but the model needs a table with the columns {list(needed)}.")
     _require(table.columns, needed)
-    return Table({name: table.columns[name] for name in needed}, table.labels, table.kind)
+    return replace(table, columns={name: table.columns[name] for name in needed})
 
 
 def gaps(table: Table, bounds: Sequence[str] = ()) -> dict[str, np.ndarray]:

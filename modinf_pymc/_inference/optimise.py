@@ -10,7 +10,7 @@ from modinf_pymc._compile.problem import Problem
 from modinf_pymc._compile.stack import Stack
 from modinf_pymc._design.setup import Setup
 from modinf_pymc._inference import find_map
-from modinf_pymc._inference.newton import FLAT, State, maximise
+from modinf_pymc._compile.newton import FLAT, State, maximise
 
 _STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
 
@@ -32,6 +32,8 @@ def _statuses(state: State, start: np.ndarray, unit: np.ndarray) -> np.ndarray:
     settled = (state.decrement < 1e-8) | (state.step < 1e-13)
     pressing = state.blocked.any(axis=1)
     regular = settled & (state.step < 1e-6) & (state.curvature > FLAT) & ~pressing
+    # A run to a boundary can also end where rounding happens to cancel the little slope that is left.
+    regular &= ~(state.ran & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < 1e-9).any(axis=1))
     resting = (state.decrement < 1e-6) & (state.curvature > -1e-6)
     far = state.ran | pressing | (np.abs((state.u - start) / unit).max(axis=1) > 15)
     steep = (state.blocked & (np.abs(state.gradient * unit) > _STEEP)).any(axis=1)

@@ -1,0 +1,315 @@
+"""A `CustomModel` bound to its training rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from modinf_pymc._compile.built import Built, split
+from modinf_pymc._compile.cache import LOCK
+from modinf_pymc._compile.simulate import forward_draws
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.layout import Variable
+from modinf_pymc._design.matrix import repeated
+from modinf_pymc._design.prior_draws import require_proper
+from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._memory import require_memory
+from modinf_pymc._spec.model import CustomModel
+from modinf_pymc.errors import DataError, SpecError
+
+
+@dataclass(frozen=True, eq=False)
+class CustomLaw:
+    """A `Law` for some of the rows of a built model."""
+
+    built: Built
+    values: np.ndarray  # of the free variables
+    rows: np.ndarray  # positions in the built model
+    seed: int
+    labels: pd.Index | None = field(default=None, init=False)
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    @property
+    def discrete(self) -> bool:
+        return self.built.discrete
+
+    def _at(self, function: Callable[..., np.ndarray], x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """The model takes one value a row, so a row that is asked about several times takes several rounds."""
+        out, rounds = np.empty((self.n_draws, len(index))), pd.Series(index).groupby(index).cumcount().to_numpy()
+        for turn in range(rounds.max(initial=-1) + 1):
+            own, full = rounds == turn, self.built.y.astype(float)
+            places = self.rows[index[own]]
+            full[places] = x[own]
+            out[:, own] = [function(point, full)[places] for point in self.values]
+        return out
+
+    def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        possible = np.isfinite(x) & ((x == np.floor(x)) | (not self.discrete))
+        return np.where(possible, self._at(self.built.logp, np.where(possible, x, 0), index), -np.inf)
+
+    def _derived(self, name: str, graph_of: Callable[..., Any]) -> Callable[..., np.ndarray] | None:
+        if name not in self.built.__dict__:
+            try:
+                self.built.__dict__[name] = self.built.function_of_draw(graph_of)
+            except NotImplementedError:
+                self.built.__dict__[name] = None
+        return self.built.__dict__[name]
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        """Draws that stand in where PyMC knows no formula."""
+        return self.draw(np.resize(np.arange(self.n_draws), max(self.n_draws, 4000)), np.random.default_rng(self.seed))
+
+    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        function = self._derived("_logcdf", lambda variable, at: pm.logcdf(variable, at, warn_rvs=False))
+        if function is None:
+            return (self._sample[:, index] <= x).mean(axis=0, keepdims=True)
+        return np.exp(self._at(function, np.clip(np.floor(x), -(2.0**53), 2.0**53) if self.discrete else x, index))
+
+    def mean(self, index: np.ndarray) -> np.ndarray:
+        from pymc.distributions.moments.means import mean
+
+        function = self._derived("_mean", lambda variable, at: mean(variable))
+        return (
+            self._sample[:, index].mean(axis=0, keepdims=True)
+            if function is None
+            else self._at(function, 0 * index, index)
+        )
+
+    def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self._sample[:, index].min(axis=0).astype(float), self._sample[:, index].max(axis=0).astype(float)
+        for _ in range(60):
+            below, above = self.cdf(low, index).mean(axis=0) > q, self.cdf(high, index).mean(axis=0) < q
+            if not (below | above).any():
+                break
+            width = high - low + self.discrete
+            low, high = low - below * width, high + above * width
+        return low, high
+
+    @cached_property
+    def _observed(self) -> np.ndarray:
+        require_memory(8 * self.n_draws * self.n_rows, "A CustomModel's log-likelihood", "Ask for fewer draws.")
+        return self._at(self.built.logp, self.built.y[self.rows], np.arange(self.n_rows))
+
+    def observed(self, index: np.ndarray) -> np.ndarray:
+        return self._observed[:, index]
+
+    def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        built = self.built
+        if not built.free:
+            return pm.draw(built.observed, len(picks), rng, mode="FAST_COMPILE").reshape(len(picks), -1)[:, self.rows]
+        parts = split(self.values[picks], built.shapes[: len(built.free)])
+        values = {variable.name: part for variable, part in zip(built.free, parts, strict=True)}
+        return forward_draws(built.model, values, built.observed.name, rng)[:, self.rows]
+
+
+@dataclass(frozen=True, eq=False)
+class CustomSetup(Bound):
+    """A built model. `row_counts` may leave rows out, so that a fold can reuse the compiled code."""
+
+    model: CustomModel
+    table: Table
+    built: Built
+    row_counts: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for variable in self.variables.values() for name in variable.names)
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        return self.built.variables
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.row_counts
+
+    @property
+    def discrete(self) -> bool:
+        return self.built.discrete
+
+    @property
+    def response_name(self) -> str:
+        return self.built.observed.name
+
+    @property
+    def prior_texts(self) -> dict[str, str]:
+        return {variable.name: pm.printing.str_for_dist(variable).partition(" ~ ")[2] for variable in self.built.free}
+
+    def response(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.built.y.astype(float), None
+
+    def improper(self) -> list[str]:
+        return [
+            variable.name
+            for variable in self.built.free
+            if type(variable.owner.op).__name__ in ("FlatRV", "HalfFlatRV")
+        ]
+
+    def unnormalised(self) -> str | None:
+        """Say why the prior may not integrate to 1 although each variable's does."""
+        built = self.built
+        forced = [
+            v.name
+            for v in built.free
+            if "ordered" in str(getattr(built.model.rvs_to_transforms.get(v), "name", ""))
+            or getattr(built.model.rvs_to_transforms.get(v), "name", "") == "chain"
+        ]
+        if built.model.potentials:
+            return "its potentials change the model's total probability by an unknown factor"
+        return f"the transform on {forced[0]!r} cuts its prior without rescaling it" if forced else None
+
+    def no_point_estimate(self, method: str) -> str | None:
+        built = self.built
+        if discrete := [variable.name for variable in built.model.discrete_value_vars]:
+            return f"{self.model!r} has the discrete latent variables {discrete}, which no optimiser or NUTS can move. Sum them out, as pm.Mixture does."
+        if built.hierarchical:
+            return (
+                f"{self.model!r} has the hierarchical latent variables {built.hierarchical}. Its joint mode is "
+                "degenerate, and no ML or MAP estimate. Use sample, and compare by loo or kfold."
+            )
+        if method == "ml" and built.model.potentials:
+            return f"{self.model!r} has potentials, which could be part of its prior or of its likelihood, so it has no clear ML estimate. Use fit_map."
+        return None
+
+    def _free_values(self, values: np.ndarray) -> np.ndarray:
+        return values[:, : sum(int(np.prod(shape)) for shape in self.built.shapes[: len(self.built.free)])]
+
+    def _same_rows(self, other: Built, own: np.ndarray, theirs: np.ndarray, values: np.ndarray) -> bool:
+        """Tell whether another build has the same parameters, and gives the shared rows the same densities."""
+        mine = self.built
+        if [v.name for v in mine.free] != [v.name for v in other.free] or mine.raw_shapes != other.raw_shapes:
+            return False
+        return all(
+            np.allclose(
+                mine.logp(point, mine.y)[own], other.logp(point, other.y)[theirs], rtol=1e-9, atol=1e-12, equal_nan=True
+            )
+            for point in self._free_values(values)
+        )
+
+    def training(self, counts: np.ndarray) -> Self:
+        from modinf_pymc._compile.custom_problem import same_density
+
+        table = self.table.take(repeated(counts, "a CustomModel"))
+        fresh = type(self)(self.model, table, Built(self.model, table))
+        # If the function learnt nothing from the rows that are left out, weights can stand for them.
+        weighted = self.reweighted(counts)
+        return weighted if same_density(weighted, fresh) else fresh
+
+    def reweighted(self, counts: np.ndarray, source: Self | None = None) -> Self:
+        if source is not None and source.built is not self.built:
+            raise SpecError(f"{self.model!r} learns from its data, so rows cannot be added to a fit.")
+        return replace(self, row_counts=counts.astype(float), notes=())
+
+    def heldout(self, values: np.ndarray, source: Self, index: np.ndarray, seed: int) -> CustomLaw:
+        if source.built is self.built:
+            return CustomLaw(self.built, self._free_values(values), index, seed)
+        return self.law(values, source.table.take(index), seed=seed)
+
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+        if data is None:
+            return (None if self.table.kind == "sequence" and self._rows_alike else self.table), ()
+        table = make_table(data)
+        table = make_table(
+            table, [name for name in self.table.columns if name in table.columns and name != self.built.column] or None
+        )
+        return without_gaps(table, gaps(table), missing)
+
+    @cached_property
+    def _rows_alike(self) -> bool:
+        from modinf_pymc._compile.custom_problem import probe_values
+
+        (point,) = self._free_values(probe_values(self)[:1])
+        return np.ptp(self.built.logp(point, np.full(len(self.table), self.built.y[0]))) == 0
+
+    def law(self, values: np.ndarray, table: Table | None = None, *, response: bool = True, seed: int = 0) -> CustomLaw:
+        n, free = len(self.table), self._free_values(values)
+        if table is None or table is self.table:
+            return CustomLaw(self.built, free, np.arange(n if response or table is not None else 1), seed)
+        # The new rows follow the training rows, so that codes and shapes made from the data keep their meaning.
+        try:
+            other = Built(self.model, self._extended(table, response))
+        except DataError as error:
+            raise DataError(f"The new rows cannot be predicted. {error}") from error
+        if not self._same_rows(other, np.arange(n), np.arange(n), values[:3]):
+            raise SpecError(
+                f"{self.model!r} builds another model when rows are added: it computes something from its data, such "
+                "as a mean or the number of levels, and the fit does not hold for that. Compute such constants once, outside the function."
+            )
+        return CustomLaw(other, free, n + np.arange(len(table)), seed)
+
+    def _extended(self, table: Table, response: bool) -> Table:
+        own, new = self.table.frame(), table.frame()
+        if self.table.kind == "sequence":
+            new = new.set_axis(own.columns, axis=1) if response else new.iloc[:, :0]
+        filled = [
+            name
+            for name in own
+            if name in self.table.scalars
+            or (
+                not response
+                and (name == self.built.column or (self.built.column is None and name in self._response_sources))
+            )
+        ]
+        new = new.assign(**{name: own[name].iloc[0] for name in filled})
+        both = pd.concat(
+            [own[[name for name in own if name in new]], new[[name for name in own if name in new]]], ignore_index=True
+        )
+        return replace(make_table(both), kind=self.table.kind, scalars=self.table.scalars)
+
+    @cached_property
+    def _response_sources(self) -> list[str]:
+        """The columns that the observed values are a monotone function of, as log(y) is of y."""
+        ranks = pd.Series(self.built.y).rank()
+        return [
+            name
+            for name in self.table.columns
+            if self.table.is_numeric(name) and pd.Series(self.table.numbers(name)).rank().equals(ranks)
+        ][:1]
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        require_proper(self, "The prior predictive distribution")
+        size = min(size, 4000)
+        with LOCK:
+            drawn = pm.draw(self.built.reported, size, rng, mode="FAST_COMPILE") if self.built.reported else []
+        return np.hstack([value.reshape(size, -1) for value in drawn] or [np.empty((1, 0))]).astype(float)
+
+
+def _unused(spec: CustomModel, table: Table, name: str) -> bool:
+    try:
+        Built(spec, make_table(table, [other for other in table.columns if other != name]))
+    except (DataError, SpecError):
+        return False
+    return True
+
+
+def bind_custom(spec: CustomModel, data: Any, missing: str) -> CustomSetup:
+    """Check `data`, and build the model. A gap matters only in a column that the function cannot do without."""
+    if data is None:
+        raise DataError(f"{spec!r} needs data to be built from.")
+    table = make_table(data)
+    found = gaps(table)
+    complete = table.take(np.flatnonzero(~np.any(list(found.values()), axis=0))) if found else table
+    unused = [
+        name for name in found if len(table.columns) > 1 and _unused(spec, complete if len(complete) else table, name)
+    ]
+    table = make_table(table, [name for name in table.columns if name not in unused])
+    table, notes = without_gaps(table, gaps(table), missing)
+    if not len(table):
+        raise DataError("The data has no rows.")
+    built = Built(spec, table)
+    if built.column is not None:
+        table.finite(built.column)
+    return CustomSetup(spec, table, built, None, notes)
