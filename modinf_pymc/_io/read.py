@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -102,10 +102,14 @@ def read_data(
         footer=footer,
         sheet=sheet,
     )
-    name = os.fsdecode(path)
+    return read_file(os.fsdecode(path), options)
+
+
+def read_file(name: str, options: Options, screen: Callable[[Table], Table] = lambda table: table) -> pd.DataFrame:
+    """Read a file. `screen` sees its cells before they get their types."""
     notes: list[str] = []
     try:
-        frame = _frame(_table(_load(name), Path(name).suffix.lower(), options, notes), options, notes)
+        frame = _frame(screen(_table(_load(name), Path(name).suffix.lower(), options, notes)), options, notes)
     except DataError as error:
         raise DataError(f"{name}: {error}") from error.__cause__
     frame.attrs["notes"] = notes
