@@ -37,6 +37,11 @@ def _has_op(variable: Array, *names: str) -> bool:
     return type(getattr(op, "scalar_op", op)).__name__ in names
 
 
+def is_ordered_transform(transform: Any) -> bool:
+    """Tell whether a transform, or any link of a chain of them, orders its variable."""
+    return any(getattr(item, "name", "") == "ordered" for item in getattr(transform, "transform_list", [transform]))
+
+
 def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """Cut the last axis into arrays of these shapes."""
     edges = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)]).tolist()
@@ -198,7 +203,7 @@ class Built:
                 raw = [plain(item) for item in inputs if plain(item) in standard]
                 found += (
                     raw
-                    if any(reads(item) & scales or _has_op(plain(item), "Exp") and reads(item) for item in inputs)
+                    if any(reads(item) & scales or (_has_op(plain(item), "Exp") and reads(item)) for item in inputs)
                     else []
                 )
         return list(dict.fromkeys(variable.name for variable in found))

@@ -1,5 +1,6 @@
 """A `CustomModel` bound to its training rows."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from modinf_pymc._compile.built import Built, split
+from modinf_pymc._compile.built import Built, is_ordered_transform, split
 from modinf_pymc._compile.cache import LOCK
 from modinf_pymc._compile.simulate import forward_draws
 from modinf_pymc._design.base import Bound
 from modinf_pymc._design.layout import Variable
 from modinf_pymc._design.matrix import repeated
-from modinf_pymc._design.prior_draws import require_proper
+from modinf_pymc._design.prior_draws import log_share, require_proper
 from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
 from modinf_pymc._memory import require_memory
 from modinf_pymc._spec.model import CustomModel
@@ -158,18 +159,29 @@ class CustomSetup(Bound):
             if type(variable.owner.op).__name__ in ("FlatRV", "HalfFlatRV")
         ]
 
-    def unnormalised(self) -> str | None:
-        """Say why the prior may not integrate to 1 although each variable's does."""
+    def distinct_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        # The function may tell rows apart by their position, or by arrays of its own.
+        return np.arange(len(self.table)), np.arange(len(self.table))
+
+    def evidence_cautions(self) -> tuple[str, ...]:
+        note = "The evidence counts the model's potentials as they are. It is off by a constant unless they are normalised."
+        return (note,) * bool(self.built.model.potentials)
+
+    def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        """An ordered transform cuts a prior down without rescaling it."""
         built = self.built
-        forced = [
-            v.name
-            for v in built.free
-            if "ordered" in str(getattr(built.model.rvs_to_transforms.get(v), "name", ""))
-            or getattr(built.model.rvs_to_transforms.get(v), "name", "") == "chain"
+        ordered = [
+            variable for variable in built.free if is_ordered_transform(built.model.rvs_to_transforms.get(variable))
         ]
-        if built.model.potentials:
-            return "its potentials change the model's total probability by an unknown factor"
-        return f"the transform on {forced[0]!r} cuts its prior without rescaling it" if forced else None
+        if not ordered:
+            return 0.0, 0.0
+        with LOCK:
+            shapes = [built.shapes[built.free.index(variable)] for variable in ordered]
+            arguments = [argument for variable in ordered for argument in variable.owner.op.dist_params(variable.owner)]
+            if all(np.ptp(value) == 0 for value in pm.draw(arguments, 1, rng, mode="FAST_COMPILE")):
+                return -sum(math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1) for shape in shapes), 0.0
+            drawn = pm.draw(ordered, 20_000, rng, mode="FAST_COMPILE")
+        return log_share(np.all([(np.diff(value).reshape(len(value), -1) >= 0).all(axis=1) for value in drawn], axis=0))
 
     def no_point_estimate(self, method: str) -> str | None:
         built = self.built
@@ -295,17 +307,21 @@ def _unused(spec: CustomModel, table: Table, name: str) -> bool:
     return True
 
 
-def bind_custom(spec: CustomModel, data: Any, missing: str) -> CustomSetup:
-    """Check `data`, and build the model. A gap matters only in a column that the function cannot do without."""
-    if data is None:
-        raise DataError(f"{spec!r} needs data to be built from.")
-    table = make_table(data)
+def needed_columns(spec: CustomModel, table: Table) -> Table:
+    """Leave out the columns that have gaps, and that the function builds its model without."""
     found = gaps(table)
     complete = table.take(np.flatnonzero(~np.any(list(found.values()), axis=0))) if found else table
     unused = [
         name for name in found if len(table.columns) > 1 and _unused(spec, complete if len(complete) else table, name)
     ]
-    table = make_table(table, [name for name in table.columns if name not in unused])
+    return make_table(table, [name for name in table.columns if name not in unused])
+
+
+def bind_custom(spec: CustomModel, data: Any, missing: str) -> CustomSetup:
+    """Check `data`, and build the model."""
+    if data is None:
+        raise DataError(f"{spec!r} needs data to be built from.")
+    table = needed_columns(spec, make_table(data))
     table, notes = without_gaps(table, gaps(table), missing)
     if not len(table):
         raise DataError("The data has no rows.")

@@ -57,7 +57,8 @@ def _function(node: Any) -> Callable[..., Any]:
     if kind == "Blockwise" and type(op.core_op).__name__ == "Dot":
         return np.matmul
     if isinstance(op, OpFromGraph):  # left to itself it would call a C compiler
-        inner = interpret(op.inner_inputs, op.inner_outputs)
+        graph = op.fgraph.unfreeze()
+        inner = interpret(graph.inputs, graph.outputs)
         return inner if len(node.outputs) > 1 else lambda *args: inner(*args)[0]
 
     def perform(*args: Any) -> Any:

@@ -41,8 +41,8 @@ class _Builder:
         pm.modelcontext(None).add_coord(variable_name(dim), labels)
         return variable_name(dim)
 
-    def add_priors(self) -> None:
-        limits = self.setup.plan.family.limits(self.setup.rows.typical)
+    def add_priors(self, within_data: bool) -> None:
+        limits = self.setup.plan.family.limits(self.setup.rows.typical) if within_data else {}
         for name, prior in self.setup.priors.items():
             item, label = self.layout.free[name], variable_name(name)
             given = {key: value.evaluate(self.values, self.xp) for key, value in prior.arguments}
@@ -166,11 +166,11 @@ class _Builder:
         pm.Potential("order", pt.where(ordered, 0.0, -np.inf).sum())
 
 
-def plain_model(setup: Setup) -> Any:
-    """Build the PyMC model of a bound spec."""
+def plain_model(setup: Setup, *, within_data: bool = True) -> Any:
+    """Build the PyMC model of a bound spec. `within_data` transforms a uniform's ends so that they cover the data."""
     builder = _Builder(setup)
     with LOCK, pm.Model(model=None) as model:
-        builder.add_priors()
+        builder.add_priors(within_data)
         builder.add_effects()
         builder.add_likelihood()
         if setup.plan.components > 1 and not setup.exchangeable():

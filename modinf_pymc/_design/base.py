@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from modinf_pymc._design.law import Law, chunks
 from modinf_pymc._design.layout import Variable
@@ -98,6 +99,22 @@ class Bound(ABC):
     def counts(self) -> np.ndarray:
         """How often each row counts."""
         return np.ones(len(self.table)) if self.weights is None else self.weights
+
+    def distinct_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the position of the first of each set of equal rows, and for every row its place among those."""
+        key = np.zeros(len(self.table), np.int64)
+        for values in self.table.columns.values():
+            codes = pd.factorize(values, use_na_sentinel=False)[0]
+            key = pd.factorize(key * (codes.max() + 1) + codes)[0]
+        return np.unique(key, return_index=True)[1], key
+
+    def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        """Give the log of the prior probability of the ordering that the model imposes, and its standard error."""
+        return 0.0, 0.0
+
+    def evidence_cautions(self) -> tuple[str, ...]:
+        """Say why the prior may not integrate to 1 although each variable's does."""
+        return ()
 
     def provenance(self) -> dict[str, Any]:
         """Give the spec and the data's fingerprint as plain data, for a result that keeps neither."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from modinf_pymc._design.base import Bound
     from modinf_pymc._design.setup import Setup
 
+NEVER_ORDERED = "These priors almost never put the components in order of location. Give component 0 the lowest."
+
 
 def require_proper(bound: "Bound", purpose: str) -> None:
     """Refuse a model with an improper prior."""
@@ -84,6 +86,13 @@ def is_ordered(setup: "Setup", values: np.ndarray) -> np.ndarray:
     return (np.diff(setup.locations(values), axis=-1) >= 0).all(axis=-1)
 
 
+def log_share(hits: np.ndarray) -> tuple[float, float]:
+    """Give the log of the share of prior draws that are in order, and its standard error."""
+    if not hits.any():
+        raise SpecError(NEVER_ORDERED)
+    return float(np.log(hits.mean())), float(np.sqrt((1 - hits.mean()) / hits.sum()))
+
+
 def draw_from_prior(setup: "Setup", size: int, rng: np.random.Generator) -> np.ndarray:
     """Draw from the prior. A mixture's is that of its ordered components."""
     require_proper(setup, "The prior predictive distribution")
@@ -98,4 +107,4 @@ def draw_from_prior(setup: "Setup", size: int, rng: np.random.Generator) -> np.n
             return kept[:size]
         values = unordered_draws(setup, size, rng)
         kept = np.concatenate([kept, values[is_ordered(setup, values)]])
-    raise SpecError("These priors almost never put the components in order of location. Give component 0 the lowest.")
+    raise SpecError(NEVER_ORDERED)

@@ -1,5 +1,6 @@
 """A `Model` bound to its training rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import pandas as pd
 from modinf_pymc._design.base import Bound
 from modinf_pymc._design.law import Components, FamilyLaw
 from modinf_pymc._design.layout import Layout, Variable, listed_size
-from modinf_pymc._design.prior_draws import draw_from_prior
+from modinf_pymc._design.prior_draws import draw_from_prior, is_ordered, log_share, unordered_draws
 from modinf_pymc._design.priors import resolve_priors
 from modinf_pymc._design.response import TRANSFORMS, Transform, raw_bounds
 from modinf_pymc._design.rows import Encoder, Rows
@@ -135,6 +136,8 @@ class Setup(Bound):
             share = self.priors["w"].values()["a"][j] if priors and "w" in layout.free else None
             return [[layout.fixed.get(name) for name in names], given, kinds, share]
 
+        if self.plan.components == 1:
+            return True
         named = priors and any("[" in name for prior in self.plan.priors.values() for name in prior.names)
         return not named and all(describe(j) == describe(0) for j in range(1, self.plan.components))
 
@@ -153,6 +156,11 @@ class Setup(Bound):
         full = layout.complete(values)
         full[:, positions] = np.take_along_axis(full[:, positions], order[..., None], axis=1)
         return full[:, : len(self.names)]
+
+    def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        if self.exchangeable():
+            return -math.lgamma(self.plan.components + 1), 0.0
+        return log_share(is_ordered(self, unordered_draws(self, 200_000, rng)))
 
     def response(self) -> tuple[np.ndarray, np.ndarray | None]:
         if self.plan.family.labelled:
@@ -179,6 +187,8 @@ class Setup(Bound):
         index = np.flatnonzero(counts)
         table = (source or self).table.take(index)
         rows = self.rows.take(index) if source is None else self.encoder.encode(table)
+        if any(rows.arrays[f"level:{i}"].max() >= len(item.levels) for i, item in enumerate(self.encoder.groupings)):
+            raise DataError("A row of a new group cannot be added to a fit.")
         rows = replace(rows, weights=counts[index].astype(float))
         return replace(self, table=table, rows=rows, notes=(), inherited=self.priors)
 

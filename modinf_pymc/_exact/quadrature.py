@@ -75,10 +75,8 @@ def _axis(setup: Setup, name: str) -> _Axis:
 
 
 def _distinct_rows(setup: Setup) -> Setup:
-    rows = setup.rows
-    parts = [part for part in (rows.y, rows.upper, *rows.arrays.values()) if part is not None]
-    _, first, inverse = np.unique(np.column_stack(parts), axis=0, return_index=True, return_inverse=True)
-    return setup.reweighted(np.bincount(first[inverse], setup.counts, rows.n))
+    first, inverse = setup.distinct_rows()
+    return setup.reweighted(np.bincount(first[inverse], setup.counts, setup.rows.n))
 
 
 def _log_posterior(setup: Setup, known: dict[str, np.ndarray]) -> np.ndarray:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from modinf_pymc._compile.newton import FLAT, State, maximise
 from modinf_pymc._compile.problem import Problem
 from modinf_pymc._compile.stack import Stack
 from modinf_pymc._design.setup import Setup
 from modinf_pymc._inference import find_map
-from modinf_pymc._compile.newton import FLAT, State, maximise
 
 _STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
 

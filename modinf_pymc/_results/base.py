@@ -103,6 +103,10 @@ class Fitted(Result):
     def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
         """Give the predictive distribution of rows, as `Bound.law` does."""
 
+    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
+        """Give the predictive distribution of some rows of `source`, with their responses."""
+        return self._law(source.table.take(index), seed=seed)
+
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._index(), name=name, dtype=float, copy=True)
 

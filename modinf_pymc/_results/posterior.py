@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
+from modinf_pymc._design.base import Bound
 from modinf_pymc._design.law import Law
 from modinf_pymc._design.layout import variable_name
 from modinf_pymc._design.table import Table
@@ -137,6 +138,9 @@ class Posterior(Fitted):
 
     def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
         return self._bound.law(self._draws, table, response=response, seed=seed)
+
+    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
+        return self._bound.heldout(self._draws, source, index, seed)
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})

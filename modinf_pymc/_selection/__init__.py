@@ -1,0 +1,1 @@
+"""Model selection: criteria, validation, evidence and averaging."""

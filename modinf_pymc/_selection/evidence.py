@@ -1,0 +1,186 @@
+"""The evidence of one model, by a closed form, bridge sampling, SMC or Laplace's approximation."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from modinf_pymc._calls import child_seed, choice, chosen_seed, public
+from modinf_pymc._compile.problem import POSTERIOR, make_problem
+from modinf_pymc._compile.stack import Stack
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.prior_draws import is_ordered, require_proper
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._exact.solve import exact_posterior, require_exact
+from modinf_pymc._inference.optimise import optimise
+from modinf_pymc._inference.placement import log_mass
+from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._results.base import listed
+from modinf_pymc._results.evidence import Evidence
+from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._selection.bridge import bridge
+from modinf_pymc.errors import FitError, SpecError
+
+METHODS = ("auto", "exact", "bridge", "smc", "laplace")
+NOISY = 0.25  # a standard error of the log evidence above which it, too, is doubtful
+SMC_CHAINS, SMC_DRAWS = 6, 2000
+
+
+def _is_mixture(bound: Bound) -> bool:
+    return isinstance(bound, Setup) and bound.plan.components > 1
+
+
+def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
+    """Integrate prior times likelihood, over the ordered components where there are any."""
+    bound = posterior._bound
+    problem = make_problem(bound, POSTERIOR)
+    stack = Stack([problem])
+    if not problem.dim:
+        return float(stack.value(np.empty((1, 0)))[0]), 0.0
+
+    def log_density(u: np.ndarray) -> np.ndarray:
+        values = stack.value(u)
+        return (
+            np.where(is_ordered(bound, problem.constrain(u)), values, -np.inf)
+            if isinstance(bound, Setup) and _is_mixture(bound)
+            else values
+        )
+
+    return bridge(
+        log_density, problem.unconstrain(posterior._values), np.random.default_rng(child_seed(seed, "bridge"))
+    )
+
+
+def _normalised(bound: Bound, integral: tuple[float, float], seed: int) -> tuple[float, float]:
+    log_mass_, error = bound.log_prior_mass(np.random.default_rng(child_seed(seed, "order")))
+    return integral[0] - log_mass_, math.hypot(integral[1], error)
+
+
+def bridge_evidence(posterior: Posterior, seed: int) -> tuple[float, float]:
+    """Give the log evidence and its standard error."""
+    return _normalised(posterior._bound, bridge_integral(posterior, seed), seed)
+
+
+def _smc(bound: Bound, seed: int) -> tuple[float, float]:
+    import pymc as pm
+
+    from modinf_pymc._compile.to_pymc import plain_model
+
+    if not isinstance(bound, Setup) and bound.log_prior_mass(np.random.default_rng(0))[0]:
+        raise SpecError("SMC starts from prior draws, which ignore an ordered transform. Use method='bridge'.")
+    model = plain_model(bound, within_data=False) if isinstance(bound, Setup) else bound.built.model  # type: ignore[attr-defined]
+    trace = pm.sample_smc(
+        SMC_DRAWS,
+        chains=SMC_CHAINS,
+        cores=1,
+        model=model,
+        random_seed=child_seed(seed, "smc"),
+        progressbar=False,
+        compute_convergence_checks=False,
+    )
+    # Each chain lists a value for every stage, as NaN but for the last, and the lists differ in length.
+    stages = [
+        np.hstack(list(np.ravel(chain))).astype(float)
+        for chain in np.squeeze(trace["sample_stats"]["log_marginal_likelihood"].values)
+    ]
+    logs = np.array([chain[~np.isnan(chain)][-1] for chain in stages])
+    found = float(special.logsumexp(logs) - np.log(len(logs))), float(logs.std(ddof=1) / np.sqrt(len(logs)))
+    # Components with the same priors are sampled in every order, so their prior is whole as it is.
+    return _normalised(bound, found, seed) if isinstance(bound, Setup) and not bound.exchangeable() else found
+
+
+def _laplace(bound: Bound, seed: int) -> float:
+    problem = make_problem(bound, POSTERIOR)
+    if problem.n_dense < problem.dim or problem.kinked:
+        raise SpecError(
+            "Laplace's approximation needs a smooth posterior without latent variables. Use method='bridge'."
+        )
+    (mode,) = optimise([problem])
+    if mode.status != "ok":
+        raise FitError(
+            f"Laplace's approximation needs a regular mode, and this one is {mode.status}. Use method='bridge'."
+        )
+    return _normalised(bound, (log_mass(mode), 0.0), seed)[0]
+
+
+def find_evidence(bound: Bound, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
+    """Compute the evidence. `posterior` is called only if draws are needed."""
+    require_proper(bound, "The evidence")
+    closed = (
+        require_exact(bound)
+        if method == "exact"
+        else exact_posterior(bound)
+        if method == "auto" or not bound.names
+        else None
+    )
+    notes = list(bound.evidence_cautions())
+    if defaults := bound.defaulted():
+        notes.append(
+            f"The evidence depends on the priors, and those on {listed(defaults)} are defaults, not your beliefs. Give your own."
+        )
+    if closed is not None:
+        method, value, error = "exact", closed.log_evidence, 0.0
+    elif method == "laplace":
+        value, error = _laplace(bound, seed), math.nan
+        notes.append("Laplace's approximation has an error of unknown size. Check it against method='bridge'.")
+    elif method == "smc":
+        value, error = _smc(bound, seed)
+    else:
+        method, draws = "bridge", posterior()
+        if draws.status not in ("ok", "not_converged"):
+            raise FitError("The evidence is infinite, because the posterior is improper.")
+        value, error = bridge_evidence(draws, seed)
+        notes += ["The evidence comes from draws that did not converge, so it cannot be trusted."] * (
+            draws.status != "ok"
+        )
+    if error > NOISY:
+        notes.append(
+            f"The log evidence has a standard error of {error:.2g}, which may itself be too low. Sample more draws."
+        )
+    return Evidence(
+        log_evidence=float(value),
+        se=float(error),
+        method=method,
+        seed=seed,
+        _notes=tuple(notes),
+        _details=bound.provenance(),
+    )
+
+
+@public
+def evidence(posterior: Posterior | ExactPosterior, *, method: str = "auto", seed: int | None = None) -> Evidence:
+    """Compute the log marginal likelihood of a fitted model.
+
+    Improper priors are refused, and default priors are flagged, because the evidence depends on them.
+
+    Parameters
+    ----------
+    posterior : Posterior or ExactPosterior
+        The fit.
+    method : {"auto", "exact", "bridge", "smc", "laplace"}
+        By default, the closed form where there is one, and otherwise bridge sampling.
+    seed : int, optional
+        Equal seeds give equal results.
+
+    Returns
+    -------
+    Evidence
+        With ``log_evidence``, its standard error ``se``, and the ``method`` that was used.
+
+    Examples
+    --------
+    >>> coin = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
+    >>> posterior = mi.sample(coin, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1], seed=1)
+    >>> round(mi.evidence(posterior, method="bridge", seed=1).log_evidence, 1)
+    -7.3
+    """
+    if not isinstance(posterior, Posterior | ExactPosterior):
+        raise SpecError(f"evidence takes the result of sample or exact, not {type(posterior).__name__}.")
+    chosen, bound = chosen_seed(seed), posterior._bound
+
+    def draws() -> Posterior:
+        return posterior if isinstance(posterior, Posterior) else draw_posterior(bound, Sampling(), chosen)
+
+    return find_evidence(bound, draws, choice(method, "method", METHODS), chosen)

@@ -1,0 +1,160 @@
+"""Split rows into training and test sets. Every model gets the same splits."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._calls import child_seed, choice, share, whole
+from modinf_pymc._design.matrix import repeated
+from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
+from modinf_pymc.errors import DataError, SpecError
+
+SCHEMES = ("shuffled", "stratified", "grouped", "time")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The positions of a fold's test rows, each as often as it is tested. `train` is None where it is all the rest."""
+
+    test: np.ndarray
+    train: np.ndarray | None = None
+
+    def training_counts(self, counts: np.ndarray) -> np.ndarray:
+        """Give how often each row is trained on."""
+        if self.train is None:
+            return counts - np.bincount(self.test, minlength=len(counts))
+        return np.bincount(self.train, minlength=len(counts)).astype(float)
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """The options that choose the splits, checked."""
+
+    folds: Any = 10
+    test_size: float = 0.2
+    split: str = "shuffled"
+    split_by: Any = None
+
+    def __post_init__(self) -> None:
+        choice(self.split, "split", SCHEMES)
+        if not (isinstance(self.test_size, int | np.integer) and self.test_size >= 1):
+            share(self.test_size, "test_size")
+        if not self.given:
+            whole(self.folds, "folds", 2)
+            if self.split == "grouped" and self.split_by is None:
+                raise SpecError("split='grouped' needs split_by, the column whose groups stay together.")
+            if self.split == "shuffled" and self.split_by is not None:
+                raise SpecError("split_by needs split to be 'grouped', 'stratified' or 'time'.")
+        elif self.split != "shuffled":
+            raise SpecError(f"Give either your own folds or split={self.split!r}, not both.")
+        elif not hasattr(self.folds, "split") and not isinstance(self.folds, Sequence | np.ndarray | pd.Series):
+            object.__setattr__(self, "folds", list(self.folds))
+
+    @property
+    def given(self) -> bool:
+        """Whether the user supplies the splits."""
+        return not isinstance(self.folds, str) and (hasattr(self.folds, "split") or isinstance(self.folds, Iterable))
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Makes the splits. `kept` holds the positions in `whole`, the user's data, of the rows that are compared."""
+
+    options: Splitting
+    whole: Table
+    kept: np.ndarray
+    counts: np.ndarray
+    response: np.ndarray
+    seed: int
+
+    def _by(self) -> np.ndarray | None:
+        by = self.options.split_by
+        if by is None:
+            return None
+        table = make_table(self.whole, [by]) if isinstance(by, str) else make_table({"split_by": np.asarray(by)})
+        if len(table) != len(self.whole):
+            raise DataError(f"split_by has {len(table)} values, but the data has {len(self.whole)} rows.")
+        table = table.take(self.kept)
+        without_gaps(table, gaps(table), "error")
+        (name,) = table.columns
+        return table.levels(name).get_indexer(np.asarray(table.columns[name]))
+
+    def _units(self, purpose: str) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows, written out, and for each its unit's rank in the order that units are dealt."""
+        rows, by, scheme = repeated(self.counts, purpose), self._by(), self.options.split
+        rng = np.random.default_rng(child_seed(self.seed, purpose))
+        if scheme == "time":
+            return rows, np.unique(rows if by is None else by[rows], return_inverse=True)[1]
+        if scheme == "grouped":
+            assert by is not None
+            return rows, rng.permutation(by.max() + 1)[by[rows]]
+        order = rng.permutation(len(rows))
+        if scheme == "stratified":
+            strata = pd.factorize(self.response, sort=True)[0] if by is None else by
+            order = order[np.argsort(strata[rows][order], kind="stable")]
+        return rows, np.argsort(order)
+
+    def _given(self) -> list[Split]:
+        folds, n = self.options.folds, len(self.kept)
+        if hasattr(folds, "split"):
+            try:
+                by = self._by()
+                pairs = list(folds.split(np.zeros((n, 1)), self.response, *([] if by is None else [by])))
+            except (TypeError, ValueError) as error:
+                raise SpecError(f"The splitter {folds!r} failed: {error} (split_by gives it its groups.)") from error
+        elif len(folds) and all(pd.api.types.is_scalar(item) for item in folds):
+            if len(folds) != len(self.whole) or pd.isna(np.asarray(folds)).any():
+                raise SpecError(
+                    f"folds must give a label for each of the {len(self.whole)} rows, but it has {len(folds)}, or a gap."
+                )
+            codes = pd.factorize(np.asarray(folds)[self.kept], sort=True)[0]
+            pairs = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
+        else:
+            if not len(folds) or any(not hasattr(pair, "__len__") or len(pair) != 2 for pair in folds):
+                raise SpecError(
+                    "folds must be a number, a splitter, a label for each row, or (train, test) pairs of positions."
+                )
+            pairs = [(self._positions(train), self._positions(test)) for train, test in folds]
+        for i, (train, test) in enumerate(pairs):
+            if not len(train) or not len(test) or np.isin(test, train).any():
+                raise SpecError(f"Fold {i} must have training rows and test rows, and none that is both.")
+        times = self.counts.astype(np.int64)
+        return [Split(np.repeat(test, times[test]), np.repeat(train, times[train])) for train, test in pairs]
+
+    def _positions(self, given: Any) -> np.ndarray:
+        index, n = np.asarray(given), len(self.whole)
+        index = np.flatnonzero(index) if index.dtype == bool and index.shape == (n,) else index
+        if index.ndim != 1 or (index.size and (index.dtype.kind not in "iu" or index.min() < 0 or index.max() >= n)):
+            raise SpecError(f"A fold's rows must be positions from 0 to {n - 1}, not {given!r:.80}.")
+        return np.searchsorted(self.kept, index[np.isin(index, self.kept)])
+
+    def kfold(self) -> list[Split]:
+        """Give the folds. In time order, each is tested on one block and trained on all the blocks before it."""
+        if self.options.given:
+            return self._given()
+        (rows, rank), k, ordered = self._units("kfold"), int(self.options.folds), self.options.split == "time"
+        rank = np.unique(rank, return_inverse=True)[1]
+        if (units := rank.max() + 1) < k + ordered:
+            what = {"grouped": "groups", "time": "times"}.get(self.options.split, "rows")
+            raise SpecError(
+                f"folds={k} needs at least {k + ordered} {what}, but there are {units}. Ask for fewer folds."
+            )
+        if ordered:
+            block = k - (units - 1 - rank) * (k + 1) // units
+            return [Split(rows[block == i], rows[block < i]) for i in range(1, k + 1)]
+        return [Split(rows[rank % k == i]) for i in range(k)]
+
+    def holdout(self) -> list[Split]:
+        """Give the one split. `test_size` counts rows, or else groups or times."""
+        if self.options.given:
+            return self._given()[:1]
+        rows, rank = self._units("holdout")
+        rank, size = np.unique(rank, return_inverse=True)[1], self.options.test_size
+        units = rank.max() + 1
+        if (held := int(size if size >= 1 else np.ceil(size * units - 1e-9))) >= units:
+            raise SpecError(f"test_size={size} leaves nothing of the {units} rows or groups to train on.")
+        spread = ((np.arange(held) + 0.5) * units / held).astype(int)  # evenly through the strata
+        return [Split(rows[rank >= units - held if self.options.split == "time" else np.isin(rank, spread)])]

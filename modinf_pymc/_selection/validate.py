@@ -1,0 +1,128 @@
+"""Hold-out, K-fold and exact leave-one-out, by real refits."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._calls import child_seed
+from modinf_pymc._compile.problem import Goal
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.law import Law
+from modinf_pymc._exact.solve import exact_posterior
+from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.base import Fitted, plural
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.predictive import label_probabilities, law_mean
+from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
+from modinf_pymc._selection.splits import Split
+from modinf_pymc.errors import FitError, ModinfError
+
+FOLD_COLUMNS = ["fold", "n_train", "n_test", "log_score", "squared_error", "error_rate", "status"]
+_STACKED_ROWS = 500_000  # point fits of folds are stacked up to this many rows in all
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Each row's held-out log density, how often it counts, each fold's scores, and notes."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    folds: list[dict[str, Any]]
+    notes: list[str]
+
+
+def _fits(bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, seed: int) -> Iterator[Fitted]:
+    trained = (bound.training(split.training_counts(bound.counts)) for split in splits)
+    if goal.kind == "posterior":
+        for i, fold in enumerate(trained):
+            yield exact_posterior(fold) or draw_posterior(fold, options, child_seed(seed, i))
+    else:
+        for batch in itertools.batched(trained, max(1, _STACKED_ROWS // len(bound.table))):
+            yield from estimates(batch, goal)
+
+
+def _errors(law: Law, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
+    """Give the mean squared error and the error rate, each where it applies. `seen` counts the uncensored rows."""
+    if law.labels is not None:
+        wrong = truth != law.labels[np.argmax(label_probabilities(law))]
+        return {"squared_error": np.nan, "error_rate": float(seen @ wrong / seen.sum())}
+    mean = law_mean(law)
+    squared = seen @ np.where(seen > 0, truth - mean, 0) ** 2 / seen.sum()
+    return {
+        "squared_error": float(squared),
+        "error_rate": float(seen @ ((mean > 0.5) != truth) / seen.sum()) if binary else np.nan,
+    }
+
+
+def _remarks(folds: list[dict[str, Any]], values: np.ndarray, noisy: int) -> list[str]:
+    statuses = Counter(fold["status"] for fold in folds if fold["status"] != "ok")
+    notes = [
+        f"the fit's status is {status} in {count} of {plural(len(folds), 'fold')}."
+        for status, count in statuses.items()
+    ]
+    if impossible := int(np.isneginf(values).sum()):
+        notes.append(f"the fits give probability 0 to {plural(impossible, 'held-out row')}, so the score is -inf.")
+    if noisy:
+        notes.append(
+            f"the densities of {plural(noisy, 'held-out row')} rest on a few draws, so the score is probably too low. "
+            "Raise max_refits or draws."
+        )
+    return notes
+
+
+def validate(
+    bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
+) -> Validation:
+    """Fit each split's training rows afresh, and score its test rows. A row that is tested twice gets its mean score."""
+    low, high = bound.response()
+    exact_rows = np.ones(len(low), bool) if high is None else low == high
+    binary = bound.discrete and low.dtype.kind == "f" and bool(((low == 0) | (low == 1)).all())
+    sums, tested, budget, noisy = np.zeros(len(low)), np.zeros(len(low)), Budget(max_refits), 0
+    folds: list[dict[str, Any]] = []
+    with Progress("Refitting", len(splits), options.progress) as bar:
+        for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, goal, options, seed), strict=True)):
+            index, times = np.unique(split.test, return_counts=True)
+            status = getattr(fit, "status", "ok")
+            try:
+                if status == "unbounded" and isinstance(fit, Posterior):
+                    raise FitError("Its posterior is improper.")
+                law = fit._heldout(bound, index, child_seed(seed, "groups", i))
+            except ModinfError as error:
+                raise type(error)(f"Fold {i} cannot be scored. {error}") from error
+            scores, errors = log_densities(law)
+            for j in np.flatnonzero(errors > MAX_ERROR):
+                if isinstance(fit, Posterior) and budget.spend():
+                    counts = split.training_counts(bound.counts)
+                    score, spread = with_one_more(fit, bound, counts, index[j], options, child_seed(seed, i, int(j)))
+                    scores[j], errors[j] = (score, spread) if spread <= MAX_ERROR else (scores[j], errors[j])
+            if np.isnan(scores).any():
+                raise FitError(
+                    f"Fold {i} predicts parameters outside their support for its test rows. Use the default link."
+                )
+            noisy += int((errors > MAX_ERROR).sum())
+            sums[index] += times * scores
+            tested[index] += times
+            sizes = {"fold": i, "n_train": fit.n_obs, "n_test": int(times.sum()), "log_score": float(times @ scores)}
+            folds.append(sizes | _errors(law, low[index], times * exact_rows[index], binary) | {"status": status})
+            bar.update(i + 1)
+    values = sums / tested
+    return Validation(values, np.minimum(tested, bound.counts), folds, _remarks(folds, values, noisy))
+
+
+def leave_one_out(bound: Bound, goal: Goal, options: Sampling, max_refits: int, seed: int) -> Validation:
+    """Leave each observation out in turn. Rows that are alike share one refit; each has its own line in `folds`."""
+    if bound.n_obs < 2:
+        raise FitError("Leaving one out needs at least two observations.")
+    first, inverse = bound.distinct_rows()
+    found = validate(bound, [Split(np.array([row])) for row in first], goal, options, max_refits, seed)
+    folds = [
+        found.folds[place] | {"fold": row, "n_test": int(count), "log_score": count * found.folds[place]["log_score"]}
+        for row, (place, count) in enumerate(zip(inverse, bound.counts, strict=True))
+    ]
+    return Validation(found.values[first][inverse], bound.counts, folds, found.notes)
