@@ -64,7 +64,7 @@ class Pointwise:
         return pd.DataFrame(
             {
                 "difference": (0.0 - table["elpd_diff"].abs()).mask(hopeless, -np.inf),
-                "se": table["dse"].where(self.counts.sum() > 1),
+                "se": table["dse"] if self.counts.sum() > 1 else np.nan,
             }
         )
 

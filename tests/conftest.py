@@ -1,0 +1,25 @@
+import json
+import os
+from pathlib import Path
+
+# Tests run side by side, one a core, so threads of the linear algebra library would only get in each other's way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pandas as pd
+import pytest
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Load a folder of published results: its data, and the numbers recomputed at full precision."""
+
+    def load(name):
+        root = os.environ.get("MODINF_REFERENCES")
+        if not root:
+            pytest.skip("set MODINF_REFERENCES to the folder of reference results")
+        folder = Path(root) / name
+        data = pd.read_csv(folder / "data.csv", float_precision="round_trip")
+        return data, json.loads((folder / "expected.json").read_text())["recomputed"]
+
+    return load
