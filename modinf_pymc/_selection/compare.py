@@ -44,9 +44,16 @@ def _probabilities(log_evidence: pd.Series, priors: Mapping[str, float]) -> pd.S
 
 
 def run_comparison(
-    models: Mapping[str, Model | CustomModel], data: Any, options: CompareOptions, seed: int
+    models: Mapping[str, Model | CustomModel],
+    data: Any,
+    options: CompareOptions,
+    seed: int,
+    ready: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Comparison:
-    """Compare models without raising warnings. A model's seed comes from its name, so their order does not matter."""
+    """Compare models without raising warnings. A model's seed comes from its name, so their order does not matter.
+
+    `ready` holds fits to `data` by model and method. They are used unless another model's gaps take rows away.
+    """
     priors = prior_probabilities(list(models), options.model_priors)
     field = assemble(models, data, options.missing)
     splitter = field.splitter(options.splitting, seed)
@@ -54,7 +61,7 @@ def run_comparison(
     entrants: dict[str, Entrant] = {}
     with Progress("Comparing", len(field.bounds), options.sampling.progress if len(field.bounds) > 1 else False) as bar:
         for name, bound in field.bounds.items():
-            entrants[name] = Entrant(bound, options, splits, child_seed(seed, str(name)))
+            entrants[name] = Entrant(bound, options, splits, child_seed(seed, str(name)), (ready or {}).get(name, {}))
             bar.update(len(entrants))
     remarks = {
         name: entrants[name].notes if name in entrants else [f"It failed: {field.failures[name]}"] for name in models

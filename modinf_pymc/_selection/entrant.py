@@ -28,7 +28,15 @@ _SEVERITY = ("ok", "boundary", "unidentified", "not_converged", "unbounded")
 class Entrant:
     """Collects one row of the table. A criterion that fails leaves its cells empty, and its reason in `notes`."""
 
-    def __init__(self, bound: Bound, options: CompareOptions, splits: Mapping[str, list[Split]], seed: int) -> None:
+    def __init__(
+        self,
+        bound: Bound,
+        options: CompareOptions,
+        splits: Mapping[str, list[Split]],
+        seed: int,
+        ready: Mapping[str, Fitted],
+    ) -> None:
+        self._ready = {method: fit for method, fit in ready.items() if len(fit._bound.table) == len(bound.table)}
         self.bound, self.options, self.splits, self.seed = bound, options, splits, seed
         self.cells: dict[str, Any] = {}
         self.notes: list[str] = list(bound.notes)
@@ -41,6 +49,8 @@ class Entrant:
         for criterion in options.criteria:
             try:
                 self._scorer(criterion)(criterion)
+            except OSError:  # such as a full disk, which says nothing of the model
+                raise
             except Exception as error:  # whatever befalls one model, the others go on
                 reason = str(error) if isinstance(error, ModinfError) else f"{type(error).__name__}: {error}"
                 failed.setdefault(reason, []).append(criterion)
@@ -58,7 +68,9 @@ class Entrant:
     def _fit(self, method: str) -> Any:
         if method not in self.fits and method not in self._errors:
             try:
-                if method == "posterior":
+                if method in self._ready:
+                    self.fits[method] = self._ready[method]
+                elif method == "posterior":
                     self.fits[method] = draw_posterior(self.bound, self.options.sampling, self.seed)
                 else:
                     self.fits[method] = estimates([self.bound], Goal(method))[0]
