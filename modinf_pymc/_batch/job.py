@@ -1,0 +1,225 @@
+"""A job file: read, and checked as a whole."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from modinf_pymc._batch.fits import COLUMNS, METHODS
+from modinf_pymc._batch.groups import key_names
+from modinf_pymc._calls import choice, whole
+from modinf_pymc._inference.sample import Sampling
+from modinf_pymc._io.options import Options, character, names
+from modinf_pymc._selection.compare import _columns
+from modinf_pymc._selection.options import CompareOptions
+from modinf_pymc._selection.splits import Splitting
+from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model_space import prior_probabilities
+from modinf_pymc.errors import SpecError, suggest
+
+VERSION = 1
+ESTIMATE_COLUMNS: dict[str, Any] = {"model": str, "method": str} | COLUMNS
+FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
+_COMPARISON_KEYS = ("model_priors", "folds", "test_size", "refit", "split", "split_by")
+
+
+class _Keys(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True, protected_namespaces=())
+
+
+class _ReadKeys(_Keys):
+    text: str | list[str] = []
+    sep: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    header: bool | int | None = None
+    footer: int | None = None
+    sheet: str | int | None = None
+
+
+class _JobKeys(_Keys):
+    version: int = VERSION
+    data: str
+    read: _ReadKeys = _ReadKeys()
+    by: str | list[str] = []
+    models: dict[str, Any]
+    methods: str | list[str] = ["ml"]
+    criteria: str | list[str] = []
+    missing: str = "error"
+    seed: int | None = None
+    draws: int = 1000
+    tune: int | None = None
+    chains: int = 4
+    model_priors: dict[str, float] | None = None
+    folds: int = 10
+    test_size: int | float = 0.2
+    refit: str = "posterior"
+    split: str = "shuffled"
+    split_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked job. `settings` is the same as plain data, with every default written out."""
+
+    data: Path
+    read: Options
+    by: list[str]
+    models: dict[str, Model]
+    methods: tuple[str, ...]
+    comparison: CompareOptions | None
+    sampling: Sampling
+    missing: str
+    seed: int | None
+    settings: dict[str, Any]
+
+    @property
+    def score_columns(self) -> dict[str, Any]:
+        """The columns of the scores after the keys, with their types."""
+        names = ["model", *_columns(self.comparison.criteria if self.comparison else ())]
+        return {name: str if name in ("model", "status", "notes", "evidence_method") else float for name in names}
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _read(path: Path) -> Any:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise SpecError(f"The job file cannot be read ({error.strerror}).") from None
+    kind = "TOML"
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+            kind = "JSON"
+            return json.loads(text, object_pairs_hook=_no_repeats)
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise SpecError(f"The job file is not valid {kind}: {error}.") from None
+
+
+def _complaint(error: Mapping[str, Any]) -> str:
+    """Put one of pydantic's errors in our words."""
+    nested = error["loc"][0] == "read" and len(error["loc"]) > 1
+    key, known = error["loc"][nested], (_ReadKeys if nested else _JobKeys).model_fields
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        if not nested and key in _ReadKeys.model_fields:
+            return f"The key {key!r} belongs in the table [read]."
+        return f"{'[read]' if nested else 'A job'} has no key {key!r}. {suggest(key, known)}"
+    if error["type"] == "missing":
+        return f"A job needs the key {key!r}."
+    need = "a table" if "dict" in error["msg"] else error["msg"].removeprefix("Input should be ")
+    need = "a name or a list of names" if known[key].annotation == str | list[str] else need
+    return f"{'read.' * nested}{key} must be {need}, not {error['input']!r}."
+
+
+def _plain(value: Any) -> Any:
+    """Write what Python callers may pass as a file would have it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Model):
+        return value.to_dict()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "dtype") else value
+
+
+def _keys(content: Any) -> _JobKeys:
+    if not isinstance(content, Mapping):
+        raise SpecError(f"A job must be a table of keys, not a {type(content).__name__}.")
+    if isinstance(version := content.get("version"), int) and version > VERSION:
+        raise SpecError(f"The job has version {version}, from a newer modinf_pymc. Upgrade the package.")
+    if not isinstance(content.get("data", ""), str | os.PathLike):
+        raise SpecError(f"data must be the name of a file, not a {type(content['data']).__name__}. See also fit_many.")
+    try:
+        return _JobKeys.model_validate(_plain(content))
+    except pydantic.ValidationError as error:
+        # A misspelt key also leaves the right one missing, and is the more useful of the two to hear about.
+        errors = sorted(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+        raise SpecError(_complaint(errors[0])) from None
+
+
+def _model(name: str, spec: Any) -> Model:
+    try:
+        return Model.from_dict(spec)
+    except SpecError as error:
+        astray = [key for key in spec if key in _JobKeys.model_fields] if isinstance(spec, dict) else []
+        hint = f" In TOML, the job's own key {astray[0]!r} must come before the first table." if astray else ""
+        raise SpecError(f"In models.{name}: {error}{hint}") from None
+
+
+def _comparison(keys: _JobKeys, sampling: Sampling) -> CompareOptions | None:
+    if not keys.criteria:
+        if idle := [key for key in _COMPARISON_KEYS if getattr(keys, key) != _JobKeys.model_fields[key].default]:
+            raise SpecError(f"{idle[0]} acts on criteria, but the job has none.")
+        return None
+    prior_probabilities(list(keys.models), keys.model_priors)
+    return CompareOptions(
+        criteria=names("criteria", keys.criteria),
+        model_priors=keys.model_priors,
+        refit=keys.refit,
+        missing=keys.missing,
+        splitting=Splitting(keys.folds, keys.test_size, keys.split, keys.split_by),
+        sampling=sampling,
+    )
+
+
+def _checked(keys: _JobKeys, folder: Path) -> Job:
+    whole(keys.version, "version")
+    if not keys.models:
+        raise SpecError("A job needs at least one model, such as [models.poisson] with family = 'poisson'.")
+    models = {name: _model(name, spec) for name, spec in keys.models.items()}
+    methods = tuple(choice(name, "A method", METHODS) for name in names("methods", keys.methods))
+    if not methods and not keys.criteria:
+        raise SpecError("The job has neither methods nor criteria, so there is nothing to do.")
+    sampling = Sampling(keys.draws, keys.tune, keys.chains, cores=1, progress=False)
+    comparison, by = _comparison(keys, sampling), key_names(keys.by, ())
+    given = keys.read.model_dump()
+    given |= {key: character(given[key]) for key in ("sep", "thousands")}
+    given["text"] = names("text", [*by, *names("text", given["text"])])
+    written = {
+        "by": by,
+        "methods": list(methods),
+        "criteria": list(comparison.criteria if comparison else ()),
+        "models": {name: model.to_dict() for name, model in models.items()},
+    }
+    job = Job(
+        data=folder / os.path.expanduser(keys.data),
+        read=Options(columns=(), **given),
+        by=by,
+        models=models,
+        methods=methods,
+        comparison=comparison,
+        sampling=sampling,
+        missing=choice(keys.missing, "missing", ("error", "drop")),
+        seed=None if keys.seed is None else whole(keys.seed, "seed", 0),
+        settings=keys.model_dump() | written,
+    )
+    key_names(by, ESTIMATE_COLUMNS | FAILURE_COLUMNS | job.score_columns)
+    return job
+
+
+def load_job(job: Any) -> Job:
+    """Check a job from a file, whose paths are relative to that file, or from a dict."""
+    if isinstance(job, Mapping):
+        return _checked(_keys(job), Path())
+    if not isinstance(job, str | os.PathLike):
+        raise SpecError(f"job must be the name of a TOML or JSON file, or a dict, not a {type(job).__name__}.")
+    path = Path(os.path.expanduser(job))
+    try:
+        return _checked(_keys(_read(path)), path.parent)
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None

@@ -1,0 +1,99 @@
+"""Data for jobs and commands: rows are named by their lines, and a stray word can spoil its group alone."""
+
+import keyword
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from modinf_pymc._io.cells import Cells, Table, shown
+from modinf_pymc._io.naming import candidates
+from modinf_pymc._io.numerals import NUMBER
+from modinf_pymc._io.options import Options
+from modinf_pymc._io.read import read_file
+from modinf_pymc._io.values import MISSING
+from modinf_pymc._results.base import listed
+from modinf_pymc._spec.model import Model
+from modinf_pymc.errors import SpecError
+
+_BOOLEANS = frozenset({"yes", "no", "true", "false"})
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A cell that does not belong in its column, and was read as empty."""
+
+    row: int  # its position
+    column: str
+    reason: str
+
+
+def numeric_columns(models: Iterable[Model]) -> set[str]:
+    """Name the columns that can hold no labels."""
+    names: set[str] = set()
+    for plan in (model._plan for model in models):
+        names.update(plan.response.columns if plan.response and not plan.family.labelled else ())
+        names.update(name for name in (plan.weights, *plan.fixed.values()) if isinstance(name, str))
+    return names
+
+
+def _strays(cells: Cells, numeric: bool) -> tuple[np.ndarray, str]:
+    """Mark the cells that differ in kind from most of the column, and name that kind."""
+    filled = ~cells.empty()
+    numbers = cells.match(NUMBER, filled)
+    words = filled & ~numbers & ~cells.among(MISSING, filled & ~numbers)
+    booleans = cells.among(_BOOLEANS, words)
+    if numeric and booleans.sum() > numbers.sum():
+        return (words | numbers) & ~booleans, "yes or no"
+    if numeric and (cells.match("[0-9]+", numbers) == numbers).all():
+        words |= cells.match("0[0-9]+", numbers & ~cells.native)  # it would make the whole column text
+    numbers &= ~words
+    # Among mostly words, the reader's own rules decide whether they are labels.
+    enough = numbers.any() if numeric else numbers.sum() > words.sum()
+    return words & enough, "a plain number"
+
+
+def read_rows(path: str, options: Options, numeric: Collection[str] | None = None) -> tuple[pd.DataFrame, list[Stray]]:
+    """Read a file, with each row labelled by its line. Given the `numeric` columns, set stray cells aside."""
+    strays: list[Stray] = []
+    seen: list[Table] = []
+
+    def screen(table: Table) -> Table:
+        seen.append(table)
+        if numeric is None:
+            return table
+        cleaned: dict[int, Cells | pd.Series] = {}
+        as_typed = {position for name in options.text for position in candidates(name, table.names)}
+        for name in options.columns or table.names:
+            for position in set(candidates(name, table.names)[:1]) - as_typed:
+                cells = cleaned[position] = table.load(position, False)
+                if not isinstance(cells, Cells):
+                    continue
+                marked, kind = _strays(cells, name in numeric)
+                for row in np.flatnonzero(marked):
+                    reason = f"Column {name!r} has {shown(cells[row])} in {table.place(row)}, which is not {kind}."
+                    strays.append(Stray(int(row), name, f"{reason} Correct it, or leave it empty if it is missing."))
+                if marked.any():
+                    cleaned[position] = Cells(pc.if_else(marked, "", cells.text), cells.native & ~marked)
+        return replace(table, load=lambda i, as_text: cleaned[i] if i in cleaned else table.load(i, as_text))
+
+    frame = read_file(path, options, screen)
+    frame.index = pd.Index(seen[0].lines)
+    return frame, strays
+
+
+def column_formula(name: str) -> str:
+    """Give the formula that takes a column as it is, whatever its name."""
+    return name if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def only_column(path: str, options: Options, keys: Collection[str], advice: str) -> str:
+    """Name a file's one column apart from the `keys`."""
+    header = [str(name) for name in read_rows(path, replace(options, columns=()), ())[0]]
+    taken = {position for name in keys for position in candidates(name, header)}
+    others = [name for position, name in enumerate(header) if position not in taken]
+    if len(others) != 1:
+        raise SpecError(f"{path} has the columns {listed([repr(name) for name in header], 20)}. {advice}")
+    return others[0]

@@ -1,0 +1,117 @@
+"""`modinf compare`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modinf_pymc._cli.flags import common_flags, model_flags, named_values
+from modinf_pymc.errors import DataError, FitError
+
+_OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing", "seed")
+
+
+def _content(result: Any) -> dict[str, Any]:
+    """Give a comparison for JSON."""
+    best = dict.fromkeys(result.criteria)
+    for criterion in best:
+        with suppress(FitError):
+            best[criterion] = result.best(criterion)
+    models = {name: model.to_dict() for name, model in result._models.items()}
+    facts = {"verdict": result.verdict, "models": models, "n_obs": result.n_obs, "seed": result.seed}
+    return {"table": result.table, "best": best} | facts
+
+
+def _write_report(result: Any, path: Path) -> None:
+    from modinf_pymc._report import write_comparison_report
+
+    try:
+        write_comparison_report(result, path)
+    except OSError as error:
+        raise DataError(f"{path}: The report cannot be written ({error.strerror or error}).") from None
+
+
+@click.command(short_help="Compare models on a data file.")
+@click.argument("data")
+@click.option("--column", metavar="NAME", help="The column to model.")
+@click.option("--formula", "formulas", multiple=True, help='A model\'s formula: "y ~ x", or "y ~ x; sigma ~ x".')
+@click.option("--family", "families", multiple=True, metavar="NAME", help="By default, those that suit the column.")
+@click.option(
+    "--criteria",
+    metavar="A,B,...",
+    default="aic,bic,loo,waic",
+    show_default=True,
+    help="Of aic, aicc, bic, loo, waic, holdout, kfold, exact_loo and evidence.",
+)
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.html", help="Also write a report."
+)
+@model_flags
+@click.option("--components", type=int, multiple=True, default=[1], help="A number of mixture components to try.")
+@click.option(
+    "--model-prior", multiple=True, metavar="MODEL=P", callback=named_values, help="A prior probability, for evidence."
+)
+@click.option("--folds", type=int, default=10, show_default=True, help="The folds of kfold.")
+@click.option("--test-size", type=float, default=0.2, show_default=True, help="The share or rows that holdout tests.")
+@click.option(
+    "--refit",
+    type=click.Choice(["posterior", "ml", "map"]),
+    default="posterior",
+    show_default=True,
+    help="How holdout, kfold and exact_loo fit.",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["shuffled", "stratified", "grouped", "time"]),
+    default="shuffled",
+    show_default=True,
+    help="How rows are split.",
+)
+@click.option("--split-by", metavar="COLUMN", help="The column of strata, groups or times.")
+@common_flags
+def compare(data: str, column: str | None, formulas: tuple[str, ...], families: tuple[str, ...], **flags: Any) -> None:
+    """Compare models on DATA: one for each --family, --formula and --components.
+
+    A --prior or --fixed acts on every model that has the parameter.
+
+    \b
+    modinf compare sales.csv --column units
+    modinf compare sales.csv --family poisson --formula "units ~ 1" --formula "units ~ price"
+    """
+    import modinf_pymc as mi
+    from modinf_pymc._cli.candidates import candidates, needed_columns, suitable_families
+    from modinf_pymc._cli.output import print_json, print_text
+    from modinf_pymc._cli.source import Source
+
+    report, size = flags["report"], flags["test_size"]
+    if report and not report.parent.is_dir():
+        raise click.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
+    if report and report.resolve() == Path(data).resolve():
+        raise click.BadParameter("It would overwrite the data.", param_hint="--report")
+    source = Source(data, flags)
+    each = source.formulas(column, formulas)
+    frame = source.read(needed_columns(each, flags) + [flags["split_by"]] * bool(flags["split_by"]))
+    chosen = list(families)
+    if not chosen:
+        chosen, remark = suitable_families(frame, each, flags)
+        click.echo(remark, err=True)
+    result = mi.compare(
+        candidates(chosen, each, flags),
+        frame,
+        criteria=flags["criteria"].replace(",", " ").split(),
+        model_priors=flags["model_prior"] or None,
+        test_size=int(size) if size.is_integer() else size,
+        **{name: flags[name] for name in _OPTIONS},
+    )
+    notes = [*frame.attrs["notes"], *result.notes]
+    if flags["as_json"]:
+        print_json(_content(result) | {"notes": notes})
+    else:
+        table = result.table[list(result._shown())].rename_axis("model")
+        drawn = set(result.criteria) - {"aic", "aicc", "bic"}
+        print_text(result._headline() + [f"Seed: {result.seed}."] * bool(drawn), table, notes, decimals=2)
+    if report:
+        _write_report(result, report)
+    if (result.table["status"] == "failed").any():
+        click.get_current_context().exit(1)

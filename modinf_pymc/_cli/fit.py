@@ -1,0 +1,81 @@
+"""`modinf fit`."""
+
+from typing import Any
+
+import click
+
+from modinf_pymc._cli.flags import common_flags, given, model_flags
+
+
+def _content(result: Any, method: str) -> dict[str, Any]:
+    """Give a fit's numbers for JSON."""
+    point = method in ("ml", "map")
+    content = {
+        "model": result.model.to_dict(),
+        "method": method,
+        "status": result.status,
+        "params": result.params if point else result.mean,
+        "stderr": result.stderr if point else result.sd,
+        "n_obs": result.n_obs,
+    }
+    if point:
+        content |= {"loglik": result.loglik, "n_params": result.n_params}
+    if method == "ml":
+        scores = {} if result.penalty else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
+        return content | scores | {"penalty": result.penalty}
+    content["priors"] = result.priors
+    if method == "exact":
+        content["log_evidence"] = None if result._bound.improper() else result.log_evidence
+    return content if point else content | {"summary": result.summary(), "seed": result.seed}
+
+
+@click.command(short_help="Fit one model to a data file.")
+@click.argument("data")
+@click.option("--family", required=True, metavar="NAME", help="The distribution of an observation: poisson, ...")
+@click.option("--column", metavar="NAME", help="The column to model.")
+@click.option("--formula", "formulas", multiple=True, help='A formula: "y ~ x". Repeat it for "sigma ~ x".')
+@click.option(
+    "--method",
+    type=click.Choice(["ml", "map", "sample", "exact"]),
+    default="ml",
+    show_default=True,
+    help="Maximum likelihood, posterior mode, NUTS, or a closed form.",
+)
+@model_flags
+@click.option("--components", type=int, default=1, help="The number of components, for a mixture.")
+@click.option("--penalty", type=float, help="The L2 penalty, for ml.")
+@common_flags
+def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], method: str, **flags: Any) -> None:
+    """Fit one model to DATA, a CSV, TSV, Excel, Parquet or JSON file.
+
+    \b
+    modinf fit sales.csv --family poisson --column units
+    modinf fit sales.csv --family poisson --formula "units ~ price" --method sample
+    """
+    import modinf_pymc as mi
+    from modinf_pymc._cli.output import print_json, print_text
+    from modinf_pymc._cli.source import Source
+
+    if flags["penalty"] is not None and method != "ml":
+        raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
+    source = Source(data, flags)
+    formula = [item for own in source.formulas(column, formulas) for item in own]
+    model = mi.Model(family, formula, **{k: flags[k] for k in ("priors", "fixed", "link", "weights", "components")})
+    frame = source.read(model._plan.columns)
+    function, options = {
+        "ml": ("fit_ml", ["penalty"]),
+        "map": ("fit_map", []),
+        "sample": ("sample", ["draws", "chains", "seed"]),
+        "exact": ("exact", []),
+    }[method]
+    result = getattr(mi, function)(model, frame, **{name: flags[name] for name in [*options, "missing"]})
+    idle = given(*["priors"] * (method == "ml"), *["draws", "chains"] * (method != "sample"))
+    notes = [*frame.attrs["notes"], *result.notes, *(f"{flag} has no effect with --method {method}." for flag in idle)]
+    if flags["as_json"]:
+        print_json(_content(result, method) | {"notes": notes})
+        return
+    defaults = [
+        f"Default prior: {name} ~ {result.priors[name]}" for name in result.priors if name in result._bound.defaulted()
+    ]
+    lines = [line for line in result._headline() if line not in result._default_priors_line()]
+    print_text([*lines, *defaults], result._shown(), notes)

@@ -1,0 +1,105 @@
+"""The flags that `fit` and `compare` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet")
+
+
+def _named(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Split each NAME=VALUE at its first equals sign outside brackets, as names such as ``bs(x, df=4)`` need."""
+    found: dict[str, str] = {}
+    for value in values:
+        depth, name = 0, ""
+        for i, character in enumerate(value):
+            depth += (character in "([") - (character in ")]")
+            if character == "=" and not depth:
+                name = value[:i].strip()
+                break
+        if not name or not value[i + 1 :].strip():
+            raise click.BadParameter(f"{value!r} must have the form {flag.metavar}.")
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice.")
+        found[name] = value[i + 1 :].strip()
+    return found
+
+
+def _number(text: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def named_values(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    """Read each NAME=VALUE, where a value is a number, a list of numbers in brackets, or else text."""
+    return {
+        name: [_number(item) for item in text[1:-1].split(",")] if text[0] + text[-1] == "[]" else _number(text)
+        for name, text in _named(ctx, flag, values).items()
+    }
+
+
+def _header(ctx: click.Context, flag: click.Parameter, value: str | None) -> Any:
+    return value and {"true": True, "false": False}.get(value.lower(), _number(value))
+
+
+def _sheet(ctx: click.Context, flag: click.Parameter, value: str | None) -> str | int | None:
+    # A workbook is more likely to have a sheet named 2024 than that many sheets.
+    return int(value) if value and value.isdecimal() and int(value) < 100 and value[0] != "0" else value
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+model_flags = _together(
+    click.option(
+        "--prior", "priors", multiple=True, metavar="NAME=TEXT", callback=_named, help='A prior: "p=Beta(2, 3)".'
+    ),
+    click.option(
+        "--fixed", multiple=True, metavar="NAME=VALUE", callback=named_values, help="Fix at a number or a column."
+    ),
+    click.option("--link", metavar="LINK", help="The link of the main formula."),
+    click.option("--weights", metavar="COLUMN", help="A column of frequencies."),
+)
+
+common_flags = _together(
+    click.option("--draws", type=int, default=1000, show_default=True, help="The draws to keep from each chain."),
+    click.option("--chains", type=int, default=4, show_default=True, help="The number of chains."),
+    click.option("--seed", type=int, help="Equal seeds give equal results."),
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "drop"]),
+        default="error",
+        show_default=True,
+        help="What to do with rows that have missing values.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    click.option("--text", multiple=True, metavar="COLUMN", help="Read this column as labels."),
+    click.option("--sep", metavar="CHAR", help="The separator: a character, tab or space."),
+    click.option("--decimal", metavar="CHAR", help="The decimal mark."),
+    click.option("--thousands", metavar="CHAR", help="The thousands separator."),
+    click.option("--encoding", metavar="NAME", help="The encoding of a text file."),
+    click.option("--header", metavar="true|false|N", callback=_header, help="Whether there is a header, or its line."),
+    click.option("--footer", type=int, metavar="N", help="The rows to skip at the end."),
+    click.option("--sheet", metavar="NAME|N", callback=_sheet, help="A workbook's sheet, or its position from 1."),
+)
+
+
+def given(*names: str) -> list[str]:
+    """Tell which of these parameters the user set, by their flags."""
+    ctx = click.get_current_context()
+    return [
+        flag.opts[0]
+        for flag in ctx.command.params
+        if flag.name in names and ctx.get_parameter_source(flag.name) is click.core.ParameterSource.COMMANDLINE
+    ]

@@ -1,0 +1,82 @@
+"""Results as plain text that fits the terminal, or as strict JSON. Nothing is cut off, and no text is markup."""
+
+import json
+import math
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len
+
+from modinf_pymc._results.base import format_number
+
+
+def _width() -> int:
+    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else 80
+
+
+def _printable(text: Any) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def _wrapped(text: str, lead: str = "") -> str:
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(_printable(text), _width(), initial_indent=lead, subsequent_indent="  ", **options)
+
+
+def _padded(cells: Sequence[Any], left: bool) -> list[str]:
+    texts = [_printable(cell) for cell in cells]
+    size = max(map(cell_len, texts))
+    gaps = [" " * (size - cell_len(text)) for text in texts]
+    return [text + gap if left else gap + text for text, gap in zip(texts, gaps, strict=True)]
+
+
+def _table(table: pd.DataFrame, decimals: int | None) -> str:
+    """Lay out a table. Columns that do not fit go below, with the rows' names again."""
+
+    def cell(value: Any, exact: bool) -> str:
+        if pd.isna(value):
+            return "-"
+        return f"{value:.{decimals}f}" if decimals and not exact and abs(value) < 1e12 else format_number(value)
+
+    names = _padded([table.index.name or "", *table.index], left=True)
+    columns: dict[str, list[str]] = {}
+    for title, values in table.items():
+        text = values.dtype.kind not in "iuf"
+        column = _padded([title, *(cell(value, text or title == "n_params") for value in values)], left=text)
+        if score := columns.get(title.removesuffix("_se")):  # a score and its standard error stay side by side
+            column = [f"{left}  {right}" for left, right in zip(score, column, strict=True)]
+        columns[title.removesuffix("_se")] = column
+    blocks = [names]
+    for column in columns.values():
+        if blocks[-1] is not names and cell_len(f"{blocks[-1][0]}  {column[0]}") > _width():
+            blocks.append(names)
+        blocks[-1] = [f"{row}  {own}" for row, own in zip(blocks[-1], column, strict=True)]
+    return "\n\n".join("\n".join(row.rstrip() for row in block) for block in blocks)
+
+
+def print_text(lines: Iterable[str], table: pd.DataFrame, notes: Iterable[str], decimals: int | None = None) -> None:
+    """Print the answer, its table, and what must be said about it."""
+    parts = ["\n".join(map(_wrapped, lines)), _table(table, decimals) if table.size else ""]
+    click.echo("\n\n".join(filter(None, [*parts, "\n".join(_wrapped(note, "! ") for note in notes)])))
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return _strict(value.to_dict("index") if isinstance(value, pd.DataFrame) else value.to_dict())
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)) else value
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    """Print one object, with null for NaN and the infinities."""
+    click.echo(json.dumps(_strict(content), indent=2, allow_nan=False))

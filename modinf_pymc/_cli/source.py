@@ -1,0 +1,37 @@
+"""From flags to a data file's rows."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import click
+import pandas as pd
+
+from modinf_pymc._batch.reading import column_formula, only_column, read_rows
+from modinf_pymc._cli.flags import READING
+from modinf_pymc._io.options import Options, character
+
+
+class Source:
+    """A data file, with the flags that say how to read it."""
+
+    def __init__(self, path: str, flags: Mapping[str, Any]) -> None:
+        given: dict[str, Any] = {key: flags[key] for key in READING}
+        given |= {key: character(flags[key]) for key in ("sep", "thousands")}
+        self.path, self.options = path, Options(columns=(), **given)
+
+    def formulas(self, column: str | None, formulas: Sequence[str]) -> list[list[str]]:
+        """Give each --formula as a list of those that semicolons separate in it, or else the formula of a column."""
+        if column is not None and formulas:
+            raise click.UsageError("Give --column or --formula, not both.")
+        if formulas:
+            part = r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^;])+"""
+            return [[item.strip() for item in re.findall(part, text) if item.strip()] or [text] for text in formulas]
+        if column is None:
+            column = only_column(self.path, self.options, (), "Choose with --column, or give a --formula.")
+        return [[column_formula(column)]]
+
+    def read(self, columns: Iterable[str]) -> pd.DataFrame:
+        """Read some columns. Messages about a row then name its line in the file."""
+        return read_rows(self.path, replace(self.options, columns=tuple(dict.fromkeys(columns))))[0]

@@ -1,0 +1,70 @@
+"""Files that are whole or absent, and that show any later damage."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from modinf_pymc import __version__
+
+PARTIAL = ".partial"  # the suffix of a file that is still being written
+_LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas", "formulaic")
+_SEAL_START, _SEAL_END = b',"sha256":"', b'"}\n'
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary file to write. It takes the place of `path` once it is whole and on the disk."""
+    temporary = path.with_name(f".modinf-{secrets.token_hex(8)}{PARTIAL}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file, or leave it as it was."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def digest(content: bytes | memoryview) -> str:
+    """Give the SHA-256 digest as text."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def sealed(document: dict[str, Any], before: bytes = b"") -> bytes:
+    """Write an object as strict JSON, after `before`. Its last key, ``sha256``, is the digest of all earlier bytes."""
+    content = before + json.dumps(document, allow_nan=False, separators=(",", ":")).encode()[:-1]
+    return content + _SEAL_START + digest(content).encode() + _SEAL_END
+
+
+def is_intact(content: bytes) -> bool:
+    """Tell whether content is still as `sealed` gave it. Its line ending may have been converted."""
+    end = content.rfind(_SEAL_START, -200)
+    seal = _SEAL_START + digest(memoryview(content)[:end]).encode() + _SEAL_END
+    return end > 0 and content[end:].replace(b"\r\n", b"\n") == seal
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {"modinf_pymc": __version__}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def versions() -> dict[str, str]:
+    """Give the versions of the libraries that the numbers depend on, without importing them."""
+    return dict(_versions())

@@ -1,0 +1,152 @@
+"""Fits as plain records and back: the spec, the training columns, and numbers by name.
+
+What a model learns from its rows (transforms, levels, default priors) is learnt again on loading, and then checked
+against the record, so a file depends on no inner layout of ours.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.table import Table
+from modinf_pymc._exact.solve import require_exact
+from modinf_pymc._results.base import Fitted, listed
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.prior import parse_prior
+from modinf_pymc.errors import DataError, SpecError
+
+_CHECKED_ROWS = 50
+
+
+def table_record(table: Table) -> dict[str, Any]:
+    """Give the training rows."""
+    return {"container": table.kind, "rows": table.labels, "columns": table.columns, "scalars": table.scalars}
+
+
+def read_table(record: Mapping[str, Any]) -> Table:
+    """Undo `table_record`."""
+    return Table(record["columns"], record["rows"], record["container"], record["scalars"])
+
+
+def spec_record(model: Model | CustomModel) -> dict[str, Any]:
+    """Give a spec. Of a CustomModel, which is code, only the name is kept."""
+    return model.to_dict() if isinstance(model, Model) else {"custom": repr(model)}
+
+
+def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
+    """Undo `spec_record`, with the model that the caller has `given`, if any."""
+    if "custom" not in record:
+        model = Model.from_dict(record)
+        if given is not None and given != model:
+            raise SpecError(f"The file holds {model!r}, not {given!r}. Leave model= out: only a CustomModel needs it.")
+        return model
+    if not isinstance(given, CustomModel):
+        raise SpecError(
+            f"The file holds a result of {record['custom']}, and code is never saved. Pass the same model: "
+            "load(path, model=CustomModel(build)), or for a comparison, a dict of the models by name."
+        )
+    return given
+
+
+def _row_logliks(fit: Fitted, values: np.ndarray) -> np.ndarray:
+    """Give the log density of some rows across the training data: a check that they are still read the same way."""
+    size = len(fit._bound.table)
+    law = fit._bound.law(values[None])
+    return law.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
+
+
+def _check_numbers(fit: Fitted) -> np.ndarray:
+    if isinstance(fit, ExactPosterior):
+        return np.concatenate([fit.mean, fit.sd])
+    if isinstance(fit, Posterior):
+        return _row_logliks(fit, fit._draws[0])
+    assert isinstance(fit, Estimate)
+    # Densities at a collapsed or runaway point are all rounding, and would check nothing.
+    return _row_logliks(fit, fit._point) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
+
+
+def fit_record(fit: Fitted) -> dict[str, Any]:
+    """Give all of a fit but its training rows."""
+    record: dict[str, Any] = {
+        "spec": spec_record(fit.model),
+        "seed": fit.seed,
+        "notes": fit.notes,
+        "n_obs": fit.n_obs,
+        "names": list(fit._bound.names),
+        "priors": fit.priors,
+        "check": _check_numbers(fit),
+    }
+    if isinstance(fit, Estimate):
+        scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
+        return record | scalars | {"params": fit._params, "cov": fit._cov, "predicts_with": fit._point}
+    if isinstance(fit, Posterior):
+        draws = {"draws": fit._values, "sample_stats": dict(fit._stats), "diagnostics": dict(fit._checks)}
+        return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
+    assert isinstance(fit, ExactPosterior)
+    return record | {"method": "exact", "status": fit.status, "mean": fit.mean.to_numpy(), "sd": fit.sd.to_numpy()}
+
+
+def _mismatch(bound: Bound, what: str) -> DataError:
+    if isinstance(bound.model, CustomModel):
+        return DataError(f"{bound.model!r} is not the model that was saved: {what}.")
+    return DataError(f"These libraries do not rebuild the saved model: {what}. Use the versions that the file records.")
+
+
+def _with_saved_priors(bound: Bound, saved: Mapping[str, str]) -> Bound:
+    """Keep the saved priors in force, even if today's defaults would differ."""
+    found = bound.prior_texts
+    changed = [name for name in found | dict(saved) if found.get(name) != saved.get(name)]
+    if not changed:
+        return bound
+    if not isinstance(bound, Setup) or not set(changed) <= set(bound.defaulted()) & set(saved):
+        raise _mismatch(bound, f"the priors of {listed(changed)} differ")
+    kept = {name: parse_prior(saved[name]).checked(name, bound.layout.free[name].support) for name in changed}
+    return replace(bound, inherited={**bound.priors, **{k: replace(v, is_default=True) for k, v in kept.items()}})
+
+
+def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
+    """Undo `fit_record`."""
+    bound, names = bind(read_spec(record["spec"], given), table), record["names"]
+    if sorted(bound.names) != sorted(names):
+        raise _mismatch(bound, f"the parameters are {listed(bound.names)}, not {listed(names)}")
+    if bound.n_obs != record["n_obs"]:
+        raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
+    if record["method"] != "ml":
+        bound = _with_saved_priors(bound, record["priors"])
+    order, check = pd.Index(names).get_indexer(bound.names), record["check"]
+    shared = {"seed": record["seed"], "_notes": tuple(record["notes"])}
+    fit: Fitted
+    if record["method"] == "exact":
+        fit, check = replace(require_exact(bound), **shared), check.reshape(2, -1)[:, order].ravel()
+    elif record["method"] == "sample":
+        fit = Posterior(
+            status=record["status"],
+            sampler=record["sampler"],
+            _bound=bound,
+            _values=np.ascontiguousarray(record["draws"][..., order]),
+            _stats=record["sample_stats"],
+            _checks={name: values[order] for name, values in record["diagnostics"].items()},
+            **shared,
+        )
+    else:
+        fit = Estimate(
+            **{key: record[key] for key in ("method", "status", "loglik", "n_params", "penalty")},
+            _bound=bound,
+            _params=record["params"][order],
+            _cov=record["cov"][np.ix_(order, order)],
+            _point=record["predicts_with"][order],
+            **shared,
+        )
+    slack = 1e-9 * np.nan_to_num(np.tile(check[len(order) :], 2), posinf=0) if record["method"] == "exact" else 1e-6
+    if not np.allclose(_check_numbers(fit), check, rtol=1e-6, atol=slack, equal_nan=True):
+        raise _mismatch(bound, "it gives other numbers on the saved rows")
+    return fit
