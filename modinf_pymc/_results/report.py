@@ -1,12 +1,36 @@
 """The result of a check."""
 
+import copy
+import html
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from modinf_pymc._results.base import Result, listed, plural
+from modinf_pymc._results.base import Result, format_number, listed, plural
+
+MAX_SHOWN_VALUES = 12
+
+
+def _written(value: Any) -> str:
+    """Write a counterexample's value briefly."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | np.ndarray):
+        more = [f"... {len(value):,} in all"] * (len(value) > MAX_SHOWN_VALUES)
+        return "[" + ", ".join([*map(_written, value[:MAX_SHOWN_VALUES]), *more]) + "]"
+    return f"{value:.10g}" if isinstance(value, float | np.floating) else format_number(value)
+
+
+def _example_lines(example: Mapping[str, Any]) -> list[str]:
+    """Write a counterexample: its input, and then the two values."""
+    given = {key: value for key, value in example.items() if key not in ("claimed", "true", "why")}
+    lines = ["at       " + ", ".join(f"{key} = {_written(value)}" for key, value in given.items())]
+    values = {key: _written(example[key]) for key in ("claimed", "true") if key in example}
+    return lines + [f"{key:<9}{text}" for key, text in values.items() if set(values.values()) != {"nan"}]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -20,7 +44,8 @@ class Report(Result):
     table : pandas.DataFrame
         One row a check or claim, with its ``verdict``, ``error`` and ``tolerance``.
     counterexamples : dict
-        For each failed claim, a small input that breaks it.
+        For each failed claim, a small input that breaks it: ``x``, ``n``, the hyperparameters, any parameter values
+        or new point, the ``claimed`` and ``true`` values, and ``why`` it is wrong.
     kind : str
         The function that made it.
 
@@ -45,7 +70,7 @@ class Report(Result):
     @property
     def counterexamples(self) -> dict[str, dict[str, Any]]:
         """The inputs that break claims, by claim."""
-        return {name: dict(example) for name, example in self._counterexamples.items()}
+        return {name: copy.deepcopy(dict(example)) for name, example in self._counterexamples.items()}
 
     @property
     def passed(self) -> bool:
@@ -66,3 +91,39 @@ class Report(Result):
         failed, open_ = (list(verdicts.index[verdicts == word]) for word in ("fail", "undecided"))
         answer = f"FAILED: {listed(failed)}" if failed else f"UNDECIDED: {listed(open_)}" if open_ else "PASSED"
         return [f"{answer} ({plural(len(verdicts), 'check')})", self._subject]
+
+    def _shown(self) -> pd.DataFrame:
+        if self.kind == "verify":
+            return self.table
+        table = self._table.drop(columns="detail")
+        unused = [name for name in ("failed", "skipped", "undecided") if name in table and not table[name].any()]
+        short = {name: [f"{value:.2g}" for value in table[name]] for name in ("error", "tolerance")}
+        return table.drop(columns=unused).assign(**short).rename_axis(None)
+
+    def _findings(self) -> list[tuple[str, list[str]]]:
+        """Give a sentence for each row that needs one, with the lines of its counterexample."""
+        if self.kind == "verify":
+            return []
+        words = {"fail": " fails", "pass": " passes"}
+        rows = self._table[(self._table["detail"] != "") & self._table["verdict"].isin(list(words))]
+        return [
+            (
+                f"{name}{words[row['verdict']]}: {row['detail']}.",
+                _example_lines(self._counterexamples[name]) if name in self._counterexamples else [],
+            )
+            for name, row in rows.sort_values("verdict", kind="stable").iterrows()
+        ]
+
+    def __repr__(self) -> str:
+        blocks = [super().__repr__()]
+        for sentence, lines in self._findings():
+            indented = [textwrap.fill(line, 110, initial_indent="  ", subsequent_indent=" " * 11) for line in lines]
+            blocks.append("\n".join([textwrap.fill(sentence, 110, subsequent_indent="  "), *indented]))
+        return "\n\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        findings = "".join(
+            f"<p>{html.escape(sentence)}</p>" + f"<pre>{html.escape(chr(10).join(lines))}</pre>" * bool(lines)
+            for sentence, lines in self._findings()
+        )
+        return f"{super()._repr_html_().removesuffix('</div>')}{findings}</div>"

@@ -1,0 +1,66 @@
+"""The command ``modinf check``."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modinf_pymc.errors import SpecError, suggest
+
+KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SpecError(f"Cannot read {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SpecError(f"{path} is not valid TOML: {error}.") from None
+    for key in settings:
+        if key not in KEYS:
+            raise SpecError(f"{path} has the unknown key {key!r}. {suggest(key, KEYS)}")
+    for table in ("model", "claims", "vary"):
+        own = settings.get(table, {} if table == "vary" else None)
+        if not isinstance(own, dict):
+            raise SpecError(f"{path} needs a table [{table}].")
+        if misplaced := [key for key in own if key in ("data", "trials", "missing", "seed") and table != "vary"]:
+            raise SpecError(f"In {path}, {misplaced[0]!r} falls within [{table}]. Move it above the first table.")
+    return settings
+
+
+@click.command("check")
+@click.argument("file", type=click.Path(path_type=Path))
+def check(file: Path) -> None:
+    """Check the formulas in a TOML file. Exit with 1 unless all of them pass.
+
+    \b
+    seed = 1
+    # data = [1, 0, 1], or "flips.csv" beside this file
+    [model]
+    family = "bernoulli"
+    priors = { p = "Beta(a, b)" }
+    [vary]
+    a = [1, 10]
+    b = [1, 10]
+    n = [1, 200]
+    [claims]
+    posterior = "Beta(a + sum(x), b + n - sum(x))"
+    """
+    import warnings
+
+    from modinf_pymc._derivation.check import check_derivation
+    from modinf_pymc._io import read_data
+    from modinf_pymc._spec.model import Model
+    from modinf_pymc.errors import ModinfWarning
+
+    settings = _read(file)
+    model, data = Model.from_dict(settings.pop("model")), settings.pop("data", None)
+    if isinstance(data, str):
+        data = read_data(file.parent / data, columns=model._plan.columns)
+    with warnings.catch_warnings(action="ignore", category=ModinfWarning):  # the report shows them
+        report = check_derivation(model, data, **settings)
+    click.echo(report)
+    if not report.passed:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,271 @@
+"""Simulation-based calibration (Talts et al. 2018), with test quantities that read the data (Modrák et al. 2023)."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._compile.problem import POSTERIOR, make_problem
+from modinf_pymc._derivation.cases import Case
+from modinf_pymc._derivation.check import provenance
+from modinf_pymc._derivation.claims import check_names, guarded, is_distribution, make_form
+from modinf_pymc._derivation.densities import Density, Factor, Tabulated
+from modinf_pymc._derivation.names import data_names, parameter_names, primary
+from modinf_pymc._derivation.outcome import ClaimError, Outcome
+from modinf_pymc._derivation.search import counterexample
+from modinf_pymc._derivation.simulate import draw_response, pick_rows, rebound, with_response
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.prior_draws import require_proper
+from modinf_pymc._design.setup import Setup, setup_without_response
+from modinf_pymc._design.table import make_table
+from modinf_pymc._inference.placement import place
+from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._inference.verify import FALSE_ALARM
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.base import plural
+from modinf_pymc._results.report import Report
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import DataError, FitError, SpecError
+
+MAX_RANK = 99
+DEFAULT_ROWS = 20
+MIN_TRIALS = 20  # with fewer, even a grossly wrong posterior can look right
+MAX_TROUBLE = 0.1  # the share of trials whose sampler may fail its checks
+LOGLIK = "log-likelihood"
+_SAMPLING = Sampling(draws=1000, chains=2, progress=False)
+
+
+def _template(model: Model | CustomModel, data: Any, missing: str) -> Bound:
+    """Bind the model to what there is: data, predictors alone, or nothing."""
+    if isinstance(model, Model):
+        response = model._plan.response
+        if data is None:
+            choice(missing, "missing", ("error", "drop"))
+        if data is None or (
+            response and model._plan.predictor_columns and response.columns[0] not in make_table(data).columns
+        ):
+            return setup_without_response(model, data, missing)
+    return bind(model, data, missing)
+
+
+def _simulate(template: Bound, truth: np.ndarray, n: int, rng: np.random.Generator) -> Bound:
+    rows, stop = pick_rows(template, n, rng), None
+    if isinstance(template, Setup) and template.encoder.response.kind == "censored":
+        # Censoring must say nothing about the parameters, so its times come from another draw of them.
+        stop = draw_response(template, template.prior_draws(1, rng)[0], rows, rng)
+    y = draw_response(template, truth, rows, rng)
+    if not np.isfinite(y).all():
+        raise DataError("A simulated value is not finite.")
+    return rebound(template, with_response(template, rows, y, stop))
+
+
+def _draw(law: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    def draw() -> Any:
+        return law.rvs(size=size, random_state=rng) if hasattr(law, "rvs") else law.sample(size, rng=rng)
+
+    drawn = np.asarray(guarded(draw), float)
+    if drawn.size != size * width or np.isnan(drawn).any():
+        raise ClaimError(f"the claimed distribution does not give {plural(width, 'number')} a draw, or gives NaN")
+    return drawn.reshape(size, width)
+
+
+def _claimed_draws(form: Any, bound: Bound, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+    """Draw from the user's posterior, with NaN for numbers that it leaves out. Also tell whether it is joint."""
+    density, problem = Density(form, bound, data_names(bound)), make_problem(bound, POSTERIOR)
+    draws = np.full((MAX_RANK, len(bound.names)), np.nan)
+    factors = sorted(density.factors, key=lambda factor: factor.conditional)
+    for factor in factors:
+        if is_distribution(factor.form):
+            draws[:, factor.places] = _draw(factor.form, MAX_RANK, len(factor.places), rng)
+        elif factor.conditional:
+            for point in draws:
+                point[factor.places] = _draw(_conditional(density, factor, point), 1, len(factor.places), rng)[0]
+        elif len(factor.places) == 1:
+            (i,), placement = factor.places, place(problem)
+            centre, (low, high) = problem.constrain(placement.centre), problem.supports(placement.centre)
+            slopes = problem.jacobian(placement.centre)[i, : len(placement.scale)] @ placement.scale
+            table = Tabulated(density.marginal(factor, centre), low[i], high[i], centre[i], np.linalg.norm(slopes))
+            draws[:, i] = table.rvs(MAX_RANK, rng)
+        else:
+            raise SpecError(
+                "calibrate must draw from the posterior, which it cannot do from a joint density function. "
+                "Give a distribution for each parameter, or use check_derivation."
+            )
+    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Setup) else ():
+        i, j = bound.names.index(name), bound.names.index(source)
+        draws[:, i] = np.where(np.isnan(draws[:, i]), draws[:, j] ** power, draws[:, i])
+        draws[:, j] = np.where(np.isnan(draws[:, j]), draws[:, i] ** (1 / power), draws[:, j])
+    joint = len(factors) == 1 or factors[-1].conditional
+    return draws, joint and not np.isnan(draws[:, primary(bound)]).any()
+
+
+def _conditional(density: Density, factor: Factor, point: np.ndarray) -> Any:
+    law = density.at(factor, point)[0].form
+    if not is_distribution(law):
+        raise SpecError("For calibrate, a factor that reads other parameters must be a distribution, not a density.")
+    return law
+
+
+def _quantities(bound: Bound, values: np.ndarray, joint: bool) -> dict[str, np.ndarray]:
+    """Give what is ranked. Ranks of the parameters alone would pass a posterior that ignores the data."""
+    found = {name: own for name, own in zip(bound.names, values.T, strict=True) if not np.isnan(own).any()}
+    if joint:
+        total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
+        return found | {LOGLIK: np.nan_to_num(total, nan=-np.inf)}
+    problem = make_problem(bound, POSTERIOR)
+    guess = dict(zip(bound.names, problem.constrain(problem.starts[0]), strict=True))
+    return found | {f"|{name} - estimate|": np.abs(own - guess[name]) for name, own in found.items()}
+
+
+def _rank(values: np.ndarray, rng: np.random.Generator) -> int:
+    """Rank the first value among the others, breaking ties at random."""
+    return int((values[1:] < values[0]).sum() + rng.integers((values[1:] == values[0]).sum() + 1))
+
+
+def _uniformity(ranks: Sequence[int], rng: np.random.Generator) -> tuple[float, str]:
+    """Test ranks for a shift, a wrong spread and any other departure. Give the strongest, as a normal score."""
+    levels = (np.array(ranks) + rng.random(len(ranks))) / (MAX_RANK + 1)
+    scores = special.ndtri(levels)
+    shift, spread = scores.sum() / math.sqrt(len(scores)), ((scores - scores.mean()) ** 2).sum()
+    narrow, wide = stats.chi2.sf(spread, len(scores) - 1), stats.chi2.cdf(spread, len(scores) - 1)
+    tails = {
+        f"lies too {'low' if shift > 0 else 'high'}": special.ndtr(-abs(shift)),
+        f"is too {'narrow' if narrow < wide else 'wide'}": np.nan_to_num(min(narrow, wide), nan=0.5),
+        "has the wrong shape": stats.kstest(levels, "uniform").pvalue / 2,
+    }
+    named = min(list(tails)[:2], key=lambda key: tails[key])
+    fault = named if tails[named] < FALSE_ALARM else min(tails, key=lambda key: tails[key])
+    return float(-special.ndtri(max(min(tails.values()), 1e-300))), fault
+
+
+def _table(ranks: dict[str, list[int]], doubt: str, rng: np.random.Generator) -> dict[str, list[Any]]:
+    critical, rows = float(-special.ndtri(FALSE_ALARM / 2 / (3 * max(len(ranks), 1)))), {}
+    for name, own in ranks.items():
+        score, fault = _uniformity(own, rng)
+        if score > critical:
+            ours = name == LOGLIK or name.startswith("|")
+            detail = "the posterior does not follow the data as it should" if ours else f"the posterior {fault}"
+            rows[name] = ["fail", score, critical, len(own), detail]
+        else:
+            rows[name] = ["undecided" if doubt else "pass", score, critical, len(own), doubt]
+    return rows
+
+
+@public
+def calibrate(
+    model: Model | CustomModel,
+    data: Any = None,
+    *,
+    n: int | None = None,
+    posterior: Any = None,
+    trials: int = 100,
+    missing: str = "error",
+    seed: int | None = None,
+) -> Report:
+    """Run simulation-based calibration: check that parameters drawn from the prior rank evenly in their posteriors.
+
+    Each trial draws parameters from the prior, simulates data from them, and ranks them among 99 posterior draws.
+    A pass rules out gross errors only: 100 trials catch a shift of about half a posterior standard deviation.
+
+    Parameters
+    ----------
+    model : Model or CustomModel
+        The spec, with proper priors.
+    data : sequence or table, optional
+        It lends its predictors, its number of rows, and the scale of any default priors.
+    n : int, optional
+        The rows in each simulated data set: by default those of `data`, or 20.
+    posterior : str, callable or dict, optional
+        Your own posterior, in the forms of `check_derivation`'s ``posterior`` claim. By default, that of `sample`.
+    trials : int
+        The number of data sets.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+    seed : int, optional
+        Equal seeds give equal reports. The report records the one that was used.
+
+    Returns
+    -------
+    Report
+        One row for each parameter and for the log-likelihood. ``error`` is the ranks' distance from uniform, in
+        standard errors, and ``tolerance`` allows for the number of tests.
+
+    Examples
+    --------
+    >>> counts = mi.Model("poisson", priors={"mu": "Gamma(2, 1)"})
+    >>> mi.calibrate(counts, n=5, posterior="Gamma(2 + sum(x), 1 + n)", seed=1).passed
+    True
+    >>> mi.calibrate(counts, n=5, posterior="Gamma(2 + n, 1 + sum(x))", seed=1).passed
+    False
+    """
+    trials, seed = whole(trials, "trials"), chosen_seed(seed)
+    form = None if posterior is None else make_form(posterior, "posterior")
+    template = _template(model, data, missing)
+    n = whole(n, "n") if n is not None else DEFAULT_ROWS if data is None else template.n_obs
+    if not template.names:
+        raise SpecError("The model has nothing free, so there is no posterior to calibrate.")
+    require_proper(template, "Calibration")
+    if reason := getattr(template, "unnormalised", lambda: None)():
+        raise SpecError(f"The prior of {model!r} cannot be drawn from: {reason}.")
+    ranks: dict[str, list[int]] = defaultdict(list)
+    troubled, refused, broken = 0, [], None
+    with Progress("Calibrating", trials) as progress:
+        for i in range(trials):
+            progress.update(i)
+            rng = np.random.default_rng(own := child_seed(seed, "trial", i))
+            truth = template.prior_draws(1, rng)[0]
+            try:
+                bound = _simulate(template, truth, n, rng)
+                if form is None:
+                    sampled = draw_posterior(bound, _SAMPLING, own)
+                    draws, joint = sampled._draws[:: len(sampled._draws) // MAX_RANK][:MAX_RANK], True
+                    troubled += sampled.status != "ok"
+                else:
+                    scope = data_names(bound)
+                    check_names(form, "posterior", bound, [*scope, *parameter_names(bound, truth, scope)])
+                    draws, joint = _claimed_draws(form, bound, rng)
+            except ClaimError as error:
+                broken = counterexample(Case(bound, {}, own, False), Outcome("fail", why=error.args[0]))
+                break
+            except SpecError:
+                raise
+            except (ValueError, FitError) as error:  # such as a draw that rounds to the edge of the support
+                refused.append(str(error))
+                continue
+            for name, values in _quantities(bound, np.vstack([truth, draws]), joint).items():
+                ranks[name].append(_rank(values, rng))
+    used = trials - len(refused)
+    if not used:
+        raise FitError(f"No data set that the priors gave could be used. {refused[0]} Try tighter priors.")
+    doubt = f"{plural(used, 'trial')} cannot show much; run at least {MIN_TRIALS}" * (used < MIN_TRIALS)
+    notes = [*template.notes]
+    if troubled:
+        notes.append(f"The sampler failed its checks in {troubled} of {used} trials. Their ranks are included.")
+    if refused:
+        notes.append(
+            f"{len(refused)} of {trials} simulated data sets could not be used, and were left out. {refused[0]}"
+        )
+    if troubled + len(refused) > MAX_TROUBLE * trials:
+        doubt = "too many trials went wrong; try tighter priors"
+    rows = _table(ranks, doubt, np.random.default_rng(child_seed(seed, "ties")))
+    if broken:
+        rows, ranks = {"posterior": ["fail", math.nan, math.nan, i + 1, broken["why"]]}, {}
+    elif doubt:
+        notes.append(f"The calibration is undecided unless it fails: {doubt}.")
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["verdict", "error", "tolerance", "trials", "detail"])
+    subject = f"Calibration of {'NUTS' if form is None else 'your posterior'} for {model!r}"
+    return Report(
+        kind="calibrate",
+        seed=seed,
+        _subject=f"{subject}, {plural(trials, 'trial')} of {plural(n, 'row')}, seed {seed}",
+        _table=table.rename_axis("check"),
+        _counterexamples={"posterior": broken} if broken else {},
+        _notes=tuple(notes),
+        _details=provenance(template, with_data=data is not None) | {"ranks": dict(ranks), "max_rank": MAX_RANK},
+    )

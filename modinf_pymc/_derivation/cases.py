@@ -1,0 +1,229 @@
+"""The inputs that claims are tried on: corners first, then random ones, and simpler neighbours of any of them."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._calls import child_seed, choice
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._compile.problem import MAP, make_problem
+from modinf_pymc._derivation.simulate import draw_response, pick_rows, with_response
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.setup import Setup, make_setup, setup_without_response
+from modinf_pymc._design.table import Table
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import DataError, ModinfError, SpecError, suggest
+
+DEFAULT_ROWS = (1, 50)
+CORNER_SHARE = 0.3
+ATTEMPTS = 20
+_RESERVED = ("x", "n", "x_new", "data", "params")
+_SHAPES = ("lowest", "highest", "equal", "drawn")
+
+type Range = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model bound to one data set and one choice of hyperparameters. `given` data is the user's own."""
+
+    bound: Bound
+    hyper: Mapping[str, float]
+    seed: int
+    given: bool
+
+
+def _range(name: str, value: Any) -> Range:
+    ends = list(value) if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1 else [value, value]
+    if len(ends) != 2 or any(
+        isinstance(v, bool) or not isinstance(v, numbers.Real) or not math.isfinite(v) for v in ends
+    ):
+        raise SpecError(f"vary[{name!r}] must be a finite number or a range (low, high), not {value!r}.")
+    if ends[0] > ends[1]:
+        raise SpecError(f"vary[{name!r}] is {value!r}, but a range must have its lower end first.")
+    if name == "n" and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1 or ends[1] > 1e7):
+        raise SpecError(f"vary['n'] counts rows, so it takes whole numbers from 1 to 10 million, not {value!r}.")
+    return float(ends[0]), float(ends[1])
+
+
+def within(ends: Range, rng: np.random.Generator) -> float:
+    """Draw a number of few digits from a range; half the time evenly in its logarithm."""
+    low, high = ends
+    value = np.exp(rng.uniform(*np.log(ends))) if low > 0 and rng.random() < 0.5 else rng.uniform(low, high)
+    grain = min(abs(value), high - low)
+    return float(np.clip(round(value, 2 - math.floor(math.log10(grain))), low, high)) if grain else float(value)
+
+
+def _digits(value: float) -> tuple[int, float]:
+    """Rank a number by how simple it is."""
+    return len(f"{abs(value):.15g}"), abs(value)
+
+
+class Space:
+    """The inputs that `data` and `vary` allow."""
+
+    def __init__(self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str) -> None:
+        if not isinstance(vary, Mapping | None):
+            raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
+        self.model, self.has_data = model, data is not None
+        self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
+        self.hyper = model._plan.hyperparameters if isinstance(model, Model) else ()
+        self.refused: list[ModinfError] = []
+        if clash := [name for name in self.hyper if name in _RESERVED]:
+            raise SpecError(f"Claims use {clash[0]!r} for something else, so rename that hyperparameter.")
+        if not isinstance(model, Model):
+            self.template = bind(model, data, missing)
+            if "n" in self.ranges:
+                raise SpecError("A CustomModel is checked on the data that you give, so vary cannot hold 'n'.")
+        elif data is None:
+            choice(missing, "missing", ("error", "drop"))
+            self.template = setup_without_response(model)
+        else:
+            self.template = make_setup(model, data, missing)
+        allowed = [*self.hyper, "n", *self.template.names, "x_new", "y_new"]
+        if unknown := [name for name in self.ranges if name not in allowed]:
+            raise SpecError(f"vary holds {unknown[0]!r}, which is not in the model. {suggest(unknown[0], allowed)}")
+        if lacking := [name for name in self.hyper if name not in self.ranges]:
+            raise SpecError(
+                f"The priors read {lacking[0]!r}, which has no value. Give its range, as in "
+                f"vary={{{lacking[0]!r}: (1, 10)}}, or one number."
+            )
+        if data is None:
+            self.ranges.setdefault("n", DEFAULT_ROWS)
+
+    @property
+    def varies(self) -> bool:
+        """Whether there is more than one data set or prior to try."""
+        return "n" in self.ranges or any(self.ranges[name][0] < self.ranges[name][1] for name in self.hyper)
+
+    def _bind(self, table: Table | None, hyper: Mapping[str, float], seed: int) -> Case:
+        """Make a case, and raise unless its priors and data are valid together."""
+        bound = self.template
+        if isinstance(bound, Setup):
+            bound = replace(bound, hyper=hyper) if table is None else make_setup(bound.model, table, hyper=hyper)
+            if bound.names != self.template.names:
+                raise DataError("The rows lack a level of the data.")
+            make_problem(bound, MAP)
+        return Case(bound, hyper, seed, table is None)
+
+    def _parameters(self, setup: Setup, rng: np.random.Generator) -> np.ndarray:
+        """Choose values to simulate from. Claims must hold for any data, so these need only be moderate."""
+        layout, values = setup.layout, {}
+        try:
+            drawn = dict(zip(setup.names, setup.prior_draws(1, rng)[0], strict=True))
+        except SpecError:
+            drawn = {}
+        for name, item in layout.free.items():
+            if item.entries:
+                shares = rng.dirichlet(np.ones(len(item.entries))) * (item.support == "simplex")
+                values |= zip(item.entries, shares, strict=True)
+                continue
+            own = drawn.get(name, math.nan)
+            if item.support == "real":
+                small = item.kind != "parameter"
+                values[name] = own if abs(own) < (3 if small else 1e9) else rng.normal(0, 0.5 if small else 3)
+            elif item.support == "unit":
+                values[name] = own if 0.02 < own < 0.98 else rng.uniform(0.05, 0.95)
+            else:
+                tame = 0.5 < own < 50 if item.role in ("shape", "tail") else 0.02 < own < 500
+                values[name] = own if tame else rng.lognormal(0.5, 0.7)
+        known = layout.fixed | values
+        if not setup.plan.predictors and known.get("lower", -math.inf) >= known.get("upper", math.inf):
+            width = rng.lognormal(1, 0.7)
+            values |= {"upper": known["lower"] + width} if "upper" in values else {"lower": known["upper"] - width}
+        values |= {name: within(self.ranges[name], rng) for name in values if name in self.ranges}
+        values |= {name: values[source] ** power for name, (source, power) in layout.derived.items()}
+        return np.array([values.get(name, rng.normal(0, 0.5)) for name in setup.names])
+
+    def _table(self, hyper: Mapping[str, float], n: int, shape: str, rng: np.random.Generator) -> Table:
+        assert isinstance(self.template, Setup)
+        setup = replace(self.template, hyper=hyper)
+        values, rows = self._parameters(setup, rng), pick_rows(setup, n, rng)
+        y, family = draw_response(setup, values, rows, rng).astype(float), setup.plan.family
+        if shape == "lowest" and family.discrete:
+            y[:] = max(family.response.low, 0)
+        elif shape == "highest" and family.discrete:
+            most = setup.known.get("n", setup.known.get("n_labels", family.response.high + 1) - 1)
+            y[:] = most[rows] if np.ndim(most) else most if math.isfinite(most) else y.max() + 1
+        elif shape != "drawn":
+            y[:] = {"lowest": y.min(), "highest": y.max()}.get(shape, y[0])
+        censored = setup.encoder.response.kind == "censored"
+        return with_response(setup, rows, y, draw_response(setup, values, rows, rng) if censored else None)
+
+    def _attempt(self, i: int, corner: bool, first: bool, seed: int, rng: np.random.Generator) -> Case:
+        if corner:
+            sides = [i // 4] * len(self.hyper) if i < 8 and first else rng.integers(2, size=len(self.hyper))
+            hyper = {name: self.ranges[name][side] for name, side in zip(self.hyper, sides, strict=True)}
+        else:
+            hyper = {name: within(self.ranges[name], rng) for name in self.hyper}
+        if "n" not in self.ranges or (self.has_data and i % 10 == 0):
+            return self._bind(None, hyper, seed)
+        low, high = self.ranges["n"]
+        if corner and first:
+            n = [low, low, min(low + 1, high), high, high, min(low + 2, high), low][i % 7]
+        else:
+            n = min(np.exp(rng.uniform(*np.log([low, high + 1]))), high) if i % 3 else rng.integers(low, high + 1)
+        shape = _SHAPES[i % 4] if corner else "drawn" if rng.random() < 0.9 else _SHAPES[rng.integers(3)]
+        return self._bind(self._table(hyper, int(max(n, low)), shape, rng), hyper, seed)
+
+    def cases(self, trials: int, seed: int) -> list[Case]:
+        """Make the trials. One that the model refuses is made again, away from the corners if need be."""
+        found = []
+        for i in range(trials if self.varies else 1):
+            own = child_seed(seed, "case", i)
+            rng = np.random.default_rng(own)
+            for attempt in range(ATTEMPTS):
+                try:
+                    found.append(
+                        self._attempt(i, i < int(CORNER_SHARE * trials) and attempt < 3, not attempt, own, rng)
+                    )
+                    break
+                except (SpecError, DataError) as error:
+                    self.refused.append(error)
+                except ValueError as error:  # SciPy's, on parameters that it cannot draw from
+                    self.refused.append(SpecError(f"No data can be made from the parameters in vary: {error}"))
+            if i >= min(4, trials - 1 if self.varies else 0) and len(found) <= i // 2:
+                raise self.refused[-1]
+        return found
+
+    def _simpler_tables(self, case: Case) -> Iterator[Table]:
+        table, n, least = case.bound.table, len(case.bound.table), int(self.ranges["n"][0])
+        size = least
+        while size < n:
+            yield table.take(np.arange(size))
+            yield table.take(np.arange(n - size, n))
+            size *= 2
+        for i in range(min(n, 8) if n > least else 0):
+            yield table.take(np.delete(np.arange(n), i))
+        name = case.bound.response_name
+        if table.is_numeric(name):
+            y = table.numbers(name)
+            ranks = np.unique(y, return_inverse=True)[1].astype(float)
+            options = [ranks, ranks + 1, np.round(y), np.round(y, 1), np.round(y, 2), np.round(y, 4)]
+            for values in options:
+                if (
+                    np.sum([_digits(v) for v in values[:50]], axis=0).tolist()
+                    < np.sum([_digits(v) for v in y[:50]], axis=0).tolist()
+                ):
+                    yield replace(table, columns={**table.columns, name: values})
+
+    def simpler(self, case: Case) -> Iterator[Case]:
+        """Yield inputs with fewer rows or rounder numbers, the boldest first. The user's own data is left alone."""
+        options: list[tuple[Table | None, Mapping[str, float]]] = []
+        if not case.given:
+            options += [(table, case.hyper) for table in self._simpler_tables(case)]
+        for name, value in case.hyper.items():
+            low, high = self.ranges[name]
+            rounder = {0.0, 1.0, 2.0, 3.0, 0.5, low, high, *(round(value, digits) for digits in range(3))}
+            for other in sorted(rounder, key=_digits):
+                if low <= other <= high and _digits(other) < _digits(value):
+                    options.append((None if case.given else case.bound.table, {**case.hyper, name: other}))
+        for table, hyper in options:
+            try:
+                yield self._bind(table, hyper, case.seed)
+            except (SpecError, DataError):
+                continue

@@ -1,0 +1,66 @@
+"""Say how a claim is wrong, where its failures follow a pattern."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from modinf_pymc._derivation.cases import Case
+from modinf_pymc._derivation.outcome import Outcome
+
+# Claims that are often mistaken for one another.
+CONFUSED = {
+    "ml": {"map": "the MAP estimate, and not the ML one", "mean": "the posterior mean, and not the ML estimate"},
+    "map": {"mean": "the posterior mean, and not the mode", "ml": "the ML estimate, which leaves out the prior"},
+    "mean": {"map": "the posterior mode, and not the mean", "ml": "the ML estimate, which leaves out the prior"},
+    "posterior": {"prior": "the prior, which leaves out the data"},
+}
+_LOGS = ("loglik", "log_evidence")
+
+# What the claim would be, from the true value and the number of rows.
+_SLIPS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "the sign is wrong": lambda true, n: -true,
+    "it is off by a factor of n / (n - 1)": lambda true, n: true * n / (n - 1),
+    "it is off by a factor of (n - 1) / n": lambda true, n: true * (n - 1) / n,
+    "it is off by a factor of sqrt(n / (n - 1))": lambda true, n: true * np.sqrt(n / (n - 1)),
+    "it is n times the true value": lambda true, n: true * n,
+    "it is the true value divided by n": lambda true, n: true / n,
+    "it is the reciprocal of the true value, as with a rate for a scale": lambda true, n: 1 / true,
+    "it is 1 less the true value, as with swapped counts": lambda true, n: 1 - true,
+    "it is the square of the true value, as with a variance for a standard deviation": lambda true, n: true**2,
+    "it is the square root of the true value, as with a standard deviation for a variance": lambda true, n: true**0.5,
+    "it is the log of the true value": lambda true, n: np.log(true),
+    "it is the exponential of the true value, where its log is asked for": lambda true, n: np.exp(true),
+}
+
+
+def _same(first: np.ndarray, second: np.ndarray | float) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-5, atol=0))
+
+
+def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> str:
+    """Find one slip that explains all the wrong values of the number `name`."""
+    own = [(case, item) for case, item in failures if item.reason in ("value", "outside") and item.name == name]
+    if kind in ("prior", "posterior") or not own:
+        return ""
+    rows = np.vstack([np.column_stack([o.pairs, np.full(len(o.pairs), case.bound.n_obs)]) for case, o in own])
+    claimed, true, n = rows[np.isfinite(rows).all(axis=1) & (rows[:, 0] != rows[:, 1])].T
+    if not len(true):
+        return ""
+    several = len(np.unique(np.round(true / np.abs(true).max(), 6))) > 2
+    fits = [text for text, slip in _SLIPS.items() if _same(claimed, slip(true, n))]
+    subject = f"for {name}, " * isinstance(own[0][1].true, dict)
+    if fits and (several or len(fits) == 1):
+        return subject + fits[0]
+    ratio, offset = claimed[0] / true[0], claimed[0] - true[0]
+    simple = any(_same(np.array([ratio]), value) for k in (2, 3, 4, 10, 2 * np.pi) for value in (k, 1 / k))
+    if ratio and (several or simple) and _same(claimed / true, ratio):
+        return f"{subject}it is off by a constant factor of {ratio:.6g}"
+    if several and _same(claimed - true, offset):
+        return f"{subject}it is off by a constant, {offset:+.6g}"
+    if kind in _LOGS and len(np.unique(n)) > 2 and _same((claimed - true) / n, offset / n[0]):
+        return f"it is off by a constant, {offset / n[0]:+.6g} for each row"
+    if kind == "loglik" and all(
+        len(o.pairs) > 1 and _same(-np.diff(o.pairs)[:, 0], -np.diff(o.pairs)[0, 0]) for _, o in own
+    ):
+        return "it is off by a constant that does not depend on the parameters: a dropped or extra term in the data"
+    return ""

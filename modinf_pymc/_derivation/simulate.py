@@ -1,0 +1,66 @@
+"""Make tables of new data for a model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._compile.bind import bind
+from modinf_pymc._derivation.names import response_column
+from modinf_pymc._design.base import Bound
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.table import Table
+from modinf_pymc.errors import SpecError
+
+
+def pick_rows(bound: Bound, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Choose `n` rows to lend their predictors: all of them once, before any is used again."""
+    rows = np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
+    return np.sort(np.resize(rng.permutation(rows), n))
+
+
+def draw_response(bound: Bound, values: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw a response for each of `rows`. A label comes as its position."""
+    law = bound.law(values[None], bound.table, response=False)
+    rounds = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    return np.asarray(law.draw(np.zeros(rounds.max() + 1, int), rng))[rounds, rows]
+
+
+def with_response(bound: Bound, rows: np.ndarray, y: np.ndarray, stop: np.ndarray | None = None) -> Table:
+    """Give the table of `rows` with a new response, right-censored at `stop` where the model is censored."""
+    table, name = bound.table.take(rows), response_column(bound)
+    if name is None:
+        raise SpecError(f"{bound.model!r} observes a function of its data, so new data cannot be made for it.")
+    new: dict[str, Any] = {name: y}
+    kind = table.kind
+    if isinstance(bound, Setup):
+        response, kind = bound.encoder.response, "frame" if bound.plan.response else "sequence"
+        if bound.encoder.labels is not None:
+            new = {name: pd.Categorical.from_codes(y.astype(int), bound.encoder.labels)}
+        elif response.kind == "censored":
+            end = y if stop is None else stop
+            new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}
+        elif response.kind == "interval":
+            new[response.columns[1]] = y
+        if bound.plan.weights:
+            new[bound.plan.weights] = np.ones(len(rows), int)
+    return Table({**table.columns, **new}, pd.RangeIndex(len(rows)), kind, table.scalars)
+
+
+def rebound(bound: Bound, table: Table, counts: np.ndarray | None = None) -> Bound:
+    """Bind the same model, with the same priors and transforms, to other rows."""
+    if isinstance(bound, Setup):
+        return bound.reweighted(np.ones(len(table)) if counts is None else counts, replace(bound, table=table))
+    return bind(bound.model, table)
+
+
+def extended(bound: Bound, row: int, y: float) -> Bound:
+    """Add one observed row, with the predictors of `row` and the response `y`."""
+    new = with_response(bound, np.array([row]), np.array([y]))
+    both = {
+        name: np.concatenate([np.asarray(own), np.asarray(new.columns[name])])
+        for name, own in bound.table.columns.items()
+    }
+    table = replace(bound.table, columns=both, labels=pd.RangeIndex(len(bound.table) + 1))
+    return rebound(bound, table, np.append(bound.counts, 1.0))
