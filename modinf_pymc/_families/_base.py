@@ -57,6 +57,8 @@ def average(x: Array, w: Weights) -> float:
 def deviation(x: np.ndarray, w: Weights, centre: Array) -> float:
     """Give the root mean square distance from `centre`, or a stand-in of the data's size where that is 0."""
     gap = x - centre
+    if gap.size and gap[0] == gap[-1] and abs(gap[0]) <= 1e-14 * abs(x[0]) and not np.ptp(gap):
+        gap = 0 * gap  # the mean of equal values can be off by a rounding error
     return math.sqrt(gap @ gap / gap.size if w is None else average(gap * gap, w)) or abs(average(x, w)) or 1.0
 
 
