@@ -1,0 +1,143 @@
+"""Parameters with their intervals, and the traces of their draws."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from scipy import special
+
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._plot.canvas import (
+    BLUE,
+    COLOURS,
+    LIGHT,
+    MAX_ROWS,
+    Canvas,
+    first_of,
+    label,
+    name_rows,
+    number,
+    rows_height,
+)
+from modinf_pymc._plot.windows import widened
+from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc.errors import SpecError, suggest
+
+
+def picked(wanted: Any, names: Sequence[str], vectors: Mapping[str, Sequence[str]] | None = None) -> list[str]:
+    """Check the caller's names. A vector's name, or a term's, stands for all of its entries."""
+    found: list[str] = []
+    for name in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
+        own = [name] if name in names else [item for item in names if item.startswith(f"{name}[")]
+        if not (own := own or list((vectors or {}).get(str(name), ()))):
+            raise SpecError(f"There is no parameter {name!r} to draw. {suggest(name, names)}")
+        found += own
+    if not found:
+        raise SpecError("parameter must name at least one parameter.")
+    return list(dict.fromkeys(found))
+
+
+def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
+    """Give the parameters to draw: the caller's, or all but group effects, with a remark on those."""
+    bound = result._bound
+    if parameter is not None:
+        return picked(parameter, bound.names, {name: own.names for name, own in bound.variables.items()}), ""
+    groups = bound.layout.effects if isinstance(bound, Setup) else []
+    effects = {name for group in groups for names in group.names for name in names}
+    names = [name for name in bound.names if name not in effects]
+    return (names, f"without the {len(effects):,} group effects" * bool(effects)) if names else (list(bound.names), "")
+
+
+def status_remark(result: Fitted) -> str:
+    """Give the status where it is a warning."""
+    status = getattr(result, "status", "ok")
+    return f"status: {status}" * (status != "ok")
+
+
+def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
+    if isinstance(result, Estimate):
+        centre, reach = result.params[names].to_numpy(), special.ndtri(0.975) * result.stderr[names].to_numpy()
+        return centre, centre - reach, centre + reach, "estimate ± 1.96 standard errors"
+    if isinstance(result, Posterior):
+        draws = result._draws[:, [result._bound.names.index(name) for name in names]]
+        (low, high), centre = np.quantile(draws, [0.025, 0.975], axis=0), result.mean[names].to_numpy()
+    else:
+        marginals = [result.marginal(name) for name in names]
+        centre, low, high = np.array([[own.mean(), own.ppf(0.025), own.ppf(0.975)] for own in marginals], float).T
+    return centre, low, high, "posterior mean and central 95% interval"
+
+
+def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, float]:
+    """Give the range to draw. An intercept or a spread that would dwarf the coefficients is left off it."""
+    free = result._bound.layout.free if isinstance(result._bound, Setup) else {}
+    slopes = np.array([name in free and free[name].kind == "coefficient" for name in names])
+    usable = np.isfinite(ends)
+    if (own := ends[usable & slopes]).size and (size := np.abs(own).max()):
+        usable &= slopes | (np.nanmax(np.abs(ends), axis=0) <= 4 * size)
+    values = np.append(ends[usable], [0.0] * bool(slopes.any() or not usable.any()))
+    return widened(values.min(), values.max(), 0.08)
+
+
+def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
+    """Draw each parameter's estimate and 95% interval, and write them out."""
+    every, remark = chosen(result, parameter)
+    names = every[:MAX_ROWS]
+    centre, low, high, meaning = _intervals(result, names)
+    left, right = _limits(result, names, np.array([centre, low, high]))
+    ax, rows = canvas.single(rows_height(len(names))), np.arange(len(names))
+    inside, bounded = (centre >= left) & (centre <= right), np.isfinite(high - low)
+    ax.hlines(rows[bounded], low[bounded], high[bounded], color=BLUE)
+    ax.plot(centre[inside], rows[inside], "o", color=BLUE, markersize=5)
+    for marker, place, off in (("<", 0.015, centre < left), (">", 0.985, centre > right)):
+        if off.any():
+            ax.plot(np.full(off.sum(), place), rows[off], marker, color=BLUE, transform=ax.get_yaxis_transform())
+    if left < 0 < right:
+        ax.axvline(0, color=LIGHT, linewidth=1, zorder=0)
+    texts = [
+        f"{number(c, b - a)} "
+        + (f"[{number(a, b - a)}, {number(b, b - a)}]" if np.isfinite(b - a) else "(no interval)")
+        for c, a, b in zip(centre, low, high, strict=True)
+    ]
+    name_rows(ax, names, texts)
+    ax.set(xlim=(left, right), xlabel=meaning)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    arrows = "arrows: off the scale" * bool((~inside & ~np.isnan(centre)).any())
+    canvas.heading("Parameters", status_remark(result), arrows, remark, first_of(len(names), len(every), "parameters"))
+
+
+def trace(canvas: Canvas, result: Posterior, parameter: Any) -> None:
+    """Draw each chain's draws in order, with ArviZ."""
+    import xarray as xr
+    from arviz_plots import PlotCollection, plot_trace
+
+    every, remark = chosen(result, parameter)
+    names = canvas.fitting(every)
+    chains, draws = result._values.shape[:2]
+    coords, dims = {"chain": np.arange(chains), "draw": np.arange(draws)}, ("chain", "draw")
+    places = [result._bound.names.index(name) for name in names]
+    values = xr.Dataset({f"v{i}": (dims, result._values[..., i]) for i in places}, coords=coords)
+    diverging = result._stats.get("diverging", np.zeros((chains, draws), bool))
+    stats = xr.Dataset({"diverging": (dims, diverging)}, coords=coords)
+    axes = canvas.panels(len(names), width=5, height=2.2 if len(names) > 1 else 3.2, columns=1 + (len(names) > 3))
+    panels = xr.Dataset({f"v{i}": ((), np.array(ax, dtype=object)) for i, ax in zip(places, axes, strict=True)})
+    figure = xr.Dataset({"figure": ((), np.array(axes[0].figure, dtype=object))})
+    collection = PlotCollection(
+        values,
+        xr.DataTree.from_dict({"/": figure, "plot": panels}),
+        aes={"color": ["chain"], "overlay": ["chain"]},
+        backend="matplotlib",
+        color=[COLOURS[i % len(COLOURS)] for i in range(chains)],
+    )
+    plot_trace(
+        xr.DataTree.from_dict({"posterior": values, "sample_stats": stats}),
+        plot_collection=collection,
+        visuals={"title": False, "xlabel": False, "ticklabels": False, "trace": {"width": 0.5, "alpha": 0.7}},
+    )
+    for ax, name in zip(axes, names, strict=True):
+        ax.set(xlabel="draw", ylabel=label(name, 24))
+    marks = f"ticks: {diverging.sum():,} divergences" * bool(diverging.any())
+    left_out = first_of(len(names), len(every), "parameters")
+    canvas.heading("Draws, in a colour for each chain", status_remark(result), marks, remark, left_out)

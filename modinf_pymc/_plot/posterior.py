@@ -1,0 +1,224 @@
+"""Prior, likelihood and posterior, with the point estimates marked."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from modinf_pymc._compile.problem import MAP, ML, Goal
+from modinf_pymc._design.setup import Setup
+from modinf_pymc._exact.solve import solve
+from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, first_of, label, number
+from modinf_pymc._plot.parameters import chosen, status_remark
+from modinf_pymc._plot.windows import widened
+from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.exact import ExactPosterior, Solution
+from modinf_pymc._results.posterior import Posterior
+from modinf_pymc.errors import ModinfError
+
+GRID = 301
+MAX_TERMS = 20_000_000  # of the log-likelihood, for one curve
+_LEVELS = [0.001, 0.25, 0.75, 0.999]
+
+
+class _Sources:
+    """All that a posterior's picture draws on. Each part is None where this model has no such thing."""
+
+    def __init__(self, result: Fitted) -> None:
+        self.result, self.bound = result, result._bound
+
+    def _solved(self, prior: bool) -> Solution | None:
+        try:
+            return None if prior and self.bound.improper() else solve(self.bound, prior=prior)
+        except ModinfError:
+            return None
+
+    @cached_property
+    def exact(self) -> Solution | None:
+        return self.result._solution if isinstance(self.result, ExactPosterior) else self._solved(prior=False)
+
+    @cached_property
+    def exact_prior(self) -> Solution | None:
+        return self._solved(prior=True)
+
+    def _estimate(self, goal: Goal) -> Estimate | None:
+        try:
+            (found,) = estimates([self.bound], goal)
+        except ModinfError:
+            return None
+        return found if found.status in ("ok", "boundary") else None
+
+    @cached_property
+    def ml(self) -> Estimate | None:
+        return self._estimate(ML)
+
+    @cached_property
+    def modes(self) -> Any:
+        if self.exact:
+            return self.exact.mode
+        found = self._estimate(MAP)
+        return {} if found is None else found.params
+
+    @cached_property
+    def prior_draws(self) -> np.ndarray | None:
+        try:
+            return self.bound.prior_draws(min(50_000, 10_000_000 // len(self.bound.names)), np.random.default_rng(0))
+        except ModinfError:
+            return None
+
+    def prior(self, name: str) -> Any:
+        """Give a parameter's marginal prior as a SciPy distribution, or as draws."""
+        if isinstance(bound := self.bound, Setup):
+            own = bound.priors.get(name)
+            if own and own.proper and own.kind.scipy and not own.names and bound.plan.components == 1:
+                return own.frozen()
+            if self.exact_prior:
+                return self.exact_prior.marginal(name)
+        return None if self.prior_draws is None else self.prior_draws[:, bound.names.index(name)]
+
+    def support(self, name: str) -> tuple[float, float]:
+        if isinstance(self.bound, Setup):
+            layout = self.bound.layout
+            for key, item in layout.free.items():
+                if name == key or name in item.entries:
+                    return {"simplex": (0.0, 1.0), "correlation": (-1.0, 1.0), **BOUNDS}[item.support]
+            if name in layout.derived:
+                return 0.0, np.inf
+        return -np.inf, np.inf
+
+    @cached_property
+    def _distinct(self) -> Any:
+        first, inverse = self.bound.distinct_rows()
+        if not isinstance(self.bound, Setup):
+            return self.bound
+        return self.bound.reweighted(np.bincount(first[inverse], self.bound.counts, len(inverse)))
+
+    def _loglik(self, known: dict[str, np.ndarray]) -> np.ndarray:
+        bound = self._distinct
+        for name, (source, power) in (bound.layout.derived if isinstance(bound, Setup) else {}).items():
+            known |= {source: known[name] ** (1 / power)} if name in known else {name: known[source] ** power}
+        values = np.column_stack([known[name] for name in bound.names])
+        total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def likelihood(self, name: str, grid: np.ndarray) -> tuple[np.ndarray, str] | None:
+        """Give the log-likelihood along a grid: itself for one parameter, and its profile for two."""
+        derived = self.bound.layout.derived if isinstance(self.bound, Setup) else {}
+        own = derived[name][0] if name in derived else name
+        others = [item for item in self.bound.names if item != own and item not in derived]
+        if not others and len(self._distinct.table) * len(grid) <= MAX_TERMS:
+            return self._loglik({name: grid}), "likelihood (scaled)"
+        if len(others) != 1 or not isinstance(self.bound, Setup) or self.bound.layout.n_free != 2:
+            return None
+        if 60 * len(self._distinct.table) * len(grid) > MAX_TERMS or self.ml is None or self.ml.status != "ok":
+            return None
+        profile = self._profile(name, grid, others[0], self.ml)
+        return None if profile is None else (profile, "profile likelihood (scaled)")
+
+    def _profile(self, name: str, grid: np.ndarray, other: str, ml: Estimate) -> np.ndarray | None:
+        """Maximise over the other parameter, on a scale without bounds, by ever finer grids."""
+        centre, error, support = ml.params[other], ml.stderr[other], self.support(other)
+        if not error > 0:
+            return None
+        logged = support == (0, np.inf)
+        best, reach = np.zeros(len(grid)), 40.0
+        for _ in range(6):
+            steps = best[:, None] + reach * np.linspace(-1, 1, 9)
+            values = centre * np.exp(steps * error / centre) if logged else np.clip(centre + steps * error, *support)
+            logs = self._loglik({name: np.repeat(grid, 9), other: values.ravel()}).reshape(-1, 9)
+            best, reach = steps[np.arange(len(grid)), logs.argmax(axis=1)], reach / 4
+        profile = logs.max(axis=1)
+        return None if (profile[np.abs(best) > 40] > ml.loglik - 5).any() else profile
+
+
+def _quantiles(source: Any, levels: list[float]) -> np.ndarray:
+    return np.quantile(source, levels) if isinstance(source, np.ndarray) else np.asarray(source.ppf(levels))
+
+
+def _window(posterior: Any, prior: Any, marks: list[float], support: tuple[float, float]) -> tuple[float, float]:
+    """Cover the posterior, and the marks and the prior too where that leaves the posterior wide enough to see."""
+    low, first, third, high = _quantiles(posterior, _LEVELS)
+    if third > first:
+        low, high = max(low, first - 6 * (third - first)), min(high, third + 6 * (third - first))
+    width = high - low
+    for ends in [marks, [] if prior is None else _quantiles(prior, [0.025, 0.975])]:
+        if max([high, *ends]) - min([low, *ends]) <= (8 if ends is marks else 3) * width:
+            low, high = min([low, *ends]), max([high, *ends])
+    low, high = widened(low, high, 0.12)
+    return max(low, support[0]), min(high, support[1])
+
+
+def _histogram(draws: np.ndarray, low: float, high: float, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    counts, edges = np.histogram(draws, np.linspace(low, high, bins + 1))
+    return counts / len(draws) / np.diff(edges), edges
+
+
+def _curve(ax: Axes, grid: np.ndarray, heights: np.ndarray, **style: Any) -> float:
+    """Draw a density, and give its height short of any pole."""
+    finite = np.isfinite(heights)
+    ax.plot(grid[finite], heights[finite], **style)
+    return float(heights[3:-3][finite[3:-3]].max(initial=0))
+
+
+def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
+    """Draw one parameter, and say what is missing from it."""
+    result, missing = sources.result, []
+    draws = result._draws[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
+    exact, prior = sources.exact and sources.exact.marginal(name), sources.prior(name)
+    posterior: Any = exact if draws is None else draws
+    marks = {
+        "ML": (np.nan if sources.ml is None else sources.ml.params[name], ORANGE, "^"),
+        "MAP": (sources.modes.get(name, np.nan), RED, "s"),
+        "mean": (float(posterior.mean()), BLUE, "o"),
+    }
+    places = [value for value, *_ in marks.values() if np.isfinite(value)]
+    low, high = _window(posterior, prior, places, sources.support(name))
+    grid, tallest = np.linspace(low, high, GRID), 0.0
+    spread = float(np.diff(_quantiles(posterior, [0.25, 0.75]))[0])
+    if draws is not None:
+        start, stop = widened(max(low, draws.min()), min(high, draws.max()))
+        heights, edges = _histogram(draws, start, stop, 40)
+        ax.stairs(heights, edges, fill=True, color=SKY, alpha=0.45, label="posterior draws")
+        tallest = heights.max()
+    if exact:
+        tallest = max(tallest, _curve(ax, grid, exact.pdf(grid), color=BLUE, label="exact posterior"))
+    peak = tallest
+    if isinstance(prior, np.ndarray) and ((prior >= low) & (prior <= high)).sum() >= 100:
+        bins = int(np.clip(((prior >= low) & (prior <= high)).sum() // 200, 3, 40))
+        ax.stairs(*_histogram(prior, low, high, bins), color=GREY, linestyle="--", baseline=None, label="prior")
+    elif prior is not None and not isinstance(prior, np.ndarray):
+        tallest = max(tallest, _curve(ax, grid, prior.pdf(grid), color=GREY, linestyle="--", label="prior"))
+    else:
+        missing.append("an improper prior is not drawn" if sources.bound.improper() else "a vague prior is not drawn")
+    if (found := sources.likelihood(name, grid)) and np.isfinite(top := found[0].max()):
+        # It is as high at its maximum as the posterior, so one whose maximum lies off the scale stays low.
+        top = top if sources.ml is None else max(top, sources.ml.loglik)
+        _curve(ax, grid, peak * np.exp(found[0] - top), color=GREEN, linestyle="-.", label=found[1])
+    for i, (text, (value, colour, marker)) in enumerate(marks.items()):
+        if low <= value <= high:
+            line = {"color": colour, "marker": marker, "markevery": [1], "linewidth": 1, "clip_on": False}
+            ax.axvline(value, 0, 0.96 - 0.04 * i, label=text + f" {number(value, spread)}" * alone, **line)
+        elif not np.isnan(value):
+            missing.append(f"the {text} of {label(name)}, {number(value, spread)}, is off the scale")
+    ax.set(xlabel=label(name), ylabel="density", xlim=widened(low, high, 0.02), ylim=(0, 1.2 * min(tallest, 3 * peak)))
+    ax.xaxis.set_major_locator(MaxNLocator(6 if alone else 4))
+    return missing
+
+
+def densities(canvas: Canvas, result: Fitted, parameter: Any) -> None:
+    """Draw each parameter's prior, likelihood and posterior. ML and MAP are those of all parameters together."""
+    every, remark = chosen(result, parameter)
+    names, sources = canvas.fitting(every), _Sources(result)
+    axes = canvas.panels(len(names), height=4.2 if len(names) == 1 else 3.6 if len(names) <= 3 else 2.8, width=3.7)
+    missing = [
+        text for ax, name in zip(axes, names, strict=True) for text in _panel(ax, sources, name, len(names) == 1)
+    ]
+    joint = "ML and MAP are joint maxima" * (len(result._bound.names) > 1 and len(sources.modes) > 0)
+    remarks = [status_remark(result), joint, *dict.fromkeys(missing), remark]
+    canvas.heading("Prior and posterior", *remarks, first_of(len(names), len(every), "parameters"))
+    canvas.legend()
