@@ -47,9 +47,6 @@ def _strays(cells: Cells, numeric: bool) -> tuple[np.ndarray, str]:
     booleans = cells.among(_BOOLEANS, words)
     if numeric and booleans.sum() > numbers.sum():
         return (words | numbers) & ~booleans, "yes or no"
-    if numeric and (cells.match("[0-9]+", numbers) == numbers).all():
-        words |= cells.match("0[0-9]+", numbers & ~cells.native)  # it would make the whole column text
-    numbers &= ~words
     # Among mostly words, the reader's own rules decide whether they are labels.
     enough = numbers.any() if numeric else numbers.sum() > words.sum()
     return words & enough, "a plain number"
@@ -75,8 +72,10 @@ def read_rows(path: str, options: Options, numeric: Collection[str] | None = Non
                 for row in np.flatnonzero(marked):
                     reason = f"Column {name!r} has {shown(cells[row])} in {table.place(row)}, which is not {kind}."
                     strays.append(Stray(int(row), name, f"{reason} Correct it, or leave it empty if it is missing."))
-                if marked.any():
-                    cleaned[position] = Cells(pc.if_else(marked, "", cells.text), cells.native & ~marked)
+                text = pc.if_else(marked, "", cells.text)
+                if name in numeric:  # one 07 would make the whole column text
+                    text = pc.replace_substring_regex(text, "^0+([0-9]+)$", r"\1")
+                cleaned[position] = Cells(text, cells.native & ~marked)
         return replace(table, load=lambda i, as_text: cleaned[i] if i in cleaned else table.load(i, as_text))
 
     frame = read_file(path, options, screen)

@@ -60,6 +60,8 @@ class JobResult(Result):
             tables["scores"].assign(method="compare"),
             tables["failures"].assign(status="failed"),
         ]
+        if self._manifest["job"]["criteria"]:  # a reason that also cost a group its scores is given only once
+            fits.append(fits[-1].assign(method="compare"))
         each = pd.concat([fit[[*keys, "status"]] for fit in fits]).drop_duplicates(keys)
         counts = each.groupby(["model", "method", "status"], sort=False).size().unstack(fill_value=0)
         return counts[sorted(counts, key=lambda status: status != "ok")].rename_axis(columns=None)

@@ -34,7 +34,7 @@ def _labels(values: pd.Index | pd.Series) -> dict[str, Any]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return {"values": encode(values.array), "dtype": None}
     plain = isinstance(values.dtype, np.dtype) and values.dtype.kind != "O"
-    dtype = None if plain or values.dtype == "str" else str(values.dtype)
+    dtype = None if plain else str(values.dtype)
     return {"values": _array(values.to_numpy() if plain else values.to_numpy(dtype=object)), "dtype": dtype}
 
 
@@ -111,10 +111,10 @@ def _read_array(node: dict[str, Any]) -> np.ndarray:
 
 
 def _read_series(node: dict[str, Any]) -> pd.Series:
-    zoned = str(node["dtype"]).startswith("datetime64")  # with a time zone, which the values only know as offsets
-    return pd.Series(pd.to_datetime(node["values"], utc=True) if zoned else node["values"]).astype(
-        node["dtype"] or pd.Series(node["values"]).dtype
-    )
+    values, dtype = node["values"], node["dtype"]
+    if str(dtype).startswith("datetime64"):  # with a time zone, which the values know only as offsets
+        return pd.Series(pd.to_datetime(values, utc=True)).astype(dtype)
+    return pd.Series(values, dtype=pd.Series([""]).dtype if dtype == "str" else dtype)  # pandas 2 keeps text as objects
 
 
 def _read_frame(node: dict[str, Any]) -> pd.DataFrame:
