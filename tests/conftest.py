@@ -19,7 +19,7 @@ def reference():
         if not root:
             pytest.skip("set MODINF_REFERENCES to the folder of reference results")
         folder = Path(root) / name
-        data = pd.read_csv(folder / "data.csv", float_precision="round_trip")
+        data = pd.read_csv(folder / "data.csv")
         return data, json.loads((folder / "expected.json").read_text())["recomputed"]
 
     return load

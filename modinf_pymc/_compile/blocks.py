@@ -25,8 +25,9 @@ _TINY = 1e-300
 class Values:
     """The values of the blocks so far. Indexing takes a `Ref`, or the name of an input."""
 
-    def __init__(self, inputs: Inputs, xp: Ops) -> None:
+    def __init__(self, blocks: Sequence["Block"], inputs: Inputs, xp: Ops) -> None:
         self.inputs, self.xp = inputs, xp
+        self.sizes = [block.size for block in blocks]
         self.blocks: list[Array] = []
         self.raw: list[Array] = []  # each block's coordinates
 
@@ -35,7 +36,8 @@ class Values:
 
     def span(self, block: int, start: int, stop: int) -> Array:
         """Give a run of a block's values."""
-        return self.blocks[block][..., start:stop]
+        values = self.blocks[block]
+        return values if stop - start == self.sizes[block] else values[..., start:stop]
 
     def gather(self, refs: Sequence[Ref]) -> Array:
         """Give values side by side."""
@@ -212,7 +214,7 @@ class GroupEffects(Block):
 
 def forward(blocks: Sequence[Block], u: Array, inputs: Inputs, xp: Ops) -> Values:
     """Compute every block's values."""
-    at, start = Values(inputs, xp), 0
+    at, start = Values(blocks, inputs, xp), 0
     for block in blocks:
         at.raw.append(u[..., start : start + block.dim])
         at.blocks.append(block.forward(at.raw[-1], at))
@@ -231,7 +233,7 @@ def _inside(value: np.ndarray, low: Array, high: Array) -> np.ndarray:
 
 def backward(blocks: Sequence[Block], values: np.ndarray, inputs: Inputs, *, repair: bool = False) -> np.ndarray:
     """Give the coordinates of values that are laid out block after block. `repair` first moves them into bounds."""
-    at, start = Values(inputs, NUMPY), 0
+    at, start = Values(blocks, inputs, NUMPY), 0
     for block in blocks:
         own = values[..., start : start + block.size]
         if repair and isinstance(block, Bounded):

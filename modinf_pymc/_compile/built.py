@@ -13,14 +13,12 @@ from pytensor.graph.traversal import ancestors
 
 from modinf_pymc._compile.cache import LOCK
 from modinf_pymc._compile.interpreter import interpret
-from modinf_pymc._compile.problem import stabilised
+from modinf_pymc._compile.rewrites import KEEP_CHECKS, has_op, stabilised
 from modinf_pymc._design.layout import Variable
 from modinf_pymc._design.table import Table
 from modinf_pymc._families._ops import Array
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, ModinfError, SpecError
-
-KEEP_CHECKS = "local_check_parameter_to_ninf_switch"
 
 
 def as_given(table: Table) -> Any:
@@ -30,11 +28,6 @@ def as_given(table: Table) -> Any:
     if table.kind == "dict":
         return {name: table.scalars.get(name, np.array(values)) for name, values in table.columns.items()}
     return table.frame().reset_index(drop=True)
-
-
-def _has_op(variable: Array, *names: str) -> bool:
-    op = variable.owner and variable.owner.op
-    return type(getattr(op, "scalar_op", op)).__name__ in names
 
 
 def is_ordered_transform(transform: Any) -> bool:
@@ -168,7 +161,7 @@ class Built:
 
     def has_variable(self, *kinds: str) -> bool:
         """Tell whether any variable is of one of these random-variable classes."""
-        return any(_has_op(variable, *kinds) for variable in [*self.free, self.observed])
+        return any(has_op(variable, *kinds) for variable in [*self.free, self.observed])
 
     @cached_property
     def hierarchical(self) -> list[str]:
@@ -182,28 +175,28 @@ class Built:
         vectors = [variable for variable, shape in zip(self.free, self.shapes, strict=False) if np.prod(shape) > 1]
         found = [variable for variable in self.free if reads(*variable.owner.inputs) - direct]
         scales = {variable for variable in free if self.model.rvs_to_transforms.get(variable) is not None} - {
-            variable for variable in free if _has_op(variable, "DirichletRV", "BetaRV")
+            variable for variable in free if has_op(variable, "DirichletRV", "BetaRV")
         }
         standard = {
             variable
             for variable in vectors
-            if _has_op(variable, "NormalRV", "ZeroSumNormalRV") and not reads(*variable.owner.inputs)
+            if has_op(variable, "NormalRV", "ZeroSumNormalRV") and not reads(*variable.owner.inputs)
         }
 
         def plain(variable: Array) -> Array:
-            while variable not in free and _has_op(
+            while variable not in free and has_op(
                 variable, "DimShuffle", "AdvancedSubtensor", "AdvancedSubtensor1", "Subtensor", "ViewOp"
             ):
                 variable = variable.owner.inputs[0]
             return variable
 
         for node in ancestors([self.observed]):
-            if _has_op(node, "Mul", "Dot", "Blockwise"):
+            if has_op(node, "Mul", "Dot", "Blockwise"):
                 inputs = node.owner.inputs
                 raw = [plain(item) for item in inputs if plain(item) in standard]
                 found += (
                     raw
-                    if any(reads(item) & scales or (_has_op(plain(item), "Exp") and reads(item)) for item in inputs)
+                    if any(reads(item) & scales or (has_op(plain(item), "Exp") and reads(item)) for item in inputs)
                     else []
                 )
         return list(dict.fromkeys(variable.name for variable in found))

@@ -7,12 +7,13 @@ import numpy as np
 import pytensor.tensor as pt
 
 from modinf_pymc._compile.blocks import Inputs
-from modinf_pymc._compile.built import KEEP_CHECKS, each_row, split
+from modinf_pymc._compile.built import each_row, split
 from modinf_pymc._compile.cache import LOCK, OBJECTIVES
 from modinf_pymc._compile.custom import CustomSetup
-from modinf_pymc._compile.graph import penalty_graph, soften
+from modinf_pymc._compile.graph import penalty_graph
 from modinf_pymc._compile.interpreter import interpret
-from modinf_pymc._compile.problem import POSTERIOR, Goal, Problem, stabilised
+from modinf_pymc._compile.problem import POSTERIOR, Goal, Problem
+from modinf_pymc._compile.rewrites import KEEP_CHECKS, soften, stabilised
 from modinf_pymc._compile.stack import Stack
 from modinf_pymc._compile.structure import ROWS, Penalty
 from modinf_pymc._families._ops import Array

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace, vectorize_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.replace import vectorize_graph
 
 from modinf_pymc._compile.blocks import (
     LOG_SQRT_2PI,
@@ -23,6 +22,7 @@ from modinf_pymc._compile.blocks import (
     Values,
     forward,
 )
+from modinf_pymc._compile.rewrites import soft_absolute, soften, stabilised
 from modinf_pymc._compile.structure import ROWS, Penalty, PriorTerm, Slot, Structure
 from modinf_pymc._design.prior_draws import lkj_shapes
 from modinf_pymc._families import Family, Params, get_family
@@ -31,31 +31,6 @@ from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import Array, tensor_ops
 from modinf_pymc._families._special import log_between
 from modinf_pymc.errors import SpecError
-
-
-def soft_absolute(x: Array, inputs: Inputs) -> Array:
-    """Give |x|, rounded off over a width of ``smooth`` so that Newton's method works, or exact for a sampler.
-
-    With ``expected`` at 1 the kink is ignored instead, which is how standard errors see it.
-    """
-    if "smooth" not in inputs:
-        return pt.abs(x)
-    smooth, expected = (
-        inputs[key][..., 0] if x.ndim < inputs[key].ndim else inputs[key] for key in ("smooth", "expected")
-    )
-    straight = x * pt.sign(x) * (pt.abs(x) > 1e-7)
-    return pt.where(expected, straight, pt.sqrt(x**2 + smooth**2) - smooth)
-
-
-def soften(output: Array, inputs: Inputs) -> Array:
-    """Round off every absolute value in a user's graph."""
-    kinks = [
-        variable
-        for variable in ancestors([output])
-        if variable.owner and type(getattr(variable.owner.op, "scalar_op", None)).__name__ == "Abs"
-    ]
-    replacements = {kink: soft_absolute(kink.owner.inputs[0], inputs).astype(kink.dtype) for kink in kinks}
-    return graph_replace(output, replacements, strict=False) if kinks else output
 
 
 def penalty_graph(function: Callable[[dict[str, Any]], Any], parameters: dict[str, Array]) -> Array:
@@ -202,4 +177,4 @@ def log_density(structure: Structure, u: Array, inputs: Inputs) -> Array:
         terms.append(-inputs["gamma"] / 2 * graph.at.gather(structure.penalty) ** 2)
     if structure.ordering:
         terms.append(graph.order())
-    return pt.add(*(term.sum(axis=-1) for term in terms), np.float64(0))
+    return stabilised(pt.add(*(term.sum(axis=-1) for term in terms), np.float64(0)))

@@ -56,8 +56,11 @@ class Whitened:
         self.design, self.basis, self.inverse = whiten(factored, self.scale, self._precision)
         self.origin = shift * np.array(intercepts, dtype=float)
         self.lost = factored.lost
-        involved = np.abs(factored.basis[:, : self.lost]).max(axis=1, initial=0) / np.abs(factored.basis).max(axis=1)
-        self.collinear = [name for name, share in zip(self.names, involved, strict=True) if share > 1e-6]
+        if self.lost:
+            spreads = np.array([deviation(column, None, column.mean()) for column in columns.T])
+            parts = np.abs(factored.basis[:, : self.lost]) * spreads[:, None]
+            involved = (parts > 1e-7 * parts[~np.array(intercepts)].max(axis=0)).any(axis=1)
+            self.collinear = [name for name, own in zip(self.names, involved, strict=True) if own]
         # A unit step moves some row's predictor by its own scale, or is as long as a prior that rules alone is wide.
         self.unit = 1 / np.maximum(np.abs(self.design).max(axis=0) / self.scale, self._weights.sum() ** -0.5)
 

@@ -41,6 +41,8 @@ class Problem(ABC):
     constant: float = 0.0  # the part of the log density that the graph leaves out
     stackable: bool = True  # whether the graph takes a leading axis of problems
     kinked: bool = False
+    fits_exactly: bool = False  # whether the data lies on the fitted line, up to rounding
+    collinear: tuple[str, ...] = ()  # the coefficients whose columns depend on each other
     aliased: int = 0  # directions of the design that change no row
     limits: Mapping[str, tuple[float, float]] = MappingProxyType({})  # bounds that the data puts on parameters
 
@@ -72,10 +74,6 @@ class Problem(ABC):
         """Name the spreads that have shrunk below what the data's digits can resolve."""
         return []
 
-    def cautions(self) -> tuple[str, ...]:
-        """Say what limits the meaning of a posterior that is itself sound."""
-        return ()
-
     @cached_property
     def key(self) -> Hashable:
         """The structure, with the inputs' fixed shapes."""
@@ -98,15 +96,6 @@ class Problem(ABC):
             key: pt.tensor(f"input{i}", dtype=self.inputs[key].dtype.name, shape=shape(key))
             for i, key in enumerate(keys)
         }
-
-
-def stabilised(graph: Array, checks: str = "local_remove_check_parameter") -> Array:
-    """Apply the rewrites that PyMC applies before differentiating, such as log(1 - sigmoid(x)) to -softplus(x)."""
-    import pymc  # noqa: F401  (it registers the rewrites of its parameter checks)
-    from pytensor.graph import rewrite_graph
-
-    # Views are kept, because they mark where derivatives stop.
-    return rewrite_graph(graph, include=("canonicalize", "stabilize", checks), exclude=("local_view_op",))
 
 
 def used_inputs(tensors: dict[str, Array], outputs: Sequence[Array]) -> dict[str, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 from modinf_pymc._compile import blocks
 from modinf_pymc._compile.blocks import Affine, Block, Bounded, Correlation, Derived, GroupEffects, Inputs, Ref, Simplex
 from modinf_pymc._compile.predictor import Whitened
-from modinf_pymc._compile.problem import Goal, Problem, stabilised
+from modinf_pymc._compile.problem import Goal, Problem
 from modinf_pymc._compile.row_inputs import PARTS, row_inputs
 from modinf_pymc._compile.starts import start_values
 from modinf_pymc._compile.structure import Penalty, PriorTerm, Slot, Structure
@@ -50,6 +50,7 @@ class SpecProblem(Problem):
             for j, slot in enumerate(setup.layout.slots)
         }
         self.aliased = sum(item.lost for item in self.predictors.values())
+        self.collinear = tuple(name for item in self.predictors.values() for name in item.collinear)
         self._add_blocks()
         self.structure = self._structure()
         self.dim, self.unit, self.reach = len(self._units), np.array(self._units), np.array(self._reaches)
@@ -95,13 +96,14 @@ class SpecProblem(Problem):
         if not setup.plan.family.shifts or (predictor and predictor.link != "identity"):
             return 0.0
         free = setup.layout.free
-        if not all(
-            any(n in self._beliefs and free[n].kind != "coefficient" for n in slot["mu"]) for slot in setup.layout.slots
-        ):
-            return 0.0
-        y = setup.rows.typical
-        low, high = y.min(), y.max()
-        return float(low) if abs(low) > 30 * (high - low) else 0.0
+        levels = [
+            next((self._beliefs[n] for n in slot["mu"] if n in self._beliefs and free[n].kind != "coefficient"), None)
+            for slot in setup.layout.slots
+        ]
+        low, high = setup.rows.typical.min(), setup.rows.typical.max()
+        # A prior that is far from the data may hold the estimate near itself instead.
+        allowed = all(level is not None and abs(low - level[0]) * level[1] < 1e6 for level in levels)
+        return float(low) if allowed and abs(low) > 30 * (high - low) else 0.0
 
     def _add(self, block: Block, names: Sequence[str], unit: Sequence[float] = (), reach: float = _REACH) -> int:
         self._refs |= {name: (len(self._blocks), i) for i, name in enumerate(names)}
@@ -278,7 +280,7 @@ class SpecProblem(Problem):
     def log_density(self, u: Array, inputs: Inputs) -> Array:
         from modinf_pymc._compile.graph import log_density
 
-        return stabilised(log_density(self.structure, u, inputs))
+        return log_density(self.structure, u, inputs)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         out, start = np.empty((*u.shape[:-1], len(self._refs)), u.dtype), 0
@@ -314,17 +316,21 @@ class SpecProblem(Problem):
             sources.get(name, name): item.role for name, item in layout.free.items() if item.role in ("scale", "shape")
         }
 
+    @property
+    def fits_exactly(self) -> bool:  # type: ignore[override]
+        y, main = self.bound.rows.typical, self.predictors.get((str(self.bound.plan.family.predicted), 0))
+        return bool(main.exact if main else y[0] == y[-1] and np.ptp(y) == 0)
+
     def degenerate(self) -> np.ndarray | None:
         setup, plan = self.bound, self.bound.plan
         if self.goal.kind != "ml" or plan.family.discrete or plan.components > 1 or callable(self.goal.penalty):
             return None
         if setup.rows.upper is not None and (setup.rows.upper != setup.rows.y).any():
             return None
-        y, main = setup.rows.typical, self.predictors.get((str(plan.family.predicted), 0))
         needed = [item.name for item in plan.parameters if item.role != "tail"]
         if len(needed) < 2 or any(name in setup.known for name in needed):
             return None
-        if not (main.exact if main else y[0] == y[-1] and np.ptp(y) == 0):
+        if not self.fits_exactly:
             return None
         if self.goal.penalty and not plan.predictors and "shape" in self._spreads.values():
             return None
@@ -332,15 +338,8 @@ class SpecProblem(Problem):
         values |= {name: 0.0 if role == "scale" else math.inf for name, role in self._spreads.items()}
         values |= {source: np.float64(0) ** (1 / power) for source, power in setup.layout.derived.values()}
         if not plan.predictors:
-            values |= plan.family.point_mass(float(y[0]))
+            values |= plan.family.point_mass(float(setup.rows.typical[0]))
         return np.array(list(values.values()))
-
-    def cautions(self) -> tuple[str, ...]:
-        names = [name for item in self.predictors.values() for name in item.collinear]
-        note = (
-            f"The columns of {', '.join(names[:12])} are collinear, so only the priors tell their coefficients apart."
-        )
-        return (note,) * bool(names)
 
     def collapsed(self, values: np.ndarray) -> list[str]:
         if not self._spreads:

@@ -119,8 +119,7 @@ class _Builder:
     def add_observed(self, name: str, rows: Rows) -> None:
         family = self.setup.plan.family
         assert rows.y is not None
-        # PyMC would wrap observed counts to 32 bits, but leaves a constant of its own type alone.
-        observed = pt.constant(rows.y.astype(np.int64 if family.discrete else float))
+        observed = rows.y  # floats, because PyMC would wrap integers to 32 bits
         parts = [self.parameters(j, rows) for j in range(self.setup.plan.components)]
         if len(parts) == 1:
             family.pymc_variable(name, parts[0], observed=observed, shape=rows.n)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -323,3 +323,8 @@ def setup_without_response(
     labels = _labels(plan, table, "")[0] if plan.family.labelled else None
     encoder = Encoder(plan, plan.response or Response(("y",)), table, None, labels)
     return Setup(model, table, encoder, encoder.encode(table, response=False), Layout(encoder), hyper or {}, notes)
+
+
+def is_mixture(bound: Bound) -> TypeGuard[Setup]:
+    """Tell whether a bound model has components that are kept in order."""
+    return isinstance(bound, Setup) and bound.plan.components > 1

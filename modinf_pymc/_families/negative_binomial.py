@@ -41,7 +41,7 @@ class NegativeBinomial(Family):
         return stats.nbinom, {"n": p["alpha"], "p": p["alpha"] / (p["alpha"] + p["mu"])}
 
     def _call(self, method: str, p: Params, *args: Array) -> Array:
-        limit = p["alpha"] > 1e8 * p["mu"]
+        limit = p["alpha"] >= 1e8 * p["mu"]
         if not np.any(limit):
             return super()._call(method, p, *args)
         usual = super()._call(method, {**p, "alpha": np.where(limit, 1.0, p["alpha"])}, *args)

@@ -9,7 +9,7 @@ import numpy as np
 from modinf_pymc._compile.newton import FLAT, State, maximise
 from modinf_pymc._compile.problem import Problem
 from modinf_pymc._compile.stack import Stack
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.setup import Setup, is_mixture
 from modinf_pymc._inference import find_map
 
 _STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
@@ -118,10 +118,6 @@ def _climb(
     return found
 
 
-def _is_mixture(problem: Problem) -> bool:
-    return isinstance(problem.bound, Setup) and problem.bound.plan.components > 1
-
-
 def _highest(optima: Sequence[Optimum]) -> Optimum:
     """Pick the highest; among equals, a regular one, and then one that came to rest."""
     bonus = {"ok": 2e-7, "not_converged": 0.0}
@@ -170,14 +166,14 @@ def _relabelled(problem: Problem, optimum: Optimum) -> Optimum:
 
 
 def _choose(problem: Problem, optima: list[Optimum]) -> Optimum:
-    if len(optima) == 1 and not _is_mixture(problem):
+    if len(optima) == 1 and not is_mixture(problem.bound):
         return optima[0]
-    best = _choose_mixture(problem, optima) if _is_mixture(problem) else _highest(optima)
+    best = _choose_mixture(problem, optima) if is_mixture(problem.bound) else _highest(optima)
     rivals = {
         round(item.value, 4): item for item in optima if item.status == "ok" and abs(item.value - best.value) > 1e-3
     }
     best = replace(best, rivals=tuple(rivals.values()))
-    return _relabelled(problem, best) if _is_mixture(problem) else best
+    return _relabelled(problem, best) if is_mixture(problem.bound) else best
 
 
 def optimise(problems: Sequence[Problem], *, search: bool = True, rough: bool = False) -> list[Optimum]:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modinf_pymc._compile.problem import Problem
+from modinf_pymc._compile.problem import ML, Problem
+from modinf_pymc._design.setup import is_mixture
 from modinf_pymc._inference.optimise import Optimum, covariance, optimise
 from modinf_pymc._results.base import listed
 
@@ -42,7 +43,7 @@ def _assignments(problem: Problem, values: np.ndarray, mask: np.ndarray) -> str:
 
 
 def _unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Point:
-    mixture = any(name.startswith("w[") for name in problem.bound.names)
+    mixture = is_mixture(problem.bound)
     cause = (
         "A component has collapsed onto single values: try fewer components, or"
         if mixture
@@ -63,7 +64,9 @@ def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian:
     flat[0] = True
     slopes = jacobian * unit
     pointers = slopes / np.abs(slopes).max(axis=1, keepdims=True)
-    loose = ~(np.abs(pointers @ directions[:, flat]).max(axis=1) < 1e-5)
+    loose = ~(np.abs(pointers @ directions[:, flat]).max(axis=1) < 1e-5) | np.isin(
+        names, problem.collinear * (problem.goal == ML)
+    )
     firm = slopes @ directions[:, ~flat]
     cov = np.where(loose | loose[:, None], np.nan, (firm / strengths[~flat]) @ firm.T)
     if optimum.status == "unidentified":
@@ -110,12 +113,10 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
     values, jacobian = problem.constrain(optimum.u), problem.jacobian(optimum.u)
     if collapsed := problem.collapsed(values):
         mask = np.isin(problem.bound.names, collapsed)
-        too_sharp = (values[mask] > 1).any() and (np.abs(optimum.u - optimum.start) < 15).all()
-        if not too_sharp or optimum.status == "unbounded":
+        too_sharp = (values[mask] > 1e9).all() and not problem.fits_exactly and not is_mixture(problem.bound)
+        if not too_sharp:
             return _unbounded(problem, np.where(mask, np.where(values > 1e9, np.inf, 0.0), values), mask)
-        optimum = Optimum(
-            optimum.u, optimum.value, optimum.information, "not_converged", optimum.start, optimum.decrement
-        )
+        optimum = replace(optimum, status="not_converged")
     if optimum.status == "not_converged":
         reason = (
             f"{listed(collapsed)} is too large for double precision: the data barely varies for its size. Try the normal family"

@@ -9,7 +9,7 @@ from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, w
 from modinf_pymc._compile.bind import bind
 from modinf_pymc._compile.problem import POSTERIOR, Problem, make_problem
 from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.setup import is_mixture
 from modinf_pymc._inference.placement import Placement, place
 from modinf_pymc._inference.samplers import SAMPLERS, Run
 from modinf_pymc._memory import require_memory
@@ -71,7 +71,7 @@ def _attempt(
     diverging = stats["diverging"].reshape(run.chains, run.draws, thin).any(axis=2)
     stats = {name: value[:, ::thin] for name, value in stats.items()} | {"diverging": diverging}
     values, bound = problem.constrain(placement.coordinates(z[:, ::thin])), problem.bound
-    if isinstance(bound, Setup) and bound.plan.components > 1:
+    if is_mixture(bound):
         values = bound.relabelled(values.reshape(-1, values.shape[2])).reshape(values.shape)
     return values, stats
 
@@ -120,7 +120,9 @@ def draw_posterior(bound: Bound, options: Sampling, seed: int) -> Posterior:
         )
         if not faults or not may_retry or hopeless:
             break
-    notes = bound.notes + placement.notes + problem.cautions()
+    notes = bound.notes + placement.notes
+    if problem.collinear and placement.status == "ok":
+        notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)
     if faults and placement.status == "ok":
         advice = "Try more draws, tighter priors or a simpler model"
         notes += (f"The sampler did not converge, so these draws cannot be trusted: {'; '.join(faults)}. {advice}.",)

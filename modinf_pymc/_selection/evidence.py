@@ -11,7 +11,7 @@ from modinf_pymc._compile.problem import POSTERIOR, make_problem
 from modinf_pymc._compile.stack import Stack
 from modinf_pymc._design.base import Bound
 from modinf_pymc._design.prior_draws import is_ordered, require_proper
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._design.setup import Setup, is_mixture
 from modinf_pymc._exact.solve import exact_posterior, require_exact
 from modinf_pymc._inference.optimise import optimise
 from modinf_pymc._inference.placement import log_mass
@@ -28,10 +28,6 @@ NOISY = 0.25  # a standard error of the log evidence above which it, too, is dou
 SMC_CHAINS, SMC_DRAWS = 6, 2000
 
 
-def _is_mixture(bound: Bound) -> bool:
-    return isinstance(bound, Setup) and bound.plan.components > 1
-
-
 def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Integrate prior times likelihood, over the ordered components where there are any."""
     bound = posterior._bound
@@ -42,11 +38,7 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
 
     def log_density(u: np.ndarray) -> np.ndarray:
         values = stack.value(u)
-        return (
-            np.where(is_ordered(bound, problem.constrain(u)), values, -np.inf)
-            if isinstance(bound, Setup) and _is_mixture(bound)
-            else values
-        )
+        return np.where(is_ordered(bound, problem.constrain(u)), values, -np.inf) if is_mixture(bound) else values
 
     return bridge(
         log_density, problem.unconstrain(posterior._values), np.random.default_rng(child_seed(seed, "bridge"))
