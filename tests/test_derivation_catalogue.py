@@ -66,7 +66,7 @@ CATALOGUE = {
         {
             "loglik": "sum(log(choose(7, x)) + x * log(p) + (n_trials - x) * log(1 - p))",
             "map": "(sum(x) + a - 1) / (7 * n + a + b - 2)",
-            "predictive": lambda x, n, a, b: stats.betabinom(7, a + x.sum(), b + 7 * n - x.sum()),
+            "predictive": "BetaBinomial(7, a + sum(x), b + 7 * n - sum(x))",
         },
         {
             "loglik": "sum(x * log(p) + (7 - x) * log(1 - p))",
@@ -183,7 +183,10 @@ CATALOGUE = {
         {"n": (1, 100)},
         {
             "ml": gamma_ml,
-            "gradient": {"alpha": "n * log(beta) - n * digamma(alpha) + sum(log(x))", "beta": "n * alpha / beta - sum(x)"},
+            "gradient": {
+                "alpha": "n * log(beta) - n * digamma(alpha) + sum(log(x))",
+                "beta": "n * alpha / beta - sum(x)",
+            },
         },
         {
             "ml": lambda x: {"alpha": x.mean() ** 2 / x.var(), "beta": x.mean() / x.var()},

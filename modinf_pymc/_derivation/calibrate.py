@@ -97,12 +97,17 @@ def _claimed_draws(form: Any, bound: Bound, rng: np.random.Generator) -> tuple[n
                 "calibrate must draw from the posterior, which it cannot do from a joint density function. "
                 "Give a distribution for each parameter, or use check_derivation."
             )
+        _fill_derived(bound, draws)
+    joint = len(factors) == 1 or factors[-1].conditional
+    return draws, joint and not np.isnan(draws[:, primary(bound)]).any()
+
+
+def _fill_derived(bound: Bound, draws: np.ndarray) -> None:
+    """Give a normal's spread under its other name too."""
     for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Setup) else ():
         i, j = bound.names.index(name), bound.names.index(source)
         draws[:, i] = np.where(np.isnan(draws[:, i]), draws[:, j] ** power, draws[:, i])
         draws[:, j] = np.where(np.isnan(draws[:, j]), draws[:, i] ** (1 / power), draws[:, j])
-    joint = len(factors) == 1 or factors[-1].conditional
-    return draws, joint and not np.isnan(draws[:, primary(bound)]).any()
 
 
 def _conditional(density: Density, factor: Factor, point: np.ndarray) -> Any:

@@ -125,7 +125,8 @@ class Space:
             own = drawn.get(name, math.nan)
             if item.support == "real":
                 small = item.kind != "parameter"
-                values[name] = own if abs(own) < (3 if small else 1e9) else rng.normal(0, 0.5 if small else 3)
+                most = 3 if small or setup.transform or setup.plan.family.response.low == 0 else 1e9
+                values[name] = own if abs(own) < most else rng.normal(0, 0.5 if small else 3)
             elif item.support == "unit":
                 values[name] = own if 0.02 < own < 0.98 else rng.uniform(0.05, 0.95)
             else:
@@ -204,7 +205,8 @@ class Space:
             y = table.numbers(name)
             ranks = np.unique(y, return_inverse=True)[1].astype(float)
             options = [ranks, ranks + 1, np.round(y), np.round(y, 1), np.round(y, 2), np.round(y, 4)]
-            for values in options:
+            positive = not case.bound.discrete and y.min() > 0  # then 0 may be an edge that no data would sit on
+            for values in (own for own in options if not positive or own.min() > 0):
                 if (
                     np.sum([_digits(v) for v in values[:50]], axis=0).tolist()
                     < np.sum([_digits(v) for v in y[:50]], axis=0).tolist()

@@ -1,6 +1,7 @@
 """Check a derivation done by hand."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from modinf_pymc._calls import chosen_seed, public, whole
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.claims import KINDS, check_names, make_form
 from modinf_pymc._derivation.names import columns, data_names, parameter_names
-from modinf_pymc._derivation.search import COLUMNS, Trial, conclude, judge
+from modinf_pymc._derivation.search import COLUMNS, MONTE_CARLO, Trial, conclude, judge
 from modinf_pymc._derivation.shapes import ORDERS
 from modinf_pymc._derivation.truth import GOALS, Effort, Truth, find_estimates
 from modinf_pymc._design.base import Bound
@@ -23,6 +24,7 @@ from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError, suggest
 
 BATCH = 200  # trials whose estimates are found together
+MORE_DRAWS = 6  # times as many, for a trial that Monte Carlo left undecided
 
 
 def provenance(bound: Bound, *, with_data: bool) -> dict[str, Any]:
@@ -68,8 +70,12 @@ def _run(forms: Mapping[str, Any], cases: list[Case], effort: Effort) -> dict[st
                 find_estimates(truths, kind)
             for done in range(start, start + len(truths)):
                 truth = truths.pop(0)  # its grid or draws go with it
+                longer = Truth(truth.case, replace(effort, draws=MORE_DRAWS * effort.draws))
                 for kind, form in forms.items():
-                    trials[kind].append((truth.case, judge(kind, form, truth)))
+                    outcome = judge(kind, form, truth)
+                    if outcome.verdict == "undecided" and outcome.method in MONTE_CARLO:
+                        outcome = judge(kind, form, longer)
+                    trials[kind].append((truth.case, outcome))
                 progress.update(done + 1)
     return trials
 

@@ -14,6 +14,7 @@ from scipy import special, stats
 from modinf_pymc._derivation.names import LazyFrame, positions, primary
 from modinf_pymc._derivation.outcome import ClaimError
 from modinf_pymc._design.base import Bound
+from modinf_pymc._results.base import plural
 from modinf_pymc._spec.distributions import PRIORS
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior
@@ -70,6 +71,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda values: np.sum(values),
     "var": lambda values: np.var(values),
 }
+# What a predictive may be besides the distributions of priors, with PyMC's order of arguments.
+COUNTS: dict[str, Callable[..., Any]] = {
+    "Bernoulli": lambda p: stats.bernoulli(float(p)),
+    "BetaBinomial": lambda n, alpha, beta: stats.betabinom(float(n), float(alpha), float(beta)),
+    "Binomial": lambda n, p: stats.binom(float(n), float(p)),
+    "Geometric": lambda p: stats.geom(float(p)),
+    "NegativeBinomial": lambda mu, alpha: stats.nbinom(float(alpha), float(alpha / (alpha + mu))),
+    "Poisson": lambda mu: stats.poisson(float(mu)),
+}
 
 
 @dataclass(frozen=True)
@@ -119,14 +129,15 @@ def _distribution(prior: Prior, scope: Scope) -> Any:
 
 def _text(text: str, kind: str) -> Formula:
     start = re.match(r"\s*([A-Z]\w*)\s*\(", text)
-    if start and kind in DENSITIES:
+    functions = FUNCTIONS | COUNTS if kind == "predictive" else FUNCTIONS
+    if start and kind in DENSITIES and start[1] not in functions:
         prior = parse_prior(text, tuple(FUNCTIONS))
         if PRIORS[prior.distribution].scipy is None and prior.distribution != "Dirichlet":
             raise SpecError(f"A claim cannot be {shorten(text)}. Give a proper distribution, or write its density.")
         return Formula(functools.partial(_distribution, prior), prior.names, prior.names)
-    expression = parse_expression(text, tuple(FUNCTIONS))
+    expression = parse_expression(text, tuple(functions))
     return Formula(
-        lambda scope: expression.evaluate(_widened(scope), functions=FUNCTIONS), expression.names, expression.names
+        lambda scope: expression.evaluate(_widened(scope), functions=functions), expression.names, expression.names
     )
 
 
@@ -241,7 +252,7 @@ def by_position(value: Any, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
         if len(array) != len(own):
             names = [bound.names[i] for i in own]
             advice = f"give a dict with the keys {names}" if len(own) > 1 else "is a sum missing?"
-            raise ClaimError(f"the claim gives {len(array)} of {len(own)} numbers; {advice}")
+            raise ClaimError(f"the claim gives {plural(len(array), 'number')} and not {len(own)}; {advice}")
         return np.array(own), array
     found: dict[int, float] = {}
     for key, item in value.items():

@@ -89,6 +89,7 @@ def compare(
         verdict, reason = "fail", "value"
     elif not precise:
         verdict, why = "undecided", f"the true value cannot be computed precisely enough by {method}"
+    true = np.where(np.abs(true) < 1e-12 * size, 0.0, true)
     outcome = Outcome(
         verdict,
         reason,

@@ -10,9 +10,8 @@ import numpy as np
 
 from modinf_pymc._derivation import shapes, values
 from modinf_pymc._derivation.cases import Case, Space
-from modinf_pymc._derivation.claims import Formula
 from modinf_pymc._derivation.explain import CONFUSED, pattern
-from modinf_pymc._derivation.names import columns
+from modinf_pymc._derivation.names import columns, primary
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, UndefinedError
 from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc._results.base import listed, plural
@@ -31,7 +30,7 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
     "predictive": values.judge_predictive,
 }
 COLUMNS = ["verdict", "error", "tolerance", "trials", "failed", "skipped", "undecided", "method", "detail"]
-_MONTE_CARLO = ("NUTS", "bridge sampling")
+MONTE_CARLO = ("NUTS", "bridge sampling")
 # A wrong number teaches more than an exception in a corner does.
 _PREFERENCE = {"raised": 1, "nan": 1}
 
@@ -61,7 +60,7 @@ def shrink(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort
     case, outcome = min(
         (t for t in failures if _family(t[1]) == chosen), key=lambda t: (not t[0].given, t[0].bound.n_obs)
     )
-    budget = 20 if outcome.method in _MONTE_CARLO else 150
+    budget = 20 if outcome.method in MONTE_CARLO else 150
     while budget > 0:
         for candidate in space.simpler(case):
             budget -= 1
@@ -97,8 +96,10 @@ def counterexample(case: Case, outcome: Outcome) -> dict[str, Any]:
     weights = getattr(bound.model, "weights", None)
     data = {name: item[rows] for name, item in columns(bound).items() if name in ("x", *own) and name != weights}
     data = {name: item.astype(str) if item.dtype.kind not in "biuf" else item for name, item in data.items()}
-    found = {"claimed": outcome.claimed, "true": outcome.true, "why": outcome.why}
-    return {**data, "n": bound.n_obs, **case.hyper, **outcome.at, **found}
+    found = {"claimed": outcome.claimed, "true": outcome.true}
+    if outcome.name and len(primary(bound)) > 1:
+        found = {key: own if isinstance(own, dict) else {outcome.name: own} for key, own in found.items()}
+    return {**data, "n": bound.n_obs, **case.hyper, **outcome.at, **found, "why": outcome.why}
 
 
 def _commonest(outcomes: Sequence[Outcome]) -> str:
@@ -106,7 +107,7 @@ def _commonest(outcomes: Sequence[Outcome]) -> str:
 
 
 def conclude(
-    kind: str, form: Formula | Any, trials: Sequence[Trial], space: Space, effort: Effort
+    kind: str, form: Any, trials: Sequence[Trial], space: Space, effort: Effort
 ) -> tuple[list[Any], dict[str, Any] | None]:
     """Give a claim's row of the table, and its counterexample if it fails."""
     by_verdict = {
@@ -118,7 +119,7 @@ def conclude(
         failures = [trial for trial in trials if trial[1].verdict == "fail"]
         case, shown = shrink(kind, form, failures, space, effort)
         slip = _mistaken_for(kind, form, failures, effort) or pattern(kind, shown.name, failures)
-        why = "; ".join(filter(None, [slip, shown.why])) or "the value is wrong"
+        why = "; ".join(filter(None, [slip, shown.why * (not slip or shown.reason != "value")])) or "the value is wrong"
         if shown.reason == "nan" and case.bound.n_obs > 100:
             why += ", as when a product or a gamma function overflows"
         verdict, example, remarks = "fail", counterexample(case, replace(shown, why=why)), [why]

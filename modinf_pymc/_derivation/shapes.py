@@ -185,19 +185,29 @@ def _marginal(density: Density, factor: Factor, truth: Truth, centre: np.ndarray
         (slack <= Grid.enough).all()
     )
     outcome, _ = compare(means, 0 * means, np.ones(ORDERS), slack, method=posterior.method, precise=precise)
-    # For the reader: the mean level of the claimed distribution function, or the mean square about a half.
-    located = outcome.verdict == "pass" or abs(means[0]) > TOLERANCE + slack[0]
-    pair = [(1 + means[0]) / 2, 0.5] if located else [(1 + 2 * means[1]) / 12, 1 / 12]
-    why = outcome.why
+    off = np.abs(means) > TOLERANCE + slack
+    pair, why = ((1 + means[0]) / 2, 0.5), outcome.why
     if outcome.verdict == "fail":
+        pair, shown = _evidence_against(law, truth, i, means, off)
         fault = "has the wrong shape"
-        if located:
+        if off[0]:
             fault = f"lies too {'low' if means[0] > 0 else 'high'}"
-        elif abs(means[1]) > TOLERANCE + slack[1]:
+        elif off[1]:
             fault = f"is too {'narrow' if means[1] > 0 else 'wide'}"
-        shown = "mean" if located else "variance"
-        why = f"the marginal of {name} {fault} (the values are the posterior {shown} of its claimed cdf, and of the true one)"
-    return replace(outcome, why=why, claimed=float(pair[0]), true=pair[1], name=name, pairs=np.array([pair]))
+        why = f"the marginal of {name} {fault} (the values shown are {shown})"
+    return replace(outcome, why=why, claimed=float(pair[0]), true=float(pair[1]), name=name, pairs=np.array([pair]))
+
+
+def _evidence_against(
+    law: Any, truth: Truth, i: int, means: np.ndarray, off: np.ndarray
+) -> tuple[tuple[float, float], str]:
+    """Choose a claimed and a true number that show a marginal to be wrong: familiar ones, if they differ."""
+    for power, method in ((1, "mean"), (2, "var")) if hasattr(law, "var") else ():
+        claimed, (true, slack) = float(getattr(law, method)()), truth.posterior.moments(power)
+        if math.isfinite(claimed) and abs(claimed - true[i]) > slack[i] + 1e-5 * truth.posterior.spread[i] ** power:
+            return (claimed, true[i]), "means" if power == 1 else "variances"
+    order = int(off.argmax())
+    return (means[order], 0.0), f"posterior means of Legendre polynomial {order + 1} in the distribution function"
 
 
 def judge_posterior(form: Any, truth: Truth, kind: str) -> Outcome:

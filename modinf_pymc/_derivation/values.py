@@ -9,7 +9,7 @@ import numpy as np
 from modinf_pymc._compile.problem import MAP, ML, POSTERIOR, make_problem
 from modinf_pymc._compile.stack import Stack
 from modinf_pymc._derivation.cases import within
-from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, number
+from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, locate, number
 from modinf_pymc._derivation.draws import Draws
 from modinf_pymc._derivation.names import new_names, parameter_names, primary, shown_point
 from modinf_pymc._derivation.outcome import (
@@ -185,7 +185,7 @@ def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
         return replace(outcome, verdict="pass", reason="", error=0.0, pairs=outcome.pairs[:, [0, 0]])
     if status == "unidentified" and unchecked:
         raise undefined
-    return replace(outcome, why=f"the {objective} is highest at the boundary" * (status == "boundary"))
+    return replace(outcome, why="the value is wrong, here with the maximum on the boundary" * (status == "boundary"))
 
 
 def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
@@ -196,7 +196,8 @@ def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
     try:
         places, claimed = by_position(evaluate(form, truth.scope), bound)
     except ClaimError:
-        if np.isnan(every).any():
+        meant = [i for key in form for i in locate(key, bound)] if isinstance(form, dict) else primary(bound)
+        if np.isnan(every[meant]).any():
             raise undefined from None
         raise
     names, unchecked = _names(bound, places)
@@ -243,6 +244,8 @@ def _new_rows(truth: Truth, values: np.ndarray) -> list[Bound]:
         row = int(rng.integers(len(bound.table))) if len(bound.table.columns) > 1 else 0
         if ends:
             y = ends[int(rng.integers(2))] if rng.random() < 0.3 else within(ends, rng)
+        elif bound.discrete and k < truth.effort.points // 8:
+            y = k  # the lowest values, however unlikely
         else:
             y = float(draw_response(bound, values[(k * 5) % len(values)], np.array([row]), rng)[0])
             y = float(f"{y:.3g}") if abs(y) < 100 else float(np.round(y, 1))

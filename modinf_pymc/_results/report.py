@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._results.base import Result, format_number, listed, plural
+from modinf_pymc._results.base import Result, listed, plural
 
 MAX_SHOWN_VALUES = 12
 
@@ -22,7 +22,9 @@ def _written(value: Any) -> str:
     if isinstance(value, list | tuple | np.ndarray):
         more = [f"... {len(value):,} in all"] * (len(value) > MAX_SHOWN_VALUES)
         return "[" + ", ".join([*map(_written, value[:MAX_SHOWN_VALUES]), *more]) + "]"
-    return f"{value:.10g}" if isinstance(value, float | np.floating) else format_number(value)
+    if isinstance(value, float | np.floating):
+        return f"{value:.8g}" if abs(value) < 1000 else f"{value:.14g}"  # an offset must not hide a difference
+    return str(value)
 
 
 def _example_lines(example: Mapping[str, Any]) -> list[str]:
@@ -108,7 +110,7 @@ class Report(Result):
         rows = self._table[(self._table["detail"] != "") & self._table["verdict"].isin(list(words))]
         return [
             (
-                f"{name}{words[row['verdict']]}: {row['detail']}.",
+                f"{name}{words[row['verdict']]}: {row['detail']}" + "." * (row["detail"][-1] not in ".?"),
                 _example_lines(self._counterexamples[name]) if name in self._counterexamples else [],
             )
             for name, row in rows.sort_values("verdict", kind="stable").iterrows()
