@@ -153,6 +153,7 @@ def test_a_failed_model_gives_status_1():
         ("compare line.csv --column y --prior muu=Gamma(1,1)", "No model has a use for --prior muu"),
         ("compare line.csv --column y --report absent/r.html", "does not exist"),
         ("compare line.csv --formula y~open(x)", "open"),
+        ("compar line.csv", "Did you mean 'compare'"),
         ("run absent.toml --out out", "cannot be read"),
     ],
 )

@@ -128,6 +128,14 @@ def test_a_stray_word_among_predictors_or_booleans():
     np.testing.assert_allclose(result.estimates.estimate[[0, 3]], [2 / 5, 2 / 6], rtol=1e-7)
 
 
+def test_a_gap_renames_no_other_groups_levels():
+    rows = [f"a,{i % 2},{['yes', 'no'][i % 2]},{i}" for i in range(6)]
+    models = {"m": {"family": "normal", "formula": "y ~ C(k)"}, "c": {"family": "categorical", "formula": "flag"}}
+    result = job("\n".join(["store,k,flag,y", *rows, "b,,,1"]), models=models)
+    assert result.estimates.parameter.tolist() == ["Intercept", "C(k)[T.1]", "sigma", "p[False]", "p[True]"]
+    assert all("missing value" in reason for reason in result.failures.reason)
+
+
 def test_a_status_is_no_failure():
     result = job("store,units\na,0\na,0\n")
     assert result.failures.empty

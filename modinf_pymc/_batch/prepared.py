@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from modinf_pymc._batch.fits import attempt, check_groups, check_method
 from modinf_pymc._batch.groups import Groups, split
@@ -61,6 +62,21 @@ def _with_formulas(job: Job) -> Job:
     return replace(job, models=models)
 
 
+def _without_widening(table: Table, frame: pd.DataFrame, numeric: set[str]) -> Table:
+    """Keep whole numbers and booleans that may be labels as they are, so that a gap renames no other group's levels.
+
+    Such a column is held as objects, which take their type group by group.
+    """
+    columns = dict(table.columns)
+    for name, values in table.columns.items():
+        if name not in numeric and values.dtype.kind == "f":
+            present = np.asarray(values)[known := ~np.isnan(values)]
+            if ((present % 1 == 0) & (np.abs(present) < 2**53)).all():
+                columns[name] = np.full(len(values), np.nan, object)
+                columns[name][known] = present.astype(bool if frame[name].dtype == "boolean" else np.int64)
+    return replace(table, columns=columns)
+
+
 def _check(job: Job, table: Table, groups: Groups) -> None:
     """Raise what the specs would raise for every group."""
     for name, model in job.models.items():
@@ -86,11 +102,12 @@ def prepare(job: Job) -> Prepared:
             f"The column {shared[0]!r} is a group key, so it is the same within a group. Use it only there."
         )
     columns = tuple(dict.fromkeys([*job.by, *used]))
-    frame, strays = read_rows(str(job.data), replace(job.read, columns=columns), numeric_columns(job.models.values()))
+    numeric = numeric_columns(job.models.values())
+    frame, strays = read_rows(str(job.data), replace(job.read, columns=columns), numeric)
     whole, groups = make_table(frame), split(frame[job.by])
     if not len(groups):
         raise DataError(f"{job.data}: Every row has an empty group key.")
-    table = make_table(whole, columns[len(job.by) :])
+    table = _without_widening(make_table(whole, columns[len(job.by) :]), frame, numeric)
     owners = np.full(len(frame), -1)
     owners[groups.order] = np.repeat(np.arange(len(groups)), np.diff(groups.edges))
     reasons: dict[int, dict[str, str]] = {}

@@ -85,6 +85,8 @@ def read_rows(path: str, options: Options, numeric: Collection[str] | None = Non
 
 def column_formula(name: str) -> str:
     """Give the formula that takes a column as it is, whatever its name."""
+    if not name or "`" in name:
+        raise SpecError(f"A model cannot read a column named {name!r}. Give it a name without backticks.")
     return name if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 

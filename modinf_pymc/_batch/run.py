@@ -156,7 +156,8 @@ def _finish(
     tables = _tables(prepared, results)
     manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts, "notes": notes}
     manifest["retry"] = results.doubtful
-    manifest["outputs"] = folder.write_outputs(tables, job_report(*tables.values(), manifest))
+    report = job_report(tables["estimates"], tables["scores"], tables["failures"], manifest)
+    manifest["outputs"] = folder.write_outputs(tables, report)
     folder.write_manifest(manifest)
     return tables, manifest
 

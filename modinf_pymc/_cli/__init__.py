@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from modinf_pymc import __version__
-from modinf_pymc.errors import FitError, ModinfError, ModinfWarning
+from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
 COMMANDS = ("fit", "compare", "check", "run")  # each is defined in the module of its name
 
@@ -22,6 +22,11 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"There is no command {args[0]!r}. {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):

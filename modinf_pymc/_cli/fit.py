@@ -1,10 +1,18 @@
 """`modinf fit`."""
 
+import re
 from typing import Any
 
 import click
 
 from modinf_pymc._cli.flags import common_flags, given, model_flags
+
+
+def _default_priors(result: Any) -> list[str]:
+    """Show the priors that the user did not give, to four digits."""
+    names = [name for name in result._bound.defaulted() if name in result.priors]
+    texts = [re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda m: f"{float(m[0]):.4g}", result.priors[name]) for name in names]
+    return [f"Default prior: {name} ~ {text}" for name, text in zip(names, texts, strict=True)]
 
 
 def _content(result: Any, method: str) -> dict[str, Any]:
@@ -74,8 +82,5 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     if flags["as_json"]:
         print_json(_content(result, method) | {"notes": notes})
         return
-    defaults = [
-        f"Default prior: {name} ~ {result.priors[name]}" for name in result.priors if name in result._bound.defaulted()
-    ]
     lines = [line for line in result._headline() if line not in result._default_priors_line()]
-    print_text([*lines, *defaults], result._shown(), notes)
+    print_text([*lines, *_default_priors(result)], result._shown(), notes)
