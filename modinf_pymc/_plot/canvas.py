@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from modinf_pymc.errors import SpecError
 
@@ -90,6 +92,9 @@ class Canvas:
         """Head the picture. Remarks say what a reader must know, such as what is left out."""
         shared = self.figure if len(self.axes) > 1 else None
         inches = shared.get_figwidth() if shared else self.axes[0].bbox.width / self.axes[0].figure.dpi
+        if self.figure:
+            inches = inches if shared else 5.8
+            self._widen(self.figure)
         lines = [text, "; ".join(filter(None, remarks))]
         wrapped = "\n".join(textwrap.fill(line, max(int(inches * 11), 28)) for line in lines if line)
         if shared:
@@ -97,9 +102,16 @@ class Canvas:
         else:
             self.axes[0].set_title("\n".join(filter(None, [wrapped, self.axes[0].get_title()])), fontsize="medium")
 
+    def _widen(self, figure: Figure) -> None:
+        """Make room for long names and values beside the panels."""
+        ax = self.axes[0]
+        sides = [own.yaxis.get_ticklabels() for own in (ax, *ax.child_axes)]
+        letters = sum(max((len(text.get_text()) for text in side), default=0) for side in sides)
+        figure.set_figwidth(figure.get_figwidth() + 0.08 * max(letters - 14, 0))
+
     def legend(self) -> None:
         """Explain the marks: under our own figure, where that hides nothing, or inside the caller's axes."""
-        found = {}
+        found: dict[str, Any] = {}
         for ax in self.axes:
             handles, texts = ax.get_legend_handles_labels()
             found |= dict(zip(texts, handles, strict=True))
@@ -134,6 +146,11 @@ def name_columns(ax: Axes, names: Sequence[Any]) -> None:
     texts = [label(name, 20) for name in names]
     slanted: dict[str, Any] = {"rotation": 45 if len(texts) <= 20 else 90, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(texts)), texts, **(slanted if len(texts) * max(map(len, texts)) > 48 else {}))
+
+
+def few_ticks(axis: Axis, most: int, *, integer: bool = False) -> None:
+    """Keep the numbers along a short axis apart."""
+    axis.set_major_locator(MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer))
 
 
 def rows_height(n: int) -> float:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from modinf_pymc._plot.canvas import (
@@ -14,6 +13,7 @@ from modinf_pymc._plot.canvas import (
     ORANGE,
     RED,
     Canvas,
+    few_ticks,
     first_of,
     label,
     name_rows,
@@ -55,8 +55,8 @@ def claims(canvas: Canvas, report: Report, parameter: Any) -> None:
                 axis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
             ax.autoscale_view()
         else:
-            ax.xaxis.set_major_locator(MaxNLocator(4))
-        count = f"\n{failed.sum():,} of {len(failed):,} values fail" * bool(failed.any())
+            few_ticks(ax.xaxis, 4)
+        count = f"\n{failed.sum():,} of {len(failed):,} trials fail" * bool(failed.any())
         count += f"\n{(~finite).sum():,} not finite, and not drawn" * bool((~finite).any())
         ax.set(xlabel="true value", ylabel="claimed value")
         ax.set_title(label(name, 28) + _verdict(report, name) + count, fontsize="medium")

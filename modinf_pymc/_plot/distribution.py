@@ -1,14 +1,16 @@
 """The fitted or predictive distribution over the data, and the Q-Q plot."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy import special, stats
 
+from modinf_pymc._design.setup import Setup
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
@@ -19,13 +21,14 @@ from modinf_pymc._plot.canvas import (
     RED,
     Canvas,
     entry,
+    few_ticks,
     label,
     name_columns,
     spaced,
 )
-from modinf_pymc._plot.forecast import Forecast
+from modinf_pymc._plot.forecast import Forecast, some_rows, thinned
 from modinf_pymc._plot.windows import bin_edges, data_window, quantiles, widened
-from modinf_pymc._results.predictive import Predictive
+from modinf_pymc._results.predictive import Predictive, _logprob
 from modinf_pymc.errors import SpecError
 
 MAX_BARS = 60
@@ -51,23 +54,23 @@ class _Marginal:
                 picks = quantiles(self.rows, self.weights[order], (np.arange(most) + 0.5) / most)
                 self.rows, self.weights = order[picks], np.ones(most)
 
-    def _averaged(self, method: str, x: np.ndarray, then: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        at, rows = np.repeat(x, len(self.rows)), np.tile(self.rows, len(x))
-        total = np.zeros(len(at))
-        for weight, law in self.predictive._laws:
-            for part in np.array_split(np.arange(len(at)), 1 + len(at) * law.n_draws // 2_000_000):
-                total[part] += weight * then(getattr(law, method)(at[part], rows[part])).mean(axis=0)
-        return total.reshape(len(x), -1) @ self.weights / self.weights.sum()
+    def _averaged(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+        values = function(np.repeat(x, len(self.rows)), np.tile(self.rows, len(x)))
+        return values.reshape(len(x), -1) @ self.weights / self.weights.sum()
 
     def density(self, x: np.ndarray) -> np.ndarray:
-        return self._averaged("logpdf", x, np.exp)
+        laws = self.predictive._laws
+        return self._averaged(lambda at, rows: np.sum([w * np.exp(_logprob(law, at, rows)) for w, law in laws], 0), x)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        return self._averaged("cdf", x, np.asarray)
+        return self._averaged(self.predictive._averaged_cdf, x)
 
+    @cached_property
     def window(self) -> tuple[float, float]:
         """Give the range that holds nearly all of it, short of any heavy tail."""
-        low, first, third, high = (self.predictive._quantile(q) for q in (0.002, 0.25, 0.75, 0.998))
+        few = self.predictive if self.alike else some_rows(self.predictive, self.rows)
+        few = replace(few, _laws=tuple((weight, thinned(law)) for weight, law in few._laws))
+        low, first, third, high = (few._quantile(q) for q in (0.002, 0.25, 0.75, 0.998))
         reach = 5 * np.maximum(third - first, self.predictive._laws[0][1].discrete)
         return float(np.maximum(low, first - reach).min()), float(np.minimum(high, third + reach).max())
 
@@ -80,6 +83,8 @@ def _masses(ax: Axes, at: np.ndarray, masses: Sequence[np.ndarray], forecasts: S
     for i, (own, forecast) in enumerate(zip(masses, forecasts, strict=True)):
         line = _LINES[i % 4] if join else "none"
         ax.plot(at, own, marker=MARKERS[i], markersize=5, linestyle=line, linewidth=0.8, **_style(i, forecast))
+    if len(masses) == 1 and not ax.patches:
+        ax.bar(at, masses[0], 0.85 * np.diff(at).min(initial=np.inf) if len(at) > 1 else 0.85, color=BLUE, alpha=0.25)
     ax.set_ylabel("probability")
 
 
@@ -98,7 +103,7 @@ def _labelled(ax: Axes, forecasts: Sequence[Forecast], labels: pd.Index) -> str:
 
 def _window(marginals: Sequence[_Marginal], seen: tuple[float, float] | None) -> tuple[float, float]:
     """Cover the data, and the models as far as leaves the data a good part of the picture."""
-    ends = np.array([marginal.window() for marginal in marginals])
+    ends = np.array([marginal.window for marginal in marginals])
     low, high = float(ends.min()), float(ends.max())
     if seen is None:
         if not np.isfinite([low, high]).all():
@@ -111,7 +116,7 @@ def _window(marginals: Sequence[_Marginal], seen: tuple[float, float] | None) ->
 
 def _counts(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Marginal], data: Any) -> tuple[float, float]:
     low, high = _window(marginals, data and data_window(*data))
-    each = np.ceil((high - low + 1) / MAX_BARS)
+    each = 1 if high - low < MAX_BARS else np.ceil(2 * (high - low + 1) / MAX_BARS)
     edges = low - 0.5 + each * np.arange((high - low) // each + 2)
     centres = edges[:-1] + each / 2
     if data:
@@ -119,7 +124,7 @@ def _counts(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Margin
         ax.bar(centres, seen, 0.85 * each, color=LIGHT, label="data")
     masses = [own.density(centres) if each == 1 else np.diff(own.cdf(np.floor(edges))) for own in marginals]
     _masses(ax, centres, masses, forecasts, join=len(centres) > 2)
-    ax.xaxis.set_major_locator(MaxNLocator(8 if high < 1e4 else 5, integer=True))
+    few_ticks(ax.xaxis, 8 if high < 1e4 else 5, integer=True)
     if each > 1:
         ax.set_ylabel(f"probability of a bin of {each:,.0f} values")
     return edges[0], edges[-1]
@@ -137,8 +142,8 @@ def _density(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Margi
     grid = np.linspace(low, high, 300 if all(own.alike for own in marginals) else 150)
     for i, (marginal, forecast) in enumerate(zip(marginals, forecasts, strict=True)):
         # A model that is far narrower than the picture would fall between the points of its grid.
-        own = np.clip(marginal.window(), low, high)
-        at = np.union1d(grid, np.linspace(*own, 100)) if np.ptp(own) < (high - low) / 4 else grid
+        own = np.clip(marginal.window, low, high)
+        at = np.union1d(grid, np.linspace(own[0], own[1], 100)) if np.ptp(own) < (high - low) / 4 else grid
         curve = marginal.density(at)
         ax.plot(at, np.where(np.isfinite(curve), curve, np.nan), linestyle=_LINES[i % 4], **_style(i, forecast))
         tallest = max(tallest, np.sort(curve[np.isfinite(curve)])[-4:].min(initial=np.inf))  # short of any pole
@@ -170,12 +175,8 @@ def _survival(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Marg
         ax.plot(times[marks], shares[marks], "|", color=GREY, label="censored")
     else:
         at = np.concatenate([[start], ends[spaced(len(ends), 1000)], [stop]])
-        surely = np.array([counts @ np.where(low == high, low > t, low >= t) for t in at]) / counts.sum()
-        perhaps = np.array([counts @ (high > t) for t in at]) / counts.sum()
-        # Between two ends, a row whose lower end is the first of them may already have had its event.
-        least = np.array([counts @ (low > t) for t in at]) / counts.sum()
-        ax.fill_between(at, least, perhaps, step="post", color=LIGHT, label="what the data's intervals allow")
-        ax.plot(at[surely == perhaps][1:-1], surely[surely == perhaps][1:-1], ".", color=GREY, markersize=4)
+        least, most = (np.array([counts @ (end > t) for t in at]) / counts.sum() for end in (low, high))
+        ax.fill_between(at, least, most, step="post", color=LIGHT, label="what the data's intervals allow")
     grid = np.linspace(start, stop, 150)
     for i, (marginal, forecast) in enumerate(zip(marginals, forecasts, strict=True)):
         ax.plot(grid, 1 - marginal.cdf(grid), linestyle=_LINES[i % 4], **_style(i, forecast))
@@ -184,16 +185,18 @@ def _survival(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Marg
 
 def response_label(forecast: Forecast) -> str:
     """Name the response for an axis."""
-    response = getattr(getattr(forecast.bound, "encoder", None), "response", None)
-    both = response is not None and response.kind == "interval"
-    return label("between {} and {}".format(*response.columns), 60) if both else label(forecast.bound.response_name)
+    bound = forecast.bound
+    if isinstance(bound, Setup) and bound.encoder.response.kind == "interval":
+        return label("value between {} and {}".format(*bound.encoder.response.columns), 60)
+    return label(bound.response_name)
 
 
 def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None:
     """Draw distributions over the data: masses, densities, or for censored data the share above each value."""
     first, remarks = forecasts[0], [remark, forecasts[0].doubt]
     data = first.data if first.of_training_rows else None
-    labels = first.predictive()._laws[0][1].labels
+    each = [law.labels for own in forecasts for _, law in own.own_laws()]
+    labels = None if any(own is None for own in each) else each[0]
     marginals = [] if labels is not None else [_Marginal(own) for own in forecasts]
     ax = canvas.single()
     if labels is not None:
@@ -201,12 +204,14 @@ def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None
     elif data and data[1] is not None:
         _survival(ax, forecasts, marginals, data)
     else:
-        pair = data and (data[0][data[2] > 0], data[2][data[2] > 0])
+        pair = data and (data[0][data[2] > 0].astype(float), data[2][data[2] > 0])
         low, high = (_counts if first.bound.discrete else _density)(ax, forecasts, marginals, pair)
         if pair and (outside := pair[1] @ ((pair[0] < low) | (pair[0] > high))):
             remarks.append(f"off the scale: {outside:,.0f} of {pair[1].sum():,.0f} values")
         if len(marginals) == 1 and (beyond := 1 - np.diff(marginals[0].cdf(np.array([low, high])))[0]) > 0.02:
             remarks.append(f"{beyond:.0%} of the distribution lies off the scale")
+    if any(np.nanmax(np.asarray(line.get_ydata()), initial=0) > ax.get_ylim()[1] for line in ax.lines):
+        remarks.append("a curve's peak runs off the top")
     if any(own.table is not None and len(own.table) > 1 for own in forecasts):
         remarks.append("averaged over the rows")
     ax.set_xlabel(response_label(first))
@@ -240,7 +245,7 @@ def _residuals(forecast: Forecast, predictive: Predictive) -> tuple[np.ndarray, 
     lower = upper if (bottom == top).all() else cdf(bottom)
     remarks = [f"a random {MAX_RESIDUALS:,} of {counts.sum():,.0f} rows"] * bool(many)
     remarks += ["counts are spread at random within their steps"] * forecast.bound.discrete
-    remarks += ["censored rows are filled in from the model, which flatters it"] * (high is not None)
+    remarks += ["censored rows are filled in by the model, flattering it"] * (high is not None)
     return np.sort(special.ndtri(np.clip(lower + rng.random(len(picks)) * (upper - lower), 0, 1))), "; ".join(remarks)
 
 
@@ -268,8 +273,10 @@ def qq(canvas: Canvas, forecast: Forecast) -> None:
     ax.plot(x[~off], y[~off], "o", color=BLUE, markersize=3.5, label="data")
     if off.any():
         ax.plot(x[off], np.sign(y[off]) * _EXTREME, "x", color=RED, label=f"beyond ±{_EXTREME:g}")
-    limits = ax.get_ylim()
-    ax.fill_between(x[few], *band, color=LIGHT, alpha=0.6, linewidth=0, zorder=0, label="95% range of each point")
-    ax.set(xlabel=units[0], ylabel=units[1], ylim=widened(*limits, 0.05))
+    bottom, top = widened(*ax.get_ylim(), 1.0)  # a heavy tail's range must not squeeze the points
+    ax.fill_between(
+        x[few], band[0], band[1], color=LIGHT, alpha=0.6, linewidth=0, zorder=0, label="95% range of each point"
+    )
+    ax.set(xlabel=units[0], ylabel=units[1], ylim=np.clip(ax.get_ylim(), bottom, top))
     canvas.heading("Q-Q plot", forecast.doubt, remark)
     canvas.legend()

@@ -39,6 +39,19 @@ def thinned(law: Any, most: int = MAX_DRAWS) -> Law:
     return replace(law, components=components, n_draws=most, sampler=None)
 
 
+def some_rows(predictive: Predictive, index: np.ndarray) -> Predictive:
+    """Keep the predictions of the rows at these positions."""
+    assert predictive._table is not None
+
+    def kept(law: Any) -> Any:
+        if not isinstance(law, FamilyLaw):
+            return replace(law, rows=law.rows[index])
+        return replace(law, components=lambda at: law.components(index[at]), rows=law.rows.take(index))
+
+    laws = tuple((weight, kept(law)) for weight, law in predictive._laws)
+    return replace(predictive, _laws=laws, _table=predictive._table.take(index))
+
+
 @dataclass(frozen=True, eq=False)
 class Forecast:
     """Weighted laws of the rows of `table`, which is None where all rows are alike.

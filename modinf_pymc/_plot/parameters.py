@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from modinf_pymc._design.setup import Setup
@@ -14,6 +13,7 @@ from modinf_pymc._plot.canvas import (
     LIGHT,
     MAX_ROWS,
     Canvas,
+    few_ticks,
     first_of,
     label,
     name_rows,
@@ -103,7 +103,7 @@ def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
     ]
     name_rows(ax, names, texts)
     ax.set(xlim=(left, right), xlabel=meaning)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    few_ticks(ax.xaxis, 5)
     arrows = "arrows: off the scale" * bool((~inside & ~np.isnan(centre)).any())
     canvas.heading("Parameters", status_remark(result), arrows, remark, first_of(len(names), len(every), "parameters"))
 

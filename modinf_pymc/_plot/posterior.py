@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from modinf_pymc._compile.problem import MAP, ML, Goal
 from modinf_pymc._design.setup import Setup
 from modinf_pymc._exact.solve import solve
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.estimate import estimates
-from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, first_of, label, number
+from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
 from modinf_pymc._plot.parameters import chosen, status_remark
 from modinf_pymc._plot.windows import widened
 from modinf_pymc._results.base import Fitted
@@ -190,7 +189,9 @@ def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     peak = tallest
     if isinstance(prior, np.ndarray) and ((prior >= low) & (prior <= high)).sum() >= 100:
         bins = int(np.clip(((prior >= low) & (prior <= high)).sum() // 200, 3, 40))
-        ax.stairs(*_histogram(prior, low, high, bins), color=GREY, linestyle="--", baseline=None, label="prior")
+        heights, edges = _histogram(prior, max(low, prior.min()), min(high, prior.max()), bins)
+        tallest = max(tallest, heights.max())
+        ax.stairs(heights, edges, color=GREY, linestyle="--", baseline=None, label="prior")
     elif prior is not None and not isinstance(prior, np.ndarray):
         tallest = max(tallest, _curve(ax, grid, prior.pdf(grid), color=GREY, linestyle="--", label="prior"))
     else:
@@ -205,8 +206,10 @@ def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
             ax.axvline(value, 0, 0.96 - 0.04 * i, label=text + f" {number(value, spread)}" * alone, **line)
         elif not np.isnan(value):
             missing.append(f"the {text} of {label(name)}, {number(value, spread)}, is off the scale")
+    if tallest > 3 * peak:
+        missing.append("the prior runs off the top")
     ax.set(xlabel=label(name), ylabel="density", xlim=widened(low, high, 0.02), ylim=(0, 1.2 * min(tallest, 3 * peak)))
-    ax.xaxis.set_major_locator(MaxNLocator(6 if alone else 4))
+    few_ticks(ax.xaxis, 6 if alone else 4)
     return missing
 
 

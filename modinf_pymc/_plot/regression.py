@@ -1,7 +1,6 @@
 """Predictions along one column, with their intervals."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from modinf_pymc._plot.canvas import (
     spaced,
 )
 from modinf_pymc._plot.distribution import response_label
-from modinf_pymc._plot.forecast import MAX_CURVES, Forecast
+from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, some_rows
 from modinf_pymc._plot.windows import quantiles
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.predictive import Predictive
@@ -98,7 +97,7 @@ def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[n
     if not intervals:
         return centre, name, None, None
     outer, inner = None if binary else np.array(predictive.interval(0.95)).reshape(2, -1), None
-    if outer is not None and name == "mean" and not predictive._laws[0][1].discrete and (centre > outer[1]).any():
+    if outer is not None and name == "mean" and (centre > outer[1] + predictive._laws[0][1].discrete).any():
         centre, name = predictive._quantile(0.5), "median"  # a few extreme draws carry the mean
     (_, law), *others = predictive._laws
     if law.n_draws > 1 and not others and name == "mean" and len(means := law.mean(np.arange(len(centre)))) > 1:
@@ -140,6 +139,14 @@ def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray) 
     return f"a random {len(shown):,} of {len(placed):,} rows" * (len(shown) < len(placed))
 
 
+def _rescale(ax: Axes, forecast: Forecast) -> None:
+    """Turn to a log scale where the predictions dwarf the data, as a wide prior's do."""
+    sizes = np.zeros(1) if forecast.data is None else np.abs(forecast.data[0][np.isfinite(forecast.data[0])])
+    if sizes.any() and np.abs(ax.get_ylim()).max() > 50 * sizes.max():
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes[sizes > 0]))))
+        ax.autoscale_view()
+
+
 def _positions(values: Column, levels: pd.Index | None, jitter: float = 0.0) -> np.ndarray:
     if levels is None:
         return np.asarray(values, dtype=float)
@@ -165,14 +172,14 @@ def _on_grid(ax: Axes, forecasts: Sequence[Forecast], columns: Columns, x: str, 
         colours = np.array(COLOURS)[table.levels(hue).get_indexer(np.asarray(table.columns[hue]))]
     for i, (forecast, own, name) in enumerate(curves):
         rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in (fixed | own).items()} | {x: grid}
-        predictive = forecast.predictive(Table(rows, pd.RangeIndex(len(grid))), most=1000)
+        predictive = forecast.predictive(Table(rows, pd.RangeIndex(len(grid))), most=500)
         found = _summaries(predictive, _is_binary(forecast), intervals=len(forecasts) == 1)
         shift = 0 if levels is None else 0.6 * ((i + 0.5) / len(curves) - 0.5)
         name = None if len(curves) == 1 else f"{name} (median)" if found[1] == "median" else name
         _draw(ax, at + shift, found, joined=levels is None and np.ptp(at) > 0, colour=COLOURS[i], name=name)
     words = [text for _, text in held.values()]
     where = listed(words) if len(words) <= 3 else f"typical values of {len(words)} other columns"
-    return colours, f"predicted for {where}, while the data's rows vary" * bool(held)
+    return colours, f"predicted for {where}, unlike most of the data" * bool(held)
 
 
 def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.Index | None) -> str:
@@ -187,22 +194,9 @@ def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.
     order = order[np.isfinite(at[order])]
     shown = order[spaced(len(order), 3 * GRID)]
     joined = alone and levels is None and len(shown) > 4
-    found = _summaries(_some_rows(forecast.predictive(most=1000), shown), _is_binary(forecast), intervals=True)
+    found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
     _draw(ax, at[shown], found, joined=joined, colour=COLOURS[0], name=None)
     return f"predictions for {len(shown)} of {len(order):,} rows" * (len(shown) < len(order) and not joined)
-
-
-def _some_rows(predictive: Predictive, index: np.ndarray) -> Predictive:
-    """Keep the predictions of the rows at these positions."""
-    assert predictive._table is not None
-
-    def kept(law: Any) -> Any:
-        if not hasattr(law, "components"):
-            return replace(law, rows=law.rows[index])
-        return replace(law, components=lambda at: law.components(index[at]), rows=law.rows.take(index))
-
-    laws = tuple((weight, kept(law)) for weight, law in predictive._laws)
-    return replace(predictive, _laws=laws, _table=predictive._table.take(index))
 
 
 def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = "") -> None:
@@ -224,6 +218,7 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
         remarks.append(held)
     if first.data is not None:
         remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours))
+    _rescale(ax, first)
     if levels is not None:
         name_columns(ax, list(levels))
     ax.set(xlabel=label(x), ylabel=response_label(first) + " (probability of 1)" * _is_binary(first))
@@ -237,12 +232,13 @@ def rows(canvas: Canvas, forecast: Forecast) -> None:
     assert forecast.table is not None
     total = len(forecast.table)
     shown = np.arange(min(total, 3 * GRID))
-    found = _summaries(_some_rows(forecast.predictive(most=1000), shown), _is_binary(forecast), intervals=True)
+    found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
     ax = canvas.single()
     _draw(ax, shown, found, joined=False, colour=COLOURS[0], name=None)
     if forecast.of_training_rows:
         at = np.where(np.arange(total) < len(shown), np.arange(total), np.nan)
         _scatter(ax, at, forecast, np.full(total, GREY))
+    _rescale(ax, forecast)
     if total <= 20:
         name_columns(ax, list(forecast.table.labels))
     ax.set(xlabel="row" if total <= 20 else "position of the row", ylabel=response_label(forecast))

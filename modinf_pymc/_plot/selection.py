@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from modinf_pymc._plot.canvas import (
     BLUE,
@@ -16,6 +15,7 @@ from modinf_pymc._plot.canvas import (
     MAX_ROWS,
     RED,
     Canvas,
+    few_ticks,
     name_rows,
     number,
     rows_height,
@@ -89,7 +89,7 @@ def _draw_gaps(ax: Axes, gaps: dict[str, pd.DataFrame], unit: str) -> None:
         unit += "\n(log scale past 10)"
         ax.autoscale_view()
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+        few_ticks(ax.xaxis, 4)
         ax.set_xlim(min(ax.get_xlim()[0], -0.1), max(ax.get_xlim()[1], 2))
     ax.set_xlabel(unit)
 

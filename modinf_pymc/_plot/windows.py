@@ -29,7 +29,9 @@ def data_window(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
 def bin_edges(values: np.ndarray, weights: np.ndarray, low: float, high: float) -> np.ndarray:
     """Give equal bins over a range. For rounded values each bin holds the same number of possible ones."""
     low, high = widened(low, high)
-    count = int(np.clip(2 * weights.sum() ** 0.4, 5, 50))
+    first, third = quantiles(values, weights, [0.25, 0.75])
+    spreads = (high - low) / (third - first) if third > first else 0  # long tails need more bins
+    count = int(np.clip(max(2, spreads / 2.5) * weights.sum() ** 0.4, 5, 60))
     distinct = np.unique(values[(values >= low) & (values <= high)])
     if 1 < len(distinct) < weights.sum():
         step = np.diff(distinct).min()

@@ -7,10 +7,11 @@ from modinf_pymc._calls import quiet
 from modinf_pymc._plot import selection
 from modinf_pymc._plot.kinds import Request, pictures
 from modinf_pymc._report.page import aside, bullets, element, folded, notes, page, picture, table
-from modinf_pymc._results.comparison import INFORMATION, Comparison
+from modinf_pymc._results.comparison import INFORMATION, PREDICTIVE, Comparison
 from modinf_pymc.errors import SpecError
 
 MAX_MODELS = 50  # that get a section of their own
+MAX_COLUMNS = 8
 _METHODS = {"ml": "Maximum likelihood", "map": "MAP", "posterior": "Posterior", "exact": "Exact posterior"}
 
 
@@ -29,11 +30,17 @@ def _model(comparison: Comparison, name: str) -> str:
 def _scores(comparison: Comparison) -> list[str]:
     shown = comparison._table[comparison._shown().columns]
     shown = shown.astype({"n_params": "Int64"}) if "n_params" in shown else shown
+    # All criteria side by side would run off the page, so each kind gets a table.
+    stems = [[f"elpd_{name}" for name in PREDICTIVE], ["log_evidence", "probability"]]
+    later = [[name for name in shown if name.removesuffix("_se") in own] for own in stems]
+    kinds = [[name for name in shown if not any(name in own for own in later)], *later]
+    kinds = [list(shown)] if shown.shape[1] <= MAX_COLUMNS else [own for own in kinds if own]
+    tables = [table(shown[own].rename_axis("model").reset_index(), 1000) for own in kinds]
     lower = [name for name in comparison.criteria if name in INFORMATION]
     reading = f"Lower is better for {', '.join(lower)}. " * bool(lower)
     reading += "Higher is better for elpd and log_evidence. " * (len(lower) < len(comparison.criteria))
     reading += "A dash marks a score that does not apply; the notes say why." * bool(shown.isna().any(axis=None))
-    return [element("h2", "Scores"), table(shown.rename_axis("model").reset_index(), 1000), aside(reading)]
+    return [element("h2", "Scores"), *tables, aside(reading)]
 
 
 def _pictures(comparison: Comparison) -> list[str]:

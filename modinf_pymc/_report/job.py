@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, first_of, label, name_rows, rows_height
+from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, few_ticks, first_of, label, name_rows, rows_height
 from modinf_pymc._plot.selection import TITLES
 from modinf_pymc._plot.windows import bin_edges, data_window
 from modinf_pymc._report.page import aside, element, folded, notes, page, picture, table
@@ -36,10 +35,10 @@ def _group_names(frame: pd.DataFrame, by: list[str]) -> list[str]:
     return [", ".join("(empty)" if pd.isna(value) else str(value) for value in row) or "all rows" for row in keys]
 
 
-def _listing(frame: pd.DataFrame, by: list[str], file: str) -> str:
+def _listing(frame: pd.DataFrame, by: list[str], files: str) -> str:
     """Show rows with their keys as typed, and without columns that are empty."""
     used = [name for name in frame if name in by or (frame[name].notna() & (frame[name] != "")).any()]
-    return table(frame[used].astype(dict.fromkeys(by, object)), MAX_LISTED, f"All of them are in {file}.parquet.")
+    return table(frame[used].astype(dict.fromkeys(by, object)), MAX_LISTED, f"All of them are in {files}.")
 
 
 def _once(frame: pd.DataFrame, *columns: str) -> pd.DataFrame:
@@ -69,10 +68,10 @@ def _problems(failures: pd.DataFrame, doubts: pd.DataFrame, by: list[str]) -> li
     parts = []
     if len(failures):
         parts += [element("h2", "Failures"), _kinds(failures, by, "error", "reason")]
-        parts.append(folded(f"Failures by group ({len(failures):,})", _listing(failures, by, "failures")))
+        parts.append(folded(f"Failures by group ({len(failures):,})", _listing(failures, by, "failures.parquet")))
     if len(doubts):
         parts += [element("h2", "Results that need care"), _kinds(doubts, by, "status", "notes")]
-        body = _listing(doubts, by, "estimates.parquet and scores")
+        body = _listing(doubts, by, "estimates.parquet and scores.parquet")
         parts.append(folded(f"Results that need care, by group ({len(doubts):,})", body))
     return parts
 
@@ -95,7 +94,7 @@ def _draw_wins(canvas: Canvas, wins: pd.DataFrame) -> None:
         ax.barh(range(len(wins)), counts, height=0.6, color=BLUE)
         name_rows(ax, list(wins.index))
         ax.set(xlabel=f"groups, by {name}", xlim=(0, 1.05 * max(wins.to_numpy().max(), 1)))
-        ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        few_ticks(ax.xaxis, 4, integer=True)
     canvas.heading("Where each model is best")
 
 
@@ -108,7 +107,7 @@ def _choice(scores: pd.DataFrame, by: list[str]) -> list[str]:
         parts.append(table(wins.rename_axis("model").reset_index()))
         if scores.index.nunique() > 1 and len(wins) <= MAX_NAMED_GROUPS:
             parts.append(picture("Where each model is best", _draw_wins, wins))
-    body = _listing(scores, by, "scores")
+    body = _listing(scores, by, "scores.parquet")
     return [*parts, folded(f"Scores by group ({len(scores):,})", body, shown=len(scores) <= MAX_NAMED_GROUPS)]
 
 
@@ -129,9 +128,9 @@ def _draw_estimates(canvas: Canvas, sound: pd.DataFrame, by: list[str], title: s
             counts = np.histogram(values, edges)[0]
             ax.stairs(counts, edges, fill=True, color=BLUE)
             ax.set_ylabel("groups")
-            ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+            few_ticks(ax.yaxis, 5, integer=True)
             unit += f" ({len(values) - counts.sum():,} off the scale)" * bool(counts.sum() < len(values))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+        few_ticks(ax.xaxis, 4)
         ax.set_xlabel(unit)
     canvas.heading(title, "bars: ±1 stderr" * few, first_of(len(axes), len(names), "parameters"))
 
@@ -149,18 +148,24 @@ def _estimates(estimates: pd.DataFrame, by: list[str]) -> list[str]:
         parts.append(table(pd.DataFrame(spread).reset_index(), rest="The estimates are in estimates.parquet."))
         fits = list(sound.groupby(["model", "method"], sort=False))
         for (model, method), own in fits[:MAX_PICTURES]:
-            title = f"{label(model)}, by {label(method)}"
+            title = f"Estimates of the model {label(model)}, by the method {label(method)}"
             parts.append(picture(f"Estimates of {model}, by {method}", _draw_estimates, own, by, title))
         if cut := first_of(MAX_PICTURES, len(fits), "pairs of a model and a method"):
             parts.append(aside(f"Pictures are drawn for {cut}."))
-    body = _listing(estimates, by, "estimates")
+    body = _listing(estimates, by, "estimates.parquet")
     return [*parts, folded(f"Estimates by group ({len(estimates):,})", body, shown=len(estimates) <= MAX_NAMED_GROUPS)]
 
 
 def _record(manifest: Mapping[str, Any]) -> list[str]:
     shown = {key: value for key, value in manifest.items() if key not in ("notes", "outputs", "retry")}
     text = json.dumps(shown, indent=2, ensure_ascii=False, default=str)
-    return [element("h2", "The job"), folded("Models, settings, seed and versions", element("pre", text))]
+    models = manifest.get("job", {}).get("models", {})
+    specs = [(name, json.dumps(spec, ensure_ascii=False, default=str)) for name, spec in models.items()]
+    return [
+        element("h2", "The job"),
+        table(pd.DataFrame(specs, columns=["model", "spec"])),
+        folded("Settings, seed and versions", element("pre", text)),
+    ]
 
 
 def job_report(
@@ -175,6 +180,8 @@ def job_report(
         estimates, scores, failures = frames
         kept = [*by, "model", "method", "status", "notes"]
         each = [estimates, scores.assign(method="compare"), failures.assign(status="failed")]
+        if len(scores):  # a model that could not be fitted has no score either, though that is told only once
+            each.append(failures.dropna(subset="model").assign(method="compare", status="failed"))
         fits = pd.concat([own.reindex(columns=kept) for own in each if len(own)] or [pd.DataFrame(columns=kept)])
         flagged = (fits["status"] != "failed") & ((fits["status"] != "ok") | (fits["notes"].fillna("") != ""))
         doubts, counts = _once(fits[flagged], "model", "method"), manifest.get("counts", {})

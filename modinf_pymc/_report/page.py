@@ -18,13 +18,13 @@ from modinf_pymc.errors import ModinfError
 MAX_TEXT = 600  # characters in a cell
 
 _STYLE = """
-body{font:15px/1.5 system-ui,sans-serif;color:#1c1c1c;background:#fff;max-width:68em;margin:2em auto;padding:0 1em}
+body{font:15px/1.5 system-ui,sans-serif;color:#1c1c1c;background:#fff;max-width:76em;margin:2em auto;padding:0 1em}
 h1{font-size:1.6em}h2{font-size:1.25em;margin-top:1.8em;border-bottom:1px solid #ccc}h3{font-size:1.05em}
 h1,h2,h3,p,li,summary{overflow-wrap:anywhere}img{max-width:100%;height:auto;display:block;margin:1em 0}
 .lead{font-size:1.15em;font-weight:600}.aside{color:#555;font-size:.9em}
 .note{border-left:3px solid #d97706;background:#fff8ec;padding:.3em .7em;margin:.4em 0}
 .scroll{overflow-x:auto;margin:.8em 0}table{border-collapse:collapse;font-size:.9em}
-th,td{padding:.25em .7em;border-bottom:1px solid #e2e2e2;text-align:left;vertical-align:top;white-space:nowrap}
+th,td{padding:.25em .6em;border-bottom:1px solid #e2e2e2;text-align:left;vertical-align:top;white-space:nowrap}
 th{border-bottom-color:#888}.n{text-align:right;font-variant-numeric:tabular-nums}
 .long{white-space:normal;min-width:20em;overflow-wrap:anywhere}
 pre{background:#f5f5f5;padding:.6em;overflow-x:auto}summary{cursor:pointer;font-weight:600;margin:.5em 0}
