@@ -8,6 +8,9 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pandas as pd
 import pytest
+import threadpoolctl
+
+threadpoolctl.threadpool_limits(1)  # a plugin may have loaded NumPy already
 
 
 @pytest.fixture(scope="session")
