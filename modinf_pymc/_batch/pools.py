@@ -1,5 +1,6 @@
 """Where work runs: in this process, in a pool of local processes, or on a Dask cluster."""
 
+import logging
 import os
 import pickle
 import signal
@@ -143,4 +144,11 @@ class Cluster(_Remote):
         return 2 * self._threads + 2
 
     def close(self) -> None:
-        self._client.close(timeout=5)  # the scheduler then drops our tasks
+        # A client that is looking for a lost scheduler logs a traceback as it closes.
+        logger, silence = logging.getLogger("distributed.client"), logging.Filter("\0")
+        logger.addFilter(silence)
+        try:
+            with suppress(OSError):
+                self._client.close(timeout=5)  # the scheduler then drops our tasks
+        finally:
+            logger.removeFilter(silence)
