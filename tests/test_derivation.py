@@ -250,6 +250,11 @@ def test_any_of_several_maxima_will_do():
         assert verdicts(check(mi.Model("laplace"), [1, 2, 4, 9], claims={"ml": [median, 2.5]})) == {"ml": verdict}
 
 
+def test_a_gradient_is_not_tried_on_a_kink():
+    claims = {"gradient": lambda x, mu, b: {"mu": np.sign(x - mu).sum() / b}}
+    assert check(mi.Model("laplace"), np.arange(60) / 10, claims=claims).passed
+
+
 def test_a_logistic_gradient_on_separated_data():
     data = {"x": [0, 0, 0, 1, 1, 1], "y": [0, 1, 0, 1, 1, 1]}
     claims = {"gradient": lambda X, y, coef: X.T @ (y - special.expit(X @ coef)), "ml": [-math.log(2), math.inf]}

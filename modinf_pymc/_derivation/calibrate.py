@@ -121,7 +121,7 @@ def _quantities(bound: Bound, values: np.ndarray, joint: bool) -> dict[str, np.n
     """Give what is ranked. Ranks of the parameters alone would pass a posterior that ignores the data."""
     found = {name: own for name, own in zip(bound.names, values.T, strict=True) if not np.isnan(own).any()}
     if joint:
-        total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
+        total = np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
         return found | {LOGLIK: np.nan_to_num(total, nan=-np.inf)}
     problem = make_problem(bound, POSTERIOR)
     guess = dict(zip(bound.names, problem.constrain(problem.starts[0]), strict=True))

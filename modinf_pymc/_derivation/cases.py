@@ -112,7 +112,8 @@ class Space:
 
     def _parameters(self, setup: Setup, rng: np.random.Generator) -> np.ndarray:
         """Choose values to simulate from. Claims must hold for any data, so these need only be moderate."""
-        layout, values = setup.layout, {}
+        layout = setup.layout
+        values: dict[str, float] = {}
         try:
             drawn = dict(zip(setup.names, setup.prior_draws(1, rng)[0], strict=True))
         except SpecError:
@@ -167,7 +168,11 @@ class Space:
         if corner and first:
             n = [low, low, min(low + 1, high), high, high, min(low + 2, high), low][i % 7]
         else:
-            n = min(np.exp(rng.uniform(*np.log([low, high + 1]))), high) if i % 3 else rng.integers(low, high + 1)
+            n = (
+                min(np.exp(rng.uniform(*np.log([low, high + 1]))), high)
+                if i % 3
+                else rng.integers(int(low), int(high) + 1)
+            )
         shape = _SHAPES[i % 4] if corner else "drawn" if rng.random() < 0.9 else _SHAPES[rng.integers(3)]
         return self._bind(self._table(hyper, int(max(n, low)), shape, rng), hyper, seed)
 

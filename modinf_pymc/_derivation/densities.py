@@ -54,9 +54,8 @@ class Density:
             and not form.needs <= self._places.keys()
         ):
             keys = [f"params[{self.bound.names[i]}]" for i in places]
-            return Formula(
-                lambda scope: value(np.array([scope[k] for k in keys]).squeeze()[()]), *[frozenset(keys)] * 2
-            )
+            reads = frozenset(keys)
+            return Formula(lambda scope: value(np.array([scope[key] for key in keys]).squeeze()[()]), reads, reads)
         return form
 
     def _factors(self, form: Any, places: list[int], scope: Scope, *, settled: bool) -> list[Factor]:

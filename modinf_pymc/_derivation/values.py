@@ -72,8 +72,13 @@ def _simplexes(bound: Bound) -> list[list[int]]:
 def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log-likelihood's derivatives by the user's parameters."""
     problem, bound, own = truth.problem(ML), truth.bound, primary(truth.bound)
-    u, outcomes = problem.unconstrain(truth.points), []
-    for point, at, slope in zip(truth.points, u, Stack([problem]).gradient(u)[1], strict=True):
+    u, stack, outcomes = problem.unconstrain(truth.points), Stack([problem]), []
+    slopes = stack.gradient(u)[1]
+    if problem.kinked:  # a rounded point can sit on a data value, where the slope jumps
+        nudge = 1e-9 * problem.unit * np.sqrt(np.arange(2, problem.dim + 2))
+        jump = np.abs(stack.gradient(u + nudge)[1] - stack.gradient(u - nudge)[1])
+        slopes[~(jump <= 1e-6 * (np.abs(slopes) + 1 / problem.unit)).all(axis=1)] = np.nan
+    for point, at, slope in zip(truth.points, u, slopes, strict=True):
         jacobian = problem.jacobian(at)
         steps = np.linalg.norm(jacobian * problem.unit, axis=1)
         if not np.isfinite(slope).all() or not np.isfinite(1 / steps[own]).all():

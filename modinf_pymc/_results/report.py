@@ -23,13 +23,15 @@ def _written(value: Any) -> str:
         more = [f"... {len(value):,} in all"] * (len(value) > MAX_SHOWN_VALUES)
         return "[" + ", ".join([*map(_written, value[:MAX_SHOWN_VALUES]), *more]) + "]"
     if isinstance(value, float | np.floating):
-        return f"{value:.8g}" if abs(value) < 1000 else f"{value:.14g}"  # an offset must not hide a difference
+        return f"{value:.8g}" if abs(float(value)) < 1000 else f"{value:.14g}"  # an offset must not hide a difference
     return str(value)
 
 
 def _example_lines(example: Mapping[str, Any]) -> list[str]:
     """Write a counterexample: its input, and then the two values."""
     given = {key: value for key, value in example.items() if key not in ("claimed", "true", "why")}
+    if any(key != "x" and np.ndim(own) and np.array_equal(own, given.get("x", [])) for key, own in given.items()):
+        del given["x"]  # the response, which is also there under its own name
     lines = ["at       " + ", ".join(f"{key} = {_written(value)}" for key, value in given.items())]
     values = {key: _written(example[key]) for key in ("claimed", "true") if key in example}
     return lines + [f"{key:<9}{text}" for key, text in values.items() if set(values.values()) != {"nan"}]
