@@ -167,12 +167,10 @@ class Space:
         low, high = self.ranges["n"]
         if corner and first:
             n = [low, low, min(low + 1, high), high, high, min(low + 2, high), low][i % 7]
+        elif i % 3:
+            n = min(np.exp(rng.uniform(*np.log([low, high + 1]))), high)
         else:
-            n = (
-                min(np.exp(rng.uniform(*np.log([low, high + 1]))), high)
-                if i % 3
-                else rng.integers(int(low), int(high) + 1)
-            )
+            n = int(rng.integers(int(low), int(high) + 1))
         shape = _SHAPES[i % 4] if corner else "drawn" if rng.random() < 0.9 else _SHAPES[rng.integers(3)]
         return self._bind(self._table(hyper, int(max(n, low)), shape, rng), hyper, seed)
 

@@ -3,7 +3,6 @@
 import time
 import warnings
 
-import numpy as np
 import pymc as pm
 
 import modinf_pymc as mi
@@ -22,25 +21,23 @@ def _check(trials):
     )
 
 
-def _plain_error(rng):
-    """Find one mode with PyMC alone, and give its distance from the formula."""
-    (a, b), x = rng.uniform(1.5, 10, 2), rng.integers(2, size=rng.integers(1, 201))
-    with warnings.catch_warnings(action="ignore"), pm.Model():
-        pm.Bernoulli("x", pm.Beta("p", a, b), observed=x)
-        found = pm.find_MAP(progressbar=False, return_inferencedata=True, jitter=False)
-    return abs(found["posterior"]["p"].item() - (x.sum() + a - 1) / (len(x) + a + b - 2))
+def _plain_error(model):
+    """Find the mode with PyMC alone, and give its distance from 8 / 13."""
+    with warnings.catch_warnings(action="ignore"):
+        found = pm.find_MAP(model=model, progressbar=False, return_inferencedata=True, jitter=False)
+    return abs(found["posterior"]["p"].item() - 8 / 13)
 
 
 def run():
     """Give both times in seconds, and whether both sides got the right answers."""
-    rng = np.random.default_rng(1)
+    with pm.Model() as model:  # one model for all calls, so that PyMC's caches help it as much as they can
+        pm.Bernoulli("x", pm.Beta("p", 2, 3), observed=[1] * 7 + [0] * 3)
     _check(5)
-    for _ in range(3):
-        _plain_error(rng)
+    _plain_error(model)
     start = time.perf_counter()
     report = _check(100)
     middle = time.perf_counter()
-    errors = [_plain_error(rng) for _ in range(40)]
+    errors = [_plain_error(model) for _ in range(40)]
     end = time.perf_counter()
     agree = report.table["verdict"].to_dict() == {"map": "fail", "posterior": "pass"} and max(errors) < 1e-3
     return {"ours": middle - start, "peer": end - middle, "agree": bool(agree)}
