@@ -23,5 +23,6 @@ def require_memory(size: float, work: str, advice: str) -> None:
     """Raise if `size` bytes would take most of the memory."""
     if size > 0.8 * total_memory():
         raise SpecError(
-            f"{work} would need about {size / 1e9:,.1f} GB of memory, and this machine has {total_memory() / 1e9:,.1f} GB. {advice}"
+            f"{work} would need about {size / 1e9:,.1f} GB of memory, "
+            f"and this machine has {total_memory() / 1e9:,.1f} GB. {advice}"
         )

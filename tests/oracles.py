@@ -36,7 +36,11 @@ FAMILIES = {
     "categorical": ({"p": [0.2, 0.5, 0.3]}, lambda p: stats.rv_discrete(values=(range(3), p)), []),
     "poisson": ({"mu": 3.5}, lambda mu: stats.poisson(mu), [-1, 0.9]),
     "geometric": ({"p": 0.3}, lambda p: stats.geom(p), [0, 1.5]),
-    "negative_binomial": ({"mu": 4.0, "alpha": 1.7}, lambda mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu)), [-1, 0.5]),
+    "negative_binomial": (
+        {"mu": 4.0, "alpha": 1.7},
+        lambda mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu)),
+        [-1, 0.5],
+    ),
     "zero_inflated_poisson": ({"psi": 0.7, "mu": 3.0}, ZeroInflated, [-1, 0.5]),
     "normal": ({"mu": 1.5, "sigma": 2.0}, lambda mu, sigma: stats.norm(mu, sigma), []),
     "student_t": ({"nu": 4.0, "mu": 1.5, "sigma": 2.0}, lambda nu, mu, sigma: stats.t(nu, mu, sigma), []),
@@ -69,7 +73,9 @@ def maximise(objective, start):
     with np.errstate(all="ignore"):
         for _ in range(3):
             options = {"xatol": 1e-10, "fatol": 1e-13, "maxiter": 20_000, "maxfev": 20_000}
-            point = optimize.minimize(lambda p: np.nan_to_num(-objective(p), nan=1e300), point, method="Nelder-Mead", options=options).x
+            point = optimize.minimize(
+                lambda p: np.nan_to_num(-objective(p), nan=1e300), point, method="Nelder-Mead", options=options
+            ).x
     return point
 
 

@@ -14,13 +14,20 @@ def coarsened(family, n=80):
     y = simulate(family, n).astype(float)
     first, second = np.quantile(y, [0.3, 0.75], method="lower")
     hidden = np.arange(n) % 2 == 0
-    low, high = np.select([y <= first, y <= second], [np.nan, first], second), np.select([y <= first, y <= second], [first, second], np.nan)
+    low, high = (
+        np.select([y <= first, y <= second], [np.nan, first], second),
+        np.select([y <= first, y <= second], [first, second], np.nan),
+    )
     return pd.DataFrame({"low": np.where(hidden, low, y), "high": np.where(hidden, high, y)})
 
 
 def censored_terms(distribution, frame):
     between = distribution.cdf(frame.high.fillna(np.inf)) - distribution.cdf(frame.low.fillna(-np.inf))
-    return np.where(frame.low == frame.high, log_density(distribution, frame.low.fillna(1)), np.log(between + (frame.low == frame.high)))
+    return np.where(
+        frame.low == frame.high,
+        log_density(distribution, frame.low.fillna(1)),
+        np.log(between + (frame.low == frame.high)),
+    )
 
 
 @pytest.mark.parametrize("family", [name for name in family_names() if get_family(name).censors])
@@ -37,7 +44,9 @@ def test_every_kind_of_censoring_for_every_family(family):
     assert fit.params[free].to_numpy() == close(best, 1e-5)
     fixed = mi.Model(family, "interval(low, high)", fixed=truth)
     assert mi.fit_ml(fixed, frame).loglik == close(loglik([truth[name] for name in free]), 1e-10)
-    assert mi.to_pymc(fixed, frame).compile_logp(mode="FAST_COMPILE")({}) == close(loglik([truth[name] for name in free]), 1e-9)
+    assert mi.to_pymc(fixed, frame).compile_logp(mode="FAST_COMPILE")({}) == close(
+        loglik([truth[name] for name in free]), 1e-9
+    )
 
 
 def test_right_censored_exponential_is_events_over_time():
@@ -55,7 +64,12 @@ def test_far_into_the_tails():
     data = {"low": [0.0, 300, np.nan, 200], "high": [0.0, np.nan, -500, 200.5]}
 
     def loglik(p):
-        return stats.norm.logpdf(p[0]) + special.log_ndtr(p[0] - 300) + special.log_ndtr(-500 - p[0]) + special.log_ndtr(p[0] - 200)
+        return (
+            stats.norm.logpdf(p[0])
+            + special.log_ndtr(p[0] - 300)
+            + special.log_ndtr(-500 - p[0])
+            + special.log_ndtr(p[0] - 200)
+        )
 
     fit = mi.fit_ml(model, data)
     assert (fit.status, fit.loglik) == ("ok", close(loglik(maximise(loglik, [0.1])), 1e-12))
@@ -66,7 +80,10 @@ def test_far_into_the_tails():
 
 def test_a_censored_log_response_is_a_lognormal():
     frame = coarsened("lognormal")
-    logged, plain = mi.fit_ml(mi.Model("normal", "interval(log(low), log(high))"), frame), mi.fit_ml(mi.Model("lognormal", "interval(low, high)"), frame)
+    logged, plain = (
+        mi.fit_ml(mi.Model("normal", "interval(log(low), log(high))"), frame),
+        mi.fit_ml(mi.Model("lognormal", "interval(low, high)"), frame),
+    )
     assert [*logged.params, logged.loglik] == close([*plain.params, plain.loglik])
 
 

@@ -60,9 +60,13 @@ def test_statuses():
     assert mi.fit_ml(normal, [0.1] * 3).status == "unbounded"
     twice = custom(lambda data: pm.Normal("y", pm.Normal("a") + pm.Normal("b"), 1, observed=data))
     assert mi.fit_ml(twice, [1.0, 2]).status == "unidentified"
-    logistic = custom(lambda data: pm.Bernoulli("y", logit_p=pm.Normal("a") + pm.Normal("b") * data["x"], observed=data["y"]))
+    logistic = custom(
+        lambda data: pm.Bernoulli("y", logit_p=pm.Normal("a") + pm.Normal("b") * data["x"], observed=data["y"])
+    )
     assert mi.fit_ml(logistic, {"x": [0, 0, 0, 1, 1, 1], "y": [0, 1, 0, 1, 1, 1]}).status == "boundary"
-    spread = custom(lambda data: pm.NegativeBinomial("y", mu=pm.Gamma("mu", 1, 1), alpha=pm.Gamma("alpha", 1, 1), observed=data))
+    spread = custom(
+        lambda data: pm.NegativeBinomial("y", mu=pm.Gamma("mu", 1, 1), alpha=pm.Gamma("alpha", 1, 1), observed=data)
+    )
     assert mi.fit_ml(spread, KICKS).status != "ok"
 
 
@@ -75,7 +79,9 @@ def test_sampling_prediction_and_evidence():
     posterior = mi.sample(coin, FLIPS, seed=1)
     assert_within_mc_error(posterior, {"p": 0.6, "odds": 9 / 5})
     predictive = mi.predict(posterior, seed=1)
-    assert [predictive.prob(1), predictive.mean(), predictive.cdf(0)] == close([posterior.mean["p"]] * 2 + [1 - posterior.mean["p"]])
+    assert [predictive.prob(1), predictive.mean(), predictive.cdf(0)] == close(
+        [posterior.mean["p"]] * 2 + [1 - posterior.mean["p"]]
+    )
     assert predictive.draws().shape == (4000,)
     found = mi.evidence(posterior, seed=1)
     assert found.log_evidence == close(-7.31421989, 0, 4.5 * found.se)
@@ -96,7 +102,9 @@ def test_new_rows_of_any_number(container):
 
 
 def test_a_function_that_learns_from_its_data_cannot_mispredict():
-    centred = custom(lambda d: pm.Normal("y", pm.Normal("a") + pm.Normal("b") * (d["x"] - d["x"].mean()), 1, observed=d["y"]))
+    centred = custom(
+        lambda d: pm.Normal("y", pm.Normal("a") + pm.Normal("b") * (d["x"] - d["x"].mean()), 1, observed=d["y"])
+    )
     with pytest.raises(mi.SpecError, match="computes something from its data"):
         mi.predict(mi.fit_ml(centred, LINE), {"x": [10]})
 

@@ -50,7 +50,9 @@ def test_one_sequence(make):
     ],
 )
 def test_tables(make):
-    assert mi.fit_ml(mi.Model("normal", "y ~ x"), make(LINE | {"unused": [None, "a", "b", "c", "d"]})).params["x"] == close(0.8)
+    assert mi.fit_ml(mi.Model("normal", "y ~ x"), make(LINE | {"unused": [None, "a", "b", "c", "d"]})).params[
+        "x"
+    ] == close(0.8)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,9 @@ FIVE = np.arange(1.0, 6.0)
 def test_coin_ml_whatever_the_prior(model):
     with warnings.catch_warnings(action="error"):
         fit = mi.fit_ml(model, FLIPS)
-    assert [fit.params["p"], fit.stderr["p"], fit.loglik, fit.aic, fit.bic] == close([0.7, 0.14491377, -6.10864302, 14.21728604, 14.51987113], 1e-7)
+    assert [fit.params["p"], fit.stderr["p"], fit.loglik, fit.aic, fit.bic] == close(
+        [0.7, 0.14491377, -6.10864302, 14.21728604, 14.51987113], 1e-7
+    )
     assert (fit.status, fit.notes, fit.n_params, fit.n_obs, fit.priors) == ("ok", [], 1, 10, {})
 
 
@@ -63,7 +65,9 @@ def test_normal_at_any_scale(shift, scale):
         assert [fit.params["mu"] - shift, fit.params["sigma"]] == close([3 * scale, np.sqrt(2) * scale], 1e-7)
         assert fit.stderr.tolist() == close([scale * np.sqrt(2 / 5), scale * np.sqrt(1 / 5)])
         assert fit.loglik == close(-77.90511341 - 5 * np.log(scale / 1e6), 1e-8)
-    assert mi.fit_map(mi.Model("normal"), y).params["sigma"] / scale == close(mi.fit_map(mi.Model("normal"), FIVE).params["sigma"])
+    assert mi.fit_map(mi.Model("normal"), y).params["sigma"] / scale == close(
+        mi.fit_map(mi.Model("normal"), FIVE).params["sigma"]
+    )
 
 
 POWERS = {
@@ -131,7 +135,9 @@ def test_boundaries_are_exact(model, y, expected, loglik):
 
 
 @pytest.mark.parametrize("y", [[0.3] * 3, [0.3], [0.1] * 100])
-@pytest.mark.parametrize("family", ["normal", "student_t", "laplace", "lognormal", "gamma", "weibull", "beta", "uniform"])
+@pytest.mark.parametrize(
+    "family", ["normal", "student_t", "laplace", "lognormal", "gamma", "weibull", "beta", "uniform"]
+)
 def test_constant_data_is_unbounded(family, y):
     with pytest.warns(mi.ModinfWarning, match="unbounded"):
         fit = mi.fit_ml(mi.Model(family), y)
@@ -151,7 +157,12 @@ def test_constant_data_is_unbounded(family, y):
         (mi.fit_map, mi.Model("bernoulli", priors={"p": "Beta(0.5, 0.5)"}), [0] * 5, {"p": 0}),
         (mi.fit_map, mi.Model("bernoulli", priors={"p": "Beta(0.5, 0.5)"}), [1] * 5, {"p": 1}),
         (mi.fit_map, mi.Model("poisson", priors={"mu": "Gamma(0.9, 1)"}), [0] * 5, {"mu": 0}),
-        (mi.fit_map, mi.Model("zero_inflated_poisson", priors={"psi": "Beta(2, 0.5)"}), [0] * 9 + [3, 4, 2], {"psi": 1}),
+        (
+            mi.fit_map,
+            mi.Model("zero_inflated_poisson", priors={"psi": "Beta(2, 0.5)"}),
+            [0] * 9 + [3, 4, 2],
+            {"psi": 1},
+        ),
     ],
 )
 def test_unbounded_objectives_show_where_they_run(fit, model, y, expected):
@@ -161,7 +172,10 @@ def test_unbounded_objectives_show_where_they_run(fit, model, y, expected):
 
 def test_a_prior_that_is_zero_at_zero_bounds_constant_data():
     fit = mi.fit_map(mi.Model("normal", priors={"mu": "Flat()", "variance": "InverseGamma(2, 3)"}), [5, 5, 5])
-    assert (fit.status, fit.params.to_dict()) == ("ok", close({"mu": 5, "variance": 3 / 4.5, "sigma": np.sqrt(3 / 4.5)}))
+    assert (fit.status, fit.params.to_dict()) == (
+        "ok",
+        close({"mu": 5, "variance": 3 / 4.5, "sigma": np.sqrt(3 / 4.5)}),
+    )
 
 
 def test_uniform_ends_are_the_extremes():

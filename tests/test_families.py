@@ -1,5 +1,6 @@
 """One conformance suite, which every family passes."""
 
+import itertools
 import json
 import pickle
 
@@ -48,7 +49,7 @@ def test_total_mass_mean_and_quantiles(family):
         assert predictive.prob([-1, 0.5]).tolist() == [0, 0]
     else:
         edges = np.unique([*truth.support(), truth.median()])
-        assert sum(integrate.quad(predictive.prob, *ends)[0] for ends in zip(edges[:-1], edges[1:], strict=True)) == close(1)
+        assert sum(integrate.quad(predictive.prob, *ends)[0] for ends in itertools.pairwise(edges)) == close(1)
         assert predictive.interval(0.9) == close(truth.ppf([0.05, 0.95]))
     assert predictive.mean() == close(truth.mean())
     assert predictive.cdf([0.5, 1, 2]) == close(truth.cdf([0.5, 1, 2]))
@@ -81,7 +82,12 @@ def test_parameters_are_recovered_and_the_likelihood_is_scipys(family):
     free = [name for name in truth if name != "n"]
     found = {"p": fit.params.to_numpy()} if family == "categorical" else fit.params.to_dict()
     assert fit.status == "ok"
-    assert fit.loglik == close(log_density(make(**truth | found), np.clip(y, y.min() + 1e-15, y.max() - 1e-15) if family == "uniform" else y).sum(), 1e-10)
+    assert fit.loglik == close(
+        log_density(
+            make(**truth | found), np.clip(y, y.min() + 1e-15, y.max() - 1e-15) if family == "uniform" else y
+        ).sum(),
+        1e-10,
+    )
     errors = fit.stderr.fillna(4 / len(y)).to_numpy()
     assert (np.abs(fit.params.to_numpy() - np.hstack([truth[name] for name in free])) < 4.5 * errors).all()
 
@@ -90,7 +96,9 @@ def test_parameters_are_recovered_and_the_likelihood_is_scipys(family):
 def test_the_optimum_equals_a_derivative_free_search(family):
     truth, make, _ = FAMILIES[family]
     y, free = simulate(family, 61), [name for name in truth if name != "n"]
-    best = maximise(lambda p: log_density(make(**truth | dict(zip(free, p, strict=True))), y).sum(), [truth[name] for name in free])
+    best = maximise(
+        lambda p: log_density(make(**truth | dict(zip(free, p, strict=True))), y).sum(), [truth[name] for name in free]
+    )
     assert mi.fit_ml(free_model(family), y).params[free].to_numpy() == close(best)
 
 

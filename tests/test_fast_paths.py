@@ -16,8 +16,12 @@ from modinf_pymc._design.setup import make_setup
 from modinf_pymc._inference.estimate import estimates
 
 RNG = np.random.default_rng(0)
-DATA = pd.DataFrame({"x": RNG.normal(size=500), "o": RNG.normal(size=500), "w": RNG.integers(1, 4, 500), "g": RNG.integers(0, 5, 500)})
-DATA = DATA.assign(y=np.exp(DATA.x + RNG.normal(size=500)), k=RNG.poisson(3, 500), huge=RNG.integers(0, 5, 500) * 10**6, hit=DATA.o > 0)
+DATA = pd.DataFrame(
+    {"x": RNG.normal(size=500), "o": RNG.normal(size=500), "w": RNG.integers(1, 4, 500), "g": RNG.integers(0, 5, 500)}
+)
+DATA = DATA.assign(
+    y=np.exp(DATA.x + RNG.normal(size=500)), k=RNG.poisson(3, 500), huge=RNG.integers(0, 5, 500) * 10**6, hit=DATA.o > 0
+)
 
 
 def density(model, offsets):
@@ -42,7 +46,10 @@ def density(model, offsets):
     ],
 )
 def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, options, weights, monkeypatch):
-    model, offsets = mi.Model(family, formula, weights=weights, **options), np.random.default_rng(1).normal(0, 0.3, (3, 9))
+    model, offsets = (
+        mi.Model(family, formula, weights=weights, **options),
+        np.random.default_rng(1).normal(0, 0.3, (3, 9)),
+    )
     few, short = density(model, offsets)
     monkeypatch.setattr(row_inputs, "SHORTEN_FROM", 10**9)
     many, plain = density(model, offsets)
@@ -50,7 +57,16 @@ def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, opt
     assert short == close(plain, 1e-8, 1e-8)
 
 
-@pytest.mark.parametrize("model", [mi.Model("student_t", "y ~ x"), mi.Model("gamma", "censored(y, hit)"), mi.Model("weibull", "y", components=2), mi.Model("poisson", "k ~ (x | g)")], ids=lambda model: model.family)
+@pytest.mark.parametrize(
+    "model",
+    [
+        mi.Model("student_t", "y ~ x"),
+        mi.Model("gamma", "censored(y, hit)"),
+        mi.Model("weibull", "y", components=2),
+        mi.Model("poisson", "k ~ (x | g)"),
+    ],
+    ids=lambda model: model.family,
+)
 def test_the_interpreter_equals_pytensors_own_evaluation(model):
     import pytensor
     import pytensor.tensor as pt
@@ -64,7 +80,9 @@ def test_the_interpreter_equals_pytensors_own_evaluation(model):
         mode = Mode("py", "merge")
         theirs = pytensor.function([u, *inputs.values()], outputs, mode=mode, on_unused_input="ignore")(*arguments)
         assert np.hstack(interpret([u, *inputs.values()], outputs)(*arguments)) == close(np.hstack(theirs), 1e-11)
-        assert np.hstack([part[0] for part in Stack([problem]).gradient(arguments[0][None])]) == close(np.hstack(theirs) + np.eye(problem.dim + 1)[0] * problem.constant, 1e-11)
+        assert np.hstack([part[0] for part in Stack([problem]).gradient(arguments[0][None])]) == close(
+            np.hstack(theirs) + np.eye(problem.dim + 1)[0] * problem.constant, 1e-11
+        )
 
 
 def test_a_stack_equals_single_fits_beside_degenerate_and_badly_scaled_groups():
@@ -81,7 +99,9 @@ def test_a_stack_equals_single_fits_beside_degenerate_and_badly_scaled_groups():
 
 def test_scores_do_not_depend_on_the_size_of_a_chunk(monkeypatch):
     def scores():
-        return mi.compare([mi.Model("normal", "y ~ x")], DATA[:40], criteria=["loo", "waic"], max_refits=0, seed=1).table
+        return mi.compare(
+            [mi.Model("normal", "y ~ x")], DATA[:40], criteria=["loo", "waic"], max_refits=0, seed=1
+        ).table
 
     whole = scores()
     monkeypatch.setattr(law, "CHUNK_CELLS", 12_000)

@@ -19,7 +19,9 @@ def test_two_clusters_in_order_at_any_scale(shift, scale):
     fit = mi.fit_ml(TWO, y)
     found = fit.params - shift * fit.params.index.str.startswith("mu")
     assert (fit.status, fit.n_params) == ("ok", 5)
-    assert found.tolist() == close([low.mean(), high.mean(), low.std(), high.std(), len(low) / 200, len(high) / 200], 1e-6)
+    assert found.tolist() == close(
+        [low.mean(), high.mean(), low.std(), high.std(), len(low) / 200, len(high) / 200], 1e-6
+    )
 
 
 SECOND = {
@@ -58,10 +60,20 @@ def test_every_family_mixes(family):
 def test_three_uneven_clusters():
     rng = np.random.default_rng(2)
     y = np.r_[rng.normal(0, 1, 300), rng.normal(8, 0.5, 12), rng.normal(40, 3, 30)]
-    assert mi.fit_ml(mi.Model("normal", components=3), y).params[:3].tolist() == close([y[:300].mean(), y[300:312].mean(), y[312:].mean()])
+    assert mi.fit_ml(mi.Model("normal", components=3), y).params[:3].tolist() == close(
+        [y[:300].mean(), y[300:312].mean(), y[312:].mean()]
+    )
 
 
-@pytest.mark.parametrize("y", [np.r_[RNG.normal(size=50), [6.0] * 10], np.r_[RNG.normal(size=50), 100], np.r_[RNG.normal(size=80), [0.0] * 30], [1.0, 1, 2, 2]])
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.r_[RNG.normal(size=50), [6.0] * 10],
+        np.r_[RNG.normal(size=50), 100],
+        np.r_[RNG.normal(size=80), [0.0] * 30],
+        [1.0, 1, 2, 2],
+    ],
+)
 def test_a_collapsed_component_is_reported(y):
     with pytest.warns(mi.ModinfWarning, match="collapsed"):
         assert mi.fit_ml(TWO, y).status == "unbounded"
@@ -76,7 +88,10 @@ def test_a_component_too_many_is_not_ok():
 
 def test_fixed_values_keep_their_component():
     fit = mi.fit_ml(mi.Model("normal", components=2, fixed={"w": [0.7, 0.3], "sigma[0]": 2}), CLUSTERS)
-    best = maximise(lambda p: np.log(0.7 * stats.norm(p[0], 2).pdf(CLUSTERS) + 0.3 * stats.norm(p[1], p[2]).pdf(CLUSTERS)).sum(), [-4, 4, 1])
+    best = maximise(
+        lambda p: np.log(0.7 * stats.norm(p[0], 2).pdf(CLUSTERS) + 0.3 * stats.norm(p[1], p[2]).pdf(CLUSTERS)).sum(),
+        [-4, 4, 1],
+    )
     assert fit.params.to_dict() == close(dict(zip(["mu[0]", "mu[1]", "sigma[1]"], best, strict=True)))
 
 
@@ -100,7 +115,9 @@ def test_faithful(reference):
 
 def test_posteriordb_mixture_and_its_evidence(reference):
     data, expected = reference("pdb_low_dim_gauss_mix")
-    model = mi.Model("normal", "y", components=2, priors={"mu": "Normal(0, 2)", "sigma": "HalfNormal(2)", "w": "Dirichlet([5, 5])"})
+    model = mi.Model(
+        "normal", "y", components=2, priors={"mu": "Normal(0, 2)", "sigma": "HalfNormal(2)", "w": "Dirichlet([5, 5])"}
+    )
     posterior = mi.sample(model, data, seed=1)
     truth = dict(zip(["mu[0]", "mu[1]", "sigma[0]", "sigma[1]", "w[0]"], expected["parameters"].values(), strict=True))
     assert_within_mc_error(posterior, *({name: own[key] for name, own in truth.items()} for key in ("mean", "sd")))
@@ -113,10 +130,19 @@ def test_posteriordb_mixture_and_its_evidence(reference):
 def test_evidence_and_order_of_overlapping_components_match_a_grid(centres):
     y = np.r_[np.random.default_rng(4).normal(-1.5, 1, 20), np.random.default_rng(5).normal(1.5, 1, 20)]
     priors = {f"mu[{j}]": f"Normal({centre}, 2)" for j, centre in enumerate(centres)}
-    posterior = mi.sample(mi.Model("normal", components=2, priors=priors, fixed={"sigma": 1, "w": [0.5, 0.5]}), y, seed=1)
+    posterior = mi.sample(
+        mi.Model("normal", components=2, priors=priors, fixed={"sigma": 1, "w": [0.5, 0.5]}), y, seed=1
+    )
     a, b = np.meshgrid(*[np.linspace(-5, 5, 401)] * 2, indexing="ij")
-    prior = stats.norm(centres[0], 2).pdf(a) * stats.norm(centres[1], 2).pdf(b) * (a < b) / stats.norm.cdf((centres[1] - centres[0]) / np.sqrt(8))
+    prior = (
+        stats.norm(centres[0], 2).pdf(a)
+        * stats.norm(centres[1], 2).pdf(b)
+        * (a < b)
+        / stats.norm.cdf((centres[1] - centres[0]) / np.sqrt(8))
+    )
     joint = prior * np.prod([(stats.norm.pdf(value - a) + stats.norm.pdf(value - b)) / 2 for value in y], axis=0)
-    assert_within_mc_error(posterior, {"mu[0]": (joint * a).sum() / joint.sum(), "mu[1]": (joint * b).sum() / joint.sum()})
+    assert_within_mc_error(
+        posterior, {"mu[0]": (joint * a).sum() / joint.sum(), "mu[1]": (joint * b).sum() / joint.sum()}
+    )
     found = mi.evidence(posterior, seed=1)
     assert found.log_evidence == close(np.log(joint.sum() * 0.025**2), 0, 4.5 * found.se)

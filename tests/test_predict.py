@@ -10,7 +10,12 @@ import modinf_pymc as mi
 
 
 def test_the_coins_four_predictives():
-    found = [mi.prior_predictive(COIN), mi.predict(mi.fit_ml(COIN, FLIPS)), mi.predict(mi.fit_map(COIN, FLIPS)), mi.predict(mi.exact(COIN, FLIPS))]
+    found = [
+        mi.prior_predictive(COIN),
+        mi.predict(mi.fit_ml(COIN, FLIPS)),
+        mi.predict(mi.fit_map(COIN, FLIPS)),
+        mi.predict(mi.exact(COIN, FLIPS)),
+    ]
     assert [predictive.prob(1) for predictive in found] == close([0.4, 0.7, 8 / 13, 0.6], 1e-9)
 
 
@@ -18,7 +23,9 @@ def test_posterior_probabilities_average_the_likelihood_and_draws_come_from_pymc
     import pymc as pm
 
     calls, real = [], pm.sample_posterior_predictive
-    monkeypatch.setattr(pm, "sample_posterior_predictive", lambda *args, **options: calls.append(1) or real(*args, **options))
+    monkeypatch.setattr(
+        pm, "sample_posterior_predictive", lambda *args, **options: calls.append(1) or real(*args, **options)
+    )
     posterior = mi.sample(mi.Model("poisson"), [1, 4, 2], seed=1)
     predictive, rates = mi.predict(posterior, seed=2), posterior._draws
     assert predictive.prob([0, 40]) == close(stats.poisson(rates).pmf([0, 40]).mean(axis=0), 1e-10)
@@ -51,7 +58,9 @@ def test_a_fixed_column_is_read_from_new_rows():
 
 
 def test_a_prior_predictive_without_a_closed_form():
-    model = mi.Model("normal", "y ~ x", priors={"Intercept": "Normal(1, 2)", "x": "Normal(0, 1)", "sigma": "Uniform(0.999, 1.001)"})
+    model = mi.Model(
+        "normal", "y ~ x", priors={"Intercept": "Normal(1, 2)", "x": "Normal(0, 1)", "sigma": "Uniform(0.999, 1.001)"}
+    )
     found = mi.prior_predictive(model, {"x": [0, 2]}, seed=1).cdf(2.5)
     assert found == close(stats.norm(1, np.sqrt([5, 9])).cdf(2.5), 0, 4.5 * 0.5 / np.sqrt(20_000))
     with pytest.raises(mi.SpecError, match="'mu' has no prior"):

@@ -53,7 +53,10 @@ def test_ridge_acts_on_the_users_scale_and_spares_the_intercept(unit):
     frame = frame.assign(x=frame.x * unit, y=eta + rng.normal(size=40), twin=frame.z)
     fit = mi.fit_ml(mi.Model("normal", "y ~ x + z + twin", fixed={"sigma": 1}), frame, penalty=3)
     x = (frame[["x", "z", "twin"]] - frame[["x", "z", "twin"]].mean()).to_numpy()
-    assert (fit.status, fit.params.to_numpy()[1:]) == ("ok", close(np.linalg.solve(x.T @ x + 3 * np.eye(3), x.T @ frame.y)))
+    assert (fit.status, fit.params.to_numpy()[1:]) == (
+        "ok",
+        close(np.linalg.solve(x.T @ x + 3 * np.eye(3), x.T @ frame.y)),
+    )
 
 
 def test_lasso_by_laplace_priors_equals_scikit_learn():
@@ -62,7 +65,12 @@ def test_lasso_by_laplace_priors_equals_scikit_learn():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 5))
     frame = pd.DataFrame(x, columns=list("abcde")).assign(y=x @ [2, 0, -1, 0, 0] + rng.normal(size=60))
-    model = mi.Model("normal", "y ~ a + b + c + d + e", fixed={"sigma": 1}, priors={"Intercept": "Flat()", "coefficients": "Laplace(0, 1 / 12)"})
+    model = mi.Model(
+        "normal",
+        "y ~ a + b + c + d + e",
+        fixed={"sigma": 1},
+        priors={"Intercept": "Flat()", "coefficients": "Laplace(0, 1 / 12)"},
+    )
     fit, peer = mi.fit_map(model, frame), Lasso(12 / 60, tol=1e-14).fit(x, frame.y)
     assert (peer.coef_ == 0).any()
     assert (fit.status, fit.params.tolist()) == ("ok", close([peer.intercept_, *peer.coef_], abs=1e-8))
@@ -154,22 +162,66 @@ def newton(model):
 links, families = sm.families.links, sm.families
 PEERS = {
     "normal": ({}, lambda r, e: r.normal(e), lambda y, x: sm.OLS(y, x).fit()),
-    "normal log": ({"link": "log"}, lambda r, e: r.normal(np.exp(e), 0.3), lambda y, x: sm.GLM(y, x, families.Gaussian(links.Log())).fit(np.zeros(4), tol=1e-13)),
+    "normal log": (
+        {"link": "log"},
+        lambda r, e: r.normal(np.exp(e), 0.3),
+        lambda y, x: sm.GLM(y, x, families.Gaussian(links.Log())).fit(np.zeros(4), tol=1e-13),
+    ),
     "lognormal": ({}, lambda r, e: r.lognormal(e), lambda y, x: sm.OLS(np.log(y), x).fit()),
     "bernoulli": ({}, lambda r, e: r.binomial(1, special.expit(e)), lambda y, x: newton(sm.Logit(y, x))),
-    "bernoulli probit": ({"link": "probit"}, lambda r, e: r.binomial(1, special.ndtr(e)), lambda y, x: newton(sm.Probit(y, x))),
-    "bernoulli cloglog": ({"link": "cloglog"}, lambda r, e: r.binomial(1, special.expit(e)), lambda y, x: glm(families.Binomial(links.CLogLog()), y, x)),
-    "binomial": ({"fixed": {"n": 7}}, lambda r, e: r.binomial(7, special.expit(e)), lambda y, x: glm(families.Binomial(), np.c_[y, 7 - y], x)),
-    "geometric": ({}, lambda r, e: r.geometric(special.expit(e)), lambda y, x: glm(families.Binomial(), np.c_[np.ones(len(y)), y - 1], x)),
+    "bernoulli probit": (
+        {"link": "probit"},
+        lambda r, e: r.binomial(1, special.ndtr(e)),
+        lambda y, x: newton(sm.Probit(y, x)),
+    ),
+    "bernoulli cloglog": (
+        {"link": "cloglog"},
+        lambda r, e: r.binomial(1, special.expit(e)),
+        lambda y, x: glm(families.Binomial(links.CLogLog()), y, x),
+    ),
+    "binomial": (
+        {"fixed": {"n": 7}},
+        lambda r, e: r.binomial(7, special.expit(e)),
+        lambda y, x: glm(families.Binomial(), np.c_[y, 7 - y], x),
+    ),
+    "geometric": (
+        {},
+        lambda r, e: r.geometric(special.expit(e)),
+        lambda y, x: glm(families.Binomial(), np.c_[np.ones(len(y)), y - 1], x),
+    ),
     "poisson": ({}, lambda r, e: r.poisson(np.exp(e)), lambda y, x: newton(sm.Poisson(y, x))),
-    "poisson identity": ({"link": "identity"}, lambda r, e: r.poisson(5 + e), lambda y, x: glm(families.Poisson(links.Identity()), y, x)),
-    "poisson sqrt": ({"link": "sqrt"}, lambda r, e: r.poisson((3 + e) ** 2), lambda y, x: glm(families.Poisson(links.Sqrt()), y, x)),
-    "negative_binomial": ({}, lambda r, e: r.poisson(r.gamma(2, np.exp(e + 1) / 2)), lambda y, x: newton(sm.NegativeBinomialP(y, x))),
-    "zero_inflated_poisson": ({}, lambda r, e: r.poisson(np.exp(e + 1)) * (r.random(len(e)) < 0.7), lambda y, x: newton(sm.ZeroInflatedPoisson(y, x))),
+    "poisson identity": (
+        {"link": "identity"},
+        lambda r, e: r.poisson(5 + e),
+        lambda y, x: glm(families.Poisson(links.Identity()), y, x),
+    ),
+    "poisson sqrt": (
+        {"link": "sqrt"},
+        lambda r, e: r.poisson((3 + e) ** 2),
+        lambda y, x: glm(families.Poisson(links.Sqrt()), y, x),
+    ),
+    "negative_binomial": (
+        {},
+        lambda r, e: r.poisson(r.gamma(2, np.exp(e + 1) / 2)),
+        lambda y, x: newton(sm.NegativeBinomialP(y, x)),
+    ),
+    "zero_inflated_poisson": (
+        {},
+        lambda r, e: r.poisson(np.exp(e + 1)) * (r.random(len(e)) < 0.7),
+        lambda y, x: newton(sm.ZeroInflatedPoisson(y, x)),
+    ),
     "exponential": ({}, lambda r, e: r.exponential(np.exp(e)), lambda y, x: glm(families.Gamma(links.Log()), y, x)),
     "gamma": ({}, lambda r, e: r.gamma(3, np.exp(e) / 3), lambda y, x: glm(families.Gamma(links.Log()), y, x)),
-    "gamma inverse": ({"link": "inverse"}, lambda r, e: r.gamma(3, 1 / (3 + e) / 3), lambda y, x: glm(families.Gamma(), y, x)),
-    "beta": ({}, lambda r, e: r.beta(9 * special.expit(e), 9 * special.expit(-e)), lambda y, x: newton(BetaModel(y, x))),
+    "gamma inverse": (
+        {"link": "inverse"},
+        lambda r, e: r.gamma(3, 1 / (3 + e) / 3),
+        lambda y, x: glm(families.Gamma(), y, x),
+    ),
+    "beta": (
+        {},
+        lambda r, e: r.beta(9 * special.expit(e), 9 * special.expit(-e)),
+        lambda y, x: newton(BetaModel(y, x)),
+    ),
     "student_t": ({}, lambda r, e: e + r.standard_t(3, len(e)), lambda y, x: newton(TLinearModel(y, x))),
 }
 
@@ -187,14 +239,26 @@ def test_ml_agrees_with_statsmodels(case, seed):
     assert (fit.status, fit.params.to_numpy()[:4]) == ("ok", close(other.params[first : first + 4], abs=1e-6))
     if family not in ("lognormal", "geometric", "exponential", "gamma") and case != "normal log":  # the same density
         assert fit.loglik == close(other.llf, 1e-9)
-    if case in ("bernoulli", "bernoulli probit", "binomial", "poisson", "negative_binomial", "beta"):  # observed information
+    if case in (
+        "bernoulli",
+        "bernoulli probit",
+        "binomial",
+        "poisson",
+        "negative_binomial",
+        "beta",
+    ):  # observed information
         assert fit.stderr.to_numpy()[:4] == close(other.bse[:4], 1e-5)
 
 
 def test_laplace_regression_is_least_absolute_deviations():
     rng, frame, design, eta = predictors(101)
     y = eta + rng.laplace(size=101)
-    solved = optimize.linprog(np.r_[np.zeros(4), np.ones(202)], A_eq=np.hstack([design, np.eye(101), -np.eye(101)]), b_eq=y, bounds=[(None, None)] * 4 + [(0, None)] * 202)
+    solved = optimize.linprog(
+        np.r_[np.zeros(4), np.ones(202)],
+        A_eq=np.hstack([design, np.eye(101), -np.eye(101)]),
+        b_eq=y,
+        bounds=[(None, None)] * 4 + [(0, None)] * 202,
+    )
     fit = mi.fit_ml(mi.Model("laplace", "y ~ x + g"), frame.assign(y=y))
     assert (fit.status, fit.params["b"], fit.params["x"]) == ("ok", close(solved.fun / 101, 1e-9), close(solved.x[1]))
 
@@ -203,7 +267,10 @@ def test_offsets_and_fixed_coefficients():
     rng, frame, design, eta = predictors()
     frame = frame.assign(y=rng.poisson(frame.z * np.exp(eta)))
     peer = glm(families.Poisson(), frame.y.to_numpy(), design, offset=np.log(frame.z).to_numpy())
-    for model in (mi.Model("poisson", "y ~ x + g + offset(log(z))"), mi.Model("poisson", "y ~ x + g + log(z)", fixed={"log(z)": 1})):
+    for model in (
+        mi.Model("poisson", "y ~ x + g + offset(log(z))"),
+        mi.Model("poisson", "y ~ x + g + log(z)", fixed={"log(z)": 1}),
+    ):
         fit = mi.fit_ml(model, frame)
         assert fit.params.to_numpy() == close(peer.params)
         assert mi.predict(fit, frame[:5]).mean() == close(peer.fittedvalues[:5])
@@ -211,10 +278,18 @@ def test_offsets_and_fixed_coefficients():
 
 def test_formulas_for_further_parameters():
     rng, frame, _, _ = predictors()
-    frame = frame.assign(y=rng.normal(1 + frame.x, np.exp(0.4 * frame.z)), c=rng.poisson(3, 200) * (rng.random(200) < special.expit(frame.x - 1)))
-    best = maximise(lambda p: stats.norm(p[0] + p[1] * frame.x, np.exp(p[2] + p[3] * frame.z)).logpdf(frame.y).sum(), [1, 1, 0.1, 0.4])
+    frame = frame.assign(
+        y=rng.normal(1 + frame.x, np.exp(0.4 * frame.z)),
+        c=rng.poisson(3, 200) * (rng.random(200) < special.expit(frame.x - 1)),
+    )
+    best = maximise(
+        lambda p: stats.norm(p[0] + p[1] * frame.x, np.exp(p[2] + p[3] * frame.z)).logpdf(frame.y).sum(),
+        [1, 1, 0.1, 0.4],
+    )
     fit = mi.fit_ml(mi.Model("normal", ["y ~ x", "sigma ~ z"]), frame)
-    assert fit.params.to_dict() == close(dict(zip(["Intercept", "x", "sigma.Intercept", "sigma.z"], best, strict=True)), abs=1e-6)
+    assert fit.params.to_dict() == close(
+        dict(zip(["Intercept", "x", "sigma.Intercept", "sigma.z"], best, strict=True)), abs=1e-6
+    )
     with warnings.catch_warnings(action="ignore"):
         peer = newton(sm.ZeroInflatedPoisson(frame.c.to_numpy(), np.ones(200), sm.add_constant(frame.x.to_numpy())))
     inflated = mi.fit_ml(mi.Model("zero_inflated_poisson", ["c ~ 1", "psi ~ x"]), frame)
@@ -223,7 +298,12 @@ def test_formulas_for_further_parameters():
 
 def test_priors_by_column_term_and_for_all_coefficients():
     rng, frame, design, eta = predictors(30)
-    priors = {"Intercept": "Normal(1, 2)", "coefficients": "Normal(0, 0.1)", "g": "Normal(0, 3)", "g[T.c]": "Normal(-2, 0.5)"}
+    priors = {
+        "Intercept": "Normal(1, 2)",
+        "coefficients": "Normal(0, 0.1)",
+        "g": "Normal(0, 3)",
+        "g[T.c]": "Normal(-2, 0.5)",
+    }
     y = eta + rng.normal(size=30)
     fit = mi.fit_map(mi.Model("normal", "y ~ x + g", priors=priors, fixed={"sigma": 1}), frame.assign(y=y))
     precision = np.diag(1 / np.array([2, 0.1, 3, 0.5]) ** 2)
@@ -244,11 +324,22 @@ def test_weights_equal_repeated_rows_in_learnt_transforms():
     rng, frame, _, eta = predictors(40)
     frame = frame.assign(y=eta + rng.normal(size=40), w=rng.integers(0, 4, 40))
     formula = "y ~ scale(x) + bs(z, df=4)"
-    weighted, repeated = mi.fit_map(mi.Model("normal", formula, weights="w"), frame), mi.fit_map(mi.Model("normal", formula), frame.loc[frame.index.repeat(frame.w)])
+    weighted, repeated = (
+        mi.fit_map(mi.Model("normal", formula, weights="w"), frame),
+        mi.fit_map(mi.Model("normal", formula), frame.loc[frame.index.repeat(frame.w)]),
+    )
     assert weighted.summary().to_numpy() == close(repeated.summary().to_numpy())
 
 
-@pytest.mark.parametrize(("name", "forward", "slope"), [("log", np.log, lambda y: 1 / y), ("log10", np.log10, lambda y: 1 / (y * np.log(10))), ("log1p", np.log1p, lambda y: 1 / (1 + y)), ("sqrt", np.sqrt, lambda y: 0.5 / np.sqrt(y))])
+@pytest.mark.parametrize(
+    ("name", "forward", "slope"),
+    [
+        ("log", np.log, lambda y: 1 / y),
+        ("log10", np.log10, lambda y: 1 / (y * np.log(10))),
+        ("log1p", np.log1p, lambda y: 1 / (1 + y)),
+        ("sqrt", np.sqrt, lambda y: 0.5 / np.sqrt(y)),
+    ],
+)
 def test_a_transformed_response_is_scored_and_predicted_on_its_own_scale(name, forward, slope):
     from scipy import integrate
 
@@ -257,13 +348,20 @@ def test_a_transformed_response_is_scored_and_predicted_on_its_own_scale(name, f
     predictive = mi.predict(fit, seed=1)
     assert fit.loglik == close((normal.logpdf(forward(y)) + np.log(slope(y))).sum())
     assert predictive.prob([-5, 33]) == close([0, normal.pdf(forward(33)) * slope(33)])
-    assert predictive.mean() == close(integrate.quad(lambda v: v * normal.pdf(forward(v)) * slope(v), 1, 300, points=[40])[0])
+    assert predictive.mean() == close(
+        integrate.quad(lambda v: v * normal.pdf(forward(v)) * slope(v), 1, 300, points=[40])[0]
+    )
     assert forward(predictive.interval(0.9)) == close(normal.ppf([0.05, 0.95]))
     assert stats.kstest(forward(predictive.draws()), normal.cdf).pvalue > 1e-4
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
-@given(family=st.sampled_from(["normal", "poisson", "bernoulli", "gamma"]), power=st.integers(-9, 9), origin=st.floats(-1e6, 1e6), seed=st.integers(0, 99))
+@given(
+    family=st.sampled_from(["normal", "poisson", "bernoulli", "gamma"]),
+    power=st.integers(-9, 9),
+    origin=st.floats(-1e6, 1e6),
+    seed=st.integers(0, 99),
+)
 def test_units_origin_and_row_order_leave_the_maximum_unchanged(family, power, origin, seed):
     rng, frame, _, eta = predictors(60, seed)
     frame, model = frame.assign(y=PEERS[family][1](rng, eta)), mi.Model(family, "y ~ x + z + g")
@@ -283,12 +381,20 @@ def test_warpbreaks(reference):
 POLYNOMIAL = "y ~ x + " + " + ".join(f"I(x ** {power})" for power in range(2, 11))
 
 
-@pytest.mark.parametrize(("folder", "formula", "digits"), [("nist_longley", "y ~ x1 + x2 + x3 + x4 + x5 + x6", 8), ("nist_filip", POLYNOMIAL, 6)])
+@pytest.mark.parametrize(
+    ("folder", "formula", "digits"),
+    [("nist_longley", "y ~ x1 + x2 + x3 + x4 + x5 + x6", 8), ("nist_filip", POLYNOMIAL, 6)],
+)
 def test_nist(reference, folder, formula, digits):
     data, expected = reference(folder)
     fit = mi.fit_ml(mi.Model("normal", formula), data)
-    assert (fit.status, fit.params.tolist()) == ("ok", close([*expected["estimate"].values(), expected["sigma_ml"]], 10.0**-digits))
-    assert fit.stderr.to_numpy()[:-1] * expected["residual_sd"] / expected["sigma_ml"] == close(list(expected["se"].values()), 10.0**-digits)
+    assert (fit.status, fit.params.tolist()) == (
+        "ok",
+        close([*expected["estimate"].values(), expected["sigma_ml"]], 10.0**-digits),
+    )
+    assert fit.stderr.to_numpy()[:-1] * expected["residual_sd"] / expected["sigma_ml"] == close(
+        list(expected["se"].values()), 10.0**-digits
+    )
 
 
 def test_nist_wampler1_fits_exactly():

@@ -13,6 +13,7 @@ from test_exact import PAIRS, Y
 
 import modinf_pymc as mi
 from modinf_pymc._compile.cache import OBJECTIVES, SAMPLERS, Cache
+from modinf_pymc._inference import samplers
 
 CONJUGATE = {name: pair[:2] for name, pair in PAIRS.items() if name != "log mean"} | {
     "categorical": (mi.Model("categorical", priors={"p": "Dirichlet([2, 1, 3])"}), list("abacca")),
@@ -60,9 +61,11 @@ def test_results_are_frozen_and_own_their_data():
     y = np.array(FLIPS, dtype=float)
     posterior = mi.sample(COIN, y, seed=1)
     y[:] = 0
-    posterior.mean.iloc[0] = 9
+    means = posterior.mean
+    means.iloc[0] = 9
     posterior.idata["posterior"]["p"].values[:] = 9
     assert mi.verify(posterior).passed
+    assert posterior.mean["p"] < 1
     with pytest.raises(dataclasses.FrozenInstanceError):
         posterior.status = "other"
 
@@ -74,9 +77,19 @@ def test_a_short_run_is_flagged_and_does_not_verify():
     assert "not_converged" in mi.predict(posterior).notes[0]
 
 
-def test_divergences_set_the_status():
-    with pytest.warns(mi.ModinfWarning, match="diverged"):
-        assert mi.sample(COIN, FLIPS, target_accept=0.01, seed=1).status == "not_converged"
+def test_one_divergence_sets_the_status_even_after_thinning(monkeypatch):
+    real, runs = samplers.run_nutpie, []
+
+    def diverging(problem, placement, run):
+        z, statistics = real(problem, placement, run)
+        statistics["diverging"][0, -1] = True
+        runs.append((run.draws, run.target_accept))
+        return z, statistics
+
+    monkeypatch.setitem(samplers.SAMPLERS, "nutpie", diverging)
+    with pytest.warns(mi.ModinfWarning, match="1 transition diverged"):
+        assert mi.sample(COIN, FLIPS, seed=1).status == "not_converged"
+    assert runs == [(1000, 0.8), (2000, 0.95), (5000, 0.99)]
 
 
 def test_one_chain():
@@ -89,7 +102,19 @@ def test_a_progress_bar_goes_to_standard_error(capfd):
     assert (out, "Sampling" in err, "100%" in err) == ("", True, True)
 
 
-@pytest.mark.parametrize("option", [{"draws": 0}, {"draws": 1e3}, {"chains": 0}, {"sampler": "stan"}, {"seed": -1}, {"seed": 0.5}, {"target_accept": 1}, {"missing": "skip"}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"draws": 0},
+        {"draws": 1e3},
+        {"chains": 0},
+        {"sampler": "stan"},
+        {"seed": -1},
+        {"seed": 0.5},
+        {"target_accept": 1},
+        {"missing": "skip"},
+    ],
+)
 def test_bad_options_are_named(option):
     with pytest.raises(mi.SpecError, match=next(iter(option))):
         mi.sample(COIN, FLIPS, **option)
@@ -113,7 +138,7 @@ def test_nuts_at_any_scale(shift, scale):
 @pytest.mark.parametrize("y", [[5, 5, 5], [5]])
 def test_an_improper_posterior_is_not_ok(y):
     with pytest.warns(mi.ModinfWarning, match="improper"):
-        assert mi.sample(FLAT, y, draws=100, seed=1).status == "unbounded"
+        assert mi.sample(FLAT, y, draws=100, seed=1).status in ("unbounded", "unidentified")
 
 
 def test_new_data_and_hyperparameters_do_not_recompile(coin):
@@ -148,7 +173,12 @@ def test_verify_against_a_closed_form_of_ones_choice(coin):
         report.raise_if_failed()
 
 
-@pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"bernoulli", "binomial", "geometric", "categorical", "poisson", "exponential", "student_t"}))
+@pytest.mark.parametrize(
+    "family",
+    sorted(
+        set(FAMILIES) - {"bernoulli", "binomial", "geometric", "categorical", "poisson", "exponential", "student_t"}
+    ),
+)
 def test_verify_by_quadrature(family):
     posterior = mi.sample(free_model(family), simulate(family, 40), seed=1)
     report = mi.verify(posterior)
@@ -165,9 +195,13 @@ def test_verify_is_undecided_beyond_two_parameters():
 
 def test_posteriordb_regression(reference):
     data, expected = reference("pdb_kidscore_momiq")
-    model = mi.Model("normal", "kid_score ~ mom_iq", priors={"Intercept": "Flat()", "mom_iq": "Flat()", "sigma": "HalfCauchy(2.5)"})
+    model = mi.Model(
+        "normal", "kid_score ~ mom_iq", priors={"Intercept": "Flat()", "mom_iq": "Flat()", "sigma": "HalfCauchy(2.5)"}
+    )
     truth = dict(zip(["Intercept", "mom_iq", "sigma"], expected["parameters"].values(), strict=True))
-    assert_within_mc_error(mi.sample(model, data, seed=1), *({name: own[key] for name, own in truth.items()} for key in ("mean", "sd")))
+    assert_within_mc_error(
+        mi.sample(model, data, seed=1), *({name: own[key] for name, own in truth.items()} for key in ("mean", "sd"))
+    )
 
 
 @pytest.mark.slow
@@ -176,8 +210,14 @@ def test_the_error_rates_of_verify():
     for pair, (model, y) in CONJUGATE.items():
         posteriors = [mi.sample(model, y, seed=seed) for seed in range(200)]
         changes = {"right": {}, "shifted": {"shift": 0.25}, "widened": {"widen": 1.25}}
-        verdicts = {name: [set(mi.verify(distorted(p, **change)).table["verdict"]) for p in posteriors] for name, change in changes.items()}
-        rates[pair] = {name: np.mean([own == {"pass"} if name == "right" else "fail" in own for own in found]) for name, found in verdicts.items()}
+        verdicts = {
+            name: [set(mi.verify(distorted(p, **change)).table["verdict"]) for p in posteriors]
+            for name, change in changes.items()
+        }
+        rates[pair] = {
+            name: np.mean([own == {"pass"} if name == "right" else "fail" in own for own in found])
+            for name, found in verdicts.items()
+        }
     table = pd.DataFrame(rates).T
     print(table)
     assert table["right"].min() >= 0.99

@@ -115,10 +115,56 @@ def test_a_columns_name_is_never_code(tmp_path):
     assert (fit.params.iloc[1], list(tmp_path.iterdir())) == (close(0.8), [])
 
 
-PIECES = [*"xzg012+-*/:^|()[],.='`~ ", "**", "||", "I(", "C(", "log(", "np.", "poly(", "bs(", "offset(", "center(", "df=", "1e999", "é", "__", "spy(", "lambda", "True", "None", "Treatment", "\n", "\\"]
+PIECES = [
+    *"xzg012+-*/:^|()[],.='`~ ",
+    "**",
+    "||",
+    "I(",
+    "C(",
+    "log(",
+    "np.",
+    "poly(",
+    "bs(",
+    "offset(",
+    "center(",
+    "df=",
+    "1e999",
+    "é",
+    "__",
+    "spy(",
+    "lambda",
+    "True",
+    "None",
+    "Treatment",
+    "\n",
+    "\\",
+]
 TERMS = st.recursive(
     st.sampled_from(["x", "z", "g", "1", "0", "`x`", "2.5"]),
-    lambda inner: st.builds(str.format, st.sampled_from(["{} + {}", "{} - {}", "{} * {}", "{}:{}", "{} / {}", "({} | {})", "({}) ** {}", "I({} * {})", "poly({}, {})", "bs({}, df={})", "C({}, {})", "log({})", "scale({})", "offset({})", "spy({})"]), inner, inner),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                "{} + {}",
+                "{} - {}",
+                "{} * {}",
+                "{}:{}",
+                "{} / {}",
+                "({} | {})",
+                "({}) ** {}",
+                "I({} * {})",
+                "poly({}, {})",
+                "bs({}, df={})",
+                "C({}, {})",
+                "log({})",
+                "scale({})",
+                "offset({})",
+                "spy({})",
+            ]
+        ),
+        inner,
+        inner,
+    ),
     max_leaves=6,
 )
 TEXT = TERMS | st.lists(st.sampled_from(PIECES) | TERMS, max_size=8).map("".join)

@@ -16,7 +16,9 @@ from modinf_pymc._selection.splits import Splitting
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RNG.normal(size=60), "site": np.arange(60) % 12, "day": RNG.permutation(60) // 2})
-DATA = DATA.assign(y=1 + DATA.x + RNG.normal(size=60), hit=RNG.random(60) < special.expit(DATA.x), rare=np.arange(60) < 10)
+DATA = DATA.assign(
+    y=1 + DATA.x + RNG.normal(size=60), hit=RNG.random(60) < special.expit(DATA.x), rare=np.arange(60) < 10
+)
 LINEAR = mi.Model("normal", "y ~ x")
 
 
@@ -39,7 +41,9 @@ def test_folds_equal_refits_by_hand(splitter):
     for options in ({"folds": splitter, "split_by": by}, {"folds": iter(pairs)}):
         result = mi.compare({"m": LINEAR}, DATA, criteria=["kfold", "holdout"], refit="ml", **options)
         assert result.folds.query("criterion == 'kfold'")[["log_score", "squared_error"]].to_numpy() == close(expected)
-        assert result.table.loc["m", ["elpd_kfold", "elpd_holdout"]].tolist() == close([expected[:, 0].sum(), expected[0, 0]])
+        assert result.table.loc["m", ["elpd_kfold", "elpd_holdout"]].tolist() == close(
+            [expected[:, 0].sum(), expected[0, 0]]
+        )
 
 
 def test_repeated_folds_count_each_row_once():
@@ -50,12 +54,16 @@ def test_repeated_folds_count_each_row_once():
 
 def test_exact_loo_by_ml():
     expected = sum(by_hand(np.delete(np.arange(60), i), [i])[0] for i in range(60))
-    assert mi.compare({"m": LINEAR}, DATA, criteria=["exact_loo"], refit="ml").table["elpd_exact_loo"].item() == close(expected)
+    assert mi.compare({"m": LINEAR}, DATA, criteria=["exact_loo"], refit="ml").table["elpd_exact_loo"].item() == close(
+        expected
+    )
 
 
 def test_the_error_rate_is_scikit_learns():
-    folds = mi.compare({"m": mi.Model("bernoulli", "hit ~ x")}, DATA, criteria=["kfold"], refit="ml", folds=np.arange(60) // 20).folds
-    wrong = cross_val_predict(LogisticRegression(C=1e12, tol=1e-10), DATA[["x"]], DATA.hit, cv=KFold(3)) != DATA.hit
+    folds = mi.compare(
+        {"m": mi.Model("bernoulli", "hit ~ x")}, DATA, criteria=["kfold"], refit="ml", folds=np.arange(60) // 20
+    ).folds
+    wrong = cross_val_predict(LogisticRegression(alpha=0, tol=1e-10), DATA[["x"]], DATA.hit, cv=KFold(3)) != DATA.hit
     assert folds["error_rate"].tolist() == close(wrong.to_numpy().reshape(3, 20).mean(axis=1).tolist())
 
 
@@ -65,7 +73,9 @@ def test_schemes():
     assert not np.array_equal(shuffled[0][1], splits(folds=7, seed=2)[0][1])
     rare = mi.Model("bernoulli", "rare")
     assert [DATA.rare[test].sum() for _, test in splits(model=rare, folds=5, split="stratified")] == [2] * 5
-    assert [(DATA.rare[test].sum(), len(test)) for _, test in splits("holdout", rare, test_size=0.3, split="stratified")] == [(3, 18)]
+    assert [
+        (DATA.rare[test].sum(), len(test)) for _, test in splits("holdout", rare, test_size=0.3, split="stratified")
+    ] == [(3, 18)]
     for kind in ("kfold", "holdout"):
         for train, test in splits(kind, folds=4, split="grouped", split_by="site"):
             assert (set(DATA.site[train]) & set(DATA.site[test]), len(test)) == (set(), 15)
@@ -79,7 +89,15 @@ def test_users_positions_refer_to_their_own_rows_when_some_are_dropped():
     assert found.table["elpd_holdout"].item() == close(by_hand(np.delete(np.arange(40), 3), np.arange(40, 60))[0])
 
 
-@pytest.mark.parametrize(("folds", "words"), [([([0, 1, 2], [2, 3])], "none that is both"), ([([0, 1], [99])], "positions"), (61, "at least 61 rows"), ([0, 1], "each of the 60")])
+@pytest.mark.parametrize(
+    ("folds", "words"),
+    [
+        ([([0, 1, 2], [2, 3])], "none that is both"),
+        ([([0, 1], [99])], "positions"),
+        (61, "at least 61 rows"),
+        ([0, 1], "each of the 60"),
+    ],
+)
 def test_bad_folds(folds, words):
     with pytest.raises(mi.SpecError, match=words):
         mi.compare({"m": LINEAR}, DATA, criteria=["kfold"], folds=folds)
@@ -91,7 +109,15 @@ def test_held_out_rows_cannot_influence_their_folds_fit(refit, monkeypatch):
     monkeypatch.setattr(validate, "_fits", lambda *args: [fits.append(fit) or fit for fit in real(*args)])
     wild = DATA.assign(x=DATA.x.mask(DATA.index >= 50, 1e3), y=DATA.y.mask(DATA.index >= 50, -1e6))
     for data in (DATA, wild):
-        mi.compare({"m": mi.Model("normal", "y ~ scale(x)")}, data, criteria=["holdout"], refit=refit, folds=[(range(50), range(50, 60))], max_refits=0, seed=1)
+        mi.compare(
+            {"m": mi.Model("normal", "y ~ scale(x)")},
+            data,
+            criteria=["holdout"],
+            refit=refit,
+            folds=[(range(50), range(50, 60))],
+            max_refits=0,
+            seed=1,
+        )
     assert fits[0].priors == fits[1].priors
     pd.testing.assert_frame_equal(fits[0].summary(), fits[1].summary(), check_exact=True)
 
@@ -102,18 +128,24 @@ def test_folds_do_not_recompile_and_models_share_their_splits():
     builds = OBJECTIVES.builds, SAMPLERS.builds
     assert np.isfinite(mi.compare({"m": model}, DATA, criteria=["kfold"], folds=5, seed=1).table["elpd_kfold"].item())
     assert (OBJECTIVES.builds, SAMPLERS.builds) == builds
-    assert mi.compare({"a": model, "b": model}, DATA, criteria=["kfold"], refit="map").differences("kfold").to_numpy() == close(np.zeros((2, 2)))
+    assert mi.compare({"a": model, "b": model}, DATA, criteria=["kfold"], refit="map").differences(
+        "kfold"
+    ).to_numpy() == close(np.zeros((2, 2)))
 
 
 def test_a_level_seen_only_in_the_test_rows_fails_that_model_alone():
     data = DATA.assign(g=["a", "b"] * 29 + ["a", "c"])
-    table = mi.compare({"levels": mi.Model("normal", "y ~ g"), "line": LINEAR}, data, criteria=["kfold"], refit="ml", seed=1).table
+    table = mi.compare(
+        {"levels": mi.Model("normal", "y ~ g"), "line": LINEAR}, data, criteria=["kfold"], refit="ml", seed=1
+    ).table
     assert table["elpd_kfold"].isna().tolist() == [True, False]
     assert "'c'" in table.loc["levels", "notes"]
 
 
 def test_an_impossible_held_out_row_is_said_plainly():
-    result = mi.compare([mi.Model("uniform", "y"), mi.Model("normal", "y")], DATA, criteria=["kfold"], refit="ml", seed=1)
+    result = mi.compare(
+        [mi.Model("uniform", "y"), mi.Model("normal", "y")], DATA, criteria=["kfold"], refit="ml", seed=1
+    )
     assert (result.table.loc["uniform", "elpd_kfold"], result.best("kfold")) == (-np.inf, "normal")
     assert "probability 0" in " ".join(result.notes)
     assert result.weights("stacking").tolist() == [0, 1]
@@ -123,8 +155,12 @@ def test_tune_penalty_equals_ridge_by_scikit_learn():
     rng = np.random.default_rng(1)
     x = pd.DataFrame(rng.normal(size=(30, 12))).add_prefix("x")
     data, penalties = x.assign(y=x.to_numpy() @ rng.normal(0, 0.3, 12) + rng.normal(size=30)), [0.01, 1, 10, 100, 1e4]
-    found = mi.tune_penalty(mi.Model("normal", "y ~ " + " + ".join(x), fixed={"sigma": 1}), data, penalties=penalties, folds=KFold(5))
-    expected = [stats.norm(cross_val_predict(Ridge(value), x, data.y, cv=KFold(5))).logpdf(data.y).sum() for value in penalties]
+    found = mi.tune_penalty(
+        mi.Model("normal", "y ~ " + " + ".join(x), fixed={"sigma": 1}), data, penalties=penalties, folds=KFold(5)
+    )
+    expected = [
+        stats.norm(cross_val_predict(Ridge(value), x, data.y, cv=KFold(5))).logpdf(data.y).sum() for value in penalties
+    ]
     assert found.table["elpd_kfold"].tolist() == close(expected)
     assert found.best == penalties[np.argmax(expected)]
     assert found.estimate.params.to_numpy()[1:] == close(Ridge(found.best).fit(x, data.y).coef_)

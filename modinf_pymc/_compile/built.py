@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from modinf_pymc._compile.cache import LOCK
+from modinf_pymc._compile.cache import LOCK, without_compiler
 from modinf_pymc._compile.interpreter import interpret
 from modinf_pymc._compile.rewrites import KEEP_CHECKS, has_op, stabilised
 from modinf_pymc._design.layout import Variable
@@ -74,21 +74,22 @@ class Built:
         (self.y,) = interpret([], [model.rvs_to_values[self.observed]])()
         if self.y.shape != (len(table),):
             raise SpecError(
-                f"The observed variable of {spec!r} must have one value for each of the {len(table)} rows, but its shape is {self.y.shape}."
+                f"The observed variable of {spec!r} must have one value for each of the {len(table)} rows, "
+                f"but its shape is {self.y.shape}."
             )
         self.discrete = self.observed.dtype.startswith(("int", "uint", "bool"))
         self._check_counts(table)
-        with LOCK:
+        with without_compiler():
             point = pm.initial_point.make_initial_point_fn(model=model, return_transformed=True)(0)
         self.raw_shapes = [np.shape(point[value.name]) for value in self.raw]
-        self.start = np.concatenate([np.ravel(point[value.name]) for value in self.raw] or [[]]).astype(float)
+        self.start = np.concatenate([np.ravel(point[value.name]) for value in self.raw] or [np.empty(0)]).astype(float)
 
     def _check_counts(self, table: Table) -> None:
         """Catch a column that PyMC has cut or wrapped on its way to whole numbers."""
         columns = {name: table.numbers(name) for name in table.columns if table.is_numeric(name)}
         self.column = next((name for name, values in columns.items() if np.array_equal(values, self.y)), None)
         for name, values in columns.items() if self.discrete and self.column is None else ():
-            if np.array_equal(values.astype(np.int64).astype(self.y.dtype), self.y):
+            if any(np.array_equal(values.astype(np.int64).astype(kind), self.y) for kind in (np.int64, np.int32)):
                 table.refuse(name, values != self.y, "PyMC would change it to fit a whole-number variable")
 
     @property

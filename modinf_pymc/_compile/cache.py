@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -32,3 +33,12 @@ class Cache:
 LOCK = threading.RLock()  # PyTensor's graph rewriting is not safe across threads
 OBJECTIVES = Cache(128)
 SAMPLERS = Cache(32)
+
+
+@contextmanager
+def without_compiler() -> Iterator[None]:
+    """Hold the lock, and keep PyTensor from compiling C for a graph that runs only a few times."""
+    import pytensor
+
+    with LOCK, pytensor.config.change_flags(cxx=""):
+        yield

@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 
 from modinf_pymc._compile.built import Built, is_ordered_transform, split
-from modinf_pymc._compile.cache import LOCK
+from modinf_pymc._compile.cache import without_compiler
 from modinf_pymc._compile.simulate import forward_draws
 from modinf_pymc._design.base import Bound
 from modinf_pymc._design.layout import Variable
@@ -109,7 +109,10 @@ class CustomLaw:
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         built = self.built
         if not built.free:
-            return pm.draw(built.observed, len(picks), rng, mode="FAST_COMPILE").reshape(len(picks), -1)[:, self.rows]
+            with without_compiler():
+                return pm.draw(built.observed, len(picks), rng, mode="FAST_COMPILE").reshape(len(picks), -1)[
+                    :, self.rows
+                ]
         parts = split(self.values[picks], built.shapes[: len(built.free)])
         values = {variable.name: part for variable, part in zip(built.free, parts, strict=True)}
         return forward_draws(built.model, values, built.observed.name, rng)[:, self.rows]
@@ -164,7 +167,10 @@ class CustomSetup(Bound):
         return np.arange(len(self.table)), np.arange(len(self.table))
 
     def evidence_cautions(self) -> tuple[str, ...]:
-        note = "The evidence counts the model's potentials as they are. It is off by a constant unless they are normalised."
+        note = (
+            "The evidence counts the model's potentials as they are. "
+            "It is off by a constant unless they are normalised."
+        )
         return (note,) * bool(self.built.model.potentials)
 
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
@@ -175,7 +181,7 @@ class CustomSetup(Bound):
         ]
         if not ordered:
             return 0.0, 0.0
-        with LOCK:
+        with without_compiler():
             shapes = [built.shapes[built.free.index(variable)] for variable in ordered]
             arguments = [argument for variable in ordered for argument in variable.owner.op.dist_params(variable.owner)]
             if all(np.ptp(value) == 0 for value in pm.draw(arguments, 1, rng, mode="FAST_COMPILE")):
@@ -186,14 +192,20 @@ class CustomSetup(Bound):
     def no_point_estimate(self, method: str) -> str | None:
         built = self.built
         if discrete := [variable.name for variable in built.model.discrete_value_vars]:
-            return f"{self.model!r} has the discrete latent variables {discrete}, which no optimiser or NUTS can move. Sum them out, as pm.Mixture does."
+            return (
+                f"{self.model!r} has the discrete latent variables {discrete}, "
+                "which no optimiser or NUTS can move. Sum them out, as pm.Mixture does."
+            )
         if built.hierarchical:
             return (
                 f"{self.model!r} has the hierarchical latent variables {built.hierarchical}. Its joint mode is "
                 "degenerate, and no ML or MAP estimate. Use sample, and compare by loo or kfold."
             )
         if method == "ml" and built.model.potentials:
-            return f"{self.model!r} has potentials, which could be part of its prior or of its likelihood, so it has no clear ML estimate. Use fit_map."
+            return (
+                f"{self.model!r} has potentials, which could be part of its prior or of its likelihood, "
+                "so it has no clear ML estimate. Use fit_map."
+            )
         return None
 
     def _free_values(self, values: np.ndarray) -> np.ndarray:
@@ -258,7 +270,8 @@ class CustomSetup(Bound):
         if not self._same_rows(other, np.arange(n), np.arange(n), values[:3]):
             raise SpecError(
                 f"{self.model!r} builds another model when rows are added: it computes something from its data, such "
-                "as a mean or the number of levels, and the fit does not hold for that. Compute such constants once, outside the function."
+                "as a mean or the number of levels, and the fit does not hold for that. "
+                "Compute such constants once, outside the function."
             )
         return CustomLaw(other, free, n + np.arange(len(table)), seed)
 
@@ -294,7 +307,7 @@ class CustomSetup(Bound):
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         require_proper(self, "The prior predictive distribution")
         size = min(size, 4000)
-        with LOCK:
+        with without_compiler():
             drawn = pm.draw(self.built.reported, size, rng, mode="FAST_COMPILE") if self.built.reported else []
         return np.hstack([value.reshape(size, -1) for value in drawn] or [np.empty((1, 0))]).astype(float)
 

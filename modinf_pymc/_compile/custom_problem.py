@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
 
 from modinf_pymc._compile.blocks import Inputs
 from modinf_pymc._compile.built import each_row, split
@@ -12,6 +13,7 @@ from modinf_pymc._compile.cache import LOCK, OBJECTIVES
 from modinf_pymc._compile.custom import CustomSetup
 from modinf_pymc._compile.graph import penalty_graph
 from modinf_pymc._compile.interpreter import interpret
+from modinf_pymc._compile.newton import FLAT, maximise
 from modinf_pymc._compile.problem import POSTERIOR, Goal, Problem
 from modinf_pymc._compile.rewrites import KEEP_CHECKS, soften, stabilised
 from modinf_pymc._compile.stack import Stack
@@ -69,8 +71,6 @@ class CustomProblem(Problem):
     @cached_property
     def _placed(self) -> tuple[np.ndarray, np.ndarray]:
         """Nothing is known of the scale of a user's parameters, so a first climb measures it."""
-        from modinf_pymc._compile.newton import maximise
-
         start, unit = self.bound.built.start[None], np.ones((1, self.dim))
         if self.n_dense < self.dim or not self.dim:
             return start, unit[0]
@@ -83,13 +83,14 @@ class CustomProblem(Problem):
 
         unit, reach = units(stack.information(start)), np.minimum(self.reach, 1e30)
         state = maximise(stack, which, start, unit, np.array([start - reach * unit, start + reach * unit]))
-        if (
-            state.decrement[0] < 1e-6
-            and state.step[0] < 1e-3 * max(1, np.abs(units(state.information) / unit).max() * (not state.ran[0]))
-            and not state.blocked.any()
-        ):
-            return state.u, units(state.information)[0]
-        return start, unit[0]
+        if not (state.decrement[0] < 1e-6 and state.curvature[0] > FLAT) or state.blocked.any():
+            return start, unit[0]
+        # The curvature is a fair measure only at a true peak, from which the density falls away on every side.
+        size = np.sqrt(np.diag(state.information[0]))
+        strengths, directions = np.linalg.eigh(state.information[0] / size / size[:, None])
+        steps = 0.1 * (directions / np.sqrt(strengths)).T / size
+        peaked = (stack.value(state.u + np.vstack([steps, -steps])) < state.value[0] - 1e-3).all()
+        return (state.u, units(state.information)[0]) if peaked else (start, unit[0])
 
     @property
     def starts(self) -> np.ndarray:  # type: ignore[override]
@@ -109,8 +110,6 @@ class CustomProblem(Problem):
             if name == "pullback":
                 direction = pt.dvector("direction")
                 return interpret([u, direction], [pt.grad((built.flat_values(u) * direction).sum(), u)])
-            from pytensor.graph.replace import graph_replace
-
             flat = pt.dvector("values")
             values = split(flat, built.shapes[: len(built.free)])
             transforms = [built.model.rvs_to_transforms.get(variable) for variable in built.free]

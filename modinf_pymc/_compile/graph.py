@@ -73,7 +73,8 @@ class _Graph:
 
     def parameters(self, j: int, rows: str) -> tuple[Params, list[Array]]:
         """Give one component's parameters, and the conditions under which they are valid."""
-        p, valid = {}, []
+        p: dict[str, Array] = {}
+        valid = []
         for slot in self.structure.components[j]:
             if slot.link is not None:
                 p |= LINKS[slot.link].apply(slot.name, self.predictor(slot, j, rows), self.xp)
@@ -140,7 +141,7 @@ class _Graph:
     def penalty(self, penalty: Penalty) -> Array:
         """Call the user's function on plain scalars and vectors, then apply it along the stack."""
         stacked = {
-            name: self.at.gather(refs) if isinstance(refs[0], tuple) else self.at[refs][..., 0]  # type: ignore[arg-type,index]
+            name: self.at.gather(refs) if isinstance(refs[0], tuple) else self.at[refs][..., 0]
             for name, refs in penalty.arguments.items()
         }
         single = {name: pt.tensor(name, shape=value.type.shape[1:]) for name, value in stacked.items()}

@@ -17,7 +17,7 @@ from modinf_pymc._families._ops import Array
 
 @dataclass(frozen=True)
 class Goal:
-    """What the density is of: ``ml`` (the likelihood, less any penalty), ``map``, or ``posterior`` (with the Jacobian)."""
+    """Which density: ``ml`` (the likelihood, less any penalty), ``map``, or ``posterior`` (with the Jacobian)."""
 
     kind: str
     penalty: float | Callable[[dict[str, Any]], Any] | None = None
@@ -113,6 +113,7 @@ def make_problem(bound: Bound, goal: Goal) -> Problem:
 
     if isinstance(bound, Setup):
         return SpecProblem(bound, goal)
-    from modinf_pymc._compile.custom_problem import CustomProblem
+    from modinf_pymc._compile.custom_problem import CustomProblem, CustomSetup
 
+    assert isinstance(bound, CustomSetup)
     return CustomProblem(bound, goal)

@@ -71,7 +71,8 @@ def row_inputs(setup: Setup, arrays: Arrays, shift: float) -> Arrays:
         arrays = _shortened(setup, arrays) or arrays | {"weight": setup.counts}
         return {f"{ROWS}exact.{key}": value for key, value in arrays.items()}
     low, high = arrays["y"], rows.upper - shift
-    masks, inputs = rows.kinds(), {}
+    masks = rows.kinds()
+    inputs: Arrays = {}
     for part in PARTS[setup.encoder.response.kind]:
         own = (
             arrays

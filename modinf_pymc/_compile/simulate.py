@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._compile.cache import LOCK
+from modinf_pymc._compile.cache import LOCK, without_compiler
 from modinf_pymc._families import Params
 
 
@@ -24,7 +24,7 @@ def forward_draws(model: Any, values: dict[str, np.ndarray], name: str, rng: np.
         },
         coords={"chain": [0], "draw": np.arange(size)},
     )
-    with LOCK:
+    with without_compiler():
         drawn = pm.sample_posterior_predictive(
             trace,
             model=model,

@@ -1,5 +1,6 @@
 """Draws from a model's prior, with SciPy."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ def lkj_shapes(size: int, eta: Array) -> Array:
 
 def correlation_factor(partial: Array, size: int, xp: Ops) -> list[list[Array]]:
     """Give the rows of a correlation matrix's Cholesky factor, from partial correlations along the last axis."""
-    position = {(j, i): k for k, (i, j) in enumerate(zip(*np.triu_indices(size, 1), strict=True))}
+    position = {(j, i): k for k, (i, j) in enumerate(itertools.combinations(range(size), 2))}
     rows = []
     for j in range(size):
         row, left = [], 1.0
@@ -48,7 +49,7 @@ def correlation_factor(partial: Array, size: int, xp: Ops) -> list[list[Array]]:
 
 def correlations(factor: list[list[Array]], xp: Ops) -> Array:
     """Give the correlations above the diagonal, along the last axis."""
-    pairs = zip(*np.triu_indices(len(factor), 1), strict=True)
+    pairs = itertools.combinations(range(len(factor)), 2)
     return xp.concatenate([sum(a * b for a, b in zip(factor[i], factor[j], strict=False)) for i, j in pairs], axis=-1)
 
 

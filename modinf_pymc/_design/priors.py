@@ -49,7 +49,8 @@ def _resolve(name: str, item: Free, prior: Prior, layout: Layout, hyper: Mapping
         if found is None:
             raise SpecError(
                 f"The prior {prior.text!r} for {name!r} reads {other!r}, which has no single value in this model. Only "
-                f"check_derivation takes a free hyperparameter: put a number in its place. {suggest(other, layout.index)}"
+                "check_derivation takes a free hyperparameter: put a number in its place. "
+                f"{suggest(other, layout.index)}"
             )
         if any(read not in layout.free or layout.free[read].entries for read in found.names) or (
             found.names and item.entries

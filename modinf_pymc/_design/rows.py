@@ -118,7 +118,7 @@ class Encoder:
         return self._with_response(rows, table) if response else rows
 
     def _fixed_columns(self, table: Table) -> dict[str, np.ndarray]:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, column in self.plan.fixed.items():
             if isinstance(column, str):
                 values = table.finite(column)

@@ -238,7 +238,7 @@ class Setup(Bound):
 
         def components(index: np.ndarray) -> Components:
             parts = [{k: v for name in slot for k, v in parameter(name, slot[name], index).items()} for slot in slots]
-            shares = [get([name]) for name in layout.shares] or [1.0]
+            shares: list[Any] = [get([name]) for name in layout.shares] or [1.0]
             return list(zip(shares, map(family.native, parts), strict=True))
 
         return FamilyLaw(family, components, rows, len(values), self.transform, self.encoder.labels)

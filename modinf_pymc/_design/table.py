@@ -106,7 +106,7 @@ class Table:
 def _column(values: Any, name: str) -> Column:
     """Copy values into an array, with NaN or None where one is missing."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+        values = np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if getattr(values, "ndim", 1) != 1 or isinstance(values, set | frozenset | Mapping):

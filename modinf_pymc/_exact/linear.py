@@ -87,7 +87,7 @@ def _least_squares(x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarra
     triangle, sizes = full[:p, :p], np.linalg.norm(stacked, axis=0)
     if not precisions.all() and (np.abs(np.diag(triangle)) <= 1e-13 * sizes[:p]).any():
         raise FitError("The posterior is improper: some columns are collinear, and their priors are flat.")
-    squares = 0.0 if abs(full[p, p]) < 1e-15 * sizes[p] else full[p, p] ** 2
+    squares = 0.0 if abs(full[p, p]) < 1e-15 * sizes[p] else float(full[p, p]) ** 2
     return _Fit(origin + shear @ linalg.solve_triangular(triangle, full[:p, p]), triangle, shear, squares)
 
 

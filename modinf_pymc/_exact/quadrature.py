@@ -60,9 +60,8 @@ class _Axis:
     def locate(self, x: np.ndarray) -> np.ndarray:
         if np.isinf(self.low) and np.isinf(self.high):
             return x
-        return (np.log(x - self.low) if np.isfinite(self.low) else 0) - (
-            np.log(self.high - x) if np.isfinite(self.high) else 0
-        )
+        below, above = (np.log(gap) if np.isfinite(gap).all() else 0 * x for gap in (x - self.low, self.high - x))
+        return below - above
 
 
 def _axis(setup: Setup, name: str) -> _Axis:

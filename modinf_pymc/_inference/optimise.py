@@ -128,7 +128,9 @@ def _choose_mixture(problem: Problem, optima: list[Optimum]) -> Optimum:
     """Pick the best optimum at which no component sits on single values, unless the data itself calls for that."""
     setup = problem.bound
     assert isinstance(setup, Setup)
-    collapsed, sound, thin = [], [], []
+    collapsed: list[tuple[bool, Optimum]] = []
+    sound: list[Optimum] = []
+    thin: list[Optimum] = []
     for optimum in (item for item in optima if np.isfinite(item.value)):
         get = setup.layout.getter(values := problem.constrain(optimum.u))
         rows = get(setup.layout.shares) * setup.n_obs

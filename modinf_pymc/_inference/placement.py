@@ -65,7 +65,8 @@ def place(problem: Problem) -> Placement:
     (mode,) = optimise([problem], search=False, rough=True)
     if not np.isfinite(mode.value):
         raise FitError(
-            "The posterior density is not finite at any start. Check the fixed values, priors and link against the data."
+            "The posterior density is not finite at any start. Check the fixed values, "
+            "priors and link against the data."
         )
     status, notes = _improper(problem, mode)
     unit = problem.unit[:m]

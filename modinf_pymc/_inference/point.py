@@ -51,7 +51,8 @@ def _unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Poin
     )
     note = (
         f"The {_objective_name(problem)} is unbounded: it grows without limit toward "
-        f"{_assignments(problem, values, moving) or 'the edge of the support'}. {cause} give it a prior that is 0 at that edge."
+        f"{_assignments(problem, values, moving) or 'the edge of the support'}. "
+        f"{cause} give it a prior that is 0 at that edge."
     )
     return Point(values, values, np.full((len(values),) * 2, np.nan), math.inf, "unbounded", (note,))
 
@@ -71,8 +72,10 @@ def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian:
     cov = np.where(loose | loose[:, None], np.nan, (firm / strengths[~flat]) @ firm.T)
     if optimum.status == "unidentified":
         note = (
-            f"Several values of {listed(list(names[loose]))} fit equally well, as when columns are collinear. The estimates "
-            "shown are one choice among them, and have no standard errors. Drop a term, fix a parameter, or add a prior."
+            f"Several values of {listed(list(names[loose]))} fit equally well, as when columns are collinear. "
+            "The estimates "
+            "shown are one choice among them, and have no standard errors. Drop a term, fix a parameter, "
+            "or add a prior."
         )
         return Point(values, values, cov, optimum.value, "unidentified", (note,))
     travel = (optimum.u - optimum.start) / unit
@@ -93,11 +96,17 @@ def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian:
     if moving.any() and all(
         value in problem.limits.get(name, ()) for name, value in zip(names[moving], limit[moving], strict=True)
     ):
-        note = f"The data's extremes set {where}. The usual standard errors do not hold for such an estimate, so they are NaN."
+        note = (
+            f"The data's extremes set {where}. The usual standard errors do not hold for such an estimate, "
+            "so they are NaN."
+        )
         return Point(limit, usable, cov, optimum.value, "ok", (note,))
     note = f"The {_objective_name(problem)} is highest at the boundary, {where or 'far out'}. "
     if infinite.any():
-        note += f"This is separation on {listed(list(names[infinite]))}: some rows are predicted perfectly. A penalty or a prior gives finite estimates. "
+        note += (
+            f"This is separation on {listed(list(names[infinite]))}: some rows are predicted perfectly. "
+            "A penalty or a prior gives finite estimates. "
+        )
     return Point(
         limit,
         usable,
@@ -119,9 +128,11 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
         optimum = replace(optimum, status="not_converged")
     if optimum.status == "not_converged":
         reason = (
-            f"{listed(collapsed)} is too large for double precision: the data barely varies for its size. Try the normal family"
+            f"{listed(collapsed)} is too large for double precision: the data barely varies for its size. "
+            "Try the normal family"
             if collapsed
-            else f"the {_objective_name(problem)} is not finite at any start. Check the fixed values, priors and link against the data"
+            else f"the {_objective_name(problem)} is not finite at any start. Check the fixed values, "
+            "priors and link against the data"
             if not np.isfinite(optimum.value)
             else "the last point is not a maximum. Try the default link, a simpler model, or a prior"
         )
@@ -133,7 +144,10 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
         problem.kinked
         and not (np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None]) > 1e-10).all()
     ):
-        note = "The estimate rests on a kink of the prior or penalty, with no curvature from the data, so it has no standard errors."
+        note = (
+            "The estimate rests on a kink of the prior or penalty, with no curvature from the data, "
+            "so it has no standard errors."
+        )
         return Point(values, values, np.full((len(values),) * 2, np.nan), optimum.value, "ok", (note,))
     return Point(values, values, jacobian @ covariance(optimum.information) @ jacobian.T, optimum.value)
 

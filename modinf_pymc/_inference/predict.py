@@ -126,7 +126,8 @@ def _prior_law(bound: Bound, table: Table | None, seed: int) -> Law:
         and (invalid := np.isnan(law.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001
     ):
         raise SpecError(
-            f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, or use the default link."
+            f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, "
+            "or use the default link."
         )
     return law
 
@@ -163,7 +164,8 @@ def prior_predictive(
 
     Examples
     --------
-    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5}), "low": mi.Model("bernoulli", priors={"p": "Beta(1, 3)"})}
+    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5})}
+    >>> models["low"] = mi.Model("bernoulli", priors={"p": "Beta(1, 3)"})
     >>> round(mi.prior_predictive(models).prob(1), 6)
     0.375
     """

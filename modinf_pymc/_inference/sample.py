@@ -13,7 +13,7 @@ from modinf_pymc._design.setup import is_mixture
 from modinf_pymc._inference.placement import Placement, place
 from modinf_pymc._inference.samplers import SAMPLERS, Run
 from modinf_pymc._memory import require_memory
-from modinf_pymc._results.base import listed
+from modinf_pymc._results.base import listed, plural
 from modinf_pymc._results.posterior import Posterior, diagnostic
 from modinf_pymc._spec.model import CustomModel, Model
 
@@ -61,7 +61,7 @@ def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.nda
         faults.append(f"R-hat is above {MAX_R_HAT} for {named(bad)} (up to {np.max(checks['r_hat'][bad]):.3f})")
     if (bad := ~(ess >= least)).any():
         faults.append(f"the effective sample size is below {least} for {named(bad)} (down to {np.min(ess):.0f})")
-    return faults + [f"{divergences} transitions diverged"] * bool(divergences)
+    return faults + [f"{plural(divergences, 'transition')} diverged"] * bool(divergences)
 
 
 def _attempt(

@@ -155,7 +155,10 @@ class Comparison(Result):
             shares = self._table["probability"]
             rival = shares[gaps.index].idxmax()
             lead, error = float(np.log(shares[best] / shares[rival])), gaps.loc[rival, "se"]
-            text = f"{best}, with probability {shares[best]:.3g}; its log Bayes factor over {rival} is {-gaps.loc[rival, 'difference']:.2f}"
+            text = (
+                f"{best}, with probability {shares[best]:.3g}; its log Bayes factor over {rival} is "
+                f"{-gaps.loc[rival, 'difference']:.2f}"
+            )
         else:
             rival = gaps["difference"].abs().idxmin()
             lead, error = abs(gaps.loc[rival, "difference"]), gaps.loc[rival, "se"]

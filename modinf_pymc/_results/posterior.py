@@ -77,7 +77,8 @@ class Posterior(Fitted):
     def mean(self) -> pd.Series:
         """The posterior means."""
         draws = self._draws
-        return self._series(draws[0] + (draws - draws[0]).mean(axis=0), "mean")
+        with quiet():
+            return self._series(draws[0] + (draws - draws[0]).mean(axis=0), "mean")
 
     @property
     def sd(self) -> pd.Series:
@@ -87,9 +88,10 @@ class Posterior(Fitted):
 
     def summary(self) -> pd.DataFrame:
         """Give each parameter's mean, sd, central 95% interval, Monte Carlo error and diagnostics."""
-        low, high = np.quantile(self._draws, [0.025, 0.975], axis=0)
-        columns = {"mean": self.mean, "sd": self.sd, "2.5%": low, "97.5%": high}
-        columns["mcse_mean"] = diagnostic("mcse", self._values, "mean")
+        with quiet():
+            low, high = np.quantile(self._draws, [0.025, 0.975], axis=0)
+            error = diagnostic("mcse", self._values, "mean")
+        columns = {"mean": self.mean, "sd": self.sd, "2.5%": low, "97.5%": high, "mcse_mean": error}
         return pd.DataFrame(columns | dict(self._checks), index=self._index())
 
     @cached_property

@@ -33,7 +33,9 @@ def log_mean_exp(terms: np.ndarray) -> np.ndarray:
 
 def over_rows(law: Law, function: Callable[[np.ndarray], np.ndarray], n: int | None = None) -> np.ndarray:
     """Apply a function to all positions, a chunk at a time."""
-    return np.concatenate([function(part) for part in chunks(law.n_rows if n is None else n, law.n_draws)] or [[]])
+    return np.concatenate(
+        [function(part) for part in chunks(law.n_rows if n is None else n, law.n_draws)] or [np.empty(0)]
+    )
 
 
 def _numeric_labels(law: Law, purpose: str) -> np.ndarray:
@@ -200,7 +202,8 @@ class Predictive(Result):
         )
         if size * self._n_rows > MAX_DRAW_CELLS:
             raise SpecError(
-                f"{size:,} draws of {self._n_rows:,} rows need {size * self._n_rows * 8e-9:.1f} GB. Pass a smaller size."
+                f"{size:,} draws of {self._n_rows:,} rows need {size * self._n_rows * 8e-9:.1f} GB. "
+                "Pass a smaller size."
             )
         rng = np.random.default_rng(child_seed(self.seed or 0, "draws"))
         parts = []

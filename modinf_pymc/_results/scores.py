@@ -13,9 +13,9 @@ from modinf_pymc._design.matrix import repeated
 def total(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     """Give the sum of rows' scores and its standard error, as for rows that are written out."""
     values, counts = values[counts > 0], counts[counts > 0]
-    whole = float(counts @ values)
+    whole, n = float(counts @ values), counts.sum()
     with quiet():
-        return whole, float(np.sqrt(counts @ (values - whole / counts.sum()) ** 2)) if counts.sum() > 1 else np.nan
+        return whole, float(np.sqrt(n / (n - 1) * (counts @ (values - whole / n) ** 2))) if n > 1 else np.nan
 
 
 @dataclass(frozen=True, eq=False)

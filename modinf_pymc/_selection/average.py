@@ -26,7 +26,8 @@ def average(comparison: Comparison, *, by: str = "evidence") -> Average:
 
     Examples
     --------
-    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5}), "free": mi.Model("bernoulli", priors={"p": "Beta(1, 1)"})}
+    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5})}
+    >>> models["free"] = mi.Model("bernoulli", priors={"p": "Beta(1, 1)"})
     >>> result = mi.compare(models, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1], criteria=["evidence"])
     >>> round(mi.predict(mi.average(result)).prob(1), 6)
     0.57281

@@ -26,7 +26,7 @@ def _effective_size(terms: np.ndarray) -> float:
 def bridge(
     log_density: Callable[[np.ndarray], np.ndarray], u: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """Give the log of the integral of a density, and its standard error, from draws `u`: chains by draws by coordinates.
+    """Give the log of a density's integral, and its standard error, from draws `u`: chains by draws by coordinates.
 
     The first half of each chain shapes the proposal, and the second half enters the estimate.
     """
@@ -39,7 +39,8 @@ def bridge(
         factor = linalg.cholesky(np.atleast_2d(np.cov(((shaping - centre) / scale).T)), lower=True)
     except (np.linalg.LinAlgError, ValueError):
         raise FitError(
-            f"{2 * len(shaping):,} draws are too few, or too alike, for bridge sampling in {dim} dimensions. Sample more."
+            f"{2 * len(shaping):,} draws are too few, or too alike, for bridge sampling in {dim} dimensions. "
+            "Sample more."
         ) from None
     normaliser = np.log(np.diag(factor) * scale).sum() + dim / 2 * np.log(2 * np.pi)
 

@@ -57,7 +57,9 @@ def run_comparison(
     priors = prior_probabilities(list(models), options.model_priors)
     field = assemble(models, data, options.missing)
     splitter = field.splitter(options.splitting, seed)
-    splits = {name: getattr(splitter, name)() for name in ("holdout", "kfold") if name in options.criteria}
+    splits: dict[str, Any] = {
+        name: getattr(splitter, name)() for name in ("holdout", "kfold") if name in options.criteria
+    }
     entrants: dict[str, Entrant] = {}
     with Progress("Comparing", len(field.bounds), options.sampling.progress if len(field.bounds) > 1 else False) as bar:
         for name, bound in field.bounds.items():
@@ -170,7 +172,8 @@ def compare(
 
     Examples
     --------
-    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5}), "free": mi.Model("bernoulli", priors={"p": "Beta(1, 1)"})}
+    >>> models = {"fair": mi.Model("bernoulli", fixed={"p": 0.5})}
+    >>> models["free"] = mi.Model("bernoulli", priors={"p": "Beta(1, 1)"})
     >>> result = mi.compare(models, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1], criteria=["aic", "evidence"])
     >>> result.table["probability"].round(4).to_dict()
     {'fair': 0.5631, 'free': 0.4369}

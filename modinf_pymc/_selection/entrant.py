@@ -121,7 +121,8 @@ class Entrant:
         self.cells["p_waic"] = float(counts @ scores.variance[scores.inverse])
         if (high := ~(scores.variance <= loo.MAX_WAIC_VARIANCE)[scores.inverse]).any():
             self.notes.append(
-                f"WAIC is unreliable: the log-likelihood's variance is above {loo.MAX_WAIC_VARIANCE} for {self._rows(high)}. Use loo or kfold."
+                f"WAIC is unreliable: the log-likelihood's variance is above {loo.MAX_WAIC_VARIANCE} for "
+                f"{self._rows(high)}. Use loo or kfold."
             )
 
     def _loo(self, criterion: str) -> None:
@@ -137,8 +138,10 @@ class Entrant:
         self.cells |= {"loo_repaired": int(repaired.sum()), "loo_flagged": int(left.sum())}
         if left.any():
             self.notes.append(
-                f"LOO is unreliable: Pareto k is too high (up to {self.pareto_k[left].max():.2f}) for {self._rows(left)}, "
-                f"which max_refits={options.max_refits} did not repair. Raise it, use kfold, or try a family with heavier tails."
+                f"LOO is unreliable: Pareto k is too high (up to {self.pareto_k[left].max():.2f}) for "
+                f"{self._rows(left)}, "
+                f"which max_refits={options.max_refits} did not repair. Raise it, use kfold, "
+                "or try a family with heavier tails."
             )
 
     def _validation(self, criterion: str) -> None:

@@ -40,7 +40,8 @@ def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
     if masses and densities:
         raise SpecError(
             f"{masses[0]!r} gives a probability mass and {densities[0]!r} a density. A mass and a density cannot be "
-            "compared, because a density changes with the unit of the data. Compare discrete and continuous models apart."
+            "compared, because a density changes with the unit of the data. "
+            "Compare discrete and continuous models apart."
         )
 
 

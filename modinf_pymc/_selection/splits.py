@@ -108,7 +108,8 @@ class Splitter:
         elif len(folds) and all(pd.api.types.is_scalar(item) for item in folds):
             if len(folds) != len(self.whole) or pd.isna(np.asarray(folds)).any():
                 raise SpecError(
-                    f"folds must give a label for each of the {len(self.whole)} rows, but it has {len(folds)}, or a gap."
+                    f"folds must give a label for each of the {len(self.whole)} rows, "
+                    f"but it has {len(folds)}, or a gap."
                 )
             codes = pd.factorize(np.asarray(folds)[self.kept], sort=True)[0]
             pairs = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]

@@ -76,14 +76,24 @@ def _remarks(folds: list[dict[str, Any]], values: np.ndarray, noisy: int) -> lis
     return notes
 
 
+def _by_row(
+    rows: np.ndarray, times: np.ndarray, scores: np.ndarray, *, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's score and count. The copies of a weighted row that fell in different folds stay apart."""
+    tested = np.bincount(rows, times, len(counts))
+    if (tested <= counts).all() and len(np.unique(rows)) < len(rows):
+        return scores, times.astype(float)
+    return np.bincount(rows, times * scores, len(counts)) / tested, np.minimum(tested, counts)
+
+
 def validate(
     bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
-    """Fit each split's training rows afresh, and score its test rows. A row that is tested twice gets its mean score."""
+    """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
     low, high = bound.response()
     exact_rows = np.ones(len(low), bool) if high is None else low == high
     binary = bound.discrete and low.dtype.kind == "f" and bool(((low == 0) | (low == 1)).all())
-    sums, tested, budget, noisy = np.zeros(len(low)), np.zeros(len(low)), Budget(max_refits), 0
+    entries, budget, noisy = [], Budget(max_refits), 0
     folds: list[dict[str, Any]] = []
     with Progress("Refitting", len(splits), options.progress) as bar:
         for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, goal, options, seed), strict=True)):
@@ -106,13 +116,12 @@ def validate(
                     f"Fold {i} predicts parameters outside their support for its test rows. Use the default link."
                 )
             noisy += int((errors > MAX_ERROR).sum())
-            sums[index] += times * scores
-            tested[index] += times
+            entries.append((index, times, scores))
             sizes = {"fold": i, "n_train": fit.n_obs, "n_test": int(times.sum()), "log_score": float(times @ scores)}
             folds.append(sizes | _errors(law, low[index], times * exact_rows[index], binary) | {"status": status})
             bar.update(i + 1)
-    values = sums / tested
-    return Validation(values, np.minimum(tested, bound.counts), folds, _remarks(folds, values, noisy))
+    values, counts = _by_row(*map(np.concatenate, zip(*entries, strict=True)), counts=bound.counts)
+    return Validation(values, counts, folds, _remarks(folds, values, noisy))
 
 
 def leave_one_out(bound: Bound, goal: Goal, options: Sampling, max_refits: int, seed: int) -> Validation:

@@ -12,6 +12,8 @@ from modinf_pymc._families._ops import Array
 
 INF = math.inf
 
+type Spellings = Mapping[tuple[str, ...], Mapping[str, str]]
+
 
 class _HalfStudentT(stats.rv_continuous):
     def _logpdf(self, x: Array, nu: Array) -> Array:
@@ -37,12 +39,12 @@ class PriorKind:
     high: float | str = INF
     signed: tuple[str, ...] = ()  # the arguments that need not be positive
     # Other ways to give arguments: the keywords that select one, and what they mean in the usual arguments.
-    spellings: Mapping[tuple[str, ...], Mapping[str, str]] = field(default_factory=dict)
+    spellings: Spellings = field(default_factory=dict)
     spread: str | None = None  # the argument that is its scale, where it covers the real line
 
 
-_TAU = {("tau",): {"sigma": "tau ** -0.5"}}
-_LAM = {("lam",): {"sigma": "lam ** -0.5"}}
+_TAU: Spellings = {("tau",): {"sigma": "tau ** -0.5"}}
+_LAM: Spellings = {("lam",): {"sigma": "lam ** -0.5"}}
 _half_student_t = _HalfStudentT(a=0.0, name="half_student_t")
 
 PRIORS: dict[str, PriorKind] = {

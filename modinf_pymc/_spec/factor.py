@@ -27,8 +27,8 @@ BASES = {
     "cs": _CUBIC,
     "cc": _CUBIC,
 }
-_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
-_CONTRASTS += tuple(f"contr.{name.lower()}" for name in _CONTRASTS)
+_CODINGS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+_CONTRASTS = (*_CODINGS, *(f"contr.{name.lower()}" for name in _CODINGS))
 _WORDS = {"True": True, "False": False, "None": None}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 
@@ -92,7 +92,7 @@ class _Checker:
                 return self.constant(node)
             case ast.List(elts=items) | ast.Tuple(elts=items) if not nested:
                 return [self.literal(item, nested=True) for item in items]
-        self.refuse(node, "An option must be a number, text, True, False or a list of them.")
+        return self.refuse(node, "An option must be a number, text, True, False or a list of them.")
 
     def options(self, call: ast.Call, allowed: tuple[str, ...]) -> dict[str, ast.expr]:
         options = dict(zip(allowed, call.args[1:], strict=False)) | {str(k.arg): k.value for k in call.keywords}

@@ -95,7 +95,7 @@ class _Parser:
                 bar = index
             if depth == 0:
                 return index, bar
-        self.fail("has brackets that do not match.")
+        return self.fail("has brackets that do not match.")
 
     def unique(self, terms: Iterable[Term]) -> list[Term]:
         found: dict[frozenset[str], Term] = {}

@@ -1,0 +1,92 @@
+"""The parts of the manual that come from the code. Run this file to refresh them."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import modinf_pymc as mi
+from modinf_pymc._families import family_names, get_family
+from modinf_pymc._families._links import SUITABLE
+from modinf_pymc._spec.distributions import PRIORS
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def families():
+    lines = ["| Family | Parameters | A value is | A formula predicts | Censoring | Mixtures |", "|---" * 6 + "|"]
+    for name in family_names():
+        family = get_family(name)
+        supports = {item.name: item.support for item in family.regression_parameters or family.parameters}
+        predicts = f"`{family.predicted}` ({SUITABLE[supports[family.predicted]][0]})" if family.predicted else ""
+        if family.regression_parameters:
+            predicts += "".join(f"; `{other}` stays" for other in supports if other != family.predicted)
+        parameters = ", ".join(f"`{item.name}`" for item in family.parameters)
+        cells = [f"`{name}`", parameters, family.response.text, predicts, "yes" * family.censors, "yes" * family.mixes]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def priors():
+    lines = ["| Prior | Also takes |", "|---|---|"]
+    for name, kind in PRIORS.items():
+        arguments = ", ".join(key if value is None else f"{key}={value}" for key, value in kind.arguments.items())
+        others = "; ".join(" and ".join(f"`{word}`" for word in words) for words in kind.spellings)
+        lines.append(f"| `{name}({arguments})` | {others} |")
+    return "\n".join(lines)
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    bare = [item.replace(annotation=item.empty) for item in signature.parameters.values() if item.name != "self"]
+    return f"`{name}{inspect.Signature(bare)}`"
+
+
+def first_line(item):
+    return re.sub(r"`+", "`", inspect.getdoc(item).split("\n\n")[0].replace("\n", " "))
+
+
+def members(kind):
+    fields = {item.name for item in dataclasses.fields(kind)}
+    for name in sorted(name for name in fields | set(dir(kind)) if not name.startswith("_")):
+        yield call(name, getattr(kind, name)) if callable(getattr(kind, name, None)) else f"`{name}`"
+
+
+def api():
+    from modinf_pymc._results import average, evidence, tuning
+
+    public = {name: getattr(mi, name) for name in mi.__all__}
+    returned = {kind.__name__: kind for kind in (average.Average, evidence.Evidence, tuning.Tuning)}
+    specs = [
+        f"- {call(name, public.pop(name))}  \n  {first_line(getattr(mi, name))}" for name in ("Model", "CustomModel")
+    ]
+    functions = [
+        f"- {call(name, item)}  \n  {first_line(item)}" for name, item in public.items() if inspect.isfunction(item)
+    ]
+    results = [
+        f"- `{name}`{' (not exported)' * (name in returned)}: {first_line(item)}  \n  {', '.join(members(item))}"
+        for name, item in (public | returned).items()
+        if dataclasses.is_dataclass(item)
+    ]
+    errors = [
+        f"- `{name}`: {first_line(item)}"
+        for name, item in public.items()
+        if inspect.isclass(item) and issubclass(item, Exception)
+    ]
+    parts = {"Specs": specs, "Functions": functions, "Results": results, "Errors and the warning": errors}
+    return "\n\n".join(f"## {title}\n\n" + "\n".join(lines) for title, lines in parts.items())
+
+
+def refreshed(text):
+    tables = {"families": families, "priors": priors, "api": api}
+    return re.sub(
+        r"<!-- generated: (\w+) -->.*?<!-- end -->",
+        lambda m: f"<!-- generated: {m[1]} -->\n{tables[m[1]]()}\n<!-- end -->",
+        text,
+        flags=re.S,
+    )
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
