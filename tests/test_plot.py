@@ -192,6 +192,14 @@ def test_a_band_holds_other_columns_and_splits_by_level():
         mi.plot(fit, kind="band")
 
 
+def test_successes_are_drawn_as_shares_of_their_trials():
+    model = mi.Model("binomial", "k ~ x", fixed={"n": "n", "Intercept": -1, "x": 0.5})
+    ax = drawn(mi.fit_ml(model, {"x": [0, 2, 4], "n": [10, 20, 50], "k": [3, 10, 35]}))
+    x, low, high = edges(artist(ax, "95% of new"))
+    assert_allclose([low * 20, high * 20], stats.binom.interval(0.95, 20, special.expit(x / 2 - 1)))
+    assert_allclose(artist(ax, "data").get_offsets()[:, 1], [0.3, 0.5, 0.7])
+
+
 def test_coefficients_leave_a_large_intercept_off_the_scale():
     ax, line = drawn(mi.fit_ml(mi.Model("normal", "y ~ x"), LINE), kind="coefficients"), stats.linregress(X, LINE["y"])
     assert names(ax) == ["Intercept", "x", "sigma"]
@@ -280,6 +288,8 @@ def test_a_custom_model():
 def test_a_prior_predictive_needs_no_data():
     x, y = curve(drawn(mi.prior_predictive(mi.Model("poisson", priors={"mu": "Gamma(2, 1)"}))), "prior")
     assert_allclose(y, stats.nbinom.pmf(x, 2, 0.5))
+    ax = drawn(mi.prior_predictive(mi.Model("categorical", priors={"p": "Dirichlet([1, 3])"})))
+    assert_allclose(curve(ax, "prior")[1], [0.25, 0.75])
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from modinf_pymc.errors import SpecError
 COLOURS = BLUE, RED, GREEN, PINK, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 GREY, LIGHT = "#707070", "#c4c4c4"
 MARKERS = "osD^vP*Xh"
+LINES = ("-", "--", "-.", ":")
 MAX_ROWS = 40  # of a picture with a row for each thing
 MAX_PANELS = 12
 MAX_POINTS = 2000
@@ -150,7 +151,7 @@ def name_columns(ax: Axes, names: Sequence[Any]) -> None:
 
 def few_ticks(axis: Axis, most: int, *, integer: bool = False) -> None:
     """Keep the numbers along a short axis apart."""
-    axis.set_major_locator(MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer))
+    axis.set_major_locator(MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer, min_n_ticks=1))
 
 
 def rows_height(n: int) -> float:

@@ -16,6 +16,7 @@ from modinf_pymc._plot.canvas import (
     COLOURS,
     GREY,
     LIGHT,
+    LINES,
     MARKERS,
     MAX_ROWS,
     RED,
@@ -34,7 +35,6 @@ from modinf_pymc.errors import SpecError
 MAX_BARS = 60
 MAX_CELLS = 6_000_000  # draws by rows by grid points
 MAX_RESIDUALS = 20_000
-_LINES = ("-", "--", "-.", ":")
 _EXTREME = 7.0  # past this a normal score's probability rounds to 1
 
 
@@ -81,10 +81,10 @@ def _style(i: int, forecast: Forecast) -> dict[str, Any]:
 
 def _masses(ax: Axes, at: np.ndarray, masses: Sequence[np.ndarray], forecasts: Sequence[Forecast], join: bool) -> None:
     for i, (own, forecast) in enumerate(zip(masses, forecasts, strict=True)):
-        line = _LINES[i % 4] if join else "none"
+        line = LINES[i % 4] if join else "none"
         ax.plot(at, own, marker=MARKERS[i], markersize=5, linestyle=line, linewidth=0.8, **_style(i, forecast))
     if len(masses) == 1 and not ax.patches:
-        ax.bar(at, masses[0], 0.85 * np.diff(at).min(initial=np.inf) if len(at) > 1 else 0.85, color=BLUE, alpha=0.25)
+        ax.bar(at, masses[0], 0.85 * (at[1] - at[0] if len(at) > 1 else 1), color=BLUE, alpha=0.25)
     ax.set_ylabel("probability")
 
 
@@ -145,7 +145,7 @@ def _density(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Margi
         own = np.clip(marginal.window, low, high)
         at = np.union1d(grid, np.linspace(own[0], own[1], 100)) if np.ptp(own) < (high - low) / 4 else grid
         curve = marginal.density(at)
-        ax.plot(at, np.where(np.isfinite(curve), curve, np.nan), linestyle=_LINES[i % 4], **_style(i, forecast))
+        ax.plot(at, np.where(np.isfinite(curve), curve, np.nan), linestyle=LINES[i % 4], **_style(i, forecast))
         tallest = max(tallest, np.sort(curve[np.isfinite(curve)])[-4:].min(initial=np.inf))  # short of any pole
     if ax.get_ylim()[1] > 1.6 * tallest > 0:
         ax.set_ylim(top=1.6 * tallest)
@@ -179,7 +179,7 @@ def _survival(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Marg
         ax.fill_between(at, least, most, step="post", color=LIGHT, label="what the data's intervals allow")
     grid = np.linspace(start, stop, 150)
     for i, (marginal, forecast) in enumerate(zip(marginals, forecasts, strict=True)):
-        ax.plot(grid, 1 - marginal.cdf(grid), linestyle=_LINES[i % 4], **_style(i, forecast))
+        ax.plot(grid, 1 - marginal.cdf(grid), linestyle=LINES[i % 4], **_style(i, forecast))
     ax.set(ylabel="probability of a greater value", ylim=(0, 1.03))
 
 

@@ -12,6 +12,7 @@ from modinf_pymc._design.table import Column, Table
 from modinf_pymc._plot.canvas import (
     COLOURS,
     GREY,
+    LINES,
     MAX_POINTS,
     MAX_ROWS,
     Canvas,
@@ -56,8 +57,11 @@ class Columns:
         self.table = Table(self.values, forecasts[0].bound.table.labels)
         self.terms = list(dict.fromkeys(terms))
         self.groups = [name for name in dict.fromkeys(groups) if name not in terms]
-        self.categories |= {name for name in self.values if not self.table.is_numeric(name)} | set(self.groups)
+        self.categories |= {name for name in self.values if not self._is_measured(name)} | set(self.groups)
         self.numeric = [name for name in self.terms if name not in self.categories]
+
+    def _is_measured(self, name: str) -> bool:
+        return self.table.is_numeric(name) and not np.isin(self.values[name], (0, 1)).all()
 
     def natural(self) -> str | None:
         """Name the column to draw along, where there is no doubt of it."""
@@ -89,7 +93,13 @@ def _is_binary(forecast: Forecast) -> bool:
     return isinstance(forecast.bound, Setup) and forecast.bound.model.family == "bernoulli"
 
 
-def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[np.ndarray, str, Any, Any]:
+def _trials(forecasts: Sequence[Forecast]) -> str | None:
+    """Name the column that holds a binomial's n. Rows with different n can be compared only as shares of it."""
+    found = {own.plan.fixed.get("n") if isinstance(own, Setup) else None for item in forecasts for own in item.bounds}
+    return name if len(found) == 1 and isinstance(name := found.pop(), str) else None
+
+
+def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[Any, ...]:
     """Give the rows' centres and what they are, the interval of a new value, and that of the mean."""
     centre, name = np.atleast_1d(predictive.mean()), "mean"
     if not np.isfinite(centre).all():
@@ -105,22 +115,23 @@ def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[n
     return centre, name, outer, inner
 
 
-def _draw(ax: Axes, at: np.ndarray, found: tuple[Any, ...], *, joined: bool, colour: str, name: str | None) -> None:
+def _draw(ax: Axes, at: np.ndarray, found: tuple[Any, ...], *, joined: bool, order: int, name: str | None) -> None:
     """Draw summaries as curves and bands, or as points and bars."""
-    centre, kind, outer, inner = found
+    (centre, kind, outer, inner), colour = found, COLOURS[order]
     for ends, text, weight in ((outer, "95% of new values", 0.15), (inner, "95% interval of the mean", 0.35)):
         if ends is not None and joined:
             ax.fill_between(at, *ends, color=colour, alpha=weight, linewidth=0, label=text)
         elif ends is not None:
             ax.vlines(at, *ends, color=colour, alpha=weight + 0.3, linewidth=weight * 10, label=text)
-    shape: dict[str, Any] = {} if joined else {"marker": "D", "markersize": 4, "linestyle": "none"}
-    ax.plot(at, centre, color=colour, label=kind if name is None else name, zorder=3, **shape)
+    shape: dict[str, Any] = {"linestyle": LINES[order % 4] if joined else "none", "marker": "D" * (not joined)}
+    ax.plot(at, centre, color=colour, label=kind if name is None else name, zorder=3, markersize=4, **shape)
 
 
-def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray) -> str:
+def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray, per: Any = 1.0) -> str:
     """Draw the training rows whose position is a number."""
     assert forecast.data is not None
     low, high, counts = forecast.data
+    low, high = low / per, None if high is None else high / per
     placed = np.flatnonzero(np.isfinite(at) & (counts > 0))
     shown = np.sort(np.random.default_rng(0).permutation(placed)[:MAX_POINTS])
     at, low, high, counts = at[shown], low[shown], (low if high is None else high)[shown], counts[shown]
@@ -154,7 +165,9 @@ def _positions(values: Column, levels: pd.Index | None, jitter: float = 0.0) -> 
     return np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-jitter, jitter, len(codes)))
 
 
-def _on_grid(ax: Axes, forecasts: Sequence[Forecast], columns: Columns, x: str, levels: pd.Index | None) -> Any:
+def _on_grid(
+    ax: Axes, forecasts: Sequence[Forecast], columns: Columns, x: str, levels: pd.Index | None
+) -> tuple[np.ndarray, str]:
     """Predict along `x` with the other columns held, but for one with a few levels. Give colours and remarks."""
     table, counts = columns.table, forecasts[0].bound.counts
     if levels is not None:
@@ -174,12 +187,15 @@ def _on_grid(ax: Axes, forecasts: Sequence[Forecast], columns: Columns, x: str, 
         rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in (fixed | own).items()} | {x: grid}
         predictive = forecast.predictive(Table(rows, pd.RangeIndex(len(grid))), most=500)
         found = _summaries(predictive, _is_binary(forecast), intervals=len(forecasts) == 1)
+        if (trials := _trials(forecasts)) and trials in fixed:
+            found = tuple(part / fixed[trials] if isinstance(part, np.ndarray) else part for part in found)
         shift = 0 if levels is None else 0.6 * ((i + 0.5) / len(curves) - 0.5)
         name = None if len(curves) == 1 else f"{name} (median)" if found[1] == "median" else name
-        _draw(ax, at + shift, found, joined=levels is None and np.ptp(at) > 0, colour=COLOURS[i], name=name)
+        _draw(ax, at + shift, found, joined=levels is None and np.ptp(at) > 0, order=i, name=name)
     words = [text for _, text in held.values()]
     where = listed(words) if len(words) <= 3 else f"typical values of {len(words)} other columns"
-    return colours, f"predicted for {where}, unlike most of the data" * bool(held)
+    unadjusted = any(name != _trials(forecasts) and name not in columns.groups for name in held)
+    return colours, f"predicted for {where}" * bool(held) + "; the data is not adjusted for that" * unadjusted
 
 
 def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.Index | None) -> str:
@@ -195,7 +211,7 @@ def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.
     shown = order[spaced(len(order), 3 * GRID)]
     joined = alone and levels is None and len(shown) > 4
     found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
-    _draw(ax, at[shown], found, joined=joined, colour=COLOURS[0], name=None)
+    _draw(ax, at[shown], found, joined=joined, order=0, name=None)
     return f"predictions for {len(shown)} of {len(order):,} rows" * (len(shown) < len(order) and not joined)
 
 
@@ -216,12 +232,15 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
     else:
         colours, held = _on_grid(ax, forecasts, columns, x, levels)
         remarks.append(held)
+    trials = None if own_rows or _trials(forecasts) == x else _trials(forecasts)
     if first.data is not None:
-        remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours))
+        per = columns.table.numbers(trials) if trials else 1.0
+        remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours, per))
     _rescale(ax, first)
     if levels is not None:
         name_columns(ax, list(levels))
-    ax.set(xlabel=label(x), ylabel=response_label(first) + " (probability of 1)" * _is_binary(first))
+    unit = f" / {label(trials)}" if trials else " (probability of 1)" * _is_binary(first)
+    ax.set(xlabel=label(x), ylabel=response_label(first) + unit)
     title = {"fitted": "Predictions, with the parameters at their estimates"}.get(first.name, first.name.capitalize())
     canvas.heading("Each model's mean" if len(forecasts) > 1 or remark else title, *remarks)
     canvas.legend()
@@ -234,7 +253,7 @@ def rows(canvas: Canvas, forecast: Forecast) -> None:
     shown = np.arange(min(total, 3 * GRID))
     found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
     ax = canvas.single()
-    _draw(ax, shown, found, joined=False, colour=COLOURS[0], name=None)
+    _draw(ax, shown, found, joined=False, order=0, name=None)
     if forecast.of_training_rows:
         at = np.where(np.arange(total) < len(shown), np.arange(total), np.nan)
         _scatter(ax, at, forecast, np.full(total, GREY))

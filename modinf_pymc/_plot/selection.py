@@ -177,7 +177,7 @@ def validation(canvas: Canvas, result: Tuning) -> None:
     errors = np.nan_to_num(table["difference_se"].to_numpy(float)[finite])
     bars = "±1 standard error of the difference from the best"
     ax.errorbar(penalties[finite], scores[finite], errors, fmt="o-", color=BLUE, ecolor=GREY, markersize=4, label=bars)
-    ax.axvline(result.best, color=RED, linestyle="--", linewidth=1, label=f"best: {result.best:g}")
+    ax.axvline(result.best, color=RED, linestyle="--", linewidth=1, label=f"best: {result.best:.3g}")
     if not finite.all():
         low = np.full((~finite).sum(), 0.03)
         ax.plot(penalties[~finite], low, "x", color=RED, transform=ax.get_xaxis_transform(), label="no finite score")

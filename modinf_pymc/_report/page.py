@@ -88,10 +88,10 @@ def picture(description: str, draw: Callable[..., None], *arguments: Any) -> str
     with style.context(["default", _SVG]):
         try:
             draw(canvas, *arguments)
-        except ModinfError as error:
+            assert canvas.figure is not None
+            canvas.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        except (ModinfError, ValueError, ArithmeticError) as error:  # numbers too large to draw must not cost a report
             return aside(f"{description}: not drawn. {error}")
-        assert canvas.figure is not None
-        canvas.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     data = base64.b64encode(buffer.getvalue()).decode()
     return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'
 
