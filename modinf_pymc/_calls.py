@@ -5,9 +5,10 @@ import logging
 import math
 import numbers
 import secrets
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,43 @@ import numpy as np
 from modinf_pymc.errors import ModinfWarning, SpecError, suggest
 
 
+class _Silence:
+    """Warning filters and loggers belong to the whole process, so the first thread in sets them and the last resets."""
+
+    # These may speak on the very call that imports them.
+    _LOGGERS = ("pymc", "pymc.sampling.forward", "pymc.sampling.mcmc", "pymc.smc.sampling", "pytensor.configdefaults")
+
+    def __init__(self) -> None:
+        self._lock, self._depth, self._undo = threading.Lock(), 0, ExitStack()
+        self._nothing = logging.Filter("\0")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._depth += 1
+            if self._depth == 1:
+                self._undo.enter_context(warnings.catch_warnings(action="ignore"))
+                known = [
+                    name for name in list(logging.root.manager.loggerDict) if name.startswith(("pymc.", "pytensor."))
+                ]
+                for logger in map(logging.getLogger, {*self._LOGGERS, *known}):
+                    logger.addFilter(self._nothing)
+                    self._undo.callback(logger.removeFilter, self._nothing)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if not self._depth:
+                self._undo.close()
+
+
+_SILENCE = _Silence()
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Silence other libraries. Whatever they would warn of, we check for ourselves."""
-    loggers = [logging.getLogger(name) for name in ("pymc", "pytensor", "arviz")]
-    disabled = logging.Filter("\0")
-    handlers = [handler for logger in loggers for handler in logger.handlers]
-    for handler in handlers:
-        handler.addFilter(disabled)
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(disabled)
+    with _SILENCE, np.errstate(all="ignore"):
+        yield
 
 
 def warn(notes: Iterable[str]) -> None:

@@ -72,7 +72,7 @@ def maximise(objective, start):
     point = np.asarray(start, dtype=float)
     with np.errstate(all="ignore"):
         for _ in range(3):
-            options = {"xatol": 1e-10, "fatol": 1e-13, "maxiter": 20_000, "maxfev": 20_000}
+            options = {"xatol": 1e-9, "fatol": 1e-12, "maxfev": 1000}
             point = optimize.minimize(
                 lambda p: np.nan_to_num(-objective(p), nan=1e300), point, method="Nelder-Mead", options=options
             ).x

@@ -59,6 +59,10 @@ def test_nothing_but_censored_rows_is_a_boundary():
     assert (fit.status, fit.params["lam"], fit.loglik) == ("boundary", 0, close(0, abs=1e-10))
 
 
+def test_a_shape_that_runs_away_past_the_censored_rows_is_unbounded():
+    assert mi.fit_ml(mi.Model("weibull", "censored(t, e)"), {"t": [1, 2, 3], "e": [0, 0, 1]}).status == "unbounded"
+
+
 def test_far_into_the_tails():
     model = mi.Model("normal", "interval(low, high)", fixed={"sigma": 1})
     data = {"low": [0.0, 300, np.nan, 200], "high": [0.0, np.nan, -500, 200.5]}

@@ -199,6 +199,24 @@ def test_laplace_map_between_two_kinks():
     assert mi.fit_map(model, [1, 4, 5]).params["mu"] == close(1.5**2, 1e-7)
 
 
+def test_a_negative_binomial_of_huge_counts_is_nearly_a_gamma():
+    for seed in range(50, 60):
+        rng = np.random.default_rng(seed)
+        y = rng.poisson(rng.gamma(2, 1e9, 30))
+        fit = mi.fit_ml(mi.Model("negative_binomial"), y)
+        assert (fit.status, fit.params.tolist()) == ("ok", close([y.mean(), stats.gamma.fit(y, floc=0)[0]]))
+
+
+def test_threads_get_right_results_and_leave_the_warning_filters_alone():
+    from concurrent.futures import ThreadPoolExecutor
+
+    mi.fit_ml(mi.Model("poisson"), [1])
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: mi.fit_ml(mi.Model("poisson"), [k, k + 2]).params["mu"], range(12)))
+    assert (found, warnings.filters) == (close(list(range(1, 13))), before)
+
+
 def test_large_counts_stay_exact():
     for y in ([3e9, 3e9 + 2], np.array([3_000_000_000, 3_000_000_002])):
         assert mi.fit_ml(mi.Model("poisson"), y).params["mu"] == close(3_000_000_001, 1e-13)

@@ -14,7 +14,6 @@ from pytensor.graph.replace import vectorize_graph
 from modinf_pymc._compile.blocks import (
     LOG_SQRT_2PI,
     Affine,
-    Bounded,
     Correlation,
     GroupEffects,
     Inputs,
@@ -129,11 +128,6 @@ class _Graph:
         x = self.at.span(term.block, term.start, term.stop)
         if term.distribution == "Laplace":
             return -self.absolute((x - arguments["mu"]) / arguments["b"]) - pt.log(2 * arguments["b"])
-        if term.distribution == "Beta" and isinstance(block, Bounded) and block.natural:
-            # On the log odds, since 1 - x rounds to 0 where a density with beta < 1 still has mass.
-            a, b = arguments["alpha"], arguments["beta"]
-            scale = pt.gammaln(a + b) - pt.gammaln(a) - pt.gammaln(b)
-            return (1 - a) * pt.softplus(-raw) + (1 - b) * pt.softplus(raw) + scale
         if term.distribution == "Uniform":
             return 0 * x - pt.log(arguments["upper"] - arguments["lower"])
         return pm.logp(getattr(pm, term.distribution).dist(**arguments), x, warn_rvs=False)

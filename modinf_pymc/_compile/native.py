@@ -21,9 +21,8 @@ from modinf_pymc._families._ops import Array
 _WRAPPER = """
 def logp(dim, point, gradient, value, table):
     t = carray(table, {size}, int64)
-    try:
-        v, g = inner(carray(point, dim), {arguments})
-    except Exception:
+    failed, (v, g) = inner((carray(point, dim), {arguments}))
+    if failed:
         return 1
     total = value[0] = v.item()
     for i in range(dim):
@@ -58,6 +57,37 @@ def _pointer() -> Any:
         )
 
     return pointer
+
+
+def _by_address(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Give a way to call a jitted function that returns whether it raised, and its result.
+
+    An ordinary call would link its code into the caller and optimise it all again, which takes longer than the rest.
+    """
+    from numba import types
+    from numba.extending import intrinsic
+
+    function.get_call_template(arguments, {})  # compiles it
+    (compiled,) = function.overloads.values()
+    packed = compiled.signature.args  # it takes *args, so this is one tuple
+    result, address = (
+        compiled.signature.return_type,
+        compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name),
+    )
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.call_conv.get_function_type(result, packed)
+        target = builder.inttoptr(context.get_constant(types.uintp, address), kind.as_pointer())
+        status, value = context.call_conv.call_function(builder, target, result, packed, values)
+        value = builder.select(status.is_error, context.get_constant_null(result), value)
+        return context.make_tuple(builder, signature.return_type, [status.is_error, value])
+
+    @intrinsic
+    def call(context: Any, given: Any) -> Any:
+        return types.Tuple([types.boolean, result])(types.Tuple(arguments)), generate
+
+    call.keeps = compiled  # its code must outlive the caller's
+    return call
 
 
 @cache
@@ -96,7 +126,9 @@ def _compile(problem: Problem) -> tuple[Any, list[str]]:
     for i, tensor in enumerate(tensors.values()):
         shape = "".join(f"t[{2 * i + 1}], " if size is None else f"{size}, " for size in tensor.type.shape)
         views.append(f"carray(pointer(t[{2 * i}]), ({shape}), {tensor.dtype})")
-    scope = {"carray": numba.carray, "inner": function.vm.jit_fn, "pointer": _pointer(), "isfinite": math.isfinite}
+    arguments = tuple(types.Array(numba.from_dtype(np.dtype(x.dtype)), x.ndim, "C") for x in [z, *tensors.values()])
+    inner = _by_address(function.vm.jit_fn, arguments)
+    scope = {"carray": numba.carray, "inner": inner, "pointer": _pointer(), "isfinite": math.isfinite}
     scope |= {"int64": np.int64, "float64": np.float64}
     exec(_WRAPPER.format(size=2 * len(views), arguments=", ".join(views)), scope)  # only positions and sizes go in
     doubles = types.CPointer(types.double)

@@ -59,7 +59,7 @@ def _search(
         moved, gain = point - state.u[own], value - state.value[own]
         before, after = (state.gradient[own] * moved).sum(axis=1), (gradient * moved).sum(axis=1)
         # Near the optimum, gains drown in the value's rounding error, while the slope can still be trusted.
-        level = (after >= -0.1 * before) & (gain > -1e-4 - 1e-12 * np.abs(value))
+        level = (after >= -0.1 * before) & (gain > -0.02 - 1e-12 * np.abs(value))
         good = np.isfinite(value) & np.isfinite(gradient).all(axis=1) & ((gain > 1e-4 * np.abs(before)) | level)
         state.u[own[good]], state.value[own[good]], state.gradient[own[good]] = point[good], value[good], gradient[good]
         left = left[~good]

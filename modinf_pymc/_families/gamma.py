@@ -44,8 +44,10 @@ class Gamma(Family):
         mean = average(y, w)
         ratio = y / known.get("mean", mean)
         gap = math.log(average(ratio, w)) - average(np.log(ratio), w)
+        if gap < 1e-8:  # the logs have too few digits left, and the variance says the same
+            gap = average((ratio / average(ratio, w) - 1) ** 2, w) / 2
         # Thom's approximation to the maximum-likelihood shape.
-        alpha = (1 + math.sqrt(1 + 4 * gap / 3)) / (4 * gap) if gap > 1e-14 else 1.0
+        alpha = (1 + math.sqrt(1 + 4 * gap / 3)) / (4 * gap) if gap > 1e-30 else 1.0
         if "beta" in known:
             alpha = average(y * known["beta"], w)
         return {"alpha": alpha, "beta": float(np.mean(known.get("alpha", alpha))) / mean, "mean": mean}

@@ -24,10 +24,12 @@ from modinf_pymc._families._special import (
 
 
 def _log_mass(y: Array, mu: Array, alpha: Array, xp: Ops) -> Array:
-    # The usual form loses its digits as alpha grows, just where a fit must find the Poisson limit.
-    usual = xp.gammaln(y + alpha) - xp.gammaln(alpha) - y * xp.log1p(alpha / mu)
-    near_poisson = log_gamma_ratio(alpha, y, xp) + y * (xp.log(mu) - xp.log1p(mu / alpha))
-    return xp.where(alpha > LARGE_SHAPE, near_poisson, usual) - alpha * xp.log1p(mu / alpha) - xp.gammaln(y + 1)
+    # Differences of log gamma functions lose their digits once either alpha or y is large.
+    some = xp.maximum(y, 1.0)
+    usual = log_gamma_ratio(some, alpha, xp) + (alpha - 1) * xp.log(some) - xp.gammaln(alpha) - y * xp.log1p(alpha / mu)
+    usual = xp.where(y > 0, usual, 0.0)
+    near_poisson = log_gamma_ratio(alpha, y, xp) + y * (xp.log(mu) - xp.log1p(mu / alpha)) - xp.gammaln(y + 1)
+    return xp.where(alpha > LARGE_SHAPE + y, near_poisson, usual) - alpha * xp.log1p(mu / alpha)
 
 
 class NegativeBinomial(Family):

@@ -122,7 +122,9 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
     values, jacobian = problem.constrain(optimum.u), problem.jacobian(optimum.u)
     if collapsed := problem.collapsed(values):
         mask = np.isin(problem.bound.names, collapsed)
-        too_sharp = (values[mask] > 1e9).all() and not problem.fits_exactly and not is_mixture(problem.bound)
+        # A shape that was already this large at the start comes from the data, and did not run away.
+        sharp = (problem.constrain(optimum.start)[mask] > 1e6).all() and (values[mask] > 1e9).all()
+        too_sharp = sharp and not problem.fits_exactly and not is_mixture(problem.bound)
         if not too_sharp:
             return _unbounded(problem, np.where(mask, np.where(values > 1e9, np.inf, 0.0), values), mask)
         optimum = replace(optimum, status="not_converged")

@@ -45,7 +45,7 @@ def _psis(terms: np.ndarray, efficiency: float) -> tuple[float, float]:
         try:
             weights, k = array_stats.psislw(terms, r_eff=efficiency)
             if np.isfinite(k):
-                return float(low + np.log(np.exp(weights + terms - low).sum())), float(k)
+                return float(np.max(both := weights + terms) + np.log(np.exp(both - both.max()).sum())), float(k)
         except ValueError:  # the largest weights are all equal, or there are too few draws to fit a tail
             pass
     return float(low - np.log(np.exp(low - terms).mean())), 0.0 if high - low < 1 else np.inf
