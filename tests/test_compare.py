@@ -154,7 +154,7 @@ def test_improper_and_default_priors():
     table = mi.compare(models, KICKS, criteria=["evidence"]).table
     assert table["probability"].tolist() == pytest.approx([np.nan, 1], nan_ok=True)
     assert "improper" in table.loc["flat", "notes"]
-    assert "defaults" in table.loc["default", "notes"]
+    assert "a default stands in" in table.loc["default", "notes"]
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,20 @@ def test_a_prior_predictive_without_a_closed_form():
     assert mi.prior_predictive(mi.Model("poisson"), [2, 2]).mean() == close(5)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        mi.Model("poisson", priors={"mu": "LogNormal(0, 3)"}),
+        mi.Model("normal", priors={"mu": "Cauchy(0, 1)", "sigma": "HalfNormal(0.1)"}),
+    ],
+)
+def test_an_interval_inverts_the_averaged_cdf(model):
+    predictive = mi.prior_predictive(model, seed=1)
+    ends = np.array(predictive.interval(0.998))
+    assert (predictive.cdf(ends) >= np.array([0.001, 0.999]) - 1e-9).all()
+    assert (predictive.cdf(ends - 1e-3) <= np.array([0.001, 0.999]) + 1e-9).all()
+
+
 def test_labels():
     posterior = mi.sample(mi.Model("categorical", priors={"p": "Dirichlet([2, 1, 3])"}), list("abacca"), seed=1)
     predictive = mi.predict(posterior, seed=1)

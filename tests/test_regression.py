@@ -42,6 +42,11 @@ def test_a_spline_says_when_it_extrapolates():
     assert "past the range" in mi.predict(fit, {"x": [10]}).notes[0]
 
 
+def test_a_polynomial_needs_enough_distinct_values():
+    with pytest.raises(mi.DataError, match="more than 5 distinct"):
+        mi.fit_map(mi.Model("normal", "y ~ poly(x, 5)"), LINE)
+
+
 def test_ridge():
     model = mi.Model("normal", "y ~ 0 + x", fixed={"sigma": 1})
     assert mi.fit_ml(model, {"x": [1, 2, 3], "y": [1, 2, 3]}, penalty=2).params["x"] == close(0.875)

@@ -166,6 +166,12 @@ def test_verify_passes_right_draws_and_fails_wrong_ones(pair):
         assert "fail" in mi.verify(wrong).table["verdict"].tolist()
 
 
+def test_verify_allows_for_draws_that_round_to_1():
+    posterior = mi.sample(mi.Model("bernoulli", priors={"p": "Beta(0.1, 0.1)"}), [1] * 5, seed=1)
+    assert (posterior._values == 1).any()
+    assert mi.verify(posterior).passed
+
+
 def test_verify_against_a_closed_form_of_ones_choice(coin):
     report = mi.verify(coin, against=mi.exact(mi.Model("bernoulli", priors={"p": "Beta(1, 1)"}), FLIPS))
     assert report.table.loc["p mean", ["verdict", "reference"]].tolist() == ["fail", close(8 / 12)]

@@ -93,6 +93,8 @@ def _score(piece: Piece, i: int, fits: Mapping[str, Mapping[str, Fit | Failure]]
                 failures[name] = Failure("FitError", notes)
     for name, failure in failures.items():
         told = [fit.reason for method in job.methods if isinstance(fit := fits[name][method], Failure)]
+        if told and isinstance(result, Failure) and len(told) == len(job.methods):
+            continue  # its own reason is recorded, and the comparison's may be another model's
         if not any(reason in failure.reason for reason in told):
             part.fail(group, name, "compare", failure)
 

@@ -89,13 +89,7 @@ class CustomLaw:
         )
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self._sample[:, index].min(axis=0).astype(float), self._sample[:, index].max(axis=0).astype(float)
-        for _ in range(60):
-            below, above = self.cdf(low, index).mean(axis=0) > q, self.cdf(high, index).mean(axis=0) < q
-            if not (below | above).any():
-                break
-            width = high - low + self.discrete
-            low, high = low - below * width, high + above * width
+        low, high = np.quantile(self._sample[:, index], [q / 2, (1 + q) / 2], axis=0, method="nearest").astype(float)
         return low, high
 
     @cached_property

@@ -85,11 +85,15 @@ class CustomProblem(Problem):
         state = maximise(stack, which, start, unit, np.array([start - reach * unit, start + reach * unit]))
         if not (state.decrement[0] < 1e-6 and state.curvature[0] > FLAT) or state.blocked.any():
             return start, unit[0]
-        # The curvature is a fair measure only at a true peak, from which the density falls away on every side.
+        # The curvature is a fair measure only at a true peak. On the way to a boundary, each step changes it.
         size = np.sqrt(np.diag(state.information[0]))
-        strengths, directions = np.linalg.eigh(state.information[0] / size / size[:, None])
-        steps = 0.1 * (directions / np.sqrt(strengths)).T / size
-        peaked = (stack.value(state.u + np.vstack([steps, -steps])) < state.value[0] - 1e-3).all()
+        here = state.information[0] / size / size[:, None]
+        ahead = (
+            stack.information(state.u + np.linalg.solve(here, state.gradient[0] / size) / size)[0]
+            / size
+            / size[:, None]
+        )
+        peaked = np.isfinite(ahead).all() and (np.abs(np.linalg.eigvals(np.linalg.solve(here, ahead)) - 1) < 0.05).all()
         return (state.u, units(state.information)[0]) if peaked else (start, unit[0])
 
     @property

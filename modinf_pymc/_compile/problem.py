@@ -70,6 +70,10 @@ class Problem(ABC):
         """Give the limiting values where the data shows, without a search, that the likelihood is unbounded."""
         return None
 
+    def point_mass(self) -> dict[str, float]:
+        """Give the limits that constant data calls for, where a search cannot tell them."""
+        return {}
+
     def collapsed(self, values: np.ndarray) -> list[str]:
         """Name the spreads that have shrunk below what the data's digits can resolve."""
         return []

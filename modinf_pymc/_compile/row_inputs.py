@@ -4,7 +4,7 @@ import numpy as np
 
 from modinf_pymc._compile.structure import ROWS
 from modinf_pymc._design.setup import Setup
-from modinf_pymc._families._base import average
+from modinf_pymc._families._base import PIECE, average, mean_square
 
 PARTS = {"plain": ("exact",), "censored": ("exact", "right"), "interval": ("exact", "right", "left", "between")}
 SHORTEN_FROM = 32  # rows
@@ -12,12 +12,15 @@ SHORTEN_FROM = 32  # rows
 type Arrays = dict[str, np.ndarray]
 
 
-def _distinct(y: np.ndarray, weights: np.ndarray | None) -> Arrays:
-    low = y.min()
-    if y.max() - low <= len(y):
-        counts = np.bincount(np.subtract(y, low, out=np.empty(len(y), np.intp), casting="unsafe"), weights)
+def _distinct(y: np.ndarray, weights: np.ndarray | None, low: float, high: float) -> Arrays:
+    if high - low <= min(len(y), PIECE):
+        counts = np.zeros(int(high - low) + 1)
+        for part in (slice(i, i + PIECE) for i in range(0, len(y), PIECE)):
+            counts += np.bincount(
+                (y[part] - low).astype(np.intp), None if weights is None else weights[part], len(counts)
+            )
         seen = np.flatnonzero(counts)
-        return {"y": seen + low, "weight": counts[seen].astype(float)}
+        return {"y": seen + low, "weight": counts[seen]}
     values, inverse = np.unique(y, return_inverse=True)
     return {"y": values, "weight": np.bincount(inverse, weights).astype(float)}
 
@@ -25,8 +28,7 @@ def _distinct(y: np.ndarray, weights: np.ndarray | None) -> Arrays:
 def _two_points(y: np.ndarray, weights: np.ndarray | None, n: int) -> Arrays:
     """Give two rows with the count, mean and variance of many, and so with the same normal likelihood."""
     mean = average(y, weights)
-    gap = y - mean
-    spread = np.sqrt(gap @ (gap if weights is None else gap * weights) / n)
+    spread = np.sqrt(mean_square(y, weights, mean))
     return {"y": mean + np.array([-spread, spread]), "weight": np.full(2, n / 2)}
 
 
@@ -50,7 +52,7 @@ def _shortened(setup: Setup, arrays: Arrays) -> Arrays | None:
     if len(y) < SHORTEN_FROM:
         return None
     if len(arrays) == 1 and plan.family.discrete:
-        return _distinct(y, weights)
+        return _distinct(y, weights, *setup.rows.extent)
     if not plan.family.gaussian or plan.components > 1 or plan.has_groups:
         return None
     if len(arrays) == 1 and not plan.predictors:

@@ -100,7 +100,7 @@ class SpecProblem(Problem):
             next((self._beliefs[n] for n in slot["mu"] if n in self._beliefs and free[n].kind != "coefficient"), None)
             for slot in setup.layout.slots
         ]
-        low, high = setup.rows.typical.min(), setup.rows.typical.max()
+        low, high = setup.rows.extent
         # A prior that is far from the data may hold the estimate near itself instead.
         allowed = all(level is not None and abs(low - level[0]) * level[1] < 1e6 for level in levels)
         return float(low) if allowed and abs(low) > 30 * (high - low) else 0.0
@@ -318,8 +318,8 @@ class SpecProblem(Problem):
 
     @property
     def fits_exactly(self) -> bool:  # type: ignore[override]
-        y, main = self.bound.rows.typical, self.predictors.get((str(self.bound.plan.family.predicted), 0))
-        return bool(main.exact if main else y[0] == y[-1] and np.ptp(y) == 0)
+        main = self.predictors.get((str(self.bound.plan.family.predicted), 0))
+        return bool(main.exact if main else np.ptp(self.bound.rows.extent) == 0)
 
     def degenerate(self) -> np.ndarray | None:
         setup, plan = self.bound, self.bound.plan
@@ -337,9 +337,13 @@ class SpecProblem(Problem):
         values = dict(zip(setup.names, self.constrain(self.starts[0]), strict=True))
         values |= {name: 0.0 if role == "scale" else math.inf for name, role in self._spreads.items()}
         values |= {source: np.float64(0) ** (1 / power) for source, power in setup.layout.derived.values()}
-        if not plan.predictors:
-            values |= plan.family.point_mass(float(setup.rows.typical[0]))
-        return np.array(list(values.values()))
+        return np.array(list((values | self.point_mass()).values()))
+
+    def point_mass(self) -> dict[str, float]:
+        plan, rows = self.bound.plan, self.bound.rows
+        plain = self.goal.kind == "ml" and not (plan.predictors or plan.fixed or plan.components > 1)
+        seen = rows.upper is None or (rows.upper == rows.y).all()
+        return plan.family.point_mass(float(rows.typical[0])) if plain and seen and self.fits_exactly else {}
 
     def collapsed(self, values: np.ndarray) -> list[str]:
         if not self._spreads:
@@ -357,8 +361,7 @@ class SpecProblem(Problem):
         setup = self.bound
         if main := self.predictors.get(("mu", 0)):
             return main.resolution
-        y = setup.plan.family.working(setup.rows.typical, setup.known) - self._shift
-        return 4 * EPS * float(max(y.max(), -y.min()))
+        return 4 * EPS * float(np.abs(setup.plan.family.working(np.array(setup.rows.extent), {}) - self._shift).max())
 
 
 def _named_holes(expression: Expression, key: str) -> Expression:

@@ -170,6 +170,7 @@ def calibrate(
     n: int | None = None,
     posterior: Any = None,
     trials: int = 100,
+    progress: bool | None = None,
     missing: str = "error",
     seed: int | None = None,
 ) -> Report:
@@ -190,6 +191,8 @@ def calibrate(
         Your own posterior, in the forms of `check_derivation`'s ``posterior`` claim. By default, that of `sample`.
     trials : int
         The number of data sets.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after two seconds.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
     seed : int, optional
@@ -220,9 +223,9 @@ def calibrate(
         raise SpecError(f"The prior of {model!r} cannot be drawn from: {reason}.")
     ranks: dict[str, list[int]] = defaultdict(list)
     troubled, refused, broken = 0, [], None
-    with Progress("Calibrating", trials) as progress:
+    with Progress("Calibrating", trials, progress) as bar:
         for i in range(trials):
-            progress.update(i)
+            bar.update(i)
             rng = np.random.default_rng(own := child_seed(seed, "trial", i))
             truth = template.prior_draws(1, rng)[0]
             try:

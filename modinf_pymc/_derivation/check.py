@@ -61,9 +61,9 @@ def _effort(space: Space, cases: list[Case], n_claims: int) -> Effort:
     return Effort(space.ranges, points, draws, float(-special.ndtri(FALSE_ALARM / 2 / comparisons)))
 
 
-def _run(forms: Mapping[str, Any], cases: list[Case], effort: Effort) -> dict[str, list[Trial]]:
+def _run(forms: Mapping[str, Any], cases: list[Case], effort: Effort, show: bool | None) -> dict[str, list[Trial]]:
     trials: dict[str, list[Trial]] = {kind: [] for kind in forms}
-    with Progress("Checking", len(cases)) as progress:
+    with Progress("Checking", len(cases), show) as progress:
         for start in range(0, len(cases), BATCH):
             truths = [Truth(case, effort) for case in cases[start : start + BATCH]]
             for kind in forms.keys() & GOALS.keys():
@@ -102,6 +102,7 @@ def check_derivation(
     claims: Mapping[str, Any],
     vary: Mapping[str, Any] | None = None,
     trials: int = 100,
+    progress: bool | None = None,
     missing: str = "error",
     seed: int | None = None,
 ) -> Report:
@@ -123,6 +124,8 @@ def check_derivation(
         there is data), for parameters and for ``x_new``.
     trials : int
         The number of inputs to try, where anything varies.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after two seconds.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
     seed : int, optional
@@ -156,7 +159,7 @@ def check_derivation(
     cases = space.cases(trials, seed)
     _check_forms(forms, cases[0].bound)
     effort = _effort(space, cases, len(forms))
-    found = _run(forms, cases, effort)
+    found = _run(forms, cases, effort, progress)
     ends = {kind: conclude(kind, form, found[kind], space, effort) for kind, form in forms.items()}
     table = pd.DataFrame([row for row, _ in ends.values()], index=pd.Index(list(ends), name="claim"), columns=COLUMNS)
     plotted = {}

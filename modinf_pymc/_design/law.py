@@ -26,6 +26,11 @@ def chunks(n: int, n_draws: int) -> Iterator[np.ndarray]:
     return (np.arange(start, min(start + size, n)) for start in range(0, n, size))
 
 
+def _picked(p: Params, picks: np.ndarray) -> Params:
+    """Keep some of the draws, which run along the first axis of a parameter that has more than one."""
+    return {name: value[picks] if np.ndim(value) > 1 and len(value) > 1 else value for name, value in p.items()}
+
+
 class Law(Protocol):
     """Methods take positions of rows, and a value for each, and give an array of draws by positions."""
 
@@ -43,7 +48,7 @@ class Law(Protocol):
     def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray: ...
     def mean(self, index: np.ndarray) -> np.ndarray: ...
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give values below and above the `q` quantile of any average over the draws, one pair a position."""
+        """Give the range of a few draws' `q` quantiles, to start a search from: one pair a position."""
 
     def observed(self, index: np.ndarray) -> np.ndarray:
         """Give the log density of the rows' own responses."""
@@ -106,8 +111,9 @@ class FamilyLaw:
         return self._mix(self._mean, index)
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shape = (self.n_draws, len(index))
-        ends = np.concatenate([np.broadcast_to(self.distribution.ppf(q, p), shape) for _, p in self.components(index)])
+        few = np.arange(min(self.n_draws, 16))
+        quantiles = [self.distribution.ppf(q, _picked(p, few)) for _, p in self.components(index)]
+        ends = np.concatenate([np.broadcast_to(own, (len(few), len(index))) for own in quantiles])
         ends = ends if self.transform is None else self.transform.inverse(ends)
         return np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
 
@@ -129,14 +135,8 @@ class FamilyLaw:
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         shape = (len(picks), self.n_rows)
         parts = self.components(np.arange(self.n_rows))
-
-        def picked(value: Array) -> Array:
-            return value[picks] if np.ndim(value) > 1 and len(value) > 1 else value
-
-        draws = [
-            (self.sampler or self.distribution.rvs)({k: picked(v) for k, v in p.items()}, shape, rng) for _, p in parts
-        ]
+        draws = [(self.sampler or self.distribution.rvs)(_picked(p, picks), shape, rng) for _, p in parts]
         if len(parts) > 1:
-            edges = np.cumsum([np.broadcast_to(picked(share), shape) for share, _ in parts[:-1]], axis=0)
+            edges = np.cumsum([np.broadcast_to(share[picks], shape) for share, _ in parts[:-1]], axis=0)
             draws = [np.choose((rng.random(shape) > edges).sum(axis=0), draws)]
         return draws[0] if self.transform is None else self.transform.inverse(draws[0])

@@ -65,6 +65,7 @@ class Matrix:
         self.terms: tuple[str, ...] = self.names  # the term that each column belongs to
         if self._factors:
             self._check_size(terms, len(table))
+            self._check_degrees(table)
             if weights is not None and any(factor.learns for factor in self._factors):
                 table = table.take(repeated(weights, "a transform that learns from the data"))
             self._learn(terms, table)
@@ -89,6 +90,17 @@ class Matrix:
                 f"The formula expands to about {total:,} columns ({total * n * 8e-9:,.1f} GB); the limit is "
                 f"{MAX_COLUMNS:,} columns and {MAX_CELLS * 8e-9:.0f} GB. For a column with many levels, use (1 | g)."
             )
+
+    def _check_degrees(self, table: Table) -> None:
+        """Past the number of distinct rows, formulaic's orthogonal polynomials are scaled-up rounding error."""
+        for factor in self._factors:
+            if factor.text.startswith("poly(") and not factor.text.endswith("True)"):
+                distinct = len(np.unique(np.column_stack([table.finite(name) for name in factor.columns]), axis=0))
+                if distinct <= factor.width:
+                    raise DataError(
+                        f"{factor.text} needs more than {factor.width} distinct values, "
+                        f"but there are {distinct}. Lower its degree."
+                    )
 
     def _aliases(self, factor: Factor) -> dict[str, str]:
         return {name: f"_f{self._factors.index(factor)}c{j}_" for j, name in enumerate(factor.columns)}

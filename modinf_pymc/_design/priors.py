@@ -113,9 +113,7 @@ def _default(name: str, item: Free, setup: "Setup") -> Prior:
         return parse_prior(text)
     guess = setup.guess[item.parameter]
     if item.role in ("location", "scale"):
-        target = setup.plan.family.working(setup.rows.typical, setup.known)
-        centre = average(target, setup.rows.weights)
-        spread = deviation(target, setup.rows.weights, centre)
+        centre, spread = setup.moments
         scales = [setup.guess[p.name] for p in setup.plan.parameters if p.role == "scale"]
         if item.role == "location":
             return make_prior("Normal", centre, WIDTH * max(spread, *scales))

@@ -63,6 +63,11 @@ class Rows:
             raise DataError("Every row is censored over the whole support, so the data says nothing.")
         return np.where(informative, middle, np.median(middle[informative]))
 
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The lowest and the highest typical value."""
+        return float(self.typical.min()), float(self.typical.max())
+
 
 @dataclass(frozen=True, eq=False)
 class Grouping:

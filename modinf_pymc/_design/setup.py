@@ -17,6 +17,7 @@ from modinf_pymc._design.priors import resolve_priors
 from modinf_pymc._design.response import TRANSFORMS, Transform, raw_bounds
 from modinf_pymc._design.rows import Encoder, Rows
 from modinf_pymc._design.table import Table, frequencies, gaps, make_table, without_gaps
+from modinf_pymc._families._base import average, deviation
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import NUMPY
 from modinf_pymc._spec.formula import Response
@@ -104,6 +105,13 @@ class Setup(Bound):
         """Rough values of the family's parameters, as if the rows were all alike."""
         known = {k: float(v.mean()) if isinstance(v, np.ndarray) else v for k, v in self.known.items()}
         return self.plan.family.start(self.rows.typical, self.rows.weights, self.known) | known
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The response's mean and standard deviation, on the scale of the family's location."""
+        target = self.plan.family.working(self.rows.typical, self.known)
+        centre = average(target, self.weights)
+        return centre, deviation(target, self.weights, centre)
 
     def working(self, parameter: str) -> np.ndarray:
         """Guess a linear predictor, less its offset, at each row."""

@@ -60,7 +60,7 @@ class Table:
         """Raise for the marked rows of a column, naming the first and its value."""
         rows = np.flatnonzero(bad)
         place = "The data" if self.kind == "sequence" else f"Column {name!r}"
-        others = f" (and in {len(rows) - 1:,} more rows)" if len(rows) > 1 else ""
+        others = f" (and in {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         value, label = show(self.columns[name][rows[0]]), show(self.labels[rows[0]])
         raise DataError(f"{place} has {value} in row {label}{others}, but {problem}.")
 

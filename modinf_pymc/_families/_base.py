@@ -13,6 +13,7 @@ from modinf_pymc._families._special import Tails
 type Params = Mapping[str, Array]
 type Weights = np.ndarray | None  # None: each row counts once
 
+PIECE = 65_536  # numbers that stay in the processor's cache
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
 
@@ -54,12 +55,19 @@ def average(x: Array, w: Weights) -> float:
     return float(x.sum() / x.size if w is None else (x * w).sum() / w.sum())
 
 
+def mean_square(x: np.ndarray, w: Weights, centre: Array) -> float:
+    """Give the mean squared distance from `centre`. A long array is taken in pieces, so that it is never copied."""
+    if w is not None or np.ndim(centre):
+        return average((x - centre) ** 2, w)
+    return sum(float((gap := x[i : i + PIECE] - centre) @ gap) for i in range(0, len(x), PIECE)) / len(x)
+
+
 def deviation(x: np.ndarray, w: Weights, centre: Array) -> float:
     """Give the root mean square distance from `centre`, or a stand-in of the data's size where that is 0."""
-    gap = x - centre
-    if gap.size and gap[0] == gap[-1] and abs(gap[0]) <= 1e-14 * abs(x[0]) and not np.ptp(gap):
-        gap = 0 * gap  # the mean of equal values can be off by a rounding error
-    return math.sqrt(gap @ gap / gap.size if w is None else average(gap * gap, w)) or abs(average(x, w)) or 1.0
+    spread = math.sqrt(mean_square(x, w, centre))
+    # The mean of equal values can be off by a rounding error.
+    constant = spread <= 1e-14 * abs(x[0]) and not np.ptp(x - centre)
+    return (abs(average(x, w)) or 1.0) if constant else spread
 
 
 def median(x: np.ndarray, w: Weights) -> float:
@@ -160,7 +168,7 @@ class Family(Distribution):
         return {}
 
     def point_mass(self, y: float) -> dict[str, float]:
-        """Give the limits of parameters other than spreads, as the distribution closes in on `y`."""
+        """Give the limits of parameters as the distribution closes in on `y`, where a search cannot tell them."""
         return {}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:

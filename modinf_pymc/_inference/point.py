@@ -89,6 +89,9 @@ def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian:
     drift = np.where(values >= high, np.inf, np.where(values <= low, -np.inf, np.nan_to_num(pointers @ travel)))
     moving = np.abs(drift) > 0.02 * np.abs(travel).max()
     limit = np.where(moving, np.where(drift > 0, high, low), values)
+    if problem.goal == ML and (known := problem.point_mass()):
+        limit = np.array([known.get(name, value) for name, value in zip(names, limit, strict=True)])
+        moving |= np.isin(names, list(known))
     if optimum.status == "unbounded":
         return _unbounded(problem, limit, moving)
     where, infinite = _assignments(problem, limit, moving), moving & np.isinf(low) & np.isinf(high)

@@ -28,7 +28,9 @@ def compare_draws(draws: np.ndarray, reference: Any, critical: float) -> dict[st
     term's own effective sample size.
     """
     mean, variance, kurtosis = (float(value) for value in reference.stats(moments="mvk"))
-    levels, scale = reference.cdf(draws), ""
+    # A draw stands for all that rounds to it, which is much where a density is infinite at 1.
+    levels = (reference.cdf(np.nextafter(draws, -np.inf)) + reference.cdf(np.nextafter(draws, np.inf))) / 2
+    scale = ""
     scores = (draws - mean) / np.sqrt(variance)
     if not abs(kurtosis) < 3:
         # Averages of a heavy tail are far from normal, or have no variance, so its draws are made normal first.

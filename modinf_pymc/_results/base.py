@@ -66,7 +66,9 @@ class Result(ABC):
     def __repr__(self) -> str:
         notes = [textwrap.fill(note, 110, initial_indent="! ", subsequent_indent="  ") for note in self._notes]
         table = self._shown()
-        body = [table.to_string(float_format=format_number, max_rows=MAX_SHOWN_ROWS)] if table.size else []
+        body = (
+            [table.to_string(float_format=format_number, max_rows=MAX_SHOWN_ROWS, line_width=110)] if table.size else []
+        )
         return "\n".join([*self._headline(), *notes, *body])
 
     def _repr_html_(self) -> str:

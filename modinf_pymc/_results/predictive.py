@@ -10,7 +10,7 @@ from scipy import special
 
 from modinf_pymc._calls import child_seed, quiet, share, whole
 from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law, chunks
+from modinf_pymc._design.law import FamilyLaw, Law, chunks
 from modinf_pymc._design.table import Table, show
 from modinf_pymc._results.base import Result, plural
 from modinf_pymc.errors import DataError, SpecError, suggest
@@ -154,17 +154,32 @@ class Predictive(Result):
         with quiet():
             return self._per_row(np.sum([weight * law_mean(law) for weight, law in self._laws], axis=0))
 
+    def _enclosing(self, q: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give values on either side of each row's `q` quantile."""
+        ends, discrete = np.concatenate([_bracket(law, q) for _, law in self._laws]), self._laws[0][1].discrete
+        limit = 2.0**53 if discrete else 1e300
+        low, high = (
+            np.nan_to_num(np.clip(end, -limit, limit)) for end in (np.nanmin(ends, axis=0), np.nanmax(ends, axis=0))
+        )
+        if all(law.n_draws == 1 and isinstance(law, FamilyLaw) for _, law in self._laws):
+            return low, high
+        for sign, end in ((-1, low), (1, high)):
+            rows, step = (
+                np.arange(self._n_rows),
+                np.maximum(high - low, discrete or np.maximum(1e-9 * np.abs(high), 1e-300)),
+            )
+            while len(
+                rows := rows[(sign * (self._averaged_cdf(end[rows], rows) - q) < 0) & (sign * end[rows] < limit)]
+            ):
+                end[rows] = np.clip(end[rows] + sign * step[rows], -limit, limit)
+                step *= 8
+        return low, high
+
     def _quantile(self, q: float) -> np.ndarray:
         from scipy.optimize.elementwise import find_root
 
-        ends = np.concatenate([_bracket(law, q) for _, law in self._laws])
-        discrete = self._laws[0][1].discrete
-        limit = 2.0**53 if discrete else 1e300
-        low, high = (
-            np.clip(ends.min(axis=0), -limit, limit),
-            np.nan_to_num(np.minimum(ends.max(axis=0), limit), nan=limit),
-        )
-        if not discrete:
+        low, high = self._enclosing(q)
+        if not self._laws[0][1].discrete:
             rows = np.flatnonzero(low < high)
             found = find_root(
                 lambda x, at: self._averaged_cdf(x, at.astype(int)) - q,

@@ -94,7 +94,9 @@ class Entrant:
         if fit.status == "unbounded":
             raise FitError("a model whose likelihood is unbounded is never ranked.")
         if criterion == "aicc" and np.isnan(fit.aicc):
-            raise FitError(f"it needs more than {fit.n_params + 1} observations for {fit.n_params} parameters.")
+            raise FitError(
+                f"it needs more than {fit.n_params + 1} observations for {plural(fit.n_params, 'parameter')}."
+            )
 
     def _record(self, criterion: str, values: np.ndarray, counts: np.ndarray) -> None:
         self.pointwise[criterion] = values, counts

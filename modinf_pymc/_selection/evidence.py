@@ -110,8 +110,8 @@ def find_evidence(bound: Bound, posterior: Callable[[], Posterior], method: str,
     notes = list(bound.evidence_cautions())
     if defaults := bound.defaulted():
         notes.append(
-            f"The evidence depends on the priors, and those on {listed(defaults)} are defaults, "
-            "not your beliefs. Give your own."
+            f"The evidence depends on the priors, and a default stands in for yours on {listed(defaults)}. "
+            "Give your own."
         )
     if closed is not None:
         method, value, error = "exact", closed.log_evidence, 0.0

@@ -9,6 +9,7 @@ import pandas as pd
 from modinf_pymc._calls import amount, chosen_seed, public
 from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.sample import Sampling
+from modinf_pymc._progress import Progress
 from modinf_pymc._results.scores import Pointwise, total
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.field import assemble
@@ -34,6 +35,7 @@ def tune_penalty(
     folds: Any = 10,
     split: str = "shuffled",
     split_by: Any = None,
+    progress: bool | None = None,
     missing: str = "error",
     seed: int | None = None,
 ) -> Tuning:
@@ -47,7 +49,7 @@ def tune_penalty(
         The observations.
     penalties : list of float
         The values of γ to try.
-    folds, split, split_by, missing, seed
+    folds, split, split_by, progress, missing, seed
         As for `compare`.
 
     Returns
@@ -69,12 +71,14 @@ def tune_penalty(
     seed, splitting = chosen_seed(seed), Splitting(folds, split=split, split_by=split_by)
     field = assemble(model_space([model]), data, missing)
     splits, notes, found = field.splitter(splitting, seed).kfold(), list(field.notes), {}
-    for value in values:
-        try:
-            found[value] = validate(field.first, splits, ml_goal(value), Sampling(), 0, seed)
-            notes += [f"With the penalty {value:g}, {note}" for note in found[value].notes]
-        except FitError as error:
-            notes.append(f"The penalty {value:g} has no score. {error}")
+    with Progress("Tuning", len(values), progress) as bar:
+        for done, value in enumerate(values, 1):
+            try:
+                found[value] = validate(field.first, splits, ml_goal(value), Sampling(), 0, seed)
+                notes += [f"With the penalty {value:g}, {note}" for note in found[value].notes]
+            except FitError as error:
+                notes.append(f"The penalty {value:g} has no score. {error}")
+            bar.update(done)
     table = pd.DataFrame.from_dict({value: _row(own) for value, own in found.items()}, orient="index").reindex(values)
     if not found or not (table["elpd_kfold"] > -np.inf).any():
         raise FitError(f"No penalty has a finite score. {notes[-1]}")

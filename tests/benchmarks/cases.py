@@ -52,7 +52,7 @@ def resample():
     return effective_draws(
         "`sample` again, gamma, against `pm.sample`",
         mi.Model("gamma", priors=GAMMA_PRIORS),
-        peers.gamma_sampler(),
+        peers.sample_gamma,
         datasets,
     )
 
@@ -124,7 +124,7 @@ def many_nuts():
     values, model, sample = (
         RNG.gamma(2, 2, (200, 50)),
         mi.Model("gamma", "y", priors=GAMMA_PRIORS),
-        peers.gamma_sampler(),
+        peers.sample_gamma,
     )
     sample(values[0])
     ours, table = timed(lambda: mi.fit_many(model, grouped(values), by="g", method="sample", seed=1))

@@ -1,4 +1,8 @@
-"""The same work in plain PyMC, Bambi and SciPy, each used as well as its documentation suggests."""
+"""The same work in plain PyMC, Bambi and SciPy.
+
+PyMC samples with nutpie, on a new model with constant data each time. That was faster than `pm.set_data` on one
+model, and than PyMC's own NUTS.
+"""
 
 import numpy as np
 import pymc as pm
@@ -7,17 +11,10 @@ from scipy import optimize, special, stats
 NUTS = {"draws": 1000, "chains": 4, "cores": 2, "progressbar": False, "random_seed": 1}
 
 
-def gamma_sampler():
-    """Give a function that samples one model again and again, with new data."""
-    with pm.Model() as model:
-        y = pm.Data("data", np.ones(2))
-        pm.Gamma("y", pm.HalfNormal("alpha", 5), pm.HalfNormal("beta", 5), observed=y, shape=y.shape)
-
-    def sample(values):
-        pm.set_data({"data": values}, model=model)
-        return pm.sample(model=model, nuts_sampler="nutpie", **NUTS)
-
-    return sample
+def sample_gamma(y):
+    with pm.Model():
+        pm.Gamma("y", pm.HalfNormal("alpha", 5), pm.HalfNormal("beta", 5), observed=y)
+        return pm.sample(nuts_sampler="nutpie", **NUTS)
 
 
 def bambi_regression(frame):
@@ -32,17 +29,15 @@ def bambi_regression(frame):
 
 def logistic_folds(x, y, labels):
     """Give the summed held-out log density."""
-    with pm.Model():
-        rows, seen = pm.Data("x", x), pm.Data("seen", y)
-        eta = pm.Normal("Intercept", 0, 2.5) + rows @ pm.Normal("slopes", 0, 2.5, shape=x.shape[1])
-        pm.Bernoulli("y", logit_p=eta, observed=seen, shape=seen.shape)
-        total = 0.0
-        for label in np.unique(labels):
-            test = labels == label
-            pm.set_data({"x": x[~test], "seen": y[~test]})
+    total = 0.0
+    for label in np.unique(labels):
+        test = labels == label
+        with pm.Model():
+            eta = pm.Normal("Intercept", 0, 2.5) + x[~test] @ pm.Normal("slopes", 0, 2.5, shape=x.shape[1])
+            pm.Bernoulli("y", logit_p=eta, observed=y[~test])
             draws = pm.sample(nuts_sampler="nutpie", **NUTS)["posterior"]
-            p = special.expit(draws["Intercept"].values[..., None] + draws["slopes"].values @ x[test].T)
-            total += np.log(np.where(y[test], p, 1 - p).mean(axis=(0, 1))).sum()
+        p = special.expit(draws["Intercept"].values[..., None] + draws["slopes"].values @ x[test].T)
+        total += np.log(np.where(y[test], p, 1 - p).mean(axis=(0, 1))).sum()
     return total
 
 
