@@ -33,6 +33,14 @@ def test_coin_with_a_penalty():
             _ = fit.aic
 
 
+def test_a_penalty_does_not_depend_on_how_a_prior_is_written():
+    best = maximise(lambda p: stats.norm(*p).logpdf(FIVE).sum() - p @ p / 2, [2, 1])
+    for priors in ({}, {"tau": "Gamma(1, 1)"}):
+        assert mi.fit_ml(mi.Model("normal", priors=priors), FIVE, penalty=1).params[["mu", "sigma"]].tolist() == close(
+            best
+        )
+
+
 def test_coin_map_has_no_jacobian():
     fit = mi.fit_map(COIN, FLIPS)
     assert [fit.params["p"], fit.stderr["p"]] == close([8 / 13, 0.134932])

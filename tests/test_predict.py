@@ -52,6 +52,13 @@ def test_one_value_a_row():
         mi.predict(fit, {"x": [1, np.nan]})
 
 
+def test_requests_too_large_for_memory_are_refused():
+    predictive = mi.predict(mi.fit_ml(mi.Model("normal", "y ~ x"), LINE), {"x": np.zeros(1_000_000)})
+    for request in (lambda: predictive.draws(10**7), lambda: predictive.prob(np.zeros((10**6, 1)))):
+        with pytest.raises(mi.SpecError, match="GB of memory"):
+            request()
+
+
 def test_a_fixed_column_is_read_from_new_rows():
     fit = mi.fit_ml(mi.Model("binomial", "k", fixed={"n": "trials"}), {"k": [1, 5], "trials": [4, 8]})
     assert mi.predict(fit, {"trials": [2, 100]}).mean() == close([1, 50])

@@ -241,9 +241,12 @@ class SpecProblem(Problem):
             return ()
         self.inputs["gamma"] = np.array([penalty])
         kind = "coefficient" if self.bound.plan.predictors else "parameter"
-        return self._places(
-            [n for name, item in layout.free.items() if item.kind == kind for n in item.entries or [name]]
-        )
+        names = [n for name, item in layout.free.items() if item.kind == kind for n in item.entries or [name]]
+        return self._places([self._own_name(name) for name in names])
+
+    def _own_name(self, name: str) -> str:
+        """Give the family's name for a number, which differs where the prior is on ``variance`` or ``tau``."""
+        return next((own for own, (source, _) in self.bound.layout.derived.items() if source == name), name)
 
     def _structure(self) -> Structure:
         setup, plan, layout = self.bound, self.bound.plan, self.bound.layout
@@ -311,9 +314,8 @@ class SpecProblem(Problem):
     def _spreads(self) -> dict[str, str]:
         """The free numbers that set a continuous response's spread, each with its role."""
         layout = self.bound.layout
-        sources = {source: name for name, (source, _) in layout.derived.items()}
         return {
-            sources.get(name, name): item.role for name, item in layout.free.items() if item.role in ("scale", "shape")
+            self._own_name(name): item.role for name, item in layout.free.items() if item.role in ("scale", "shape")
         }
 
     @property

@@ -12,11 +12,11 @@ from modinf_pymc._calls import child_seed, quiet, share, whole
 from modinf_pymc._design.base import Bound
 from modinf_pymc._design.law import FamilyLaw, Law, chunks
 from modinf_pymc._design.table import Table, show
+from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import Result, plural
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 DEFAULT_DRAWS = 4000
-MAX_DRAW_CELLS = 250_000_000  # 2 GB
 
 
 class Interval(NamedTuple):
@@ -127,6 +127,7 @@ class Predictive(Result):
                 f"x has the shape {values.shape}, but there are {self._n_rows} rows. Give one value, one a row, "
                 "or a column of values to try at every row."
             ) from None
+        require_memory(40 * values.size, f"{values.size:,} values", "Ask for fewer at a time.")
         with quiet():
             result = function(values.ravel(), rows.ravel()).reshape(values.shape)
         return result if result.ndim else float(result)
@@ -215,11 +216,9 @@ class Predictive(Result):
             if most > 1 and self.kind == "posterior"
             else DEFAULT_DRAWS
         )
-        if size * self._n_rows > MAX_DRAW_CELLS:
-            raise SpecError(
-                f"{size:,} draws of {self._n_rows:,} rows need {size * self._n_rows * 8e-9:.1f} GB. "
-                "Pass a smaller size."
-            )
+        require_memory(
+            48 * size * self._n_rows, f"{size:,} draws of {plural(self._n_rows, 'row')}", "Pass a smaller size."
+        )
         rng = np.random.default_rng(child_seed(self.seed or 0, "draws"))
         parts = []
         with quiet():
