@@ -101,6 +101,22 @@ def test_new_rows_of_any_number(container):
         mi.predict(fit, {"z": [1]})
 
 
+def test_only_the_response_may_be_left_out_of_new_rows():
+    logged = custom(lambda d: pm.Normal("z", pm.Normal("a") + pm.Normal("b") * d["x"], 1, observed=np.log(d["y"])))
+    fit = mi.fit_ml(logged, {"x": [1.0, 2, 3], "y": np.exp([2.0, 4, 6]), "unused": ["a", "b", "c"]})
+    assert mi.predict(fit, {"x": [10.0]}).mean() == close([20])
+    with pytest.raises(mi.DataError, match=r"lack the columns \['x'\]"):
+        mi.predict(fit, {"unused": ["a"]})
+
+
+def test_an_unseen_level_is_refused():
+    coded = custom(lambda d: pm.Normal("y", pm.Normal("a", shape=2)[pd.factorize(d["g"])[0]], 1, observed=d["y"]))
+    fit = mi.fit_ml(coded, {"g": list("aab"), "y": [1.0, 3, 7]})
+    assert mi.predict(fit, {"g": ["b"]}).mean() == close([7])
+    with pytest.raises(mi.DataError, match="level"):
+        mi.predict(fit, {"g": ["c"]})
+
+
 def test_a_function_that_learns_from_its_data_cannot_mispredict():
     centred = custom(
         lambda d: pm.Normal("y", pm.Normal("a") + pm.Normal("b") * (d["x"] - d["x"].mean()), 1, observed=d["y"])

@@ -1,7 +1,7 @@
 """A `CustomModel` bound to its training rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -256,11 +256,9 @@ class CustomSetup(Bound):
         n, free = len(self.table), self._free_values(values)
         if table is None or table is self.table:
             return CustomLaw(self.built, free, np.arange(n if response or table is not None else 1), seed)
-        # The new rows follow the training rows, so that codes and shapes made from the data keep their meaning.
-        try:
-            other = Built(self.model, self._extended(table, response))
-        except DataError as error:
-            raise DataError(f"The new rows cannot be predicted. {error}") from error
+        absent = [name for name in self.table.columns if name not in table.columns and name not in self.table.scalars]
+        other = self._extended(table, response, free[0])
+        self._check_unneeded(table, other, [name for name in absent if name != self.built.column], free[0])
         if not self._same_rows(other, np.arange(n), np.arange(n), values[:3]):
             raise SpecError(
                 f"{self.model!r} builds another model when rows are added: it computes something from its data, such "
@@ -269,34 +267,42 @@ class CustomSetup(Bound):
             )
         return CustomLaw(other, free, n + np.arange(len(table)), seed)
 
-    def _extended(self, table: Table, response: bool) -> Table:
+    def _extended(self, table: Table, response: bool, point: np.ndarray, varied: Sequence[str] = ()) -> Built:
+        """Build on the training rows and then the new ones, so that codes and shapes keep their meaning.
+
+        Columns that the new rows lack, as they do the response, get the first training value; the `varied` ones get
+        another.
+        """
         own, new = self.table.frame(), table.frame()
         if self.table.kind == "sequence":
             new = new.set_axis(own.columns, axis=1) if response else new.iloc[:, :0]
-        filled = [
-            name
-            for name in own
-            if name in self.table.scalars
-            or (
-                not response
-                and (name == self.built.column or (self.built.column is None and name in self._response_sources))
-            )
-        ]
-        new = new.assign(**{name: own[name].iloc[0] for name in filled})
-        both = pd.concat(
-            [own[[name for name in own if name in new]], new[[name for name in own if name in new]]], ignore_index=True
-        )
-        return replace(make_table(both), kind=self.table.kind, scalars=self.table.scalars)
+        for name in own:
+            distinct = own[name].unique()
+            # Whether a constant column matters cannot be tried, so it is left for the function to ask for.
+            if name not in new and (len(distinct) > 1 or name == self.built.column or name in self.table.scalars):
+                new[name] = distinct[int(name in varied)]
+        shared = [name for name in own if name in new]
+        both = make_table(pd.concat([own[shared], new[shared]], ignore_index=True))
+        try:
+            other = Built(self.model, replace(both, kind=self.table.kind, scalars=self.table.scalars))
+            if other.raw_shapes == self.built.raw_shapes:
+                other.logp(point, other.y)
+        except (DataError, IndexError) as error:
+            raise DataError(
+                f"The new rows lack a column, or hold a level that the fit has not seen: {error}"
+            ) from error
+        return other
 
-    @cached_property
-    def _response_sources(self) -> list[str]:
-        """The columns that the observed values are a monotone function of, as log(y) is of y."""
-        ranks = pd.Series(self.built.y).rank()
-        return [
-            name
-            for name in self.table.columns
-            if self.table.is_numeric(name) and pd.Series(self.table.numbers(name)).rank().equals(ranks)
-        ][:1]
+    def _check_unneeded(self, table: Table, other: Built, absent: list[str], point: np.ndarray) -> None:
+        """Refuse new rows whose distribution depends on a value that had to be filled in."""
+
+        def matter(names: list[str]) -> bool:
+            changed = self._extended(table, False, point, names)
+            return not np.allclose(changed.logp(point, other.y), other.logp(point, other.y), 1e-12, 0, equal_nan=True)
+
+        if absent and other.raw_shapes == self.built.raw_shapes and matter(absent):
+            needed = [name for name in absent if matter([name])] or absent
+            raise DataError(f"The new rows lack the columns {needed}, which {self.model!r} needs.")
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         require_proper(self, "The prior predictive distribution")

@@ -167,7 +167,7 @@ class Encoder:
             if (new := rows.arrays[f"level:{number}"] >= len(grouping.levels)).any():
                 names = _group_keys(table, grouping.term.by)[new].unique().tolist()
                 notes.append(
-                    f"{grouping.term.name!r} has {len(names)} new groups ({', '.join(map(repr, names[:5]))}); "
+                    f"{grouping.term.name!r} has rows in new groups ({', '.join(map(repr, names[:5]))}); "
                     "their effects are drawn from the distribution of groups."
                 )
         return tuple(dict.fromkeys(notes))
