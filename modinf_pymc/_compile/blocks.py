@@ -4,7 +4,6 @@ Every array has the parameter along its last axis and may have any leading axes.
 are read from `inputs`, so that the blocks themselves describe structure alone.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -222,7 +221,7 @@ def forward(blocks: Sequence[Block], u: Array, inputs: Inputs, xp: Ops) -> Value
     return at
 
 
-def _inside(value: np.ndarray, low: Array, high: Array) -> np.ndarray:
+def moved_inside(value: np.ndarray, low: Array, high: Array) -> np.ndarray:
     """Move a value that is not strictly inside its bounds to a little way inside."""
     edge = np.where(value <= low, low, high)
     margin = np.minimum(
@@ -238,11 +237,8 @@ def backward(blocks: Sequence[Block], values: np.ndarray, inputs: Inputs, *, rep
         own = values[..., start : start + block.size]
         if repair and isinstance(block, Bounded):
             low, high = block.bounds(at)
-            own = own if ((own > low) & (own < high)).all() else _inside(own, low, high)
+            own = own if ((own > low) & (own < high)).all() else moved_inside(own, low, high)
         at.raw.append(block.backward(own, at))
         at.blocks.append(own if block.dim else block.forward(own, at))
         start += block.size
     return np.concatenate(at.raw, axis=-1) if blocks else values[..., :0]
-
-
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)

@@ -12,7 +12,6 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 
 from modinf_pymc._compile.blocks import (
-    LOG_SQRT_2PI,
     Affine,
     Correlation,
     GroupEffects,
@@ -163,7 +162,7 @@ def log_density(structure: Structure, u: Array, inputs: Inputs) -> Array:
         terms += [graph.prior(term) for term in structure.priors]
         for block, raw in zip(structure.blocks, graph.at.raw, strict=True):
             if isinstance(block, GroupEffects):
-                terms.append(-(raw**2) / 2 - LOG_SQRT_2PI)
+                terms.append(-(raw**2) / 2 - math.log(2 * math.pi) / 2)
             elif (jacobian := block.log_jacobian(raw, graph.at)) is not None:
                 terms.append(inputs["jacobian"] * jacobian if "jacobian" in inputs else jacobian)
     if isinstance(structure.penalty, Penalty):

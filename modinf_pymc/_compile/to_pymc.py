@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from modinf_pymc._calls import quiet, warn
 from modinf_pymc._compile.bind import bind
+from modinf_pymc._compile.blocks import moved_inside
 from modinf_pymc._compile.cache import LOCK
 from modinf_pymc._design.layout import variable_name
 from modinf_pymc._design.matrix import repeated
@@ -66,15 +67,7 @@ class _Builder:
                     low, high = (end.evaluate({}) for end in prior.bounds())
                     low, high = max(low, limits[item.parameter][0]), min(high, limits[item.parameter][1])
                     ends = [None if np.isinf(end) else np.float64(end) for end in (low, high)]
-                    inside = (
-                        (low + high) / 2
-                        if None not in ends
-                        else self.setup.guess[name]
-                        if low < self.setup.guess[name] < high
-                        else low + 1
-                        if ends[1] is None
-                        else high - 1
-                    )
+                    inside = moved_inside(np.asarray(self.setup.guess[name]), low, high)
                     options = {"default_transform": pm.distributions.transforms.Interval(*ends), "initval": inside}
                 self.values[name] = getattr(pm, prior.distribution)(label, **arguments, **options)
         for name, (source, power) in self.layout.derived.items():

@@ -33,11 +33,7 @@ def _reference(name: str, owner: Free, layout: Layout) -> Expression | None:
             if found in layout.derived:
                 continue
             value = number(layout.fixed[found]) if found in layout.fixed else Expression("name", found)
-            power = (
-                1.0
-                if found.partition("[")[0] == stem or stem not in powers
-                else powers[found.partition("[")[0]] / powers[stem]
-            )
+            power = powers[found.partition("[")[0]] / powers[stem] if len(spellings) > 1 else 1.0
             return value if power == 1 else Expression("operator", "Pow", (value, number(power)))
     return None
 

@@ -135,14 +135,13 @@ class Setup(Bound):
 
         def describe(j: int) -> list[Any]:
             names = layout.component_names(j)
-            given = [
-                item.prior and item.prior.arguments for name in names if priors and (item := layout.free.get(name))
-            ]
-            kinds = [
-                item.prior and item.prior.distribution for name in names if priors and (item := layout.free.get(name))
-            ]
+            given = [layout.free[name].prior for name in names if priors and name in layout.free]
             share = self.priors["w"].values()["a"][j] if priors and "w" in layout.free else None
-            return [[layout.fixed.get(name) for name in names], given, kinds, share]
+            return [
+                [layout.fixed.get(name) for name in names],
+                [p and (p.distribution, p.arguments) for p in given],
+                share,
+            ]
 
         if self.plan.components == 1:
             return True

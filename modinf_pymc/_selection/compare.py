@@ -21,8 +21,6 @@ from modinf_pymc._selection.validate import FOLD_COLUMNS
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import model_space, prior_probabilities
 
-__all__ = ["CompareOptions", "compare", "run_comparison"]
-
 _EXTRA = {"loo": ["p_loo", "pareto_k", "loo_repaired", "loo_flagged"], "waic": ["p_waic"]}
 
 
