@@ -19,6 +19,7 @@ from modinf_pymc._batch.fits import (
 )
 from modinf_pymc._batch.groups import Groups, key_names, split
 from modinf_pymc._calls import choice, chosen_seed, quiet, warn
+from modinf_pymc._compile.bind import check_model
 from modinf_pymc._design.setup import model_table
 from modinf_pymc._design.table import Table, make_table
 from modinf_pymc._inference.sample import Sampling
@@ -32,8 +33,7 @@ STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the m
 
 def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
     """Give the keys, and the columns that the model reads."""
-    if not isinstance(model, Model | CustomModel):
-        raise SpecError(f"The model must be a Model, such as Model('poisson'), or a CustomModel, not {model!r}.")
+    check_model(model)
     named = isinstance(model, Model) and model._plan.columns
     table = make_table(data, list(dict.fromkeys([*by, *named])) if named else None)
     keys = make_table(table, by).frame().infer_objects()

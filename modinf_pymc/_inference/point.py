@@ -26,6 +26,10 @@ class Point:
     notes: tuple[str, ...] = ()
 
 
+def _without_errors(values: np.ndarray, objective: float, status: str, note: str) -> Point:
+    return Point(values, values, np.full((len(values),) * 2, np.nan), objective, status, (note,))
+
+
 def _objective_name(problem: Problem) -> str:
     return (
         "posterior density"
@@ -54,7 +58,7 @@ def _unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Poin
         f"{_assignments(problem, values, moving) or 'the edge of the support'}. "
         f"{cause} give it a prior that is 0 at that edge."
     )
-    return Point(values, values, np.full((len(values),) * 2, np.nan), math.inf, "unbounded", (note,))
+    return _without_errors(values, math.inf, "unbounded", note)
 
 
 def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian: np.ndarray) -> Point:
@@ -73,9 +77,8 @@ def _irregular(problem: Problem, optimum: Optimum, values: np.ndarray, jacobian:
     if optimum.status == "unidentified":
         note = (
             f"Several values of {listed(list(names[loose]))} fit equally well, as when columns are collinear. "
-            "The estimates "
-            "shown are one choice among them, and have no standard errors. Drop a term, fix a parameter, "
-            "or add a prior."
+            "The estimates shown are one choice among them, and have no standard errors. "
+            "Drop a term, fix a parameter, or add a prior."
         )
         return Point(values, values, cov, optimum.value, "unidentified", (note,))
     travel = (optimum.u - optimum.start) / unit
@@ -142,7 +145,7 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
             else "the last point is not a maximum. Try the default link, a simpler model, or a prior"
         )
         note = f"The search did not converge, so these numbers cannot be trusted: {reason}."
-        return Point(values, values, np.full((len(values),) * 2, np.nan), optimum.value, "not_converged", (note,))
+        return _without_errors(values, optimum.value, "not_converged", note)
     if optimum.status != "ok":
         return _irregular(problem, optimum, values, jacobian)
     if (
@@ -153,7 +156,7 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
             "The estimate rests on a kink of the prior or penalty, with no curvature from the data, "
             "so it has no standard errors."
         )
-        return Point(values, values, np.full((len(values),) * 2, np.nan), optimum.value, "ok", (note,))
+        return _without_errors(values, optimum.value, "ok", note)
     return Point(values, values, jacobian @ covariance(optimum.information) @ jacobian.T, optimum.value)
 
 

@@ -126,3 +126,19 @@ class Fitted(Result):
     def _default_priors_line(self) -> list[str]:
         names = self._bound.defaulted()
         return [f"Default priors on {listed(names)}: see .priors."] if names else []
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Drawn(Fitted):
+    """A fit that predicts from values of the parameters: many draws, or one estimate."""
+
+    @property
+    @abstractmethod
+    def _draws(self) -> np.ndarray:
+        """The values, one draw a row."""
+
+    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
+        return self._bound.law(self._draws, table, response=response, seed=seed)
+
+    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
+        return self._bound.heldout(self._draws, source, index, seed)

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law
-from modinf_pymc._design.table import Table
-from modinf_pymc._results.base import Fitted, NotAvailableError
+from modinf_pymc._results.base import Drawn, NotAvailableError
 from modinf_pymc.errors import FitError
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Estimate(Fitted):
+class Estimate(Drawn):
     """A point estimate, as `fit_ml` and `fit_map` return it.
 
     Attributes
@@ -106,12 +103,6 @@ class Estimate(Fitted):
         if self.status == "unbounded" and not math.isfinite(self.loglik):
             raise FitError(f"An estimate whose likelihood is unbounded cannot predict. {' '.join(self._notes)}")
         return self._point[None]
-
-    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
-        return self._bound.law(self._draws, table, response=response, seed=seed)
-
-    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
-        return self._bound.heldout(self._draws, source, index, seed)
 
     def _headline(self) -> list[str]:
         title = "MAP estimate" if self.method == "map" else "Penalised ML estimate" if self.penalty else "ML estimate"

@@ -9,11 +9,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law
 from modinf_pymc._design.layout import variable_name
-from modinf_pymc._design.table import Table
-from modinf_pymc._results.base import Fitted, plural
+from modinf_pymc._results.base import Drawn, plural
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
@@ -39,7 +36,7 @@ def diagnostic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Posterior(Fitted):
+class Posterior(Drawn):
     """Draws from a posterior, as `sample` returns them.
 
     Attributes
@@ -137,12 +134,6 @@ class Posterior(Fitted):
             )
             groups["observed_data"] = xr.Dataset({name: (tuple(dim), observed)}, coords=dim)
         return xr.DataTree.from_dict(groups)
-
-    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
-        return self._bound.law(self._draws, table, response=response, seed=seed)
-
-    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
-        return self._bound.heldout(self._draws, source, index, seed)
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
