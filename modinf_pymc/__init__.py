@@ -15,18 +15,18 @@ from typing import TYPE_CHECKING, Any
 from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, NotConjugateError, SpecError
 
 if TYPE_CHECKING:
+    from modinf_pymc._backend.to_pymc import to_pymc
     from modinf_pymc._batch.fit_many import fit_many
     from modinf_pymc._batch.run import run_job
-    from modinf_pymc._compile.to_pymc import to_pymc
+    from modinf_pymc._data.files import read_data
     from modinf_pymc._derivation.calibrate import calibrate
     from modinf_pymc._derivation.check import check_derivation
-    from modinf_pymc._exact.solve import exact
     from modinf_pymc._inference.estimate import fit_map, fit_ml
     from modinf_pymc._inference.predict import predict, prior_predictive
     from modinf_pymc._inference.sample import sample
     from modinf_pymc._inference.verify import verify
-    from modinf_pymc._io import read_data
     from modinf_pymc._plot import plot
+    from modinf_pymc._reference.solve import exact
     from modinf_pymc._results.comparison import Comparison
     from modinf_pymc._results.estimate import Estimate
     from modinf_pymc._results.exact import ExactPosterior
@@ -56,7 +56,7 @@ _HOMES = {
     "check_derivation": "_derivation.check",
     "compare": "_selection.compare",
     "evidence": "_selection.evidence",
-    "exact": "_exact.solve",
+    "exact": "_reference.solve",
     "fit_many": "_batch.fit_many",
     "fit_map": "_inference.estimate",
     "fit_ml": "_inference.estimate",
@@ -64,11 +64,11 @@ _HOMES = {
     "plot": "_plot",
     "predict": "_inference.predict",
     "prior_predictive": "_inference.predict",
-    "read_data": "_io",
+    "read_data": "_data.files",
     "run_job": "_batch.run",
     "sample": "_inference.sample",
     "save": "_store",
-    "to_pymc": "_compile.to_pymc",
+    "to_pymc": "_backend.to_pymc",
     "tune_penalty": "_selection.tune",
     "verify": "_inference.verify",
 }

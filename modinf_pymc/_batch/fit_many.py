@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.bind import check_model
 from modinf_pymc._batch.fits import (
     COLUMNS,
     Failure,
@@ -19,13 +20,12 @@ from modinf_pymc._batch.fits import (
 )
 from modinf_pymc._batch.groups import Groups, key_names, split
 from modinf_pymc._calls import choice, chosen_seed, quiet, warn
-from modinf_pymc._compile.bind import check_model
-from modinf_pymc._design.setup import model_table
-from modinf_pymc._design.table import Table, make_table
+from modinf_pymc._data.design import model_table
+from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._inference.sample import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import plural
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError, SpecError
 
 STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the memory
@@ -34,7 +34,7 @@ STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the m
 def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
     """Give the keys, and the columns that the model reads."""
     check_model(model)
-    named = isinstance(model, Model) and model._plan.columns
+    named = isinstance(model, Model) and plan_of(model).columns
     table = make_table(data, list(dict.fromkeys([*by, *named])) if named else None)
     keys = make_table(table, by).frame().infer_objects()
     if table.kind == "sequence":

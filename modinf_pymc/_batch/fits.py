@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import MAP
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._calls import choice
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.problem import MAP
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import make_setup
-from modinf_pymc._design.table import Table
-from modinf_pymc._exact.solve import require_exact
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import make_design
+from modinf_pymc._data.table import Table
 from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._reference.solve import require_exact
+from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, NotConjugateError, SpecError
 
 METHODS = ("ml", "map", "sample", "exact")
@@ -66,17 +67,17 @@ def attempt[T](work: Callable[..., T], *arguments: Any) -> T | Failure:
         return Failure(type(error).__name__, f"Unexpected {type(error).__name__}: {error}", ours=False)
 
 
-def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[Bound | Failure]:
+def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[BoundModel | Failure]:
     """Bind each group as if it were alone."""
     # Nothing is learnt from the rows of such a model, so if all of them are sound, they are checked just once.
-    if isinstance(model, Model) and not model._plan.predictors and not model._plan.family.labelled:
-        whole = attempt(make_setup, model, batch.table, missing)
+    if isinstance(model, Model) and not plan_of(model).predictors and not plan_of(model).family.labelled:
+        whole = attempt(make_design, model, batch.table, missing)
         if not isinstance(whole, Failure) and len(whole.table) == len(batch.table):
             return [whole.subset(batch.positions(i)) for i in range(len(batch))]
     return [attempt(lambda i: bind(model, batch.group(i), missing), i) for i in range(len(batch))]
 
 
-def _stacked(bounds: Sequence[Bound], method: Method) -> list[Estimate | Failure]:
+def _stacked(bounds: Sequence[BoundModel], method: Method) -> list[Estimate | Failure]:
     """Estimate in one stack. If that raises, halve it until the groups at fault stand alone."""
     found = attempt(estimates, bounds, ml_goal(method.penalty) if method.name == "ml" else MAP)
     if not isinstance(found, Failure):
@@ -85,7 +86,7 @@ def _stacked(bounds: Sequence[Bound], method: Method) -> list[Estimate | Failure
     return _stacked(bounds[:half], method) + _stacked(bounds[half:], method) if half else [found]
 
 
-def fit_groups(bounds: Sequence[Bound | Failure], method: Method, batch: Batch) -> Iterator[Fit | Failure]:
+def fit_groups(bounds: Sequence[BoundModel | Failure], method: Method, batch: Batch) -> Iterator[Fit | Failure]:
     """Yield each group's fit. Draws are made only as they are asked for, so they need not pile up."""
     sound = [bound for bound in bounds if not isinstance(bound, Failure)]
     points = iter(_stacked(sound, method) if sound and method.name in ("ml", "map") else ())
@@ -138,7 +139,7 @@ def fit_rows(fit: Fit) -> list[Row]:
         centre, spread = fit.mean.to_numpy(), fit.sd.to_numpy()
     notes = " ".join(fit._notes)
     numbers: list[tuple[str | None, float, float]]
-    numbers = list(zip(fit._bound.names, centre.tolist(), spread.tolist(), strict=True))
+    numbers = list(zip(bound_of(fit).names, centre.tolist(), spread.tolist(), strict=True))
     return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed
-from modinf_pymc._design.table import Table, make_table, show
+from modinf_pymc._data.table import Table, make_table, show
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc.errors import SpecError
 

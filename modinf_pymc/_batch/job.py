@@ -13,8 +13,8 @@ import pydantic
 from modinf_pymc._batch.fits import COLUMNS, METHODS
 from modinf_pymc._batch.groups import key_names
 from modinf_pymc._calls import choice, whole
+from modinf_pymc._data.files.options import Options, character, names
 from modinf_pymc._inference.sample import Sampling
-from modinf_pymc._io.options import Options, character, names
 from modinf_pymc._selection.compare import _columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting

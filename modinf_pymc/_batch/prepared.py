@@ -11,10 +11,10 @@ from modinf_pymc._batch.groups import Groups, split
 from modinf_pymc._batch.job import Job
 from modinf_pymc._batch.reading import column_formula, numeric_columns, only_column, read_rows
 from modinf_pymc._batch.work import Piece
-from modinf_pymc._design.table import Table, make_table
+from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._results.comparison import INFORMATION
-from modinf_pymc._selection.field import assemble
-from modinf_pymc._spec.model import Model
+from modinf_pymc._selection.data import assemble
+from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._store.files import digest
 from modinf_pymc.errors import DataError, NotConjugateError, SpecError
 
@@ -94,7 +94,7 @@ def _check(job: Job, table: Table, groups: Groups) -> None:
 def prepare(job: Job) -> Prepared:
     """Read a job's data, and finish checking the job."""
     job = _with_formulas(job)
-    used = [name for model in job.models.values() for name in model._plan.columns]
+    used = [name for model in job.models.values() for name in plan_of(model).columns]
     if job.comparison and job.comparison.splitting.split_by:
         used.append(job.comparison.splitting.split_by)
     if shared := [name for name in job.by if name in used]:

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from modinf_pymc._io.cells import Cells, Table, shown
-from modinf_pymc._io.naming import candidates
-from modinf_pymc._io.numerals import NUMBER
-from modinf_pymc._io.options import Options
-from modinf_pymc._io.read import read_file
-from modinf_pymc._io.values import MISSING
+from modinf_pymc._data.files.cells import Cells, Table, shown
+from modinf_pymc._data.files.naming import candidates
+from modinf_pymc._data.files.numerals import NUMBER
+from modinf_pymc._data.files.options import Options
+from modinf_pymc._data.files.read import read_file
+from modinf_pymc._data.files.values import MISSING
 from modinf_pymc._results.base import listed
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError
 
 _BOOLEANS = frozenset({"yes", "no", "true", "false"})
@@ -33,7 +33,7 @@ class Stray:
 def numeric_columns(models: Iterable[Model]) -> set[str]:
     """Name the columns that can hold no labels."""
     names: set[str] = set()
-    for plan in (model._plan for model in models):
+    for plan in (plan_of(model) for model in models):
         names.update(plan.response.columns if plan.response and not plan.family.labelled else ())
         names.update(name for name in (plan.weights, *plan.fixed.values()) if isinstance(name, str))
     return names

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._design.setup import make_setup
-from modinf_pymc._design.table import make_table
+from modinf_pymc._data.design import make_design
+from modinf_pymc._data.table import make_table
 from modinf_pymc._families import family_names, get_family
 from modinf_pymc._results.base import listed
 from modinf_pymc._spec.formula import parse_formula
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.model_space import model_space
 from modinf_pymc.errors import DataError, ModinfError, SpecError
 
@@ -31,7 +31,7 @@ def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
 def _model(family: str, formula: list[str], components: int, flags: Mapping[str, Any]) -> Model:
     """Make a model with those of the priors, fixed values and link that it has a use for."""
     counts = {item.name: 1 for item in get_family(family).parameters if item.support == "count"}
-    plan = Model(family, formula, fixed=counts, components=components)._plan
+    plan = plan_of(Model(family, formula, fixed=counts, components=components))
     priors, fixed = ({k: v for k, v in flags[key].items() if plan.support(k)} for key in ("priors", "fixed"))
     link = flags["link"] if plan.family.predicted in plan.predictors else None
     return Model(
@@ -67,7 +67,7 @@ def suitable_families(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[st
     for name in names:
         try:
             for formula, components in itertools.product(formulas, flags["components"]):
-                make_setup(_model(name, formula, components, flags), frame, flags["missing"])
+                make_design(_model(name, formula, components, flags), frame, flags["missing"])
             found.append(name)
         except ModinfError as error:
             errors[name] = error

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from modinf_pymc._spec.model import plan_of
 from modinf_pymc.errors import SpecError, suggest
 
 KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
@@ -50,15 +51,15 @@ def check(file: Path) -> None:
     """
     import warnings
 
+    from modinf_pymc._data.files import read_data
     from modinf_pymc._derivation.check import check_derivation
-    from modinf_pymc._io import read_data
     from modinf_pymc._spec.model import Model
     from modinf_pymc.errors import ModinfWarning
 
     settings = _read(file)
     model, data = Model.from_dict(settings.pop("model")), settings.pop("data", None)
     if isinstance(data, str):
-        data = read_data(file.parent / data, columns=model._plan.columns)
+        data = read_data(file.parent / data, columns=plan_of(model).columns)
     with warnings.catch_warnings(action="ignore", category=ModinfWarning):  # the report shows them
         report = check_derivation(model, data, **settings)
     click.echo(report)

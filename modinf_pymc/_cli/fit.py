@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from modinf_pymc._cli.flags import common_flags, given, model_flags
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._spec.model import plan_of
 
 
 def _default_priors(result: Any) -> list[str]:
     """Show the priors that the user did not give, to four digits."""
-    names = [name for name in result._bound.defaulted() if name in result.priors]
+    names = [name for name in bound_of(result).defaulted() if name in result.priors]
     texts = [re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda m: f"{float(m[0]):.4g}", result.priors[name]) for name in names]
     return [f"Default prior: {name} ~ {text}" for name, text in zip(names, texts, strict=True)]
 
@@ -33,7 +35,7 @@ def _content(result: Any, method: str) -> dict[str, Any]:
         return content | scores | {"penalty": result.penalty}
     content["priors"] = result.priors
     if method == "exact":
-        content["log_evidence"] = None if result._bound.improper() else result.log_evidence
+        content["log_evidence"] = None if bound_of(result).improper() else result.log_evidence
     return content if point else content | {"summary": result.summary(), "seed": result.seed}
 
 
@@ -69,7 +71,7 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     source = Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{k: flags[k] for k in ("priors", "fixed", "link", "weights", "components")})
-    frame = source.read(model._plan.columns)
+    frame = source.read(plan_of(model).columns)
     function, options = {
         "ml": ("fit_ml", ["penalty"]),
         "map": ("fit_map", []),

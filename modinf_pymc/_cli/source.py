@@ -10,7 +10,7 @@ import pandas as pd
 
 from modinf_pymc._batch.reading import column_formula, only_column, read_rows
 from modinf_pymc._cli.flags import READING
-from modinf_pymc._io.options import Options, character
+from modinf_pymc._data.files.options import Options, character
 
 
 class Source:

@@ -9,9 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import POSTERIOR, make_problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.problem import POSTERIOR, make_problem
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design, design_without_response
+from modinf_pymc._data.prior_draws import require_proper
+from modinf_pymc._data.table import make_table
 from modinf_pymc._derivation.cases import Case
 from modinf_pymc._derivation.check import provenance
 from modinf_pymc._derivation.claims import check_names, guarded, is_distribution, make_form
@@ -20,17 +24,13 @@ from modinf_pymc._derivation.names import data_names, parameter_names, primary
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, rebound, with_response
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.prior_draws import require_proper
-from modinf_pymc._design.setup import Setup, setup_without_response
-from modinf_pymc._design.table import make_table
 from modinf_pymc._inference.placement import place
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import plural
+from modinf_pymc._results.base import draws_of, plural
 from modinf_pymc._results.report import Report
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError, FitError, SpecError
 
 MAX_RANK = 99
@@ -41,22 +41,22 @@ LOGLIK = "log-likelihood"
 _SAMPLING = Sampling(draws=1000, chains=2, progress=False)
 
 
-def _template(model: Model | CustomModel, data: Any, missing: str) -> Bound:
+def _template(model: Model | CustomModel, data: Any, missing: str) -> BoundModel:
     """Bind the model to what there is: data, predictors alone, or nothing."""
     if isinstance(model, Model):
-        response = model._plan.response
+        response = plan_of(model).response
         if data is None:
             choice(missing, "missing", ("error", "drop"))
         if data is None or (
-            response and model._plan.predictor_columns and response.columns[0] not in make_table(data).columns
+            response and plan_of(model).predictor_columns and response.columns[0] not in make_table(data).columns
         ):
-            return setup_without_response(model, data, missing)
+            return design_without_response(model, data, missing)
     return bind(model, data, missing)
 
 
-def _simulate(template: Bound, truth: np.ndarray, n: int, rng: np.random.Generator) -> Bound:
+def _simulate(template: BoundModel, truth: np.ndarray, n: int, rng: np.random.Generator) -> BoundModel:
     rows, stop = pick_rows(template, n, rng), None
-    if isinstance(template, Setup) and template.encoder.response.kind == "censored":
+    if isinstance(template, Design) and template.encoder.response.kind == "censored":
         # Censoring must say nothing about the parameters, so its times come from another draw of them.
         stop = draw_response(template, template.prior_draws(1, rng)[0], rows, rng)
     y = draw_response(template, truth, rows, rng)
@@ -65,9 +65,13 @@ def _simulate(template: Bound, truth: np.ndarray, n: int, rng: np.random.Generat
     return rebound(template, with_response(template, rows, y, stop))
 
 
-def _draw(law: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarray:
+def _draw(distribution: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarray:
     def draw() -> Any:
-        return law.rvs(size=size, random_state=rng) if hasattr(law, "rvs") else law.sample(size, rng=rng)
+        return (
+            distribution.rvs(size=size, random_state=rng)
+            if hasattr(distribution, "rvs")
+            else distribution.sample(size, rng=rng)
+        )
 
     drawn = np.asarray(guarded(draw), float)
     if drawn.size != size * width or np.isnan(drawn).any():
@@ -75,7 +79,7 @@ def _draw(law: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarr
     return drawn.reshape(size, width)
 
 
-def _claimed_draws(form: Any, bound: Bound, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+def _claimed_draws(form: Any, bound: BoundModel, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
     """Draw from the user's posterior, with NaN for numbers that it leaves out. Also tell whether it is joint."""
     density, problem = Density(form, bound, data_names(bound)), make_problem(bound, POSTERIOR)
     draws = np.full((MAX_RANK, len(bound.names)), np.nan)
@@ -102,22 +106,22 @@ def _claimed_draws(form: Any, bound: Bound, rng: np.random.Generator) -> tuple[n
     return draws, joint and not np.isnan(draws[:, primary(bound)]).any()
 
 
-def _fill_derived(bound: Bound, draws: np.ndarray) -> None:
+def _fill_derived(bound: BoundModel, draws: np.ndarray) -> None:
     """Give a normal's spread under its other name too."""
-    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Setup) else ():
+    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
         i, j = bound.names.index(name), bound.names.index(source)
         draws[:, i] = np.where(np.isnan(draws[:, i]), draws[:, j] ** power, draws[:, i])
         draws[:, j] = np.where(np.isnan(draws[:, j]), draws[:, i] ** (1 / power), draws[:, j])
 
 
 def _conditional(density: Density, factor: Factor, point: np.ndarray) -> Any:
-    law = density.at(factor, point)[0].form
-    if not is_distribution(law):
+    distribution = density.at(factor, point)[0].form
+    if not is_distribution(distribution):
         raise SpecError("For calibrate, a factor that reads other parameters must be a distribution, not a density.")
-    return law
+    return distribution
 
 
-def _quantities(bound: Bound, values: np.ndarray, joint: bool) -> dict[str, np.ndarray]:
+def _quantities(bound: BoundModel, values: np.ndarray, joint: bool) -> dict[str, np.ndarray]:
     """Give what is ranked. Ranks of the parameters alone would pass a posterior that ignores the data."""
     found = {name: own for name, own in zip(bound.names, values.T, strict=True) if not np.isnan(own).any()}
     if joint:
@@ -232,7 +236,7 @@ def calibrate(
                 bound = _simulate(template, truth, n, rng)
                 if form is None:
                     sampled = draw_posterior(bound, _SAMPLING, own)
-                    draws, joint = sampled._draws[:: len(sampled._draws) // MAX_RANK][:MAX_RANK], True
+                    draws, joint = draws_of(sampled)[:: len(draws_of(sampled)) // MAX_RANK][:MAX_RANK], True
                     troubled += sampled.status != "ok"
                 else:
                     scope = data_names(bound)

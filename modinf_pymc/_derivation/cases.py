@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import MAP, make_problem
 from modinf_pymc._calls import child_seed, choice
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.problem import MAP, make_problem
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design, design_without_response, make_design
+from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, with_response
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup, make_setup, setup_without_response
-from modinf_pymc._design.table import Table
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError, ModinfError, SpecError, suggest
 
 DEFAULT_ROWS = (1, 50)
@@ -31,7 +31,7 @@ type Range = tuple[float, float]
 class Case:
     """A model bound to one data set and one choice of hyperparameters. `given` data is the user's own."""
 
-    bound: Bound
+    bound: BoundModel
     hyper: Mapping[str, float]
     seed: int
     given: bool
@@ -71,7 +71,7 @@ class Space:
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
         self.model, self.has_data = model, data is not None
         self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
-        self.hyper = model._plan.hyperparameters if isinstance(model, Model) else ()
+        self.hyper = plan_of(model).hyperparameters if isinstance(model, Model) else ()
         self.refused: list[ModinfError] = []
         if clash := [name for name in self.hyper if name in _RESERVED]:
             raise SpecError(f"Claims use {clash[0]!r} for something else, so rename that hyperparameter.")
@@ -81,9 +81,9 @@ class Space:
                 raise SpecError("A CustomModel is checked on the data that you give, so vary cannot hold 'n'.")
         elif data is None:
             choice(missing, "missing", ("error", "drop"))
-            self.template = setup_without_response(model)
+            self.template = design_without_response(model)
         else:
-            self.template = make_setup(model, data, missing)
+            self.template = make_design(model, data, missing)
         allowed = [*self.hyper, "n", *self.template.names, "x_new", "y_new"]
         if unknown := [name for name in self.ranges if name not in allowed]:
             raise SpecError(f"vary holds {unknown[0]!r}, which is not in the model. {suggest(unknown[0], allowed)}")
@@ -103,19 +103,19 @@ class Space:
     def _bind(self, table: Table | None, hyper: Mapping[str, float], seed: int) -> Case:
         """Make a case, and raise unless its priors and data are valid together."""
         bound = self.template
-        if isinstance(bound, Setup):
-            bound = replace(bound, hyper=hyper) if table is None else make_setup(bound.model, table, hyper=hyper)
+        if isinstance(bound, Design):
+            bound = replace(bound, hyper=hyper) if table is None else make_design(bound.model, table, hyper=hyper)
             if bound.names != self.template.names:
                 raise DataError("The rows lack a level of the data.")
             make_problem(bound, MAP)
         return Case(bound, hyper, seed, table is None)
 
-    def _parameters(self, setup: Setup, rng: np.random.Generator) -> np.ndarray:
+    def _parameters(self, design: Design, rng: np.random.Generator) -> np.ndarray:
         """Choose values to simulate from. Claims must hold for any data, so these need only be moderate."""
-        layout = setup.layout
+        layout = design.layout
         values: dict[str, float] = {}
         try:
-            drawn = dict(zip(setup.names, setup.prior_draws(1, rng)[0], strict=True))
+            drawn = dict(zip(design.names, design.prior_draws(1, rng)[0], strict=True))
         except SpecError:
             drawn = {}
         for name, item in layout.free.items():
@@ -126,7 +126,7 @@ class Space:
             own = drawn.get(name, math.nan)
             if item.support == "real":
                 small = item.kind != "parameter"
-                most = 3 if small or setup.transform or setup.plan.family.response.low == 0 else 1e9
+                most = 3 if small or design.transform or design.plan.family.response.low == 0 else 1e9
                 values[name] = own if abs(own) < most else rng.normal(0, 0.5 if small else 3)
             elif item.support == "unit":
                 values[name] = own if 0.02 < own < 0.98 else rng.uniform(0.05, 0.95)
@@ -134,27 +134,27 @@ class Space:
                 tame = 0.5 < own < 50 if item.role in ("shape", "tail") else 0.02 < own < 500
                 values[name] = own if tame else rng.lognormal(0.5, 0.7)
         known = layout.fixed | values
-        if not setup.plan.predictors and known.get("lower", -math.inf) >= known.get("upper", math.inf):
+        if not design.plan.predictors and known.get("lower", -math.inf) >= known.get("upper", math.inf):
             width = rng.lognormal(1, 0.7)
             values |= {"upper": known["lower"] + width} if "upper" in values else {"lower": known["upper"] - width}
         values |= {name: within(self.ranges[name], rng) for name in values if name in self.ranges}
         values |= {name: values[source] ** power for name, (source, power) in layout.derived.items()}
-        return np.array([values.get(name, rng.normal(0, 0.5)) for name in setup.names])
+        return np.array([values.get(name, rng.normal(0, 0.5)) for name in design.names])
 
     def _table(self, hyper: Mapping[str, float], n: int, shape: str, rng: np.random.Generator) -> Table:
-        assert isinstance(self.template, Setup)
-        setup = replace(self.template, hyper=hyper)
-        values, rows = self._parameters(setup, rng), pick_rows(setup, n, rng)
-        y, family = draw_response(setup, values, rows, rng).astype(float), setup.plan.family
+        assert isinstance(self.template, Design)
+        design = replace(self.template, hyper=hyper)
+        values, rows = self._parameters(design, rng), pick_rows(design, n, rng)
+        y, family = draw_response(design, values, rows, rng).astype(float), design.plan.family
         if shape == "lowest" and family.discrete:
             y[:] = max(family.response.low, 0)
         elif shape == "highest" and family.discrete:
-            most = setup.known.get("n", setup.known.get("n_labels", family.response.high + 1) - 1)
+            most = design.known.get("n", design.known.get("n_labels", family.response.high + 1) - 1)
             y[:] = most[rows] if np.ndim(most) else most if math.isfinite(most) else y.max() + 1
         elif shape != "drawn":
             y[:] = {"lowest": y.min(), "highest": y.max()}.get(shape, y[0])
-        censored = setup.encoder.response.kind == "censored"
-        return with_response(setup, rows, y, draw_response(setup, values, rows, rng) if censored else None)
+        censored = design.encoder.response.kind == "censored"
+        return with_response(design, rows, y, draw_response(design, values, rows, rng) if censored else None)
 
     def _attempt(self, i: int, corner: bool, first: bool, seed: int, rng: np.random.Generator) -> Case:
         if corner:

@@ -9,13 +9,13 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import chosen_seed, public, whole
+from modinf_pymc._data.base import BoundModel
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.claims import KINDS, check_names, make_form
 from modinf_pymc._derivation.names import columns, data_names, parameter_names
 from modinf_pymc._derivation.search import COLUMNS, MONTE_CARLO, Trial, conclude, judge
 from modinf_pymc._derivation.shapes import ORDERS
 from modinf_pymc._derivation.truth import GOALS, Effort, Truth, find_estimates
-from modinf_pymc._design.base import Bound
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import listed, plural
@@ -27,7 +27,7 @@ BATCH = 200  # trials whose estimates are found together
 MORE_DRAWS = 6  # times as many, for a trial that Monte Carlo left undecided
 
 
-def provenance(bound: Bound, *, with_data: bool) -> dict[str, Any]:
+def provenance(bound: BoundModel, *, with_data: bool) -> dict[str, Any]:
     """Give the spec, and the fingerprint of any data that the user gave."""
     return {key: value for key, value in bound.provenance().items() if with_data or key == "spec"}
 
@@ -41,7 +41,7 @@ def _forms(claims: Any) -> dict[str, Any]:
     return {kind: make_form(claim, kind) for kind, claim in claims.items()}
 
 
-def _check_forms(forms: Mapping[str, Any], bound: Bound) -> None:
+def _check_forms(forms: Mapping[str, Any], bound: BoundModel) -> None:
     scope = data_names(bound)
     for kind, form in forms.items():
         if not bound.names and kind not in ("loglik", "log_evidence", "predictive"):
@@ -80,7 +80,7 @@ def _run(forms: Mapping[str, Any], cases: list[Case], effort: Effort, show: bool
     return trials
 
 
-def _notes(space: Space, table: pd.DataFrame, first: Bound) -> tuple[str, ...]:
+def _notes(space: Space, table: pd.DataFrame, first: BoundModel) -> tuple[str, ...]:
     notes = list(space.template.notes)
     if (defaulted := first.defaulted()) and not set(table.index) <= {"loglik", "gradient", "ml"}:
         priors = listed([f"{name} ~ {first.prior_texts[name]}" for name in defaulted], 3)

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from modinf_pymc._data.base import BoundModel
 from modinf_pymc._derivation.names import LazyFrame, positions, primary
 from modinf_pymc._derivation.outcome import ClaimError
-from modinf_pymc._design.base import Bound
 from modinf_pymc._results.base import plural
 from modinf_pymc._spec.distributions import PRIORS
 from modinf_pymc._spec.plan import SPREADS
@@ -190,7 +190,7 @@ def _formulas(form: Any) -> Iterator[Formula]:
         yield from _formulas(item) if isinstance(item, dict) else [item] * isinstance(item, Formula)
 
 
-def check_names(form: Any, kind: str, bound: Bound, available: Collection[str]) -> None:
+def check_names(form: Any, kind: str, bound: BoundModel, available: Collection[str]) -> None:
     """Refuse a claim that reads or gives a name that the model does not have."""
     for formula in _formulas(form):
         if unknown := formula.needs - set(available):
@@ -233,7 +233,7 @@ def number(value: Any) -> float:
     return float(array[0])
 
 
-def locate(key: str, bound: Bound) -> list[int]:
+def locate(key: str, bound: BoundModel) -> list[int]:
     """Give the positions of the parameter, or the vector of them, that a claim names."""
     known = positions(bound)
     if found := known.get(key) or {plain(name): own for name, own in known.items()}.get(plain(key)):
@@ -245,7 +245,7 @@ def locate(key: str, bound: Bound) -> list[int]:
     raise ClaimError(f"the claim names {key!r}, which is not a free parameter. {advice}")
 
 
-def by_position(value: Any, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
+def by_position(value: Any, bound: BoundModel) -> tuple[np.ndarray, np.ndarray]:
     """Read values of parameters: a dict by name, or all of them in order. Give positions and values."""
     if not isinstance(value, Mapping | pd.Series):
         array, own = numbers(value), primary(bound)

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
+from modinf_pymc._data.base import BoundModel
 from modinf_pymc._derivation.claims import Formula, Scope, guarded, is_distribution, locate, make_form, number
 from modinf_pymc._derivation.names import parameter_names, primary
 from modinf_pymc._derivation.outcome import ClaimError
-from modinf_pymc._design.base import Bound
 from modinf_pymc.errors import SpecError
 
 
@@ -29,7 +29,7 @@ class Factor:
 class Density:
     """A claim, with all that does not depend on the parameters already computed."""
 
-    def __init__(self, form: Any, bound: Bound, scope: Scope) -> None:
+    def __init__(self, form: Any, bound: BoundModel, scope: Scope) -> None:
         self.bound, self._scope = bound, scope
         index = parameter_names(bound, np.arange(len(bound.names)), scope)
         self._places = {

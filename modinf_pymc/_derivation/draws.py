@@ -4,13 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed
-from modinf_pymc._compile.problem import Problem
-from modinf_pymc._compile.stack import Stack
+from modinf_pymc._data.design import Design
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Integrand
-from modinf_pymc._design.setup import Setup
 from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._results.base import draws_of
 from modinf_pymc._results.posterior import diagnostic
 from modinf_pymc.errors import FitError
 
@@ -40,7 +41,7 @@ class Draws:
             raise UndefinedError("the posterior is improper")
         if posterior.status != "ok":
             raise ImpreciseError("the sampler did not converge")
-        self._values = posterior._draws
+        self._values = draws_of(posterior)
         self.spread = self._values.std(axis=0)
 
     @cached_property
@@ -50,7 +51,7 @@ class Draws:
         Regressing on them removes all the error of a normal posterior's moments, and much of any other's.
         """
         problem, count = self.problem, len(self._values)
-        mixture = isinstance(problem.bound, Setup) and problem.bound.plan.components > 1
+        mixture = isinstance(problem.bound, Design) and problem.bound.plan.components > 1
         if mixture or problem.dim * DRAWS_PER_CONTROL > count:
             return np.empty((count, 0))
         u = problem.unconstrain(self._values)

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Table
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import Table
 from modinf_pymc._memory import require_memory
 
 
-def _main_matrix(bound: Bound) -> str | None:
-    return next(iter(bound.plan.predictors), None) if isinstance(bound, Setup) else None
+def _main_matrix(bound: BoundModel) -> str | None:
+    return next(iter(bound.plan.predictors), None) if isinstance(bound, Design) else None
 
 
-def response_column(bound: Bound) -> str | None:
+def response_column(bound: BoundModel) -> str | None:
     """Name the column that holds the response as it is modelled, if one does."""
-    return bound.response_name if isinstance(bound, Setup) else bound.built.column  # type: ignore[attr-defined]
+    return bound.response_name if isinstance(bound, Design) else bound.built.column  # type: ignore[attr-defined]
 
 
-def columns(bound: Bound) -> dict[str, np.ndarray]:
+def columns(bound: BoundModel) -> dict[str, np.ndarray]:
     """Give the columns by name, with the response also as ``x`` and ``y`` unless a column has that name."""
     found = {name: np.asarray(values) for name, values in bound.table.columns.items()}
     column = response_column(bound)
     response = bound.response()[0] if column is None else found[column]
-    labelled = isinstance(bound, Setup) and bound.plan.family.labelled
+    labelled = isinstance(bound, Design) and bound.plan.family.labelled
     if not labelled:
         response = bound.response()[0]
         whole = bound.discrete and np.isfinite(response).all() and not (response % 1).any()
@@ -33,12 +33,12 @@ def columns(bound: Bound) -> dict[str, np.ndarray]:
     return {"x": response, "y": response} | found | ({column: response} if column else {})
 
 
-def data_names(bound: Bound) -> dict[str, Any]:
+def data_names(bound: BoundModel) -> dict[str, Any]:
     """Give what every claim may read. Weighted rows are written out."""
     require_memory(8 * bound.n_obs * (len(bound.table.columns) + 2), "Writing out the rows", "Use smaller weights.")
     rows = np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
     names: dict[str, Any] = {}
-    if isinstance(bound, Setup):
+    if isinstance(bound, Design):
         names |= {key: np.asarray(value, float)[()] for key, value in bound.known.items() if np.ndim(value) == 0}
         names |= {key: np.float64(value) for key, value in bound.layout.fixed.items()}
         if "n" in bound.known:
@@ -49,7 +49,7 @@ def data_names(bound: Bound) -> dict[str, Any]:
         if main := _main_matrix(bound):
             names["X"] = bound.rows.arrays[f"matrix:{main}"][rows]
     names |= {name: values[rows] for name, values in columns(bound).items()}
-    if isinstance(bound, Setup):
+    if isinstance(bound, Design):
         names |= {name: np.float64(value) for name, value in bound.hyper.items()}
         if bound.plan.weights:
             names[bound.plan.weights] = np.ones(len(rows))
@@ -67,44 +67,44 @@ class LazyFrame:
         return self._table.take(self._rows).frame()
 
 
-def new_names(extended: Bound) -> dict[str, Any]:
+def new_names(extended: BoundModel) -> dict[str, Any]:
     """Give the last row's values, each under its name and ``_new``."""
     names = {f"{name}_new": values[-1] for name, values in columns(extended).items()}
-    if isinstance(extended, Setup) and (main := _main_matrix(extended)):
+    if isinstance(extended, Design) and (main := _main_matrix(extended)):
         names["X_new"] = extended.rows.arrays[f"matrix:{main}"][-1]
     return names
 
 
-def vectors(bound: Bound) -> dict[str, list[int]]:
+def vectors(bound: BoundModel) -> dict[str, list[int]]:
     """Give the names that stand for several numbers, each with their positions."""
     index = {name: i for i, name in enumerate(bound.names)}
     found = {key: [index[name] for name in item.names] for key, item in bound.variables.items() if item.coords}
-    if isinstance(bound, Setup) and (main := _main_matrix(bound)) and bound.plan.components == 1:
+    if isinstance(bound, Design) and (main := _main_matrix(bound)) and bound.plan.components == 1:
         found["coef"] = [index[name] for name in bound.layout.slots[0][main] if name in index]
     return {key: places for key, places in found.items() if places and key not in index}
 
 
-def positions(bound: Bound) -> dict[str, list[int]]:
+def positions(bound: BoundModel) -> dict[str, list[int]]:
     """Give every name of a parameter or a vector of them, with its positions."""
     return {name: [i] for i, name in enumerate(bound.names)} | vectors(bound)
 
 
-def primary(bound: Bound) -> list[int]:
+def primary(bound: BoundModel) -> list[int]:
     """Give the positions of the numbers that the priors are written in."""
-    if isinstance(bound, Setup):
+    if isinstance(bound, Design):
         return [i for i, name in enumerate(bound.names) if name not in bound.layout.derived]
     free = {variable.name for variable in bound.built.free}  # type: ignore[attr-defined]
     return [bound.names.index(name) for key, item in bound.variables.items() if key in free for name in item.names]
 
 
-def parameter_names(bound: Bound, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:
+def parameter_names(bound: BoundModel, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:
     """Give parameter values by name. ``params`` holds them all, even one whose name a column has `taken`."""
     every = dict(zip(bound.names, values, strict=True)) | {key: values[own] for key, own in vectors(bound).items()}
     own = {name: value for name, value in every.items() if name not in taken}
     return own | {f"params[{name}]": value for name, value in every.items()} | {"params": every}
 
 
-def shown_point(bound: Bound, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:
+def shown_point(bound: BoundModel, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:
     """Give parameter values for a counterexample."""
     every = dict(zip(bound.names, map(float, values), strict=True))
     return {"params": every} if every.keys() & taken.keys() else every

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from modinf_pymc._compile.problem import Problem
-from modinf_pymc._compile.stack import Stack
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.stack import Stack
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._inference.placement import Placement
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._compile.problem import POSTERIOR, Problem
+from modinf_pymc._backend.problem import POSTERIOR, Problem
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
 from modinf_pymc._derivation.claims import guarded, is_distribution
 from modinf_pymc._derivation.densities import Density, Factor, Tabulated, log_factor
 from modinf_pymc._derivation.draws import Draws
@@ -16,24 +18,22 @@ from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseErro
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._derivation.truth import Truth, inside, is_mixture, log_density, log_evidence, rounded
 from modinf_pymc._derivation.values import DENSITY, worst
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
 
 ORDERS = 6  # of the polynomials that a marginal distribution is tested with
 
 
-def _spare(bound: Bound, places: list[int]) -> list[int]:
+def _spare(bound: BoundModel, places: list[int]) -> list[int]:
     """Drop the last of each set of shares, which the others fix."""
     kept = list(dict.fromkeys(places))
-    for item in bound.layout.free.values() if isinstance(bound, Setup) else ():
+    for item in bound.layout.free.values() if isinstance(bound, Design) else ():
         shares = [bound.names.index(name) for name in item.entries]
         if item.support == "simplex" and set(shares) <= set(kept):
             kept.remove(shares[-1])
     return kept
 
 
-def _sources(bound: Bound, places: list[int]) -> set[str]:
-    derived = bound.layout.derived if isinstance(bound, Setup) else {}
+def _sources(bound: BoundModel, places: list[int]) -> set[str]:
+    derived = bound.layout.derived if isinstance(bound, Design) else {}
     return {derived.get(bound.names[i], (bound.names[i],))[0] for i in places}
 
 
@@ -141,13 +141,13 @@ def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
     return replace(_with_integral(outcome, density, problem, points), unchecked=tuple(bound.names[i] for i in rest))
 
 
-def _unclaimed_prior(bound: Bound, name: str, points: np.ndarray) -> np.ndarray:
+def _unclaimed_prior(bound: BoundModel, name: str, points: np.ndarray) -> np.ndarray:
     """Give the factor of the prior that a claim leaves out, as the spec writes it."""
     known = dict(zip(bound.names, points.T, strict=True))
-    if isinstance(bound, Setup) and name in bound.priors and not bound.layout.free[name].entries:
+    if isinstance(bound, Design) and name in bound.priors and not bound.layout.free[name].entries:
         return bound.priors[name].frozen(known).logpdf(known[name])
     if (
-        isinstance(bound, Setup)
+        isinstance(bound, Design)
         and (item := bound.layout.free.get(base := name.partition("[")[0]))
         and item.support == "simplex"
     ):
@@ -162,20 +162,20 @@ def _marginal(density: Density, factor: Factor, truth: Truth, centre: np.ndarray
     if len(factor.places) > 1:
         raise ImpreciseError("a vector can be checked only as part of the whole joint density")
     (i,), name, extra = factor.places, bound.names[factor.places[0]], 0.0
-    (law,) = (part.form for part in density.at(factor, centre))
+    (distribution,) = (part.form for part in density.at(factor, centre))
     if not is_distribution(factor.form):
-        law = _tabulate(density, factor, posterior.problem, centre, posterior.spread)
-        extra = 50 * law.error / law.total
-        whole, _ = compare(np.array([law.total]), np.ones(1), np.ones(1), extra, method=posterior.method)
+        distribution = _tabulate(density, factor, posterior.problem, centre, posterior.spread)
+        extra = 50 * distribution.error / distribution.total
+        whole, _ = compare(np.array([distribution.total]), np.ones(1), np.ones(1), extra, method=posterior.method)
         if whole.verdict == "fail":
-            why = f"the density of {name} integrates to {law.total:.6g}, not 1"
+            why = f"the density of {name} integrates to {distribution.total:.6g}, not 1"
             return replace(whole, reason="constant", why=why, name=name)
     else:
         log_factor(factor, centre)
 
     def polynomials(values: np.ndarray) -> np.ndarray:
         distinct, inverse = np.unique(values[:, i], return_inverse=True)
-        if np.isnan(levels := np.asarray(guarded(law.cdf, distinct))).any():
+        if np.isnan(levels := np.asarray(guarded(distribution.cdf, distinct))).any():
             raise ClaimError(f"the claimed distribution of {name} gives NaN; are its arguments valid?")
         return np.polynomial.legendre.legvander(2 * levels - 1, ORDERS)[inverse, 1:]
 
@@ -188,7 +188,7 @@ def _marginal(density: Density, factor: Factor, truth: Truth, centre: np.ndarray
     off = np.abs(means) > TOLERANCE + slack
     pair, why = ((1 + means[0]) / 2, 0.5), outcome.why
     if outcome.verdict == "fail":
-        pair, shown = _evidence_against(law, truth, i, means, off)
+        pair, shown = _evidence_against(distribution, truth, i, means, off)
         fault = "has the wrong shape"
         if off[0]:
             fault = f"lies too {'low' if means[0] > 0 else 'high'}"
@@ -199,11 +199,11 @@ def _marginal(density: Density, factor: Factor, truth: Truth, centre: np.ndarray
 
 
 def _evidence_against(
-    law: Any, truth: Truth, i: int, means: np.ndarray, off: np.ndarray
+    distribution: Any, truth: Truth, i: int, means: np.ndarray, off: np.ndarray
 ) -> tuple[tuple[float, float], str]:
     """Choose a claimed and a true number that show a marginal to be wrong: familiar ones, if they differ."""
-    for power, method in ((1, "mean"), (2, "var")) if hasattr(law, "var") else ():
-        claimed, (true, slack) = float(getattr(law, method)()), truth.posterior.moments(power)
+    for power, method in ((1, "mean"), (2, "var")) if hasattr(distribution, "var") else ():
+        claimed, (true, slack) = float(getattr(distribution, method)()), truth.posterior.moments(power)
         if math.isfinite(claimed) and abs(claimed - true[i]) > slack[i] + 1e-5 * truth.posterior.spread[i] ** power:
             return (claimed, true[i]), "means" if power == 1 else "variances"
     order = int(off.argmax())

@@ -6,35 +6,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._compile.bind import bind
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.names import response_column
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Table
 from modinf_pymc.errors import SpecError
 
 
-def pick_rows(bound: Bound, n: int, rng: np.random.Generator) -> np.ndarray:
+def pick_rows(bound: BoundModel, n: int, rng: np.random.Generator) -> np.ndarray:
     """Choose `n` rows to lend their predictors: all of them once, before any is used again."""
     rows = np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
     return np.sort(np.resize(rng.permutation(rows), n))
 
 
-def draw_response(bound: Bound, values: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_response(bound: BoundModel, values: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw a response for each of `rows`. A label comes as its position."""
-    law = bound.law(values[None], bound.table, response=False)
+    distribution = bound.distribution(values[None], bound.table, response=False)
     rounds = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    return np.asarray(law.draw(np.zeros(rounds.max() + 1, int), rng))[rounds, rows]
+    return np.asarray(distribution.draw(np.zeros(rounds.max() + 1, int), rng))[rounds, rows]
 
 
-def with_response(bound: Bound, rows: np.ndarray, y: np.ndarray, stop: np.ndarray | None = None) -> Table:
+def with_response(bound: BoundModel, rows: np.ndarray, y: np.ndarray, stop: np.ndarray | None = None) -> Table:
     """Give the table of `rows` with a new response, right-censored at `stop` where the model is censored."""
     table, name = bound.table.take(rows), response_column(bound)
     if name is None:
         raise SpecError(f"{bound.model!r} observes a function of its data, so new data cannot be made for it.")
     new: dict[str, Any] = {name: y}
     kind = table.kind
-    if isinstance(bound, Setup):
+    if isinstance(bound, Design):
         response, kind = bound.encoder.response, "frame" if bound.plan.response else "sequence"
         if bound.encoder.labels is not None:
             new = {name: pd.Categorical.from_codes(y.astype(int), bound.encoder.labels)}
@@ -48,14 +48,14 @@ def with_response(bound: Bound, rows: np.ndarray, y: np.ndarray, stop: np.ndarra
     return Table({**table.columns, **new}, pd.RangeIndex(len(rows)), kind, table.scalars)
 
 
-def rebound(bound: Bound, table: Table, counts: np.ndarray | None = None) -> Bound:
+def rebound(bound: BoundModel, table: Table, counts: np.ndarray | None = None) -> BoundModel:
     """Bind the same model, with the same priors and transforms, to other rows."""
-    if isinstance(bound, Setup):
+    if isinstance(bound, Design):
         return bound.reweighted(np.ones(len(table)) if counts is None else counts, replace(bound, table=table))
     return bind(bound.model, table)
 
 
-def extended(bound: Bound, row: int, y: float) -> Bound:
+def extended(bound: BoundModel, row: int, y: float) -> BoundModel:
     """Add one observed row, with the predictors of `row` and the response `y`."""
     new = with_response(bound, np.array([row]), np.array([y]))
     both = {

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem, make_problem
+from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed
-from modinf_pymc._compile.problem import MAP, ML, POSTERIOR, Goal, Problem, make_problem
-from modinf_pymc._compile.stack import Stack
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
 from modinf_pymc._derivation.cases import Case, Range, within
 from modinf_pymc._derivation.draws import Draws
 from modinf_pymc._derivation.names import data_names, primary
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Grid
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._inference.placement import place
 from modinf_pymc._results.estimate import Estimate
@@ -42,9 +42,9 @@ def uses_grid(problem: Problem) -> bool:
     return problem.n_dense == problem.dim <= 2 and not (is_mixture(bound) and problem.dim == 2)
 
 
-def is_mixture(bound: Bound) -> bool:
+def is_mixture(bound: BoundModel) -> bool:
     """Tell whether the model is a mixture."""
-    return isinstance(bound, Setup) and bound.plan.components > 1
+    return isinstance(bound, Design) and bound.plan.components > 1
 
 
 def integrate(problem: Problem) -> Grid:
@@ -166,7 +166,7 @@ class Truth:
         """Give the posterior of no rows, and the constant to take off its log density."""
         problem, bound = make_problem(self.bound, POSTERIOR), self.bound
         problem.inputs = {key: 0 * value if key.endswith(".weight") else value for key, value in problem.inputs.items()}
-        jacobian = bound.rows.log_jacobian if isinstance(bound, Setup) else None
+        jacobian = bound.rows.log_jacobian if isinstance(bound, Design) else None
         return problem, 0.0 if jacobian is None else float(bound.counts @ jacobian)
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._compile.problem import MAP, ML, POSTERIOR, make_problem
-from modinf_pymc._compile.stack import Stack
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, make_problem
+from modinf_pymc._backend.stack import Stack
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
 from modinf_pymc._derivation.cases import within
 from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, locate, number
 from modinf_pymc._derivation.draws import Draws
@@ -25,8 +27,7 @@ from modinf_pymc._derivation.outcome import (
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._derivation.simulate import draw_response, extended
 from modinf_pymc._derivation.truth import GOALS, Truth, integrate, log_density, log_evidence
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._results.estimate import point_of
 from modinf_pymc.errors import DataError
 
 DENSITY = "compiled density"
@@ -45,10 +46,10 @@ def _at_point(form: Any, truth: Truth, point: np.ndarray) -> Any:
         raise ClaimError(error.args[0], shown_point(truth.bound, point, truth.scope)) from error
 
 
-def _names(bound: Bound, places: np.ndarray) -> tuple[list[str], tuple[str, ...]]:
+def _names(bound: BoundModel, places: np.ndarray) -> tuple[list[str], tuple[str, ...]]:
     """Name the numbers that are claimed, and the free ones that are not."""
     names = [bound.names[i] for i in places]
-    derived = bound.layout.derived if isinstance(bound, Setup) else {}
+    derived = bound.layout.derived if isinstance(bound, Design) else {}
     covered = {*names, *(derived[name][0] for name in names if name in derived)}
     return names, tuple(name for i in primary(bound) if (name := bound.names[i]) not in covered)
 
@@ -64,8 +65,8 @@ def judge_loglik(form: Any, truth: Truth, kind: str) -> Outcome:
     return replace(outcome, at=shown_point(truth.bound, points[i], truth.scope))
 
 
-def _simplexes(bound: Bound) -> list[list[int]]:
-    items = bound.layout.free.values() if isinstance(bound, Setup) else ()
+def _simplexes(bound: BoundModel) -> list[list[int]]:
+    items = bound.layout.free.values() if isinstance(bound, Design) else ()
     return [[bound.names.index(name) for name in item.entries] for item in items if item.support == "simplex"]
 
 
@@ -86,7 +87,7 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
         true = np.full(len(point), np.nan)
         scaled = jacobian[own] * problem.unit / steps[own, None]
         true[own] = np.linalg.lstsq(scaled.T, slope * problem.unit, rcond=1e-14)[0] / steps[own]
-        for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Setup) else ():
+        for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
             i, j = bound.names.index(name), bound.names.index(source)
             true[i] = true[j] * point[j] / (power * point[i])
         places, claimed = by_position(_at_point(form, truth, point), bound)
@@ -114,7 +115,7 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
     near = 1e-9 * truth.natural(problem.goal)[places]
     on_edge = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
     moving = (
-        isinstance(truth.bound, Setup)
+        isinstance(truth.bound, Design)
         and kind != "ml"
         and any(end.names for prior in truth.bound.priors.values() for end in prior.bounds())
     )
@@ -127,10 +128,10 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
 def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> float:
     """Give the objective at the claimed values, less that at the estimate."""
     problem, bound = truth.problem(GOALS[kind]), truth.bound
-    best = truth.estimate(kind)._point
+    best = point_of(truth.estimate(kind))
     point = best.copy()
     point[places] = claimed
-    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Setup) else ():
+    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
         if (i := bound.names.index(name)) in places:
             point[bound.names.index(source)] = point[i] ** (1 / power)
     u = problem.unconstrain(np.array([point, best]))
@@ -241,7 +242,7 @@ def judge_evidence(form: Any, truth: Truth, kind: str) -> Outcome:
     return compare(claimed, np.array([true]), size, slack, method=method, precise=bool(precise))[0]
 
 
-def _new_rows(truth: Truth, values: np.ndarray) -> list[Bound]:
+def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
     """Give the data with one more row, for each of a few likely new values or some in the range given."""
     bound, rng, ranges = truth.bound, truth.rng("new"), truth.effort.ranges
     ends, found = ranges.get("y_new") or ranges.get("x_new"), {}
@@ -268,11 +269,11 @@ def _new_rows(truth: Truth, values: np.ndarray) -> list[Bound]:
     return list(found.values())
 
 
-def _predictive(truth: Truth, longer: Bound) -> tuple[float, float]:
+def _predictive(truth: Truth, longer: BoundModel) -> tuple[float, float]:
     """Give the predictive density of the last row of `longer`, and its error."""
     problem = truth.problem(POSTERIOR)
     posterior = truth.posterior if problem.dim else None
-    if isinstance(posterior, Draws) or (posterior and not isinstance(longer, Setup)):
+    if isinstance(posterior, Draws) or (posterior and not isinstance(longer, Design)):
         before, after = truth.problem(MAP), make_problem(longer, MAP)
 
         def density(values: np.ndarray) -> np.ndarray:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import MAP, ML, Goal, Problem, make_problem
 from modinf_pymc._calls import amount, public
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.problem import MAP, ML, Goal, Problem, make_problem
-from modinf_pymc._design.base import Bound
+from modinf_pymc._data.base import BoundModel
 from modinf_pymc._inference.point import Point, find_points
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
 
-def point_problem(bound: Bound, goal: Goal) -> Problem:
+def point_problem(bound: BoundModel, goal: Goal) -> Problem:
     """Prepare a model for ML or MAP, which it must suit."""
     if reason := bound.no_point_estimate(goal.kind):
         raise SpecError(reason)
@@ -35,7 +35,7 @@ def _loglik(problem: Problem, point: Point) -> float:
     return float(point.objective) if plain and problem.dim and not abs(total - point.objective) < 1e-4 else total
 
 
-def estimates(bounds: Sequence[Bound], goal: Goal, *, search: bool = True) -> list[Estimate]:
+def estimates(bounds: Sequence[BoundModel], goal: Goal, *, search: bool = True) -> list[Estimate]:
     """Estimate each bound model, stacking those that share a structure."""
     problems = [point_problem(bound, goal) for bound in bounds]
     return [as_estimate(*pair) for pair in zip(problems, find_points(problems, search=search), strict=True)]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._compile.cache import LOCK
-from modinf_pymc._compile.stack import Stack
+from modinf_pymc._backend.cache import LOCK
+from modinf_pymc._backend.stack import Stack
 
 REACH = 4.0  # natural units; the rest of the way to any boundary is left to Newton's method, which can tell it
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modinf_pymc._compile.newton import FLAT, State, maximise
-from modinf_pymc._compile.problem import Problem
-from modinf_pymc._compile.stack import Stack
-from modinf_pymc._design.setup import Setup, is_mixture
+from modinf_pymc._backend.newton import FLAT, State, maximise
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.stack import Stack
+from modinf_pymc._data.design import Design, is_mixture
 from modinf_pymc._inference import find_map
 
 _STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
@@ -126,24 +126,24 @@ def _highest(optima: Sequence[Optimum]) -> Optimum:
 
 def _choose_mixture(problem: Problem, optima: list[Optimum]) -> Optimum:
     """Pick the best optimum at which no component sits on single values, unless the data itself calls for that."""
-    setup = problem.bound
-    assert isinstance(setup, Setup)
+    design = problem.bound
+    assert isinstance(design, Design)
     collapsed: list[tuple[bool, Optimum]] = []
     sound: list[Optimum] = []
     thin: list[Optimum] = []
     for optimum in (item for item in optima if np.isfinite(item.value)):
-        get = setup.layout.getter(values := problem.constrain(optimum.u))
-        rows = get(setup.layout.shares) * setup.n_obs
+        get = design.layout.getter(values := problem.constrain(optimum.u))
+        rows = get(design.layout.shares) * design.n_obs
         if (names := problem.collapsed(values)) or optimum.status == "unbounded":
-            heavy = any(rows[int(name.rpartition("[")[2][:-1])] >= max(2.5, 0.1 * setup.n_obs) for name in names)
+            heavy = any(rows[int(name.rpartition("[")[2][:-1])] >= max(2.5, 0.1 * design.n_obs) for name in names)
             collapsed.append((heavy, replace(optimum, status="unbounded")))
             continue
         spreads = [
-            get([slot[item.name][0] for slot in setup.layout.slots]) ** (1 if item.role == "scale" else -0.5)
-            for item in setup.plan.parameters
+            get([slot[item.name][0] for slot in design.layout.slots]) ** (1 if item.role == "scale" else -0.5)
+            for item in design.plan.parameters
             if item.role in ("scale", "shape")
-            and item.name not in setup.plan.predictors
-            and setup.layout.slots[0][item.name]
+            and item.name not in design.plan.predictors
+            and design.layout.slots[0][item.name]
         ]
         is_thin = any(((spread < 0.02 * spread.max()) & (rows < 5) & (rows > 0.5)).any() for spread in spreads)
         (thin if is_thin else sound).append(optimum)
@@ -155,13 +155,13 @@ def _choose_mixture(problem: Problem, optima: list[Optimum]) -> Optimum:
 
 
 def _relabelled(problem: Problem, optimum: Optimum) -> Optimum:
-    setup = problem.bound
-    assert isinstance(setup, Setup)
+    design = problem.bound
+    assert isinstance(design, Design)
     values = problem.constrain(np.array([optimum.u, optimum.start]))
-    locations = setup.locations(values[:1])
-    if (np.diff(locations) >= 0).all() or not setup.exchangeable(priors=problem.goal.kind != "ml"):
+    locations = design.locations(values[:1])
+    if (np.diff(locations) >= 0).all() or not design.exchangeable(priors=problem.goal.kind != "ml"):
         return optimum
-    u, start = problem.unconstrain(setup.relabelled(values, np.repeat(locations, 2, axis=0)))
+    u, start = problem.unconstrain(design.relabelled(values, np.repeat(locations, 2, axis=0)))
     stack = Stack([problem])
     stack.control(smooth=1.0, expected=float(problem.goal.kind != "posterior"))
     return replace(optimum, u=u, start=start, information=stack.information(u[None])[0])

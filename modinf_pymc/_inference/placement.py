@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modinf_pymc._compile.problem import Problem
+from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.optimise import Optimum, optimise
 from modinf_pymc._inference.point import read_optimum
 from modinf_pymc._results.base import listed

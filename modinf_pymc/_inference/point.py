@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modinf_pymc._compile.problem import ML, Problem
-from modinf_pymc._design.setup import is_mixture
+from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._data.design import is_mixture
 from modinf_pymc._inference.optimise import Optimum, covariance, optimise
 from modinf_pymc._results.base import listed
 

@@ -7,34 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.simulate import simulate
 from modinf_pymc._calls import child_seed, chosen_seed, public
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.simulate import simulate
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import FamilyLaw, Law
-from modinf_pymc._design.prior_draws import require_proper
-from modinf_pymc._design.setup import Setup, setup_without_response
-from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
-from modinf_pymc._exact.solve import solve
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design, design_without_response
+from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution
+from modinf_pymc._data.prior_draws import require_proper
+from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._reference.solve import solve
+from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.base import Fitted, bound_of, distribution_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.model_space import model_space, prior_probabilities
 from modinf_pymc.errors import SpecError
 
 PRIOR_DRAWS = 20_000
 
 
-def _new_rows(bounds: list[Bound], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
+def _new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
     """Give each model the same rows to predict, with notes."""
     notes: tuple[str, ...] = ()
     if data is not None and len(bounds) > 1:
-        needed = [name for bound in bounds if isinstance(bound, Setup) for name in bound.plan.predictor_columns]
+        needed = [name for bound in bounds if isinstance(bound, Design) for name in bound.plan.predictor_columns]
         whole = make_table(
-            data, list(dict.fromkeys(needed)) if needed and all(isinstance(b, Setup) for b in bounds) else None
+            data, list(dict.fromkeys(needed)) if needed and all(isinstance(b, Design) for b in bounds) else None
         )
         data, notes = without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
     found = [bound.new_table(data, missing) for bound in bounds]
@@ -44,11 +44,11 @@ def _new_rows(bounds: list[Bound], data: Any, missing: str) -> tuple[list[Table 
     return tables, tuple(dict.fromkeys(notes + tuple(note for _, own in found for note in own)))
 
 
-def _result_law(result: Fitted, table: Table | None, seed: int) -> Law:
-    law = result._law(table, response=False, seed=seed)
-    if isinstance(result, Posterior) and isinstance(law, FamilyLaw):
-        return replace(law, sampler=functools.partial(simulate, law.distribution))
-    return law
+def _result_law(result: Fitted, table: Table | None, seed: int) -> ResponseDistribution:
+    distribution = distribution_of(result, table, response=False, seed=seed)
+    if isinstance(result, Posterior) and isinstance(distribution, FamilyDistribution):
+        return replace(distribution, sampler=functools.partial(simulate, distribution.family))
+    return distribution
 
 
 @public
@@ -83,9 +83,9 @@ def predict(
             f"predict takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
         )
     seed = chosen_seed(seed)
-    members = list(result._members.values()) if isinstance(result, Average) else [(1.0, result)]
-    tables, notes = _new_rows([fit._bound for _, fit in members], new_data, missing)
-    laws = tuple(
+    members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
+    tables, notes = _new_rows([bound_of(fit) for _, fit in members], new_data, missing)
+    distributions = tuple(
         (weight, _result_law(fit, table, child_seed(seed, "groups")))
         for (weight, fit), table in zip(members, tables, strict=True)
     )
@@ -96,40 +96,40 @@ def predict(
     return Predictive(
         kind=kinds.get(type(result), "exact"),
         seed=seed,
-        _laws=laws,
+        _distributions=distributions,
         _table=tables[0],
-        _bound=members[0][1]._bound,
+        _bound=bound_of(members[0][1]),
         _notes=notes,
     )
 
 
-def _bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> Bound:
+def _bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> BoundModel:
     """Bind with the response where the data has it, since default priors and labels come from it."""
     if isinstance(model, Model):
-        response = model._plan.response
+        response = plan_of(model).response
         table = None if data is None else make_table(data)
         if table is None or (response and table.kind != "sequence" and response.columns[0] not in table.columns):
-            return setup_without_response(model, table, missing)
+            return design_without_response(model, table, missing)
     return bind(model, data, missing)
 
 
-def _prior_law(bound: Bound, table: Table | None, seed: int) -> Law:
+def _prior_law(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
     require_proper(bound, "The prior predictive distribution")
-    if isinstance(bound, Setup) and (solution := solve(bound, prior=True)):
-        return solution.law(bound.encoded(table, response=False))
+    if isinstance(bound, Design) and (solution := solve(bound, prior=True)):
+        return solution.distribution(bound.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
     values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
-    law = bound.law(values, table, response=False, seed=child_seed(seed, "groups"))
+    distribution = bound.distribution(values, table, response=False, seed=child_seed(seed, "groups"))
     if (
-        isinstance(law, FamilyLaw)
-        and law.labels is None
-        and (invalid := np.isnan(law.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001
+        isinstance(distribution, FamilyDistribution)
+        and distribution.labels is None
+        and (invalid := np.isnan(distribution.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001
     ):
         raise SpecError(
             f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, "
             "or use the default link."
         )
-    return law
+    return distribution
 
 
 @public
@@ -176,10 +176,12 @@ def prior_predictive(
     if len({bound.discrete for bound in bounds}) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
     tables, _ = _new_rows(bounds, None, missing)
-    laws = tuple(
+    distributions = tuple(
         (weight, _prior_law(bound, table, seed))
         for weight, bound, table in zip(weights.values(), bounds, tables, strict=True)
         if weight
     )
     notes = tuple(dict.fromkeys(note for bound in bounds for note in bound.notes))
-    return Predictive(kind="prior", seed=seed, _laws=laws, _table=tables[0], _bound=bounds[0], _notes=notes)
+    return Predictive(
+        kind="prior", seed=seed, _distributions=distributions, _table=tables[0], _bound=bounds[0], _notes=notes
+    )

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import POSTERIOR, Problem, make_problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._compile.problem import POSTERIOR, Problem, make_problem
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import is_mixture
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import is_mixture
 from modinf_pymc._inference.placement import Placement, place
 from modinf_pymc._inference.samplers import SAMPLERS, Run
 from modinf_pymc._memory import require_memory
@@ -76,7 +76,7 @@ def _attempt(
     return values, stats
 
 
-def draw_posterior(bound: Bound, options: Sampling, seed: int) -> Posterior:
+def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior:
     """Sample a bound model, and check the draws."""
     problem, shape = make_problem(bound, POSTERIOR), (options.chains, options.draws)
     fields: dict[str, Any] = {"sampler": options.sampler, "seed": seed, "_bound": bound}

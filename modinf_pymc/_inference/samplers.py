@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._compile.cache import LOCK
-from modinf_pymc._compile.native import nutpie_model, sampling_graph
-from modinf_pymc._compile.problem import Problem
+from modinf_pymc._backend.cache import LOCK
+from modinf_pymc._backend.native import nutpie_model, sampling_graph
+from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.placement import Placement
 from modinf_pymc._progress import Progress
 from modinf_pymc.errors import FitError

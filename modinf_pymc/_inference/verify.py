@@ -7,11 +7,12 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import public
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._exact import quadrature
-from modinf_pymc._exact.solve import exact_posterior
+from modinf_pymc._data.design import Design
+from modinf_pymc._reference import quadrature
+from modinf_pymc._reference.solve import exact_posterior
+from modinf_pymc._results.base import bound_of, draws_of, subject_of
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
@@ -63,18 +64,20 @@ def critical_value(n_parameters: int) -> float:
 
 def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[dict[str, Any] | None, str]:
     """Give each parameter's reference and where it comes from, or None and the reason."""
-    bound = posterior._bound
+    bound = bound_of(posterior)
     try:
         against = against or exact_posterior(bound)
     except FitError as error:
         return None, str(error)
     if against is not None:
-        if not set(bound.names) & set(against._bound.names) and bound.names:
-            raise SpecError(f"The draws are of {list(bound.names)}, but `against` is of {list(against._bound.names)}.")
-        return {name: against.marginal(name) for name in against._bound.names}, "the closed form"
-    if not isinstance(bound, Setup):
+        if not set(bound.names) & set(bound_of(against).names) and bound.names:
+            raise SpecError(
+                f"The draws are of {list(bound.names)}, but `against` is of {list(bound_of(against).names)}."
+            )
+        return {name: against.marginal(name) for name in bound_of(against).names}, "the closed form"
+    if not isinstance(bound, Design):
         return None, "a CustomModel has no second route"
-    found = quadrature.marginals(bound, posterior._draws)
+    found = quadrature.marginals(bound, draws_of(posterior))
     return (None, found) if isinstance(found, str) else (found, "quadrature on SciPy's densities")
 
 
@@ -110,7 +113,7 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
     if not isinstance(posterior, Posterior) or not isinstance(against, ExactPosterior | None):
         raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
     references, source = _references(posterior, against)
-    names, rows = posterior._bound.names, {}
+    names, rows = bound_of(posterior).names, {}
     if references is None:
         rows["reference"] = _remark("undecided", source)
     elif not names:
@@ -118,14 +121,14 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
     for i, name in enumerate(names if references else ()):
         assert references is not None
         if name in references:
-            checks = compare_draws(posterior._values[..., i], references[name], critical_value(len(names)))
+            checks = compare_draws(chains_of(posterior)[..., i], references[name], critical_value(len(names)))
             rows |= {f"{name} {check}": row for check, row in checks.items()}
         elif name not in ("variance", "tau"):
             rows[name] = _remark("undecided", "the closed form has no such parameter")
     if posterior.status != "ok":
         rows["sampler"] = _remark("undecided", f"its status is {posterior.status}")
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("check")
-    subject = f"Draws for {posterior._subject()}" + f", against {source}" * (references is not None)
+    subject = f"Draws for {subject_of(posterior)}" + f", against {source}" * (references is not None)
     notes = (f"The draws could not be verified: {source}.",) * (references is None)
     return Report(
         kind="verify",
@@ -133,5 +136,5 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
         _subject=subject,
         _table=table,
         _notes=notes,
-        _details=posterior._bound.provenance(),
+        _details=bound_of(posterior).provenance(),
     )

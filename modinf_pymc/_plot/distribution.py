@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special, stats
 
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._data.design import Design
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
@@ -46,9 +46,9 @@ class _Marginal:
         self.predictive = forecast.predictive(most=20_000 if self.alike else 100)
         self.rows, self.weights = np.zeros(1, int), np.ones(1)
         if not self.alike:
-            n, laws = self.predictive._n_rows, self.predictive._laws
+            n, distributions = self.predictive._n_rows, self.predictive._distributions
             self.rows, self.weights = np.arange(n), forecast.bound.counts if forecast.of_training_rows else np.ones(n)
-            most = max(MAX_CELLS // 200 // max(law.n_draws for _, law in laws), 200)
+            most = max(MAX_CELLS // 200 // max(distribution.n_draws for _, distribution in distributions), 200)
             if n > most:
                 order = np.argsort(np.nan_to_num(self.predictive.mean()))
                 picks = quantiles(self.rows, self.weights[order], (np.arange(most) + 0.5) / most)
@@ -59,8 +59,13 @@ class _Marginal:
         return values.reshape(len(x), -1) @ self.weights / self.weights.sum()
 
     def density(self, x: np.ndarray) -> np.ndarray:
-        laws = self.predictive._laws
-        return self._averaged(lambda at, rows: np.sum([w * np.exp(_logprob(law, at, rows)) for w, law in laws], 0), x)
+        distributions = self.predictive._distributions
+        return self._averaged(
+            lambda at, rows: np.sum(
+                [w * np.exp(_logprob(distribution, at, rows)) for w, distribution in distributions], 0
+            ),
+            x,
+        )
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         return self._averaged(self.predictive._averaged_cdf, x)
@@ -69,9 +74,11 @@ class _Marginal:
     def window(self) -> tuple[float, float]:
         """Give the range that holds nearly all of it, short of any heavy tail."""
         few = self.predictive if self.alike else some_rows(self.predictive, self.rows)
-        few = replace(few, _laws=tuple((weight, thinned(law)) for weight, law in few._laws))
+        few = replace(
+            few, _distributions=tuple((weight, thinned(distribution)) for weight, distribution in few._distributions)
+        )
         low, first, third, high = (few._quantile(q) for q in (0.002, 0.25, 0.75, 0.998))
-        reach = 5 * np.maximum(third - first, self.predictive._laws[0][1].discrete)
+        reach = 5 * np.maximum(third - first, self.predictive._distributions[0][1].discrete)
         return float(np.maximum(low, first - reach).min()), float(np.minimum(high, third + reach).max())
 
 
@@ -110,7 +117,10 @@ def _window(marginals: Sequence[_Marginal], seen: tuple[float, float] | None) ->
             raise SpecError("This distribution is too wide to draw. Narrow the priors.")
         return low, high
     prior = marginals[0].predictive.kind.startswith("prior")
-    reach = max((seen[1] - seen[0]) * (3 if prior else 0.3), 2 * marginals[0].predictive._laws[0][1].discrete) or np.inf
+    reach = (
+        max((seen[1] - seen[0]) * (3 if prior else 0.3), 2 * marginals[0].predictive._distributions[0][1].discrete)
+        or np.inf
+    )
     return float(np.clip(low, seen[0] - reach, seen[0])), float(np.clip(high, seen[1], seen[1] + reach))
 
 
@@ -186,7 +196,7 @@ def _survival(ax: Axes, forecasts: Sequence[Forecast], marginals: Sequence[_Marg
 def response_label(forecast: Forecast) -> str:
     """Name the response for an axis."""
     bound = forecast.bound
-    if isinstance(bound, Setup) and bound.encoder.response.kind == "interval":
+    if isinstance(bound, Design) and bound.encoder.response.kind == "interval":
         return label("value between {} and {}".format(*bound.encoder.response.columns), 60)
     return label(bound.response_name)
 
@@ -195,7 +205,7 @@ def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None
     """Draw distributions over the data: masses, densities, or for censored data the share above each value."""
     first, remarks = forecasts[0], [remark, forecasts[0].doubt]
     data = first.data if first.of_training_rows else None
-    each = [law.labels for own in forecasts for _, law in own.own_laws()]
+    each = [distribution.labels for own in forecasts for _, distribution in own.own_distributions()]
     labels = None if any(own is None for own in each) else each[0]
     marginals = [] if labels is not None else [_Marginal(own) for own in forecasts]
     ax = canvas.single()

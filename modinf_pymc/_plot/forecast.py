@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Components, FamilyLaw, Law
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Table
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import Components, FamilyDistribution, ResponseDistribution
+from modinf_pymc._data.table import Table
+from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.base import Fitted, bound_of, distribution_of
 from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.predictive import Predictive
@@ -22,34 +22,39 @@ MAX_CURVES = 6
 _NAMES = {"plug-in": "fitted", "exact": "posterior predictive"}
 
 
-def thinned(law: Any, most: int = MAX_DRAWS) -> Law:
+def thinned(distribution: Any, most: int = MAX_DRAWS) -> ResponseDistribution:
     """Keep some of a law's draws."""
-    if law.n_draws <= most:
-        return law
-    picks = np.random.default_rng(0).choice(law.n_draws, most, replace=False)
-    if not isinstance(law, FamilyLaw):
-        return replace(law, values=law.values[picks])
+    if distribution.n_draws <= most:
+        return distribution
+    picks = np.random.default_rng(0).choice(distribution.n_draws, most, replace=False)
+    if not isinstance(distribution, FamilyDistribution):
+        return replace(distribution, values=distribution.values[picks])
 
     def pick(value: Any) -> Any:
         return value[picks] if np.ndim(value) > 1 and len(value) > 1 else value
 
     def components(index: np.ndarray) -> Components:
-        return [(pick(share), {key: pick(value) for key, value in own.items()}) for share, own in law.components(index)]
+        return [
+            (pick(share), {key: pick(value) for key, value in own.items()})
+            for share, own in distribution.components(index)
+        ]
 
-    return replace(law, components=components, n_draws=most, sampler=None)
+    return replace(distribution, components=components, n_draws=most, sampler=None)
 
 
 def some_rows(predictive: Predictive, index: np.ndarray) -> Predictive:
     """Keep the predictions of the rows at these positions."""
     assert predictive._table is not None
 
-    def kept(law: Any) -> Any:
-        if not isinstance(law, FamilyLaw):
-            return replace(law, rows=law.rows[index])
-        return replace(law, components=lambda at: law.components(index[at]), rows=law.rows.take(index))
+    def kept(distribution: Any) -> Any:
+        if not isinstance(distribution, FamilyDistribution):
+            return replace(distribution, rows=distribution.rows[index])
+        return replace(
+            distribution, components=lambda at: distribution.components(index[at]), rows=distribution.rows.take(index)
+        )
 
-    laws = tuple((weight, kept(law)) for weight, law in predictive._laws)
-    return replace(predictive, _laws=laws, _table=predictive._table.take(index))
+    distributions = tuple((weight, kept(distribution)) for weight, distribution in predictive._distributions)
+    return replace(predictive, _distributions=distributions, _table=predictive._table.take(index))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +65,21 @@ class Forecast:
     """
 
     name: str
-    bounds: tuple[Bound, ...]
+    bounds: tuple[BoundModel, ...]
     table: Table | None
-    own_laws: Callable[[], list[tuple[float, Law]]]
-    laws_of: Callable[[Table], list[tuple[float, Law]]] | None = None
+    own_distributions: Callable[[], list[tuple[float, ResponseDistribution]]]
+    distributions_of: Callable[[Table], list[tuple[float, ResponseDistribution]]] | None = None
     doubt: str = ""
 
     @property
-    def bound(self) -> Bound:
+    def bound(self) -> BoundModel:
         """A model behind it, with the training rows."""
         return self.bounds[0]
 
     @cached_property
     def data(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray] | None:
         """The training responses, their upper ends if any is censored, and their counts; None before any data."""
-        if isinstance(self.bound, Setup) and self.bound.rows.y is None:
+        if isinstance(self.bound, Design) and self.bound.rows.y is None:
             return None
         (low, high), counts = self.bound.response(), self.bound.counts
         return low, None if high is None or (low == high).all() else high, counts
@@ -86,11 +91,16 @@ class Forecast:
 
     def predictive(self, table: Table | None = None, most: int = MAX_DRAWS) -> Predictive:
         """Predict its own rows, or others, from at most so many draws."""
-        laws = self.laws_of(table) if table is not None and self.laws_of else self.own_laws()
+        distributions = (
+            self.distributions_of(table) if table is not None and self.distributions_of else self.own_distributions()
+        )
         return Predictive(
             kind=self.name,
             seed=0,
-            _laws=tuple((w, thinned(law, most if isinstance(law, FamilyLaw) else MAX_DRAWS)) for w, law in laws),
+            _distributions=tuple(
+                (w, thinned(distribution, most if isinstance(distribution, FamilyDistribution) else MAX_DRAWS))
+                for w, distribution in distributions
+            ),
             _table=self.table if table is None else table,
             _bound=self.bound,
         )
@@ -104,27 +114,27 @@ def _doubt(fits: list[Fitted]) -> str:
 def forecast(result: Fitted | Average | Predictive) -> Forecast:
     """Give a result's predictions. Nothing is computed until they are drawn."""
     if isinstance(result, Predictive):
-        bound, table = result._bound, result._table
-        alike = isinstance(bound, Setup) and not bound.plan.predictor_columns and len(result._laws) == 1
+        bound, table = bound_of(result), result._table
+        alike = isinstance(bound, Design) and not bound.plan.predictor_columns and len(result._distributions) == 1
         name = _NAMES.get(result.kind, f"{result.kind} predictive")
         doubt = "see the notes of this result" * bool(result._notes)
-        return Forecast(name, (bound,), None if alike else table, lambda: list(result._laws), doubt=doubt)
-    members = list(result._members.values()) if isinstance(result, Average) else [(1.0, result)]
+        return Forecast(name, (bound,), None if alike else table, lambda: list(result._distributions), doubt=doubt)
+    members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
     fits = [fit for _, fit in members]
-    varied = [fit._bound.new_table(None, "error")[0] for fit in fits]
+    varied = [bound_of(fit).new_table(None, "error")[0] for fit in fits]
     table = next((own for own in varied if own is not None), None)
 
-    def laws(rows: Table | None) -> list[tuple[float, Law]]:
-        own = [rows or (None if table is None else fit._bound.table) for fit in fits]
-        return [(w, fit._law(item, response=False)) for (w, fit), item in zip(members, own, strict=True)]
+    def distributions(rows: Table | None) -> list[tuple[float, ResponseDistribution]]:
+        own = [rows or (None if table is None else bound_of(fit).table) for fit in fits]
+        return [(w, distribution_of(fit, item, response=False)) for (w, fit), item in zip(members, own, strict=True)]
 
     name = "fitted" if isinstance(result, Estimate) else "posterior predictive"
     return Forecast(
         "averaged predictive" if isinstance(result, Average) else name,
-        tuple(fit._bound for fit in fits),
+        tuple(bound_of(fit) for fit in fits),
         table,
-        lambda: laws(None),
-        laws if all(isinstance(fit._bound, Setup) for fit in fits) else None,
+        lambda: distributions(None),
+        distributions if all(isinstance(bound_of(fit), Design) for fit in fits) else None,
         _doubt(fits),
     )
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._data.design import Design
 from modinf_pymc._plot import checks, distribution, parameters, posterior, regression, selection
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
@@ -39,7 +39,7 @@ def _first(found: Pictures, kind: str) -> Pictures:
 
 def _predictions(own: Forecast, request: Request) -> Pictures:
     found: Pictures = {"fit": partial(distribution.fit, forecasts=[own])}
-    if isinstance(own.bound, Setup) and own.bound.plan.family.labelled:
+    if isinstance(own.bound, Design) and own.bound.plan.family.labelled:
         return found
     if own.of_training_rows:
         found["qq"] = partial(distribution.qq, forecast=own)
@@ -55,7 +55,7 @@ def _predictions(own: Forecast, request: Request) -> Pictures:
 
 
 def _fitted(result: Fitted, request: Request) -> Pictures:
-    bound = result._bound
+    bound = bound_of(result)
     own: Pictures = {}
     if bound.names:
         if not isinstance(result, Estimate):
@@ -66,7 +66,7 @@ def _fitted(result: Fitted, request: Request) -> Pictures:
     if getattr(result, "status", "ok") == "unbounded":
         return own  # it cannot predict
     predictions = _predictions(forecast(result), request)
-    if isinstance(bound, Setup) and bound.plan.predictors:
+    if isinstance(bound, Design) and bound.plan.predictors:
         return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
     return predictions | own if isinstance(result, Estimate) else own | predictions
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from modinf_pymc._design.setup import Setup
+from modinf_pymc._data.design import Design
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
@@ -21,9 +21,9 @@ from modinf_pymc._plot.canvas import (
     rows_height,
 )
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.posterior import Posterior, chains_of
 from modinf_pymc.errors import SpecError, suggest
 
 
@@ -42,10 +42,10 @@ def picked(wanted: Any, names: Sequence[str], vectors: Mapping[str, Sequence[str
 
 def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
     """Give the parameters to draw: the caller's, or all but group effects, with a remark on those."""
-    bound = result._bound
+    bound = bound_of(result)
     if parameter is not None:
         return picked(parameter, bound.names, {name: own.names for name, own in bound.variables.items()}), ""
-    groups = bound.layout.effects if isinstance(bound, Setup) else []
+    groups = bound.layout.effects if isinstance(bound, Design) else []
     effects = {name for group in groups for names in group.names for name in names}
     names = [name for name in bound.names if name not in effects]
     return (names, f"without the {len(effects):,} group effects" * bool(effects)) if names else (list(bound.names), "")
@@ -62,7 +62,7 @@ def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, n
         centre, reach = result.params[names].to_numpy(), special.ndtri(0.975) * result.stderr[names].to_numpy()
         return centre, centre - reach, centre + reach, "estimate ± 1.96 standard errors"
     if isinstance(result, Posterior):
-        draws = result._draws[:, [result._bound.names.index(name) for name in names]]
+        draws = draws_of(result)[:, [bound_of(result).names.index(name) for name in names]]
         (low, high), centre = np.quantile(draws, [0.025, 0.975], axis=0), result.mean[names].to_numpy()
     else:
         marginals = [result.marginal(name) for name in names]
@@ -72,7 +72,8 @@ def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, n
 
 def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, float]:
     """Give the range to draw. An intercept or a spread that would dwarf the coefficients is left off it."""
-    free = result._bound.layout.free if isinstance(result._bound, Setup) else {}
+    bound = bound_of(result)
+    free = bound.layout.free if isinstance(bound, Design) else {}
     slopes = np.array([name in free and free[name].kind == "coefficient" for name in names])
     usable = np.isfinite(ends)
     if (own := ends[usable & slopes]).size and (size := np.abs(own).max()):
@@ -115,10 +116,10 @@ def trace(canvas: Canvas, result: Posterior, parameter: Any) -> None:
 
     every, remark = chosen(result, parameter)
     names = canvas.fitting(every)
-    chains, draws = result._values.shape[:2]
+    chains, draws = chains_of(result).shape[:2]
     coords, dims = {"chain": np.arange(chains), "draw": np.arange(draws)}, ("chain", "draw")
-    places = [result._bound.names.index(name) for name in names]
-    values = xr.Dataset({f"v{i}": (dims, result._values[..., i]) for i in places}, coords=coords)
+    places = [bound_of(result).names.index(name) for name in names]
+    values = xr.Dataset({f"v{i}": (dims, chains_of(result)[..., i]) for i in places}, coords=coords)
     diverging = result._stats.get("diverging", np.zeros((chains, draws), bool))
     stats = xr.Dataset({"diverging": (dims, diverging)}, coords=coords)
     axes = canvas.panels(len(names), width=5, height=2.2 if len(names) > 1 else 3.2, columns=1 + (len(names) > 3))

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from modinf_pymc._compile.problem import MAP, ML, Goal
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._exact.solve import solve
+from modinf_pymc._backend.problem import MAP, ML, Goal
+from modinf_pymc._data.design import Design
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
 from modinf_pymc._plot.parameters import chosen, status_remark
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._reference.solve import solve
+from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior, Solution
 from modinf_pymc._results.posterior import Posterior
@@ -29,7 +29,7 @@ class _Sources:
     """All that a posterior's picture draws on. Each part is None where this model has no such thing."""
 
     def __init__(self, result: Fitted) -> None:
-        self.result, self.bound = result, result._bound
+        self.result, self.bound = result, bound_of(result)
 
     def _solved(self, prior: bool) -> Solution | None:
         try:
@@ -72,7 +72,7 @@ class _Sources:
 
     def prior(self, name: str) -> Any:
         """Give a parameter's marginal prior as a SciPy distribution, or as draws."""
-        if isinstance(bound := self.bound, Setup):
+        if isinstance(bound := self.bound, Design):
             own = bound.priors.get(name)
             if own and own.proper and own.kind.scipy and not own.names and bound.plan.components == 1:
                 return own.frozen()
@@ -81,7 +81,7 @@ class _Sources:
         return None if self.prior_draws is None else self.prior_draws[:, bound.names.index(name)]
 
     def support(self, name: str) -> tuple[float, float]:
-        if isinstance(self.bound, Setup):
+        if isinstance(self.bound, Design):
             layout = self.bound.layout
             for key, item in layout.free.items():
                 if name == key or name in item.entries:
@@ -93,13 +93,13 @@ class _Sources:
     @cached_property
     def _distinct(self) -> Any:
         first, inverse = self.bound.distinct_rows()
-        if not isinstance(self.bound, Setup):
+        if not isinstance(self.bound, Design):
             return self.bound
         return self.bound.reweighted(np.bincount(first[inverse], self.bound.counts, len(inverse)))
 
     def _loglik(self, known: dict[str, np.ndarray]) -> np.ndarray:
         bound = self._distinct
-        for name, (source, power) in (bound.layout.derived if isinstance(bound, Setup) else {}).items():
+        for name, (source, power) in (bound.layout.derived if isinstance(bound, Design) else {}).items():
             known |= {source: known[name] ** (1 / power)} if name in known else {name: known[source] ** power}
         values = np.column_stack([known[name] for name in bound.names])
         total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
@@ -107,12 +107,12 @@ class _Sources:
 
     def likelihood(self, name: str, grid: np.ndarray) -> tuple[np.ndarray, str] | None:
         """Give the log-likelihood along a grid: itself for one parameter, and its profile for two."""
-        derived = self.bound.layout.derived if isinstance(self.bound, Setup) else {}
+        derived = self.bound.layout.derived if isinstance(self.bound, Design) else {}
         own = derived[name][0] if name in derived else name
         others = [item for item in self.bound.names if item != own and item not in derived]
         if not others and len(self._distinct.table) * len(grid) <= MAX_TERMS:
             return self._loglik({name: grid}), "likelihood (scaled)"
-        if len(others) != 1 or not isinstance(self.bound, Setup) or self.bound.layout.n_free != 2:
+        if len(others) != 1 or not isinstance(self.bound, Design) or self.bound.layout.n_free != 2:
             return None
         if 60 * len(self._distinct.table) * len(grid) > MAX_TERMS or self.ml is None or self.ml.status != "ok":
             return None
@@ -167,7 +167,7 @@ def _curve(ax: Axes, grid: np.ndarray, heights: np.ndarray, **style: Any) -> flo
 def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     """Draw one parameter, and say what is missing from it."""
     result, missing = sources.result, []
-    draws = result._draws[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
+    draws = draws_of(result)[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
     exact, prior = sources.exact and sources.exact.marginal(name), sources.prior(name)
     posterior: Any = exact if draws is None else draws
     marks = {
@@ -221,7 +221,7 @@ def densities(canvas: Canvas, result: Fitted, parameter: Any) -> None:
     missing = [
         text for ax, name in zip(axes, names, strict=True) for text in _panel(ax, sources, name, len(names) == 1)
     ]
-    joint = "ML and MAP are joint maxima" * (len(result._bound.names) > 1 and len(sources.modes) > 0)
+    joint = "ML and MAP are joint maxima" * (len(bound_of(result).names) > 1 and len(sources.modes) > 0)
     remarks = [status_remark(result), joint, *dict.fromkeys(missing), remark]
     canvas.heading("Prior and posterior", *remarks, first_of(len(names), len(every), "parameters"))
     canvas.legend()

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Column, Table
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import Column, Table
 from modinf_pymc._plot.canvas import (
     COLOURS,
     GREY,
@@ -42,7 +42,7 @@ class Columns:
         self.categories: set[str] = set()
         terms, groups = [], []
         for bound in (bound for forecast in forecasts for bound in forecast.bounds):
-            if not isinstance(bound, Setup):
+            if not isinstance(bound, Design):
                 response = bound.built.column  # type: ignore[attr-defined]
                 own = [name for name in bound.table.columns if name != response and name not in bound.table.scalars]
                 terms += own if bound.table.kind != "sequence" else []
@@ -90,12 +90,12 @@ class Columns:
 
 
 def _is_binary(forecast: Forecast) -> bool:
-    return isinstance(forecast.bound, Setup) and forecast.bound.model.family == "bernoulli"
+    return isinstance(forecast.bound, Design) and forecast.bound.model.family == "bernoulli"
 
 
 def _trials(forecasts: Sequence[Forecast]) -> str | None:
     """Name the column that holds a binomial's n. Rows with different n can be compared only as shares of it."""
-    found = {own.plan.fixed.get("n") if isinstance(own, Setup) else None for item in forecasts for own in item.bounds}
+    found = {own.plan.fixed.get("n") if isinstance(own, Design) else None for item in forecasts for own in item.bounds}
     return name if len(found) == 1 and isinstance(name := found.pop(), str) else None
 
 
@@ -107,10 +107,15 @@ def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[A
     if not intervals:
         return centre, name, None, None
     outer, inner = None if binary else np.array(predictive.interval(0.95)).reshape(2, -1), None
-    if outer is not None and name == "mean" and (centre > outer[1] + predictive._laws[0][1].discrete).any():
+    if outer is not None and name == "mean" and (centre > outer[1] + predictive._distributions[0][1].discrete).any():
         centre, name = predictive._quantile(0.5), "median"  # a few extreme draws carry the mean
-    (_, law), *others = predictive._laws
-    if law.n_draws > 1 and not others and name == "mean" and len(means := law.mean(np.arange(len(centre)))) > 1:
+    (_, distribution), *others = predictive._distributions
+    if (
+        distribution.n_draws > 1
+        and not others
+        and name == "mean"
+        and len(means := distribution.mean(np.arange(len(centre)))) > 1
+    ):
         inner = np.quantile(means, [0.025, 0.975], axis=0)
     return centre, name, outer, inner
 
@@ -218,7 +223,7 @@ def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.
 def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = "") -> None:
     """Draw the predicted mean and intervals along a column, over the data. Several models get only their means."""
     first, columns = forecasts[0], Columns(forecasts)
-    x, own_rows = columns.chosen(x), any(forecast.laws_of is None for forecast in forecasts)
+    x, own_rows = columns.chosen(x), any(forecast.distributions_of is None for forecast in forecasts)
     if own_rows and (len(forecasts) > 1 or first.table is None or x not in first.table.columns):
         raise SpecError(f"These predictions cannot be drawn along {x!r}. Use kind='fit', or plot one model's fit.")
     levels, remarks = None, [remark, first.doubt]

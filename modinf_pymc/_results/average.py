@@ -41,3 +41,8 @@ class Average(Result):
 
     def _headline(self) -> list[str]:
         return [f"Average of {plural(len(self._weights), 'model')}, weighted by {self.by}"]
+
+
+def members_of(average: Average) -> Mapping[str, tuple[float, Fitted]]:
+    """Give the fits with a weight above 0, each with that weight, by name."""
+    return average._members

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law
-from modinf_pymc._design.table import Table
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.table import Table
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
@@ -84,7 +84,7 @@ class Result(ABC):
 class Fitted(Result):
     """A result for one model on its training rows, which `predict` takes."""
 
-    _bound: Bound
+    _bound: BoundModel
 
     @property
     def model(self) -> Model | CustomModel:
@@ -102,12 +102,12 @@ class Fitted(Result):
         return self._bound.prior_texts
 
     @abstractmethod
-    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
-        """Give the predictive distribution of rows, as `Bound.law` does."""
+    def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
+        """Give the predictive distribution of rows, as `BoundModel.distribution` does."""
 
-    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
+    def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
         """Give the predictive distribution of some rows of `source`, with their responses."""
-        return self._law(source.table.take(index), seed=seed)
+        return self._distribution(source.table.take(index), seed=seed)
 
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._index(), name=name, dtype=float, copy=True)
@@ -137,8 +137,33 @@ class Drawn(Fitted):
     def _draws(self) -> np.ndarray:
         """The values, one draw a row."""
 
-    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
-        return self._bound.law(self._draws, table, response=response, seed=seed)
+    def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
+        return self._bound.distribution(self._draws, table, response=response, seed=seed)
 
-    def _heldout(self, source: Bound, index: np.ndarray, seed: int) -> Law:
+    def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
         return self._bound.heldout(self._draws, source, index, seed)
+
+
+def bound_of(result: Any) -> BoundModel:
+    """Give the bound model behind a fit or a prediction, which is no part of its public interface."""
+    return result._bound
+
+
+def draws_of(fit: Drawn) -> np.ndarray:
+    """Give the values that a fit predicts from, one draw a row."""
+    return fit._draws
+
+
+def subject_of(fit: Fitted) -> str:
+    """Name a fit's model and count its rows, for a heading."""
+    return fit._subject()
+
+
+def distribution_of(fit: Fitted, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
+    """Give a fit's predictive distribution of the rows of `table`, or of the training rows."""
+    return fit._distribution(table, response=response, seed=seed)
+
+
+def heldout_of(fit: Fitted, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
+    """Give a fit's predictive distribution of some rows of `source`, with their responses."""
+    return fit._heldout(source, index, seed)

@@ -112,3 +112,8 @@ class Estimate(Drawn):
         scores += f", penalty {self.penalty}" if self.penalty else ""
         defaults = self._default_priors_line() if self.method == "map" else []
         return [f"{title} ({self._subject()}): {self.status}", scores, *defaults]
+
+
+def point_of(estimate: Estimate) -> np.ndarray:
+    """Give the values that an estimate predicts with, which are finite even under separation."""
+    return estimate._point

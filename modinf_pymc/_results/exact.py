@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._design.law import Law
-from modinf_pymc._design.prior_draws import require_proper
-from modinf_pymc._design.rows import Rows
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Table
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.prior_draws import require_proper
+from modinf_pymc._data.rows import Rows
+from modinf_pymc._data.table import Table
 from modinf_pymc._results.base import Fitted
 from modinf_pymc.errors import SpecError, suggest
 
@@ -24,7 +24,7 @@ class Solution:
     marginal: Callable[[str], Any]
     mode: Mapping[str, float]
     log_evidence: float  # meaningless under an improper prior
-    law: Callable[[Rows], Law]
+    distribution: Callable[[Rows], ResponseDistribution]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,7 +45,7 @@ class ExactPosterior(Fitted):
     0.3633
     """
 
-    _bound: Setup
+    _bound: Design
     _solution: Solution
 
     @property
@@ -89,8 +89,8 @@ class ExactPosterior(Fitted):
         low, high = self._each("2.5%", lambda m: m.ppf(0.025)), self._each("97.5%", lambda m: m.ppf(0.975))
         return pd.concat([self.mean, self.sd, self.mode, low, high], axis=1)
 
-    def _law(self, table: Table | None, *, response: bool = True, seed: int = 0) -> Law:
-        return self._solution.law(self._bound.encoded(table, response=response))
+    def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
+        return self._solution.distribution(self._bound.encoded(table, response=response))
 
     def _headline(self) -> list[str]:
         evidence = (

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._design.layout import variable_name
+from modinf_pymc._data.layout import variable_name
 from modinf_pymc._results.base import Drawn, plural
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
@@ -149,3 +149,8 @@ def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
     """Give labels as numbers or as text, which netCDF can hold."""
     values = np.array(labels)
     return values if values.dtype.kind in "iuf" else np.array([str(label) for label in labels])
+
+
+def chains_of(posterior: Posterior) -> np.ndarray:
+    """Give the draws as an array of chains by draws by parameters."""
+    return posterior._values

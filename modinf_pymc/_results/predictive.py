@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import child_seed, quiet, share, whole
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import FamilyLaw, Law, chunks
-from modinf_pymc._design.table import Table, show
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution, chunks
+from modinf_pymc._data.table import Table, show
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import Result, plural
 from modinf_pymc.errors import DataError, SpecError, suggest
@@ -31,54 +31,63 @@ def log_mean_exp(terms: np.ndarray) -> np.ndarray:
     return terms[0] if len(terms) == 1 else special.logsumexp(terms, axis=0) - np.log(len(terms))
 
 
-def over_rows(law: Law, function: Callable[[np.ndarray], np.ndarray], n: int | None = None) -> np.ndarray:
+def over_rows(
+    distribution: ResponseDistribution, function: Callable[[np.ndarray], np.ndarray], n: int | None = None
+) -> np.ndarray:
     """Apply a function to all positions, a chunk at a time."""
     return np.concatenate(
-        [function(part) for part in chunks(law.n_rows if n is None else n, law.n_draws)] or [np.empty(0)]
+        [function(part) for part in chunks(distribution.n_rows if n is None else n, distribution.n_draws)]
+        or [np.empty(0)]
     )
 
 
-def _numeric_labels(law: Law, purpose: str) -> np.ndarray:
-    assert law.labels is not None
-    if law.labels.dtype.kind not in "biuf":
-        raise SpecError(f"Labels such as {law.labels[0]!r} are not numbers, so they have no {purpose}. Use .prob().")
-    return law.labels.to_numpy(dtype=float)
+def _numeric_labels(distribution: ResponseDistribution, purpose: str) -> np.ndarray:
+    assert distribution.labels is not None
+    if distribution.labels.dtype.kind not in "biuf":
+        raise SpecError(
+            f"Labels such as {distribution.labels[0]!r} are not numbers, so they have no {purpose}. Use .prob()."
+        )
+    return distribution.labels.to_numpy(dtype=float)
 
 
-def label_probabilities(law: Law) -> np.ndarray:
+def label_probabilities(distribution: ResponseDistribution) -> np.ndarray:
     """Give the probability of each label of a categorical response."""
-    assert law.labels is not None
-    codes = np.arange(len(law.labels))
-    return over_rows(law, lambda part: np.exp(law.logpdf(codes[part], 0 * part)).mean(axis=0), len(codes))
+    assert distribution.labels is not None
+    codes = np.arange(len(distribution.labels))
+    return over_rows(
+        distribution, lambda part: np.exp(distribution.logpdf(codes[part], 0 * part)).mean(axis=0), len(codes)
+    )
 
 
-def law_mean(law: Law) -> np.ndarray:
+def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
     """Give each row's predictive mean."""
-    if law.labels is not None:
-        return np.full(law.n_rows, label_probabilities(law) @ _numeric_labels(law, "mean"))
-    return over_rows(law, lambda part: law.mean(part).mean(axis=0))
+    if distribution.labels is not None:
+        return np.full(distribution.n_rows, label_probabilities(distribution) @ _numeric_labels(distribution, "mean"))
+    return over_rows(distribution, lambda part: distribution.mean(part).mean(axis=0))
 
 
-def _logprob(law: Law, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    if law.labels is not None:
-        codes = law.labels.get_indexer(x.astype(law.labels.dtype) if law.labels.dtype == bool else x)
-        if (codes < 0).any() and law.labels.dtype.kind not in "biuf":
-            raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], law.labels)}")
-        return np.where(codes < 0, -np.inf, np.log(label_probabilities(law))[codes])
-    return over_rows(law, lambda part: log_mean_exp(law.logpdf(x[part], rows[part])), len(x))
+def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if distribution.labels is not None:
+        codes = distribution.labels.get_indexer(
+            x.astype(distribution.labels.dtype) if distribution.labels.dtype == bool else x
+        )
+        if (codes < 0).any() and distribution.labels.dtype.kind not in "biuf":
+            raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], distribution.labels)}")
+        return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution))[codes])
+    return over_rows(distribution, lambda part: log_mean_exp(distribution.logpdf(x[part], rows[part])), len(x))
 
 
-def _cdf(law: Law, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    if law.labels is not None:
-        return (_numeric_labels(law, "cdf") <= x[:, None]) @ label_probabilities(law)
-    return over_rows(law, lambda part: law.cdf(x[part], rows[part]).mean(axis=0), len(x))
+def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if distribution.labels is not None:
+        return (_numeric_labels(distribution, "cdf") <= x[:, None]) @ label_probabilities(distribution)
+    return over_rows(distribution, lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0), len(x))
 
 
-def _bracket(law: Law, q: float) -> np.ndarray:
-    if law.labels is not None:
-        values = _numeric_labels(law, "interval")
-        return np.outer([values.min(), values.max()], np.ones(law.n_rows))
-    return np.hstack([law.bracket(q, part) for part in chunks(law.n_rows, law.n_draws)])
+def _bracket(distribution: ResponseDistribution, q: float) -> np.ndarray:
+    if distribution.labels is not None:
+        values = _numeric_labels(distribution, "interval")
+        return np.outer([values.min(), values.max()], np.ones(distribution.n_rows))
+    return np.hstack([distribution.bracket(q, part) for part in chunks(distribution.n_rows, distribution.n_draws)])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -101,9 +110,9 @@ class Predictive(Result):
     """
 
     kind: str
-    _laws: tuple[tuple[float, Law], ...]  # with their weights
+    _distributions: tuple[tuple[float, ResponseDistribution], ...]  # with their weights
     _table: Table | None  # the rows that are predicted; None for one row like any other
-    _bound: Bound  # a model behind it, with its training rows
+    _bound: BoundModel  # a model behind it, with its training rows
 
     @property
     def _n_rows(self) -> int:
@@ -114,7 +123,7 @@ class Predictive(Result):
 
     def _at(self, x: Any, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Any:
         values = np.asarray(x)
-        if all(law.labels is None for _, law in self._laws):
+        if all(distribution.labels is None for _, distribution in self._distributions):
             if values.dtype.kind not in "biuf":
                 raise DataError(f"x must be numbers, not {x!r}.")
             values = values.astype(float)
@@ -135,7 +144,10 @@ class Predictive(Result):
     def logprob(self, x: Any) -> Any:
         """Give the log of the mass or density at `x`, averaged over the parameters."""
         return self._at(
-            x, lambda v, rows: np.logaddexp.reduce([np.log(w) + _logprob(law, v, rows) for w, law in self._laws])
+            x,
+            lambda v, rows: np.logaddexp.reduce(
+                [np.log(w) + _logprob(distribution, v, rows) for w, distribution in self._distributions]
+            ),
         )
 
     def prob(self, x: Any) -> Any:
@@ -144,7 +156,7 @@ class Predictive(Result):
         return float(np.exp(value)) if isinstance(value, float) else np.exp(value)
 
     def _averaged_cdf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.sum([weight * _cdf(law, x, rows) for weight, law in self._laws], axis=0)
+        return np.sum([weight * _cdf(distribution, x, rows) for weight, distribution in self._distributions], axis=0)
 
     def cdf(self, x: Any) -> Any:
         """Give the probability of a value at or below `x`."""
@@ -153,16 +165,24 @@ class Predictive(Result):
     def mean(self) -> Any:
         """Give the mean. It is infinite or NaN where the distribution has none."""
         with quiet():
-            return self._per_row(np.sum([weight * law_mean(law) for weight, law in self._laws], axis=0))
+            return self._per_row(
+                np.sum([weight * predictive_mean(distribution) for weight, distribution in self._distributions], axis=0)
+            )
 
     def _enclosing(self, q: float) -> tuple[np.ndarray, np.ndarray]:
         """Give values on either side of each row's `q` quantile."""
-        ends, discrete = np.concatenate([_bracket(law, q) for _, law in self._laws]), self._laws[0][1].discrete
+        ends, discrete = (
+            np.concatenate([_bracket(distribution, q) for _, distribution in self._distributions]),
+            self._distributions[0][1].discrete,
+        )
         limit = 2.0**53 if discrete else 1e300
         low, high = (
             np.nan_to_num(np.clip(end, -limit, limit)) for end in (np.nanmin(ends, axis=0), np.nanmax(ends, axis=0))
         )
-        if all(law.n_draws == 1 and isinstance(law, FamilyLaw) for _, law in self._laws):
+        if all(
+            distribution.n_draws == 1 and isinstance(distribution, FamilyDistribution)
+            for _, distribution in self._distributions
+        ):
             return low, high
         for sign, end in ((-1, low), (1, high)):
             rows, step = (
@@ -180,7 +200,7 @@ class Predictive(Result):
         from scipy.optimize.elementwise import find_root
 
         low, high = self._enclosing(q)
-        if not self._laws[0][1].discrete:
+        if not self._distributions[0][1].discrete:
             rows = np.flatnonzero(low < high)
             found = find_root(
                 lambda x, at: self._averaged_cdf(x, at.astype(int)) - q,
@@ -190,8 +210,8 @@ class Predictive(Result):
             )
             low[rows] = np.where(found.success, found.x, np.where(found.f_bracket[1] < 0, high[rows], low[rows]))
             return low
-        labels = self._laws[0][1].labels
-        if labels is not None and len(self._laws) == 1:
+        labels = self._distributions[0][1].labels
+        if labels is not None and len(self._distributions) == 1:
             values = np.sort(labels.to_numpy(dtype=float))
             return np.full(self._n_rows, values[np.argmax(self._averaged_cdf(values, values) >= q - 1e-12)])
         while len(rows := np.flatnonzero(low < high)):
@@ -208,7 +228,7 @@ class Predictive(Result):
 
     def draws(self, size: int | None = None) -> np.ndarray:
         """Draw values, along the first axis: one for each posterior draw, or `size` of them. The seed fixes them."""
-        most = max(law.n_draws for _, law in self._laws)
+        most = max(distribution.n_draws for _, distribution in self._distributions)
         size = (
             whole(size, "size")
             if size is not None
@@ -222,21 +242,32 @@ class Predictive(Result):
         rng = np.random.default_rng(child_seed(self.seed or 0, "draws"))
         parts = []
         with quiet():
-            for count, (_, law) in zip(rng.multinomial(size, [w for w, _ in self._laws]), self._laws, strict=True):
+            for count, (_, distribution) in zip(
+                rng.multinomial(size, [w for w, _ in self._distributions]), self._distributions, strict=True
+            ):
                 if count:
-                    picks = np.arange(count) if count == law.n_draws else np.resize(rng.permutation(law.n_draws), count)
-                    drawn = law.draw(picks, rng)
-                    parts.append(drawn if law.labels is None else law.labels.to_numpy()[drawn])
+                    picks = (
+                        np.arange(count)
+                        if count == distribution.n_draws
+                        else np.resize(rng.permutation(distribution.n_draws), count)
+                    )
+                    drawn = distribution.draw(picks, rng)
+                    parts.append(drawn if distribution.labels is None else distribution.labels.to_numpy()[drawn])
         values = parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))
         return values[:, 0] if self._table is None else values
 
     def summary(self) -> pd.DataFrame:
         """Give each row's mean and central 95% interval, or each label's probability."""
-        labels = self._laws[0][1].labels
-        if labels is not None and all(law.labels is not None for _, law in self._laws):
+        labels = self._distributions[0][1].labels
+        if labels is not None and all(distribution.labels is not None for _, distribution in self._distributions):
             with quiet():
                 return pd.DataFrame(
-                    {"probability": sum(w * label_probabilities(law) for w, law in self._laws)}, index=labels
+                    {
+                        "probability": sum(
+                            w * label_probabilities(distribution) for w, distribution in self._distributions
+                        )
+                    },
+                    index=labels,
                 )
         low, high = self.interval(0.95)
         index = pd.Index([self._bound.response_name]) if self._table is None else self._table.labels

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._design.matrix import repeated
+from modinf_pymc._data.matrix import repeated
 
 
 def total(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

@@ -13,8 +13,8 @@ from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.comparison import INFORMATION, PREDICTIVE, Comparison
 from modinf_pymc._results.scores import Pointwise
-from modinf_pymc._selection.entrant import Entrant
-from modinf_pymc._selection.field import assemble
+from modinf_pymc._selection.data import assemble
+from modinf_pymc._selection.model_scores import ModelScores
 from modinf_pymc._selection.options import DEFAULT_CRITERIA, MAX_REFITS, CompareOptions
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._selection.validate import FOLD_COLUMNS
@@ -58,10 +58,12 @@ def run_comparison(
     splits: dict[str, Any] = {
         name: getattr(splitter, name)() for name in ("holdout", "kfold") if name in options.criteria
     }
-    entrants: dict[str, Entrant] = {}
+    entrants: dict[str, ModelScores] = {}
     with Progress("Comparing", len(field.bounds), options.sampling.progress if len(field.bounds) > 1 else False) as bar:
         for name, bound in field.bounds.items():
-            entrants[name] = Entrant(bound, options, splits, child_seed(seed, str(name)), (ready or {}).get(name, {}))
+            entrants[name] = ModelScores(
+                bound, options, splits, child_seed(seed, str(name)), (ready or {}).get(name, {})
+            )
             bar.update(len(entrants))
     remarks = {
         name: entrants[name].notes if name in entrants else [f"It failed: {field.failures[name]}"] for name in models

@@ -6,20 +6,20 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from modinf_pymc._backend.problem import POSTERIOR, make_problem
+from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
-from modinf_pymc._compile.problem import POSTERIOR, make_problem
-from modinf_pymc._compile.stack import Stack
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.prior_draws import is_ordered, require_proper
-from modinf_pymc._design.setup import Setup, is_mixture
-from modinf_pymc._exact.solve import exact_posterior, require_exact
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design, is_mixture
+from modinf_pymc._data.prior_draws import is_ordered, require_proper
 from modinf_pymc._inference.optimise import optimise
 from modinf_pymc._inference.placement import log_mass
 from modinf_pymc._inference.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import listed
+from modinf_pymc._reference.solve import exact_posterior, require_exact
+from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.posterior import Posterior, chains_of
 from modinf_pymc._selection.bridge import bridge
 from modinf_pymc.errors import FitError, SpecError
 
@@ -30,7 +30,7 @@ SMC_CHAINS, SMC_DRAWS = 6, 2000
 
 def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Integrate prior times likelihood, over the ordered components where there are any."""
-    bound = posterior._bound
+    bound = bound_of(posterior)
     problem = make_problem(bound, POSTERIOR)
     stack = Stack([problem])
     if not problem.dim:
@@ -41,28 +41,28 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
         return np.where(is_ordered(bound, problem.constrain(u)), values, -np.inf) if is_mixture(bound) else values
 
     return bridge(
-        log_density, problem.unconstrain(posterior._values), np.random.default_rng(child_seed(seed, "bridge"))
+        log_density, problem.unconstrain(chains_of(posterior)), np.random.default_rng(child_seed(seed, "bridge"))
     )
 
 
-def _normalised(bound: Bound, integral: tuple[float, float], seed: int) -> tuple[float, float]:
+def _normalised(bound: BoundModel, integral: tuple[float, float], seed: int) -> tuple[float, float]:
     log_mass_, error = bound.log_prior_mass(np.random.default_rng(child_seed(seed, "order")))
     return integral[0] - log_mass_, math.hypot(integral[1], error)
 
 
 def bridge_evidence(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Give the log evidence and its standard error."""
-    return _normalised(posterior._bound, bridge_integral(posterior, seed), seed)
+    return _normalised(bound_of(posterior), bridge_integral(posterior, seed), seed)
 
 
-def _smc(bound: Bound, seed: int) -> tuple[float, float]:
+def _smc(bound: BoundModel, seed: int) -> tuple[float, float]:
     import pymc as pm
 
-    from modinf_pymc._compile.to_pymc import plain_model
+    from modinf_pymc._backend.to_pymc import plain_model
 
-    if not isinstance(bound, Setup) and bound.log_prior_mass(np.random.default_rng(0))[0]:
+    if not isinstance(bound, Design) and bound.log_prior_mass(np.random.default_rng(0))[0]:
         raise SpecError("SMC starts from prior draws, which ignore an ordered transform. Use method='bridge'.")
-    model = plain_model(bound, within_data=False) if isinstance(bound, Setup) else bound.built.model  # type: ignore[attr-defined]
+    model = plain_model(bound, within_data=False) if isinstance(bound, Design) else bound.built.model  # type: ignore[attr-defined]
     trace = pm.sample_smc(
         SMC_DRAWS,
         chains=SMC_CHAINS,
@@ -80,10 +80,10 @@ def _smc(bound: Bound, seed: int) -> tuple[float, float]:
     logs = np.array([chain[~np.isnan(chain)][-1] for chain in stages])
     found = float(special.logsumexp(logs) - np.log(len(logs))), float(logs.std(ddof=1) / np.sqrt(len(logs)))
     # Components with the same priors are sampled in every order, so their prior is whole as it is.
-    return _normalised(bound, found, seed) if isinstance(bound, Setup) and not bound.exchangeable() else found
+    return _normalised(bound, found, seed) if isinstance(bound, Design) and not bound.exchangeable() else found
 
 
-def _laplace(bound: Bound, seed: int) -> float:
+def _laplace(bound: BoundModel, seed: int) -> float:
     problem = make_problem(bound, POSTERIOR)
     if problem.n_dense < problem.dim or problem.kinked:
         raise SpecError(
@@ -97,7 +97,7 @@ def _laplace(bound: Bound, seed: int) -> float:
     return _normalised(bound, (log_mass(mode), 0.0), seed)[0]
 
 
-def find_evidence(bound: Bound, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
+def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
     """Compute the evidence. `posterior` is called only if draws are needed."""
     require_proper(bound, "The evidence")
     closed = (
@@ -171,7 +171,7 @@ def evidence(posterior: Posterior | ExactPosterior, *, method: str = "auto", see
     """
     if not isinstance(posterior, Posterior | ExactPosterior):
         raise SpecError(f"evidence takes the result of sample or exact, not {type(posterior).__name__}.")
-    chosen, bound = chosen_seed(seed), posterior._bound
+    chosen, bound = chosen_seed(seed), bound_of(posterior)
 
     def draws() -> Posterior:
         return posterior if isinstance(posterior, Posterior) else draw_posterior(bound, Sampling(), chosen)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from modinf_pymc._calls import child_seed
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law, chunks
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import log_mean_exp
 from modinf_pymc._selection.evidence import bridge_integral
@@ -28,11 +29,11 @@ class Budget:
         return self.left >= 0
 
 
-def log_densities(law: Law) -> tuple[np.ndarray, np.ndarray]:
+def log_densities(distribution: ResponseDistribution) -> tuple[np.ndarray, np.ndarray]:
     """Give each row's log density averaged over the draws, and the Monte Carlo error of that."""
-    scores, errors = np.empty(law.n_rows), np.zeros(law.n_rows)
-    for index in chunks(law.n_rows, law.n_draws):
-        terms = law.observed(index)
+    scores, errors = np.empty(distribution.n_rows), np.zeros(distribution.n_rows)
+    for index in chunks(distribution.n_rows, distribution.n_draws):
+        terms = distribution.observed(index)
         scores[index] = log_mean_exp(terms)
         # Successive draws of NUTS are worth about half as many independent ones.
         errors[index] = np.nan_to_num(np.exp(terms - scores[index]).std(axis=0) * np.sqrt(2 / len(terms)))
@@ -54,11 +55,11 @@ def by_ratio(without: Posterior, including: Posterior, seed: int) -> tuple[float
 
 
 def with_one_more(
-    fit: Posterior, source: Bound, counts: np.ndarray, row: int, options: Sampling, seed: int
+    fit: Posterior, source: BoundModel, counts: np.ndarray, row: int, options: Sampling, seed: int
 ) -> tuple[float, float]:
     """Give a held-out row's log density by refitting with it added, under the fold's own transforms and priors."""
     try:
-        larger = fit._bound.reweighted(counts + (np.arange(len(counts)) == row), source)
+        larger = bound_of(fit).reweighted(counts + (np.arange(len(counts)) == row), source)
         return by_ratio(fit, draw_posterior(larger, options, seed), seed)
     except ModinfError:
         return np.nan, np.inf

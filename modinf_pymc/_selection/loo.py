@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from modinf_pymc._calls import child_seed
-from modinf_pymc._design.law import chunks
-from modinf_pymc._exact.solve import exact_posterior
+from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._reference.solve import exact_posterior
+from modinf_pymc._results.base import bound_of, distribution_of, draws_of, heldout_of
+from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
 from modinf_pymc._results.predictive import log_mean_exp
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
 from modinf_pymc.errors import ModinfError
@@ -53,15 +54,17 @@ def _psis(terms: np.ndarray, efficiency: float) -> tuple[float, float]:
 
 def score_rows(posterior: Posterior, *, loo: bool, progress: bool | None) -> RowScores:
     """Score every distinct training row."""
-    first, inverse = posterior._bound.distinct_rows()
-    law = posterior._law(None)
+    first, inverse = bound_of(posterior).distinct_rows()
+    distribution = distribution_of(posterior, None)
     efficiency = (
-        float(np.nanmean(diagnostic("ess", posterior._values, "mean")) / law.n_draws) if law.n_draws > 1 else 1.0
+        float(np.nanmean(diagnostic("ess", chains_of(posterior), "mean")) / distribution.n_draws)
+        if distribution.n_draws > 1
+        else 1.0
     )
     scores = np.full((4, len(first)), np.nan)
     with Progress("Scoring rows", len(first), progress) as bar:
-        for part in chunks(len(first), law.n_draws):
-            terms = law.observed(first[part])
+        for part in chunks(len(first), distribution.n_draws):
+            terms = distribution.observed(first[part])
             scores[:2, part] = log_mean_exp(terms), terms.var(axis=0, ddof=1) if len(terms) > 1 else np.zeros(len(part))
             if loo:
                 scores[2:, part] = np.transpose([_psis(row, efficiency) for row in np.ascontiguousarray(terms.T)])
@@ -71,14 +74,14 @@ def score_rows(posterior: Posterior, *, loo: bool, progress: bool | None) -> Row
 
 def _left_out(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:
     """Compute one row's leave-one-out density by fitting without it. Give None if that cannot be done well."""
-    bound = posterior._bound
+    bound = bound_of(posterior)
     smaller, index = bound.reweighted(bound.counts - (np.arange(len(bound.table)) == row)), np.array([row])
     if (closed := exact_posterior(smaller)) is not None:
-        return float(closed._heldout(bound, index, seed).observed(np.zeros(1, int))[0, 0])
+        return float(heldout_of(closed, bound, index, seed).observed(np.zeros(1, int))[0, 0])
     if not smaller.n_obs or not budget.spend():
         return None
     refit = draw_posterior(smaller, options, seed)
-    ((score,), (error,)) = log_densities(refit._heldout(bound, index, seed))
+    ((score,), (error,)) = log_densities(heldout_of(refit, bound, index, seed))
     if error > MAX_ERROR / 2:
         score, error = min(
             (score, error if error < MAX_ERROR else np.inf), by_ratio(refit, posterior, seed), key=lambda pair: pair[1]
@@ -91,7 +94,7 @@ def repair(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Redo the rows with a high Pareto k, worst first. Give the scores, and mark the repaired and the remaining."""
     values, budget = scores.loo.copy(), Budget(max_refits)
-    bad, repaired = scores.pareto_k > pareto_limit(len(posterior._draws)), np.zeros(len(values), bool)
+    bad, repaired = scores.pareto_k > pareto_limit(len(draws_of(posterior))), np.zeros(len(values), bool)
     for i in np.argsort(-scores.pareto_k)[: min(bad.sum(), MAX_EXACT_REPAIRS)] if max_refits else ():
         try:
             value = _left_out(posterior, int(scores.first[i]), options, budget, child_seed(seed, "loo", int(i)))

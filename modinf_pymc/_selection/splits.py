@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed, choice, share, whole
-from modinf_pymc._design.matrix import repeated
-from modinf_pymc._design.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._data.matrix import repeated
+from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
 from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")

@@ -12,7 +12,7 @@ from modinf_pymc._inference.sample import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.scores import Pointwise, total
 from modinf_pymc._results.tuning import Tuning
-from modinf_pymc._selection.field import assemble
+from modinf_pymc._selection.data import assemble
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._selection.validate import Validation, validate
 from modinf_pymc._spec.model import CustomModel, Model

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import child_seed
-from modinf_pymc._compile.problem import Goal
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.law import Law
-from modinf_pymc._exact.solve import exact_posterior
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted, plural
+from modinf_pymc._reference.solve import exact_posterior
+from modinf_pymc._results.base import Fitted, heldout_of, plural
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.predictive import label_probabilities, law_mean
+from modinf_pymc._results.predictive import label_probabilities, predictive_mean
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
 from modinf_pymc._selection.splits import Split
 from modinf_pymc.errors import FitError, ModinfError
@@ -37,7 +37,7 @@ class Validation:
     notes: list[str]
 
 
-def _fits(bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, seed: int) -> Iterator[Fitted]:
+def _fits(bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampling, seed: int) -> Iterator[Fitted]:
     trained = (bound.training(split.training_counts(bound.counts)) for split in splits)
     if goal.kind == "posterior":
         for i, fold in enumerate(trained):
@@ -47,12 +47,12 @@ def _fits(bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, 
             yield from estimates(batch, goal)
 
 
-def _errors(law: Law, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
+def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
     """Give the mean squared error and the error rate, each where it applies. `seen` counts the uncensored rows."""
-    if law.labels is not None:
-        wrong = truth != law.labels[np.argmax(label_probabilities(law))]
+    if distribution.labels is not None:
+        wrong = truth != distribution.labels[np.argmax(label_probabilities(distribution))]
         return {"squared_error": np.nan, "error_rate": float(seen @ wrong / seen.sum())}
-    mean = law_mean(law)
+    mean = predictive_mean(distribution)
     squared = seen @ np.where(seen > 0, truth - mean, 0) ** 2 / seen.sum()
     return {
         "squared_error": float(squared),
@@ -87,7 +87,7 @@ def _by_row(
 
 
 def validate(
-    bound: Bound, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
+    bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
     """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
     low, high = bound.response()
@@ -102,10 +102,10 @@ def validate(
             try:
                 if status == "unbounded" and isinstance(fit, Posterior):
                     raise FitError("Its posterior is improper.")
-                law = fit._heldout(bound, index, child_seed(seed, "groups", i))
+                distribution = heldout_of(fit, bound, index, child_seed(seed, "groups", i))
             except ModinfError as error:
                 raise type(error)(f"Fold {i} cannot be scored. {error}") from error
-            scores, errors = log_densities(law)
+            scores, errors = log_densities(distribution)
             for j in np.flatnonzero(errors > MAX_ERROR):
                 if isinstance(fit, Posterior) and budget.spend():
                     counts = split.training_counts(bound.counts)
@@ -118,13 +118,15 @@ def validate(
             noisy += int((errors > MAX_ERROR).sum())
             entries.append((index, times, scores))
             sizes = {"fold": i, "n_train": fit.n_obs, "n_test": int(times.sum()), "log_score": float(times @ scores)}
-            folds.append(sizes | _errors(law, low[index], times * exact_rows[index], binary) | {"status": status})
+            folds.append(
+                sizes | _errors(distribution, low[index], times * exact_rows[index], binary) | {"status": status}
+            )
             bar.update(i + 1)
     values, counts = _by_row(*map(np.concatenate, zip(*entries, strict=True)), counts=bound.counts)
     return Validation(values, counts, folds, _remarks(folds, values, noisy))
 
 
-def leave_one_out(bound: Bound, goal: Goal, options: Sampling, max_refits: int, seed: int) -> Validation:
+def leave_one_out(bound: BoundModel, goal: Goal, options: Sampling, max_refits: int, seed: int) -> Validation:
     """Leave each observation out in turn. Rows that are alike share one refit; each has its own line in `folds`."""
     if bound.n_obs < 2:
         raise FitError("Leaving one out needs at least two observations.")

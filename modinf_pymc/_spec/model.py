@@ -208,3 +208,8 @@ class CustomModel:
 
     def __repr__(self) -> str:
         return f"CustomModel({getattr(self.build, '__name__', type(self.build).__name__)})"
+
+
+def plan_of(model: Model) -> Plan:
+    """Give the parsed and checked form of a spec, which is no part of its public interface."""
+    return model._plan

@@ -169,3 +169,10 @@ def in_order(reads: Mapping[str, Collection[str]]) -> list[str]:
             raise SpecError(f"The priors for {', '.join(map(repr, left))} depend on each other in a circle.")
         ordered |= dict.fromkeys(ready)
     return list(ordered)
+
+
+def listed_size(given: Any) -> int | None:
+    """Count the entries in a simplex's fixed value or Dirichlet prior."""
+    if isinstance(given, Prior) and given.proper:
+        return int(np.size(given.values(dict.fromkeys(given.names, np.float64(1)))["a"]))
+    return len(given) if isinstance(given, tuple) else None

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._compile.bind import bind
-from modinf_pymc._design.base import Bound
-from modinf_pymc._design.setup import Setup
-from modinf_pymc._design.table import Table
-from modinf_pymc._exact.solve import require_exact
-from modinf_pymc._results.base import Fitted, listed
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import Table
+from modinf_pymc._reference.solve import require_exact
+from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
+from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.posterior import Posterior, chains_of
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.prior import parse_prior
 from modinf_pymc.errors import DataError, SpecError
@@ -59,19 +59,19 @@ def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
 
 def _row_logliks(fit: Fitted, values: np.ndarray) -> np.ndarray:
     """Give the log density of some rows across the training data: a check that they are still read the same way."""
-    size = len(fit._bound.table)
-    law = fit._bound.law(values[None])
-    return law.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
+    size = len(bound_of(fit).table)
+    distribution = bound_of(fit).distribution(values[None])
+    return distribution.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
 
 
 def _check_numbers(fit: Fitted) -> np.ndarray:
     if isinstance(fit, ExactPosterior):
         return np.concatenate([fit.mean, fit.sd])
     if isinstance(fit, Posterior):
-        return _row_logliks(fit, fit._draws[0])
+        return _row_logliks(fit, draws_of(fit)[0])
     assert isinstance(fit, Estimate)
     # Densities at a collapsed or runaway point are all rounding, and would check nothing.
-    return _row_logliks(fit, fit._point) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
+    return _row_logliks(fit, point_of(fit)) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
 
 
 def fit_record(fit: Fitted) -> dict[str, Any]:
@@ -81,33 +81,33 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
         "seed": fit.seed,
         "notes": fit.notes,
         "n_obs": fit.n_obs,
-        "names": list(fit._bound.names),
+        "names": list(bound_of(fit).names),
         "priors": fit.priors,
         "check": _check_numbers(fit),
     }
     if isinstance(fit, Estimate):
         scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
-        return record | scalars | {"params": fit._params, "cov": fit._cov, "predicts_with": fit._point}
+        return record | scalars | {"params": fit._params, "cov": fit._cov, "predicts_with": point_of(fit)}
     if isinstance(fit, Posterior):
-        draws = {"draws": fit._values, "sample_stats": dict(fit._stats), "diagnostics": dict(fit._checks)}
+        draws = {"draws": chains_of(fit), "sample_stats": dict(fit._stats), "diagnostics": dict(fit._checks)}
         return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
     assert isinstance(fit, ExactPosterior)
     return record | {"method": "exact", "status": fit.status, "mean": fit.mean.to_numpy(), "sd": fit.sd.to_numpy()}
 
 
-def _mismatch(bound: Bound, what: str) -> DataError:
+def _mismatch(bound: BoundModel, what: str) -> DataError:
     if isinstance(bound.model, CustomModel):
         return DataError(f"{bound.model!r} is not the model that was saved: {what}.")
     return DataError(f"These libraries do not rebuild the saved model: {what}. Use the versions that the file records.")
 
 
-def _with_saved_priors(bound: Bound, saved: Mapping[str, str]) -> Bound:
+def _with_saved_priors(bound: BoundModel, saved: Mapping[str, str]) -> BoundModel:
     """Keep the saved priors in force, even if today's defaults would differ."""
     found = bound.prior_texts
     changed = [name for name in found | dict(saved) if found.get(name) != saved.get(name)]
     if not changed:
         return bound
-    if not isinstance(bound, Setup) or not set(changed) <= set(bound.defaulted()) & set(saved):
+    if not isinstance(bound, Design) or not set(changed) <= set(bound.defaulted()) & set(saved):
         raise _mismatch(bound, f"the priors of {listed(changed)} differ")
     kept = {name: parse_prior(saved[name]).checked(name, bound.layout.free[name].support) for name in changed}
     return replace(bound, inherited={**bound.priors, **{k: replace(v, is_default=True) for k, v in kept.items()}})

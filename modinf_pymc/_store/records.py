@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modinf_pymc._design.table import Table
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._data.table import Table
+from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
@@ -19,7 +19,7 @@ type Record = dict[str, Any]
 
 
 def _fit(fit: Fitted) -> Record:
-    table = fit._bound.table
+    table = bound_of(fit).table
     return {"fingerprint": table.fingerprint(), **fit_record(fit), "data": table_record(table)}
 
 
@@ -93,7 +93,7 @@ def _read_comparison(record: Record, models: Any) -> Comparison:
 
 def _average(result: Average) -> Record:
     tables = _Tables()
-    fits = {name: tables.fit(fit) for name, (_, fit) in result._members.items()}
+    fits = {name: tables.fit(fit) for name, (_, fit) in members_of(result).items()}
     return {
         "fingerprint": list(tables.records),
         "spec": {name: fit["spec"] for name, fit in fits.items()},

@@ -1,0 +1,214 @@
+"""Numbers as they are written: which decimal mark a column uses, and its exact values."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from modinf_pymc._data.files.cells import SAMPLE, STRING, Cells, Table, first, shown
+from modinf_pymc._data.files.options import Options, setting
+from modinf_pymc.errors import DataError
+
+# These patterns are written to mean the same to Python's `re` and to Arrow's RE2.
+_SIGN = "[-+\u2212]?"
+_EXPONENT = f"(?:[eE]{_SIGN}[0-9]+)?"
+_SPACES = " \u00a0\u202f\u2009"
+_APOSTROPHES = "'\u2019"
+_INFINITY = f"{_SIGN}(?i:inf|infinity)"
+_EITHER_WAY = f"{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}"
+_INTEGER = "[-+]?[0-9]+"
+_NONZERO = "[^eE]*[1-9].*"
+_EXACT_IN_FLOAT = 2**53
+
+
+def _pattern(mark: str, thousands: str | None = None) -> str:
+    """Match the numbers whose decimal mark is `mark`."""
+    other = "," if mark == "." else "."
+    groups = [group for group in (other, _SPACES, _APOSTROPHES) if thousands is None or thousands in group]
+    whole = ["[0-9]+", *(f"[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+" for group in groups)]
+    if "," in groups:
+        whole.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # lakhs and crores
+    return f"{_SIGN}(?:(?:{'|'.join(whole)})(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}|{_INFINITY}"
+
+
+NUMBER = f"{_pattern('.')}|{_pattern(',')}"
+_NUMBER = re.compile(NUMBER)
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under any convention."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the reading of one column may draw on, and where it reports."""
+
+    name: str
+    table: Table
+    options: Options
+    marks_in_file: Callable[[], set[str]]
+    notes: list[str]
+
+    def cite(self, cells: Cells, mask: np.ndarray) -> str:
+        """Name the first marked cell."""
+        row = first(mask)
+        return f"{shown(cells[row])} in {self.table.place(row)}"
+
+
+def proofs(cells: Cells, where: np.ndarray, thousands: str | None = None) -> dict[str, np.ndarray]:
+    """For each decimal mark, the numbers that can be read with that mark alone."""
+    return {mark: where & ~cells.match(_pattern(other, thousands), where) for mark, other in (".,", ",.")}
+
+
+def parse_plain(cells: Cells, context: Context) -> pd.Series | None:
+    """Convert a long column of ordinary numbers without patterns, or return None at the least doubt."""
+    size, options = len(cells.text), context.options
+    if size <= SAMPLE or cells.native.any():
+        return None
+    _, offsets, data = cells.text.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[cells.text.offset :][: size + 1]
+    raw = data[bounds[0] : bounds[-1]].to_pybytes() if data else b""
+    symbols = raw.translate(None, b"0123456789-")
+    if not raw or symbols.translate(None, b".,+eE") or (b"." in symbols and b"," in symbols):
+        return None
+    empty, text = cells.empty(), cells.text
+    mark = "," if b"," in symbols else "."
+    if symbols:
+        head = cells.take(np.arange(SAMPLE))
+        if (options.mark or mark) != mark or not (options.mark or proofs(head, ~head.empty())[mark].any()):
+            return None
+        if mark == ",":
+            text = pa.Array.from_buffers(
+                STRING, size, [None, pa.py_buffer(bounds - bounds[0]), pa.py_buffer(raw.replace(b",", b"."))]
+            )
+    elif (pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (np.diff(bounds) > 1)).any():
+        return None
+    try:
+        values = (pc.if_else(empty, None, text) if empty.any() else text).cast(pa.float64() if symbols else pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    if not symbols:
+        return integer_series(values)
+    floats = values.to_numpy(zero_copy_only=False, writable=True)
+    if not symbols.strip(b"+") or (np.abs(floats) >= _EXACT_IN_FLOAT).any() or cells.match(_NONZERO, floats == 0).any():
+        return None
+    return pd.Series(floats)
+
+
+def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Series:
+    """Convert a column whose `present` cells all match `NUMBER`. The other cells become missing."""
+    typed = present & ~cells.native
+    text = cells.text if present.all() else pc.if_else(present, cells.text, None)
+    integer = cells.match(_INTEGER, present)
+    if (typed & ~integer).any():
+        mark = _decimal_mark(cells, typed & ~integer, context)
+        local = typed & ~integer
+        local &= ~cells.match("[-+0-9.eE]+", local & (mark == "."))
+        if local.any():
+            other = "," if mark == "." else "."
+            plain = pc.replace_substring_regex(text, f"[{other}{_SPACES}{_APOSTROPHES}]", "")
+            plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+            text = pc.if_else(local, plain, text)
+            integer |= Cells(text.fill_null(""), cells.native).match(_INTEGER, local)
+    if (integer == present).all():
+        return _integers(pc.ascii_ltrim(text, "+"), context)
+    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    lost = np.isinf(values)
+    lost &= ~cells.match(_INFINITY, lost)
+    lost |= cells.match(_NONZERO, values == 0)
+    if lost.any():
+        raise DataError(
+            f"Column {context.name!r} has {context.cite(cells, lost)}, which is beyond the range of a float. "
+            f"If the column holds labels, set {setting('text', context.name)}."
+        )
+    if (rounded := integer & (np.abs(values) >= _EXACT_IN_FLOAT)).any():
+        context.notes.append(
+            f"Column {context.name!r} is not all integers, so {context.cite(cells, rounded)} became the nearest float."
+        )
+    return pd.Series(values)
+
+
+def integer_series(values: pa.Array) -> pd.Series:
+    """Arrow integers as NumPy's; with gaps, as floats if that is exact and nullable integers if not."""
+    if not values.null_count:
+        return pd.Series(values.to_numpy(zero_copy_only=False, writable=True))
+    floats = values.to_numpy(zero_copy_only=False, writable=True)
+    if not (np.abs(floats) >= _EXACT_IN_FLOAT).any():
+        return pd.Series(floats)
+    gaps = values.is_null().to_numpy(zero_copy_only=False)
+    return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy().copy(), gaps))
+
+
+def _integers(text: pa.Array, context: Context) -> pd.Series:
+    try:
+        return integer_series(text.cast(pa.int64()))
+    except pa.ArrowInvalid:
+        pass  # Too large for 64 bits: only Python's integers hold them exactly.
+    try:
+        return pd.Series([None if cell is None else int(cell) for cell in text.to_pylist()], dtype=object)
+    except ValueError:
+        raise DataError(
+            f"Column {context.name!r} has thousands of digits in one cell. "
+            f"If the column holds labels, set {setting('text', context.name)}."
+        ) from None
+
+
+def _decimal_mark(cells: Cells, where: np.ndarray, context: Context) -> str:
+    """Find the decimal mark of the cells in `where`, or raise if they conflict or leave it open."""
+    options, name = context.options, context.name
+    stated = {key: value for key in ("decimal", "thousands") if (value := getattr(options, key))}
+    fits = np.zeros(len(where), bool)
+    for mark in options.mark or ".,":
+        fits |= cells.match(_pattern(mark, options.thousands), where) if stated else where
+    if (misfit := where & ~fits).any():
+        given = " and ".join(f'{key}="{value}"' for key, value in stated.items())
+        raise DataError(f"Column {name!r} has {context.cite(cells, misfit)}, which is not a number with {given}.")
+    if options.mark:
+        return options.mark
+    proof = proofs(cells, where, options.thousands)
+    if proof["."].any() and proof[","].any():
+        raise DataError(
+            f"Column {name!r} mixes decimal points ({context.cite(cells, proof['.'])}) with decimal commas "
+            f"({context.cite(cells, proof[','])}). Write them one way; or, if the column holds labels, "
+            f"set {setting('text', name)}."
+        )
+    for mark in ".,":
+        if proof[mark].any():
+            return mark
+    doubtful = cells.match(_EITHER_WAY, where)
+    return _settle(cells, doubtful, context) if doubtful.any() else "."
+
+
+def _settle(cells: Cells, doubtful: np.ndarray, context: Context) -> str:
+    """Decide a column in which every number with a mark looks like 1,234 or 1.234."""
+    sep, marks = context.table.sep, context.marks_in_file()
+    commas = cells.match(".*,.*", doubtful)
+    if not commas.any() and sep != ";":
+        # No program writes decimals as both 987 and 12.500, but thousands look just like that.
+        grouped = sep != "," and cells.match(".*0", doubtful).any() and cells.match(_INTEGER, ~cells.native).any()
+        if "," not in marks and (marks or not grouped):
+            if not marks and sep == "\t":
+                context.notes.append(
+                    f"In column {context.name!r}, the point of {context.cite(cells, doubtful)} was read as a "
+                    f"decimal point. If it marks thousands, set {setting('thousands', '.')}."
+                )
+            return "."
+    elif len(marks) == 1:
+        (mark,) = marks
+        context.notes.append(
+            f"In column {context.name!r}, {context.cite(cells, doubtful)} was read with {mark!r} as the decimal mark, "
+            "as in the file's other columns."
+        )
+        return mark
+    culprits = commas if commas.any() else doubtful
+    value, symbol = cells[first(culprits)], "," if commas.any() else "."
+    raise DataError(
+        f"Column {context.name!r} has {context.cite(cells, culprits)}, which is ambiguous. "
+        f"Set {setting('thousands', symbol)} to read it as {value.replace(symbol, '')}, "
+        f"or {setting('decimal', symbol)} to read it as {value.replace(',', '.')}."
+    )

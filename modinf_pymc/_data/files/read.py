@@ -1,0 +1,178 @@
+"""The public reader: from a path to a frame."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from modinf_pymc._data.files.cells import Cells, Table
+from modinf_pymc._data.files.decode import decode
+from modinf_pymc._data.files.delimited import read_delimited
+from modinf_pymc._data.files.excel import read_excel
+from modinf_pymc._data.files.json_files import read_json
+from modinf_pymc._data.files.layout import find_table
+from modinf_pymc._data.files.naming import locate
+from modinf_pymc._data.files.numerals import Context
+from modinf_pymc._data.files.options import Options, character, names
+from modinf_pymc._data.files.parquet import read_parquet
+from modinf_pymc._data.files.values import as_text, convert, decimal_marks
+from modinf_pymc.errors import DataError, SpecError
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+def read_data(
+    path: str | os.PathLike[str],
+    *,
+    text: str | Iterable[str] = (),
+    columns: str | Iterable[str] = (),
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    header: bool | int | None = None,
+    footer: int | None = None,
+    sheet: str | int | None = None,
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, JSON or JSON Lines file as people save them.
+
+    Whatever is not given is worked out from the file. Where the file is ambiguous, the error names the line, the
+    value and the option that settles it.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local file.
+    text : str or list of str, optional
+        Columns to keep as typed, such as group keys. Surrounding spaces go, and only an empty cell is missing.
+    columns : str or list of str, optional
+        The columns to parse and return, in this order and spelling; by default, all. Without an exact match, letter
+        case and stray spaces are ignored. One name also names the column of a one-column file without a header.
+    sep : str, optional
+        The separator of a text file: one character, ``"tab"``, or ``"space"`` for any run of spaces and tabs.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    thousands : {",", ".", " ", "'"}, optional
+        The thousands separator.
+    encoding : str, optional
+        The encoding of a text file. UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised without it.
+    header : bool or int, optional
+        The header's line or row, counted from 1; True for the first that is not blank; False if there is none.
+    footer : int, optional
+        How many rows to skip at the end, not counting blank ones. 0 keeps a last row that looks like a total.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by position from 1. By default, the first visible one that has `columns`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Columns of integers, floats, booleans or text. ``frame.attrs["notes"]`` lists what was skipped or inferred.
+
+    Raises
+    ------
+    DataError
+        If the file is missing, damaged or ambiguous, lacks a column, or has a stray word among numbers.
+    SpecError
+        If an option is not valid.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("Weekly sales\\n\\nStore;Price\\n007;1,50\\nNA;1.200,25\\n")
+    >>> frame = mi.read_data("sales.csv", columns=["store", "price"], text=["store"])
+    >>> frame.to_dict("list")
+    {'store': ['007', 'NA'], 'price': [1.5, 1200.25]}
+    >>> frame.attrs["notes"][0]
+    "Skipped what is above the header in line 3, starting with 'Weekly sales'."
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise SpecError(f"path must be the name of a file, not a {type(path).__name__}.")
+    options = Options(
+        text=names("text", text),
+        columns=names("columns", columns),
+        sep=character(sep),
+        decimal=decimal,
+        thousands=character(thousands),
+        encoding=encoding,
+        header=header,
+        footer=footer,
+        sheet=sheet,
+    )
+    return read_file(os.fsdecode(path), options)
+
+
+def read_file(name: str, options: Options, screen: Callable[[Table], Table] = lambda table: table) -> pd.DataFrame:
+    """Read a file. `screen` sees its cells before they get their types."""
+    notes: list[str] = []
+    try:
+        frame = _frame(screen(_table(_load(name), Path(name).suffix.lower(), options, notes)), options, notes)
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from error.__cause__
+    frame.attrs["notes"] = notes
+    return frame
+
+
+def _load(name: str) -> bytes:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", name):
+        raise DataError("Only local files are read. Download it, and give the path of the copy.")
+    path = Path(os.path.expanduser(name))
+    try:
+        if path.is_dir():
+            raise DataError("This is a folder, not a file.")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise DataError("The file does not exist.") from None
+    except (OSError, ValueError) as error:
+        raise DataError(str(error) if isinstance(error, DataError) else f"The file cannot be read ({error}).") from None
+
+
+def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table:
+    """Choose the format by content where that is certain, and otherwise by the file's extension."""
+    if not raw:
+        raise DataError("The file is empty.")
+    if raw.startswith(_COMPRESSED) or suffix == ".zip":
+        raise DataError("The file is compressed. Unpack it first.")
+    if raw.startswith(_WORKBOOKS) or suffix in (".xlsx", ".xlsm", ".xlsb", ".ods"):
+        _unused(options, ("sep", "encoding"), "a workbook", notes)
+        return find_table(read_excel(raw, options, notes), options, notes)
+    if raw.startswith(b"PAR1\x15") or suffix in (".parquet", ".pq"):
+        _unused(options, ("sep", "encoding", "header", "footer", "sheet"), "Parquet", notes)
+        return read_parquet(raw)
+    content = decode(raw, options.encoding, notes)
+    by_line = suffix in (".jsonl", ".ndjson") and not content.lstrip().startswith("[")
+    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', content) or re.fullmatch(r"\s*\[[-+0-9.eE,\s]*\]\s*", content)
+    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
+        _unused(options, ("sep", "header", "footer", "sheet"), "JSON", notes)
+        return read_json(content, options, notes, by_line=by_line)
+    if re.match(r"\s*<(!doctype|html|table|\?xml)", content, re.IGNORECASE):
+        raise DataError("This is HTML or XML. Save it as CSV or Excel.")
+    _unused(options, ("sheet",), "a text file", notes)
+    return find_table(read_delimited(content, options, notes), options, notes)
+
+
+def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[str]) -> None:
+    notes.extend(f"The option {key} does not apply to {kind}." for key in keys if getattr(options, key) is not None)
+
+
+def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
+    if not table.names or not len(table.lines):
+        raise DataError("The file has no rows of data.")
+    chosen = {name: locate(name, table.names) for name in options.columns or table.names}
+    as_typed = {locate(name, table.names) for name in options.text}
+    marks = functools.cache(lambda: decimal_marks(table))
+    result = {}
+    for name, position in chosen.items():
+        if table.names[position] != name:
+            notes.append(f"Read the column {table.names[position]!r} as {name!r}.")
+        column = table.load(position, position in as_typed)
+        if not isinstance(column, Cells):
+            result[name] = column
+        elif position in as_typed:
+            result[name] = as_text(column)
+        else:
+            result[name] = convert(column, Context(name, table, options, marks, notes))
+    return pd.DataFrame(result)

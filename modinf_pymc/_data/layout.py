@@ -1,0 +1,254 @@
+"""Name every number in a model, and record where each one acts."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._data.learnt import Grouping
+from modinf_pymc._data.rows import Encoder
+from modinf_pymc._families import Parameter
+from modinf_pymc._families._ops import Array, Ops
+from modinf_pymc._spec.plan import SPREADS
+from modinf_pymc._spec.prior import Prior, listed_size
+from modinf_pymc._spec.syntax import plain
+from modinf_pymc.errors import DataError, SpecError, suggest
+
+
+@dataclass(frozen=True)
+class Free:
+    """A free number, or a vector with one prior. `kind` is ``parameter``, ``intercept``, ``coefficient`` or ``sd``."""
+
+    support: str
+    prior: Prior | None  # as the user gave it
+    parameter: str  # the family's parameter that it belongs to
+    kind: str = "parameter"
+    role: str = ""
+    column: int = 0  # for a coefficient or an sd, its column of the matrix
+    component: int = 0
+    group: int = 0
+    entries: tuple[str, ...] = ()  # for a vector, the names of its numbers
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The names in one group term. `names` has a row for each column of the term, and an entry for each level."""
+
+    parameter: str
+    sds: tuple[str, ...]
+    correlations: tuple[str, ...]  # above the diagonal, row by row; none where the effects are independent
+    names: tuple[tuple[str, ...], ...]
+
+    def covariance_factor(self, get: Callable[[Sequence[str]], np.ndarray]) -> np.ndarray:
+        """Give the Cholesky factor of the effects' covariance for each draw."""
+        sds = get(self.sds)
+        size = len(self.sds)
+        correlation = np.broadcast_to(np.eye(size), (*sds.shape, size)).copy()
+        if self.correlations:
+            i, j = np.triu_indices(size, 1)
+            correlation[..., i, j] = correlation[..., j, i] = get(self.correlations) * (1 - 1e-14)
+        return sds[..., None] * np.linalg.cholesky(correlation)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Numbers that ArviZ shows as one variable, with the labels along each of its dimensions."""
+
+    names: tuple[str, ...]
+    coords: tuple[tuple[str, tuple[Any, ...]], ...] = ()
+
+
+def variable_name(name: str) -> str:
+    """Adapt a name for xarray and netCDF, which take no slash, and keep ``chain`` and ``draw`` for themselves."""
+    return name.replace("/", "∕") + "_" * (name in ("chain", "draw"))
+
+
+class Layout:
+    """The numbers of one model.
+
+    `names` are those that results report. A full vector of values holds these and then the `fixed` ones.
+    `slots` gives, for each component, the names behind each of the family's parameters: one number, a simplex,
+    a matrix's coefficients, or none where a column fixes it.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.plan = plan = encoder.plan
+        self.free: dict[str, Free] = {}
+        self.fixed: dict[str, float] = {}
+        self.derived: dict[str, tuple[str, float]] = {}  # sigma, as a power of the spread that has the prior
+        self.variables: dict[str, Variable] = {}
+        self.slots: list[dict[str, tuple[str, ...]]] = [{} for _ in range(plan.components)]
+        self._given = {plain(key): key for key in [*plan.priors, *plan.fixed]}
+        self._used: set[str] = set()
+        self._all: list[str] = []
+        for name, matrix in encoder.matrices.items():
+            self._add_coefficients(name, matrix.names, matrix.terms)
+        for item in plan.parameters:
+            if item.support == "simplex":
+                assert encoder.labels is not None
+                self.slots[0][item.name] = self._add_simplex(item.name, "label", tuple(encoder.labels))
+            elif item.name not in plan.predictors:
+                self._add_parameter(item)
+        self.shares = self._add_simplex("w", "component", tuple(range(plan.components))) if plan.components > 1 else ()
+        self.effects = [self._add_group(number, item) for number, item in enumerate(encoder.groupings)]
+        self.names = tuple(name for name in self._all if name not in self.fixed)
+        self.index = {name: i for i, name in enumerate([*self.names, *self.fixed])}
+        if len(self.index) < len(self._all):
+            raise SpecError(
+                f"Two parameters would both be named {Counter(self._all).most_common(1)[0][0]!r}. Rename the column, "
+                "wrap it in I(...), or drop the repeated term."
+            )
+        for key in [*plan.priors, *plan.fixed]:
+            if key not in self._used:
+                raise SpecError(f"With this data the model has no free parameter {key!r}. {suggest(key, self.names)}")
+
+    def _lookup(self, keys: Sequence[str]) -> Any:
+        """Find the most specific prior or fixed value for any of `keys`, which run from specific to general."""
+        found = [
+            key if key in self.plan.priors or key in self.plan.fixed else self._given[plain(key)]
+            for key in keys
+            if plain(key) in self._given
+        ]
+        self._used.update(found)
+        return (self.plan.priors.get(found[0]) or self.plan.fixed[found[0]]) if found else None
+
+    def _add(self, name: str, keys: Sequence[str], support: str, **details: Any) -> None:
+        self._all.append(name)
+        given = self._lookup([name, *keys])
+        if isinstance(given, int | float):
+            self.fixed[name] = float(given)
+        else:
+            self.free[name] = Free(support, given, **details)
+
+    def _declare(self, variable: str, names: Sequence[str], dim: str, labels: Sequence[Any]) -> None:
+        kept = [(name, label) for name, label in zip(names, labels, strict=True) if name not in self.fixed]
+        if kept and names[0] == variable:
+            self.variables[variable] = Variable((variable,))
+        elif kept:
+            dim = dim if len(kept) == len(names) else f"{variable}_{dim}"
+            self.variables[variable] = Variable(tuple(n for n, _ in kept), ((dim, tuple(label for _, label in kept)),))
+
+    def _each_component(self, name: str) -> list[str]:
+        return [name] if self.plan.components == 1 else [f"{name}[{j}]" for j in range(self.plan.components)]
+
+    def _add_coefficients(self, parameter: str, columns: Sequence[str], terms: Sequence[str]) -> None:
+        prefix = self.plan.predictors[parameter].prefix
+        for slot in self.slots:
+            slot[parameter] = ()
+        for c, (column, term) in enumerate(zip(columns, terms, strict=True)):
+            kind = "intercept" if term == "Intercept" else "coefficient"
+            keys = [prefix + column, prefix + term] + [f"{prefix}coefficients", "coefficients"] * (kind != "intercept")
+            names = self._each_component(prefix + column)
+            for j, name in enumerate(names):
+                self._add(name, keys, "real", parameter=parameter, kind=kind, column=c, component=j)
+                self.slots[j][parameter] += (name,)
+            self._declare(prefix + column, names, "component", range(len(names)))
+        self._lookup([f"{prefix}coefficients", "coefficients"])  # these may rightly cover nothing
+
+    def _add_parameter(self, item: Parameter) -> None:
+        stems = {key.partition("[")[0] for key in self._given}
+        spreads = [name for name in SPREADS if name in stems and self.plan.family.gaussian and item.name == "sigma"]
+        written = spreads[0] if spreads else item.name
+        if isinstance(self.plan.fixed.get(written), str):
+            self._used.add(written)
+            for slot in self.slots:
+                slot[item.name] = ()
+            return
+        names, sources = self._each_component(item.name), self._each_component(written)
+        for j, (name, source) in enumerate(zip(names, sources, strict=True)):
+            self._add(source, [written], item.support, parameter=item.name, role=item.role, component=j)
+            self.slots[j][item.name] = (name,)
+            if spreads:
+                self._all.append(name)
+                if source in self.fixed:
+                    self.fixed[name] = self.fixed[source] ** SPREADS[written]
+                else:
+                    self.derived[name] = (source, SPREADS[written])
+        self._declare(written, sources, "component", range(len(names)))
+        self._declare(item.name, names, "component", range(len(names)))
+
+    def _add_simplex(self, base: str, dim: str, labels: tuple[Any, ...]) -> tuple[str, ...]:
+        names = tuple(f"{base}[{label}]" for label in labels)
+        self._all.extend(names)
+        given, each = self._lookup([base]), [self._lookup([name]) for name in names]
+        if any(value is not None for value in each):
+            if given is not None or None in each or abs(sum(each) - 1) > 1e-9:
+                raise SpecError(f"Fix all of {', '.join(names)} at shares that add up to 1, or none of them.")
+            given = tuple(each)
+        size = listed_size(given)
+        if size not in (None, len(names)):
+            raise (DataError if dim == "label" else SpecError)(
+                f"{base!r} is given {size} entries, but there are {len(names)} {dim}s: {list(labels)}."
+                + " To name labels that the data lacks, pass it as a pandas Categorical." * (dim == "label")
+            )
+        if isinstance(given, tuple):
+            self.fixed |= zip(names, map(float, given), strict=True)
+        else:
+            self.free[base] = Free("simplex", given, base, entries=names)
+        self._declare(base, names, dim, labels)
+        return names
+
+    def _add_group(self, number: int, grouping: Grouping) -> Effects:
+        by, parameter = grouping.term.name, grouping.parameter
+        columns = [self.plan.predictors[parameter].prefix + name for name in grouping.matrix.names]
+        sds = tuple(f"sd({column}|{by})" for column in columns)
+        for c, (name, term) in enumerate(zip(sds, grouping.matrix.terms, strict=True)):
+            keys = [f"sd({self.plan.predictors[parameter].prefix}{term}|{by})", "sd"]
+            self._add(name, keys, "positive", parameter=parameter, kind="sd", column=c, group=number)
+        pairs = itertools.combinations(columns, 2) if grouping.term.correlated else ()
+        correlations = tuple(f"cor({a},{b}|{by})" for a, b in pairs)
+        if correlations:
+            self._all.extend(correlations)
+            if len({found for name in correlations if (found := self._lookup([name]))}) > 1:
+                raise SpecError(f"The correlations within {by!r} share one LKJCorr prior. Give just one.")
+            prior = self._lookup([*correlations, "cor"])
+            self.free[correlations[0]] = Free("correlation", prior, parameter, group=number, entries=correlations)
+        for name in [*sds, *correlations]:
+            self._declare(name, [name], "", [0])
+        labels = tuple(":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels)
+        names = tuple(tuple(f"{column}|{by}[{label}]" for label in labels) for column in columns)
+        for column, row in zip(columns, names, strict=True):
+            self._all.extend(row)
+            self._declare(f"{column}|{by}", row, f"{by}_level", labels)
+        return Effects(parameter, sds, correlations, names)
+
+    @cached_property
+    def n_free(self) -> int:
+        """The number of free parameters, without group effects."""
+        return sum(
+            len(item.entries) - (item.support == "simplex") if item.entries else 1 for item in self.free.values()
+        )
+
+    def complete(self, values: np.ndarray) -> np.ndarray:
+        """Append the fixed values to reported ones, along the last axis."""
+        fixed = np.broadcast_to(list(self.fixed.values()), (*values.shape[:-1], len(self.fixed)))
+        return np.concatenate([values, fixed], axis=-1)
+
+    def getter(self, values: np.ndarray) -> Callable[[Sequence[str]], np.ndarray]:
+        """Give a function that picks named numbers from reported values, along the last axis."""
+        full = self.complete(values)
+        return lambda names: full[..., [self.index[name] for name in names]]
+
+    def component_names(self, j: int) -> list[str]:
+        """List the names of one component's numbers, in an order that is the same for every component."""
+        own = [name for names in self.slots[j].values() for name in names]
+        return [*own, *(self.derived[name][0] for name in own if name in self.derived), self.shares[j]]
+
+    @cached_property
+    def ordered_by(self) -> str | None:
+        """The parameter whose value at the average row orders the components, or None for the family's location."""
+        if not self.plan.predictors:
+            return None
+        predicted = str(self.plan.family.predicted)
+        return predicted if self.slots[0].get(predicted) else next(iter(self.plan.predictors))
+
+    def location(self, j: int, get: Callable[[Sequence[str]], Array], average_row: Array, xp: Ops) -> Array:
+        """Give the number that component `j` is ordered by, with a last axis of length 1."""
+        slot = self.slots[j]
+        if self.ordered_by is None:
+            return self.plan.family.location({key: get(names) if names else 1.0 for key, names in slot.items()}, xp)
+        return (get(slot[self.ordered_by]) * average_row).sum(axis=-1, keepdims=True)

@@ -1,0 +1,80 @@
+"""What a model learns from its training rows: transforms, levels and labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._data.matrix import Matrix
+from modinf_pymc._data.table import Table
+from modinf_pymc._spec.formula import GroupTerm
+from modinf_pymc._spec.plan import Plan
+from modinf_pymc._spec.prior import listed_size
+from modinf_pymc.errors import DataError
+
+MAX_LABELS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A group term with its columns and the levels of the training rows."""
+
+    parameter: str
+    term: GroupTerm
+    matrix: Matrix
+    levels: pd.Index
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """Design matrices and offsets by the parameter that they predict, group terms, and the response's labels."""
+
+    matrices: Mapping[str, Matrix]
+    offsets: Mapping[str, Sequence[Matrix]]
+    groupings: Sequence[Grouping]
+    labels: pd.Index | None
+
+
+def group_keys(table: Table, by: tuple[str, ...]) -> pd.Index:
+    """Give each row's group."""
+    columns = [np.asarray(table.columns[name]) for name in by]
+    return pd.Index(columns[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(columns)
+
+
+def _group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
+    checked = [table.levels(name) for name in by]
+    return checked[0] if len(by) == 1 else group_keys(table, by).unique().sort_values()
+
+
+def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
+    """Find a categorical response's labels. Codes from 0 may skip some of those that the spec counts."""
+    named = [key[2:-1] for key in plan.fixed if key.startswith("p[")]
+    size = listed_size(plan.priors.get("p") or plan.fixed.get("p"))
+    if name not in table.columns:
+        if not (size or named):
+            raise DataError("Without data, a categorical model needs a Dirichlet prior that counts its labels.")
+        return (pd.Index(named) if named else pd.RangeIndex(size)), ()
+    column = table.columns[name]
+    labels = column.categories if isinstance(column, pd.Categorical) else table.levels(name)
+    if table.is_numeric(name):
+        table.finite(name)
+        labels = labels.astype(np.int64) if labels.dtype.kind == "f" and (labels % 1 == 0).all() else labels
+        if size and len(labels) < size and labels[0] == 0 and labels.isin(range(size)).all():
+            return pd.RangeIndex(size), (f"The data lacks some labels; they are taken to be 0 to {size - 1}.",)
+    elif named and set(labels) < set(named):
+        labels = pd.Index(sorted(named))
+    if len(labels) > MAX_LABELS:
+        raise DataError(f"The data has {len(labels):,} different labels; the limit for categorical is {MAX_LABELS:,}.")
+    return labels, ()
+
+
+def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index | None) -> Learnt:
+    """Learn the transforms and levels of every formula."""
+    matrices, offsets, groupings = {}, {}, []
+    for name, predictor in plan.predictors.items():
+        matrices[name] = Matrix(predictor.side.terms, table, weights)
+        offsets[name] = [Matrix([(factor,)], table, weights) for factor in predictor.side.offsets]
+        for term in predictor.side.groups:
+            groupings.append(Grouping(name, term, Matrix(term.terms, table, weights), _group_levels(table, term.by)))
+    return Learnt(matrices, offsets, groupings, labels)

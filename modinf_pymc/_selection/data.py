@@ -1,0 +1,111 @@
+"""Bind all the models of a comparison to the same rows, and refuse a comparison that would not be fair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.design import model_table, response_gaps
+from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
+from modinf_pymc._selection.splits import Splitter, Splitting
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc.errors import DataError, ModinfError, SpecError
+
+
+@dataclass(frozen=True)
+class ComparisonData:
+    """The models on their shared rows. `kept` holds those rows' positions in `whole`, the user's data."""
+
+    bounds: Mapping[str, BoundModel]
+    failures: Mapping[str, ModinfError]
+    whole: Table
+    kept: np.ndarray
+    notes: tuple[str, ...]
+
+    @property
+    def first(self) -> BoundModel:
+        """Any one of the bound models."""
+        return next(iter(self.bounds.values()))
+
+    def splitter(self, options: Splitting, seed: int) -> Splitter:
+        """Give what makes the splits of these rows."""
+        return Splitter(options, self.whole, self.kept, self.first.counts, self.first.response()[0], seed)
+
+
+def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
+    masses, densities = ([name for name, own in discrete.items() if own == kind] for kind in (True, False))
+    if masses and densities:
+        raise SpecError(
+            f"{masses[0]!r} gives a probability mass and {densities[0]!r} a density. A mass and a density cannot be "
+            "compared, because a density changes with the unit of the data. "
+            "Compare discrete and continuous models apart."
+        )
+
+
+def _refuse_unlike(bounds: Mapping[str, BoundModel]) -> None:
+    (name, first), *rest = bounds.items()
+    for other, bound in rest:
+        (low, high), (other_low, other_high) = first.response(), bound.response()
+        if not (
+            np.array_equal(low, other_low)
+            and np.array_equal(low if high is None else high, other_low if other_high is None else other_high)
+        ):
+            raise SpecError(
+                f"{name!r} and {other!r} do not model the same response ({first.response_name!r} and "
+                f"{bound.response_name!r} differ in values or censoring), so their scores cannot be compared. "
+                "To model a transformed response, write it in the formula, as in log(y)."
+            )
+
+
+def _own_data(model: Model | CustomModel, table: Table, responses: set[str]) -> Table:
+    """A model that names no column takes the response that the others share."""
+    borrows = isinstance(model, Model) and model.formula is None and len(table.columns) > 1 and len(responses) == 1
+    return make_table(table, list(responses)) if borrows else table
+
+
+def _gaps(model: Model | CustomModel, table: Table) -> dict[str, np.ndarray]:
+    if isinstance(model, Model):
+        return response_gaps(*model_table(model, table))
+    from modinf_pymc._backend.custom import needed_columns
+
+    return gaps(needed_columns(model, table))
+
+
+def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
+    """Find the rows that every model can use, and bind each model to them."""
+    specs = {name: model for name, model in models.items() if isinstance(model, Model)}
+    _refuse_mixed({name: plan_of(model).family.discrete for name, model in specs.items()})
+    weights = {getattr(model, "weights", None) for model in models.values()}
+    if len(weights) > 1:
+        raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
+    responses = {response.columns[0] for model in specs.values() if (response := plan_of(model).response)}
+    whole = make_table(data)
+    if whole.kind == "sequence" and len(responses) == 1:
+        whole = make_table(whole, list(responses))
+    failures: dict[str, ModinfError] = {}
+    found: dict[str, np.ndarray] = {}
+    for name, model in models.items():
+        try:
+            found |= _gaps(model, _own_data(model, whole, responses))
+        except (DataError, SpecError) as error:
+            failures[name] = error
+    table, notes = without_gaps(whole, found, missing)
+    kept = np.flatnonzero(~np.any(list(found.values()), axis=0)) if found else np.arange(len(whole))
+    if (column := weights.pop()) and len(failures) < len(models):
+        counted = np.flatnonzero(frequencies(table, column))
+        table, kept = table.take(counted), kept[counted]
+    bounds = {}
+    for name, model in models.items():
+        try:
+            if name not in failures:
+                bounds[name] = bind(model, _own_data(model, table, responses))
+        except ModinfError as error:
+            failures[name] = error
+    if not bounds:
+        raise next(iter(failures.values()))
+    _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
+    _refuse_unlike(bounds)
+    return ComparisonData(bounds, failures, whole, kept, notes)

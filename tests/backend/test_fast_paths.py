@@ -1,0 +1,108 @@
+"""Each fast path gives what the plain path gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import close, simulate
+
+import modinf_pymc as mi
+from modinf_pymc._backend import row_inputs
+from modinf_pymc._backend.interpreter import interpret
+from modinf_pymc._backend.problem import ML, POSTERIOR, make_problem
+from modinf_pymc._backend.stack import Stack
+from modinf_pymc._calls import quiet
+from modinf_pymc._data import distribution
+from modinf_pymc._data.design import make_design
+from modinf_pymc._inference.estimate import estimates
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {"x": RNG.normal(size=500), "o": RNG.normal(size=500), "w": RNG.integers(1, 4, 500), "g": RNG.integers(0, 5, 500)}
+)
+DATA = DATA.assign(
+    y=np.exp(DATA.x + RNG.normal(size=500)), k=RNG.poisson(3, 500), huge=RNG.integers(0, 5, 500) * 10**6, hit=DATA.o > 0
+)
+
+
+def density(model, offsets):
+    with quiet():
+        problem = make_problem(make_design(model, DATA), POSTERIOR)
+        u = problem.starts[0] + offsets[:, : problem.dim]
+        stack = Stack([problem])
+        return problem.n_rows, np.c_[np.c_[stack.gradient(u)], stack.information(u).reshape(len(u), -1)]
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("bernoulli", "hit", {}),
+        ("poisson", "k", {}),
+        ("negative_binomial", "huge", {}),
+        ("normal", "y", {}),
+        ("lognormal", "y", {}),
+        ("normal", "log(y) ~ x + offset(o)", {}),
+        ("normal", "y ~ x + o", {"priors": {"o": "HalfNormal(1)"}}),
+    ],
+)
+def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, options, weights, monkeypatch):
+    model, offsets = (
+        mi.Model(family, formula, weights=weights, **options),
+        np.random.default_rng(1).normal(0, 0.3, (3, 9)),
+    )
+    few, short = density(model, offsets)
+    monkeypatch.setattr(row_inputs, "SHORTEN_FROM", 10**9)
+    many, plain = density(model, offsets)
+    assert (few < 15, many) == (True, 500)
+    assert short == close(plain, 1e-8, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mi.Model("student_t", "y ~ x"),
+        mi.Model("gamma", "censored(y, hit)"),
+        mi.Model("weibull", "y", components=2),
+        mi.Model("poisson", "k ~ (x | g)"),
+    ],
+    ids=lambda model: model.family,
+)
+def test_the_interpreter_equals_pytensors_own_evaluation(model):
+    import pytensor
+    import pytensor.tensor as pt
+    from pytensor.compile.mode import Mode
+
+    with quiet(), pytensor.config.change_flags(cxx=""):
+        problem = make_problem(make_design(model, DATA[:30]), POSTERIOR)
+        u, inputs = pt.tensor("u", shape=(problem.dim,)), problem.tensors(list(problem.inputs), stacked=False)
+        output = problem.log_density(u, inputs)
+        outputs, arguments = [output, pt.grad(output, u)], [problem.starts[0] + 0.1, *problem.inputs.values()]
+        mode = Mode("py", "merge")
+        theirs = pytensor.function([u, *inputs.values()], outputs, mode=mode, on_unused_input="ignore")(*arguments)
+        assert np.hstack(interpret([u, *inputs.values()], outputs)(*arguments)) == close(np.hstack(theirs), 1e-11)
+        assert np.hstack([part[0] for part in Stack([problem]).gradient(arguments[0][None])]) == close(
+            np.hstack(theirs) + np.eye(problem.dim + 1)[0] * problem.constant, 1e-11
+        )
+
+
+def test_a_stack_equals_single_fits_beside_degenerate_and_badly_scaled_groups():
+    groups = [simulate("weibull", 33 + i, i) * scale for i, scale in enumerate([1, 1e-9, 1e9, 1, 1])]
+    groups += [np.full(40, 2.0), 1e9 + np.arange(40.0), np.r_[np.ones(39), 1e100]]
+    model = mi.Model("weibull")
+    with quiet():
+        together = estimates([make_design(model, y) for y in groups], ML)
+    for y, fit in zip(groups, together, strict=True):
+        alone = mi.fit_ml(model, y)
+        assert fit.status == alone.status
+        assert fit.summary().to_numpy() == pytest.approx(alone.summary().to_numpy(), rel=1e-6, nan_ok=True)
+
+
+def test_scores_do_not_depend_on_the_size_of_a_chunk(monkeypatch):
+    def scores():
+        return mi.compare(
+            [mi.Model("normal", "y ~ x")], DATA[:40], criteria=["loo", "waic"], max_refits=0, seed=1
+        ).table
+
+    whole = scores()
+    monkeypatch.setattr(distribution, "CHUNK_CELLS", 12_000)
+    pd.testing.assert_frame_equal(scores(), whole, rtol=1e-12)
