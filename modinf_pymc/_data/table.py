@@ -111,21 +111,29 @@ def _column(values: Any, name: str) -> Column:
         values = values[:, 0]
     if getattr(values, "ndim", 1) != 1 or isinstance(values, set | frozenset | Mapping):
         raise DataError(f"{name} must be one sequence of values, not {type(values).__name__} {np.shape(values)}.")
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        series = values.to_pandas() if hasattr(values, "to_pandas") else values
-        series = pd.Series(series if isinstance(series, pd.Series | pd.Categorical | np.ndarray) else list(series))
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            return series.array.copy()
-        if series.dtype == object:
-            if not all(pd.api.types.is_scalar(value) for value in series):
-                raise DataError(f"{name} must be one sequence of values, but it holds sequences.")
-            if all(map(_is_number, series.dropna())):
-                series = series.infer_objects() if series.notna().all() else series.where(series.notna(), np.nan)
-                series = series.astype(float) if series.dtype == object else series
-        if series.dtype.kind not in "biuf":
-            return series.to_numpy(dtype=object, copy=True)
-        values = series.to_numpy(dtype=float, na_value=np.nan) if series.hasnans else series.to_numpy()
-    return np.array(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return np.array(values)
+    series = _series(values, name)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return series.array.copy()
+    if series.dtype.kind not in "biuf":
+        return series.to_numpy(dtype=object, copy=True)
+    return np.array(series.to_numpy(dtype=float, na_value=np.nan) if series.hasnans else series.to_numpy())
+
+
+def _series(values: Any, name: str) -> pd.Series:
+    """Give values as a Series, of a numeric type if they are all numbers."""
+    if hasattr(values, "to_pandas"):
+        values = values.to_pandas()
+    series = pd.Series(values if isinstance(values, pd.Series | pd.Categorical | np.ndarray) else list(values))
+    if series.dtype != object:
+        return series
+    if not all(map(pd.api.types.is_scalar, series)):
+        raise DataError(f"{name} must be one sequence of values, but it holds sequences.")
+    if not all(map(_is_number, series.dropna())):
+        return series
+    series = series.infer_objects() if series.notna().all() else series.where(series.notna(), np.nan)
+    return series.astype(float) if series.dtype == object else series
 
 
 def _from_xarray(data: Any, needed: Sequence[str] | None) -> Any:
@@ -151,8 +159,10 @@ def _named_columns(data: Any) -> Mapping[Any, Any] | None:
     if isinstance(data, pd.DataFrame):
         twice = set(data.columns[data.columns.duplicated()])
         return {name: None if name in twice else values for name, values in data.items()}
-    if hasattr(data, "column_names") or hasattr(data, "get_columns"):  # Arrow, Polars
-        return {name: data[name] for name in getattr(data, "column_names", None) or data.columns}
+    if hasattr(data, "column_names"):  # Arrow
+        return {name: data[name] for name in data.column_names}
+    if hasattr(data, "get_columns"):  # Polars
+        return data.to_dict()
     return None
 
 
@@ -162,34 +172,46 @@ def make_table(data: Any, needed: Sequence[str] | None = None) -> Table:
         raise DataError(f"The data is the text {data!r}. To use a file, pass read_data(path).")
     if type(data).__module__.startswith("xarray"):
         data = _from_xarray(data, needed)
-    if isinstance(data, Table):
-        return data if needed is None else _select(data, needed)
-    named = _named_columns(data)
-    if named is None:
-        if not hasattr(data, "__iter__"):
-            raise DataError(f"The data must be a sequence or a table, not {type(data).__name__}.")
-        values, name = _column(data, "The data"), getattr(data, "name", None)
-        labels = data.index if isinstance(data, pd.Series) else pd.RangeIndex(len(values))
-        table = Table({name if name and isinstance(name, str) else "y": values}, labels, "sequence")
-        return table if needed is None else _select(table, needed)
-    named = {str(name): values for name, values in named.items()}
-    _require(named, needed or ())
-    named = {name: named[name] for name in (named if needed is None else needed) or list(named)[:1]}
-    if blank := [name for name, values in named.items() if values is None]:
-        raise DataError(f"The column {blank[0]!r} is given twice, or as None. Keep one copy of it.")
+    if not isinstance(data, Table):
+        if (named := _named_columns(data)) is not None:
+            return _from_columns(_chosen(named, needed), "dict" if isinstance(data, Mapping) else "frame")
+        data = _from_sequence(data)
+    return data if needed is None else _select(data, needed)
+
+
+def _from_sequence(data: Any) -> Table:
+    if not hasattr(data, "__iter__"):
+        raise DataError(f"The data must be a sequence or a table, not {type(data).__name__}.")
+    values, name = _column(data, "The data"), getattr(data, "name", None)
+    labels = data.index if isinstance(data, pd.Series) else pd.RangeIndex(len(values))
+    return Table({name if name and isinstance(name, str) else "y": values}, labels, "sequence")
+
+
+def _chosen(named: Mapping[Any, Any], needed: Sequence[str] | None) -> dict[str, Any]:
+    """Pick the needed columns. If none is needed, the first is kept to count the rows."""
+    columns = {str(name): values for name, values in named.items()}
+    if needed is not None:
+        _require(columns, needed)
+        columns = {name: columns[name] for name in needed or list(columns)[:1]}
+    for name, values in columns.items():
+        if values is None:
+            raise DataError(f"The column {name!r} is given twice, or as None. Keep one copy of it.")
+    return columns
+
+
+def _from_columns(named: dict[str, Any], kind: str) -> Table:
     indexes = [values.index for values in named.values() if isinstance(values, pd.Series)]
     if any(not index.equals(indexes[0]) for index in indexes[1:]):
         raise DataError("The data's Series have different indexes. Join them in one DataFrame first.")
-    columns = {k: _column(v, f"Column {k!r}") for k, v in named.items() if not pd.api.types.is_scalar(v)}
+    scalars = {name: value for name, value in named.items() if pd.api.types.is_scalar(value)}
+    columns = {name: _column(values, f"Column {name!r}") for name, values in named.items() if name not in scalars}
     lengths = {name: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise DataError(f"The columns must have one length, but their lengths are {lengths}.")
-    n = max(lengths.values(), default=int(bool(named)))
-    scalars = {name: value for name, value in named.items() if name not in columns}
-    columns = {k: columns[k] if k in columns else _column([v] * n, k) for k, v in named.items()}
-    return Table(
-        columns, indexes[0] if indexes else pd.RangeIndex(n), "dict" if isinstance(data, Mapping) else "frame", scalars
-    )
+    labels = indexes[0] if indexes else pd.RangeIndex(max(lengths.values(), default=min(len(scalars), 1)))
+    for name, value in scalars.items():
+        columns[name] = _column([value] * len(labels), name)
+    return Table({name: columns[name] for name in named}, labels, kind, scalars)
 
 
 def _require(columns: Mapping[str, Any], needed: Sequence[str]) -> None:

@@ -224,7 +224,8 @@ def test_values(read, content, options, expected):
         (bytes(range(256)), {}, "binary"),
         (gzip.compress(b"x\n1\n", mtime=0), {}, "compressed"),
         ("<html></html>", {}, "HTML"),
-        ("g,v\né,1\n".encode() + b"\xe9,2\n", {}, "Line 3.*encoding"),
+        ("g,v\né,1\n".encode() + b"\x81,2\n", {}, "Line 3.*encoding"),
+        ("g,v\né,1\n".encode() + b"\xe9,2\n", {"encoding": "utf-8"}, "Line 3.*encoding"),
         (b"PK\x03\x04junk", {"name": "a.xlsx"}, "workbook"),
         (FORMS["parquet"][:-20], {"name": "a.parquet"}, "Parquet"),
         ('[{"v": 1},\n{"v": ', {"name": "a.json"}, "JSON at line 2"),
@@ -278,6 +279,22 @@ def test_notes_record_what_was_inferred(read):
     text = notes(read("Café\ng,v\nDE,1\n\nNA,-\n".encode("cp1252")))
     for part in ("Windows-1252", "'Café'", "1 empty row, starting with line 4", "'NA' (1 cell) stayed", "'-' (1 cell)"):
         assert part in text
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI"])
+def test_tiny_files_keep_their_letters(read, codec, label):
+    for rows in (1, 2, 3):
+        frame = read(f"{label},v\n{f'{label},1\r\n' * rows}".encode(codec), header=True, footer=0)
+        assert values(frame) == {label: [label] * rows, "v": [1] * rows}
+
+
+def test_a_file_of_mixed_encodings_has_a_note(read):
+    assert "Windows-1252" in notes(read("g,v\né,1\n".encode() + b"\xe9,2\n"))
+
+
+def test_a_very_long_cell(read):
+    assert values(read(f"g,v\n{'a' * 200_000},1\n")) == {"g": ["a" * 200_000], "v": [1]}
 
 
 def test_floats_are_correctly_rounded(read):

@@ -66,21 +66,25 @@ def _from_document(document: Any, options: Options, notes: list[str]) -> dict[st
     if not isinstance(document, dict):
         raise DataError(f"The JSON is a single value, not a table. {_SHAPES}")
     values = list(document.values())
-    tables = [key for key, value in document.items() if isinstance(value, list) and value and _all(value, dict)]
-    lists = [value for value in values if isinstance(value, list)]
-    if len(tables) == 1 and len(lists) == 1:
-        notes.append(f"Read the records under the key {tables[0]!r}.")
-        return _from_items(document[tables[0]], options)
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    if len(lists) == 1 and (records := document[lists[0]]) and _all(records, dict):
+        notes.append(f"Read the records under the key {lists[0]!r}.")
+        return _from_items(records, options)
     if _all(values, list):
         return document
-    if _all(values, dict):  # as pandas writes: column, then row label; or with orient="index", the reverse
-        labels = list(dict.fromkeys(label for value in values for label in value))
-        if all(map(str.isdigit, document)) and not all(map(str.isdigit, labels)):
-            return _from_items(values, options)
-        return {name: [value.get(label) for label in labels] for name, value in document.items()}
+    if _all(values, dict):
+        return _from_pandas(document, options)
     if not lists:
         return _from_items([document], options)
     raise DataError(f"The JSON object mixes lists with other values. {_SHAPES}")
+
+
+def _from_pandas(document: dict[str, dict], options: Options) -> dict[str, list]:
+    """Read values by column and then by row label; or, as with orient="index", the reverse."""
+    labels = list(dict.fromkeys(label for value in document.values() for label in value))
+    if all(map(str.isdigit, document)) and not all(map(str.isdigit, labels)):
+        return _from_items(list(document.values()), options)
+    return {name: [value.get(label) for label in labels] for name, value in document.items()}
 
 
 def _from_items(items: list, options: Options) -> dict[str, list]:

@@ -67,35 +67,40 @@ def proofs(cells: Cells, where: np.ndarray, thousands: str | None = None) -> dic
 
 def parse_plain(cells: Cells, context: Context) -> pd.Series | None:
     """Convert a long column of ordinary numbers without patterns, or return None at the least doubt."""
-    size, options = len(cells.text), context.options
-    if size <= SAMPLE or cells.native.any():
+    if len(cells.text) <= SAMPLE or cells.native.any():
         return None
-    _, offsets, data = cells.text.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[cells.text.offset :][: size + 1]
-    raw = data[bounds[0] : bounds[-1]].to_pybytes() if data else b""
-    symbols = raw.translate(None, b"0123456789-")
-    if not raw or symbols.translate(None, b".,+eE") or (b"." in symbols and b"," in symbols):
-        return None
-    empty, text = cells.empty(), cells.text
-    mark = "," if b"," in symbols else "."
-    if symbols:
-        head = cells.take(np.arange(SAMPLE))
-        if (options.mark or mark) != mark or not (options.mark or proofs(head, ~head.empty())[mark].any()):
-            return None
-        if mark == ",":
-            text = pa.Array.from_buffers(
-                STRING, size, [None, pa.py_buffer(bounds - bounds[0]), pa.py_buffer(raw.replace(b",", b"."))]
-            )
-    elif (pc.starts_with(text, "0").to_numpy(zero_copy_only=False) & (np.diff(bounds) > 1)).any():
-        return None
+    empty, head = cells.empty(), cells.take(np.arange(SAMPLE))
+    text = pc.if_else(empty, None, cells.text) if empty.any() else cells.text
+    symbols = set(_characters(cells.text).translate(None, b"0123456789-"))
     try:
-        values = (pc.if_else(empty, None, text) if empty.any() else text).cast(pa.float64() if symbols else pa.int64())
+        if not symbols and not empty.all():
+            padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+            return None if pc.any(padded).as_py() else integer_series(text.cast(pa.int64()))
+        mark = "," if ord(",") in symbols else "."
+        if symbols <= set(b"+") or not symbols <= set(f"{mark}+eE".encode()) or not _is_mark(mark, head, context):
+            return None
+        return _plain_floats(cells, text, mark)
     except pa.ArrowInvalid:
         return None
-    if not symbols:
-        return integer_series(values)
-    floats = values.to_numpy(zero_copy_only=False, writable=True)
-    if not symbols.strip(b"+") or (np.abs(floats) >= _EXACT_IN_FLOAT).any() or cells.match(_NONZERO, floats == 0).any():
+
+
+def _characters(text: pa.Array) -> bytes:
+    """Every cell's bytes, joined."""
+    whole = pa.LargeListArray.from_arrays([0, len(text)], text)
+    return pc.binary_join(whole, pa.scalar("", STRING))[0].as_buffer().to_pybytes()
+
+
+def _is_mark(mark: str, cells: Cells, context: Context) -> bool:
+    """Whether the options, or else these cells, establish a decimal mark."""
+    if context.options.mark:
+        return context.options.mark == mark
+    return bool(proofs(cells, ~cells.empty())[mark].any())
+
+
+def _plain_floats(cells: Cells, text: pa.Array, mark: str) -> pd.Series | None:
+    pointed = pc.replace_substring(text, ",", ".") if mark == "," else text
+    floats = pointed.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    if (np.abs(floats) >= _EXACT_IN_FLOAT).any() or cells.match(_NONZERO, floats == 0).any():
         return None
     return pd.Series(floats)
 

@@ -23,7 +23,17 @@ class Options:
     sheet: str | int | None
 
     def __post_init__(self) -> None:
-        sep, header, footer = self.sep, self.header, self.footer
+        self._check_characters()
+        header, footer, sheet = self.header, self.footer, self.sheet
+        if not (header is None or isinstance(header, bool) or (isinstance(header, int) and header >= 1)):
+            raise SpecError(f"header must be true, false or a line number counted from 1, not {header!r}.")
+        if not (footer is None or (type(footer) is int and footer >= 0)):
+            raise SpecError(f"footer must be a number of rows, 0 or more, not {footer!r}.")
+        if not (sheet is None or isinstance(sheet, str) or (type(sheet) is int and sheet >= 1)):
+            raise SpecError(f"sheet must be a name or a position counted from 1, not {sheet!r}.")
+
+    def _check_characters(self) -> None:
+        sep = self.sep
         if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
             raise SpecError(f"sep must be one ASCII character other than a quote, or 'tab' or 'space', not {sep!r}.")
         if self.decimal not in (None, ".", ","):
@@ -32,12 +42,6 @@ class Options:
             raise SpecError(f"thousands must be a comma, a point, a space or an apostrophe, not {self.thousands!r}.")
         if self.decimal is not None and self.decimal == self.thousands:
             raise SpecError(f"decimal and thousands must differ, but both are {self.decimal!r}.")
-        if not (header is None or isinstance(header, bool) or (isinstance(header, int) and header >= 1)):
-            raise SpecError(f"header must be true, false or a line number counted from 1, not {header!r}.")
-        if not (footer is None or (type(footer) is int and footer >= 0)):
-            raise SpecError(f"footer must be a number of rows, 0 or more, not {footer!r}.")
-        if not (self.sheet is None or isinstance(self.sheet, str) or (type(self.sheet) is int and self.sheet >= 1)):
-            raise SpecError(f"sheet must be a name or a position counted from 1, not {self.sheet!r}.")
         if self.encoding is not None:
             try:
                 "a".encode(self.encoding)
