@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 200  # far more than any list of our own, so only users' labels and columns are ever abridged
+_LONG_NAME = 10  # letters
+
 
 class ModinfError(Exception):
     """Base class of every error that this package raises on purpose.
@@ -76,10 +79,20 @@ class ModinfWarning(UserWarning):
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """End an error message with the nearest known name, or else with the list of them."""
+    """End an error message with the known names, and before them the nearest if it may be what was meant."""
     names = [str(item) for item in known]
-    folded = {item.casefold(): item for item in names}
-    close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
-    listed = ", ".join(repr(item) for item in names[:20]) + (", ..." if len(names) > 20 else "")
+    if not names:
+        return "There are none to choose from."
+    typed, folded = str(name).casefold(), {item.casefold(): item for item in names}
+    close = [item for item in difflib.get_close_matches(typed, folded, n=5) if _is_slip(typed, item)]
     hint = f"Did you mean {folded[close[0]]!r}? " if close else ""
-    return f"{hint}Choose from: {listed}." if names else "There are none to choose from."
+    if len(names) > _MOST_LISTED:
+        return f"{hint}There are {len(names):,} to choose from, such as {', '.join(map(repr, names[:10]))}."
+    return f"{hint}Choose from: {', '.join(map(repr, names))}."
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Tell whether two names differ by one letter, or by two if they are long."""
+    shared = sum(block.size for block in difflib.SequenceMatcher(None, typed, name).get_matching_blocks())
+    longest = max(len(typed), len(name))
+    return longest - shared <= (2 if longest >= _LONG_NAME else 1)

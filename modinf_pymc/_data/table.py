@@ -3,9 +3,11 @@
 import hashlib
 import json
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from fractions import Fraction
 from os import PathLike
 from typing import Any, NoReturn
 
@@ -19,11 +21,22 @@ type Column = np.ndarray | pd.Categorical
 
 def show(value: Any) -> str:
     """Write a data value for a message."""
+    if _is_too_large(value):
+        return f"{Decimal(int(value)):.3e}"
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | Decimal | np.bool_)
+
+
+def _is_too_large(value: Any) -> bool:
+    """Tell whether an exact number is beyond the range of a float."""
+    return type(value) in (int, Fraction) and abs(value) > sys.float_info.max
+
+
+def _as_text(value: Any) -> str:
+    return hex(int(value)) if _is_too_large(value) else str(value)  # `str` refuses thousands of digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +65,7 @@ class Table:
         digest = hashlib.sha256()
         for name, values in self.columns.items():
             numeric = self.is_numeric(name)
-            digest.update(json.dumps([name, len(values)] + ([] if numeric else [str(v) for v in values])).encode())
+            digest.update(json.dumps([name, len(values)] + ([] if numeric else list(map(_as_text, values)))).encode())
             digest.update(np.asarray(values, dtype="<f8").tobytes() if numeric else b"")
         return digest.hexdigest()
 
@@ -74,12 +87,18 @@ class Table:
         values = np.asarray(self.columns[name])
         if values.dtype.kind not in "biuf":
             blank = pd.isna(values)
+            self._check_range(name)
             bad = ~(np.array([_is_number(value) for value in values], dtype=bool) | blank)
             if bad.any():
                 words = bad & pd.isna(pd.to_numeric(values.astype(str), errors="coerce"))
                 self.refuse(name, words if words.any() else bad, "a number is needed. Correct or convert it first")
             values = np.where(blank, np.nan, values)
         return values.astype(float, copy=False)
+
+    def _check_range(self, name: str) -> None:
+        too_large = np.array([_is_too_large(value) for value in self.columns[name]], dtype=bool)
+        if too_large.any():
+            self.refuse(name, too_large, "that is beyond the range of a float. Correct it, or give labels as text")
 
     def finite(self, name: str) -> np.ndarray:
         """Give a column as floats, none of them infinite."""
@@ -94,6 +113,8 @@ class Table:
         if isinstance(values, pd.Categorical):
             return values.remove_unused_categories().categories
         found = pd.unique(values)
+        if any(map(_is_too_large, found)):
+            self._check_range(name)
         numeric = np.array([_is_number(value) for value in found], dtype=bool)
         if numeric.any() and not numeric.all():
             self.refuse(name, pd.Index(values).isin(found[~numeric]), "other rows hold numbers. Make them all one kind")
@@ -125,7 +146,11 @@ def _series(values: Any, name: str) -> pd.Series:
     """Give values as a Series, of a numeric type if they are all numbers."""
     if hasattr(values, "to_pandas"):
         values = values.to_pandas()
-    series = pd.Series(values if isinstance(values, pd.Series | pd.Categorical | np.ndarray) else list(values))
+    values = values if isinstance(values, pd.Series | pd.Categorical | np.ndarray) else list(values)
+    # Such numbers stay as they are until a fit needs them, so that among many groups only their own fails.
+    if (isinstance(values, list) or values.dtype == object) and any(map(_is_too_large, values)):
+        return pd.Series(values, dtype=object)
+    series = pd.Series(values)
     if series.dtype != object:
         return series
     if not all(map(pd.api.types.is_scalar, series)):
@@ -155,7 +180,7 @@ def _named_columns(data: Any) -> Mapping[Any, Any] | None:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
-        data = pd.DataFrame(data)
+        data = pd.DataFrame(data, dtype=object)
     if isinstance(data, pd.DataFrame):
         twice = set(data.columns[data.columns.duplicated()])
         return {name: None if name in twice else values for name, values in data.items()}

@@ -28,16 +28,6 @@ RECORDS = [dict(zip(DATA, row, strict=True)) for row in zip(*DATA.values(), stri
 SEMICOLONS = CLEAN.replace(",", ";")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.csv", **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_data(path, **options)
-
-    return read
-
-
 def values(frame):
     return {name: [None if pd.isna(value) else value for value in frame[name].tolist()] for name in frame}
 
@@ -90,6 +80,7 @@ FORMS = {
         f"missing as {word}": CLEAN.replace(",,", f",{word},")
         for word in ("NA", "N/A", "n/a", "NaN", "null", "NULL", "None", "#N/A", "-", ".", "?", '""')
     },
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "json records": json.dumps(RECORDS, indent=1),
     "json columns": json.dumps(DATA),
     "json lines": "\n\n".join(map(json.dumps, RECORDS)),
@@ -208,7 +199,7 @@ def test_values(read, content, options, expected):
         ("g,v\na,1\nb,2\nSource: us\n", {}, "Line 4.*footer=1"),
         ("a,1\nb,2\n", {}, "header=False"),
         ("red\nblue\n", {}, "'red' in line 1 is a header or a value"),
-        ("a b\n1 2\n3 4\n", {}, "sep="),
+        ("1 2\n3 4\n", {}, "header=False"),
         ("v,v\n1,2\n", {}, "more than once"),
         ("Ab,aB\n1,2\n", {"columns": "ab"}, "ambiguous"),
         ("g,units\na,1\n", {"columns": "unit"}, "Did you mean 'units'"),
@@ -222,7 +213,7 @@ def test_values(read, content, options, expected):
         (",,\n,,\n", {}, "empty"),
         ("g,v\n", {}, "no rows"),
         (bytes(range(256)), {}, "binary"),
-        (gzip.compress(b"x\n1\n", mtime=0), {}, "compressed"),
+        (gzip.compress(b"x\n1\n", mtime=0)[:-4], {}, "compressed file is damaged"),
         ("<html></html>", {}, "HTML"),
         ("g,v\né,1\n".encode() + b"\x81,2\n", {}, "Line 3.*encoding"),
         ("g,v\né,1\n".encode() + b"\xe9,2\n", {"encoding": "utf-8"}, "Line 3.*encoding"),
@@ -285,8 +276,15 @@ def test_notes_record_what_was_inferred(read):
 @pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI"])
 def test_tiny_files_keep_their_letters(read, codec, label):
     for rows in (1, 2, 3):
-        frame = read(f"{label},v\n{f'{label},1\r\n' * rows}".encode(codec), header=True, footer=0)
-        assert values(frame) == {label: [label] * rows, "v": [1] * rows}
+        frame = read(f"v,{label}\n{f'1,{label}\r\n' * rows}".encode(codec))
+        assert values(frame) == {"v": [1] * rows, label: [label] * rows}
+
+
+def test_utf_16_that_has_no_mark_and_starts_with_a_rare_letter_needs_its_name(read):
+    content = "€,v\na,1\n".encode("utf-16-le")
+    with pytest.raises(DataError, match="set encoding"):
+        read(content)
+    assert values(read(content, encoding="utf-16-le")) == {"€": ["a"], "v": [1]}
 
 
 def test_a_file_of_mixed_encodings_has_a_note(read):
@@ -358,7 +356,9 @@ def test_parquet_types(tmp_path):
         read_data(path)
 
 
-@pytest.mark.parametrize("form", ["clean", "quotes", "utf-16", "json records", "json lines", "parquet", "excel"])
+@pytest.mark.parametrize(
+    "form", ["clean", "quotes", "utf-16", "json records", "json lines", "parquet", "excel", "gzip"]
+)
 def test_damage_never_raises_a_foreign_exception(read, tmp_path, form):
     content = FORMS.get(form) or workbook(tmp_path / "a.xlsx", A=[["v"], [1]]).read_bytes()
     rng = random.Random(0)

@@ -75,6 +75,7 @@ class Grid:
     blank: np.ndarray
     unit: str  # "line" or "row"
     sep: str | None = None
+    quoted_lines: int = 0  # how many start with a quote, as all of R's do
 
     def row(self, index: int | np.integer) -> list[str]:
         return [column[index] for column in self.columns]

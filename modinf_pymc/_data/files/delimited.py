@@ -17,6 +17,7 @@ import pyarrow.csv
 from modinf_pymc._data.files.cells import STRING, Cells, Grid, shown
 from modinf_pymc._data.files.numerals import is_number
 from modinf_pymc._data.files.options import Options, setting
+from modinf_pymc._data.files.spaces import has_one_width, is_spaced
 from modinf_pymc._data.files.values import MISSING
 from modinf_pymc.errors import DataError
 
@@ -24,6 +25,7 @@ _SEPARATORS = "\t;|,"  # In a tie the earlier wins, since commas also occur insi
 _NO_SEPARATOR = "\x01"  # Control characters have been refused, so this splits nothing.
 _HEAD = 200  # rows that are examined for the separator, and that may be irregular at no cost in speed
 _QUOTED = '"(?:[^"]++|"")*+"'
+_TITLE = re.compile(r"\n*+(?:(?:#.*\n)+|(?:.+\n){1,5}\n)")
 _LONGEST_CELL = 2**31 - 1  # what `csv` allows on any platform; its own limit is 131,072 characters
 
 
@@ -39,7 +41,10 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     if declared := re.match(r'"?sep=([\t -!#-~])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         sep, text = sep or declared[1], text[declared.end() :]
     text = text.rstrip("\n") + "\n"
-    sep = sep or _find_separator(text, options)
+    if sep is None:
+        text = _without_title_of_spaced_table(text, options, notes)
+        sep = _find_separator(text, options)
+        _note_spaces(text, sep, options, notes)
     raw, lines, widths = _columns(text, sep)
     if (long := np.flatnonzero(np.diff(lines) > 1)).size:
         notes.append(f"A quoted cell that starts in line {lines[long[0]]} runs over several lines.")
@@ -48,7 +53,32 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     if len(columns) == 1:
         # Programs write a missing value in a lone column as "", to tell it from a blank line.
         blank &= pc.binary_length(raw[0]).fill_null(1).to_numpy() > 0
-    return Grid(columns, lines, widths, blank, "line", None if sep == _NO_SEPARATOR else sep)
+    quoted = text.startswith('"') + text.count('\n"')
+    return Grid(columns, lines, widths, blank, "line", None if sep == _NO_SEPARATOR else sep, quoted)
+
+
+def _without_title_of_spaced_table(text: str, options: Options, notes: list[str]) -> str:
+    """Blank out comments, or a title above an empty line, whose words would otherwise be counted as cells."""
+    title = _TITLE.match(text)
+    if title is None or options.header is not None or _find_separator(text, options) not in (",", _NO_SEPARATOR):
+        return text
+    rest = "\n" * title[0].count("\n") + text[title.end() :]
+    if not is_spaced(_sample(rest, " ", options), options):
+        return text
+    notes.append(f"Skipped what is above the table, starting with {shown(title[0].strip().splitlines()[0])}.")
+    return rest
+
+
+def _note_spaces(text: str, sep: str, options: Options, notes: list[str]) -> None:
+    """Say which way a file was read, if its spaces may be between cells or within them."""
+    if '"' in text:
+        return
+    if sep == " ":
+        notes.append(f"The cells were split at spaces. If the file is one column, set {setting('sep', 'tab')}.")
+    elif sep == _NO_SEPARATOR and not options.columns:
+        widths = [len(row) for row in _sample(text, " ", options)]
+        if len(widths) > 1 and min(widths) == max(widths) > 1:
+            notes.append(f"The file was read as one column. To split it at spaces, set {setting('sep', 'space')}.")
 
 
 def _columns(text: str, sep: str) -> tuple[list[pa.Array], np.ndarray, np.ndarray]:
@@ -61,7 +91,8 @@ def _columns(text: str, sep: str) -> tuple[list[pa.Array], np.ndarray, np.ndarra
     widths = np.array([max(len(row.cells), 1) for row in rows])
     if len(rows) * widths.max() > 20 * len(text) + 10**6:
         raise DataError(f"Line {lines[widths.argmax()]} has {widths.max()} cells, far more than the other lines.")
-    head = [pa.array(column, STRING) for column in zip_longest(*(row.cells or [None] for row in rows))]
+    head = [pa.array(column, STRING) for column in zip_longest(*(row.cells for row in rows))]
+    head = head or [pa.nulls(len(rows), STRING)]
     if tail is None:
         return head, lines, widths
     size = len(tail[0])
@@ -152,10 +183,12 @@ def _find_separator(text: str, options: Options) -> str:
         raise DataError("The file is empty, apart from separators.")
     scores = {sep: score for sep, rows in samples.items() if (score := _score(rows, sep, text))}
     best = max(scores, key=scores.__getitem__, default=_NO_SEPARATOR)
+    if best in (",", _NO_SEPARATOR) and is_spaced(_sample(text, " ", options), options):
+        return " "
     if best == "," and _commas_are_in_numbers(samples[","], text, options):
         return _NO_SEPARATOR
-    if best == _NO_SEPARATOR and _is_spaced(_sample(text, " ", options)):
-        raise DataError(f"The columns seem to be separated by spaces. If so, set {setting('sep', 'space')}.")
+    if best == _NO_SEPARATOR and _has_quoted_words(text, options):
+        return " "
     return best
 
 
@@ -168,9 +201,10 @@ def _score(rows: list[list[str]], sep: str, text: str) -> tuple[bool, int] | Non
     return None
 
 
-def _is_spaced(rows: list[list[str]]) -> bool:
-    regular = len(rows) > 1 and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
-    return regular and all(all(map(is_number, row)) for row in rows[1:]) and not is_number(" ".join(rows[1]))
+def _has_quoted_words(text: str, options: Options) -> bool:
+    """Whether the quotes make sense only with spaces between the cells, as in ``"a b" 5``."""
+    rows = _sample(text, " ", options)
+    return len(_sample(text, _NO_SEPARATOR, options)) < 2 <= len(rows) and has_one_width(rows)
 
 
 def _commas_are_in_numbers(rows: list[list[str]], text: str, options: Options) -> bool:

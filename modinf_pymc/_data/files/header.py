@@ -1,12 +1,14 @@
 """Telling a table's header from the titles above it and the data below it."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells, Grid, first, shown
 from modinf_pymc._data.files.naming import candidates
+from modinf_pymc._data.files.numerals import is_number
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.values import MISSING, is_value, is_word
 from modinf_pymc.errors import DataError, suggest
@@ -30,6 +32,28 @@ def header_position(grid: Grid, rows: np.ndarray, options: Options, notes: list[
     return _TableTop(grid, rows[:_HEAD], options.wanted).header()
 
 
+def has_row_names(grid: Grid, top: int, body: np.ndarray) -> bool:
+    """Whether a header is one cell short because each row starts with its name, as R's write.table has it."""
+    width = grid.widths[top]
+    if np.median(grid.widths[body]) != width + 1 or grid.columns[width].take(body).empty().all():
+        return False
+    header, names = grid.row(top)[:width], grid.columns[0].take(body)
+    if not all(header) or any(map(is_value, header)) or not any(map(is_value, grid.row(body[0]))):
+        return False
+    if names.empty().any() or len(names.text.unique()) < len(body):
+        return False
+    return grid.quoted_lines > len(body) or (width > 1 and not _may_be_a_split_cell(grid, body))
+
+
+def _may_be_a_split_cell(grid: Grid, body: np.ndarray) -> bool:
+    """Whether the extra cell of unquoted rows may be part of another: of "Smith, John", or of 1,5."""
+    if grid.sep not in (",", " "):
+        return False
+    row = grid.row(body[0])
+    halves = grid.sep == "," and any(is_number(f"{left},{right}") for left, right in pairwise(row))
+    return halves or not grid.columns[0].take(body).match("[0-9]+", np.ones(len(body), bool)).all()
+
+
 class _TableTop:
     """The first rows that are not blank, in a table of several columns. `at` is a position among them."""
 
@@ -45,6 +69,8 @@ class _TableTop:
         at = next((at for at in range(last) if not self.is_title(at)), last)
         if self.has_names(at):
             return at
+        if at > 0 and has_row_names(self.grid, self.rows[at - 1], self.rows[at:]):
+            return at - 1
         gaps = [below for below in range(at + 1, min(last, at + _TITLES) + 1) if self.follows_gap(below)]
         # A title set off by a blank row may have as many cells as the table: "Sales, by store".
         if gaps and self.filled[gaps[0]] > max(self.filled[: gaps[0]]) and self.heads_values(gaps[0]):

@@ -1,40 +1,38 @@
 """Finding the table in a grid: its rows of data, its columns and their names."""
 
-import re
-
 import numpy as np
-import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells, Grid, Table, first, shown
-from modinf_pymc._data.files.header import header_position
+from modinf_pymc._data.files.header import has_row_names, header_position
 from modinf_pymc._data.files.naming import lone_name
-from modinf_pymc._data.files.numerals import is_number
 from modinf_pymc._data.files.options import Options, setting
-from modinf_pymc._data.files.values import is_word
+from modinf_pymc._data.files.totals import check_totals
 from modinf_pymc.errors import DataError
-
-_TAIL = 5  # rows that are examined for totals
-_TOTAL = re.compile(
-    r"(grand |sub-? ?)?totals?( \(.*\))?|sum|summe|gesamt|insgesamt|totaal|totale|mean|average", re.IGNORECASE
-)
 
 
 def find_table(grid: Grid, options: Options, notes: list[str]) -> Table:
     """Name the columns of a grid, and keep the rows that are data."""
     top, body = _header_and_body(grid, options, notes)
     header = [""] * len(grid.columns) if top is None else grid.row(top)
+    row_names = top is not None and has_row_names(grid, top, body)
+    if row_names:
+        header = ["", *header[:-1]]
     cells = [column.take(body) for column in grid.columns]
     used = [position for position, name in enumerate(header) if name or not cells[position].empty().all()] or [0]
-    _check_widths(grid, body[0] if top is None else top, body, cells, used)
-    columns = [cells[position] for position in used]
-    if options.footer is None and len(columns) > 1:
-        _check_footer(grid, body, columns)
+    _check_widths(grid, body[0] if top is None else top, body, cells, used, row_names)
+    check_totals(grid, body, [cells[position] for position in used], options, notes)
+    if row_names:
+        used.remove(0)
+        notes.append(
+            f"The header is one cell short, so the first cell of each row, such as {shown(cells[0][0])}, was left out "
+            "as one of R's row names. To keep them, add a name at the start of the header."
+        )
     if top is None and len(used) == 1:
         names = [lone_name(options.wanted)]
         notes.append(f"The file has no header, so its column was named {names[0]!r}.")
     else:
         names = _names([header[position] for position in used], notes)
-    return Table(names, lambda position, _: columns[position], grid.lines[body], grid.unit, grid.sep)
+    return Table(names, lambda position, _: cells[used[position]], grid.lines[body], grid.unit, grid.sep)
 
 
 def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[int | None, np.ndarray]:
@@ -67,9 +65,9 @@ def _names(header: list[str], notes: list[str]) -> list[str]:
     return names
 
 
-def _check_widths(grid: Grid, top: int, body: np.ndarray, cells: list[Cells], used: list[int]) -> None:
+def _check_widths(grid: Grid, top: int, body: np.ndarray, cells: list[Cells], used: list[int], row_names: bool) -> None:
     """Refuse a row that is too short or too long, since any of its cells may be in the wrong column."""
-    width = int(grid.widths[top])
+    width = int(grid.widths[top]) + int(row_names)
     ragged = grid.widths[body] < min(used[-1] + 1, width)
     for extra in cells[width:]:
         ragged |= ~extra.empty()
@@ -85,32 +83,5 @@ def _check_widths(grid: Grid, top: int, body: np.ndarray, cells: list[Cells], us
         advice += ", or set sep or header if the separator or the header was mistaken"
     raise DataError(
         f"{grid.place(body[at]).capitalize()} has {found} {'cell' if found == 1 else 'cells'}, "
-        f"but {grid.place(top)} has {width}: {shown(content)}. {advice}."
+        f"but {'most lines have' if row_names else grid.place(top) + ' has'} {width}: {shown(content)}. {advice}."
     )
-
-
-def _check_footer(grid: Grid, body: np.ndarray, columns: list[Cells]) -> None:
-    """Refuse totals and remarks under the data, which would otherwise be fitted as observations."""
-    for at in range(max(1, len(body) - _TAIL), len(body)):
-        row = [column[at] for column in columns]
-        lead = next(position for position, cell in enumerate(row) if cell)
-        label, last = row[lead], at == len(body) - 1
-        total = _TOTAL.fullmatch(label.rstrip(": ")) is not None
-        remark = last and body[at] - body[at - 1] > 1 and sum(map(bool, row)) == 1 and is_word(label) and " " in label
-        unique = (total or remark) and not pc.any(pc.equal(columns[lead].text[:at], label)).as_py()
-        if unique or (last and lead > 0 and _unlabelled_total(columns, lead)):
-            raise DataError(
-                f"{grid.place(body[at]).capitalize()} ({shown(label)}) looks like a total or a footer, not data. "
-                f"Set {setting('footer', len(body) - at)} to skip from there on, or {setting('footer', 0)} to keep it."
-            )
-
-
-def _unlabelled_total(columns: list[Cells], lead: int) -> bool:
-    """Whether the last row alone has no key, and holds the sum of the rows above it."""
-    if len(columns[0].text) < 3 or columns[0].empty()[:-1].any() or not is_number(columns[lead][-1]):
-        return False
-    try:
-        *above, last = (float(cell.replace(",", ".") or 0) for cell in columns[lead].text.to_pylist())
-    except ValueError:
-        return False
-    return sum(map(bool, above)) > 1 and bool(np.isclose(sum(above), last, rtol=1e-9, atol=0))

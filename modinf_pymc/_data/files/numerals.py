@@ -121,7 +121,7 @@ def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Ser
             text = pc.if_else(local, plain, text)
             integer |= Cells(text.fill_null(""), cells.native).match(_INTEGER, local)
     if (integer == present).all():
-        return _integers(pc.ascii_ltrim(text, "+"), context)
+        return _integers(pc.ascii_ltrim(text, "+"), cells, context)
     values = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     lost = np.isinf(values)
     lost &= ~cells.match(_INFINITY, lost)
@@ -149,7 +149,7 @@ def integer_series(values: pa.Array) -> pd.Series:
     return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy().copy(), gaps))
 
 
-def _integers(text: pa.Array, context: Context) -> pd.Series:
+def _integers(text: pa.Array, cells: Cells, context: Context) -> pd.Series:
     try:
         return integer_series(text.cast(pa.int64()))
     except pa.ArrowInvalid:
@@ -157,8 +157,9 @@ def _integers(text: pa.Array, context: Context) -> pd.Series:
     try:
         return pd.Series([None if cell is None else int(cell) for cell in text.to_pylist()], dtype=object)
     except ValueError:
+        lengths = pc.binary_length(cells.text).to_numpy()
         raise DataError(
-            f"Column {context.name!r} has thousands of digits in one cell. "
+            f"Column {context.name!r} has {context.cite(cells, lengths == lengths.max())}, with thousands of digits. "
             f"If the column holds labels, set {setting('text', context.name)}."
         ) from None
 

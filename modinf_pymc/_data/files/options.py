@@ -1,7 +1,7 @@
 """The options of `read_data`, checked before the file is opened."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from modinf_pymc.errors import SpecError
 
@@ -21,6 +21,7 @@ class Options:
     header: bool | int | None
     footer: int | None
     sheet: str | int | None
+    dates: Mapping[str, str | None] = field(default_factory=dict)  # each column's format, if it is given
 
     def __post_init__(self) -> None:
         self._check_characters()
@@ -56,7 +57,7 @@ class Options:
     @property
     def wanted(self) -> tuple[str, ...]:
         """Every name that the file must have."""
-        return self.columns + tuple(name for name in self.text if name not in self.columns)
+        return tuple(dict.fromkeys([*self.columns, *self.text, *self.dates]))
 
 
 def character(value: str | None) -> str | None:
@@ -72,6 +73,17 @@ def names(option: str, value: str | Iterable[str] | None) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         raise SpecError(f"{option} must be a column name or a list of them, not {value!r}.")
     return tuple(dict.fromkeys(items))
+
+
+def date_formats(dates: str | Iterable[str] | Mapping[str, str | None]) -> dict[str, str | None]:
+    """Accept the names of date columns, or a dict that gives each one's format."""
+    formats = dict.fromkeys(names("dates", dates))
+    if isinstance(dates, Mapping):
+        formats.update(dates)
+    for name, given in formats.items():
+        if given is not None and not (isinstance(given, str) and "%" in given):
+            raise SpecError(f"dates must give {name!r} a format such as '%d/%m/%Y', or None, not {given!r}.")
+    return formats
 
 
 def setting(option: str, value: str | int) -> str:

@@ -1,5 +1,6 @@
 """Parquet to named columns."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,25 +14,57 @@ from modinf_pymc._data.files.numerals import integer_series
 from modinf_pymc.errors import DataError
 
 
-def read_parquet(raw: bytes) -> Table:
+def read_parquet(raw: bytes, notes: list[str]) -> Table:
     """Open a Parquet file. Its columns keep their types, except that strings are read like a CSV's cells."""
     with _readable():
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw), page_checksum_verification=True)
+        schema, size = file.schema_arrow, file.metadata.num_rows
         # pandas stores an index that has no name as a column; it is row labels, not data.
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        size = file.metadata.num_rows
+        unnamed = [field for field in schema if field.name.startswith("__index_level_")]
+        ranges = _range_indexes(schema, size)
+        names = [field.name for field in schema if field not in unnamed] + list(ranges)
         lines = np.arange(1, size + 1)
+    if not all(pa.types.is_integer(field.type) for field in unnamed):
+        notes.append("The index that pandas saved was left out, since it has no name. Name it to read it as a column.")
 
     def load(position: int, as_text: bool) -> Cells | pd.Series:
         name = names[position]
         with _readable():
+            if name in ranges:
+                return _column(name, pa.array(ranges[name], pa.int64()), as_text)
             values = file.read([name]).column(name).combine_chunks()
             values.validate(full=True)
             if len(values) != size:
                 raise ValueError(f"column {name!r} has {len(values)} of {size} rows")
-            return _column(name, values, as_text)
+            periods = _periods(values, schema.field(name))
+            if periods is None:
+                return _column(name, values, as_text)
+            if as_text:
+                return Cells.of(pa.array(periods.astype(str).to_numpy(object), STRING, mask=periods.isna()))
+            return pd.Series(periods)
 
     return Table([name.strip() for name in names], load, lines, "record")
+
+
+def _range_indexes(schema: pa.Schema, size: int) -> dict[str, range]:
+    """Give a named index of evenly spaced integers, which pandas stores only as its start, stop and step."""
+    found = {}
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] is not None and str(index["name"]) not in schema.names:
+            found[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+    # Other programs keep pandas' description when they drop rows, and it is then of no use.
+    return {name: values for name, values in found.items() if len(values) == size}
+
+
+def _periods(values: pa.Array, field: pa.Field) -> pd.PeriodIndex | None:
+    """Give a column of pandas' periods. Arrow has them as plain integers until pandas has made their type known."""
+    if getattr(values.type, "extension_name", None) == "pandas.period":
+        ordinals, frequency = values.storage, values.type.freq
+    elif (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+        ordinals, frequency = values, json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"]
+    else:
+        return None
+    return pd.PeriodIndex.from_ordinals(ordinals.fill_null(pd.NaT.value).to_numpy(), freq=frequency)
 
 
 def _column(name: str, values: pa.Array, as_text: bool) -> Cells | pd.Series:
@@ -60,5 +93,5 @@ def _readable() -> Iterator[None]:
         yield
     except DataError:
         raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError, TypeError, AttributeError) as error:
         raise DataError(f"It is not a readable Parquet file; it may be damaged or cut short ({error}).") from error

@@ -5,26 +5,28 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path, PurePath
 
 import charset_normalizer
 import pandas as pd
 
+from modinf_pymc._calls import warn
 from modinf_pymc._data.files.cells import Cells, Table
+from modinf_pymc._data.files.compressed import expand
 from modinf_pymc._data.files.delimited import read_delimited
 from modinf_pymc._data.files.excel import read_excel
 from modinf_pymc._data.files.json_files import read_json
 from modinf_pymc._data.files.layout import find_table
 from modinf_pymc._data.files.naming import locate
 from modinf_pymc._data.files.numerals import Context
-from modinf_pymc._data.files.options import Options, character, names, setting
+from modinf_pymc._data.files.options import Options, character, date_formats, names, setting
 from modinf_pymc._data.files.parquet import read_parquet
-from modinf_pymc._data.files.values import as_text, convert, decimal_marks
+from modinf_pymc._data.files.totals import SUBTOTAL_ADVICE
+from modinf_pymc._data.files.values import as_dates, as_text, convert, decimal_marks
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _CONTROLS = [chr(code) for code in (*range(9), *range(14, 28))]
 _NOT_TEXT = "It is binary or damaged: it is not CSV, TSV, Excel, Parquet or JSON"
 
@@ -34,6 +36,7 @@ def read_data(
     *,
     text: str | Iterable[str] = (),
     columns: str | Iterable[str] = (),
+    dates: str | Iterable[str] | Mapping[str, str | None] = (),
     sep: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
@@ -50,12 +53,15 @@ def read_data(
     Parameters
     ----------
     path : str or path-like
-        A local file.
+        A local file. It may be compressed (.gz, .bz2, .xz, or a .zip of one file), if it expands to at most 500 MB.
     text : str or list of str, optional
         Columns to keep as typed, such as group keys. Surrounding spaces go, and only an empty cell is missing.
     columns : str or list of str, optional
         The columns to parse and return, in this order and spelling; by default, all. Without an exact match, letter
         case and stray spaces are ignored. One name also names the column of a one-column file without a header.
+    dates : str, list of str or dict, optional
+        Columns to return as datetimes; by default dates stay text. A dict gives each one's format, which settles an
+        ambiguous column: ``{"day": "%d/%m/%Y"}``.
     sep : str, optional
         The separator of a text file: one character, ``"tab"``, or ``"space"`` for any run of spaces and tabs.
     decimal : {".", ","}, optional
@@ -74,7 +80,8 @@ def read_data(
     Returns
     -------
     pandas.DataFrame
-        Columns of integers, floats, booleans or text. ``frame.attrs["notes"]`` lists what was skipped or inferred.
+        Columns of integers, floats, booleans, text or dates. ``frame.attrs["notes"]`` lists what was skipped or
+        inferred. A note about subtotals among the data is also raised as a `ModinfWarning`.
 
     Raises
     ------
@@ -105,15 +112,19 @@ def read_data(
         header=header,
         footer=footer,
         sheet=sheet,
+        dates=date_formats(dates),
     )
-    return read_file(os.fsdecode(path), options)
+    frame = read_file(os.fsdecode(path), options)
+    warn([note for note in frame.attrs["notes"] if note.endswith(SUBTOTAL_ADVICE)])
+    return frame
 
 
 def read_file(name: str, options: Options, screen: Callable[[Table], Table] = lambda table: table) -> pd.DataFrame:
     """Read a file. `screen` sees its cells before they get their types."""
     notes: list[str] = []
     try:
-        frame = _frame(screen(_table(_load(name), Path(name).suffix.lower(), options, notes)), options, notes)
+        raw, inner_name = expand(_load(name), PurePath(name))
+        frame = _frame(screen(_table(raw, inner_name.suffix.lower(), options, notes)), options, notes)
     except DataError as error:
         raise DataError(f"{name}: {error}") from error.__cause__
     frame.attrs["notes"] = notes
@@ -138,14 +149,12 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
     """Choose the format by content where that is certain, and otherwise by the file's extension."""
     if not raw:
         raise DataError("The file is empty.")
-    if raw.startswith(_COMPRESSED) or suffix == ".zip":
-        raise DataError("The file is compressed. Unpack it first.")
     if raw.startswith(_WORKBOOKS) or suffix in (".xlsx", ".xlsm", ".xlsb", ".ods"):
         _unused(options, ("sep", "encoding"), "a workbook", notes)
         return find_table(read_excel(raw, options, notes), options, notes)
     if raw.startswith(b"PAR1\x15") or suffix in (".parquet", ".pq"):
         _unused(options, ("sep", "encoding", "header", "footer", "sheet"), "Parquet", notes)
-        return read_parquet(raw)
+        return read_parquet(raw, notes)
     content = _text(raw, options.encoding, notes)
     by_line = suffix in (".jsonl", ".ndjson") and not content.lstrip().startswith("[")
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', content) or re.fullmatch(r"\s*\[[-+0-9.eE,\s]*\]\s*", content)
@@ -196,16 +205,22 @@ def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
         raise DataError("The file has no rows of data.")
     chosen = {name: locate(name, table.names) for name in options.columns or table.names}
     as_typed = {locate(name, table.names) for name in options.text}
+    formats = {locate(name, table.names): given for name, given in options.dates.items()}
+    if both := as_typed & set(formats):
+        raise SpecError(f"The column {table.names[min(both)]!r} is in both text and dates. Leave it out of one.")
     marks = functools.cache(lambda: decimal_marks(table))
     result = {}
     for name, position in chosen.items():
         if table.names[position] != name:
             notes.append(f"Read the column {table.names[position]!r} as {name!r}.")
         column = table.load(position, position in as_typed)
-        if not isinstance(column, Cells):
+        context = Context(name, table, options, marks, notes)
+        if position in formats:
+            result[name] = as_dates(column, formats[position], context)
+        elif not isinstance(column, Cells):
             result[name] = column
         elif position in as_typed:
             result[name] = as_text(column)
         else:
-            result[name] = convert(column, Context(name, table, options, marks, notes))
+            result[name] = convert(column, context)
     return pd.DataFrame(result)

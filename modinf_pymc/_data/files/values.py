@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from modinf_pymc._data.dates import parse_dates
 from modinf_pymc._data.files.cells import Cells, Table, first
 from modinf_pymc._data.files.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._data.files.options import setting
@@ -38,6 +39,26 @@ def is_word(cell: str) -> bool:
 def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
     """The cells as typed, with the empty ones missing unless `missing` says which are."""
     return pc.if_else(cells.empty() if missing is None else missing, None, cells.text).to_pandas()
+
+
+def as_dates(column: Cells | pd.Series, format: str | None, context: Context) -> pd.Series:
+    """Read a column of dates, or of text in one spelling."""
+    if isinstance(column, Cells):
+        empty = column.empty()
+        spelled = column.among(MISSING | {"nat"}, ~empty)
+        _note_missing(column, spelled, context)
+        column = as_text(column, empty | spelled)
+    values, name = column.to_numpy(), context.name
+    advice = f"Give its format, as in dates={{{name!r}: '%d/%m/%Y'}}."
+    try:
+        return pd.Series(parse_dates(values, subject=f"Column {name!r}", advice=advice, format=format))
+    except DataError as error:
+        message = str(error)
+    # The message quotes the value at fault, and we know where it is.
+    for row, value in enumerate(values):
+        if isinstance(value, str) and value != name and repr(value) in message:
+            raise DataError(message.replace(repr(value), f"{value!r} in {context.table.place(row)}", 1))
+    raise DataError(message)
 
 
 def convert(cells: Cells, context: Context) -> pd.Series:
