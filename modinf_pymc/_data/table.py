@@ -87,7 +87,7 @@ class Table:
         values = np.asarray(self.columns[name])
         if values.dtype.kind not in "biuf":
             blank = pd.isna(values)
-            self._check_range(name)
+            self.check_range(name)
             bad = ~(np.array([_is_number(value) for value in values], dtype=bool) | blank)
             if bad.any():
                 words = bad & pd.isna(pd.to_numeric(values.astype(str), errors="coerce"))
@@ -95,7 +95,8 @@ class Table:
             values = np.where(blank, np.nan, values)
         return values.astype(float, copy=False)
 
-    def _check_range(self, name: str) -> None:
+    def check_range(self, name: str) -> None:
+        """Refuse a column with an exact number that no float can hold."""
         too_large = np.array([_is_too_large(value) for value in self.columns[name]], dtype=bool)
         if too_large.any():
             self.refuse(name, too_large, "that is beyond the range of a float. Correct it, or give labels as text")
@@ -114,7 +115,7 @@ class Table:
             return values.remove_unused_categories().categories
         found = pd.unique(values)
         if any(map(_is_too_large, found)):
-            self._check_range(name)
+            self.check_range(name)
         numeric = np.array([_is_number(value) for value in found], dtype=bool)
         if numeric.any() and not numeric.all():
             self.refuse(name, pd.Index(values).isin(found[~numeric]), "other rows hold numbers. Make them all one kind")

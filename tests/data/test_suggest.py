@@ -30,7 +30,7 @@ def test_through_public_calls():
     calls = [
         lambda: mi.Model("nominal"),
         lambda: mi.fit_ml(mi.Model("poisson", "y ~ herd"), {"y": [1, 2], "period": [1, 2]}),
-        lambda: mi.check_derivation(mi.Model("poisson"), {"stdout": "1"}),
+        lambda: mi.check_derivation(mi.Model("poisson"), claims={"stdout": "1"}),
     ]
     for call in calls:
         with pytest.raises(mi.ModinfError, match="Choose from") as caught:

@@ -76,8 +76,8 @@ def _note_spaces(text: str, sep: str, options: Options, notes: list[str]) -> Non
     if sep == " ":
         notes.append(f"The cells were split at spaces. If the file is one column, set {setting('sep', 'tab')}.")
     elif sep == _NO_SEPARATOR and not options.columns:
-        widths = [len(row) for row in _sample(text, " ", options)]
-        if len(widths) > 1 and min(widths) == max(widths) > 1:
+        rows = _sample(text, " ", options)
+        if len(rows) > 1 and has_one_width(rows) and any(map(is_number, rows[1])):
             notes.append(f"The file was read as one column. To split it at spaces, set {setting('sep', 'space')}.")
 
 

@@ -61,6 +61,8 @@ def _is_one_value_a_line(rows: list[list[str]], lines: list[str]) -> bool:
 
 def _has_header(rows: list[list[str]], options: Options) -> bool:
     """Whether the first row names columns, or the table needs no names to be one. "under 18" is a label."""
-    if not any(map(is_value, rows[0])) or not any(map(is_word, rows[0])):
+    if not any(map(is_word, rows[0])):
         return True
-    return bool(options.header) and not options.wanted
+    if options.header is False:
+        return False
+    return not any(map(is_value, rows[0])) or (bool(options.header) and not options.wanted)
