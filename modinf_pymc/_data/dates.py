@@ -15,7 +15,7 @@ from modinf_pymc.errors import DataError
 ISO = "ISO8601"  # pandas' name for 2022-01-31, with or without a time
 _LONGEST_DATE = 64  # characters
 _ISO_START = re.compile(r"\d{4}-\d\d?(-\d\d?([T ][\d:.]+ ?(Z|[+-][\d:]+)?)?)?")
-_SHORT_YEAR = re.compile(r"^(\w{1,9}[-/. ]+\w{1,9}[-/., ]+)(\d\d)(?![\d:])")
+_SHORT_YEAR = re.compile(r"^((?:\d\d?[-/. ]+\w{1,9}|[A-Za-z]{3,9}[-/. ]+\d\d?)[-/., ]+)\d\d(?![\d:])")
 _TWELVE_HOURS = re.compile(r"\d\d?(:\d\d(?::\d\d)? ?)[AP]M", re.IGNORECASE)
 _OFFSET = re.compile(r"(?<=:\d\d)((?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$")
 # The usual spellings that pandas' guess leaves out.
@@ -33,9 +33,7 @@ def _guess(text: str) -> str | None:
             spelling = guess_datetime_format(full)
         except (ValueError, ArithmeticError):
             return None
-    if spelling is None or "%Y" not in spelling or not re.search("%[mbB]", spelling):
-        return None
-    if "%d" not in spelling:
+    if spelling is None or not all(re.search(part, spelling) for part in ("%Y", "%[mbB]", "%d")):
         return None
     return spelling if full == morning else spelling.replace("%Y", "%y")
 
