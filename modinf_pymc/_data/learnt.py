@@ -47,8 +47,17 @@ def _group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
     return checked[0] if len(by) == 1 else group_keys(table, by).unique().sort_values()
 
 
+def _numeric_labels(labels: pd.Index, size: int | None) -> tuple[pd.Index, tuple[str, ...]]:
+    """Codes from 0 may skip some of the `size` labels that the spec counts."""
+    if labels.dtype.kind == "f" and (labels % 1 == 0).all():
+        labels = labels.astype(np.int64)
+    if size and len(labels) < size and labels[0] == 0 and labels.isin(range(size)).all():
+        return pd.RangeIndex(size), (f"The data lacks some labels; they are taken to be 0 to {size - 1}.",)
+    return labels, ()
+
+
 def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
-    """Find a categorical response's labels. Codes from 0 may skip some of those that the spec counts."""
+    """Find a categorical response's labels, with a note if some had to be assumed."""
     named = [key[2:-1] for key in plan.fixed if key.startswith("p[")]
     size = listed_size(plan.priors.get("p") or plan.fixed.get("p"))
     if name not in table.columns:
@@ -57,16 +66,15 @@ def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[s
         return (pd.Index(named) if named else pd.RangeIndex(size)), ()
     column = table.columns[name]
     labels = column.categories if isinstance(column, pd.Categorical) else table.levels(name)
+    notes: tuple[str, ...] = ()
     if table.is_numeric(name):
         table.finite(name)
-        labels = labels.astype(np.int64) if labels.dtype.kind == "f" and (labels % 1 == 0).all() else labels
-        if size and len(labels) < size and labels[0] == 0 and labels.isin(range(size)).all():
-            return pd.RangeIndex(size), (f"The data lacks some labels; they are taken to be 0 to {size - 1}.",)
+        labels, notes = _numeric_labels(labels, size)
     elif named and set(labels) < set(named):
         labels = pd.Index(sorted(named))
     if len(labels) > MAX_LABELS:
         raise DataError(f"The data has {len(labels):,} different labels; the limit for categorical is {MAX_LABELS:,}.")
-    return labels, ()
+    return labels, notes
 
 
 def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index | None) -> Learnt:

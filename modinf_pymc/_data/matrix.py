@@ -169,5 +169,6 @@ class Matrix:
             code = factor.code(self._aliases(factor))
             if re.match(r"bs\(_f\d+c0_[,)]", code) and (state := self._spec.transform_state.get(code)):
                 x = table.numbers(factor.columns[0])
-                found += [factor.text] * bool(((x < state["lower_bound"]) | (x > state["upper_bound"])).any())
+                if x.min() < state["lower_bound"] or x.max() > state["upper_bound"]:
+                    found.append(factor.text)
         return found

@@ -206,3 +206,18 @@ class Comparison(Result):
         wanted = ["status", "n_params", "loglik"]
         wanted += [name for item in self.criteria for name in (COLUMNS[item], f"{COLUMNS[item]}_se")] + ["probability"]
         return self._table[[name for name in wanted if name in self._table]].round(3).rename_axis(None)
+
+
+def models_of(comparison: Comparison) -> Mapping[str, Model | CustomModel]:
+    """Give the specs by name."""
+    return comparison._models
+
+
+def model_priors_of(comparison: Comparison) -> Mapping[str, float]:
+    """Give the models' prior probabilities by name."""
+    return comparison._model_priors
+
+
+def pointwise_of(comparison: Comparison) -> Mapping[str, Pointwise]:
+    """Give the rows' scores by predictive criterion."""
+    return comparison._pointwise

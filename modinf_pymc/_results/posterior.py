@@ -154,3 +154,18 @@ def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
 def chains_of(posterior: Posterior) -> np.ndarray:
     """Give the draws as an array of chains by draws by parameters."""
     return posterior._values
+
+
+def sampler_stats_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
+    """Give the sampler's statistics, each an array of chains by draws."""
+    return posterior._stats
+
+
+def diagnostics_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
+    """Give the effective sample sizes and R-hat, each with one entry a parameter."""
+    return posterior._checks
+
+
+def fresh_idata(posterior: Posterior) -> Any:
+    """Build `idata` anew, without any change that the user has made to it."""
+    return posterior._tree(np.prod(posterior._values.shape[:2]) * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)

@@ -131,3 +131,13 @@ class Report(Result):
             for sentence, lines in self._findings()
         )
         return f"{super()._repr_html_().removesuffix('</div>')}{findings}</div>"
+
+
+def heading_of(report: Report) -> str:
+    """Say what a report is about."""
+    return report._subject
+
+
+def details_of(report: Report) -> Mapping[str, Any]:
+    """Give the plain data behind a report: the spec, and what plots draw."""
+    return report._details

@@ -14,6 +14,8 @@ from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")
 
+type Pair = tuple[np.ndarray, np.ndarray]  # the positions of training rows, and of test rows
+
 
 @dataclass(frozen=True)
 class Split:
@@ -97,28 +99,34 @@ class Splitter:
             order = order[np.argsort(strata[rows][order], kind="stable")]
         return rows, np.argsort(order)
 
+    def _pairs_from_splitter(self, splitter: Any) -> list[Pair]:
+        try:
+            by = self._by()
+            groups = [] if by is None else [by]
+            return list(splitter.split(np.zeros((len(self.kept), 1)), self.response, *groups))
+        except (TypeError, ValueError) as error:
+            raise SpecError(f"The splitter {splitter!r} failed: {error} (split_by gives it its groups.)") from error
+
+    def _pairs_from_labels(self, labels: np.ndarray) -> list[Pair]:
+        if len(labels) != len(self.whole) or pd.isna(labels).any():
+            raise SpecError(
+                f"folds must give a label for each of the {len(self.whole)} rows, but it has {len(labels)}, or a gap."
+            )
+        codes = pd.factorize(labels[self.kept], sort=True)[0]
+        return [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
+
     def _given(self) -> list[Split]:
-        folds, n = self.options.folds, len(self.kept)
+        folds = self.options.folds
         if hasattr(folds, "split"):
-            try:
-                by = self._by()
-                pairs = list(folds.split(np.zeros((n, 1)), self.response, *([] if by is None else [by])))
-            except (TypeError, ValueError) as error:
-                raise SpecError(f"The splitter {folds!r} failed: {error} (split_by gives it its groups.)") from error
-        elif len(folds) and all(pd.api.types.is_scalar(item) for item in folds):
-            if len(folds) != len(self.whole) or pd.isna(np.asarray(folds)).any():
-                raise SpecError(
-                    f"folds must give a label for each of the {len(self.whole)} rows, "
-                    f"but it has {len(folds)}, or a gap."
-                )
-            codes = pd.factorize(np.asarray(folds)[self.kept], sort=True)[0]
-            pairs = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
-        else:
-            if not len(folds) or any(not hasattr(pair, "__len__") or len(pair) != 2 for pair in folds):
-                raise SpecError(
-                    "folds must be a number, a splitter, a label for each row, or (train, test) pairs of positions."
-                )
+            pairs = self._pairs_from_splitter(folds)
+        elif len(folds) and all(map(pd.api.types.is_scalar, folds)):
+            pairs = self._pairs_from_labels(np.asarray(folds))
+        elif len(folds) and all(hasattr(pair, "__len__") and len(pair) == 2 for pair in folds):
             pairs = [(self._positions(train), self._positions(test)) for train, test in folds]
+        else:
+            raise SpecError(
+                "folds must be a number, a splitter, a label for each row, or (train, test) pairs of positions."
+            )
         for i, (train, test) in enumerate(pairs):
             if not len(train) or not len(test) or np.isin(test, train).any():
                 raise SpecError(f"Fold {i} must have training rows and test rows, and none that is both.")
@@ -136,13 +144,13 @@ class Splitter:
         """Give the folds. In time order, each is tested on one block and trained on all the blocks before it."""
         if self.options.given:
             return self._given()
-        (rows, rank), k, ordered = self._units("kfold"), int(self.options.folds), self.options.split == "time"
+        rows, rank = self._units("kfold")
         rank = np.unique(rank, return_inverse=True)[1]
-        if (units := rank.max() + 1) < k + ordered:
+        k, units, ordered = int(self.options.folds), rank.max() + 1, self.options.split == "time"
+        needed = k + 1 if ordered else k
+        if units < needed:
             what = {"grouped": "groups", "time": "times"}.get(self.options.split, "rows")
-            raise SpecError(
-                f"folds={k} needs at least {k + ordered} {what}, but there are {units}. Ask for fewer folds."
-            )
+            raise SpecError(f"folds={k} needs at least {needed} {what}, but there are {units}. Ask for fewer folds.")
         if ordered:
             block = k - (units - 1 - rank) * (k + 1) // units
             return [Split(rows[block == i], rows[block < i]) for i in range(1, k + 1)]

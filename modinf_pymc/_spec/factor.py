@@ -172,11 +172,6 @@ class _Checker:
             self.refuse(node, suggest(name, ["C", "I", "offset", *SCALINGS, *BASES, *ROW_FUNCTIONS]))
 
 
-def column_factor(name: str) -> Factor:
-    """Make the factor for a bare column."""
-    return Factor(name, (name,))
-
-
 def parse_factor(tokens: list[Token], formula: str) -> Factor:
     """Check one call against the allow-list."""
     tree = parse_tokens(tokens, formula, "formula")

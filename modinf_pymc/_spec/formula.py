@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NoReturn
 
-from modinf_pymc._spec.factor import Factor, column_factor, parse_factor
+from modinf_pymc._spec.factor import Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError
 
@@ -65,6 +65,8 @@ class _Parser:
 
     def __init__(self, tokens: list[Token], text: str) -> None:
         self.tokens, self.text, self.position = tokens, text, 0
+        self.offsets: list[Factor] = []
+        self.groups: list[GroupTerm] = []
 
     def fail(self, problem: str) -> NoReturn:
         raise SpecError(f"The formula {shorten(self.text)} {problem}")
@@ -74,8 +76,10 @@ class _Parser:
 
     def accept(self, *words: str) -> str:
         word = self.peek()
-        self.position += word in words
-        return word if word in words else ""
+        if word not in words:
+            return ""
+        self.position += 1
+        return word
 
     def unexpected(self) -> NoReturn:
         if not self.peek():
@@ -111,36 +115,42 @@ class _Parser:
         return self.unique(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
     def right_side(self) -> RightSide:
-        offsets: list[Factor] = []
-        groups: list[GroupTerm] = []
-        terms = self.sum([()], offsets, groups)
+        terms = self.sum([()], outermost=True)
         if self.peek():
             self.unexpected()
-        return RightSide(tuple(sorted(terms, key=len)), tuple(offsets), tuple(groups))
+        return RightSide(tuple(sorted(terms, key=len)), tuple(self.offsets), tuple(self.groups))
 
-    def sum(self, terms: list[Term], offsets: list[Factor] | None, groups: list[GroupTerm] | None) -> list[Term]:
+    def sum(self, terms: list[Term], outermost: bool = False) -> list[Term]:
         sign = self.accept("+", "-") or "+"
         while sign:
-            if sign == "+" and offsets is not None and (self.peek(), self.peek(1)) == ("offset", "("):
-                end = self.bracket(self.position + 1)[0] + 1
-                offsets.append(parse_factor([("name", "I"), *self.tokens[self.position + 1 : end]], self.text))
-                self.position = end
-            elif sign == "+" and groups is not None and self.peek() == "(" and self.bracket(self.position)[1]:
-                groups.extend(self.group())
-            else:
-                new: list[Term] = [()]
-                if self.accept("0"):
-                    sign = "-" if sign == "+" else "+"
-                elif not self.accept("1"):
-                    new = self.product()
-                removed = {frozenset(term) for term in new}
-                terms = self.unique(terms + new) if sign == "+" else [t for t in terms if frozenset(t) not in removed]
+            if not (outermost and sign == "+" and self.offset_or_group()):
+                terms = self.summand(terms, adds=sign == "+")
             sign = self.accept("+", "-")
         return terms
 
+    def summand(self, terms: list[Term], adds: bool) -> list[Term]:
+        """Add what comes next to `terms`, or take it from them."""
+        new: list[Term] = [()]
+        if self.accept("0"):
+            adds = not adds
+        elif not self.accept("1"):
+            new = self.product()
+        removed = {frozenset(term) for term in new}
+        return self.unique(terms + new) if adds else [term for term in terms if frozenset(term) not in removed]
+
+    def offset_or_group(self) -> bool:
+        """Read an offset or a group term, and tell whether one came next."""
+        start = self.position
+        if (self.peek(), self.peek(1)) == ("offset", "("):
+            self.position = self.bracket(start + 1)[0] + 1
+            self.offsets.append(parse_factor([("name", "I"), *self.tokens[start + 1 : self.position]], self.text))
+        elif self.peek() == "(" and self.bracket(start)[1]:
+            self.groups.extend(self.group())
+        return self.position > start
+
     def group(self) -> list[GroupTerm]:
         self.position += 1
-        terms = self.sum([()], None, None)
+        terms = self.sum([()])
         bar = self.accept("|", "||") or self.unexpected()
         groupings = self.product()
         if not self.accept(")") or not terms or any(factor.tree for term in groupings for factor in term):
@@ -179,7 +189,7 @@ class _Parser:
         if self.accept("("):
             if self.bracket(start)[1]:
                 self.fail("has a group term inside another term. Add it on its own, as in y ~ x + (1 | g).")
-            terms = self.sum([], None, None)
+            terms = self.sum([])
             if not self.accept(")") or not terms:
                 self.unexpected()
             return terms
@@ -190,7 +200,8 @@ class _Parser:
             self.position = self.bracket(start + 1)[0] + 1
             return [(parse_factor(self.tokens[start : self.position], self.text),)]
         self.position += 1
-        return [(column_factor(self.tokens[start][1].strip("`")),)]
+        name = self.tokens[start][1].strip("`")
+        return [(Factor(name, (name,)),)]
 
 
 def _response(node: ast.expr, text: str) -> Response:

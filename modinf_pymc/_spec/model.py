@@ -45,6 +45,12 @@ def _text(value: Any, what: str) -> str:
     return value
 
 
+def _formulas(formula: Any) -> tuple[str, ...]:
+    if isinstance(formula, list | tuple) and formula:
+        return tuple(_text(item, "A formula") for item in formula)
+    return () if formula is None else (_text(formula, "A formula"),)
+
+
 def _fixed_value(value: Any, what: str, nested: bool = False) -> Any:
     if isinstance(value, str) and not nested:
         return value
@@ -110,17 +116,13 @@ class Model:
         weights: str | None = None,
         components: int = 1,
     ) -> None:
-        if (
-            isinstance(components, bool)
-            or not isinstance(components, numbers.Integral)
-            or not 1 <= components <= MAX_COMPONENTS
-        ):
+        is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
+        if not is_whole or not 1 <= components <= MAX_COMPONENTS:
             raise SpecError(f"components must be a whole number from 1 to {MAX_COMPONENTS}, not {components!r}.")
-        listed = formula if isinstance(formula, list | tuple) and formula else [] if formula is None else [formula]
-        formulas = tuple(_text(item, "A formula") for item in listed)
+        formulas = _formulas(formula)
         self.__dict__.update(
             family=_text(family, "family"),
-            formula=formulas if len(formulas) > 1 else formulas[0] if formulas else None,
+            formula=formulas[0] if len(formulas) == 1 else formulas or None,
             priors=_named(priors, "priors", _text),
             fixed=_named(fixed, "fixed", _fixed_value),
             link=link if link is None or isinstance(link, str) else _named(link, "link", _text),

@@ -12,14 +12,17 @@ from modinf_pymc.errors import SpecError, suggest
 def _default_names(models: Sequence[Model | CustomModel]) -> list[str]:
     """Name models by their family, unless their formulas differ."""
     specs = [model for model in models if isinstance(model, Model)]
-    formulas, families = len({model.formula for model in specs}) > 1, len({model.family for model in specs}) > 1
+    formulas_differ = len({model.formula for model in specs}) > 1
+    families_differ = len({model.family for model in specs}) > 1
 
     def name(model: Model | CustomModel) -> str:
         if isinstance(model, CustomModel):
             return repr(model)
-        formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else str(model.formula)
-        text = model.family if not formulas else f"{model.family}: {formula}" if families else formula
-        return text + f" x{model.components}" * (model.components > 1)
+        text = model.family
+        if formulas_differ:
+            formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else str(model.formula)
+            text = f"{text}: {formula}" if families_differ else formula
+        return f"{text} x{model.components}" if model.components > 1 else text
 
     return [name(model) for model in models]
 

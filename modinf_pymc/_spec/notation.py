@@ -2,8 +2,8 @@
 
 import html
 
-from modinf_pymc._spec.formula import term_name
-from modinf_pymc._spec.plan import SPREADS, Plan
+from modinf_pymc._spec.formula import Response, Term, term_name
+from modinf_pymc._spec.plan import SPREADS, Plan, Predictor
 
 _GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ"}
 
@@ -14,35 +14,52 @@ def _symbol(name: str) -> str:
     return _GREEK.get(name, name)
 
 
-def _lines(plan: Plan) -> list[Line]:
-    part = "ₖ" if plan.components > 1 else ""
-    varying = {*plan.predictors, *(name for name, value in plan.fixed.items() if isinstance(value, str))}
-    symbols = {item.name: _symbol(item.name) + "ᵢ" * (item.name in varying) + part for item in plan.parameters}
-    response, law = plan.response, f"{plan.family.pymc_name}({', '.join(symbols.values())})"
-    left = "yᵢ" if response is None or response.kind == "interval" else f"{response.columns[0]}ᵢ"
-    left = f"{response.transform}({left})" if response and response.transform else left
-    lines = [(left, "~", f"Σₖ wₖ {law}, k = 0…{plan.components - 1}" if part else law)]
-    if response and response.kind == "censored":
+def _indexed(name: str, plan: Plan) -> str:
+    """Write a parameter with i where it varies by row, and k where it varies by component."""
+    row = "ᵢ" if name in plan.predictors or isinstance(plan.fixed.get(name), str) else ""
+    return _symbol(name) + row + ("ₖ" if plan.components > 1 else "")
+
+
+def _response_lines(plan: Plan) -> list[Line]:
+    distribution = f"{plan.family.pymc_name}({', '.join(_indexed(item.name, plan) for item in plan.parameters)})"
+    if plan.components > 1:
+        distribution = f"Σₖ wₖ {distribution}, k = 0…{plan.components - 1}"
+    response = plan.response or Response(("y",))
+    left = "yᵢ" if response.kind == "interval" else f"{response.columns[0]}ᵢ"
+    lines = [(f"{response.transform}({left})" if response.transform else left, "~", distribution)]
+    if response.kind == "censored":
         lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
-    if response and response.kind == "interval":
+    if response.kind == "interval":
         lines.append(("", "", "known to lie in ({}, {}]".format(*response.columns)))
+    return lines
+
+
+def _product(coefficient: str, term: Term) -> str:
+    return f"{coefficient} · {term_name(term)}" if term else coefficient
+
+
+def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
+    side, prefix = predictor.side, predictor.prefix
+    summands = [_product(f"β[{prefix}{term_name(term)}]", term) for term in side.terms]
+    for group in side.groups:
+        summands += [_product(f"u[{prefix}{term_name(term)}|{group.name}]", term) for term in group.terms]
+    summands += [factor.text[2:-1] for factor in side.offsets]
+    target = symbol if predictor.link == "identity" else f"{predictor.link}({symbol})"
+    effects = [(f"u[·|{group.name}]", "~", f"Normal(0, Σ[{group.name}])") for group in side.groups]
+    return [(target, "=", " + ".join(summands) or "0"), *effects]
+
+
+def _lines(plan: Plan) -> list[Line]:
+    lines = _response_lines(plan)
     for name, predictor in plan.predictors.items():
-        side, prefix = predictor.side, predictor.prefix
-        terms = [f"β[{prefix}{term_name(t)}]" + (f" · {term_name(t)}" if t else "") for t in side.terms]
-        terms += [
-            f"u[{prefix}{term_name(t)}|{group.name}]" + (f" · {term_name(t)}" if t else "")
-            for group in side.groups
-            for t in group.terms
-        ]
-        terms += [factor.text[2:-1] for factor in side.offsets]
-        target = symbols[name] if predictor.link == "identity" else f"{predictor.link}({symbols[name]})"
-        lines.append((target, "=", " + ".join(terms) or "0"))
-        lines += [(f"u[·|{group.name}]", "~", f"Normal(0, Σ[{group.name}])") for group in side.groups]
+        lines += _predictor_lines(_indexed(name, plan), predictor)
     lines += [(_symbol(name), "~", prior.text) for name, prior in plan.priors.items()]
     lines += [(_symbol(name), "=", str(value)) for name, value in plan.fixed.items()]
     given = {"sigma" if name in SPREADS else name for name in [*plan.priors, *plan.fixed, *plan.predictors]}
     lines += [(_symbol(item.name), "~", "default prior") for item in plan.parameters if item.name not in given]
-    return lines + ([("", "", f"each row counts {plan.weights} times")] if plan.weights else [])
+    if plan.weights:
+        lines.append(("", "", f"each row counts {plan.weights} times"))
+    return lines
 
 
 def as_text(plan: Plan) -> str:

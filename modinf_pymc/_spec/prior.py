@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from modinf_pymc._spec.syntax import parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError, suggest
 
 _JOINT = {"simplex": "Dirichlet", "correlation": "LKJCorr"}
+_FLAT_ON: dict[str, tuple[Any, ...]] = {"unit": ("Beta", 1, 1), "correlation": ("LKJCorr", 1)}
 _ADVICE = {
     "positive": "HalfNormal, Gamma, LogNormal or TruncatedNormal(mu, sigma, lower=0)",
     "unit": "Beta, Uniform or TruncatedNormal(mu, sigma, lower=0, upper=1)",
@@ -72,26 +73,27 @@ class Prior:
     def checked(self, parameter: str, support: str) -> "Prior":
         """Check all that is already a number, and give ``Flat()`` the parameter's support."""
         if not self.proper:
-            on_support = {"unit": "Beta", "positive": "HalfFlat"}.get(support)
-            if on_support == "Beta":
-                return replace(make_prior("Beta", 1, 1), text=self.text)
-            if support == "correlation":
-                return replace(make_prior("LKJCorr", 1), text=self.text)
-            return replace(self, distribution=on_support or self.distribution)
+            if support in _FLAT_ON:
+                return replace(make_prior(*_FLAT_ON[support]), text=self.text)
+            return replace(self, distribution="HalfFlat") if support == "positive" else self
         subject = f"The prior {shorten(self.text)} for {parameter!r}"
-        if self.distribution != _JOINT.get(support, self.distribution if self.kind.scipy else None):
+        suits = self.distribution == _JOINT[support] if support in _JOINT else self.kind.scipy is not None
+        if not suits:
             raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")
         self._check_arguments(subject)
         if support in BOUNDS:
-            low, high = (None if end.names else end.evaluate({}) for end in self.bounds())
-            if low is not None and high is not None and low >= high:
-                raise SpecError(f"{subject} has a lower bound of {low:g}, which is not below its upper bound.")
-            if (low is not None and low < BOUNDS[support][0]) or (high is not None and high > BOUNDS[support][1]):
-                raise SpecError(
-                    f"{subject} gives probability to values outside its support, {BOUNDS[support]}. "
-                    f"Try {_ADVICE[support]}."
-                )
+            self._check_bounds(subject, support)
         return self
+
+    def _check_bounds(self, subject: str, support: str) -> None:
+        # An end that depends on other parameters is NaN here, and so passes every test.
+        low, high = (math.nan if end.names else end.evaluate({}) for end in self.bounds())
+        if low >= high:
+            raise SpecError(f"{subject} has a lower bound of {low:g}, which is not below its upper bound.")
+        if low < BOUNDS[support][0] or high > BOUNDS[support][1]:
+            raise SpecError(
+                f"{subject} gives probability to values outside its support, {BOUNDS[support]}. Try {_ADVICE[support]}."
+            )
 
     def _check_arguments(self, subject: str) -> None:
         for name, expression in self.arguments:
@@ -128,6 +130,15 @@ def parse_expression(text: str, functions: Collection[str] = FUNCTIONS) -> Expre
     return convert(parse_tokens(tokenize(text, "expression"), text, "expression"), text, functions)
 
 
+def _in_usual_arguments(given: list[tuple[str, Expression]], kind: PriorKind) -> list[tuple[str, Expression]]:
+    """Rewrite arguments such as a normal's ``tau`` as the distribution's usual ones."""
+    for keywords, meanings in kind.spellings.items():
+        if sorted(key for key, _ in given if key in keywords) == sorted(keywords):
+            usual = [(key, parse_expression(meaning).substitute(dict(given))) for key, meaning in meanings.items()]
+            given = [pair for pair in given if pair[0] not in keywords] + usual
+    return given
+
+
 @lru_cache(maxsize=1024)
 def parse_prior(text: str, functions: tuple[str, ...] = FUNCTIONS) -> Prior:
     """Parse text such as ``"Gamma(2, 1)"``."""
@@ -138,25 +149,22 @@ def parse_prior(text: str, functions: tuple[str, ...] = FUNCTIONS) -> Prior:
     if name not in PRIORS:
         raise SpecError(f"The prior {shorten(text)} names an unknown distribution, {name!r}. {suggest(name, PRIORS)}")
     kind = PRIORS[name]
-    usage = f"{name}({', '.join(kind.arguments)})"
+
+    def refuse(problem: str) -> NoReturn:
+        raise SpecError(f"The prior {shorten(text)} {problem}. Write {name}({', '.join(kind.arguments)}).")
+
     if len(call.args) > len(kind.arguments):
-        raise SpecError(f"The prior {shorten(text)} has too many arguments. Write {usage}.")
+        refuse("has too many arguments")
     pairs = [*zip(kind.arguments, call.args, strict=False), *((str(item.arg), item.value) for item in call.keywords)]
-    given = {key: convert(value, text, functions) for key, value in pairs}
-    clash = len(given) < len(pairs)
-    for keywords, meanings in kind.spellings.items():
-        if all(keyword in given for keyword in keywords):
-            values = {keyword: given.pop(keyword) for keyword in keywords}
-            clash |= bool(given.keys() & meanings.keys())
-            given |= {key: parse_expression(meaning).substitute(values) for key, meaning in meanings.items()}
-    if clash:
-        raise SpecError(f"The prior {shorten(text)} gives one argument twice. Write {usage}.")
-    if unknown := given.keys() - kind.arguments.keys():
-        raise SpecError(f"The prior {shorten(text)} has an unknown argument, {min(unknown)!r}. Write {usage}.")
-    if missing := [key for key, default in kind.arguments.items() if default is None and key not in given]:
-        raise SpecError(f"The prior {shorten(text)} lacks the argument {missing[0]!r}. Write {usage}.")
-    defaults = {key: number(math.nan if value is None else value) for key, value in kind.arguments.items()}
-    return Prior(name, tuple((defaults | given).items()), text.strip())
+    given = _in_usual_arguments([(key, convert(value, text, functions)) for key, value in pairs], kind)
+    if len(dict(given)) < len(given):
+        refuse("gives one argument twice")
+    if unknown := dict(given).keys() - kind.arguments.keys():
+        refuse(f"has an unknown argument, {min(unknown)!r}")
+    arguments = {key: number(value) for key, value in kind.arguments.items() if value is not None} | dict(given)
+    if missing := [key for key in kind.arguments if key not in arguments]:
+        refuse(f"lacks the argument {missing[0]!r}")
+    return Prior(name, tuple((key, arguments[key]) for key in kind.arguments), text.strip())
 
 
 def in_order(reads: Mapping[str, Collection[str]]) -> list[str]:

@@ -58,10 +58,9 @@ def parse_tokens(tokens: list[Token], text: str, what: str) -> ast.expr:
     Python sees only stand-ins for names, which are then put back, so a name may be a keyword or hold dots, spaces
     and accents. A name that was in backticks keeps them.
     """
+    words = ["**" if word == "^" else word for _, word in tokens]
     names = {f"n{i}": word for i, (kind, word) in enumerate(tokens) if kind in ("name", "quoted")}
-    source = " ".join(
-        f"n{i}" if f"n{i}" in names else "**" if word == "^" else word for i, (_, word) in enumerate(tokens)
-    )
+    source = " ".join(f"n{i}" if f"n{i}" in names else word for i, word in enumerate(words))
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source, mode="eval").body

@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -18,24 +17,18 @@ _LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas",
 _SEAL_START, _SEAL_END = b',"sha256":"', b'"}\n'
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary file to write. It takes the place of `path` once it is whole and on the disk."""
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file, or leave it as it was: a temporary one takes its place once it is whole and on the disk."""
     temporary = path.with_name(f".modinf-{secrets.token_hex(8)}{PARTIAL}")
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
     finally:
         with suppress(OSError):
             temporary.unlink()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file, or leave it as it was."""
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def digest(content: bytes | memoryview) -> str:

@@ -19,7 +19,7 @@ from modinf_pymc._reference.solve import require_exact
 from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, chains_of
+from modinf_pymc._results.posterior import Posterior, chains_of, diagnostics_of, sampler_stats_of
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.prior import parse_prior
 from modinf_pymc.errors import DataError, SpecError
@@ -87,9 +87,10 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
     }
     if isinstance(fit, Estimate):
         scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
-        return record | scalars | {"params": fit._params, "cov": fit._cov, "predicts_with": point_of(fit)}
+        numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": point_of(fit)}
+        return record | scalars | numbers
     if isinstance(fit, Posterior):
-        draws = {"draws": chains_of(fit), "sample_stats": dict(fit._stats), "diagnostics": dict(fit._checks)}
+        draws = {"draws": chains_of(fit), "sample_stats": sampler_stats_of(fit), "diagnostics": diagnostics_of(fit)}
         return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
     assert isinstance(fit, ExactPosterior)
     return record | {"method": "exact", "status": fit.status, "mean": fit.mean.to_numpy(), "sd": fit.sd.to_numpy()}

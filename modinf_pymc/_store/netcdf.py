@@ -8,7 +8,7 @@ import numpy as np
 
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.posterior import MAX_LOG_LIKELIHOOD_CELLS, Posterior, chains_of
+from modinf_pymc._results.posterior import Posterior, fresh_idata
 from modinf_pymc._store.values import decode, encode
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -17,9 +17,7 @@ ATTRIBUTE = "modinf"
 
 def to_netcdf(posterior: Posterior, document: dict[str, Any]) -> bytes:
     """Write ArviZ's groups, and `document` without the draws that they hold."""
-    chains, draws = chains_of(posterior).shape[:2]
-    # Built afresh, because the user may have changed the tree in `idata`.
-    tree = posterior._tree(chains * draws * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
+    tree = fresh_idata(posterior)
     variables = {variable_name(name): list(item.names) for name, item in bound_of(posterior).variables.items()}
     rest = {key: value for key, value in document.items() if key not in ("draws", "sample_stats")}
     tree.attrs[ATTRIBUTE] = json.dumps(encode(rest | {"variables": variables}), allow_nan=False)

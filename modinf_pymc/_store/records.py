@@ -6,11 +6,11 @@ from typing import Any
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of
-from modinf_pymc._results.comparison import Comparison
+from modinf_pymc._results.comparison import Comparison, model_priors_of, models_of, pointwise_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.report import Report
+from modinf_pymc._results.report import Report, details_of, heading_of
 from modinf_pymc._results.scores import Pointwise
 from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, table_record
 from modinf_pymc.errors import SpecError
@@ -27,17 +27,11 @@ def _read_fit(record: Record, model: Any) -> Fitted:
     return read_fit(record, read_table(record["data"]), model)
 
 
-class _Tables:
-    """The training rows of several fits, each distinct table once, by its fingerprint."""
-
-    def __init__(self) -> None:
-        self.records: dict[str, Record] = {}
-
-    def fit(self, fit: Fitted) -> Record:
-        """Give a fit's record, and keep its rows."""
-        record = _fit(fit)
-        self.records[record["fingerprint"]] = record.pop("data")
-        return record
+def _fit_without_rows(fit: Fitted, tables: dict[str, Record]) -> Record:
+    """Give a fit's record, and put its rows in `tables`, which holds each distinct table once, by its fingerprint."""
+    record = _fit(fit)
+    tables[record["fingerprint"]] = record.pop("data")
+    return record
 
 
 def _fit_reader(record: Record, models: Any) -> Callable[[str, Record], Fitted]:
@@ -53,23 +47,23 @@ def _given(models: Any, name: str) -> Any:
 
 
 def _comparison(result: Comparison) -> Record:
-    tables = _Tables()
-    fits = {name: {method: tables.fit(fit) for method, fit in own.items()} for name, own in result._fits.items()}
+    tables: dict[str, Record] = {}
+    fits = {name: {key: _fit_without_rows(own[key], tables) for key in own} for name, own in result.fits.items()}
     return {
-        "fingerprint": list(tables.records),
-        "spec": {name: spec_record(model) for name, model in result._models.items()},
+        "fingerprint": list(tables),
+        "spec": {name: spec_record(model) for name, model in models_of(result).items()},
         "seed": result.seed,
         "notes": result.notes,
         "criteria": list(result.criteria),
         "refit": result.refit,
         "n_obs": result.n_obs,
-        "model_priors": result._model_priors,
-        "table": result._table,
-        "folds": result._folds,
-        "pointwise": {name: {"values": own.values, "counts": own.counts} for name, own in result._pointwise.items()},
-        "pareto_k": result._pareto_k,
+        "model_priors": model_priors_of(result),
+        "table": result.table,
+        "folds": result.folds,
+        "pointwise": {key: {"values": own.values, "counts": own.counts} for key, own in pointwise_of(result).items()},
+        "pareto_k": {name: values.to_numpy() for name, values in result.pareto_k.items()},
         "fits": fits,
-        "data": tables.records,
+        "data": tables,
     }
 
 
@@ -92,17 +86,17 @@ def _read_comparison(record: Record, models: Any) -> Comparison:
 
 
 def _average(result: Average) -> Record:
-    tables = _Tables()
-    fits = {name: tables.fit(fit) for name, (_, fit) in members_of(result).items()}
+    tables: dict[str, Record] = {}
+    fits = {name: _fit_without_rows(fit, tables) for name, (_, fit) in members_of(result).items()}
     return {
-        "fingerprint": list(tables.records),
+        "fingerprint": list(tables),
         "spec": {name: fit["spec"] for name, fit in fits.items()},
         "seed": result.seed,
         "notes": result.notes,
         "by": result.by,
-        "weights": result._weights,
+        "weights": result.weights.to_dict(),
         "fits": fits,
-        "data": tables.records,
+        "data": tables,
     }
 
 
@@ -116,15 +110,15 @@ def _read_average(record: Record, models: Any) -> Average:
 
 def _report(result: Report) -> Record:
     return {
-        "fingerprint": result._details.get("fingerprint"),
-        "spec": result._details.get("spec"),
+        "fingerprint": details_of(result).get("fingerprint"),
+        "spec": details_of(result).get("spec"),
         "seed": result.seed,
         "notes": result.notes,
         "made_by": result.kind,
-        "subject": result._subject,
-        "table": result._table,
-        "counterexamples": result._counterexamples,
-        "details": result._details,
+        "subject": heading_of(result),
+        "table": result.table,
+        "counterexamples": result.counterexamples,
+        "details": details_of(result),
     }
 
 

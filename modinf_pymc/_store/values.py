@@ -38,7 +38,8 @@ def _labels(values: pd.Index | pd.Series) -> dict[str, Any]:
     return {"values": _array(values.to_numpy() if plain else values.to_numpy(dtype=object)), "dtype": dtype}
 
 
-def _pandas(value: Any) -> dict[str, Any] | None:
+def _tagged(value: Any) -> dict[str, Any]:
+    """Write a value of one of the libraries' types."""
     match value:
         case pd.DataFrame():
             columns = [_labels(column) for _, column in value.items()]
@@ -54,13 +55,33 @@ def _pandas(value: Any) -> dict[str, Any] | None:
         case pd.Categorical():
             codes, labels = _array(value.codes), encode(value.categories)
             return {"$": "categorical", "codes": codes, "categories": labels, "ordered": bool(value.ordered)}
+        case np.ndarray():
+            return _array(value)
+        case Model():
+            return {"$": "model", "value": value.to_dict()}
+    return _scalar(value)
+
+
+def _scalar(value: Any) -> dict[str, Any]:
+    match value:
+        case Decimal():
+            return {"$": "decimal", "value": str(value)}
         case pd.Timestamp():
             return {"$": "timestamp", "value": value.isoformat(), "unit": value.unit}
         case pd.Period():
             return {"$": "period", "value": str(value), "freq": value.freqstr}
         case pd.Interval():
             return {"$": "interval", "ends": encode([value.left, value.right]), "closed": value.closed}
-    return None
+        case datetime.datetime() | datetime.date() | datetime.time():
+            kind = next(name for name in ("datetime", "date", "time") if isinstance(value, getattr(datetime, name)))
+            return {"$": kind, "value": value.isoformat()}
+        case datetime.timedelta():
+            return {"$": "timedelta", "value": pd.Timedelta(value).value}
+    raise SpecError(f"The result holds {value!r}, a {type(value).__name__}, which cannot be saved. Use text for it.")
+
+
+def _has_plain_keys(value: Mapping[Any, Any]) -> bool:
+    return all(isinstance(key, str) and key != "$" for key in value)
 
 
 def encode(value: Any) -> Any:
@@ -74,28 +95,14 @@ def encode(value: Any) -> Any:
         case float():
             return value if math.isfinite(value) else {"$": "float", "value": repr(value)}
         case list():
-            return [encode(item) for item in value]
+            return list(map(encode, value))
         case tuple():
-            return {"$": "tuple", "values": [encode(item) for item in value]}
-        case Mapping() if all(isinstance(key, str) and key != "$" for key in value):
+            return {"$": "tuple", "values": list(map(encode, value))}
+        case Mapping() if _has_plain_keys(value):
             return {key: encode(item) for key, item in value.items()}
         case Mapping():
             return {"$": "pairs", "values": [[encode(key), encode(item)] for key, item in value.items()]}
-        case np.ndarray():
-            return _array(value)
-        case Model():
-            return {"$": "model", "value": value.to_dict()}
-        case Decimal():
-            return {"$": "decimal", "value": str(value)}
-    if found := _pandas(value):
-        return found
-    match value:
-        case datetime.datetime() | datetime.date() | datetime.time():
-            kind = next(name for name in ("datetime", "date", "time") if isinstance(value, getattr(datetime, name)))
-            return {"$": kind, "value": value.isoformat()}
-        case datetime.timedelta():
-            return {"$": "timedelta", "value": pd.Timedelta(value).value}
-    raise SpecError(f"The result holds {value!r}, a {type(value).__name__}, which cannot be saved. Use text for it.")
+    return _tagged(value)
 
 
 def _read_array(node: dict[str, Any]) -> np.ndarray:
