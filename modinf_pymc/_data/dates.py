@@ -3,18 +3,21 @@
 import datetime
 import re
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from modinf_pymc._data.table import show
+from modinf_pymc._data.table import Column, Table, show
 from modinf_pymc.errors import DataError
 
 ISO = "ISO8601"  # pandas' name for 2022-01-31, with or without a time
 _LONGEST_DATE = 64  # characters
-_ISO_START = re.compile(r"\d{4}-\d\d?(-\d\d?([T ][\d:.]+ ?(Z|[+-][\d:]+)?)?)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d?(-\d\d?([T ][\d:.]+ ?(Z|[+-][\d:]+)?)?)?")
 _SHORT_YEAR = re.compile(r"^((?:\d\d?[-/. ]+\w{1,9}|[A-Za-z]{3,9}[-/. ]+\d\d?)[-/., ]+)\d\d(?![\d:])")
 _TWELVE_HOURS = re.compile(r"\d\d?(:\d\d(?::\d\d)? ?)[AP]M", re.IGNORECASE)
 _OFFSET = re.compile(r"(?<=:\d\d)((?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$")
@@ -38,18 +41,24 @@ def _guess(text: str) -> str | None:
     return spelling if full == morning else spelling.replace("%Y", "%y")
 
 
+def _fits(text: str, spelling: str) -> bool:
+    with suppress(ValueError):
+        return bool(datetime.datetime.strptime(text, spelling))
+    return False
+
+
 @lru_cache(maxsize=1024)
 def _spellings(text: str) -> tuple[str, ...]:
     """List the spellings that a column may have, given one of its dates."""
     if len(text) > _LONGEST_DATE or not re.search(r"\d\d", text):
         return ()
-    if _ISO_START.fullmatch(text):
+    if _ISO_DATE.fullmatch(text):
         return (ISO,)
     if re.fullmatch(r"\d{8}", text):
         return ("%Y%m%d",)
     guess = _guess(text)
     if guess is None:
-        return _MONTH_SPELLINGS
+        return tuple(spelling for spelling in _MONTH_SPELLINGS if _fits(text, spelling))
     found = [guess, guess.replace("%B", "%b"), guess.replace("%b", "%B")]
     if numeric := re.match(r"%[dm](\W+)%[dm](\W+%[yY].*)", guess):
         found = [f"%d{numeric[1]}%m{numeric[2]}", f"%m{numeric[1]}%d{numeric[2]}"]
@@ -60,24 +69,35 @@ def _spellings(text: str) -> tuple[str, ...]:
 
 def _read_text(texts: list[str], spelling: str) -> pd.DatetimeIndex:
     """Read text, with NaT where it does not fit. Offsets from UTC that differ are all brought to UTC."""
-    # pandas takes "now" and "today" for dates, whatever the format.
-    texts = [text if re.search(r"\d", text) else "" for text in texts]
+    # pandas takes "now" and "today" for dates whatever the format, and a bare year for an ISO date.
+    plausible = _ISO_DATE.fullmatch if spelling == ISO else re.compile(r"\d").search
+    texts = [text if plausible(text) else "" for text in texts]
     offsets = {text[len(_OFFSET.sub(r"\1", text)) :] for text in texts if text}
     return pd.DatetimeIndex(pd.to_datetime(texts, format=spelling, errors="coerce", utc=len(offsets) > 1))
 
 
-def _text_readings(texts: list[str], subject: str, format: str | None) -> Readings:
+def _text_readings(texts: list[str], spellings: Sequence[str], subject: str, advice: str) -> Readings:
     try:
-        tried = {spelling: _read_text(texts, spelling) for spelling in ([format] if format else _spellings(texts[0]))}
+        tried: Readings = {spelling: _read_text(texts, spelling) for spelling in spellings or _spellings(texts[0])}
     except (ValueError, re.error) as error:
         raise DataError(f"{subject} cannot be read as dates: {error}") from None
     if complete := {spelling: dates for spelling, dates in tried.items() if not dates.hasnans}:
-        return dict(complete.items())
-    best = max(tried, key=lambda spelling: tried[spelling].notna().sum(), default=None)
-    if best is None or (format is None and tried[best].isna().all()):
-        raise DataError(f"{subject} has {texts[0]!r:.80}, which is not a date in a known spelling, such as 2022-01-31.")
+        return complete
+    if not spellings and all(dates.isna().all() for dates in tried.values()):
+        raise DataError(f"{subject} has {texts[0]!r:.80}, which is not a date in a spelling that we know. {advice}")
+    best = max(tried, key=lambda spelling: tried[spelling].notna().sum())
     stray = texts[int(tried[best].isna().argmax())]
     raise DataError(f"{subject} has {stray!r:.80}, which is not a date in the column's spelling, {best!r}.")
+
+
+def is_date(value: object) -> bool:
+    """Tell whether a value is a date, and not text."""
+    return isinstance(value, datetime.date | np.datetime64 | pd.Period)
+
+
+def is_iso(value: object) -> bool:
+    """Tell whether a value is text such as 2022-01-31."""
+    return isinstance(value, str) and bool(_ISO_DATE.fullmatch(value))
 
 
 def _as_text(value: object) -> str | None:
@@ -92,29 +112,38 @@ def _as_text(value: object) -> str | None:
 def _from_objects(values: list[object], subject: str, local: bool) -> pd.DatetimeIndex:
     stamps = []
     for value in values:
-        if not isinstance(value, datetime.date | np.datetime64 | pd.Period):
+        if not is_date(value):
             raise DataError(f"{subject} has {show(value):.80}, but it must be all dates, or all dates as text.")
         stamp = value.start_time if isinstance(value, pd.Period) else pd.Timestamp(value)
         stamps.append(stamp.tz_localize(None) if local else stamp)
     return pd.DatetimeIndex(pd.to_datetime(stamps, utc=len({str(stamp.tz) for stamp in stamps}) > 1))
 
 
-def date_readings(values: np.ndarray, *, subject: str, format: str | None = None, local: bool = False) -> Readings:
-    """Read a column in every spelling that fits all of it. With `local`, keep clock times and drop time zones."""
+def _as_on_the_clock(texts: list[str], spelling: str, dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Give the times that were written, without their offsets from UTC."""
+    if dates.tz is None:
+        return dates
+    clock = [_OFFSET.sub(r"\1", text) for text in texts]
+    return (dates if clock == texts else _read_text(clock, re.sub(" ?%z$", "", spelling))).tz_localize(None)
+
+
+def date_readings(
+    values: np.ndarray, spellings: Sequence[str] = (), *, subject: str, advice: str, local: bool = False
+) -> Readings:
+    """Read a column in each of `spellings`, or of the usual ones, that fits all of it.
+
+    With `local`, keep the times on the clock and drop their time zones.
+    """
     codes, distinct = pd.factorize(np.asarray(values))
-    texts = [text for text in map(_as_text, distinct) if text is not None]
+    written = [_as_text(value) for value in distinct]
+    texts = [text for text in written if text is not None]
     readings: Readings
-    if not texts or len(texts) < len(distinct):
-        readings = {None: _from_objects([value for value in distinct if _as_text(value) is None], subject, local)}
-        if texts:
-            raise DataError(f"{subject} has {texts[0]!r:.80} among its dates. Make them all dates or all text.")
-    else:
-        readings = _text_readings(texts, subject, format)
+    if texts and len(texts) == len(written):
+        readings = _text_readings(texts, spellings, subject, advice)
         if local:
-            clock = [_OFFSET.sub(r"\1", text) for text in texts]
-            for spelling, dates in readings.items():
-                written = dates if clock == texts else _read_text(clock, re.sub(" ?(%z|Z)$", "", str(spelling)))
-                readings[spelling] = written.tz_localize(None)
+            readings = {key: _as_on_the_clock(texts, str(key), dates) for key, dates in readings.items()}
+    else:
+        readings = {None: _from_objects(list(distinct), subject, local)}
     return {spelling: dates.take(codes, fill_value=pd.NaT) for spelling, dates in readings.items()}
 
 
@@ -136,4 +165,34 @@ def parse_dates(values: np.ndarray, *, subject: str, advice: str, format: str | 
 
     An error starts with `subject`, and ends with `advice` where the spelling is ambiguous.
     """
-    return only_reading(date_readings(values, subject=subject, format=format), values, subject=subject, advice=advice)
+    readings = date_readings(values, [format] if format else [], subject=subject, advice=advice)
+    return only_reading(readings, values, subject=subject, advice=advice)
+
+
+def fitting_spellings(values: np.ndarray) -> list[str]:
+    """List the spellings in which all of a column's text is dates. There are none for any other column."""
+    if len(values) and isinstance(values[0], str) and _spellings(" ".join(values[0].split())):
+        with suppress(DataError):
+            return [spelling for spelling in date_readings(values, subject="", advice="") if spelling]
+    return []
+
+
+def with_spellings(table: Table) -> Table:
+    """Mark columns of text dates with their spelling, so that any rows taken from them are read as the whole is.
+
+    The mark is the metadata of the column's dtype, which NumPy keeps through indexing and pickling.
+    """
+    marked = {}
+    for name, column in table.columns.items():
+        if isinstance(column, np.ndarray) and column.dtype == object and not column.dtype.metadata:
+            first = next((value for value in column if isinstance(value, str)), "")
+            if len(_spellings(first)) > 1 and (spellings := fitting_spellings(column[pd.notna(column)])):
+                marked[name] = np.array(column.tolist(), np.dtype(object, metadata={"spellings": spellings}))
+    return replace(table, columns={**table.columns, **marked}) if marked else table
+
+
+def column_spellings(column: Column) -> list[str]:
+    """Give the spellings of the whole column that these rows were taken from, where they are known."""
+    if isinstance(column, pd.Categorical):
+        return fitting_spellings(np.asarray(column.categories))
+    return (column.dtype.metadata or {}).get("spellings", [])

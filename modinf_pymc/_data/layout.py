@@ -63,8 +63,22 @@ class Variable:
 
 
 def variable_name(name: str) -> str:
-    """Adapt a name for xarray and netCDF, which take no slash, and keep ``chain`` and ``draw`` for themselves."""
-    return name.replace("/", "∕") + "_" * (name in ("chain", "draw"))
+    """Adapt a name for xarray and netCDF, which take no slash, and keep four names for themselves."""
+    return f"{name}_" if name in ("chain", "draw", ".", "..") else name.replace("/", "∕")
+
+
+def _kept_apart(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Lengthen a name that `variable_name` would turn into another's, as ``draw`` beside ``draw_``."""
+    taken, renamed = set(variables), {}
+    for name, variable in variables.items():
+        adapted = variable_name(name)
+        if adapted != name and adapted in taken:
+            while adapted in taken:
+                adapted += "_"
+            name = adapted
+        taken.add(adapted)
+        renamed[name] = variable
+    return renamed
 
 
 class Layout:
@@ -95,6 +109,7 @@ class Layout:
                 self._add_parameter(item)
         self.shares = self._add_simplex("w", "component", tuple(range(plan.components))) if plan.components > 1 else ()
         self.effects = [self._add_group(number, item) for number, item in enumerate(encoder.groupings)]
+        self.variables = _kept_apart(self.variables)
         self.names = tuple(name for name in self._all if name not in self.fixed)
         self.index = {name: i for i, name in enumerate([*self.names, *self.fixed])}
         if len(self.index) < len(self._all):

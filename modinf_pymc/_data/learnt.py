@@ -1,7 +1,7 @@
 """What a model learns from its training rows: transforms, levels and labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._spec.formula import GroupTerm
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import listed_size
+from modinf_pymc._spec.syntax import quoted
 from modinf_pymc.errors import DataError
 
 MAX_LABELS = 2000
@@ -34,6 +35,14 @@ class Learnt:
     offsets: Mapping[str, Sequence[Matrix]]
     groupings: Sequence[Grouping]
     labels: pd.Index | None
+    notes: tuple[str, ...] = ()  # where a formula may not mean what it seems to
+    doubts: tuple[str, ...] = ()  # notes for every prediction
+
+    @property
+    def all_matrices(self) -> list[Matrix]:
+        """The matrices of terms, offsets and group terms."""
+        offsets = [matrix for own in self.offsets.values() for matrix in own]
+        return [*self.matrices.values(), *offsets, *(grouping.matrix for grouping in self.groupings)]
 
 
 def group_keys(table: Table, by: tuple[str, ...]) -> pd.Index:
@@ -42,7 +51,8 @@ def group_keys(table: Table, by: tuple[str, ...]) -> pd.Index:
     return pd.Index(columns[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(columns)
 
 
-def _group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
+def group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
+    """Give the groups, in order."""
     checked = [table.levels(name) for name in by]
     return checked[0] if len(by) == 1 else group_keys(table, by).unique().sort_values()
 
@@ -77,6 +87,20 @@ def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[s
     return labels, notes
 
 
+def _formula_notes(plan: Plan, matrices: Sequence[Matrix]) -> tuple[str, ...]:
+    notes = [note for matrix in matrices for factor in matrix.factors for note in factor.notes()]
+    categories = {text for matrix in matrices for text in matrix.levels}
+    for predictor in plan.predictors.values():
+        notes += predictor.side.notes
+        notes += [
+            f"In a formula, {factor.text} times itself is just {factor.text}. For its square, write "
+            f"I({factor.text if factor.tree else quoted(factor.text)} ** 2)."
+            for factor in predictor.side.squared
+            if factor.text not in categories
+        ]
+    return tuple(dict.fromkeys(notes))
+
+
 def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index | None) -> Learnt:
     """Learn the transforms and levels of every formula."""
     matrices, offsets, groupings = {}, {}, []
@@ -84,5 +108,6 @@ def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index
         matrices[name] = Matrix(predictor.side.terms, table, weights)
         offsets[name] = [Matrix([(factor,)], table, weights) for factor in predictor.side.offsets]
         for term in predictor.side.groups:
-            groupings.append(Grouping(name, term, Matrix(term.terms, table, weights), _group_levels(table, term.by)))
-    return Learnt(matrices, offsets, groupings, labels)
+            groupings.append(Grouping(name, term, Matrix(term.terms, table, weights), group_levels(table, term.by)))
+    learnt = Learnt(matrices, offsets, groupings, labels)
+    return replace(learnt, notes=_formula_notes(plan, learnt.all_matrices))

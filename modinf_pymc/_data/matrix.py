@@ -1,174 +1,146 @@
-"""Design matrices through formulaic, with transforms and levels learnt once from the training rows."""
+"""Design matrices. We compute each factor; formulaic codes the categories and forms the interactions."""
 
 import math
 import re
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._data.factors import LearntFactor, computing, refuse_not_finite
+from modinf_pymc._data.factors import repeated as repeated
 from modinf_pymc._data.table import Table, show
-from modinf_pymc._spec.factor import ROW_FUNCTIONS, Factor
 from modinf_pymc._spec.formula import Term, term_name
-from modinf_pymc.errors import DataError, SpecError
+from modinf_pymc.errors import SpecError
 
 MAX_COLUMNS = 2000
 MAX_CELLS = 1_000_000_000
-MAX_REPEATED_ROWS = 20_000_000
+_OVERCOUNT = 4  # how far a count that keeps every reference level may pass the limits before we stop at it
+_CHUNK_CELLS = 5_000_000  # formulaic holds about three copies of what it builds
+# formulaic knows a factor only by its number, and a level by its position, as in _f2_[T.1].
+_ALIAS = re.compile(r"_f(\d+)_(?:\[(\w\.)?(\d+)\])?")
 
 
-@cache
-def _functions() -> dict[str, Any]:
-    from formulaic.transforms import basis_spline, stateful_transform
-
-    @stateful_transform
-    def bs(x: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
-        # Held-out rows often lie past the training range, so the end pieces are continued.
-        return basis_spline(x, *args, extrapolation="extend", _state=_state, **options)
-
-    return {name: getattr(np, name) for name in ROW_FUNCTIONS} | {"bs": bs, "I": lambda x: x * 1.0}
+def _is_too_large(columns: float, rows: int) -> bool:
+    return columns > MAX_COLUMNS or columns * rows > MAX_CELLS
 
 
-def repeated(weights: np.ndarray, purpose: str) -> np.ndarray:
-    """Give each row's position as many times as its weight says."""
-    if weights.sum() > MAX_REPEATED_ROWS:
-        raise DataError(
-            f"The weights add up to {weights.sum():,.0f} rows, and {purpose} needs them written out; "
-            f"the limit is {MAX_REPEATED_ROWS:,}."
-        )
-    return np.repeat(np.arange(len(weights)), weights.astype(np.int64))
+def _size_error(columns: int, rows: int) -> SpecError:
+    columns = min(columns, 10**18)
+    return SpecError(
+        f"The formula expands to about {columns:,} columns ({columns * rows * 8e-9:,.1f} GB); the limit is "
+        f"{MAX_COLUMNS:,} columns and {MAX_CELLS * 8e-9:.0f} GB. For a column with many levels, use (1 | g)."
+    )
 
 
-def _check_not_numbers(table: Table, name: str, levels: pd.Index) -> None:
-    """Refuse a column that is text or dates only by accident."""
-    if isinstance(table.columns[name], pd.Categorical):
-        return
-    if not all(isinstance(level, str) for level in levels):
-        table.refuse(name, np.ones(len(table), bool), "a number or a label is needed. Convert it, or write C(...)")
-    words = levels[pd.isna(pd.to_numeric(levels, errors="coerce"))]
-    if len(levels) - len(words) > max(len(words), 1):
-        stray = pd.Index(table.columns[name]).isin(words if len(words) else levels)
-        table.refuse(name, stray, f"it is text in a column of numbers. Convert it, or write C({name}) for categories")
+def _for_formulaic(learnt: LearntFactor, table: Table) -> Any:
+    """Give a factor's values, and for a category also its contrast."""
+    from formulaic.transforms import TRANSFORMS, C
+
+    if learnt.levels is None:
+        return learnt.values(table)
+    name, options, levels = learnt.factor.contrast.name, learnt.contrast_options(), list(learnt.levels)
+    if name == "Treatment" and options and len(levels) > 1:
+        if options[0] not in levels:
+            known = ", ".join(map(show, levels))
+            raise SpecError(f"The reference level in {learnt.factor.text} is not among the levels: {known}.")
+        options = (levels.index(options[0]), *options[1:])
+    elif name == "Treatment":
+        options = ()
+    return C(learnt.values(table), TRANSFORMS[name](*options), levels=range(len(levels)))
 
 
 class Matrix:
-    """Turns rows into the columns of some terms."""
+    """Turns rows into the columns of some terms.
 
-    def __init__(self, terms: Sequence[Term], table: Table, weights: np.ndarray | None) -> None:
-        self._factors = list(dict.fromkeys(factor for term in terms for factor in term))
-        self._levels = {factor: self._learn_levels(factor, table) for factor in self._factors}
+    It learns from `table`, unless it is given what `saved` gave before.
+    """
+
+    factor_type: ClassVar[type[LearntFactor]] = LearntFactor
+
+    def __init__(
+        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None
+    ) -> None:
+        factors = dict.fromkeys(factor for term in terms for factor in term)
         self._text = " + ".join(map(term_name, terms))
         self._spec: Any = None
         self.names: tuple[str, ...] = ("Intercept",) * len(terms)
         self.terms: tuple[str, ...] = self.names  # the term that each column belongs to
-        if self._factors:
-            self._check_size(terms, len(table))
-            self._check_degrees(table)
-            if weights is not None and any(factor.learns for factor in self._factors):
-                table = table.take(repeated(weights, "a transform that learns from the data"))
-            self._learn(terms, table)
+        if saved is None:
+            self.factors = [self.factor_type(factor, {}, None) for factor in factors]
+            self._learn(terms, table, weights)
+        else:
+            self.factors = [
+                self.factor_type(factor, own["transforms"], own["levels"])
+                for factor, own in zip(factors, saved["factors"], strict=True)
+            ]
+        if self.factors:
+            self._name_columns(terms, table)
 
-    @staticmethod
-    def _learn_levels(factor: Factor, table: Table) -> pd.Index | None:
-        name = factor.columns[0]
-        if factor.levels is not None:
-            return pd.Index(factor.levels)
-        if not factor.is_category and (factor.tree is not None or table.is_numeric(name)):
-            return None
-        levels = table.levels(name)
-        if not factor.is_category:
-            _check_not_numbers(table, name, levels)
-        return levels
+    @property
+    def levels(self) -> dict[str, pd.Index]:
+        """The levels of each categorical factor, by its text."""
+        return {own.factor.text: own.levels for own in self.factors if own.levels is not None}
 
-    def _check_size(self, terms: Sequence[Term], n: int) -> None:
-        widths = {factor: factor.width if levels is None else len(levels) for factor, levels in self._levels.items()}
-        total = sum(math.prod(widths[factor] for factor in term) for term in terms)
-        if total > MAX_COLUMNS or total * n > MAX_CELLS:
-            raise SpecError(
-                f"The formula expands to about {total:,} columns ({total * n * 8e-9:,.1f} GB); the limit is "
-                f"{MAX_COLUMNS:,} columns and {MAX_CELLS * 8e-9:.0f} GB. For a column with many levels, use (1 | g)."
-            )
+    def saved(self) -> dict[str, Any]:
+        """Give all that it has learnt, as plain data."""
+        factors = [{"text": own.factor.text, "levels": own.levels, "transforms": own.states} for own in self.factors]
+        return {"factors": factors}
 
-    def _check_degrees(self, table: Table) -> None:
-        """Past the number of distinct rows, formulaic's orthogonal polynomials are scaled-up rounding error."""
-        for factor in self._factors:
-            if factor.text.startswith("poly(") and not factor.text.endswith("True)"):
-                distinct = len(np.unique(np.column_stack([table.finite(name) for name in factor.columns]), axis=0))
-                if distinct <= factor.width:
-                    raise DataError(
-                        f"{factor.text} needs more than {factor.width} distinct values, "
-                        f"but there are {distinct}. Lower its degree."
-                    )
+    def _learn(self, terms: Sequence[Term], table: Table, weights: np.ndarray | None) -> None:
+        for own in self.factors:
+            own.learn_levels(table)
+        # A category of one level has no column, but it doubles formulaic's work as one of two levels does.
+        widths = {
+            own.factor: own.factor.width if own.levels is None else max(len(own.levels), 2) for own in self.factors
+        }
+        sizes = [math.prod(widths[factor] for factor in term) for term in terms]
+        if self.factors and _is_too_large(max(*sizes, sum(sizes) // _OVERCOUNT), len(table)):
+            raise _size_error(sum(sizes), len(table))
+        for own in self.factors:
+            own.learn_transforms(table, weights)
 
-    def _aliases(self, factor: Factor) -> dict[str, str]:
-        return {name: f"_f{self._factors.index(factor)}c{j}_" for j, name in enumerate(factor.columns)}
-
-    def _frame(self, table: Table) -> pd.DataFrame:
-        columns: dict[str, Any] = {}
-        for factor, levels in self._levels.items():
-            for name, alias in self._aliases(factor).items():
-                if levels is None:
-                    columns[alias] = table.finite(name)
-                    continue
-                codes = levels.get_indexer(np.asarray(table.columns[name]))
-                if (codes < 0).any():
-                    known = ", ".join(map(show, levels[:10])) + (", ..." if len(levels) > 10 else "")
-                    table.refuse(name, codes < 0, f"that level is not among those of the training rows: {known}")
-                if factor.levels is not None:  # formulaic matches these itself, as they were written
-                    columns[alias] = np.asarray(table.columns[name])
-                else:
-                    columns[alias] = pd.Categorical.from_codes(codes, levels)
-        return pd.DataFrame(columns)
-
-    def _materialise(self, spec: Any, table: Table) -> Any:
-        frame = self._frame(table)
-        try:
-            return spec.get_model_matrix(frame, context=_functions())
-        except Exception as error:  # formulaic wraps some errors of its transforms, and passes others on
-            raise SpecError(f"The terms {self._text!r} cannot be computed: {self._restore(str(error))}") from None
-
-    def _restore(self, text: str) -> str:
-        for factor in self._factors:
-            text = text.replace(factor.code(self._aliases(factor)), factor.text)
-        return text
-
-    def _learn(self, terms: Sequence[Term], table: Table) -> None:
+    def _name_columns(self, terms: Sequence[Term], table: Table) -> None:
+        """Have formulaic lay the columns out, for which one row is enough."""
         from formulaic import ModelSpec, SimpleFormula
         from formulaic.parser import types
 
-        def convert(term: Term) -> Any:
-            parts = [types.Factor(f.code(self._aliases(f)), eval_method="python" if f.tree else "lookup") for f in term]
-            return types.Term(parts or [types.Factor("1", eval_method="literal")])
+        aliases = {own.factor: types.Factor(f"_f{i}_", eval_method="lookup") for i, own in enumerate(self.factors)}
+        intercept = [types.Factor("1", eval_method="literal")]
+        originals = {types.Term([aliases[factor] for factor in term] or intercept): term for term in terms}
+        spec = ModelSpec(formula=SimpleFormula(list(originals)), na_action="ignore", output="numpy")
+        self._spec = self._materialise(spec, table.take(np.arange(min(len(table), 1)))).model_spec
+        self.names = tuple(_ALIAS.sub(self._real_name, name) for name in self._spec.column_names)
+        self.terms = tuple(term_name(originals[part.term]) for part in self._spec.structure for _ in part.columns)
+        if _is_too_large(len(self.names), len(table)):
+            raise _size_error(len(self.names), len(table))
 
-        converted = [convert(term) for term in terms]
-        spec = ModelSpec(formula=SimpleFormula(converted), na_action="ignore", output="numpy")
-        self._spec = self._materialise(spec, table).model_spec
-        self.names = tuple(map(self._restore, self._spec.column_names))
-        owners = {i: term_name(t) for t, c in zip(terms, converted, strict=True) for i in self._spec.term_indices[c]}
-        self.terms = tuple(owners[i] for i in range(len(self.names)))
+    def _real_name(self, alias: re.Match[str]) -> str:
+        own, coding, column = self.factors[int(alias[1])], alias[2] or "", alias[3]
+        if column is None:
+            return own.factor.text
+        return f"{own.factor.text}[{coding}{column if own.levels is None else own.levels[int(column)]}]"
+
+    def _materialise(self, spec: Any, table: Table) -> Any:
+        with computing(self._text):
+            values = {f"_f{i}_": _for_formulaic(own, table) for i, own in enumerate(self.factors)}
+            return spec.get_model_matrix(pd.DataFrame(index=range(len(table))), context=values)
 
     def encode(self, table: Table) -> np.ndarray:
         """Give the matrix for these rows."""
         if self._spec is None or not len(table):
             return np.ones((len(table), len(self.names)))
-        matrix = np.array(self._materialise(self._spec, table), dtype=float)
-        if not np.isfinite(matrix).all():
-            row, column = np.argwhere(~np.isfinite(matrix))[0]
-            raise DataError(
-                f"The term {self.names[column]!r} is {matrix[row, column]} in row {show(table.labels[row])}. "
-                "Check that the data suits that function, and varies."
-            )
+        matrix = np.empty((len(table), len(self._spec.column_names)))
+        step = _CHUNK_CELLS // max(matrix.shape[1], 1)
+        for start in range(0, len(table), step):
+            rows = table if len(table) <= step else table.take(np.arange(start, min(start + step, len(table))))
+            block = matrix[start : start + step]
+            block[:] = self._materialise(self._spec, rows).__wrapped__
+            for column in np.flatnonzero(~np.isfinite(block).all(axis=0)):
+                refuse_not_finite(self.names[column], block[:, column], rows)
         return matrix
 
     def extrapolated(self, table: Table) -> list[str]:
-        """Name the splines of plain columns that these rows carry past the training range."""
-        found = []
-        for factor in self._factors:
-            code = factor.code(self._aliases(factor))
-            if re.match(r"bs\(_f\d+c0_[,)]", code) and (state := self._spec.transform_state.get(code)):
-                x = table.numbers(factor.columns[0])
-                if x.min() < state["lower_bound"] or x.max() > state["upper_bound"]:
-                    found.append(factor.text)
-        return found
+        """Name the splines that these rows carry past the training range."""
+        return [own.factor.text for own in self.factors if own.is_extrapolated(table)]

@@ -168,4 +168,5 @@ def diagnostics_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
 
 def fresh_idata(posterior: Posterior) -> Any:
     """Build `idata` anew, without any change that the user has made to it."""
-    return posterior._tree(np.prod(posterior._values.shape[:2]) * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
+    chains, draws = posterior._values.shape[:2]
+    return posterior._tree(chains * draws * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)

@@ -2,17 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed, choice, share, whole
+from modinf_pymc._data.dates import column_spellings, date_readings, fitting_spellings, only_reading
 from modinf_pymc._data.matrix import repeated
-from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._data.table import Column, Table, gaps, make_table, show, without_gaps
 from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")
+_SHOWN_TIMES = 14
+_AMBIGUOUS = (
+    "The two give different orders in time. Write the dates as 2022-01-31, or convert them first, as with "
+    "pd.to_datetime(column, format='%d/%m/%Y')."
+)
 
 type Pair = tuple[np.ndarray, np.ndarray]  # the positions of training rows, and of test rows
 
@@ -61,6 +68,20 @@ class Splitting:
         return not isinstance(self.folds, str) and (hasattr(self.folds, "split") or isinstance(self.folds, Iterable))
 
 
+def _date_spellings(column: Column) -> list[str]:
+    return column_spellings(column) or fitting_spellings(np.asarray(column))
+
+
+def _date_ranks(values: np.ndarray, spellings: list[str], name: str) -> np.ndarray:
+    """Rank text dates. It need not be clear which is the day and which the month, if the order is the same."""
+    subject = f"Column {name!r}"
+    readings = date_readings(values, spellings, subject=subject, advice=_AMBIGUOUS)
+    first, *others = (pd.factorize(dates, sort=True)[0] for dates in readings.values())
+    if any((ranks != first).any() for ranks in others):
+        only_reading(readings, values, subject=subject, advice=_AMBIGUOUS)  # which refuses them, with an example
+    return first
+
+
 @dataclass(frozen=True)
 class Splitter:
     """Makes the splits. `kept` holds the positions in `whole`, the user's data, of the rows that are compared."""
@@ -72,7 +93,9 @@ class Splitter:
     response: np.ndarray
     seed: int
 
-    def _by(self) -> np.ndarray | None:
+    @cached_property
+    def _column(self) -> Table | None:
+        """The values of `split_by` in the rows that are compared."""
         by = self.options.split_by
         if by is None:
             return None
@@ -80,9 +103,33 @@ class Splitter:
         if len(table) != len(self.whole):
             raise DataError(f"split_by has {len(table)} values, but the data has {len(self.whole)} rows.")
         table = table.take(self.kept)
-        without_gaps(table, gaps(table), "error")
-        (name,) = table.columns
-        return table.levels(name).get_indexer(np.asarray(table.columns[name]))
+        return without_gaps(table, gaps(table), "error")[0]
+
+    def _by(self) -> np.ndarray | None:
+        """Give each row's rank among the values of `split_by`. For a split in time, text dates rank as dates."""
+        if self._column is None:
+            return None
+        ((name, column),) = self._column.columns.items()
+        if self.options.split == "time" and (spellings := _date_spellings(column)):
+            return _date_ranks(np.asarray(column), spellings, name)
+        return self._column.levels(name).get_indexer(np.asarray(column))
+
+    @property
+    def notes(self) -> list[str]:
+        """Show the order in time of text that is not dates, unless an ordered Categorical gives it."""
+        if self.options.split != "time" or self._column is None:
+            return []
+        ((name, column),) = self._column.columns.items()
+        levels = self._column.levels(name)
+        if not isinstance(levels[0], str) or getattr(column, "ordered", False) or _date_spellings(column):
+            return []
+        shown = list(map(show, levels))
+        if len(shown) > _SHOWN_TIMES:
+            shown[_SHOWN_TIMES - 2 : -2] = ["..."]
+        return [
+            f"split='time' takes the text of {name!r} in the order {', '.join(shown)}. If that is not the order in "
+            "time, pass dates in one spelling, numbers, or an ordered Categorical."
+        ]
 
     def _units(self, purpose: str) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows, written out, and for each its unit's rank in the order that units are dealt."""

@@ -49,8 +49,18 @@ class RightSide:
     """All that a linear predictor adds up."""
 
     terms: tuple[Term, ...]
-    offsets: tuple[Factor, ...] = ()
+    written_offsets: tuple[Factor, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
+    squared: tuple[Factor, ...] = ()  # the factors that it multiplies by themselves, to no effect
+    notes: tuple[str, ...] = ()  # on other parts that have no effect
+
+    @property
+    def offsets(self) -> tuple[Factor, ...]:
+        """The offsets. As in R, one that is written twice counts once."""
+        distinct: dict[tuple[str, tuple[str, ...]], Factor] = {}
+        for factor in self.written_offsets:
+            distinct.setdefault((factor.text.replace("`", ""), factor.columns), factor)
+        return tuple(distinct.values())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -67,6 +77,8 @@ class _Parser:
         self.tokens, self.text, self.position = tokens, text, 0
         self.offsets: list[Factor] = []
         self.groups: list[GroupTerm] = []
+        self.squared: dict[Factor, None] = {}
+        self.notes: list[str] = []
 
     def fail(self, problem: str) -> NoReturn:
         raise SpecError(f"The formula {shorten(self.text)} {problem}")
@@ -114,11 +126,18 @@ class _Parser:
             self.fail(f"expands past the limit of {MAX_TERMS} terms.")
         return self.unique(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
+    def written_cross(self, left: list[Term], right: list[Term]) -> list[Term]:
+        """Cross terms as the formula asks, and remember any factor that is on both sides."""
+        on_left = {factor for term in left for factor in term}
+        self.squared |= {factor: None for term in right for factor in term if factor in on_left and len(term) == 1}
+        return self.cross(left, right)
+
     def right_side(self) -> RightSide:
         terms = self.sum([()], outermost=True)
         if self.peek():
             self.unexpected()
-        return RightSide(tuple(sorted(terms, key=len)), tuple(self.offsets), tuple(self.groups))
+        ordered = tuple(sorted(terms, key=len))
+        return RightSide(ordered, tuple(self.offsets), tuple(self.groups), tuple(self.squared), tuple(self.notes))
 
     def sum(self, terms: list[Term], outermost: bool = False) -> list[Term]:
         sign = self.accept("+", "-") or "+"
@@ -135,8 +154,16 @@ class _Parser:
             adds = not adds
         elif not self.accept("1"):
             new = self.product()
+        if adds:
+            return self.unique(terms + new)
         removed = {frozenset(term) for term in new}
-        return self.unique(terms + new) if adds else [term for term in terms if frozenset(term) not in removed]
+        kept = [term for term in terms if frozenset(term) not in removed]
+        if len(kept) == len(terms) and new != [()]:
+            self.notes.append(
+                f"The formula takes away {' + '.join(map(term_name, new))}, which is not in it, so that does nothing. "
+                "For a difference of columns, write I(a - b)."
+            )
+        return kept
 
     def offset_or_group(self) -> bool:
         """Read an offset or a group term, and tell whether one came next."""
@@ -163,15 +190,15 @@ class _Parser:
         while sign := self.accept("*", "/"):
             right = self.interaction()
             if sign == "*":
-                terms = self.unique(terms + right + self.cross(terms, right))
+                terms = self.unique(terms + right + self.written_cross(terms, right))
             else:
-                terms = self.unique(terms + self.cross([tuple(f for term in terms for f in term)], right))
+                terms = self.unique(terms + self.written_cross([tuple(f for term in terms for f in term)], right))
         return terms
 
     def interaction(self) -> list[Term]:
         terms = self.power()
         while self.accept(":"):
-            terms = self.cross(terms, self.power())
+            terms = self.written_cross(terms, self.power())
         return terms
 
     def power(self) -> list[Term]:
@@ -180,9 +207,19 @@ class _Parser:
             if len(base) == 1:
                 name = term_name(base[0])
                 self.fail(f"raises {name} to a power, which in a formula does nothing. Write I({name} ** 2) for that.")
+            if len(others := [term for term in base if term]) == 1:
+                self.squared |= dict.fromkeys(others[0])
             for _ in range(int(self.accept(*"123456789") or self.fail("needs a power from 1 to 9.")) - 1):
                 terms = self.unique(terms + self.cross(terms, base))
         return terms
+
+    def note_lost_zero(self, start: int) -> None:
+        """In R, ``(0 + x)`` and ``(x - 1)`` drop the intercept even from inside their brackets. Here they do not."""
+        words = [word for _, word in self.tokens[start : self.position]]
+        if words[:3] == ["(", "0", "+"] or words[-2:] in (["-", "1"], ["+", "0"]):
+            self.notes.append(
+                "Inside brackets, 0 and - 1 do not drop the intercept. Write them outside, or put sums in I(...)."
+            )
 
     def atom(self) -> list[Term]:
         start = self.position
@@ -190,6 +227,7 @@ class _Parser:
             if self.bracket(start)[1]:
                 self.fail("has a group term inside another term. Add it on its own, as in y ~ x + (1 | g).")
             terms = self.sum([])
+            self.note_lost_zero(start)
             if not self.accept(")") or not terms:
                 self.unexpected()
             return terms

@@ -51,12 +51,20 @@ def _formulas(formula: Any) -> tuple[str, ...]:
     return () if formula is None else (_text(formula, "A formula"),)
 
 
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # a whole number that no float can hold
+        return False
+
+
 def _fixed_value(value: Any, what: str, nested: bool = False) -> Any:
     if isinstance(value, str) and not nested:
         return value
-    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) and len(value) and not nested:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if is_list and len(value) and not nested:
         return tuple(_fixed_value(item, what, nested=True) for item in value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(float(value)) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _is_finite(value):
         raise SpecError(f"{what} must be a finite number or a column's name, not {value!r}.")
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 

@@ -87,7 +87,8 @@ class Prior:
 
     def _check_bounds(self, subject: str, support: str) -> None:
         # An end that depends on other parameters is NaN here, and so passes every test.
-        low, high = (math.nan if end.names else end.evaluate({}) for end in self.bounds())
+        with np.errstate(all="ignore"):
+            low, high = (math.nan if end.names else end.evaluate({}) for end in self.bounds())
         if low >= high:
             raise SpecError(f"{subject} has a lower bound of {low:g}, which is not below its upper bound.")
         if low < BOUNDS[support][0] or high > BOUNDS[support][1]:

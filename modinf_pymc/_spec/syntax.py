@@ -82,3 +82,8 @@ def parse_tokens(tokens: list[Token], text: str, what: str) -> ast.expr:
 def plain(name: str) -> str:
     """Reduce a name to the form that names are matched in: without spaces or backticks."""
     return re.sub(r"[\s`]", "", name)
+
+
+def quoted(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if re.fullmatch(NAME, name) else f"`{name}`"

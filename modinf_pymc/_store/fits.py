@@ -1,12 +1,8 @@
-"""Fits as plain records and back: the spec, the training columns, and numbers by name.
-
-What a model learns from its rows (transforms, levels, default priors) is learnt again on loading, and then checked
-against the record, so a file depends on no inner layout of ours.
-"""
+"""Fits as plain records and back: the spec, the training columns, what was learnt from them, and numbers by name."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -20,8 +16,8 @@ from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior, chains_of, diagnostics_of, sampler_stats_of
-from modinf_pymc._spec.model import CustomModel, Model
-from modinf_pymc._spec.prior import parse_prior
+from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_priors
 from modinf_pymc.errors import DataError, SpecError
 
 _CHECKED_ROWS = 50
@@ -83,6 +79,7 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
         "n_obs": fit.n_obs,
         "names": list(bound_of(fit).names),
         "priors": fit.priors,
+        "learnt": learnt_record(cast(Design, bound_of(fit)).encoder.learnt) if isinstance(fit.model, Model) else None,
         "check": _check_numbers(fit),
     }
     if isinstance(fit, Estimate):
@@ -102,27 +99,28 @@ def _mismatch(bound: BoundModel, what: str) -> DataError:
     return DataError(f"These libraries do not rebuild the saved model: {what}. Use the versions that the file records.")
 
 
-def _with_saved_priors(bound: BoundModel, saved: Mapping[str, str]) -> BoundModel:
-    """Keep the saved priors in force, even if today's defaults would differ."""
-    found = bound.prior_texts
-    changed = [name for name in found | dict(saved) if found.get(name) != saved.get(name)]
-    if not changed:
+def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundModel:
+    """Bind a fit's model to its rows, with what it learnt from them."""
+    model = read_spec(record["spec"], given)
+    learnt = read_learnt(record["learnt"], plan_of(model), table) if isinstance(model, Model) else None
+    bound, priors = bind(model, table, learnt=learnt), record["priors"]
+    if sorted(bound.names) != sorted(record["names"]):
+        raise _mismatch(bound, f"the parameters are {listed(bound.names)}, not {listed(record['names'])}")
+    if bound.n_obs != record["n_obs"]:
+        raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
+    if record["method"] == "ml":
         return bound
-    if not isinstance(bound, Design) or not set(changed) <= set(bound.defaulted()) & set(saved):
+    if bound.defaulted():
+        bound = with_default_priors(cast(Design, bound), priors)
+    found = bound.prior_texts
+    if changed := [name for name in found | priors if found.get(name) != priors.get(name)]:
         raise _mismatch(bound, f"the priors of {listed(changed)} differ")
-    kept = {name: parse_prior(saved[name]).checked(name, bound.layout.free[name].support) for name in changed}
-    return replace(bound, inherited={**bound.priors, **{k: replace(v, is_default=True) for k, v in kept.items()}})
+    return bound
 
 
 def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
     """Undo `fit_record`."""
-    bound, names = bind(read_spec(record["spec"], given), table), record["names"]
-    if sorted(bound.names) != sorted(names):
-        raise _mismatch(bound, f"the parameters are {listed(bound.names)}, not {listed(names)}")
-    if bound.n_obs != record["n_obs"]:
-        raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
-    if record["method"] != "ml":
-        bound = _with_saved_priors(bound, record["priors"])
+    bound, names = _bind_saved(record, table, given), record["names"]
     order, check = pd.Index(names).get_indexer(bound.names), record["check"]
     shared = {"seed": record["seed"], "_notes": tuple(record["notes"])}
     fit: Fitted

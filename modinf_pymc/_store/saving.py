@@ -12,11 +12,12 @@ from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._store import netcdf
 from modinf_pymc._store.files import is_intact, sealed, versions, write_atomically
+from modinf_pymc._store.migrate import migrate
 from modinf_pymc._store.records import from_record, to_record
 from modinf_pymc._store.values import decode, encode
 from modinf_pymc.errors import DataError, ModinfError, SpecError
 
-FORMAT, VERSION = "modinf-result", 1
+FORMAT, VERSION = "modinf-result", 2
 # Every version starts its JSON this way: the whole file, or the last line of a netCDF file.
 _HEAD = re.compile(rb'\{\s*"format":\s*"modinf-result",\s*"version":\s*(\d{1,9})')
 
@@ -81,7 +82,10 @@ def _document(content: bytes) -> dict[str, Any]:
         )
     if not is_intact(content):
         raise DataError("The file is damaged: it was cut short or changed after it was saved. Use another copy.")
-    return netcdf.from_netcdf(content) if is_netcdf else decode(json.loads(content))
+    document = netcdf.from_netcdf(content) if is_netcdf else decode(json.loads(content))
+    if int(head[1]) == 1:
+        migrate(document)
+    return document
 
 
 def load(path: str | os.PathLike[str], *, model: CustomModel | Mapping[str, Model | CustomModel] | None = None) -> Any:

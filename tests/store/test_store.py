@@ -1,4 +1,4 @@
-"""Saving and loading. The files in formats/ were written by format version 1, and must always open."""
+"""Saving and loading. The files in formats/ were written in each format version, and must always open."""
 
 import datetime
 import json
@@ -137,15 +137,16 @@ def test_a_custom_model_must_be_passed_again(again, tmp_path):
         mi.load(tmp_path / "result", model=custom(2))
 
 
-def test_version_1_files():
-    estimate = mi.load(FORMATS / "estimate.json")
+@pytest.mark.parametrize("folder", [FORMATS, FORMATS / "version_2"], ids=["1", "2"])
+def test_files_of_each_version(folder):
+    estimate = mi.load(folder / "estimate.json")
     assert estimate.aic == pytest.approx(18.546865)
     assert mi.predict(estimate, {"x": [10]}).mean() == pytest.approx([9.4])
-    assert mi.load(FORMATS / "exact_posterior.json").marginal("p").cdf(0.5) == pytest.approx(stats.beta.cdf(0.5, 9, 6))
-    assert mi.predict(mi.load(FORMATS / "posterior.nc")).prob(1) == pytest.approx(0.6, abs=0.03)
-    assert mi.load(FORMATS / "report.json").table.loc["p mean", "reference"] == pytest.approx(0.6)
-    assert mi.load(FORMATS / "comparison.json").weights()["fair"] == pytest.approx(0.56313993)
-    assert mi.predict(mi.load(FORMATS / "average.json")).prob(1) == pytest.approx(0.57281001)
+    assert mi.load(folder / "exact_posterior.json").marginal("p").cdf(0.5) == pytest.approx(stats.beta.cdf(0.5, 9, 6))
+    assert mi.predict(mi.load(folder / "posterior.nc")).prob(1) == pytest.approx(0.6, abs=0.03)
+    assert mi.load(folder / "report.json").table.loc["p mean", "reference"] == pytest.approx(0.6)
+    assert mi.load(folder / "comparison.json").weights()["fair"] == pytest.approx(0.56313993)
+    assert mi.predict(mi.load(folder / "average.json")).prob(1) == pytest.approx(0.57281001)
 
 
 def test_a_new_process_predicts_and_arviz_opens_a_posterior(tmp_path):
@@ -185,7 +186,7 @@ def test_any_flipped_byte_or_cut_is_refused(tmp_path, name):
 @pytest.mark.parametrize(
     ("changes", "text"),
     [
-        ({"version": 2}, "newer modinf_pymc"),
+        ({"version": 3}, "newer modinf_pymc"),
         ({"kind": "other"}, "not valid"),
         ({"names": ["Intercept", "z", "sigma"]}, "the parameters are"),
         ({"params": encode(np.ones(3)), "predicts_with": encode(np.ones(3))}, "other numbers"),

@@ -1,0 +1,86 @@
+"""Bring a version 1 document up to version 2. Version 1 did not store what was learnt, so it is learnt here."""
+
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._data.design import Design, make_design
+from modinf_pymc._data.learnt import Grouping, Learnt, group_levels
+from modinf_pymc._data.table import Table, frequencies
+from modinf_pymc._spec.model import Model, plan_of
+from modinf_pymc._store.fits import read_table
+from modinf_pymc._store.learnt import learnt_record
+from modinf_pymc._store.misread import MISREAD, MisreadMatrix
+from modinf_pymc.errors import ModinfError
+
+type Record = dict[str, Any]
+
+_ROUNDING = 1e-12  # relative: two readings that are closer than this are the same
+
+
+def _as_it_was_read(model: Model, table: Table) -> Design:
+    plan = plan_of(model)
+    weights = frequencies(table, plan.weights) if plan.weights else None
+    matrices, offsets, groupings = {}, {}, []
+    for name, predictor in plan.predictors.items():
+        matrices[name] = MisreadMatrix(predictor.side.terms, table, weights)
+        offsets[name] = [MisreadMatrix([(factor,)], table, weights) for factor in predictor.side.written_offsets]
+        for term in predictor.side.groups:
+            matrix = MisreadMatrix(term.terms, table, weights)
+            groupings.append(Grouping(name, term, matrix, group_levels(table, term.by)))
+    return make_design(model, table, learnt=Learnt(matrices, offsets, groupings, None, doubts=(MISREAD,)))
+
+
+def _agree(old: Design, new: Design) -> bool:
+    return old.names == new.names and all(
+        np.abs(array - new.rows.arrays[key]).max(initial=0) <= _ROUNDING * np.abs(array).max(initial=0)
+        for key, array in old.rows.arrays.items()
+    )
+
+
+def _repeats_a_transform(learnt: Learnt) -> bool:
+    """Such a formula was read rightly on the training rows, but not on held-out or new ones."""
+    return any(len(own.states) < len(own.factor.transforms) for matrix in learnt.all_matrices for own in matrix.factors)
+
+
+def _learn_again(model: Model, table: Table) -> tuple[Learnt, bool]:
+    """Give what the model learnt, and tell whether its formula was misread."""
+    if not plan_of(model).predictors:
+        return make_design(model, table).encoder.learnt, False
+    old = _as_it_was_read(model, table)
+    try:
+        new = make_design(model, table)
+    except ModinfError:  # such as for a comparison with NaN, which was taken as false
+        return old.encoder.learnt, True
+    if not _agree(old, new):
+        return old.encoder.learnt, True
+    return new.encoder.learnt, _repeats_a_transform(new.encoder.learnt)
+
+
+def _migrate_fit(fit: Record, data: Record) -> bool:
+    """Add what was learnt to a fit's record, and tell whether its formula was misread."""
+    if "custom" in fit["spec"]:
+        fit["learnt"] = None
+        return False
+    learnt, misread = _learn_again(Model.from_dict(fit["spec"]), read_table(data))
+    fit["learnt"] = learnt_record(learnt)
+    if misread:
+        fit["notes"] = [*fit["notes"], MISREAD]
+    return misread
+
+
+def migrate(document: Record) -> None:
+    """Change a version 1 document, in place, to what version 2 would hold."""
+    kind = document["kind"]
+    if kind in ("estimate", "posterior", "exact_posterior"):
+        _migrate_fit(document, document["data"])
+    if kind not in ("comparison", "average"):
+        return
+    for name, own in document["fits"].items():
+        fits = own.values() if kind == "comparison" else [own]
+        misread = [_migrate_fit(fit, document["data"][fit["fingerprint"]]) for fit in fits]
+        if any(misread):
+            document["notes"] = [*document["notes"], f"{name}: {MISREAD}"]
+            if kind == "comparison":
+                table = document["table"]
+                table.at[name, "notes"] = f"{table.at[name, 'notes']} {MISREAD}".strip()

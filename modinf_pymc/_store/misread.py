@@ -1,0 +1,73 @@
+"""How the release that wrote version 1 files read some formulas, wrongly.
+
+A fit's saved numbers make sense only under the reading that gave them, so such a fit keeps that reading, and says so.
+Nothing else uses this file.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._data.factors import LearntFactor
+from modinf_pymc._data.matrix import Matrix
+from modinf_pymc._data.table import Table
+from modinf_pymc._spec.factor import Transform
+from modinf_pymc._spec.formula import Term
+
+MISREAD = (
+    "This fit was saved by an earlier version that misread its formula, so its numbers, scores and predictions may "
+    "not be those of the model as written. Fit it again."
+)
+_LOST_LEVEL = re.compile(r"\[(\w\.)?__")  # a level whose name starts with two underscores got no column
+
+
+class MisreadFactor(LearntFactor):
+    """Comparisons stay booleans, knots unsorted and contrasts' arguments unchecked."""
+
+    _copies_share = False
+
+    def learn_transforms(self, table: Table, weights: np.ndarray | None) -> None:
+        """Of a transform that is written twice, only the last copy allowed for the weights."""
+        self._copies_share = True
+        super().learn_transforms(table, weights)
+        self._copies_share = False
+        super().learn_transforms(table, None)
+
+    def key(self, transform: Transform) -> str:
+        copies = [node.value for node in self.factor.transforms if node.value.text == transform.text]
+        if self._copies_share or transform is copies[-1]:
+            return transform.text
+        return f"{transform.text} #{copies.index(transform)}"
+
+    def options(self, transform: Transform) -> Mapping[str, Any]:
+        return transform.options
+
+    def check_degree(self, transform: Transform, x: np.ndarray) -> None:
+        """Accept any degree that was saved."""
+
+    def compute(self, function: str, arguments: list[Any]) -> Any:
+        if function == "negative" and np.asarray(arguments[0]).dtype == bool:
+            return ~arguments[0]
+        result = getattr(np, function)(*arguments)
+        return result if np.ndim(result) else float(result)  # a NumPy scalar would widen half-precision results
+
+    def contrast_options(self) -> tuple[Any, ...]:
+        return self.factor.contrast.arguments
+
+
+class MisreadMatrix(Matrix):
+    """A matrix of such factors, without the columns that were lost."""
+
+    factor_type = MisreadFactor
+
+    def __init__(
+        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(terms, table, weights, saved)
+        self._kept = [i for i, name in enumerate(self.names) if not _LOST_LEVEL.search(name)]
+        self.names, self.terms = tuple(self.names[i] for i in self._kept), tuple(self.terms[i] for i in self._kept)
+
+    def encode(self, table: Table) -> np.ndarray:
+        return super().encode(table)[:, self._kept]
