@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.base import BoundModel
+from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.distribution import Components, FamilyDistribution
 from modinf_pymc._data.layout import Layout, Variable
 from modinf_pymc._data.learnt import Learnt, learn, learn_labels
@@ -201,7 +202,7 @@ class Design(BoundModel):
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
         needed = self.plan.predictor_columns
         if data is None:
-            return (self.table if needed else None), ()
+            return (self.table if needed else None), self.encoder.learnt.doubts
         table = make_table(data, needed or None)
         table, notes = without_gaps(table, gaps(table) if needed else {}, missing)
         if not len(table):
@@ -291,10 +292,12 @@ def make_design(
         table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
     if not len(table):
         raise DataError("The data has no rows" + (" left to fit." if notes or plan.weights else "."))
+    table = with_spellings(table)
     guessed: tuple[str, ...] = ()
     if learnt is None:
         labels, guessed = learn_labels(plan, table, response.columns[0]) if plan.family.labelled else (None, ())
         learnt = learn(plan, table, weights, labels)
+        guessed += learnt.notes
     encoder = Encoder(plan, response, learnt)
     return Design(model, table, encoder, encoder.encode(table, weights), Layout(encoder), hyper or {}, notes + guessed)
 
@@ -310,6 +313,7 @@ def design_without_response(
     table, notes = without_gaps(table, gaps(table), missing)
     labels = learn_labels(plan, table, "")[0] if plan.family.labelled else None
     encoder = Encoder(plan, plan.response or Response(("y",)), learn(plan, table, None, labels))
+    notes += encoder.learnt.notes
     return Design(model, table, encoder, encoder.encode(table, response=False), Layout(encoder), hyper or {}, notes)
 
 

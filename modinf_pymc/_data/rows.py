@@ -130,7 +130,7 @@ class Encoder:
         """Say where new rows go beyond the training rows."""
         notes = [
             f"{name} is continued past the range of the training rows, where a spline says little."
-            for matrix in self.matrices.values()
+            for matrix in self.learnt.all_matrices
             for name in matrix.extrapolated(table)
         ]
         for number, grouping in enumerate(self.groupings):
@@ -140,4 +140,4 @@ class Encoder:
                     f"{grouping.term.name!r} has rows in new groups ({', '.join(map(repr, names[:5]))}); "
                     "their effects are drawn from the distribution of groups."
                 )
-        return tuple(dict.fromkeys(notes))
+        return tuple(dict.fromkeys([*self.learnt.doubts, *notes]))

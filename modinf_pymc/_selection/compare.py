@@ -75,7 +75,8 @@ def run_comparison(
     table = pd.DataFrame(rows, index=pd.Index(list(models), name="model", tupleize_cols=False)).reindex(
         columns=_columns(options.criteria)
     )
-    notes = [*field.notes, *(f"{name}: {note}" for name in models for note in remarks[name])]
+    notes = [*field.notes, *(splitter.notes if splits else [])]
+    notes += [f"{name}: {note}" for name in models for note in remarks[name]]
     if "evidence" in options.criteria:
         table["probability"] = _probabilities(table["log_evidence"], priors)
         table["evidence_method"] = table["evidence_method"].astype(object).fillna("").astype(str)

@@ -70,7 +70,8 @@ def tune_penalty(
         raise SpecError(f"penalties must list the values to try, such as [0.1, 1, 10], not {penalties!r}.")
     seed, splitting = chosen_seed(seed), Splitting(folds, split=split, split_by=split_by)
     field = assemble(model_space([model]), data, missing)
-    splits, notes, found = field.splitter(splitting, seed).kfold(), list(field.notes), {}
+    splitter = field.splitter(splitting, seed)
+    splits, notes, found = splitter.kfold(), [*field.notes, *splitter.notes], {}
     with Progress("Tuning", len(values), progress) as bar:
         for done, value in enumerate(values, 1):
             try:
