@@ -56,8 +56,9 @@ def _check_not_numbers(table: Table, name: str, levels: pd.Index) -> None:
     if isinstance(table.columns[name], pd.Categorical):
         return
     if not all(isinstance(level, str) for level in levels):
-        advice = f"Write days({quoted(name)}) for a trend" if is_date(levels[0]) else "Convert it"
-        table.refuse(name, np.ones(len(table), bool), f"a number or a label is needed. {advice}, or write C(...)")
+        trend = f", or for a trend days({quoted(name)})" if is_date(levels[0]) else ""
+        advice = f"a number or a label is needed. Convert it, or write C(...){trend}"
+        table.refuse(name, np.ones(len(table), bool), advice)
     words = levels[pd.isna(pd.to_numeric(levels, errors="coerce"))]
     if len(levels) - len(words) > max(len(words), 1):
         stray = pd.Index(table.columns[name]).isin(words if len(words) else levels)
