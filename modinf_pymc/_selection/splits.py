@@ -2,17 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed, choice, share, whole
+from modinf_pymc._data.dates import column_spellings, date_readings, fitting_spellings, only_reading
 from modinf_pymc._data.matrix import repeated
-from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._data.table import Column, Table, gaps, make_table, show, without_gaps
 from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")
+_SHOWN_TIMES = 14
+_AMBIGUOUS = (
+    "The two give different orders in time. Write the dates as 2022-01-31, or convert them first, as with "
+    "pd.to_datetime(column, format='%d/%m/%Y')."
+)
+
+type Pair = tuple[np.ndarray, np.ndarray]  # the positions of training rows, and of test rows
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,20 @@ class Splitting:
         return not isinstance(self.folds, str) and (hasattr(self.folds, "split") or isinstance(self.folds, Iterable))
 
 
+def _date_spellings(column: Column) -> list[str]:
+    return column_spellings(column) or fitting_spellings(np.asarray(column))
+
+
+def _date_ranks(values: np.ndarray, spellings: list[str], name: str) -> np.ndarray:
+    """Rank text dates. It need not be clear which is the day and which the month, if the order is the same."""
+    subject = f"Column {name!r}"
+    readings = date_readings(values, spellings, subject=subject, advice=_AMBIGUOUS)
+    first, *others = (pd.factorize(dates, sort=True)[0] for dates in readings.values())
+    if any((ranks != first).any() for ranks in others):
+        only_reading(readings, values, subject=subject, advice=_AMBIGUOUS)  # which refuses them, with an example
+    return first
+
+
 @dataclass(frozen=True)
 class Splitter:
     """Makes the splits. `kept` holds the positions in `whole`, the user's data, of the rows that are compared."""
@@ -70,7 +93,9 @@ class Splitter:
     response: np.ndarray
     seed: int
 
-    def _by(self) -> np.ndarray | None:
+    @cached_property
+    def _column(self) -> Table | None:
+        """The values of `split_by` in the rows that are compared."""
         by = self.options.split_by
         if by is None:
             return None
@@ -78,9 +103,33 @@ class Splitter:
         if len(table) != len(self.whole):
             raise DataError(f"split_by has {len(table)} values, but the data has {len(self.whole)} rows.")
         table = table.take(self.kept)
-        without_gaps(table, gaps(table), "error")
-        (name,) = table.columns
-        return table.levels(name).get_indexer(np.asarray(table.columns[name]))
+        return without_gaps(table, gaps(table), "error")[0]
+
+    def _by(self) -> np.ndarray | None:
+        """Give each row's rank among the values of `split_by`. For a split in time, text dates rank as dates."""
+        if self._column is None:
+            return None
+        ((name, column),) = self._column.columns.items()
+        if self.options.split == "time" and (spellings := _date_spellings(column)):
+            return _date_ranks(np.asarray(column), spellings, name)
+        return self._column.levels(name).get_indexer(np.asarray(column))
+
+    @property
+    def notes(self) -> list[str]:
+        """Show the order in time of text that is not dates, unless an ordered Categorical gives it."""
+        if self.options.split != "time" or self._column is None:
+            return []
+        ((name, column),) = self._column.columns.items()
+        levels = self._column.levels(name)
+        if not isinstance(levels[0], str) or getattr(column, "ordered", False) or _date_spellings(column):
+            return []
+        shown = list(map(show, levels))
+        if len(shown) > _SHOWN_TIMES:
+            shown[_SHOWN_TIMES - 2 : -2] = ["..."]
+        return [
+            f"split='time' takes the text of {name!r} in the order {', '.join(shown)}. If that is not the order in "
+            "time, pass dates in one spelling, numbers, or an ordered Categorical."
+        ]
 
     def _units(self, purpose: str) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows, written out, and for each its unit's rank in the order that units are dealt."""
@@ -97,28 +146,34 @@ class Splitter:
             order = order[np.argsort(strata[rows][order], kind="stable")]
         return rows, np.argsort(order)
 
+    def _pairs_from_splitter(self, splitter: Any) -> list[Pair]:
+        try:
+            by = self._by()
+            groups = [] if by is None else [by]
+            return list(splitter.split(np.zeros((len(self.kept), 1)), self.response, *groups))
+        except (TypeError, ValueError) as error:
+            raise SpecError(f"The splitter {splitter!r} failed: {error} (split_by gives it its groups.)") from error
+
+    def _pairs_from_labels(self, labels: np.ndarray) -> list[Pair]:
+        if len(labels) != len(self.whole) or pd.isna(labels).any():
+            raise SpecError(
+                f"folds must give a label for each of the {len(self.whole)} rows, but it has {len(labels)}, or a gap."
+            )
+        codes = pd.factorize(labels[self.kept], sort=True)[0]
+        return [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
+
     def _given(self) -> list[Split]:
-        folds, n = self.options.folds, len(self.kept)
+        folds = self.options.folds
         if hasattr(folds, "split"):
-            try:
-                by = self._by()
-                pairs = list(folds.split(np.zeros((n, 1)), self.response, *([] if by is None else [by])))
-            except (TypeError, ValueError) as error:
-                raise SpecError(f"The splitter {folds!r} failed: {error} (split_by gives it its groups.)") from error
-        elif len(folds) and all(pd.api.types.is_scalar(item) for item in folds):
-            if len(folds) != len(self.whole) or pd.isna(np.asarray(folds)).any():
-                raise SpecError(
-                    f"folds must give a label for each of the {len(self.whole)} rows, "
-                    f"but it has {len(folds)}, or a gap."
-                )
-            codes = pd.factorize(np.asarray(folds)[self.kept], sort=True)[0]
-            pairs = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
-        else:
-            if not len(folds) or any(not hasattr(pair, "__len__") or len(pair) != 2 for pair in folds):
-                raise SpecError(
-                    "folds must be a number, a splitter, a label for each row, or (train, test) pairs of positions."
-                )
+            pairs = self._pairs_from_splitter(folds)
+        elif len(folds) and all(map(pd.api.types.is_scalar, folds)):
+            pairs = self._pairs_from_labels(np.asarray(folds))
+        elif len(folds) and all(hasattr(pair, "__len__") and len(pair) == 2 for pair in folds):
             pairs = [(self._positions(train), self._positions(test)) for train, test in folds]
+        else:
+            raise SpecError(
+                "folds must be a number, a splitter, a label for each row, or (train, test) pairs of positions."
+            )
         for i, (train, test) in enumerate(pairs):
             if not len(train) or not len(test) or np.isin(test, train).any():
                 raise SpecError(f"Fold {i} must have training rows and test rows, and none that is both.")
@@ -136,13 +191,13 @@ class Splitter:
         """Give the folds. In time order, each is tested on one block and trained on all the blocks before it."""
         if self.options.given:
             return self._given()
-        (rows, rank), k, ordered = self._units("kfold"), int(self.options.folds), self.options.split == "time"
+        rows, rank = self._units("kfold")
         rank = np.unique(rank, return_inverse=True)[1]
-        if (units := rank.max() + 1) < k + ordered:
+        k, units, ordered = int(self.options.folds), rank.max() + 1, self.options.split == "time"
+        needed = k + 1 if ordered else k
+        if units < needed:
             what = {"grouped": "groups", "time": "times"}.get(self.options.split, "rows")
-            raise SpecError(
-                f"folds={k} needs at least {k + ordered} {what}, but there are {units}. Ask for fewer folds."
-            )
+            raise SpecError(f"folds={k} needs at least {needed} {what}, but there are {units}. Ask for fewer folds.")
         if ordered:
             block = k - (units - 1 - rank) * (k + 1) // units
             return [Split(rows[block == i], rows[block < i]) for i in range(1, k + 1)]

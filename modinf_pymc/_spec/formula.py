@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NoReturn
 
-from modinf_pymc._spec.factor import Factor, column_factor, parse_factor
+from modinf_pymc._spec.factor import Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError
 
@@ -49,8 +49,18 @@ class RightSide:
     """All that a linear predictor adds up."""
 
     terms: tuple[Term, ...]
-    offsets: tuple[Factor, ...] = ()
+    written_offsets: tuple[Factor, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
+    squared: tuple[Factor, ...] = ()  # the factors that it multiplies by themselves, to no effect
+    notes: tuple[str, ...] = ()  # on other parts that have no effect
+
+    @property
+    def offsets(self) -> tuple[Factor, ...]:
+        """The offsets. As in R, one that is written twice counts once."""
+        distinct: dict[tuple[str, tuple[str, ...]], Factor] = {}
+        for factor in self.written_offsets:
+            distinct.setdefault((factor.text.replace("`", ""), factor.columns), factor)
+        return tuple(distinct.values())
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -65,6 +75,10 @@ class _Parser:
 
     def __init__(self, tokens: list[Token], text: str) -> None:
         self.tokens, self.text, self.position = tokens, text, 0
+        self.offsets: list[Factor] = []
+        self.groups: list[GroupTerm] = []
+        self.squared: dict[Factor, None] = {}
+        self.notes: list[str] = []
 
     def fail(self, problem: str) -> NoReturn:
         raise SpecError(f"The formula {shorten(self.text)} {problem}")
@@ -74,8 +88,10 @@ class _Parser:
 
     def accept(self, *words: str) -> str:
         word = self.peek()
-        self.position += word in words
-        return word if word in words else ""
+        if word not in words:
+            return ""
+        self.position += 1
+        return word
 
     def unexpected(self) -> NoReturn:
         if not self.peek():
@@ -110,37 +126,58 @@ class _Parser:
             self.fail(f"expands past the limit of {MAX_TERMS} terms.")
         return self.unique(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
+    def written_cross(self, left: list[Term], right: list[Term]) -> list[Term]:
+        """Cross terms as the formula asks, and remember any factor that is on both sides."""
+        on_left = {factor for term in left for factor in term}
+        self.squared |= {factor: None for term in right for factor in term if factor in on_left and len(term) == 1}
+        return self.cross(left, right)
+
     def right_side(self) -> RightSide:
-        offsets: list[Factor] = []
-        groups: list[GroupTerm] = []
-        terms = self.sum([()], offsets, groups)
+        terms = self.sum([()], outermost=True)
         if self.peek():
             self.unexpected()
-        return RightSide(tuple(sorted(terms, key=len)), tuple(offsets), tuple(groups))
+        ordered = tuple(sorted(terms, key=len))
+        return RightSide(ordered, tuple(self.offsets), tuple(self.groups), tuple(self.squared), tuple(self.notes))
 
-    def sum(self, terms: list[Term], offsets: list[Factor] | None, groups: list[GroupTerm] | None) -> list[Term]:
+    def sum(self, terms: list[Term], outermost: bool = False) -> list[Term]:
         sign = self.accept("+", "-") or "+"
         while sign:
-            if sign == "+" and offsets is not None and (self.peek(), self.peek(1)) == ("offset", "("):
-                end = self.bracket(self.position + 1)[0] + 1
-                offsets.append(parse_factor([("name", "I"), *self.tokens[self.position + 1 : end]], self.text))
-                self.position = end
-            elif sign == "+" and groups is not None and self.peek() == "(" and self.bracket(self.position)[1]:
-                groups.extend(self.group())
-            else:
-                new: list[Term] = [()]
-                if self.accept("0"):
-                    sign = "-" if sign == "+" else "+"
-                elif not self.accept("1"):
-                    new = self.product()
-                removed = {frozenset(term) for term in new}
-                terms = self.unique(terms + new) if sign == "+" else [t for t in terms if frozenset(t) not in removed]
+            if not (outermost and sign == "+" and self.offset_or_group()):
+                terms = self.summand(terms, adds=sign == "+")
             sign = self.accept("+", "-")
         return terms
 
+    def summand(self, terms: list[Term], adds: bool) -> list[Term]:
+        """Add what comes next to `terms`, or take it from them."""
+        new: list[Term] = [()]
+        if self.accept("0"):
+            adds = not adds
+        elif not self.accept("1"):
+            new = self.product()
+        if adds:
+            return self.unique(terms + new)
+        removed = {frozenset(term) for term in new}
+        kept = [term for term in terms if frozenset(term) not in removed]
+        if len(kept) == len(terms) and new != [()]:
+            self.notes.append(
+                f"The formula takes away {' + '.join(map(term_name, new))}, which is not in it, so that does nothing. "
+                "For a difference of columns, write I(a - b)."
+            )
+        return kept
+
+    def offset_or_group(self) -> bool:
+        """Read an offset or a group term, and tell whether one came next."""
+        start = self.position
+        if (self.peek(), self.peek(1)) == ("offset", "("):
+            self.position = self.bracket(start + 1)[0] + 1
+            self.offsets.append(parse_factor([("name", "I"), *self.tokens[start + 1 : self.position]], self.text))
+        elif self.peek() == "(" and self.bracket(start)[1]:
+            self.groups.extend(self.group())
+        return self.position > start
+
     def group(self) -> list[GroupTerm]:
         self.position += 1
-        terms = self.sum([()], None, None)
+        terms = self.sum([()])
         bar = self.accept("|", "||") or self.unexpected()
         groupings = self.product()
         if not self.accept(")") or not terms or any(factor.tree for term in groupings for factor in term):
@@ -153,15 +190,15 @@ class _Parser:
         while sign := self.accept("*", "/"):
             right = self.interaction()
             if sign == "*":
-                terms = self.unique(terms + right + self.cross(terms, right))
+                terms = self.unique(terms + right + self.written_cross(terms, right))
             else:
-                terms = self.unique(terms + self.cross([tuple(f for term in terms for f in term)], right))
+                terms = self.unique(terms + self.written_cross([tuple(f for term in terms for f in term)], right))
         return terms
 
     def interaction(self) -> list[Term]:
         terms = self.power()
         while self.accept(":"):
-            terms = self.cross(terms, self.power())
+            terms = self.written_cross(terms, self.power())
         return terms
 
     def power(self) -> list[Term]:
@@ -170,16 +207,27 @@ class _Parser:
             if len(base) == 1:
                 name = term_name(base[0])
                 self.fail(f"raises {name} to a power, which in a formula does nothing. Write I({name} ** 2) for that.")
+            if len(others := [term for term in base if term]) == 1:
+                self.squared |= dict.fromkeys(others[0])
             for _ in range(int(self.accept(*"123456789") or self.fail("needs a power from 1 to 9.")) - 1):
                 terms = self.unique(terms + self.cross(terms, base))
         return terms
+
+    def note_lost_zero(self, start: int) -> None:
+        """In R, ``(0 + x)`` and ``(x - 1)`` drop the intercept even from inside their brackets. Here they do not."""
+        words = [word for _, word in self.tokens[start : self.position]]
+        if words[:3] == ["(", "0", "+"] or words[-2:] in (["-", "1"], ["+", "0"]):
+            self.notes.append(
+                "Inside brackets, 0 and - 1 do not drop the intercept. Write them outside, or put sums in I(...)."
+            )
 
     def atom(self) -> list[Term]:
         start = self.position
         if self.accept("("):
             if self.bracket(start)[1]:
                 self.fail("has a group term inside another term. Add it on its own, as in y ~ x + (1 | g).")
-            terms = self.sum([], None, None)
+            terms = self.sum([])
+            self.note_lost_zero(start)
             if not self.accept(")") or not terms:
                 self.unexpected()
             return terms
@@ -190,7 +238,8 @@ class _Parser:
             self.position = self.bracket(start + 1)[0] + 1
             return [(parse_factor(self.tokens[start : self.position], self.text),)]
         self.position += 1
-        return [(column_factor(self.tokens[start][1].strip("`")),)]
+        name = self.tokens[start][1].strip("`")
+        return [(Factor(name, (name,)),)]
 
 
 def _response(node: ast.expr, text: str) -> Response:
