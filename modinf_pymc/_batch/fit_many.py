@@ -151,7 +151,8 @@ def fit_many(
         notes = _notes(groups, found)
         if len(groups.keyless):
             notes.append(groups.keyless_note(table))
-            found += [Failure("DataError", notes[-1])] * (missing == "error")
+            if missing == "error":
+                found.append(Failure("DataError", notes[-1]))
         frame = _tidy(groups, found)
     frame.attrs = {"seed": seed, "notes": notes}
     warn(notes)

@@ -18,7 +18,7 @@ from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._reference.solve import require_exact
 from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
@@ -134,10 +134,10 @@ def check_method(model: Model | CustomModel, method: str, tables: Iterable[Table
 def fit_rows(fit: Fit) -> list[Row]:
     """Give a row for each parameter. A model with nothing free still gets one, without a parameter."""
     if isinstance(fit, Estimate):
-        centre, spread = fit._params, np.sqrt(fit._cov.diagonal())
+        centre, spread = values_of(fit)
     else:
         centre, spread = fit.mean.to_numpy(), fit.sd.to_numpy()
-    notes = " ".join(fit._notes)
+    notes = " ".join(fit.notes)
     numbers: list[tuple[str | None, float, float]]
     numbers = list(zip(bound_of(fit).names, centre.tolist(), spread.tolist(), strict=True))
     return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]

@@ -63,7 +63,8 @@ class Groups:
     def keyless_note(self, table: Table) -> str:
         """Say which rows have an empty key."""
         rows = [show(label) for label in table.labels[self.keyless[:10]]]
-        rows += [f"{len(self.keyless) - 10:,} more"] * (len(self.keyless) > 10)
+        if len(self.keyless) > 10:
+            rows.append(f"{len(self.keyless) - 10:,} more")
         return (
             f"Left out {plural(len(self.keyless), 'row')} with an empty group key "
             f"({' or '.join(map(repr, self.keys))}): row {listed(rows, 11)}."

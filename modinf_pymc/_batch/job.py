@@ -114,7 +114,7 @@ def _read(path: Path) -> Any:
 def _complaint(error: Mapping[str, Any]) -> str:
     """Put one of pydantic's errors in our words."""
     nested = error["loc"][0] == "read" and len(error["loc"]) > 1
-    key, known = error["loc"][nested], (_ReadKeys if nested else _JobKeys).model_fields
+    key, known = (error["loc"][1], _ReadKeys.model_fields) if nested else (error["loc"][0], _JobKeys.model_fields)
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if not nested and key in _ReadKeys.model_fields:
             return f"The key {key!r} belongs in the table [read]."
@@ -123,7 +123,7 @@ def _complaint(error: Mapping[str, Any]) -> str:
         return f"A job needs the key {key!r}."
     need = "a table" if "dict" in error["msg"] else error["msg"].removeprefix("Input should be ")
     need = "a name or a list of names" if known[key].annotation == str | list[str] else need
-    return f"{'read.' * nested}{key} must be {need}, not {error['input']!r}."
+    return f"{'read.' if nested else ''}{key} must be {need}, not {error['input']!r}."
 
 
 def _plain(value: Any) -> Any:
@@ -134,7 +134,9 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, Model):
         return value.to_dict()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "dtype") else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "dtype") else value
 
 
 def _keys(content: Any) -> _JobKeys:

@@ -33,7 +33,7 @@ class Stray:
 def numeric_columns(models: Iterable[Model]) -> set[str]:
     """Name the columns that can hold no labels."""
     names: set[str] = set()
-    for plan in (plan_of(model) for model in models):
+    for plan in map(plan_of, models):
         names.update(plan.response.columns if plan.response and not plan.family.labelled else ())
         names.update(name for name in (plan.weights, *plan.fixed.values()) if isinstance(name, str))
     return names

@@ -69,5 +69,7 @@ class JobResult(Result):
     def _headline(self) -> list[str]:
         counts = self._manifest["counts"]
         failed = f"{counts['failed_groups']:,} with failures" if counts["failed_groups"] else "none failed"
-        kept = [f"Kept the work on {plural(self.n_kept, 'group')} from an earlier run."] * bool(self.n_kept)
-        return [f"Job finished: {plural(counts['groups'], 'group')}, {failed}. Results are in {self.out}", *kept]
+        lines = [f"Job finished: {plural(counts['groups'], 'group')}, {failed}. Results are in {self.out}"]
+        if self.n_kept:
+            lines.append(f"Kept the work on {plural(self.n_kept, 'group')} from an earlier run.")
+        return lines

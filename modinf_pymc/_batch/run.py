@@ -256,5 +256,5 @@ def run_job(
             result = _run(prepared, folder, workers, scheduler, progress)
         except OSError as error:
             raise FitError(f"The job stopped: {error}. {_RESUME}") from error
-    idle = ("workers has no effect with a scheduler, which uses the workers that it has.",)
-    return replace(result, _notes=result._notes + idle) if workers and scheduler else result
+    idle = "workers has no effect with a scheduler, which uses the workers that it has."
+    return replace(result, _notes=(*result.notes, idle)) if workers and scheduler else result

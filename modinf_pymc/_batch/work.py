@@ -1,5 +1,6 @@
 """One piece of a job: every fit and score of a few groups. This is what runs on a worker."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from modinf_pymc.errors import FitError
 
 # Warning filters and compiled code belong to the whole process, so a worker's threads take turns.
 _ONE_AT_A_TIME = threading.Lock()
+
+type GroupFits = Mapping[str, Mapping[str, Fit | Failure]]  # by model, and then by method
 
 
 @dataclass(frozen=True)
@@ -67,34 +70,44 @@ def _fits(piece: Piece, name: str) -> dict[str, Iterator[Fit | Failure]]:
     job, model = piece.job, piece.job.models[name]
     # Information criteria need the ML fits too, and here they can be stacked.
     scored = job.comparison and set(job.comparison.criteria) & set(INFORMATION) and not plan_of(model).has_groups
-    methods = dict.fromkeys([*job.methods, *["ml"] * bool(scored)])
+    methods = dict.fromkeys([*job.methods, "ml"] if scored else job.methods)
     bounds = bind_groups(model, piece.batch, job.missing) if methods else []
     bounds = [_stray(piece, i, plan_of(model).columns) or bound for i, bound in enumerate(bounds)]
     return {method: fit_groups(bounds, Method(method, sampling=job.sampling), piece.batch) for method in methods}
 
 
-def _score(piece: Piece, i: int, fits: Mapping[str, Mapping[str, Fit | Failure]], part: Part) -> None:
-    job, group = piece.job, piece.first + i
+def _compare(piece: Piece, i: int, fits: GroupFits) -> Comparison | Failure:
+    """Compare the models on one group, with the fits that are already made."""
+    if stray := _stray(piece, i, tuple(piece.batch.table.columns)):
+        return stray
     ready = {
         name: {"posterior" if key == "sample" else key: fit for key, fit in own.items() if not isinstance(fit, Failure)}
         for name, own in fits.items()
     }
-    result: Comparison | Failure | None = _stray(piece, i, tuple(piece.batch.table.columns))
-    if result is None:
-        rows, seed = piece.batch.group(i), piece.batch.group_seed(i)
-        result = attempt(run_comparison, job.models, rows, job.comparison, seed, ready)
+    job, batch = piece.job, piece.batch
+    return attempt(run_comparison, job.models, batch.group(i), job.comparison, batch.group_seed(i), ready)
+
+
+def _reasons(fits: Mapping[str, Fit | Failure], methods: tuple[str, ...]) -> list[str]:
+    return [fit.reason for method in methods if isinstance(fit := fits[method], Failure)]
+
+
+def _score(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
+    """Record one group's scores, and each failure to score whose reason is not recorded yet."""
+    job, group, result = piece.job, piece.first + i, _compare(piece, i, fits)
     if isinstance(result, Failure):
         failures = dict.fromkeys(job.models, result)
     else:
         failures = {}
-        shared = [note for note in result.notes if not note.startswith(tuple(f"{name}: " for name in job.models))]
-        for name, (*cells, status, notes) in zip(job.models, result._table.to_numpy(object).tolist(), strict=True):
+        prefixes = tuple(f"{name}: " for name in job.models)
+        shared = [note for note in result.notes if not note.startswith(prefixes)]
+        for name, (*cells, status, notes) in zip(job.models, result.table.to_numpy(object).tolist(), strict=True):
             part.scores.append([group, name, *cells, status, " ".join(filter(None, [notes, *shared]))])
             if status == "failed":
                 failures[name] = Failure("FitError", notes)
     for name, failure in failures.items():
-        told = [fit.reason for method in job.methods if isinstance(fit := fits[name][method], Failure)]
-        if told and isinstance(result, Failure) and len(told) == len(job.methods):
+        told = _reasons(fits[name], job.methods)
+        if isinstance(result, Failure) and 0 < len(told) == len(job.methods):
             continue  # its own reason is recorded, and the comparison's may be another model's
         if not any(reason in failure.reason for reason in told):
             part.fail(group, name, "compare", failure)
@@ -111,7 +124,7 @@ def do_piece(piece: Piece) -> Part:
         streams = {name: _fits(piece, name) for name in job.models}
         for i in range(len(piece.batch)):
             fits = {name: {method: next(own) for method, own in stream.items()} for name, stream in streams.items()}
-            for name, method in ((name, method) for name in job.models for method in job.methods):
+            for name, method in itertools.product(job.models, job.methods):
                 if isinstance(fit := fits[name][method], Failure):
                     part.fail(piece.first + i, name, method, fit)
                 else:

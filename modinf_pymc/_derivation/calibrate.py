@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from modinf_pymc._derivation.cases import Case
 from modinf_pymc._derivation.check import provenance
 from modinf_pymc._derivation.claims import check_names, guarded, is_distribution, make_form
 from modinf_pymc._derivation.densities import Density, Factor, Tabulated
-from modinf_pymc._derivation.names import data_names, parameter_names, primary
+from modinf_pymc._derivation.names import data_names, derived, primary
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, rebound, with_response
@@ -44,12 +45,10 @@ _SAMPLING = Sampling(draws=1000, chains=2, progress=False)
 def _template(model: Model | CustomModel, data: Any, missing: str) -> BoundModel:
     """Bind the model to what there is: data, predictors alone, or nothing."""
     if isinstance(model, Model):
-        response = plan_of(model).response
+        plan = plan_of(model)
         if data is None:
-            choice(missing, "missing", ("error", "drop"))
-        if data is None or (
-            response and plan_of(model).predictor_columns and response.columns[0] not in make_table(data).columns
-        ):
+            return design_without_response(model, None, choice(missing, "missing", ("error", "drop")))
+        if plan.response and plan.predictor_columns and plan.response.columns[0] not in make_table(data).columns:
             return design_without_response(model, data, missing)
     return bind(model, data, missing)
 
@@ -66,14 +65,10 @@ def _simulate(template: BoundModel, truth: np.ndarray, n: int, rng: np.random.Ge
 
 
 def _draw(distribution: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    def draw() -> Any:
-        return (
-            distribution.rvs(size=size, random_state=rng)
-            if hasattr(distribution, "rvs")
-            else distribution.sample(size, rng=rng)
-        )
-
-    drawn = np.asarray(guarded(draw), float)
+    if hasattr(distribution, "rvs"):
+        drawn = np.asarray(guarded(lambda: distribution.rvs(size=size, random_state=rng)), float)
+    else:
+        drawn = np.asarray(guarded(lambda: distribution.sample(size, rng=rng)), float)
     if drawn.size != size * width or np.isnan(drawn).any():
         raise ClaimError(f"the claimed distribution does not give {plural(width, 'number')} a draw, or gives NaN")
     return drawn.reshape(size, width)
@@ -108,8 +103,7 @@ def _claimed_draws(form: Any, bound: BoundModel, rng: np.random.Generator) -> tu
 
 def _fill_derived(bound: BoundModel, draws: np.ndarray) -> None:
     """Give a normal's spread under its other name too."""
-    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
-        i, j = bound.names.index(name), bound.names.index(source)
+    for i, (j, power) in derived(bound).items():
         draws[:, i] = np.where(np.isnan(draws[:, i]), draws[:, j] ** power, draws[:, i])
         draws[:, j] = np.where(np.isnan(draws[:, j]), draws[:, i] ** (1 / power), draws[:, j])
 
@@ -166,6 +160,64 @@ def _table(ranks: dict[str, list[int]], doubt: str, rng: np.random.Generator) ->
     return rows
 
 
+@dataclass
+class _Trials:
+    """What the trials came to. They stop at the first on which the user's posterior is `broken`."""
+
+    count: int = 0
+    ranks: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    troubled: int = 0  # those whose sampler failed its checks
+    refused: list[str] = field(default_factory=list)  # why simulated data sets could not be used
+    broken: dict[str, Any] | None = None  # a counterexample
+
+    def run(self, template: BoundModel, form: Any, n: int, seed: int) -> None:
+        """Run one more: draw parameters and data, and rank the parameters in their posterior."""
+        self.count += 1
+        rng = np.random.default_rng(seed)
+        truth = template.prior_draws(1, rng)[0]
+        try:
+            bound = _simulate(template, truth, n, rng)
+            if form is None:
+                sampled = draw_posterior(bound, _SAMPLING, seed)
+                draws, joint = draws_of(sampled)[:: len(draws_of(sampled)) // MAX_RANK][:MAX_RANK], True
+                self.troubled += sampled.status != "ok"
+            else:
+                check_names(form, "posterior", bound, data_names(bound))
+                draws, joint = _claimed_draws(form, bound, rng)
+        except ClaimError as error:
+            self.broken = counterexample(Case(bound, {}, seed, False), Outcome("fail", why=str(error)))
+        except SpecError:
+            raise
+        except (ValueError, FitError) as error:  # such as a draw that rounds to the edge of the support
+            self.refused.append(str(error))
+        else:
+            for name, values in _quantities(bound, np.vstack([truth, draws]), joint).items():
+                self.ranks[name].append(_rank(values, rng))
+
+
+def _conclude(found: _Trials, trials: int, seed: int) -> tuple[dict[str, list[Any]], list[str]]:
+    """Give the rows of the table, and the notes."""
+    refused, used = found.refused, trials - len(found.refused)
+    if not used:
+        raise FitError(f"No data set that the priors gave could be used. {refused[0]} Try tighter priors.")
+    notes, doubt = [], ""
+    if found.troubled:
+        notes.append(f"The sampler failed its checks in {found.troubled} of {used} trials. Their ranks are included.")
+    if refused:
+        notes.append(
+            f"{len(refused)} of {trials} simulated data sets could not be used, and were left out. {refused[0]}"
+        )
+    if found.broken:
+        return {"posterior": ["fail", math.nan, math.nan, found.count, found.broken["why"]]}, notes
+    if found.troubled + len(refused) > MAX_TROUBLE * trials:
+        doubt = "too many trials went wrong; try tighter priors"
+    elif used < MIN_TRIALS:
+        doubt = f"{plural(used, 'trial')} cannot show much; run at least {MIN_TRIALS}"
+    if doubt:
+        notes.append(f"The calibration is undecided unless it fails: {doubt}.")
+    return _table(found.ranks, doubt, np.random.default_rng(child_seed(seed, "ties"))), notes
+
+
 @public
 def calibrate(
     model: Model | CustomModel,
@@ -219,57 +271,21 @@ def calibrate(
     trials, seed = whole(trials, "trials"), chosen_seed(seed)
     form = None if posterior is None else make_form(posterior, "posterior")
     template = _template(model, data, missing)
-    n = whole(n, "n") if n is not None else DEFAULT_ROWS if data is None else template.n_obs
+    if n is None:
+        n = DEFAULT_ROWS if data is None else template.n_obs
+    n = whole(n, "n")
     if not template.names:
         raise SpecError("The model has nothing free, so there is no posterior to calibrate.")
     require_proper(template, "Calibration")
     if reason := getattr(template, "unnormalised", lambda: None)():
         raise SpecError(f"The prior of {model!r} cannot be drawn from: {reason}.")
-    ranks: dict[str, list[int]] = defaultdict(list)
-    troubled, refused, broken = 0, [], None
+    found = _Trials()
     with Progress("Calibrating", trials, progress) as bar:
-        for i in range(trials):
-            bar.update(i)
-            rng = np.random.default_rng(own := child_seed(seed, "trial", i))
-            truth = template.prior_draws(1, rng)[0]
-            try:
-                bound = _simulate(template, truth, n, rng)
-                if form is None:
-                    sampled = draw_posterior(bound, _SAMPLING, own)
-                    draws, joint = draws_of(sampled)[:: len(draws_of(sampled)) // MAX_RANK][:MAX_RANK], True
-                    troubled += sampled.status != "ok"
-                else:
-                    scope = data_names(bound)
-                    check_names(form, "posterior", bound, [*scope, *parameter_names(bound, truth, scope)])
-                    draws, joint = _claimed_draws(form, bound, rng)
-            except ClaimError as error:
-                broken = counterexample(Case(bound, {}, own, False), Outcome("fail", why=error.args[0]))
-                break
-            except SpecError:
-                raise
-            except (ValueError, FitError) as error:  # such as a draw that rounds to the edge of the support
-                refused.append(str(error))
-                continue
-            for name, values in _quantities(bound, np.vstack([truth, draws]), joint).items():
-                ranks[name].append(_rank(values, rng))
-    used = trials - len(refused)
-    if not used:
-        raise FitError(f"No data set that the priors gave could be used. {refused[0]} Try tighter priors.")
-    doubt = f"{plural(used, 'trial')} cannot show much; run at least {MIN_TRIALS}" * (used < MIN_TRIALS)
-    notes = [*template.notes]
-    if troubled:
-        notes.append(f"The sampler failed its checks in {troubled} of {used} trials. Their ranks are included.")
-    if refused:
-        notes.append(
-            f"{len(refused)} of {trials} simulated data sets could not be used, and were left out. {refused[0]}"
-        )
-    if troubled + len(refused) > MAX_TROUBLE * trials:
-        doubt = "too many trials went wrong; try tighter priors"
-    rows = _table(ranks, doubt, np.random.default_rng(child_seed(seed, "ties")))
-    if broken:
-        rows, ranks = {"posterior": ["fail", math.nan, math.nan, i + 1, broken["why"]]}, {}
-    elif doubt:
-        notes.append(f"The calibration is undecided unless it fails: {doubt}.")
+        while found.count < trials and not found.broken:
+            bar.update(found.count)
+            found.run(template, form, n, child_seed(seed, "trial", found.count))
+    rows, notes = _conclude(found, trials, seed)
+    ranks = {} if found.broken else dict(found.ranks)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["verdict", "error", "tolerance", "trials", "detail"])
     subject = f"Calibration of {'NUTS' if form is None else 'your posterior'} for {model!r}"
     return Report(
@@ -277,7 +293,7 @@ def calibrate(
         seed=seed,
         _subject=f"{subject}, {plural(trials, 'trial')} of {plural(n, 'row')}, seed {seed}",
         _table=table.rename_axis("check"),
-        _counterexamples={"posterior": broken} if broken else {},
-        _notes=tuple(notes),
-        _details=provenance(template, with_data=data is not None) | {"ranks": dict(ranks), "max_rank": MAX_RANK},
+        _counterexamples={"posterior": found.broken} if found.broken else {},
+        _notes=(*template.notes, *notes),
+        _details=provenance(template, with_data=data is not None) | {"ranks": ranks, "max_rank": MAX_RANK},
     )

@@ -13,6 +13,7 @@ from modinf_pymc._backend.problem import MAP, make_problem
 from modinf_pymc._calls import child_seed, choice
 from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design, design_without_response, make_design
+from modinf_pymc._data.layout import Free
 from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, with_response
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
@@ -63,13 +64,32 @@ def _digits(value: float) -> tuple[int, float]:
     return len(f"{abs(value):.15g}"), abs(value)
 
 
+def _moderate(drawn: float, item: Free, design: Design, rng: np.random.Generator) -> float:
+    """Keep a parameter's draw from the prior unless it is extreme, and otherwise draw a mild value."""
+    if item.support == "real":
+        on_log_scale = design.transform or design.plan.family.response.low == 0
+        most, sd = 3 if on_log_scale else 1e9, 3.0
+        if item.kind != "parameter":  # a coefficient
+            most, sd = 3, 0.5
+        return drawn if abs(drawn) < most else rng.normal(0, sd)
+    if item.support == "unit":
+        return drawn if 0.02 < drawn < 0.98 else rng.uniform(0.05, 0.95)
+    low, high = (0.5, 50) if item.role in ("shape", "tail") else (0.02, 500)
+    return drawn if low < drawn < high else rng.lognormal(0.5, 0.7)
+
+
+def _complexity(values: np.ndarray) -> list[float]:
+    """Rank a column by how simple its first numbers are."""
+    return np.sum([_digits(value) for value in values[:50]], axis=0).tolist()
+
+
 class Space:
     """The inputs that `data` and `vary` allow."""
 
     def __init__(self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str) -> None:
         if not isinstance(vary, Mapping | None):
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
-        self.model, self.has_data = model, data is not None
+        self.has_data = data is not None
         self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
         self.hyper = plan_of(model).hyperparameters if isinstance(model, Model) else ()
         self.refused: list[ModinfError] = []
@@ -84,6 +104,11 @@ class Space:
             self.template = design_without_response(model)
         else:
             self.template = make_design(model, data, missing)
+        self._check_ranges()
+        if data is None:
+            self.ranges.setdefault("n", DEFAULT_ROWS)
+
+    def _check_ranges(self) -> None:
         allowed = [*self.hyper, "n", *self.template.names, "x_new", "y_new"]
         if unknown := [name for name in self.ranges if name not in allowed]:
             raise SpecError(f"vary holds {unknown[0]!r}, which is not in the model. {suggest(unknown[0], allowed)}")
@@ -92,8 +117,6 @@ class Space:
                 f"The priors read {lacking[0]!r}, which has no value. Give its range, as in "
                 f"vary={{{lacking[0]!r}: (1, 10)}}, or one number."
             )
-        if data is None:
-            self.ranges.setdefault("n", DEFAULT_ROWS)
 
     @property
     def varies(self) -> bool:
@@ -122,17 +145,8 @@ class Space:
             if item.entries:
                 shares = rng.dirichlet(np.ones(len(item.entries))) * (item.support == "simplex")
                 values |= zip(item.entries, shares, strict=True)
-                continue
-            own = drawn.get(name, math.nan)
-            if item.support == "real":
-                small = item.kind != "parameter"
-                most = 3 if small or design.transform or design.plan.family.response.low == 0 else 1e9
-                values[name] = own if abs(own) < most else rng.normal(0, 0.5 if small else 3)
-            elif item.support == "unit":
-                values[name] = own if 0.02 < own < 0.98 else rng.uniform(0.05, 0.95)
             else:
-                tame = 0.5 < own < 50 if item.role in ("shape", "tail") else 0.02 < own < 500
-                values[name] = own if tame else rng.lognormal(0.5, 0.7)
+                values[name] = _moderate(drawn.get(name, math.nan), item, design, rng)
         known = layout.fixed | values
         if not design.plan.predictors and known.get("lower", -math.inf) >= known.get("upper", math.inf):
             width = rng.lognormal(1, 0.7)
@@ -150,7 +164,10 @@ class Space:
             y[:] = max(family.response.low, 0)
         elif shape == "highest" and family.discrete:
             most = design.known.get("n", design.known.get("n_labels", family.response.high + 1) - 1)
-            y[:] = most[rows] if np.ndim(most) else most if math.isfinite(most) else y.max() + 1
+            if np.ndim(most):
+                y[:] = most[rows]
+            else:
+                y[:] = most if math.isfinite(most) else y.max() + 1
         elif shape != "drawn":
             y[:] = {"lowest": y.min(), "highest": y.max()}.get(shape, y[0])
         censored = design.encoder.response.kind == "censored"
@@ -171,7 +188,9 @@ class Space:
             n = min(np.exp(rng.uniform(*np.log([low, high + 1]))), high)
         else:
             n = int(rng.integers(int(low), int(high) + 1))
-        shape = _SHAPES[i % 4] if corner else "drawn" if rng.random() < 0.9 else _SHAPES[rng.integers(3)]
+        shape = _SHAPES[i % 4]
+        if not corner:
+            shape = "drawn" if rng.random() < 0.9 else _SHAPES[rng.integers(3)]
         return self._bind(self._table(hyper, int(max(n, low)), shape, rng), hyper, seed)
 
     def cases(self, trials: int, seed: int) -> list[Case]:
@@ -181,10 +200,9 @@ class Space:
             own = child_seed(seed, "case", i)
             rng = np.random.default_rng(own)
             for attempt in range(ATTEMPTS):
+                corner = i < int(CORNER_SHARE * trials) and attempt < 3
                 try:
-                    found.append(
-                        self._attempt(i, i < int(CORNER_SHARE * trials) and attempt < 3, not attempt, own, rng)
-                    )
+                    found.append(self._attempt(i, corner, attempt == 0, own, rng))
                     break
                 except (SpecError, DataError) as error:
                     self.refused.append(error)
@@ -209,11 +227,8 @@ class Space:
             ranks = np.unique(y, return_inverse=True)[1].astype(float)
             options = [ranks, ranks + 1, np.round(y), np.round(y, 1), np.round(y, 2), np.round(y, 4)]
             positive = not case.bound.discrete and y.min() > 0  # then 0 may be an edge that no data would sit on
-            for values in (own for own in options if not positive or own.min() > 0):
-                if (
-                    np.sum([_digits(v) for v in values[:50]], axis=0).tolist()
-                    < np.sum([_digits(v) for v in y[:50]], axis=0).tolist()
-                ):
+            for values in options:
+                if (values.min() > 0 or not positive) and _complexity(values) < _complexity(y):
                     yield replace(table, columns={**table.columns, name: values})
 
     def simpler(self, case: Case) -> Iterator[Case]:

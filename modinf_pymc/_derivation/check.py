@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
@@ -12,7 +11,7 @@ from modinf_pymc._calls import chosen_seed, public, whole
 from modinf_pymc._data.base import BoundModel
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.claims import KINDS, check_names, make_form
-from modinf_pymc._derivation.names import columns, data_names, parameter_names
+from modinf_pymc._derivation.names import data_names
 from modinf_pymc._derivation.search import COLUMNS, MONTE_CARLO, Trial, conclude, judge
 from modinf_pymc._derivation.shapes import ORDERS
 from modinf_pymc._derivation.truth import GOALS, Effort, Truth, find_estimates
@@ -39,19 +38,6 @@ def _forms(claims: Any) -> dict[str, Any]:
         if kind not in KINDS:
             raise SpecError(f"There is no claim {kind!r}. {suggest(kind, KINDS)}")
     return {kind: make_form(claim, kind) for kind, claim in claims.items()}
-
-
-def _check_forms(forms: Mapping[str, Any], bound: BoundModel) -> None:
-    scope = data_names(bound)
-    for kind, form in forms.items():
-        if not bound.names and kind not in ("loglik", "log_evidence", "predictive"):
-            raise SpecError(f"The model has nothing free, so the claim {kind!r} has no meaning.")
-        available = list(scope)
-        if kind in ("loglik", "gradient", "prior", "posterior"):
-            available += parameter_names(bound, np.zeros(len(bound.names)), scope)
-        if kind == "predictive":
-            available += [f"{name}_new" for name in [*columns(bound), *(["X"] if "X" in scope else [])]]
-        check_names(form, kind, bound, available)
 
 
 def _effort(space: Space, cases: list[Case], n_claims: int) -> Effort:
@@ -157,7 +143,8 @@ def check_derivation(
     forms, trials, seed = _forms(claims), whole(trials, "trials"), chosen_seed(seed)
     space = Space(model, data, vary, missing)
     cases = space.cases(trials, seed)
-    _check_forms(forms, cases[0].bound)
+    for kind, form in forms.items():
+        check_names(form, kind, cases[0].bound, data_names(cases[0].bound))
     effort = _effort(space, cases, len(forms))
     found = _run(forms, cases, effort, progress)
     ends = {kind: conclude(kind, form, found[kind], space, effort) for kind, form in forms.items()}

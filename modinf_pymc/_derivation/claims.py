@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,9 @@ import pandas as pd
 from scipy import special, stats
 
 from modinf_pymc._data.base import BoundModel
-from modinf_pymc._derivation.names import LazyFrame, positions, primary
+from modinf_pymc._derivation.names import LazyFrame, columns, parameter_names, primary, vectors
 from modinf_pymc._derivation.outcome import ClaimError
 from modinf_pymc._results.base import plural
-from modinf_pymc._spec.distributions import PRIORS
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior
 from modinf_pymc._spec.syntax import plain, shorten
@@ -23,6 +22,7 @@ from modinf_pymc.errors import SpecError, suggest
 
 DENSITIES = ("prior", "posterior", "predictive")
 KINDS = ("loglik", "gradient", "ml", "map", "mean", "variance", "prior", "posterior", "log_evidence", "predictive")
+_ONE_NUMBER = ("loglik", "log_evidence", "predictive")
 
 type Scope = Mapping[str, Any]
 
@@ -32,7 +32,7 @@ def _wide(function: Callable[..., Any], count: int = 1) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         if len(args) != count:
-            raise TypeError(f"a function of {count} argument{'s' * (count > 1)} was given {len(args)}")
+            raise TypeError(f"a function of {plural(count, 'argument')} was given {len(args)}")
         return np.asarray(function(*(np.asarray(arg, float) for arg in args)), np.longdouble)[()]
 
     return call
@@ -106,7 +106,7 @@ def guarded[T](function: Callable[..., T], *args: Any) -> T:
     except ClaimError:
         raise
     except Exception as error:
-        advice = "; work with logs, such as lgamma" * isinstance(error, OverflowError)
+        advice = "; work with logs, such as lgamma" if isinstance(error, OverflowError) else ""
         raise ClaimError(f"the claim raised {type(error).__name__}: {error}{advice}") from error
 
 
@@ -132,7 +132,7 @@ def _text(text: str, kind: str) -> Formula:
     functions = FUNCTIONS | COUNTS if kind == "predictive" else FUNCTIONS
     if start and kind in DENSITIES and start[1] not in functions:
         prior = parse_prior(text, tuple(FUNCTIONS))
-        if PRIORS[prior.distribution].scipy is None and prior.distribution != "Dirichlet":
+        if prior.kind.scipy is None and prior.distribution != "Dirichlet":
             raise SpecError(f"A claim cannot be {shorten(text)}. Give a proper distribution, or write its density.")
         return Formula(functools.partial(_distribution, prior), prior.names, prior.names)
     expression = parse_expression(text, tuple(functions))
@@ -186,12 +186,22 @@ def make_form(claim: Any, kind: str) -> Any:
 
 
 def _formulas(form: Any) -> Iterator[Formula]:
-    for item in form.values() if isinstance(form, dict) else [form]:
-        yield from _formulas(item) if isinstance(item, dict) else [item] * isinstance(item, Formula)
+    if isinstance(form, Formula):
+        yield form
+    elif isinstance(form, dict):
+        for item in form.values():
+            yield from _formulas(item)
 
 
-def check_names(form: Any, kind: str, bound: BoundModel, available: Collection[str]) -> None:
-    """Refuse a claim that reads or gives a name that the model does not have."""
+def check_names(form: Any, kind: str, bound: BoundModel, scope: Scope) -> None:
+    """Refuse a claim that reads or gives a name that the model does not have. `scope` is what every claim may read."""
+    if not bound.names and kind not in _ONE_NUMBER:
+        raise SpecError(f"The model has nothing free, so the claim {kind!r} has no meaning.")
+    available = list(scope)
+    if kind in ("loglik", "gradient", "prior", "posterior"):
+        available += parameter_names(bound, np.zeros(len(bound.names)), scope)
+    if kind == "predictive":
+        available += [f"{name}_new" for name in [*columns(bound), "X"] if name in scope]
     for formula in _formulas(form):
         if unknown := formula.needs - set(available):
             shown = [name for name in available if not name.startswith("params[")]
@@ -199,7 +209,7 @@ def check_names(form: Any, kind: str, bound: BoundModel, available: Collection[s
                 f"The claim {kind!r} reads {min(unknown)!r}, which it is not given. {suggest(min(unknown), shown)}"
             )
     if isinstance(form, dict):
-        if kind in ("loglik", "log_evidence", "predictive"):
+        if kind in _ONE_NUMBER:
             raise SpecError(f"The claim {kind!r} is one number, so it cannot be a dict.")
         try:
             for key in form:
@@ -235,7 +245,7 @@ def number(value: Any) -> float:
 
 def locate(key: str, bound: BoundModel) -> list[int]:
     """Give the positions of the parameter, or the vector of them, that a claim names."""
-    known = positions(bound)
+    known = {name: [i] for i, name in enumerate(bound.names)} | vectors(bound)
     if found := known.get(key) or {plain(name): own for name, own in known.items()}.get(plain(key)):
         return found
     if key in SPREADS and any(name in known for name in ("sigma", *SPREADS)):

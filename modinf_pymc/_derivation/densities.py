@@ -19,7 +19,7 @@ from modinf_pymc.errors import SpecError
 
 @dataclass(frozen=True)
 class Factor:
-    """The claimed law of the numbers at `places`: a distribution, or a formula that reads parameters."""
+    """The claimed distribution of the numbers at `places`: a distribution, or a formula that reads parameters."""
 
     form: Any
     places: list[int]
@@ -47,12 +47,8 @@ class Density:
             form = make_form(value, "posterior")
         except SpecError as error:
             raise ClaimError(str(error).rstrip(".")) from None
-        if (
-            isinstance(form, Formula)
-            and callable(value)
-            and len(form.needs) == 1
-            and not form.needs <= self._places.keys()
-        ):
+        is_function = callable(value) and isinstance(form, Formula)
+        if is_function and len(form.needs) == 1 and not form.needs <= self._places.keys():
             keys = [f"params[{self.bound.names[i]}]" for i in places]
             reads = frozenset(keys)
             return Formula(lambda scope: value(np.array([scope[key] for key in keys]).squeeze()[()]), reads, reads)
@@ -128,13 +124,13 @@ class Tabulated:
     def __init__(
         self, density: Callable[[float], float], low: float, high: float, centre: float, spread: float
     ) -> None:
-        self._low, self._high, self._origin, self._width = low, high, 0.0, 1.0
-        middle = float(self._stretch(np.float64(centre)))
-        self._origin, self._width = (
-            middle,
-            min(spread * self._slope(centre), spread if math.isinf(low) and math.isinf(high) else 2),
-        )
-        reach = 25.0 if math.isinf(low) and math.isinf(high) else math.asinh(200 / self._width)
+        self._low, self._high = low, high
+        self._origin = float(self._stretch(np.float64(centre)))
+        if math.isinf(low) and math.isinf(high):
+            self._width, reach = spread, 25.0
+        else:
+            self._width = min(spread * self._slope(centre), 2)
+            reach = math.asinh(200 / self._width)
         t = np.linspace(-reach, reach, 2 * int(40 * reach) + 1)
         values = self._values(t)
         terms = np.zeros(len(t))
@@ -159,9 +155,9 @@ class Tabulated:
     def _stretch(self, values: Any) -> Any:
         """Map the support onto the real line."""
         low, high = self._low, self._high
-        if math.isinf(low) and math.isinf(high):
-            return values
-        return (np.log(values - low) if low > -math.inf else 0) - (np.log(high - values) if high < math.inf else 0)
+        if math.isinf(low):
+            return values if math.isinf(high) else -np.log(high - values)
+        return np.log(values - low) - (0 if math.isinf(high) else np.log(high - values))
 
     def _slope(self, value: float) -> float:
         return float(1 / np.float64(value - self._low) + 1 / np.float64(self._high - value)) or 1.0

@@ -7,12 +7,13 @@ import numpy as np
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.design import Design
+from modinf_pymc._data.design import is_mixture
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Integrand
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._results.base import draws_of
-from modinf_pymc._results.posterior import diagnostic
+from modinf_pymc._results.posterior import chains_of, diagnostic
+from modinf_pymc._selection.evidence import bridge_evidence
 from modinf_pymc.errors import FitError
 
 HEAVY = 0.6  # the Pareto shape of a tail from which a standard error means nothing
@@ -32,7 +33,7 @@ class Draws:
     """Each result comes with `critical` standard errors as a bound on its error."""
 
     method = "NUTS"
-    enough = 0.15
+    enough = 0.15  # the relative error that still lets a claim pass
 
     def __init__(self, problem: Problem, draws: int, critical: float, seed: int) -> None:
         self.problem, self._critical, self._seed = problem, critical, seed
@@ -51,8 +52,7 @@ class Draws:
         Regressing on them removes all the error of a normal posterior's moments, and much of any other's.
         """
         problem, count = self.problem, len(self._values)
-        mixture = isinstance(problem.bound, Design) and problem.bound.plan.components > 1
-        if mixture or problem.dim * DRAWS_PER_CONTROL > count:
+        if is_mixture(problem.bound) or problem.dim * DRAWS_PER_CONTROL > count:
             return np.empty((count, 0))
         u = problem.unconstrain(self._values)
         spread = u.std(axis=0)
@@ -62,13 +62,15 @@ class Draws:
             terms.append((z[:, :, None] * slope[:, None] + np.eye(problem.dim)).reshape(count, -1))
         controls = np.hstack(terms)
         # Their expectation is not 0 where a user's density has a wall, and the draws then show it.
-        errors = diagnostic("mcse", controls.reshape(*self._posterior._values.shape[:2], -1), "mean")
-        sound = (np.abs(controls.mean(axis=0)) < 6 * errors).all()
+        sound = (np.abs(controls.mean(axis=0)) < 6 * self._mcse(controls)).all()
         return controls if sound else np.empty((count, 0))
 
+    def _mcse(self, terms: np.ndarray) -> np.ndarray:
+        n_chains, n_draws, _ = chains_of(self._posterior).shape
+        return diagnostic("mcse", terms.reshape(n_chains, n_draws, -1), "mean")
+
     def _errors(self, terms: np.ndarray) -> np.ndarray:
-        errors = diagnostic("mcse", terms.reshape(*self._posterior._values.shape[:2], -1), "mean")
-        return np.fmax(errors, terms.std(axis=0) / np.sqrt(len(terms)))
+        return np.fmax(self._mcse(terms), terms.std(axis=0) / np.sqrt(len(terms)))
 
     def expect(self, integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
         """Give the expectations of terms, and their errors."""
@@ -94,23 +96,13 @@ class Draws:
         return variance, error + off**2
 
     @cached_property
-    def _evidence(self) -> tuple[float, float]:
-        from modinf_pymc._selection.evidence import bridge_evidence
-
+    def evidence(self) -> tuple[float, float]:
+        """The log of the integral, by bridge sampling, and its error."""
         try:
-            return bridge_evidence(self._posterior, child_seed(self._seed, "bridge"))
+            value, stderr = bridge_evidence(self._posterior, child_seed(self._seed, "bridge"))
         except FitError as error:
             raise ImpreciseError(str(error).rstrip(".")) from error
-
-    @property
-    def log_evidence(self) -> float:
-        """The log of the integral, by bridge sampling."""
-        return self._evidence[0]
-
-    @property
-    def evidence_slack(self) -> float:
-        """The error of `log_evidence`."""
-        return self._critical * self._evidence[1]
+        return value, self._critical * stderr
 
     def points(self, count: int) -> np.ndarray:
         """Give values from across the posterior."""

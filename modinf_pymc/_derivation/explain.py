@@ -15,6 +15,7 @@ CONFUSED = {
     "posterior": {"prior": "the prior, which leaves out the data"},
 }
 _LOGS = ("loglik", "log_evidence")
+_SIMPLE_FACTORS = [factor for k in (2, 3, 4, 10, 2 * np.pi) for factor in (k, 1 / k)]
 
 # What the claim would be, from the true value and the number of rows.
 _SLIPS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -33,34 +34,48 @@ _SLIPS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def _same(first: np.ndarray, second: np.ndarray | float) -> bool:
+def _same(first: np.ndarray | float, second: np.ndarray | float) -> bool:
     return bool(np.allclose(first, second, rtol=1e-5, atol=0))
+
+
+def _wrong_values(failures: Sequence[tuple[Case, Outcome]]) -> np.ndarray:
+    """Give three rows: the claimed values that are finite and wrong, the true ones, and the sizes of their data."""
+    rows = np.array([[*pair, case.bound.n_obs] for case, item in failures for pair in item.pairs]).reshape(-1, 3)
+    return rows[np.isfinite(rows).all(axis=1) & (rows[:, 0] != rows[:, 1])].T
+
+
+def _slip(claimed: np.ndarray, true: np.ndarray, n: np.ndarray) -> str:
+    """Find one relation between claimed and true values. Among few distinct values, many would hold by chance."""
+    several = len(np.unique(np.round(true / np.abs(true).max(), 6))) > 2
+    fits = [text for text, slip in _SLIPS.items() if _same(claimed, slip(true, n))]
+    if fits and (several or len(fits) == 1):
+        return fits[0]
+    ratio, offset = claimed[0] / true[0], claimed[0] - true[0]
+    simple = any(_same(ratio, factor) for factor in _SIMPLE_FACTORS)
+    if ratio and (several or simple) and _same(claimed / true, ratio):
+        return f"it is off by a constant factor of {ratio:.6g}"
+    if several and _same(claimed - true, offset):
+        return f"it is off by a constant, {offset:+.6g}"
+    return ""
+
+
+def _is_shifted(outcome: Outcome) -> bool:
+    """Tell whether a function is off by the same amount at every point that one trial tried."""
+    offsets = outcome.pairs[:, 0] - outcome.pairs[:, 1]
+    return len(offsets) > 1 and _same(offsets, offsets[0])
 
 
 def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> str:
     """Find one slip that explains all the wrong values of the number `name`."""
     own = [(case, item) for case, item in failures if item.reason in ("value", "outside") and item.name == name]
-    if kind in ("prior", "posterior") or not own:
+    claimed, true, n = _wrong_values(own)
+    if kind in ("prior", "posterior") or not len(true):
         return ""
-    rows = np.vstack([np.column_stack([o.pairs, np.full(len(o.pairs), case.bound.n_obs)]) for case, o in own])
-    claimed, true, n = rows[np.isfinite(rows).all(axis=1) & (rows[:, 0] != rows[:, 1])].T
-    if not len(true):
-        return ""
-    several = len(np.unique(np.round(true / np.abs(true).max(), 6))) > 2
-    fits = [text for text, slip in _SLIPS.items() if _same(claimed, slip(true, n))]
-    subject = f"for {name}, " * isinstance(own[0][1].true, dict)
-    if fits and (several or len(fits) == 1):
-        return subject + fits[0]
-    ratio, offset = claimed[0] / true[0], claimed[0] - true[0]
-    simple = any(_same(np.array([ratio]), value) for k in (2, 3, 4, 10, 2 * np.pi) for value in (k, 1 / k))
-    if ratio and (several or simple) and _same(claimed / true, ratio):
-        return f"{subject}it is off by a constant factor of {ratio:.6g}"
-    if several and _same(claimed - true, offset):
-        return f"{subject}it is off by a constant, {offset:+.6g}"
-    if kind in _LOGS and len(np.unique(n)) > 2 and _same((claimed - true) / n, offset / n[0]):
-        return f"it is off by a constant, {offset / n[0]:+.6g} for each row"
-    if kind == "loglik" and all(
-        len(o.pairs) > 1 and _same(-np.diff(o.pairs)[:, 0], -np.diff(o.pairs)[0, 0]) for _, o in own
-    ):
+    if slip := _slip(claimed, true, n):
+        return f"for {name}, {slip}" if isinstance(own[0][1].true, dict) else slip
+    per_row = (claimed - true) / n
+    if kind in _LOGS and len(np.unique(n)) > 2 and _same(per_row, per_row[0]):
+        return f"it is off by a constant, {per_row[0]:+.6g} for each row"
+    if kind == "loglik" and all(_is_shifted(item) for _, item in own):
         return "it is off by a constant that does not depend on the parameters: a dropped or extra term in the data"
     return ""

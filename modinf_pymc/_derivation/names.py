@@ -1,6 +1,6 @@
 """The names that a claim may read, and the names under which it may give parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,15 @@ def columns(bound: BoundModel) -> dict[str, np.ndarray]:
     return {"x": response, "y": response} | found | ({column: response} if column else {})
 
 
+def repeated_rows(bound: BoundModel) -> np.ndarray:
+    """Give each row's position as many times as the row counts."""
+    return np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
+
+
 def data_names(bound: BoundModel) -> dict[str, Any]:
     """Give what every claim may read. Weighted rows are written out."""
     require_memory(8 * bound.n_obs * (len(bound.table.columns) + 2), "Writing out the rows", "Use smaller weights.")
-    rows = np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
+    rows = repeated_rows(bound)
     names: dict[str, Any] = {}
     if isinstance(bound, Design):
         names |= {key: np.asarray(value, float)[()] for key, value in bound.known.items() if np.ndim(value) == 0}
@@ -84,17 +89,36 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     return {key: places for key, places in found.items() if places and key not in index}
 
 
-def positions(bound: BoundModel) -> dict[str, list[int]]:
-    """Give every name of a parameter or a vector of them, with its positions."""
-    return {name: [i] for i, name in enumerate(bound.names)} | vectors(bound)
-
-
 def primary(bound: BoundModel) -> list[int]:
     """Give the positions of the numbers that the priors are written in."""
     if isinstance(bound, Design):
         return [i for i, name in enumerate(bound.names) if name not in bound.layout.derived]
     free = {variable.name for variable in bound.built.free}  # type: ignore[attr-defined]
     return [bound.names.index(name) for key, item in bound.variables.items() if key in free for name in item.names]
+
+
+def derived(bound: BoundModel) -> dict[int, tuple[int, float]]:
+    """By the position of each number that is a power of another, as sigma is of tau, give that one's and the power."""
+    found = bound.layout.derived if isinstance(bound, Design) else {}
+    return {bound.names.index(name): (bound.names.index(source), power) for name, (source, power) in found.items()}
+
+
+def simplexes(bound: BoundModel) -> list[list[int]]:
+    """Give the positions of each set of shares that add up to 1."""
+    items = bound.layout.free.values() if isinstance(bound, Design) else ()
+    return [[bound.names.index(name) for name in item.entries] for item in items if item.support == "simplex"]
+
+
+def sources(bound: BoundModel, places: Iterable[int]) -> set[int]:
+    """Give the same positions, with each derived number replaced by the one that it follows from."""
+    powers = derived(bound)
+    return {powers[i][0] if i in powers else i for i in places}
+
+
+def unclaimed(bound: BoundModel, places: Iterable[int]) -> tuple[str, ...]:
+    """Name the free numbers that a claim about those at `places` says nothing of."""
+    covered = sources(bound, places)
+    return tuple(bound.names[i] for i in primary(bound) if i not in covered)
 
 
 def parameter_names(bound: BoundModel, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:

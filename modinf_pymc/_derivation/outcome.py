@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-TOLERANCE = 1e-6
+TOLERANCE = 1e-6  # relative
+DENSITY = "compiled density"  # the method of a true value that needs no search and no integral
 
 
 class ClaimError(Exception):
-    """The claim raised, or gave something that cannot be compared."""
+    """The claim raised, or gave something that cannot be compared. `at` is as in `Outcome`."""
+
+    def __init__(self, why: str, at: Mapping[str, Any] | None = None) -> None:
+        super().__init__(why)
+        self.at = at or {}
 
 
 class UndefinedError(Exception):
@@ -103,3 +108,9 @@ def compare(
         np.column_stack([claimed, true])[order[:1] if names else order],
     )
     return outcome, i
+
+
+def worst(outcomes: list[Outcome]) -> Outcome:
+    """Give the first failure, or else the outcome that came nearest to one."""
+    rank = {"fail": 2, "undecided": 1, "pass": 0}
+    return max(outcomes, key=lambda o: (rank[o.verdict], 0 if o.verdict == "fail" else o.error / o.tolerance))

@@ -42,14 +42,14 @@ class Grid:
         self.spread = np.linalg.norm(problem.jacobian(self._mode) @ self._matrix, axis=1)
         self._step = 1 / 32 if problem.dim == 1 else 0.5
         self._budget = min(MAX_NODES, MAX_CELLS // max(problem.n_rows, 1)) if problem.stackable else 20_000
-        self._scan()
+        self._choose_ranges(*self._scan())
         self._counts = [2 ** max(4, math.ceil(math.log2(2 * (high - low) / self._step))) for low, high in self._ranges]
         self._lay()
         sums, errors = self._refine(self._powers, self._scales)
-        sums, self._errors = sums + self._tail, errors + self._doubt
-        self._sums = sums
-        self.log_evidence = self._top + math.log(sums[0]) + float(np.linalg.slogdet(self._matrix)[1])
-        self.evidence_slack = float(self._errors[0] / sums[0])
+        self._sums, self._errors = sums + self._tail, errors + self._doubt
+        self._mass_error = float(self._errors[0] / self._sums[0])  # relative
+        log_mass = self._top + math.log(self._sums[0]) + float(np.linalg.slogdet(self._matrix)[1])
+        self.evidence = log_mass, self._mass_error
 
     def _evaluate(self, axes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give the log integrand in t, where it could not be computed, and the coordinates."""
@@ -67,8 +67,11 @@ class Grid:
     def _scales(self, sums: np.ndarray) -> np.ndarray:
         return np.maximum(np.abs(sums), sums[0])
 
-    def _scan(self) -> None:
-        """Widen the range until the mass and the moments are negligible at its ends, or floats run out."""
+    def _scan(self) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray], np.ndarray]:
+        """Widen the range until the mass and the moments are negligible at its ends, or floats run out.
+
+        Give the axes, the log of each term of `_powers` along each, where those matter, and the standardised nodes.
+        """
         far = 250.0 if self.problem.dim == 1 else 100.0
         stages = [
             np.arcsinh(np.array([12, 30, 60, far]) / width) if bounded else np.array([8.0, 20.0, 110.0])
@@ -93,8 +96,15 @@ class Grid:
         self._top = float(logs.max())
         if not math.isfinite(self._top):
             raise ImpreciseError("the posterior density is not finite near its mode")
-        self._exists = np.ones(terms.shape[-1], bool)
-        self._tail, self._doubt = np.zeros((2, terms.shape[-1]))
+        return axes, profiles, live, z
+
+    def _choose_ranges(
+        self, axes: list[np.ndarray], profiles: list[np.ndarray], live: list[np.ndarray], z: np.ndarray
+    ) -> None:
+        """Find which integrals exist and what their tails add, and keep the part of each axis that they need."""
+        n_terms = profiles[0].shape[-1]
+        self._exists = np.ones(n_terms, bool)
+        self._tail, self._doubt = np.zeros((2, n_terms))
         for i, (axis, profile) in enumerate(zip(axes, profiles, strict=True)):
             across = axes[1 - i][1] - axes[1 - i][0] if len(axes) == 2 else 1.0
             for end in (0, -1):
@@ -161,7 +171,7 @@ class Grid:
     def moments(self, power: int) -> tuple[np.ndarray, np.ndarray]:
         """Give each number's mean (1) or variance (2), NaN where it does not exist, and its error."""
         (first, second), (off1, off2) = (np.split(own[1:] / self._sums[0], 2) for own in (self._sums, self._errors))
-        off1, off2 = off1 + np.abs(first) * self.evidence_slack, off2 + second * self.evidence_slack
+        off1, off2 = off1 + np.abs(first) * self._mass_error, off2 + second * self._mass_error
         exists = np.split(self._exists[1:], 2)[power - 1]
         if power == 1:
             return np.where(exists, self._centre + first * self.spread, np.nan), off1 * self.spread
@@ -172,7 +182,7 @@ class Grid:
         """Give the expectations of bounded terms, and their errors."""
         mass = self._sums[0]
         sums, errors = self._refine(integrand, lambda sums: np.full(len(sums), mass), 1e-17 * mass)
-        return sums / mass, (errors + self._tail[0]) / mass + self.evidence_slack * np.abs(sums / mass)
+        return sums / mass, (errors + self._tail[0]) / mass + self._mass_error * np.abs(sums / mass)
 
     def points(self, count: int) -> np.ndarray:
         """Give values from the bulk of the posterior and from its tails, the most central first."""

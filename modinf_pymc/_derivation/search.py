@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from modinf_pymc._derivation import shapes, values
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.explain import CONFUSED, pattern
-from modinf_pymc._derivation.names import columns, primary
+from modinf_pymc._derivation.names import columns, primary, repeated_rows
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, UndefinedError
 from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc._results.base import listed, plural
@@ -32,7 +30,7 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
 COLUMNS = ["verdict", "error", "tolerance", "trials", "failed", "skipped", "undecided", "method", "detail"]
 MONTE_CARLO = ("NUTS", "bridge sampling")
 # A wrong number teaches more than an exception in a corner does.
-_PREFERENCE = {"raised": 1, "nan": 1}
+_NO_NUMBER = ("raised", "nan")
 
 type Trial = tuple[Case, Outcome]
 
@@ -42,7 +40,7 @@ def judge(kind: str, form: Any, truth: Truth) -> Outcome:
     try:
         return JUDGES[kind](form, truth, kind)
     except ClaimError as error:
-        return Outcome("fail", "raised", error.args[0], tolerance=TOLERANCE, at=error.args[1] if error.args[1:] else {})
+        return Outcome("fail", "raised", str(error), tolerance=TOLERANCE, at=error.at)
     except UndefinedError as error:
         return Outcome("skipped", why=str(error))
     except ImpreciseError as error:
@@ -56,30 +54,28 @@ def _family(outcome: Outcome) -> tuple[str, bool]:
 def shrink(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort: Effort) -> Trial:
     """Start from the smallest failure of the commonest kind, and simplify it while it fails in the same way."""
     counts = Counter(_family(outcome) for _, outcome in failures)
-    chosen = min(counts, key=lambda key: (_PREFERENCE.get(key[0], 0), not key[1], -counts[key]))
+    chosen = min(counts, key=lambda key: (key[0] in _NO_NUMBER, not key[1], -counts[key]))
     case, outcome = min(
         (t for t in failures if _family(t[1]) == chosen), key=lambda t: (not t[0].given, t[0].bound.n_obs)
     )
     budget = 20 if outcome.method in MONTE_CARLO else 150
-    while budget > 0:
-        for candidate in space.simpler(case):
-            budget -= 1
-            found = judge(kind, form, Truth(candidate, effort))
-            if found.verdict == "fail" and _family(found) == chosen:
-                case, outcome = candidate, found
-                break
-            if budget <= 0:
-                break
-        else:
+    candidates = space.simpler(case)
+    for _ in range(budget):
+        if (candidate := next(candidates, None)) is None:
             break
+        found = judge(kind, form, Truth(candidate, effort))
+        if found.verdict == "fail" and _family(found) == chosen:
+            case, outcome, candidates = candidate, found, space.simpler(candidate)
     return case, outcome
 
 
 def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effort) -> str:
     """See whether the claim is the right answer to another question."""
     plain = sorted((t for t in failures if t[1].reason == "value"), key=lambda t: t[0].bound.n_obs)
-    picks = [plain[i][0] for i in sorted({len(plain) // 2, len(plain) * 3 // 4, len(plain) - 1})] if plain else []
-    for other, text in CONFUSED.get(kind, {}).items() if picks else ():
+    if not plain:
+        return ""
+    picks = [plain[i][0] for i in sorted({len(plain) // 2, len(plain) * 3 // 4, len(plain) - 1})]
+    for other, text in CONFUSED.get(kind, {}).items():
         try:
             outcomes = (judge(other, form, Truth(case, effort)) for case in picks)
             if all(outcome.verdict == "pass" and outcome.tolerance < 0.02 for outcome in outcomes):
@@ -91,7 +87,7 @@ def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effor
 
 def counterexample(case: Case, outcome: Outcome) -> dict[str, Any]:
     """Give a failure as plain data."""
-    bound, rows = case.bound, np.repeat(np.arange(len(case.bound.table)), case.bound.counts.astype(int))
+    bound, rows = case.bound, repeated_rows(case.bound)
     own = list(bound.table.columns) if len(bound.table.columns) > 1 else []
     weights = getattr(bound.model, "weights", None)
     data = {name: item[rows] for name, item in columns(bound).items() if name in ("x", *own) and name != weights}
@@ -106,36 +102,51 @@ def _commonest(outcomes: Sequence[Outcome]) -> str:
     return Counter(outcome.why for outcome in outcomes).most_common(1)[0][0]
 
 
+def _explained(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort: Effort) -> Trial:
+    """Give the simplest failure, with the slip that explains it."""
+    case, outcome = shrink(kind, form, failures, space, effort)
+    slip = _mistaken_for(kind, form, failures, effort) or pattern(kind, outcome.name, failures)
+    reasons = [slip] if slip and outcome.reason == "value" else [slip, outcome.why]
+    why = "; ".join(filter(None, reasons)) or "the value is wrong"
+    if outcome.reason == "nan" and case.bound.n_obs > 100:
+        why += ", as when a product or a gamma function overflows"
+    return case, replace(outcome, why=why)
+
+
+def _without_failure(
+    passed: list[Outcome], undecided: list[Outcome], skipped: list[Outcome]
+) -> tuple[Outcome, list[str]]:
+    """Give the trial that stands for a claim that never failed, and why it is undecided if it is."""
+    if passed and not undecided:
+        return max(passed, key=lambda item: item.error / item.tolerance), []
+    doubts = undecided or skipped
+    why = _commonest(doubts)
+    if passed:
+        why = f"the claim holds in {plural(len(passed), 'trial')}, but in {len(undecided)} {why}"
+    return replace(doubts[0], verdict="undecided"), [why]
+
+
 def conclude(
     kind: str, form: Any, trials: Sequence[Trial], space: Space, effort: Effort
 ) -> tuple[list[Any], dict[str, Any] | None]:
     """Give a claim's row of the table, and its counterexample if it fails."""
-    by_verdict = {
-        word: [o for _, o in trials if o.verdict == word] for word in ("pass", "fail", "skipped", "undecided")
-    }
-    passed, failed, skipped, open_ = by_verdict.values()
-    example, remarks = None, []
-    if failed:
-        failures = [trial for trial in trials if trial[1].verdict == "fail"]
-        case, shown = shrink(kind, form, failures, space, effort)
-        slip = _mistaken_for(kind, form, failures, effort) or pattern(kind, shown.name, failures)
-        why = "; ".join(filter(None, [slip, shown.why * (not slip or shown.reason != "value")])) or "the value is wrong"
-        if shown.reason == "nan" and case.bound.n_obs > 100:
-            why += ", as when a product or a gamma function overflows"
-        verdict, example, remarks = "fail", counterexample(case, replace(shown, why=why)), [why]
-        if raised := [item for item in failed if item.reason in _PREFERENCE and item.reason != shown.reason]:
-            remarks.append(f"in {plural(len(raised), 'trial')} {_commonest(raised)}")
-    elif open_ or not passed:
-        verdict, shown = "undecided", (open_ or skipped)[0]
-        remarks = [_commonest(open_ or skipped)]
-        if passed:
-            remarks = [f"the claim holds in {plural(len(passed), 'trial')}, but in {len(open_)} {remarks[0]}"]
+
+    def having(verdict: str) -> list[Outcome]:
+        return [outcome for _, outcome in trials if outcome.verdict == verdict]
+
+    passed, skipped, undecided = having("pass"), having("skipped"), having("undecided")
+    example = None
+    if failures := [trial for trial in trials if trial[1].verdict == "fail"]:
+        case, shown = _explained(kind, form, failures, space, effort)
+        example, remarks = counterexample(case, shown), [shown.why]
+        if others := [item for item in having("fail") if item.reason in _NO_NUMBER and item.reason != shown.reason]:
+            remarks.append(f"in {plural(len(others), 'trial')} {_commonest(others)}")
     else:
-        verdict, shown = "pass", max(passed, key=lambda item: item.error / item.tolerance)
-    if skipped and (passed or failed or open_):
+        shown, remarks = _without_failure(passed, undecided, skipped)
+    if 0 < len(skipped) < len(trials):
         remarks.append(f"skipped {plural(len(skipped), 'trial')} where {_commonest(skipped)}")
-    if unchecked := next((item.unchecked for item in passed if item.unchecked), ()):
+    if unchecked := next(filter(None, (item.unchecked for item in passed)), ()):
         remarks.append(f"the claim says nothing of {listed(unchecked)}")
-    method = shown.method or next((outcome.method for _, outcome in trials if outcome.method), "")
-    counts = [len(trials), len(failed), len(skipped), len(open_)]
-    return [verdict, shown.error, shown.tolerance, *counts, method, "; ".join(remarks)], example
+    method = next(filter(None, [shown.method, *(outcome.method for _, outcome in trials)]), "")
+    counts = [len(trials), len(failures), len(skipped), len(undecided)]
+    return [shown.verdict, shown.error, shown.tolerance, *counts, method, "; ".join(remarks)], example

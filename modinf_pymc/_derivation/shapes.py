@@ -9,15 +9,14 @@ from scipy import stats
 
 from modinf_pymc._backend.problem import POSTERIOR, Problem
 from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._data.design import Design, is_mixture
 from modinf_pymc._derivation.claims import guarded, is_distribution
 from modinf_pymc._derivation.densities import Density, Factor, Tabulated, log_factor
 from modinf_pymc._derivation.draws import Draws
-from modinf_pymc._derivation.names import primary, shown_point
-from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, compare
+from modinf_pymc._derivation.names import shown_point, simplexes, sources, unclaimed
+from modinf_pymc._derivation.outcome import DENSITY, TOLERANCE, ClaimError, ImpreciseError, Outcome, compare, worst
 from modinf_pymc._derivation.quadrature import Grid
-from modinf_pymc._derivation.truth import Truth, inside, is_mixture, log_density, log_evidence, rounded
-from modinf_pymc._derivation.values import DENSITY, worst
+from modinf_pymc._derivation.truth import Truth, inside, log_density, log_evidence, rounded
 
 ORDERS = 6  # of the polynomials that a marginal distribution is tested with
 
@@ -25,16 +24,10 @@ ORDERS = 6  # of the polynomials that a marginal distribution is tested with
 def _spare(bound: BoundModel, places: list[int]) -> list[int]:
     """Drop the last of each set of shares, which the others fix."""
     kept = list(dict.fromkeys(places))
-    for item in bound.layout.free.values() if isinstance(bound, Design) else ():
-        shares = [bound.names.index(name) for name in item.entries]
-        if item.support == "simplex" and set(shares) <= set(kept):
+    for shares in simplexes(bound):
+        if set(shares) <= set(kept):
             kept.remove(shares[-1])
     return kept
-
-
-def _sources(bound: BoundModel, places: list[int]) -> set[str]:
-    derived = bound.layout.derived if isinstance(bound, Design) else {}
-    return {derived.get(bound.names[i], (bound.names[i],))[0] for i in places}
 
 
 def _log_true(problem: Problem, points: np.ndarray, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -48,15 +41,13 @@ def _log_true(problem: Problem, points: np.ndarray, places: list[int]) -> tuple[
 
 
 def _pointwise(
-    truth: Truth,
-    points: np.ndarray,
-    claimed: np.ndarray,
-    true: np.ndarray,
-    noise: np.ndarray,
-    slack: float,
-    method: str,
+    truth: Truth, density: Density, points: np.ndarray, true: np.ndarray, noise: np.ndarray, slack: float, method: str
 ) -> Outcome:
     """Compare log densities. `slack` is the error of the true constant, which the shape does not share."""
+    claimed = np.empty(len(points))
+    for i, point in enumerate(points):
+        with truth.trying(point):
+            claimed[i] = sum(log_factor(part, point) for part in density.settled(point))
     ratios = claimed - true
     outcome, i = compare(claimed, true, np.ones(len(true)), noise + slack, method=method)
     shape, j = compare(ratios, np.full(len(true), ratios[0]), np.ones(len(true)), noise + noise[0], method=method)
@@ -76,16 +67,6 @@ def _pointwise(
     pair = np.exp([[claimed[i], true[i]]])
     at = shown_point(truth.bound, points[i], truth.scope)
     return replace(outcome, claimed=float(pair[0, 0]), true=float(pair[0, 1]), pairs=pair, at=at)
-
-
-def _log_claimed(density: Density, truth: Truth, points: np.ndarray) -> np.ndarray:
-    logs = []
-    for point in points:
-        try:
-            logs.append(sum(log_factor(part, point) for part in density.settled(point)))
-        except ClaimError as error:
-            raise ClaimError(error.args[0], shown_point(truth.bound, point, truth.scope)) from error
-    return np.array(logs)
 
 
 def _usable(problem: Problem, points: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -126,33 +107,29 @@ def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
     points = np.vstack([drawn, near])
     points = _usable(problem, points, np.subtract(*np.quantile(points, [0.75, 0.25], axis=0)))
     places = [i for part in density.settled(points[0]) for i in part.places]
-    rest = [i for i in primary(bound) if bound.names[i] not in _sources(bound, places)]
-    if len(_spare(bound, places)) == problem.dim:
-        rest = []
-    true, noise = _log_true(problem, points, places + rest)
+    rest = () if len(_spare(bound, places)) == problem.dim else unclaimed(bound, places)
+    true, noise = _log_true(problem, points, places + [bound.names.index(name) for name in rest])
     true -= constant
-    for i in rest:
-        true -= _unclaimed_prior(bound, bound.names[i], points)
+    for name in rest:
+        true -= _unclaimed_prior(bound, name, points)
     kept = np.flatnonzero(np.isfinite(true + noise) & (np.abs(true) < 300))
     if len(kept) < 3:
         raise ImpreciseError("the prior density is too extreme for floats at the points that were tried")
     points, true, noise = points[kept], true[kept], noise[kept]
-    outcome = _pointwise(truth, points, _log_claimed(density, truth, points), true, noise, 0.0, DENSITY)
-    return replace(_with_integral(outcome, density, problem, points), unchecked=tuple(bound.names[i] for i in rest))
+    outcome = _pointwise(truth, density, points, true, noise, 0.0, DENSITY)
+    return replace(_with_integral(outcome, density, problem, points), unchecked=rest)
 
 
 def _unclaimed_prior(bound: BoundModel, name: str, points: np.ndarray) -> np.ndarray:
     """Give the factor of the prior that a claim leaves out, as the spec writes it."""
     known = dict(zip(bound.names, points.T, strict=True))
-    if isinstance(bound, Design) and name in bound.priors and not bound.layout.free[name].entries:
-        return bound.priors[name].frozen(known).logpdf(known[name])
-    if (
-        isinstance(bound, Design)
-        and (item := bound.layout.free.get(base := name.partition("[")[0]))
-        and item.support == "simplex"
-    ):
-        shares = np.array([known[entry] for entry in item.entries])
-        return stats.dirichlet(bound.priors[base].values()["a"]).logpdf(shares) / len(shares)
+    if isinstance(bound, Design):
+        free, vector = bound.layout.free, name.partition("[")[0]
+        if name in bound.priors and not free[name].entries:
+            return bound.priors[name].frozen(known).logpdf(known[name])
+        if vector in free and free[vector].support == "simplex":
+            shares = np.array([known[entry] for entry in free[vector].entries])
+            return stats.dirichlet(bound.priors[vector].values()["a"]).logpdf(shares) / len(shares)
     raise ImpreciseError(f"the claim leaves out {name}, whose prior cannot be set apart from the others")
 
 
@@ -181,9 +158,8 @@ def _marginal(density: Density, factor: Factor, truth: Truth, centre: np.ndarray
 
     means, slack = posterior.expect(polynomials)
     slack = slack + extra
-    precise = bool((slack <= posterior.enough / np.sqrt(2 * np.arange(1, ORDERS + 1) + 1)).all()) or bool(
-        (slack <= Grid.enough).all()
-    )
+    enough = np.maximum(posterior.enough / np.sqrt(2 * np.arange(1, ORDERS + 1) + 1), Grid.enough)
+    precise = bool((slack <= enough).all())
     outcome, _ = compare(means, 0 * means, np.ones(ORDERS), slack, method=posterior.method, precise=precise)
     off = np.abs(means) > TOLERANCE + slack
     pair, why = ((1 + means[0]) / 2, 0.5), outcome.why
@@ -202,10 +178,12 @@ def _evidence_against(
     distribution: Any, truth: Truth, i: int, means: np.ndarray, off: np.ndarray
 ) -> tuple[tuple[float, float], str]:
     """Choose a claimed and a true number that show a marginal to be wrong: familiar ones, if they differ."""
-    for power, method in ((1, "mean"), (2, "var")) if hasattr(distribution, "var") else ():
-        claimed, (true, slack) = float(getattr(distribution, method)()), truth.posterior.moments(power)
-        if math.isfinite(claimed) and abs(claimed - true[i]) > slack[i] + 1e-5 * truth.posterior.spread[i] ** power:
-            return (claimed, true[i]), "means" if power == 1 else "variances"
+    if hasattr(distribution, "var"):
+        for power, moment, shown in ((1, distribution.mean, "means"), (2, distribution.var, "variances")):
+            claimed, (true, slack) = float(moment()), truth.posterior.moments(power)
+            allowed = slack[i] + 1e-5 * truth.posterior.spread[i] ** power
+            if math.isfinite(claimed) and abs(claimed - true[i]) > allowed:
+                return (claimed, true[i]), shown
     order = int(off.argmax())
     return (means[order], 0.0), f"posterior means of Legendre polynomial {order + 1} in the distribution function"
 
@@ -215,19 +193,16 @@ def judge_posterior(form: Any, truth: Truth, kind: str) -> Outcome:
     posterior, bound, problem = truth.posterior, truth.bound, truth.problem(POSTERIOR)
     density = Density(form, bound, truth.scope)
     points = _usable(problem, posterior.points(12), posterior.spread)
-    try:
+    with truth.trying(points[0]):
         parts = density.settled(points[0])
-    except ClaimError as error:
-        raise ClaimError(error.args[0], shown_point(bound, points[0], truth.scope)) from error
     places = [i for part in parts for i in part.places]
     conditional = any(part.conditional for part in parts) or len(parts) > len(density.factors)
-    complete = len(_sources(bound, _spare(bound, places))) >= problem.dim
+    complete = len(sources(bound, _spare(bound, places))) >= problem.dim
     if not (conditional or (complete and len(parts) == 1)):
-        rest = tuple(name for i in primary(bound) if (name := bound.names[i]) not in _sources(bound, places))
         if problem.dim == 1:  # several names for one number
             return worst([_joint(truth, density.only(factor), points, factor.places) for factor in density.factors])
         outcomes = [_marginal(density, factor, truth, points[0]) for factor in density.factors]
-        return replace(worst(outcomes), unchecked=rest)
+        return replace(worst(outcomes), unchecked=unclaimed(bound, places))
     if not complete:
         raise ImpreciseError("a conditional distribution can be checked only with those of all the other parameters")
     return _joint(truth, density, points, places)
@@ -242,7 +217,7 @@ def _joint(truth: Truth, density: Density, points: np.ndarray, places: list[int]
     if (kept := np.isfinite(true + noise)).sum() < 3:
         raise ImpreciseError("the posterior density is not finite at the points that were tried")
     points, true, noise = points[kept], true[kept] - constant, noise[kept]
-    outcome = _pointwise(truth, points, _log_claimed(density, truth, points), true, noise, slack, posterior.method)
+    outcome = _pointwise(truth, density, points, true, noise, slack, posterior.method)
     if outcome.verdict == "pass" and not (slack <= posterior.enough and noise.min() <= Grid.enough):
         raise ImpreciseError(f"the true density cannot be computed precisely enough by {posterior.method}")
     return _with_integral(outcome, density, problem, points)

@@ -10,14 +10,13 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table
-from modinf_pymc._derivation.names import response_column
+from modinf_pymc._derivation.names import repeated_rows, response_column
 from modinf_pymc.errors import SpecError
 
 
 def pick_rows(bound: BoundModel, n: int, rng: np.random.Generator) -> np.ndarray:
     """Choose `n` rows to lend their predictors: all of them once, before any is used again."""
-    rows = np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
-    return np.sort(np.resize(rng.permutation(rows), n))
+    return np.sort(np.resize(rng.permutation(repeated_rows(bound)), n))
 
 
 def draw_response(bound: BoundModel, values: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

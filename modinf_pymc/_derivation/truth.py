@@ -1,7 +1,8 @@
 """The true values on one input, computed from the compiled model when they are first asked for."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,11 @@ import numpy as np
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem, make_problem
 from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._data.design import Design, is_mixture
 from modinf_pymc._derivation.cases import Case, Range, within
 from modinf_pymc._derivation.draws import Draws
-from modinf_pymc._derivation.names import data_names, primary
-from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
+from modinf_pymc._derivation.names import data_names, primary, shown_point
+from modinf_pymc._derivation.outcome import ClaimError, ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._inference.placement import place
@@ -34,17 +34,6 @@ class Effort:
     points: int
     draws: int
     critical: float
-
-
-def uses_grid(problem: Problem) -> bool:
-    """Tell whether a posterior is integrated, and not sampled."""
-    bound = problem.bound
-    return problem.n_dense == problem.dim <= 2 and not (is_mixture(bound) and problem.dim == 2)
-
-
-def is_mixture(bound: BoundModel) -> bool:
-    """Tell whether the model is a mixture."""
-    return isinstance(bound, Design) and bound.plan.components > 1
 
 
 def integrate(problem: Problem) -> Grid:
@@ -98,6 +87,14 @@ class Truth:
         """What every claim may read."""
         return data_names(self.bound)
 
+    @contextmanager
+    def trying(self, point: np.ndarray) -> Iterator[None]:
+        """Record the parameter values in any error that the claim raises at them."""
+        try:
+            yield
+        except ClaimError as error:
+            raise ClaimError(str(error), shown_point(self.bound, point, self.scope)) from error
+
     def problem(self, goal: Goal) -> Problem:
         """Give the compiled density for a goal."""
         if goal not in self._problems:
@@ -140,7 +137,7 @@ class Truth:
     def _posterior(self) -> Grid | Draws | Exception:
         problem, effort = self.problem(POSTERIOR), self.effort
         try:
-            if uses_grid(problem):
+            if problem.n_dense == problem.dim <= (1 if is_mixture(self.bound) else 2):
                 return integrate(problem)
             return Draws(problem, effort.draws, effort.critical, child_seed(self.case.seed, "draws"))
         except FitError as error:
@@ -154,6 +151,11 @@ class Truth:
         if isinstance(self._posterior, Exception):
             raise self._posterior
         return self._posterior
+
+    @property
+    def posterior_if_free(self) -> Grid | Draws | None:
+        """The posterior, or None for a model with nothing free."""
+        return self.posterior if self.problem(POSTERIOR).dim else None
 
     def require_proper(self, subject: str) -> None:
         """Raise where the prior does not integrate to 1."""
@@ -188,6 +190,6 @@ def log_evidence(problem: Problem, posterior: Grid | Draws | None) -> tuple[floa
     """Give the log of the integral and its error. With nothing free there is no `posterior`."""
     if posterior is None:
         return float(Stack([problem]).value(np.empty((1, 0)))[0]), 0.0
-    if not math.isfinite(posterior.log_evidence):
+    if not math.isfinite(posterior.evidence[0]):
         raise ImpreciseError("the integral of the posterior is not a finite number")
-    return posterior.log_evidence, posterior.evidence_slack
+    return posterior.evidence

@@ -1,6 +1,7 @@
 """Judge the claims that are numbers: the likelihood, estimates, moments, the evidence and the predictive."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +14,18 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._derivation.cases import within
 from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, locate, number
 from modinf_pymc._derivation.draws import Draws
-from modinf_pymc._derivation.names import new_names, parameter_names, primary, shown_point
+from modinf_pymc._derivation.names import (
+    derived,
+    new_names,
+    parameter_names,
+    primary,
+    shown_point,
+    simplexes,
+    unclaimed,
+)
 from modinf_pymc._derivation.outcome import (
+    DENSITY,
+    TOLERANCE,
     ClaimError,
     ImpreciseError,
     Outcome,
@@ -23,35 +34,19 @@ from modinf_pymc._derivation.outcome import (
     compare,
     log_size,
     size_of,
+    worst,
 )
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._derivation.simulate import draw_response, extended
 from modinf_pymc._derivation.truth import GOALS, Truth, integrate, log_density, log_evidence
-from modinf_pymc._results.estimate import point_of
-from modinf_pymc.errors import DataError
+from modinf_pymc._results.estimate import Estimate, point_of
 
-DENSITY = "compiled density"
-
-
-def worst(outcomes: list[Outcome]) -> Outcome:
-    """Give the first failure, or else the outcome that came nearest to one."""
-    rank = {"fail": 2, "undecided": 1, "pass": 0}
-    return max(outcomes, key=lambda o: (rank[o.verdict], 0 if o.verdict == "fail" else o.error / o.tolerance))
+_OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
 
 
 def _at_point(form: Any, truth: Truth, point: np.ndarray) -> Any:
-    try:
+    with truth.trying(point):
         return evaluate(form, truth.scope | parameter_names(truth.bound, point, truth.scope))
-    except ClaimError as error:
-        raise ClaimError(error.args[0], shown_point(truth.bound, point, truth.scope)) from error
-
-
-def _names(bound: BoundModel, places: np.ndarray) -> tuple[list[str], tuple[str, ...]]:
-    """Name the numbers that are claimed, and the free ones that are not."""
-    names = [bound.names[i] for i in places]
-    derived = bound.layout.derived if isinstance(bound, Design) else {}
-    covered = {*names, *(derived[name][0] for name in names if name in derived)}
-    return names, tuple(name for i in primary(bound) if (name := bound.names[i]) not in covered)
 
 
 def judge_loglik(form: Any, truth: Truth, kind: str) -> Outcome:
@@ -63,11 +58,6 @@ def judge_loglik(form: Any, truth: Truth, kind: str) -> Outcome:
     claimed, size = np.array([number(_at_point(form, truth, point)) for point in points]), log_size(true)
     outcome, i = compare(claimed, true, size, noise, method=DENSITY, precise=bool((noise < Grid.enough * size).any()))
     return replace(outcome, at=shown_point(truth.bound, points[i], truth.scope))
-
-
-def _simplexes(bound: BoundModel) -> list[list[int]]:
-    items = bound.layout.free.values() if isinstance(bound, Design) else ()
-    return [[bound.names.index(name) for name in item.entries] for item in items if item.support == "simplex"]
 
 
 def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
@@ -87,22 +77,21 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
         true = np.full(len(point), np.nan)
         scaled = jacobian[own] * problem.unit / steps[own, None]
         true[own] = np.linalg.lstsq(scaled.T, slope * problem.unit, rcond=1e-14)[0] / steps[own]
-        for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
-            i, j = bound.names.index(name), bound.names.index(source)
+        for i, (j, power) in derived(bound).items():
             true[i] = true[j] * point[j] / (power * point[i])
         places, claimed = by_position(_at_point(form, truth, point), bound)
         given = dict(zip(places, claimed, strict=True))
-        for shares in _simplexes(bound):
+        for shares in simplexes(bound):
             # Shares add up to 1, so their gradient is defined only up to a constant. Leaving the last share out
             # makes it 1 less the others.
             last = given.get(shares[-1], 0.0)
             true[shares] += (last if math.isfinite(last) else 0.0) - true[shares[-1]]
         size = np.abs(true) + 1e-3 * math.sqrt(bound.n_obs) / steps
-        if _simplexes(bound):
+        if simplexes(bound):
             size = np.maximum(size, 1e-6 * np.nanmax(size))
-        names, unchecked = _names(bound, places)
+        names = [bound.names[i] for i in places]
         outcome, _ = compare(claimed, true[places], size[places], 0.0, method="compiled gradient", names=names)
-        outcomes.append(replace(outcome, at=shown_point(bound, point, truth.scope), unchecked=unchecked))
+        outcomes.append(replace(outcome, at=shown_point(bound, point, truth.scope), unchecked=unclaimed(bound, places)))
     if not outcomes:
         raise UndefinedError("the log-likelihood has no derivative at the values that were tried")
     return worst(outcomes)
@@ -127,13 +116,12 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
 
 def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> float:
     """Give the objective at the claimed values, less that at the estimate."""
-    problem, bound = truth.problem(GOALS[kind]), truth.bound
-    best = point_of(truth.estimate(kind))
+    problem, best = truth.problem(GOALS[kind]), point_of(truth.estimate(kind))
     point = best.copy()
     point[places] = claimed
-    for name, (source, power) in bound.layout.derived.items() if isinstance(bound, Design) else ():
-        if (i := bound.names.index(name)) in places:
-            point[bound.names.index(source)] = point[i] ** (1 / power)
+    for i, (source, power) in derived(truth.bound).items():
+        if i in places:
+            point[source] = point[i] ** (1 / power)
     u = problem.unconstrain(np.array([point, best]))
     if not np.allclose(problem.constrain(u[0])[places], claimed, 1e-9, 1e-9 * truth.natural(problem.goal)[places]):
         return -math.inf
@@ -141,57 +129,79 @@ def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> f
     return float(np.nan_to_num(values[0] - values[1], nan=-np.inf))
 
 
-def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
-    """Compare a maximiser. Where there are several, any will do; where there is none, nor can a formula be one."""
-    estimate, bound, problem = truth.estimate(kind), truth.bound, truth.problem(GOALS[kind])
-    status, objective = estimate.status, "likelihood" if kind == "ml" else "posterior density"
-    if status == "not_converged":
-        raise ImpreciseError("the search for the maximum did not converge")
-    undefined = UndefinedError(
-        {"unbounded": f"the {objective} is unbounded", "unidentified": "several values fit equally well"}.get(
-            status, "the maximum lies at infinity"
-        )
-    )
-    regular = status in ("ok", "boundary") and bool(np.isfinite(estimate._params).all())
-    try:
-        places, claimed = by_position(evaluate(form, truth.scope), bound)
-    except ClaimError:
-        if regular:
-            raise
-        raise undefined from None
-    true, (names, unchecked) = estimate._params[places], _names(bound, places)
-    stderr, natural = np.sqrt(np.diag(estimate._cov))[places], truth.natural(problem.goal)[places]
-    spread = np.fmin(stderr, natural) if status == "ok" else natural / math.sqrt(bound.n_obs)
-    size = size_of(np.where(np.isfinite(true), true, 0.0), spread)
-    outcome, _ = compare(claimed, true, size, 0.0, method="find_MAP", names=names)
-    outcome = replace(outcome, unchecked=unchecked)
-    if outcome.verdict == "pass":
-        return outcome
-    if not regular and not np.isfinite(claimed).all():
-        raise undefined
+def _has_maximum(estimate: Estimate) -> bool:
+    return estimate.status in ("ok", "boundary") and bool(np.isfinite(estimate.params).all())
+
+
+def _no_maximum(estimate: Estimate) -> UndefinedError:
+    if estimate.status == "unbounded":
+        return UndefinedError(f"the {_OBJECTIVES[estimate.method]} is unbounded")
+    if estimate.status == "unidentified":
+        return UndefinedError("several values fit equally well")
+    return UndefinedError("the maximum lies at infinity")
+
+
+def _ties(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray, spread: np.ndarray) -> bool:
+    """Tell whether values that differ from the estimate maximise the objective just as well."""
+    estimate, problem, n = truth.estimate(kind), truth.problem(GOALS[kind]), truth.bound.n_obs
+    gain, true = _gain(truth, kind, places, claimed), estimate.params.to_numpy()[places]
+    if gain > 1e-6 * n:
+        raise ImpreciseError(f"the claim has a higher {_OBJECTIVES[kind]} than the maximum that the search found")
+    # Near a smooth maximum the objective is too flat to judge by, so a tie counts only where it can be a real one.
+    distance = np.abs(claimed - true)
+    off = ~(distance <= TOLERANCE * size_of(np.where(np.isfinite(true), true, 0.0), spread))
+    unbounded = np.isinf(problem.supports(problem.starts[0])[0][places])
+    may_tie = not _has_maximum(estimate) or (problem.kinked and unbounded[off].all()) or (distance > 0.1 * spread).any()
+    return bool(may_tie and gain > (-1e-11 * n if np.isfinite(true).all() else -1e-6))
+
+
+def _judge_mismatch(
+    outcome: Outcome, truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray, spread: np.ndarray
+) -> Outcome:
+    """Decide what it means that a claim differs from the estimate."""
+    estimate = truth.estimate(kind)
     outside, on_edge = _outside(truth, kind, places, claimed)
-    if status == "unbounded":
+    if estimate.status == "unbounded":
         if kind == "ml" or (on_edge and not outside):
-            raise undefined
-        edge = ", ".join(f"{name} = {value:g}" for name, value in zip(bound.names, estimate._params, strict=True))
-        why = f"there is no mode, since the {objective} grows without limit toward {edge}"
+            raise _no_maximum(estimate)
+        edge = ", ".join(f"{name} = {value:g}" for name, value in estimate.params.items())
+        why = f"there is no mode, since the {_OBJECTIVES[kind]} grows without limit toward {edge}"
         return replace(outcome, reason="unbounded", why=f"{outside}; {why}" if outside else why)
     if outside:
         return replace(outcome, reason="outside", why=outside)
     if outcome.reason == "nan":
         return outcome
-    # Near a smooth maximum the objective is too flat to judge by, so a tie counts only where it can be a real one.
-    off = ~(np.abs(claimed - true) <= outcome.tolerance * size)
-    unbounded = np.isinf(problem.supports(problem.starts[0])[0][places])
-    may_tie = not regular or (problem.kinked and unbounded[off].all()) or (np.abs(claimed - true) > 0.1 * spread).any()
-    gain = _gain(truth, kind, places, claimed)
-    if gain > 1e-6 * bound.n_obs:
-        raise ImpreciseError(f"the claim has a higher {objective} than the maximum that the search found")
-    if may_tie and gain > (-1e-11 * bound.n_obs if np.isfinite(true).all() else -1e-6):
+    if _ties(truth, kind, places, claimed, spread):
         return replace(outcome, verdict="pass", reason="", error=0.0, pairs=outcome.pairs[:, [0, 0]])
-    if status == "unidentified" and unchecked:
-        raise undefined
-    return replace(outcome, why="the value is wrong, here with the maximum on the boundary" * (status == "boundary"))
+    if estimate.status == "unidentified" and outcome.unchecked:
+        raise _no_maximum(estimate)
+    if estimate.status == "boundary":
+        return replace(outcome, why="the value is wrong, here with the maximum on the boundary")
+    return outcome
+
+
+def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
+    """Compare a maximiser. Where there are several, any will do; where there is none, nor can a formula be one."""
+    estimate, bound = truth.estimate(kind), truth.bound
+    if estimate.status == "not_converged":
+        raise ImpreciseError("the search for the maximum did not converge")
+    try:
+        places, claimed = by_position(evaluate(form, truth.scope), bound)
+    except ClaimError:
+        if _has_maximum(estimate):
+            raise
+        raise _no_maximum(estimate) from None
+    true, stderr = estimate.params.to_numpy()[places], estimate.stderr.to_numpy()[places]
+    natural = truth.natural(GOALS[kind])[places]
+    spread = np.fmin(stderr, natural) if estimate.status == "ok" else natural / math.sqrt(bound.n_obs)
+    size = size_of(np.where(np.isfinite(true), true, 0.0), spread)
+    outcome, _ = compare(claimed, true, size, 0.0, method="find_MAP", names=[bound.names[i] for i in places])
+    outcome = replace(outcome, unchecked=unclaimed(bound, places))
+    if outcome.verdict == "pass":
+        return outcome
+    if not _has_maximum(estimate) and not np.isfinite(claimed).all():
+        raise _no_maximum(estimate)
+    return _judge_mismatch(outcome, truth, kind, places, claimed, spread)
 
 
 def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
@@ -206,62 +216,74 @@ def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
         if np.isnan(every[meant]).any():
             raise undefined from None
         raise
-    names, unchecked = _names(bound, places)
-    if (absent := np.isnan(every[places]) & np.isfinite(claimed)).any():
-        name = names[int(absent.argmax())]
-        why = f"the posterior {kind} of {name} does not exist: its integral diverges"
-        true = by_name(names, np.nan_to_num(every[places], nan=np.inf))
-        pairs = np.array([[claimed[absent][0], np.inf]])
-        return Outcome(
-            "fail", "diverges", why, posterior.method, math.inf, 1e-6, by_name(names, claimed), true, name, pairs
-        )
-    if not (kept := ~np.isnan(every[places])).any():
+    exists = ~np.isnan(every[places])
+    if (absent := ~exists & np.isfinite(claimed)).any():
+        names, i = [bound.names[i] for i in places], int(absent.argmax())
+        why = f"the posterior {kind} of {names[i]} does not exist: its integral diverges"
+        shown = by_name(names, claimed), by_name(names, np.nan_to_num(every[places], nan=np.inf))
+        pairs = np.array([[claimed[i], np.inf]])
+        return Outcome("fail", "diverges", why, posterior.method, math.inf, TOLERANCE, *shown, names[i], pairs)
+    if not exists.any():
         raise undefined
-    places, claimed, names = places[kept], claimed[kept], [name for name, own in zip(names, kept, strict=True) if own]
+    outcome = _compare_moments(truth, kind, places[exists], claimed[exists], every, slack)
+    return replace(outcome, unchecked=unclaimed(bound, places))
+
+
+def _compare_moments(
+    truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray, every: np.ndarray, slack: np.ndarray
+) -> Outcome:
+    """Compare moments that exist. `every` and `slack` hold the true ones of all numbers, and their errors."""
+    posterior, names = truth.posterior, [truth.bound.names[i] for i in places]
     true, slack, spread = every[places], slack[places], posterior.spread[places]
     size = true if kind == "variance" else size_of(true, spread)
     yardstick = spread if kind == "mean" and isinstance(posterior, Draws) else size
     precise = bool((slack <= posterior.enough * yardstick).all())
     outcome, _ = compare(claimed, true, size, slack, method=posterior.method, precise=precise, names=names)
-    if outcome.reason == "value":
-        negative = "a variance cannot be negative" * bool((claimed < 0).any())
-        if outside := _outside(truth, kind, places, claimed)[0] if kind == "mean" else negative:
-            outcome = replace(outcome, reason="outside", why=outside)
-    return replace(outcome, unchecked=unchecked)
+    if outcome.reason != "value":
+        return outcome
+    if kind == "variance" and (claimed < 0).any():
+        return replace(outcome, reason="outside", why="a variance cannot be negative")
+    if kind == "mean" and (outside := _outside(truth, kind, places, claimed)[0]):
+        return replace(outcome, reason="outside", why=outside)
+    return outcome
 
 
 def judge_evidence(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log of the marginal likelihood."""
     truth.require_proper("the evidence")
-    problem = truth.problem(POSTERIOR)
-    posterior = truth.posterior if problem.dim else None
+    problem, posterior = truth.problem(POSTERIOR), truth.posterior_if_free
     true, slack = log_evidence(problem, posterior)
     size, claimed = log_size(np.array([true])), np.array([number(evaluate(form, truth.scope))])
-    precise = slack <= (Draws.enough if isinstance(posterior, Draws) else Grid.enough * size[0])
-    method = "bridge sampling" if isinstance(posterior, Draws) else Grid.method if posterior else DENSITY
+    if isinstance(posterior, Draws):
+        method, precise = "bridge sampling", slack <= Draws.enough
+    else:
+        method, precise = Grid.method if posterior else DENSITY, slack <= Grid.enough * size[0]
     return compare(claimed, np.array([true]), size, slack, method=method, precise=bool(precise))[0]
 
 
+def _new_value(truth: Truth, values: np.ndarray, row: int, attempt: int, rng: np.random.Generator) -> float:
+    """Choose a response of few digits for a new row: in the range given, or else a likely one."""
+    ranges = truth.effort.ranges
+    if ends := ranges.get("y_new") or ranges.get("x_new"):
+        return ends[int(rng.integers(2))] if rng.random() < 0.3 else within(ends, rng)
+    if truth.bound.discrete and attempt < truth.effort.points // 8:
+        return attempt  # the lowest values, however unlikely
+    y = float(draw_response(truth.bound, values[(attempt * 5) % len(values)], np.array([row]), rng)[0])
+    return float(f"{y:.3g}") if abs(y) < 100 else float(np.round(y, 1))
+
+
 def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
-    """Give the data with one more row, for each of a few likely new values or some in the range given."""
-    bound, rng, ranges = truth.bound, truth.rng("new"), truth.effort.ranges
-    ends, found = ranges.get("y_new") or ranges.get("x_new"), {}
-    for k in range(3 * truth.effort.points):
+    """Give the data with one more row, for each of a few new values."""
+    bound, rng, found = truth.bound, truth.rng("new"), {}
+    for attempt in range(3 * truth.effort.points):
         row = int(rng.integers(len(bound.table))) if len(bound.table.columns) > 1 else 0
-        if ends:
-            y = ends[int(rng.integers(2))] if rng.random() < 0.3 else within(ends, rng)
-        elif bound.discrete and k < truth.effort.points // 8:
-            y = k  # the lowest values, however unlikely
-        else:
-            y = float(draw_response(bound, values[(k * 5) % len(values)], np.array([row]), rng)[0])
-            y = float(f"{y:.3g}") if abs(y) < 100 else float(np.round(y, 1))
+        y = _new_value(truth, values, row, attempt, rng)
         y = float(np.round(y)) if bound.discrete else y
-        try:
-            if (row, y) not in found and abs(y) < (1e6 if bound.discrete else 1e30):
-                found[row, y] = extended(bound, row, y)
-                make_problem(found[row, y], MAP)
-        except (DataError, ValueError):
-            found.pop((row, y), None)
+        if (row, y) not in found and abs(y) < (1e6 if bound.discrete else 1e30):
+            with suppress(ValueError):  # the value lies outside the support
+                longer = extended(bound, row, y)
+                make_problem(longer, MAP)
+                found[row, y] = longer
         if len(found) >= truth.effort.points * 2 // 3:
             break
     if not found:
@@ -271,8 +293,7 @@ def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
 
 def _predictive(truth: Truth, longer: BoundModel) -> tuple[float, float]:
     """Give the predictive density of the last row of `longer`, and its error."""
-    problem = truth.problem(POSTERIOR)
-    posterior = truth.posterior if problem.dim else None
+    problem, posterior = truth.problem(POSTERIOR), truth.posterior_if_free
     if isinstance(posterior, Draws) or (posterior and not isinstance(longer, Design)):
         before, after = truth.problem(MAP), make_problem(longer, MAP)
 
@@ -288,25 +309,31 @@ def _predictive(truth: Truth, longer: BoundModel) -> tuple[float, float]:
     return math.exp(second - first), math.exp(second - first) * (off + more + 1e-14 * abs(first))
 
 
+def _claimed_predictive(form: Any, truth: Truth, longer: BoundModel) -> tuple[float, dict[str, Any]]:
+    """Give the claimed mass or density of the last row of `longer`, and that row as a counterexample shows it."""
+    new, columns = new_names(longer), truth.bound.table.columns
+    shown = [f"{name}_new" for name in columns] if len(columns) > 1 else ["x_new"]
+    at = {name: np.asarray(new[name]).item() for name in shown}
+    y = new.get(f"{longer.response_name}_new", new["y_new"])
+    try:
+        value = evaluate(form, truth.scope | new)
+        if is_distribution(value):
+            value = guarded(value.pmf if longer.discrete and hasattr(value, "pmf") else value.pdf, y)
+        return number(guarded(value, y) if callable(value) else value), at
+    except ClaimError as error:
+        raise ClaimError(str(error), at) from error
+
+
 def judge_predictive(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the posterior predictive mass or density at new values."""
-    posterior = truth.posterior if truth.problem(POSTERIOR).dim else None
-    enough, outcomes = (posterior or Grid).enough, []
+    posterior, outcomes = truth.posterior_if_free, []
+    enough, method = (posterior.enough, posterior.method) if posterior else (Grid.enough, DENSITY)
     for longer in _new_rows(truth, posterior.points(8) if posterior else np.empty((1, 0))):
-        new, (true, slack) = new_names(longer), _predictive(truth, longer)
-        taken = truth.bound.table.columns if len(truth.bound.table.columns) > 1 else ()
-        shown = [f"{name}_new" for name in taken] or ["x_new"]
-        at = {name: np.asarray(new[name]).item() for name in shown}
-        y = new[f"{longer.response_name}_new" if f"{longer.response_name}_new" in new else "y_new"]
-        try:
-            value = evaluate(form, truth.scope | new)
-            if is_distribution(value):
-                value = guarded(getattr(value, "pmf" if longer.discrete and hasattr(value, "pmf") else "pdf"), y)
-            claimed = np.array([number(guarded(value, y) if callable(value) else value)])
-        except ClaimError as error:
-            raise ClaimError(error.args[0], at) from error
-        size, method = np.array([max(true, 1e-290)]), posterior.method if posterior else DENSITY
-        outcome, _ = compare(claimed, np.array([true]), size, slack, method=method, precise=slack <= enough * size[0])
+        true, slack = _predictive(truth, longer)
+        claimed, at = _claimed_predictive(form, truth, longer)
+        size = np.array([max(true, 1e-290)])
+        precise = slack <= enough * size[0]
+        outcome, _ = compare(np.array([claimed]), np.array([true]), size, slack, method=method, precise=precise)
         outcomes.append(replace(outcome, at=at))
     # Draws say little about a value far in the tail, so such a value counts only if it is all there is.
     sharp = [item for item in outcomes if item.verdict != "undecided"] if isinstance(posterior, Draws) else []

@@ -129,10 +129,11 @@ def _draw_estimates(canvas: Canvas, sound: pd.DataFrame, by: list[str], title: s
             ax.stairs(counts, edges, fill=True, color=BLUE)
             ax.set_ylabel("groups")
             few_ticks(ax.yaxis, 5, integer=True)
-            unit += f" ({len(values) - counts.sum():,} off the scale)" * bool(counts.sum() < len(values))
+            if unseen := len(values) - counts.sum():
+                unit += f" ({unseen:,} off the scale)"
         few_ticks(ax.xaxis, 4)
         ax.set_xlabel(unit)
-    canvas.heading(title, "bars: ±1 stderr" * few, first_of(len(axes), len(names), "parameters"))
+    canvas.heading(title, "bars: ±1 stderr" if few else "", first_of(len(axes), len(names), "parameters"))
 
 
 def _estimates(estimates: pd.DataFrame, by: list[str]) -> list[str]:
@@ -159,7 +160,7 @@ def _estimates(estimates: pd.DataFrame, by: list[str]) -> list[str]:
 def _record(manifest: Mapping[str, Any]) -> list[str]:
     shown = {key: value for key, value in manifest.items() if key not in ("notes", "outputs", "retry")}
     text = json.dumps(shown, indent=2, ensure_ascii=False, default=str)
-    models = manifest.get("job", {}).get("models", {})
+    models = manifest["job"].get("models", {})
     specs = [(name, json.dumps(spec, ensure_ascii=False, default=str)) for name, spec in models.items()]
     return [
         element("h2", "The job"),
@@ -172,7 +173,7 @@ def job_report(
     estimates: pd.DataFrame, scores: pd.DataFrame, failures: pd.DataFrame, manifest: Mapping[str, Any]
 ) -> str:
     """Give the HTML report of a job, from the tables and the manifest that it writes."""
-    by = list(manifest.get("job", {}).get("by", estimates.columns[: [*estimates.columns, "model"].index("model")]))
+    by = manifest["job"]["by"]
     frames = [estimates, scores, failures]
     with quiet():
         # From here on, a frame's index is the number of each row's group.

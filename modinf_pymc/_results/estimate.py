@@ -117,3 +117,8 @@ class Estimate(Drawn):
 def point_of(estimate: Estimate) -> np.ndarray:
     """Give the values that an estimate predicts with, which are finite even under separation."""
     return estimate._point
+
+
+def values_of(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    """Give the estimates and their standard errors as arrays, which costs far less than making Series."""
+    return estimate._params, np.sqrt(estimate._cov.diagonal())
