@@ -19,6 +19,7 @@ from modinf_pymc._batch.fits import (
     typed_frame,
 )
 from modinf_pymc._batch.groups import Groups, key_names, split
+from modinf_pymc._batch.meanings import find_recodings
 from modinf_pymc._calls import choice, chosen_seed, quiet, warn
 from modinf_pymc._data.design import model_table
 from modinf_pymc._data.table import Table, make_table
@@ -47,6 +48,13 @@ def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.D
         table = make_table(table, named or [name for name in table.columns if name not in by])
         table = model_table(model, table)[0]
     return keys, table
+
+
+def _note_recodings(model: Model | CustomModel, table: Table, groups: Groups, found: list[list[Row] | Failure]) -> None:
+    """Add a note to the rows of each group in which a coefficient has a meaning of its own."""
+    fitted = {i: rows for i, rows in enumerate(found) if not isinstance(rows, Failure)}
+    for i, recoding in find_recodings(model, table, groups, fitted).items():
+        found[i] = [(*row[:-1], f"{row[-1]} {recoding.note}".lstrip()) for row in fitted[i]]
 
 
 def _notes(groups: Groups, found: list[list[Row] | Failure]) -> list[str]:
@@ -99,7 +107,8 @@ def fit_many(
     Parameters
     ----------
     model : Model or CustomModel
-        The spec. Default priors, transforms and levels are learnt within each group.
+        The spec. Default priors, transforms and levels are learnt within each group. Where that changes what
+        a coefficient means, as when a group lacks the reference level, the group's ``notes`` say so.
     data : table
         The observations, with the key columns.
     by : str or list of str
@@ -148,6 +157,7 @@ def fit_many(
                 for fit in fit_groups(bind_groups(model, batch, missing), how, batch):
                     found.append(fit if isinstance(fit, Failure) else fit_rows(fit))
                     bar.update(len(found))
+        _note_recodings(model, table, groups, found)
         notes = _notes(groups, found)
         if len(groups.keyless):
             notes.append(groups.keyless_note(table))

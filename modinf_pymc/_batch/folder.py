@@ -5,20 +5,80 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 import pandas as pd
+import pydantic
 
+from modinf_pymc._batch.job import is_complete
 from modinf_pymc._batch.work import Part
-from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, write_atomically
+from modinf_pymc._spec.settings import read_settings
+from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
 from modinf_pymc._store.values import decode, encode
 from modinf_pymc.errors import DataError, SpecError
 
 FORMAT, VERSION = "modinf-job", 1
 TABLES = ("estimates", "scores", "failures")
 OUTPUTS = (*(f"{name}.parquet" for name in TABLES), "report.html")
-_MANIFEST_KEYS = {"state", "job", "seed", "fingerprint", "versions"}
+_VERSIONED = {"modinf_pymc", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas", "formulaic"}
+
+
+class _Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True)
+
+
+class _Counts(_Strict):
+    rows: int
+    groups: int
+    failed_groups: int
+    rows_without_key: int
+
+
+class _Started(_Strict):
+    """The manifest of a job that has never finished."""
+
+    format: Literal["modinf-job"]
+    version: pydantic.PositiveInt
+    state: Literal["running", "finished"]
+    job: dict[str, Any]
+    seed: pydantic.NonNegativeInt
+    fingerprint: str
+    versions: dict[str, str]
+    started: str
+
+
+class _Restarted(_Started):
+    """The manifest of a job that finished once, and is doing some of its work again."""
+
+    finished: str
+    counts: _Counts
+    notes: list[str]
+    retry: bool
+
+
+class _Finished(_Restarted):
+    outputs: dict[str, str]
+
+
+def _fault(manifest: dict[str, Any]) -> str | None:
+    """Name a key that is not as a run would have written it."""
+    form: type[_Started] = _Started
+    if manifest.get("state") == "finished":
+        form = _Finished
+    elif "finished" in manifest:
+        form = _Restarted
+    try:
+        form.model_validate(manifest)
+    except pydantic.ValidationError as error:
+        return ".".join(map(str, error.errors()[0]["loc"]))
+    if not is_complete(manifest["job"]):
+        return "job"
+    written, ours = manifest["versions"], versions()
+    is_other_release = written.get("modinf_pymc") not in (None, ours["modinf_pymc"])  # it may list other libraries
+    if not is_other_release and (_VERSIONED & ours.keys()) - written.keys():
+        return "versions"
+    return "outputs" if form is _Finished and manifest["outputs"].keys() != set(OUTPUTS) else None
 
 
 class Folder:
@@ -38,8 +98,9 @@ class Folder:
             raise SpecError(
                 f"Another run is using {self.path}. Wait for it to end, or choose another folder."
             ) from None
-        except OSError as error:
-            raise SpecError(f"{self.path} cannot be used as a folder for results ({error.strerror}).") from None
+        except (OSError, ValueError) as error:
+            why = getattr(error, "strerror", error)
+            raise SpecError(f"{self.path} cannot be used as a folder for results ({why}).") from None
         try:
             for folder in (self.path, self.path / "parts"):
                 for leftover in folder.glob(f".modinf-*{PARTIAL}"):
@@ -56,16 +117,21 @@ class Folder:
                 raise SpecError(f"{self.path} holds a {taken[0]} that would be overwritten. Choose another folder.")
             return None
         try:
-            manifest = json.loads(path.read_bytes())
-            if manifest["format"] == FORMAT and manifest["version"] > VERSION:
-                raise DataError(f"{self.path} is from a newer modinf_pymc. Upgrade, or choose another folder.")
-            if manifest["format"] == FORMAT and manifest.keys() >= _MANIFEST_KEYS:
-                return manifest
-        except DataError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise DataError(f"{path} is damaged, or is not a job's manifest. Choose another folder.")
+            manifest = read_settings(path, "it")
+        except SpecError as error:
+            raise self.damaged(str(error).rstrip(".")) from None
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise self.damaged(f"its 'format' is not {FORMAT!r}")
+        if isinstance(version := manifest.get("version"), int) and version > VERSION:
+            raise DataError(f"{self.path} is from a newer modinf_pymc. Upgrade, or choose another folder.")
+        if (key := _fault(manifest)) is not None:
+            raise self.damaged(f"its key {key!r} is missing, unknown or not as it was written")
+        return manifest
+
+    def damaged(self, why: str) -> DataError:
+        """Make the error for a manifest that cannot be trusted."""
+        path = self.path / "manifest.json"
+        return DataError(f"{path} is damaged, or is not a job's manifest: {why}. Restore it, or choose another folder.")
 
     def write_manifest(self, manifest: Mapping[str, Any]) -> None:
         """Replace the manifest."""

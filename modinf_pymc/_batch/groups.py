@@ -36,9 +36,13 @@ class Groups:
         edges = self.edges[span.start : span.stop + 1]
         return Batch(table.take(self.rows(span)), edges - edges[0], keys, seed)
 
+    def group(self, table: Table, i: int) -> Table:
+        """Give one group's rows."""
+        return _on_their_own(table.take(self.rows(range(i, i + 1))))
+
     def tables(self, table: Table) -> Iterator[Table]:
         """Yield each group's rows."""
-        return (_on_their_own(table.take(self.rows(range(i, i + 1)))) for i in range(len(self)))
+        return (self.group(table, i) for i in range(len(self)))
 
     def spans(self, most_groups: int, most_rows: int) -> Iterator[range]:
         """Cut the groups into runs of a limited size."""
@@ -58,7 +62,7 @@ class Groups:
 
     def name(self, i: int) -> str:
         """Name a group in a message."""
-        return ", ".join(f"{name}={show(self.keys[name].iloc[i])}" for name in self.keys) or "the data"
+        return ", ".join(f"{name}={_shown(self.keys[name].iloc[i])}" for name in self.keys) or "the data"
 
     def keyless_note(self, table: Table) -> str:
         """Say which rows have an empty key."""
@@ -100,6 +104,10 @@ def _on_their_own(table: Table) -> Table:
     """Give columns the types that these rows alone would have: a word in another group does not make them text."""
     mixed = {name: values for name, values in table.columns.items() if values.dtype == object}
     return replace(table, columns={**table.columns, **make_table(mixed).columns}) if mixed else table
+
+
+def _shown(key: Any) -> str:
+    return str(key) if isinstance(key, pd.Period | pd.Timestamp) else show(key)
 
 
 def _key_text(value: Any) -> str:

@@ -1,8 +1,6 @@
 """A job file: read, and checked as a whole."""
 
-import json
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +18,7 @@ from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._spec.model import Model
 from modinf_pymc._spec.model_space import prior_probabilities
+from modinf_pymc._spec.settings import read_settings, require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
 VERSION = 1
@@ -86,33 +85,18 @@ class Job:
         return {name: str if name in ("model", "status", "notes", "evidence_method") else float for name in names}
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is given twice")
-        found[key] = value
-    return found
-
-
-def _read(path: Path) -> Any:
+def is_complete(settings: Any) -> bool:
+    """Tell whether a job's settings are as `Job.settings` has them: every key, and each of its right type."""
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SpecError(f"The job file cannot be read ({error.strerror}).") from None
-    kind = "TOML"
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-            kind = "JSON"
-            return json.loads(text, object_pairs_hook=_no_repeats)
-        return tomllib.loads(text)
-    except ValueError as error:
-        raise SpecError(f"The job file is not valid {kind}: {error}.") from None
+        return _JobKeys.model_validate(settings).model_dump() == settings
+    except pydantic.ValidationError:
+        return False
 
 
 def _complaint(error: Mapping[str, Any]) -> str:
     """Put one of pydantic's errors in our words."""
+    if error["type"] == "string_unicode":
+        return f"The text {error['input']!r} is not valid Unicode."
     nested = error["loc"][0] == "read" and len(error["loc"]) > 1
     key, known = (error["loc"][1], _ReadKeys.model_fields) if nested else (error["loc"][0], _JobKeys.model_fields)
     if error["type"] in ("extra_forbidden", "invalid_key"):
@@ -136,7 +120,7 @@ def _plain(value: Any) -> Any:
         return value.to_dict()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.tolist() if hasattr(value, "dtype") else value
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def _keys(content: Any) -> _JobKeys:
@@ -155,6 +139,8 @@ def _keys(content: Any) -> _JobKeys:
 
 
 def _model(name: str, spec: Any) -> Model:
+    if name.encode(errors="replace").decode() != name:
+        raise SpecError(f"The model's name {name!r} is not valid Unicode.")
     try:
         return Model.from_dict(spec)
     except SpecError as error:
@@ -217,11 +203,12 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
 def load_job(job: Any) -> Job:
     """Check a job from a file, whose paths are relative to that file, or from a dict."""
     if isinstance(job, Mapping):
+        require_within_limits(job, "The job")
         return _checked(_keys(job), Path())
     if not isinstance(job, str | os.PathLike):
         raise SpecError(f"job must be the name of a TOML or JSON file, or a dict, not a {type(job).__name__}.")
     path = Path(os.path.expanduser(job))
     try:
-        return _checked(_keys(_read(path)), path.parent)
+        return _checked(_keys(read_settings(path, "The job file")), path.parent)
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

@@ -1,6 +1,8 @@
 """Data for jobs and commands: rows are named by their lines, and a stray word can spoil its group alone."""
 
 import keyword
+import math
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -19,6 +21,7 @@ from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError
 
 _BOOLEANS = frozenset({"yes", "no", "true", "false"})
+_MAY_BE_BEYOND_FLOATS = ".{200,}|.*[eE].?[0-9]{3,}"
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,42 @@ def numeric_columns(models: Iterable[Model]) -> set[str]:
     return names
 
 
-def _strays(cells: Cells, numeric: bool) -> tuple[np.ndarray, str]:
-    """Mark the cells that differ in kind from most of the column, and name that kind."""
+def _beyond_floats(text: str) -> bool:
+    """Tell whether a float would hold a number as infinity, or as 0 when it is not."""
+    marks = re.findall("[.,]", text)
+    decimal = marks[-1] if marks and marks.count(marks[-1]) == 1 else "_"
+    plain = re.sub(f"[^-0-9e{decimal}]", "", text.lower().replace("\u2212", "-")).replace(",", ".")
+    value = float(plain)
+    return math.isinf(value) or (value == 0 and re.match("[^e]*[1-9]", plain) is not None)
+
+
+def _strays(cells: Cells, numeric: bool) -> dict[str, np.ndarray]:
+    """Mark the cells that cannot be read like most of the column, by what is wrong with them."""
     filled = ~cells.empty()
     numbers = cells.match(NUMBER, filled)
     words = filled & ~numbers & ~cells.among(MISSING, filled & ~numbers)
     booleans = cells.among(_BOOLEANS, words)
     if numeric and booleans.sum() > numbers.sum():
-        return (words | numbers) & ~booleans, "yes or no"
-    # Among mostly words, the reader's own rules decide whether they are labels.
-    enough = numbers.any() if numeric else numbers.sum() > words.sum()
-    return words & enough, "a plain number"
+        return {"not yes or no": (words | numbers) & ~booleans}
+    if numbers.sum() <= (0 if numeric else words.sum()):
+        return {}  # among mostly words, the reader's own rules decide whether they are labels
+    extreme = cells.match(_MAY_BE_BEYOND_FLOATS, numbers)
+    extreme[extreme] = [_beyond_floats(cells[row]) for row in np.flatnonzero(extreme)]
+    return {"not a plain number": words, "beyond the range of a float": extreme}
+
+
+def _without_strays(table: Table, cells: Cells, name: str, numeric: bool) -> tuple[Cells, list[Stray]]:
+    """Empty a column's stray cells, and list them."""
+    strays, marked = [], np.zeros(len(cells.text), bool)
+    for fault, own in _strays(cells, numeric).items():
+        marked |= own
+        for row in np.flatnonzero(own):
+            reason = f"Column {name!r} has {shown(cells[row])} in {table.place(row)}, which is {fault}."
+            strays.append(Stray(int(row), name, f"{reason} Correct it, or leave it empty if it is missing."))
+    text = pc.if_else(marked, "", cells.text)
+    if numeric:  # one 07 would make the whole column text
+        text = pc.replace_substring_regex(text, "^0+([0-9]+)$", r"\1")
+    return Cells(text, cells.native & ~marked), strays
 
 
 def read_rows(path: str, options: Options, numeric: Collection[str] | None = None) -> tuple[pd.DataFrame, list[Stray]]:
@@ -66,16 +94,9 @@ def read_rows(path: str, options: Options, numeric: Collection[str] | None = Non
         for name in options.columns or table.names:
             for position in set(candidates(name, table.names)[:1]) - as_typed:
                 cells = cleaned[position] = table.load(position, False)
-                if not isinstance(cells, Cells):
-                    continue
-                marked, kind = _strays(cells, name in numeric)
-                for row in np.flatnonzero(marked):
-                    reason = f"Column {name!r} has {shown(cells[row])} in {table.place(row)}, which is not {kind}."
-                    strays.append(Stray(int(row), name, f"{reason} Correct it, or leave it empty if it is missing."))
-                text = pc.if_else(marked, "", cells.text)
-                if name in numeric:  # one 07 would make the whole column text
-                    text = pc.replace_substring_regex(text, "^0+([0-9]+)$", r"\1")
-                cleaned[position] = Cells(text, cells.native & ~marked)
+                if isinstance(cells, Cells):
+                    cleaned[position], own = _without_strays(table, cells, name, name in numeric)
+                    strays.extend(own)
         return replace(table, load=lambda i, as_text: cleaned[i] if i in cleaned else table.load(i, as_text))
 
     frame = read_file(path, options, screen)
@@ -96,5 +117,5 @@ def only_column(path: str, options: Options, keys: Collection[str], advice: str)
     taken = {position for name in keys for position in candidates(name, header)}
     others = [name for position, name in enumerate(header) if position not in taken]
     if len(others) != 1:
-        raise SpecError(f"{path} has the columns {listed([repr(name) for name in header], 20)}. {advice}")
+        raise SpecError(f"{path} has the columns {listed([repr(name) for name in header], len(header))}. {advice}")
     return others[0]

@@ -1,6 +1,5 @@
 """The command ``modinf check``."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,11 @@ KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SpecError(f"Cannot read {path}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise SpecError(f"{path} is not valid TOML: {error}.") from None
+    from modinf_pymc._spec.settings import read_settings
+
+    settings = read_settings(path, str(path))
+    if not isinstance(settings, dict):
+        raise SpecError(f"{path} needs the tables [model] and [claims].")
     for key in settings:
         if key not in KEYS:
             raise SpecError(f"{path} has the unknown key {key!r}. {suggest(key, KEYS)}")

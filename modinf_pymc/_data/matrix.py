@@ -70,6 +70,11 @@ class Matrix:
                 table = table.take(repeated(weights, "a transform that learns from the data"))
             self._learn(terms, table)
 
+    @property
+    def levels(self) -> dict[str, pd.Index]:
+        """The levels of each categorical factor, by its text."""
+        return {factor.text: levels for factor, levels in self._levels.items() if levels is not None}
+
     @staticmethod
     def _learn_levels(factor: Factor, table: Table) -> pd.Index | None:
         name = factor.columns[0]

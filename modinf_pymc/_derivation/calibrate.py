@@ -32,6 +32,7 @@ from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import draws_of, plural
 from modinf_pymc._results.report import Report
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import DataError, FitError, SpecError
 
 MAX_RANK = 99
@@ -269,6 +270,7 @@ def calibrate(
     False
     """
     trials, seed = whole(trials, "trials"), chosen_seed(seed)
+    require_within_limits(posterior, "posterior")
     form = None if posterior is None else make_form(posterior, "posterior")
     template = _template(model, data, missing)
     if n is None:

@@ -17,6 +17,7 @@ from modinf_pymc._data.layout import Free
 from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, with_response
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import DataError, ModinfError, SpecError, suggest
 
 DEFAULT_ROWS = (1, 50)
@@ -39,13 +40,16 @@ class Case:
 
 
 def _range(name: str, value: Any) -> Range:
-    ends = list(value) if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1 else [value, value]
+    ends = value.tolist() if isinstance(value, np.ndarray) else value
+    ends = ends if isinstance(ends, list | tuple) else [ends, ends]
     if len(ends) != 2 or any(
         isinstance(v, bool) or not isinstance(v, numbers.Real) or not math.isfinite(v) for v in ends
     ):
         raise SpecError(f"vary[{name!r}] must be a finite number or a range (low, high), not {value!r}.")
     if ends[0] > ends[1]:
         raise SpecError(f"vary[{name!r}] is {value!r}, but a range must have its lower end first.")
+    if math.isinf(float(ends[1]) - float(ends[0])):
+        raise SpecError(f"vary[{name!r}] is {value!r}, which is too wide for a float to hold its width.")
     if name == "n" and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1 or ends[1] > 1e7):
         raise SpecError(f"vary['n'] counts rows, so it takes whole numbers from 1 to 10 million, not {value!r}.")
     return float(ends[0]), float(ends[1])
@@ -87,6 +91,7 @@ class Space:
     """The inputs that `data` and `vary` allow."""
 
     def __init__(self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str) -> None:
+        require_within_limits(vary, "vary")
         if not isinstance(vary, Mapping | None):
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
         self.has_data = data is not None

@@ -20,6 +20,7 @@ from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc._results.report import Report
 from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
 BATCH = 200  # trials whose estimates are found together
@@ -32,6 +33,7 @@ def provenance(bound: BoundModel, *, with_data: bool) -> dict[str, Any]:
 
 
 def _forms(claims: Any) -> dict[str, Any]:
+    require_within_limits(claims, "claims")
     if not isinstance(claims, Mapping) or not claims:
         raise SpecError(f"claims must be a dict such as {{'ml': 'mean(x)'}}, not {claims!r}.")
     for kind in claims:

@@ -17,6 +17,7 @@ from modinf_pymc._derivation.outcome import ClaimError
 from modinf_pymc._results.base import plural
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior
+from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc._spec.syntax import plain, shorten
 from modinf_pymc.errors import SpecError, suggest
 
@@ -102,12 +103,17 @@ class Formula:
 def guarded[T](function: Callable[..., T], *args: Any) -> T:
     """Run the user's code."""
     try:
-        return function(*args)
+        value = function(*args)
     except ClaimError:
         raise
     except Exception as error:
         advice = "; work with logs, such as lgamma" if isinstance(error, OverflowError) else ""
         raise ClaimError(f"the claim raised {type(error).__name__}: {error}{advice}") from error
+    try:
+        require_within_limits(value, "what the claim gives")
+    except SpecError as error:
+        raise ClaimError(str(error).rstrip(".")) from None
+    return value
 
 
 def _widened(scope: Scope) -> dict[str, Any]:
@@ -232,7 +238,7 @@ def numbers(value: Any) -> np.ndarray:
         if array.dtype.kind not in "biufO" or value is None:
             raise TypeError
         return array.astype(float).ravel()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ClaimError(f"the claim gives {shorten(repr(value))[1:-1]}, which is not a real number") from None
 
 

@@ -318,6 +318,8 @@ def _claimed_predictive(form: Any, truth: Truth, longer: BoundModel) -> tuple[fl
     try:
         value = evaluate(form, truth.scope | new)
         if is_distribution(value):
+            if not longer.discrete and not hasattr(value, "pdf"):
+                raise ClaimError("the claim is a discrete distribution, but the response is continuous")
             value = guarded(value.pmf if longer.discrete and hasattr(value, "pmf") else value.pdf, y)
         return number(guarded(value, y) if callable(value) else value), at
     except ClaimError as error:

@@ -136,11 +136,25 @@ def _draw_estimates(canvas: Canvas, sound: pd.DataFrame, by: list[str], title: s
     canvas.heading(title, "bars: ±1 stderr" if few else "", first_of(len(axes), len(names), "parameters"))
 
 
-def _estimates(estimates: pd.DataFrame, by: list[str]) -> list[str]:
+def _left_out(unlike: pd.DataFrame) -> list[str]:
+    """List the estimates that are not pooled, with the reason in their column ``why``."""
+    if unlike.empty:
+        return []
+    counts = unlike.groupby(["model", "method", "parameter", "why"], sort=False).size().rename("groups left out")
+    return [
+        aside("These are left out of the spread and the pictures, since they do not mean the same in every group."),
+        table(counts.reset_index(), rest="Each group's notes in estimates.parquet say what differs."),
+    ]
+
+
+def _estimates(estimates: pd.DataFrame, by: list[str], unlike: Sequence[str]) -> list[str]:
     if estimates.empty:
         return []
-    parts = [element("h2", "Estimates")]
-    sound = estimates[(estimates["status"] == "ok") & np.isfinite(estimates["estimate"].to_numpy(float))]
+    marked = estimates.drop(columns=by).assign(why=list(unlike) or "")
+    is_sound = (estimates["status"] == "ok").to_numpy() & np.isfinite(estimates["estimate"].to_numpy(float))
+    is_alike = (marked["why"] == "").to_numpy()
+    sound = estimates[is_sound & is_alike]
+    parts = [element("h2", "Estimates"), *_left_out(marked[is_sound & ~is_alike])]
     if estimates.index.nunique() > 1 and len(sound):
         values = sound.groupby(["model", "method", "parameter"], sort=False)["estimate"]
         spread = {"groups": values.size(), "least": values.min(), "25%": values.quantile(0.25)}
@@ -170,9 +184,16 @@ def _record(manifest: Mapping[str, Any]) -> list[str]:
 
 
 def job_report(
-    estimates: pd.DataFrame, scores: pd.DataFrame, failures: pd.DataFrame, manifest: Mapping[str, Any]
+    estimates: pd.DataFrame,
+    scores: pd.DataFrame,
+    failures: pd.DataFrame,
+    manifest: Mapping[str, Any],
+    unlike: Sequence[str] = (),
 ) -> str:
-    """Give the HTML report of a job, from the tables and the manifest that it writes."""
+    """Give the HTML report of a job, from the tables and the manifest that it writes.
+
+    `unlike` says, for each row of `estimates`, why it means something else than in other groups, or is empty.
+    """
     by = manifest["job"]["by"]
     frames = [estimates, scores, failures]
     with quiet():
@@ -197,7 +218,7 @@ def job_report(
             _statuses(fits) if len(fits) else aside("There are no results."),
             *_problems(failures, doubts, by),
             *_choice(scores, by),
-            *_estimates(estimates, by),
+            *_estimates(estimates, by, unlike),
             *_record(manifest),
         ]
     return page("Job report", parts)
