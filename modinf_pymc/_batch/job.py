@@ -210,5 +210,7 @@ def load_job(job: Any) -> Job:
     path = Path(os.path.expanduser(job))
     try:
         return _checked(_keys(read_settings(path, "The job file")), path.parent)
+    except OSError as error:
+        raise SpecError(f"{path}: The job file cannot be read ({error.strerror}).") from None
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

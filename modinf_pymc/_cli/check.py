@@ -14,7 +14,10 @@ KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
 def _read(path: Path) -> dict[str, Any]:
     from modinf_pymc._spec.settings import read_settings
 
-    settings = read_settings(path, str(path))
+    try:
+        settings = read_settings(path, str(path))
+    except OSError as error:
+        raise SpecError(f"Cannot read {path}: {error.strerror}.") from None
     if not isinstance(settings, dict):
         raise SpecError(f"{path} needs the tables [model] and [claims].")
     for key in settings:

@@ -48,8 +48,8 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _text(path: Path, subject: str) -> str:
     try:
         content = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise SpecError(f"{subject} cannot be read ({getattr(error, 'strerror', error)}).") from None
+    except ValueError as error:  # a name that no file can have
+        raise SpecError(f"{subject} cannot be read ({error}).") from None
     # These encodings cannot be taken for one another, so no text need be refused for looking unusual.
     match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32"], threshold=float("inf"))
     if (best := match.best()) is None:
@@ -58,7 +58,7 @@ def _text(path: Path, subject: str) -> str:
 
 
 def read_settings(path: Path, subject: str) -> Any:
-    """Read a TOML or JSON file. `subject` names it in messages."""
+    """Read a TOML or JSON file. `subject` names it in messages. An `OSError` is left to the caller."""
     text = _text(path, subject)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     if not is_json and _LONG_KEY.search(text):
