@@ -1,8 +1,6 @@
 """A job file: read, and checked as a whole."""
 
-import json
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +18,7 @@ from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._spec.model import Model
 from modinf_pymc._spec.model_space import prior_probabilities
+from modinf_pymc._spec.settings import read_settings, require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
 VERSION = 1
@@ -86,35 +85,20 @@ class Job:
         return {name: str if name in ("model", "status", "notes", "evidence_method") else float for name in names}
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is given twice")
-        found[key] = value
-    return found
-
-
-def _read(path: Path) -> Any:
+def is_complete(settings: Any) -> bool:
+    """Tell whether a job's settings are as `Job.settings` has them: every key, and each of its right type."""
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SpecError(f"The job file cannot be read ({error.strerror}).") from None
-    kind = "TOML"
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
-            kind = "JSON"
-            return json.loads(text, object_pairs_hook=_no_repeats)
-        return tomllib.loads(text)
-    except ValueError as error:
-        raise SpecError(f"The job file is not valid {kind}: {error}.") from None
+        return _JobKeys.model_validate(settings).model_dump() == settings
+    except pydantic.ValidationError:
+        return False
 
 
 def _complaint(error: Mapping[str, Any]) -> str:
     """Put one of pydantic's errors in our words."""
+    if error["type"] == "string_unicode":
+        return f"The text {error['input']!r} is not valid Unicode."
     nested = error["loc"][0] == "read" and len(error["loc"]) > 1
-    key, known = error["loc"][nested], (_ReadKeys if nested else _JobKeys).model_fields
+    key, known = (error["loc"][1], _ReadKeys.model_fields) if nested else (error["loc"][0], _JobKeys.model_fields)
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if not nested and key in _ReadKeys.model_fields:
             return f"The key {key!r} belongs in the table [read]."
@@ -123,7 +107,7 @@ def _complaint(error: Mapping[str, Any]) -> str:
         return f"A job needs the key {key!r}."
     need = "a table" if "dict" in error["msg"] else error["msg"].removeprefix("Input should be ")
     need = "a name or a list of names" if known[key].annotation == str | list[str] else need
-    return f"{'read.' * nested}{key} must be {need}, not {error['input']!r}."
+    return f"{'read.' if nested else ''}{key} must be {need}, not {error['input']!r}."
 
 
 def _plain(value: Any) -> Any:
@@ -134,7 +118,9 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, Model):
         return value.to_dict()
-    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "dtype") else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def _keys(content: Any) -> _JobKeys:
@@ -153,6 +139,8 @@ def _keys(content: Any) -> _JobKeys:
 
 
 def _model(name: str, spec: Any) -> Model:
+    if name.encode(errors="replace").decode() != name:
+        raise SpecError(f"The model's name {name!r} is not valid Unicode.")
     try:
         return Model.from_dict(spec)
     except SpecError as error:
@@ -215,11 +203,14 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
 def load_job(job: Any) -> Job:
     """Check a job from a file, whose paths are relative to that file, or from a dict."""
     if isinstance(job, Mapping):
+        require_within_limits(job, "The job")
         return _checked(_keys(job), Path())
     if not isinstance(job, str | os.PathLike):
         raise SpecError(f"job must be the name of a TOML or JSON file, or a dict, not a {type(job).__name__}.")
     path = Path(os.path.expanduser(job))
     try:
-        return _checked(_keys(_read(path)), path.parent)
+        return _checked(_keys(read_settings(path, "The job file")), path.parent)
+    except OSError as error:
+        raise SpecError(f"{path}: The job file cannot be read ({error.strerror}).") from None
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None
