@@ -7,7 +7,7 @@ import numpy as np
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot.canvas import Canvas
-from modinf_pymc._plot.kinds import TAKES, Request, pictures
+from modinf_pymc._plot.kinds import TAKES, pictures
 from modinf_pymc.errors import FitError, SpecError
 
 __all__ = ["plot"]
@@ -61,10 +61,10 @@ def plot(
     """
     canvas, options = Canvas(ax), {"parameter": parameter, "x": x}
     with quiet():
-        found = pictures(result, Request(parameter, x))
+        found = pictures(result, parameter, x)
         kinds = f"Its kinds are {', '.join(map(repr, found))}."
         if kind is not None and (not isinstance(kind, str) or kind not in found):
-            unbounded = " An unbounded estimate cannot predict." * (getattr(result, "status", "") == "unbounded")
+            unbounded = " An unbounded estimate cannot predict." if getattr(result, "status", "") == "unbounded" else ""
             raise SpecError(f"This {type(result).__name__} has no picture of the kind {kind!r}.{unbounded} {kinds}")
         suited = list(found) if kind is None else [kind]
         for option in (name for name, value in options.items() if value is not None):

@@ -36,7 +36,8 @@ def number(value: float, spread: float = math.nan) -> str:
     digits = 4
     if value and math.isfinite(value) and 0 < spread < math.inf:
         digits = min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 2, 3), 15)
-    digits = max(digits, len(f"{abs(value):.0f}")) if abs(value) < 1e6 else digits
+    if abs(value) < 1e6:
+        digits = max(digits, len(f"{abs(value):.0f}"))
     return f"{value + 0.0:.{digits}g}".replace("inf", "∞").replace("nan", "undefined").replace("-", "−")
 
 
@@ -91,17 +92,19 @@ class Canvas:
 
     def heading(self, text: str, *remarks: str) -> None:
         """Head the picture. Remarks say what a reader must know, such as what is left out."""
-        shared = self.figure if len(self.axes) > 1 else None
-        inches = shared.get_figwidth() if shared else self.axes[0].bbox.width / self.axes[0].figure.dpi
-        if self.figure:
-            inches = inches if shared else 5.8
-            self._widen(self.figure)
-        lines = [text, "; ".join(filter(None, remarks))]
-        wrapped = "\n".join(textwrap.fill(line, max(int(inches * 11), 28)) for line in lines if line)
-        if shared:
-            shared.suptitle(wrapped, fontsize="medium")
+        first, figure = self.axes[0], self.figure
+
+        def wrapped(inches: float) -> str:
+            lines = [text, "; ".join(filter(None, remarks))]
+            return "\n".join(textwrap.fill(line, max(int(inches * 11), 28)) for line in lines if line)
+
+        if figure and len(self.axes) > 1:
+            figure.suptitle(wrapped(figure.get_figwidth()), fontsize="medium")
         else:
-            self.axes[0].set_title("\n".join(filter(None, [wrapped, self.axes[0].get_title()])), fontsize="medium")
+            inches = 5.8 if figure else first.bbox.width / first.figure.dpi
+            first.set_title("\n".join(filter(None, [wrapped(inches), first.get_title()])), fontsize="medium")
+        if figure:
+            self._widen(figure)
 
     def _widen(self, figure: Figure) -> None:
         """Make room for long names and values beside the panels."""
@@ -129,7 +132,7 @@ class Canvas:
 
 def entry(name: Any) -> str:
     """Make users' text an entry of a legend, which skips any that starts with an underscore."""
-    return " " * str(name).startswith("_") + label(name)
+    return f" {label(name)}" if str(name).startswith("_") else label(name)
 
 
 def name_rows(ax: Axes, names: Sequence[Any], values: Sequence[str] = ()) -> None:
@@ -161,4 +164,4 @@ def rows_height(n: int) -> float:
 
 def first_of(shown: int, total: int, noun: str) -> str:
     """Say that some things are left out, if any are."""
-    return f"the first {shown:,} of {total:,} {noun}" * (shown < total)
+    return f"the first {shown:,} of {total:,} {noun}" if shown < total else ""

@@ -1,74 +1,36 @@
 """What a result predicts, in one form for every picture of predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.distribution import Components, FamilyDistribution, ResponseDistribution
 from modinf_pymc._data.table import Table
+from modinf_pymc._plot.canvas import label
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of
 from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.predictive import Predictive
+from modinf_pymc._results.predictive import Predictive, predicted_by
+from modinf_pymc._results.weighted import WeightedDistributions
 
 MAX_DRAWS = 400  # more change no picture by as much as a line's width
 MAX_CURVES = 6
 _NAMES = {"plug-in": "fitted", "exact": "posterior predictive"}
 
 
-def thinned(distribution: Any, most: int = MAX_DRAWS) -> ResponseDistribution:
-    """Keep some of a law's draws."""
-    if distribution.n_draws <= most:
-        return distribution
-    picks = np.random.default_rng(0).choice(distribution.n_draws, most, replace=False)
-    if not isinstance(distribution, FamilyDistribution):
-        return replace(distribution, values=distribution.values[picks])
-
-    def pick(value: Any) -> Any:
-        return value[picks] if np.ndim(value) > 1 and len(value) > 1 else value
-
-    def components(index: np.ndarray) -> Components:
-        return [
-            (pick(share), {key: pick(value) for key, value in own.items()})
-            for share, own in distribution.components(index)
-        ]
-
-    return replace(distribution, components=components, n_draws=most, sampler=None)
-
-
-def some_rows(predictive: Predictive, index: np.ndarray) -> Predictive:
-    """Keep the predictions of the rows at these positions."""
-    assert predictive._table is not None
-
-    def kept(distribution: Any) -> Any:
-        if not isinstance(distribution, FamilyDistribution):
-            return replace(distribution, rows=distribution.rows[index])
-        return replace(
-            distribution, components=lambda at: distribution.components(index[at]), rows=distribution.rows.take(index)
-        )
-
-    distributions = tuple((weight, kept(distribution)) for weight, distribution in predictive._distributions)
-    return replace(predictive, _distributions=distributions, _table=predictive._table.take(index))
-
-
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """Weighted laws of the rows of `table`, which is None where all rows are alike.
-
-    `laws_of` gives the laws of any other rows, and is None where only these can be predicted.
-    """
+    """The predictions of the rows of `table`, which is None where all rows are alike."""
 
     name: str
     bounds: tuple[BoundModel, ...]
     table: Table | None
-    own_distributions: Callable[[], list[tuple[float, ResponseDistribution]]]
-    distributions_of: Callable[[Table], list[tuple[float, ResponseDistribution]]] | None = None
+    predict: Callable[[], WeightedDistributions]
+    predict_new: Callable[[Table], WeightedDistributions] | None = None  # None where no other rows can be predicted
     doubt: str = ""
 
     @property
@@ -89,73 +51,87 @@ class Forecast:
         """Whether the data is a sample of what is predicted."""
         return self.data is not None and (self.table is None or any(self.table is own.table for own in self.bounds))
 
-    def predictive(self, table: Table | None = None, most: int = MAX_DRAWS) -> Predictive:
-        """Predict its own rows, or others, from at most so many draws."""
-        distributions = (
-            self.distributions_of(table) if table is not None and self.distributions_of else self.own_distributions()
-        )
-        return Predictive(
-            kind=self.name,
-            seed=0,
-            _distributions=tuple(
-                (w, thinned(distribution, most if isinstance(distribution, FamilyDistribution) else MAX_DRAWS))
-                for w, distribution in distributions
-            ),
-            _table=self.table if table is None else table,
-            _bound=self.bound,
-        )
+    @property
+    def response_label(self) -> str:
+        """The name of the response, for an axis."""
+        bound = self.bound
+        if isinstance(bound, Design) and bound.encoder.response.kind == "interval":
+            return label("value between {} and {}".format(*bound.encoder.response.columns), 60)
+        return label(bound.response_name)
 
 
-def _doubt(fits: list[Fitted]) -> str:
-    statuses = sorted({getattr(fit, "status", "ok") for fit in fits} - {"ok"})
-    return f"status: {', '.join(statuses)}" * bool(statuses)
+def _status(fit: Fitted) -> str:
+    return getattr(fit, "status", "ok")
+
+
+def status_remark(*fits: Fitted) -> str:
+    """Give the statuses that are warnings."""
+    statuses = sorted(set(map(_status, fits)) - {"ok"})
+    return f"status: {', '.join(statuses)}" if statuses else ""
+
+
+def _of_predictive(result: Predictive) -> Forecast:
+    bound, (predicted, table) = bound_of(result), predicted_by(result)
+    if isinstance(bound, Design) and not bound.plan.predictor_columns and len(predicted.members) == 1:
+        predicted, table = predicted.with_rows(np.zeros(1, int)), None
+    name = _NAMES.get(result.kind, f"{result.kind} predictive")
+    doubt = "see the notes of this result" if result.notes else ""
+    return Forecast(name, (bound,), table, lambda: predicted, doubt=doubt)
+
+
+def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> Forecast:
+    bounds = tuple(map(bound_of, fits))
+    tables = [bound.new_table(None, "error")[0] for bound in bounds]
+    table = next((own for own in tables if own is not None), None)
+
+    def predict(rows: Table | None = None) -> WeightedDistributions:
+        members = []
+        for weight, fit in zip(weights, fits, strict=True):
+            own = bound_of(fit).table if rows is None and table is not None else rows
+            members.append((weight, distribution_of(fit, own, response=False)))
+        return WeightedDistributions(tuple(members))
+
+    predict_new = predict if all(isinstance(bound, Design) for bound in bounds) else None
+    return Forecast(name, bounds, table, predict, predict_new, status_remark(*fits))
 
 
 def forecast(result: Fitted | Average | Predictive) -> Forecast:
     """Give a result's predictions. Nothing is computed until they are drawn."""
     if isinstance(result, Predictive):
-        bound, table = bound_of(result), result._table
-        alike = isinstance(bound, Design) and not bound.plan.predictor_columns and len(result._distributions) == 1
-        name = _NAMES.get(result.kind, f"{result.kind} predictive")
-        doubt = "see the notes of this result" * bool(result._notes)
-        return Forecast(name, (bound,), None if alike else table, lambda: list(result._distributions), doubt=doubt)
-    members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
-    fits = [fit for _, fit in members]
-    varied = [bound_of(fit).new_table(None, "error")[0] for fit in fits]
-    table = next((own for own in varied if own is not None), None)
+        return _of_predictive(result)
+    if isinstance(result, Average):
+        return _of_fits("averaged predictive", *zip(*members_of(result).values(), strict=True))
+    return _of_fits("fitted" if isinstance(result, Estimate) else "posterior predictive", [1.0], [result])
 
-    def distributions(rows: Table | None) -> list[tuple[float, ResponseDistribution]]:
-        own = [rows or (None if table is None else bound_of(fit).table) for fit in fits]
-        return [(w, distribution_of(fit, item, response=False)) for (w, fit), item in zip(members, own, strict=True)]
 
-    name = "fitted" if isinstance(result, Estimate) else "posterior predictive"
-    return Forecast(
-        "averaged predictive" if isinstance(result, Average) else name,
-        tuple(bound_of(fit) for fit in fits),
-        table,
-        lambda: distributions(None),
-        distributions if all(isinstance(bound_of(fit), Design) for fit in fits) else None,
-        _doubt(fits),
-    )
+def _usable_fits(result: Comparison) -> dict[str, Fitted]:
+    """Give the fit to draw of each model that has one which can predict."""
+    found = {}
+    for name, fits in result.fits.items():
+        for method in ("exact", "posterior", "ml", "map"):
+            if method in fits and _status(fits[method]) != "unbounded":
+                found[name] = fits[method]
+                break
+    return found
+
+
+def with_status(name: str, status: str) -> str:
+    """Name a model, with its status where that is a warning."""
+    return str(name) if status == "ok" else f"{name} ({status})"
 
 
 def contenders(result: Comparison) -> tuple[list[Forecast], str]:
     """Give the predictions of the best few models, in their own order, and say which are left out."""
-    fits = {}
-    for name, own in result._fits.items():
-        usable = (own.get(method) for method in ("exact", "posterior", "ml", "map"))
-        if fit := next((fit for fit in usable if fit is not None and getattr(fit, "status", "") != "unbounded"), None):
-            fits[name] = fit
-    best = result._merits(result.criteria[0])[list(fits)].fillna(-np.inf).nlargest(MAX_CURVES).index
-    found = []
-    for name in (name for name in fits if name in best):
-        own_forecast = forecast(fits[name])
-        status = own_forecast.doubt.removeprefix("status: ")
-        found.append(replace(own_forecast, name=str(name) + f" ({status})" * bool(status), doubt=""))
-    total, chosen = len(result._table), [fits[name] for name in best]
-    points = sum(isinstance(fit, Estimate) for fit in chosen)
-    remarks = ["at their point estimates" if points == len(chosen) else "posterior predictives" * (not points)]
-    if len(found) < total:
-        reason = f"best on {result.criteria[0]}" if len(found) < len(fits) else "with a usable fit"
-        remarks.append(f"the {len(found)} of {total:,} models {reason}")
-    return found, "; ".join(filter(None, remarks))
+    usable = _usable_fits(result)
+    best = result._merits(result.criteria[0])[list(usable)].fillna(-np.inf).nlargest(MAX_CURVES).index
+    fits = {name: fit for name, fit in usable.items() if name in best}
+    found = [replace(forecast(fit), name=with_status(name, _status(fit)), doubt="") for name, fit in fits.items()]
+    remarks, points = [], [isinstance(fit, Estimate) for fit in fits.values()]
+    if all(points):
+        remarks.append("at their point estimates")
+    elif not any(points):
+        remarks.append("posterior predictives")
+    if len(fits) < len(result.table):
+        reason = f"best on {result.criteria[0]}" if len(fits) < len(usable) else "with a usable fit"
+        remarks.append(f"the {len(fits)} of {len(result.table):,} models {reason}")
+    return found, "; ".join(remarks)

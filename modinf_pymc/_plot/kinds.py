@@ -1,12 +1,11 @@
 """Which pictures each result has. The first is its natural one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._plot import checks, distribution, parameters, posterior, regression, selection
+from modinf_pymc._plot import checks, distribution, parameters, posterior, qq, regression, selection
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
@@ -16,7 +15,7 @@ from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
-from modinf_pymc._results.report import Report
+from modinf_pymc._results.report import Report, details_of
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc.errors import SpecError
 
@@ -25,53 +24,46 @@ type Pictures = dict[str, Callable[[Canvas], None]]
 TAKES = {"x": ("band",), "parameter": ("posterior", "coefficients", "trace", "claims", "ranks")}
 
 
-@dataclass(frozen=True)
-class Request:
-    """The caller's choices within a picture."""
-
-    parameter: Any = None
-    x: Any = None
-
-
 def _first(found: Pictures, kind: str) -> Pictures:
+    """Make a kind the natural one, if it is there."""
     return {kind: found[kind]} | found if kind in found else found
 
 
-def _predictions(own: Forecast, request: Request) -> Pictures:
+def _predictions(own: Forecast, x: Any) -> Pictures:
     found: Pictures = {"fit": partial(distribution.fit, forecasts=[own])}
     if isinstance(own.bound, Design) and own.bound.plan.family.labelled:
         return found
     if own.of_training_rows:
-        found["qq"] = partial(distribution.qq, forecast=own)
+        found["qq"] = partial(qq.qq, forecast=own)
     if own.table is None:
         return found
     columns = regression.Columns([own])
     if columns.values:
-        found["band"] = partial(regression.band, forecasts=[own], x=request.x)
+        found["band"] = partial(regression.band, forecasts=[own], x=x)
     found["rows"] = partial(regression.rows, forecast=own)
     if columns.natural() and len(own.table) > 1 and (columns.terms or columns.groups):
         return _first(found, "band")
     return found if own.of_training_rows or len(own.table) == 1 else _first(found, "rows")
 
 
-def _fitted(result: Fitted, request: Request) -> Pictures:
+def _fitted(result: Fitted, parameter: Any, x: Any) -> Pictures:
     bound = bound_of(result)
     own: Pictures = {}
     if bound.names:
         if not isinstance(result, Estimate):
-            own["posterior"] = partial(posterior.densities, result=result, parameter=request.parameter)
-        own["coefficients"] = partial(parameters.coefficients, result=result, parameter=request.parameter)
+            own["posterior"] = partial(posterior.densities, result=result, parameter=parameter)
+        own["coefficients"] = partial(parameters.coefficients, result=result, parameter=parameter)
         if isinstance(result, Posterior):
-            own["trace"] = partial(parameters.trace, result=result, parameter=request.parameter)
+            own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
     if getattr(result, "status", "ok") == "unbounded":
         return own  # it cannot predict
-    predictions = _predictions(forecast(result), request)
+    predictions = _predictions(forecast(result), x)
     if isinstance(bound, Design) and bound.plan.predictors:
         return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
     return predictions | own if isinstance(result, Estimate) else own | predictions
 
 
-def _comparison(result: Comparison, request: Request) -> Pictures:
+def _comparison(result: Comparison, x: Any) -> Pictures:
     found: Pictures = {
         "criteria": partial(selection.criteria, result=result),
         "probabilities": partial(selection.probabilities, result=result),
@@ -80,32 +72,32 @@ def _comparison(result: Comparison, request: Request) -> Pictures:
     if forecasts:
         found["fit"] = partial(distribution.fit, forecasts=forecasts, remark=remark)
         if any(own.table is not None for own in forecasts) and regression.Columns(forecasts).values:
-            found["band"] = partial(regression.band, forecasts=forecasts, x=request.x, remark=remark)
+            found["band"] = partial(regression.band, forecasts=forecasts, x=x, remark=remark)
     return found
 
 
-def pictures(result: Any, request: Request) -> Pictures:
-    """Give a function for each kind of picture that a result has."""
+def pictures(result: Any, parameter: Any = None, x: Any = None) -> Pictures:
+    """Give a function for each kind of picture that a result has. `parameter` and `x` are as in `plot`."""
     match result:
         case Fitted():
-            return _fitted(result, request)
+            return _fitted(result, parameter, x)
         case Predictive():
-            return _predictions(forecast(result), request)
+            return _predictions(forecast(result), x)
         case Average():
             weights = partial(selection.probabilities, result=result)
-            return _predictions(forecast(result), request) | {"probabilities": weights}
+            return _predictions(forecast(result), x) | {"probabilities": weights}
         case Comparison():
-            return _comparison(result, request)
+            return _comparison(result, x)
         case Tuning():
-            return {"validation": partial(selection.validation, result=result)} | _fitted(result.estimate, request)
+            return {"validation": partial(selection.validation, result=result)} | _fitted(result.estimate, parameter, x)
         case Evidence():
             return {"evidence": partial(selection.evidence, result=result)}
         case Report():
             found: Pictures = {}
-            if result._details.get("trials"):
-                found["claims"] = partial(checks.claims, report=result, parameter=request.parameter)
-            if result._details.get("ranks"):
-                found["ranks"] = partial(checks.ranks, report=result, parameter=request.parameter)
+            if details_of(result).get("trials"):
+                found["claims"] = partial(checks.claims, report=result, parameter=parameter)
+            if details_of(result).get("ranks"):
+                found["ranks"] = partial(checks.ranks, report=result, parameter=parameter)
             return found | {"checks": partial(checks.errors, report=result)}
     raise SpecError(
         "plot takes the result of a fit, prediction, comparison, average, evidence, tuning or check, "

@@ -20,17 +20,22 @@ from modinf_pymc._plot.canvas import (
     number,
     rows_height,
 )
+from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.windows import widened
 from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.posterior import Posterior, chains_of
+from modinf_pymc._results.posterior import Posterior, chains_of, divergences_of
 from modinf_pymc.errors import SpecError, suggest
 
 
 def picked(wanted: Any, names: Sequence[str], vectors: Mapping[str, Sequence[str]] | None = None) -> list[str]:
-    """Check the caller's names. A vector's name, or a term's, stands for all of its entries."""
+    """Check the caller's names; None is all of them. A vector's name, or a term's, stands for all of its entries."""
+    if wanted is None:
+        return list(names)
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        wanted = [wanted]
     found: list[str] = []
-    for name in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
+    for name in wanted:
         own = [name] if name in names else [item for item in names if item.startswith(f"{name}[")]
         if not (own := own or list((vectors or {}).get(str(name), ()))):
             raise SpecError(f"There is no parameter {name!r} to draw. {suggest(name, names)}")
@@ -48,13 +53,9 @@ def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
     groups = bound.layout.effects if isinstance(bound, Design) else []
     effects = {name for group in groups for names in group.names for name in names}
     names = [name for name in bound.names if name not in effects]
-    return (names, f"without the {len(effects):,} group effects" * bool(effects)) if names else (list(bound.names), "")
-
-
-def status_remark(result: Fitted) -> str:
-    """Give the status where it is a warning."""
-    status = getattr(result, "status", "ok")
-    return f"status: {status}" * (status != "ok")
+    if names and effects:
+        return names, f"without the {len(effects):,} group effects"
+    return list(bound.names), ""
 
 
 def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
@@ -78,8 +79,16 @@ def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, 
     usable = np.isfinite(ends)
     if (own := ends[usable & slopes]).size and (size := np.abs(own).max()):
         usable &= slopes | (np.nanmax(np.abs(ends), axis=0) <= 4 * size)
-    values = np.append(ends[usable], [0.0] * bool(slopes.any() or not usable.any()))
+    values = ends[usable]
+    if slopes.any() or not values.size:
+        values = np.append(values, 0.0)
     return widened(values.min(), values.max(), 0.08)
+
+
+def _interval_text(centre: float, low: float, high: float) -> str:
+    width = high - low
+    ends = f"[{number(low, width)}, {number(high, width)}]" if np.isfinite(width) else "(no interval)"
+    return f"{number(centre, width)} {ends}"
 
 
 def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
@@ -97,15 +106,10 @@ def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
             ax.plot(np.full(off.sum(), place), rows[off], marker, color=BLUE, transform=ax.get_yaxis_transform())
     if left < 0 < right:
         ax.axvline(0, color=LIGHT, linewidth=1, zorder=0)
-    texts = [
-        f"{number(c, b - a)} "
-        + (f"[{number(a, b - a)}, {number(b, b - a)}]" if np.isfinite(b - a) else "(no interval)")
-        for c, a, b in zip(centre, low, high, strict=True)
-    ]
-    name_rows(ax, names, texts)
+    name_rows(ax, names, list(map(_interval_text, centre, low, high)))
     ax.set(xlim=(left, right), xlabel=meaning)
     few_ticks(ax.xaxis, 5)
-    arrows = "arrows: off the scale" * bool((~inside & ~np.isnan(centre)).any())
+    arrows = "arrows: off the scale" if (~inside & ~np.isnan(centre)).any() else ""
     canvas.heading("Parameters", status_remark(result), arrows, remark, first_of(len(names), len(every), "parameters"))
 
 
@@ -120,9 +124,9 @@ def trace(canvas: Canvas, result: Posterior, parameter: Any) -> None:
     coords, dims = {"chain": np.arange(chains), "draw": np.arange(draws)}, ("chain", "draw")
     places = [bound_of(result).names.index(name) for name in names]
     values = xr.Dataset({f"v{i}": (dims, chains_of(result)[..., i]) for i in places}, coords=coords)
-    diverging = result._stats.get("diverging", np.zeros((chains, draws), bool))
+    diverging = divergences_of(result)
     stats = xr.Dataset({"diverging": (dims, diverging)}, coords=coords)
-    axes = canvas.panels(len(names), width=5, height=2.2 if len(names) > 1 else 3.2, columns=1 + (len(names) > 3))
+    axes = canvas.panels(len(names), width=5, height=2.2 if len(names) > 1 else 3.2, columns=2 if len(names) > 3 else 1)
     panels = xr.Dataset({f"v{i}": ((), np.array(ax, dtype=object)) for i, ax in zip(places, axes, strict=True)})
     figure = xr.Dataset({"figure": ((), np.array(axes[0].figure, dtype=object))})
     collection = PlotCollection(
@@ -139,6 +143,6 @@ def trace(canvas: Canvas, result: Posterior, parameter: Any) -> None:
     )
     for ax, name in zip(axes, names, strict=True):
         ax.set(xlabel="draw", ylabel=label(name, 24))
-    marks = f"ticks: {diverging.sum():,} divergences" * bool(diverging.any())
+    marks = f"ticks: {diverging.sum():,} divergences" if diverging.any() else ""
     left_out = first_of(len(names), len(every), "parameters")
     canvas.heading("Draws, in a colour for each chain", status_remark(result), marks, remark, left_out)

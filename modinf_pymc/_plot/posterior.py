@@ -1,5 +1,6 @@
 """Prior, likelihood and posterior, with the point estimates marked."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,8 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
-from modinf_pymc._plot.parameters import chosen, status_remark
+from modinf_pymc._plot.forecast import status_remark
+from modinf_pymc._plot.parameters import chosen
 from modinf_pymc._plot.windows import widened
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.base import Fitted, bound_of, draws_of
@@ -22,7 +24,14 @@ from modinf_pymc.errors import ModinfError
 
 GRID = 301
 MAX_TERMS = 20_000_000  # of the log-likelihood, for one curve
-_LEVELS = [0.001, 0.25, 0.75, 0.999]
+_MARKS = {"ML": (ORANGE, "^"), "MAP": (RED, "s"), "mean": (BLUE, "o")}
+
+
+def _if_possible[T](compute: Callable[[], T]) -> T | None:
+    try:
+        return compute()
+    except ModinfError:
+        return None
 
 
 class _Sources:
@@ -30,27 +39,19 @@ class _Sources:
 
     def __init__(self, result: Fitted) -> None:
         self.result, self.bound = result, bound_of(result)
-
-    def _solved(self, prior: bool) -> Solution | None:
-        try:
-            return None if prior and self.bound.improper() else solve(self.bound, prior=prior)
-        except ModinfError:
-            return None
+        self.derived = self.bound.layout.derived if isinstance(self.bound, Design) else {}  # such as a variance
 
     @cached_property
-    def exact(self) -> Solution | None:
-        return self.result._solution if isinstance(self.result, ExactPosterior) else self._solved(prior=False)
+    def exact(self) -> ExactPosterior | Solution | None:
+        return self.result if isinstance(self.result, ExactPosterior) else _if_possible(lambda: solve(self.bound))
 
     @cached_property
     def exact_prior(self) -> Solution | None:
-        return self._solved(prior=True)
+        return None if self.bound.improper() else _if_possible(lambda: solve(self.bound, prior=True))
 
     def _estimate(self, goal: Goal) -> Estimate | None:
-        try:
-            (found,) = estimates([self.bound], goal)
-        except ModinfError:
-            return None
-        return found if found.status in ("ok", "boundary") else None
+        found = _if_possible(lambda: estimates([self.bound], goal)[0])
+        return found if found and found.status in ("ok", "boundary") else None
 
     @cached_property
     def ml(self) -> Estimate | None:
@@ -65,10 +66,8 @@ class _Sources:
 
     @cached_property
     def prior_draws(self) -> np.ndarray | None:
-        try:
-            return self.bound.prior_draws(min(50_000, 10_000_000 // len(self.bound.names)), np.random.default_rng(0))
-        except ModinfError:
-            return None
+        size = min(50_000, 10_000_000 // len(self.bound.names))
+        return _if_possible(lambda: self.bound.prior_draws(size, np.random.default_rng(0)))
 
     def prior(self, name: str) -> Any:
         """Give a parameter's marginal prior as a SciPy distribution, or as draws."""
@@ -82,24 +81,21 @@ class _Sources:
 
     def support(self, name: str) -> tuple[float, float]:
         if isinstance(self.bound, Design):
-            layout = self.bound.layout
-            for key, item in layout.free.items():
+            for key, item in self.bound.layout.free.items():
                 if name == key or name in item.entries:
                     return {"simplex": (0.0, 1.0), "correlation": (-1.0, 1.0), **BOUNDS}[item.support]
-            if name in layout.derived:
-                return 0.0, np.inf
-        return -np.inf, np.inf
+        return 0.0 if name in self.derived else -np.inf, np.inf
 
     @cached_property
     def _distinct(self) -> Any:
-        first, inverse = self.bound.distinct_rows()
         if not isinstance(self.bound, Design):
             return self.bound
+        first, inverse = self.bound.distinct_rows()
         return self.bound.reweighted(np.bincount(first[inverse], self.bound.counts, len(inverse)))
 
     def _loglik(self, known: dict[str, np.ndarray]) -> np.ndarray:
         bound = self._distinct
-        for name, (source, power) in (bound.layout.derived if isinstance(bound, Design) else {}).items():
+        for name, (source, power) in self.derived.items():
             known |= {source: known[name] ** (1 / power)} if name in known else {name: known[source] ** power}
         values = np.column_stack([known[name] for name in bound.names])
         total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
@@ -107,9 +103,8 @@ class _Sources:
 
     def likelihood(self, name: str, grid: np.ndarray) -> tuple[np.ndarray, str] | None:
         """Give the log-likelihood along a grid: itself for one parameter, and its profile for two."""
-        derived = self.bound.layout.derived if isinstance(self.bound, Design) else {}
-        own = derived[name][0] if name in derived else name
-        others = [item for item in self.bound.names if item != own and item not in derived]
+        own = self.derived[name][0] if name in self.derived else name
+        others = [item for item in self.bound.names if item != own and item not in self.derived]
         if not others and len(self._distinct.table) * len(grid) <= MAX_TERMS:
             return self._loglik({name: grid}), "likelihood (scaled)"
         if len(others) != 1 or not isinstance(self.bound, Design) or self.bound.layout.n_free != 2:
@@ -141,12 +136,13 @@ def _quantiles(source: Any, levels: list[float]) -> np.ndarray:
 
 def _window(posterior: Any, prior: Any, marks: list[float], support: tuple[float, float]) -> tuple[float, float]:
     """Cover the posterior, and the marks and the prior too where that leaves the posterior wide enough to see."""
-    low, first, third, high = _quantiles(posterior, _LEVELS)
+    low, first, third, high = _quantiles(posterior, [0.001, 0.25, 0.75, 0.999])
     if third > first:
         low, high = max(low, first - 6 * (third - first)), min(high, third + 6 * (third - first))
     width = high - low
-    for ends in [marks, [] if prior is None else _quantiles(prior, [0.025, 0.975])]:
-        if max([high, *ends]) - min([low, *ends]) <= (8 if ends is marks else 3) * width:
+    prior_ends: Any = [] if prior is None else _quantiles(prior, [0.025, 0.975])
+    for ends, widest in ((marks, 8 * width), (prior_ends, 3 * width)):
+        if max([high, *ends]) - min([low, *ends]) <= widest:
             low, high = min([low, *ends]), max([high, *ends])
     low, high = widened(low, high, 0.12)
     return max(low, support[0]), min(high, support[1])
@@ -164,48 +160,64 @@ def _curve(ax: Axes, grid: np.ndarray, heights: np.ndarray, **style: Any) -> flo
     return float(heights[3:-3][finite[3:-3]].max(initial=0))
 
 
+def _draw_posterior(ax: Axes, grid: np.ndarray, draws: np.ndarray | None, exact: Any) -> float:
+    """Draw the draws and the exact density, where there are such, and give their height."""
+    peak = 0.0
+    if draws is not None:
+        heights, edges = _histogram(draws, *widened(max(grid[0], draws.min()), min(grid[-1], draws.max())), 40)
+        ax.stairs(heights, edges, fill=True, color=SKY, alpha=0.45, label="posterior draws")
+        peak = heights.max()
+    if exact:
+        peak = max(peak, _curve(ax, grid, exact.pdf(grid), color=BLUE, label="exact posterior"))
+    return peak
+
+
+def _draw_prior(ax: Axes, grid: np.ndarray, prior: Any) -> float | None:
+    """Draw a prior and give its height, or None where too little of it is in the picture."""
+    if prior is None:
+        return None
+    if not isinstance(prior, np.ndarray):
+        return _curve(ax, grid, prior.pdf(grid), color=GREY, linestyle="--", label="prior")
+    inside = ((prior >= grid[0]) & (prior <= grid[-1])).sum()
+    if inside < 100:
+        return None
+    bins = int(np.clip(inside // 200, 3, 40))
+    heights, edges = _histogram(prior, max(grid[0], prior.min()), min(grid[-1], prior.max()), bins)
+    ax.stairs(heights, edges, color=GREY, linestyle="--", baseline=None, label="prior")
+    return heights.max()
+
+
+def _draw_likelihood(ax: Axes, grid: np.ndarray, sources: _Sources, name: str, peak: float) -> None:
+    """Scale the likelihood's maximum to the posterior's `peak`, so that one far off the scale stays low."""
+    if (found := sources.likelihood(name, grid)) and np.isfinite(top := found[0].max()):
+        top = top if sources.ml is None else max(top, sources.ml.loglik)
+        _curve(ax, grid, peak * np.exp(found[0] - top), color=GREEN, linestyle="-.", label=found[1])
+
+
 def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     """Draw one parameter, and say what is missing from it."""
     result, missing = sources.result, []
     draws = draws_of(result)[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
     exact, prior = sources.exact and sources.exact.marginal(name), sources.prior(name)
     posterior: Any = exact if draws is None else draws
-    marks = {
-        "ML": (np.nan if sources.ml is None else sources.ml.params[name], ORANGE, "^"),
-        "MAP": (sources.modes.get(name, np.nan), RED, "s"),
-        "mean": (float(posterior.mean()), BLUE, "o"),
-    }
-    places = [value for value, *_ in marks.values() if np.isfinite(value)]
-    low, high = _window(posterior, prior, places, sources.support(name))
-    grid, tallest = np.linspace(low, high, GRID), 0.0
-    spread = float(np.diff(_quantiles(posterior, [0.25, 0.75]))[0])
-    if draws is not None:
-        start, stop = widened(max(low, draws.min()), min(high, draws.max()))
-        heights, edges = _histogram(draws, start, stop, 40)
-        ax.stairs(heights, edges, fill=True, color=SKY, alpha=0.45, label="posterior draws")
-        tallest = heights.max()
-    if exact:
-        tallest = max(tallest, _curve(ax, grid, exact.pdf(grid), color=BLUE, label="exact posterior"))
-    peak = tallest
-    if isinstance(prior, np.ndarray) and ((prior >= low) & (prior <= high)).sum() >= 100:
-        bins = int(np.clip(((prior >= low) & (prior <= high)).sum() // 200, 3, 40))
-        heights, edges = _histogram(prior, max(low, prior.min()), min(high, prior.max()), bins)
-        tallest = max(tallest, heights.max())
-        ax.stairs(heights, edges, color=GREY, linestyle="--", baseline=None, label="prior")
-    elif prior is not None and not isinstance(prior, np.ndarray):
-        tallest = max(tallest, _curve(ax, grid, prior.pdf(grid), color=GREY, linestyle="--", label="prior"))
-    else:
+    ml = np.nan if sources.ml is None else sources.ml.params[name]
+    marks = {"ML": ml, "MAP": sources.modes.get(name, np.nan), "mean": float(posterior.mean())}
+    low, high = _window(posterior, prior, list(filter(np.isfinite, marks.values())), sources.support(name))
+    grid = np.linspace(low, high, GRID)
+    peak = _draw_posterior(ax, grid, draws, exact)
+    prior_peak = _draw_prior(ax, grid, prior)
+    if prior_peak is None:
         missing.append("an improper prior is not drawn" if sources.bound.improper() else "a vague prior is not drawn")
-    if (found := sources.likelihood(name, grid)) and np.isfinite(top := found[0].max()):
-        # It is as high at its maximum as the posterior, so one whose maximum lies off the scale stays low.
-        top = top if sources.ml is None else max(top, sources.ml.loglik)
-        _curve(ax, grid, peak * np.exp(found[0] - top), color=GREEN, linestyle="-.", label=found[1])
-    for i, (text, (value, colour, marker)) in enumerate(marks.items()):
+    _draw_likelihood(ax, grid, sources, name, peak)
+    spread = float(np.diff(_quantiles(posterior, [0.25, 0.75]))[0])
+    for i, (text, (colour, marker)) in enumerate(_MARKS.items()):
+        value = marks[text]
         if low <= value <= high:
             line = {"color": colour, "marker": marker, "markevery": [1], "linewidth": 1, "clip_on": False}
-            ax.axvline(value, 0, 0.96 - 0.04 * i, label=text + f" {number(value, spread)}" * alone, **line)
+            ax.axvline(value, 0, 0.96 - 0.04 * i, label=f"{text} {number(value, spread)}" if alone else text, **line)
         elif not np.isnan(value):
             missing.append(f"the {text} of {label(name)}, {number(value, spread)}, is off the scale")
+    tallest = max(peak, prior_peak or 0)
     if tallest > 3 * peak:
         missing.append("the prior runs off the top")
     ax.set(xlabel=label(name), ylabel="density", xlim=widened(low, high, 0.02), ylim=(0, 1.2 * min(tallest, 3 * peak)))
@@ -217,11 +229,10 @@ def densities(canvas: Canvas, result: Fitted, parameter: Any) -> None:
     """Draw each parameter's prior, likelihood and posterior. ML and MAP are those of all parameters together."""
     every, remark = chosen(result, parameter)
     names, sources = canvas.fitting(every), _Sources(result)
-    axes = canvas.panels(len(names), height=4.2 if len(names) == 1 else 3.6 if len(names) <= 3 else 2.8, width=3.7)
-    missing = [
-        text for ax, name in zip(axes, names, strict=True) for text in _panel(ax, sources, name, len(names) == 1)
-    ]
-    joint = "ML and MAP are joint maxima" * (len(bound_of(result).names) > 1 and len(sources.modes) > 0)
+    alone, height = len(names) == 1, 3.6 if len(names) <= 3 else 2.8
+    axes = canvas.panels(len(names), height=4.2 if alone else height, width=3.7)
+    missing = [text for ax, name in zip(axes, names, strict=True) for text in _panel(ax, sources, name, alone)]
+    joint = "ML and MAP are joint maxima" if len(sources.bound.names) > 1 and len(sources.modes) else ""
     remarks = [status_remark(result), joint, *dict.fromkeys(missing), remark]
     canvas.heading("Prior and posterior", *remarks, first_of(len(names), len(every), "parameters"))
     canvas.legend()

@@ -1,12 +1,14 @@
 """Predictions along one column, with their intervals."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Column, Table
 from modinf_pymc._plot.canvas import (
@@ -23,42 +25,56 @@ from modinf_pymc._plot.canvas import (
     number,
     spaced,
 )
-from modinf_pymc._plot.distribution import response_label
-from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, some_rows
+from modinf_pymc._plot.forecast import MAX_CURVES, Forecast
 from modinf_pymc._plot.windows import quantiles
 from modinf_pymc._results.base import listed
-from modinf_pymc._results.predictive import Predictive
+from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError, suggest
 
 GRID = 100
+MAX_PREDICTED_ROWS = 300
+BAND_DRAWS = 500
 _NEW_GROUP = "\0new"
 
 
 class Columns:
-    """The columns that some forecasts read: `terms` in formulas, those in `groups` alone, and `others`."""
+    """The columns that some forecasts read. `terms` are those in formulas, and `groups` those that only group rows."""
 
     def __init__(self, forecasts: Sequence[Forecast]) -> None:
         self.values: dict[str, Column] = {}
         self.categories: set[str] = set()
-        terms, groups = [], []
-        for bound in (bound for forecast in forecasts for bound in forecast.bounds):
-            if not isinstance(bound, Design):
-                response = bound.built.column  # type: ignore[attr-defined]
-                own = [name for name in bound.table.columns if name != response and name not in bound.table.scalars]
-                terms += own if bound.table.kind != "sequence" else []
-                self.values |= {name: bound.table.columns[name] for name in terms if name in bound.table.columns}
-                continue
-            self.values |= {name: bound.table.columns[name] for name in bound.plan.predictor_columns}
-            for side in (predictor.side for predictor in bound.plan.predictors.values()):
-                factors = [f for term in [*side.terms, *(t for g in side.groups for t in g.terms)] for f in term]
-                terms += [name for factor in factors for name in factor.columns]
-                groups += [name for group in side.groups for name in group.by]
-                self.categories |= {factor.columns[0] for factor in factors if factor.is_category}
+        self.terms: list[str] = []
+        self.groups: list[str] = []
+        for forecast in forecasts:
+            for bound in forecast.bounds:
+                if isinstance(bound, Design):
+                    self._add_formulas(bound)
+                else:
+                    self._add_custom(bound)
         self.table = Table(self.values, forecasts[0].bound.table.labels)
-        self.terms = list(dict.fromkeys(terms))
-        self.groups = [name for name in dict.fromkeys(groups) if name not in terms]
+        self.terms = list(dict.fromkeys(self.terms))
+        self.groups = [name for name in dict.fromkeys(self.groups) if name not in self.terms]
         self.categories |= {name for name in self.values if not self._is_measured(name)} | set(self.groups)
         self.numeric = [name for name in self.terms if name not in self.categories]
+
+    def _add_formulas(self, bound: Design) -> None:
+        self.values |= {name: bound.table.columns[name] for name in bound.plan.predictor_columns}
+        for predictor in bound.plan.predictors.values():
+            terms = list(predictor.side.terms)
+            for group in predictor.side.groups:
+                terms += group.terms
+                self.groups += group.by
+            for factor in itertools.chain(*terms):
+                self.terms += factor.columns
+                if factor.is_category:
+                    self.categories.add(factor.columns[0])
+
+    def _add_custom(self, bound: BoundModel) -> None:
+        """Take every column but the response for a predictor."""
+        table, response = bound.table, bound.built.column  # type: ignore[attr-defined]
+        if table.kind != "sequence":
+            self.terms += [name for name in table.columns if name != response and name not in table.scalars]
+        self.values |= {name: table.columns[name] for name in self.terms if name in table.columns}
 
     def _is_measured(self, name: str) -> bool:
         return self.table.is_numeric(name) and not np.isin(self.values[name], (0, 1)).all()
@@ -88,6 +104,11 @@ class Columns:
         value = quantiles(self.table.numbers(name), counts, [0.5])[0]
         return value, f"{label(name)} = {number(value, self.table.numbers(name).std())}"
 
+    def with_few_levels(self, besides: str) -> str | None:
+        """Name a column whose levels can each have a curve."""
+        names = (name for name in self.terms if name != besides and name in self.categories)
+        return next((name for name in names if len(self.table.levels(name)) <= MAX_CURVES), None)
+
 
 def _is_binary(forecast: Forecast) -> bool:
     return isinstance(forecast.bound, Design) and forecast.bound.model.family == "bernoulli"
@@ -99,51 +120,62 @@ def _trials(forecasts: Sequence[Forecast]) -> str | None:
     return name if len(found) == 1 and isinstance(name := found.pop(), str) else None
 
 
-def _summaries(predictive: Predictive, binary: bool, intervals: bool) -> tuple[Any, ...]:
-    """Give the rows' centres and what they are, the interval of a new value, and that of the mean."""
-    centre, name = np.atleast_1d(predictive.mean()), "mean"
-    if not np.isfinite(centre).all():
-        centre, name = predictive._quantile(0.5), "median"
-    if not intervals:
-        return centre, name, None, None
-    outer, inner = None if binary else np.array(predictive.interval(0.95)).reshape(2, -1), None
-    if outer is not None and name == "mean" and (centre > outer[1] + predictive._distributions[0][1].discrete).any():
-        centre, name = predictive._quantile(0.5), "median"  # a few extreme draws carry the mean
-    (_, distribution), *others = predictive._distributions
-    if (
-        distribution.n_draws > 1
-        and not others
-        and name == "mean"
-        and len(means := distribution.mean(np.arange(len(centre)))) > 1
-    ):
-        inner = np.quantile(means, [0.025, 0.975], axis=0)
-    return centre, name, outer, inner
+class _Summary(NamedTuple):
+    """Each row's prediction. An interval is an array of lower ends over upper ends."""
+
+    centre: np.ndarray
+    statistic: str  # what the centre is
+    new_values: np.ndarray | None = None
+    of_mean: np.ndarray | None = None
 
 
-def _draw(ax: Axes, at: np.ndarray, found: tuple[Any, ...], *, joined: bool, order: int, name: str | None) -> None:
-    """Draw summaries as curves and bands, or as points and bars."""
-    (centre, kind, outer, inner), colour = found, COLOURS[order]
-    for ends, text, weight in ((outer, "95% of new values", 0.15), (inner, "95% interval of the mean", 0.35)):
+def _summary(predicted: WeightedDistributions, binary: bool, intervals: bool = True, unit: float = 1) -> _Summary:
+    """Give the rows' means, or their medians where a mean would mislead, with 95% intervals, as multiples of `unit`."""
+    predicted = predicted.thinned(BAND_DRAWS)
+    mean, new_values, of_mean = predicted.mean(), None, None
+    misleading = ~np.isfinite(mean)
+    if intervals and not binary:
+        low, high = predicted.quantile(0.025), predicted.quantile(0.975)
+        misleading |= mean > (high + 1 if predicted.discrete else high)  # a few extreme draws carry the mean
+        new_values = np.array([low, high]) / unit
+    if misleading.any():
+        return _Summary(predicted.quantile(0.5) / unit, "median", new_values)
+    if intervals and len(predicted.members) == 1:
+        means = predicted.distributions[0].mean(np.arange(len(mean)))
+        of_mean = np.quantile(means, [0.025, 0.975], axis=0) / unit if len(means) > 1 else None
+    return _Summary(mean / unit, "mean", new_values, of_mean)
+
+
+def _draw(ax: Axes, at: np.ndarray, found: _Summary, *, joined: bool, order: int = 0, name: str | None = None) -> None:
+    """Draw a summary as a curve and bands, or as points and bars. `name` tells it from the other curves."""
+    colour = COLOURS[order]
+    bands = (found.new_values, "95% of new values", 0.15), (found.of_mean, "95% interval of the mean", 0.35)
+    for ends, text, weight in bands:
         if ends is not None and joined:
             ax.fill_between(at, *ends, color=colour, alpha=weight, linewidth=0, label=text)
         elif ends is not None:
             ax.vlines(at, *ends, color=colour, alpha=weight + 0.3, linewidth=weight * 10, label=text)
-    shape: dict[str, Any] = {"linestyle": LINES[order % 4] if joined else "none", "marker": "D" * (not joined)}
-    ax.plot(at, centre, color=colour, label=kind if name is None else name, zorder=3, markersize=4, **shape)
+    if name is None:
+        name = found.statistic
+    elif found.statistic == "median":
+        name += " (median)"
+    line, marker = (LINES[order % 4], "") if joined else ("none", "D")
+    ax.plot(at, found.centre, color=colour, label=name, zorder=3, markersize=4, linestyle=line, marker=marker)
 
 
 def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray, per: Any = 1.0) -> str:
     """Draw the training rows whose position is a number."""
-    assert forecast.data is not None
+    if forecast.data is None:
+        return ""
     low, high, counts = forecast.data
-    low, high = low / per, None if high is None else high / per
+    low, high = low / per, (low if high is None else high) / per
     placed = np.flatnonzero(np.isfinite(at) & (counts > 0))
     shown = np.sort(np.random.default_rng(0).permutation(placed)[:MAX_POINTS])
-    at, low, high, counts = at[shown], low[shown], (low if high is None else high)[shown], counts[shown]
-    weighted = np.ptp(counts) > 0 if len(counts) else False
-    sizes, colours = 4 + 90 * counts / counts.max() if weighted else np.full(len(at), 14.0), colours[shown]
+    at, low, high, counts, colours = at[shown], low[shown], high[shown], counts[shown], colours[shown]
+    weighted = len(np.unique(counts)) > 1
+    sizes = 4 + 90 * counts / counts.max() if weighted else np.full(len(at), 14.0)
     marks = {
-        "data" + " (larger for more rows)" * bool(weighted): ("o", low == high, low),
+        "data (larger for more rows)" if weighted else "data": ("o", low == high, low),
         "censored: above this": ("^", np.isinf(high) & np.isfinite(low), low),
         "censored: below this": ("v", np.isinf(low) & np.isfinite(high), high),
     }
@@ -152,7 +184,7 @@ def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray, 
             ax.scatter(at[own], y[own], sizes[own], colours[own], marker=marker, alpha=0.6, linewidths=0, label=text)
     if (own := (low < high) & np.isfinite(high - low)).any():
         ax.vlines(at[own], low[own], high[own], colours[own], alpha=0.5, linewidth=1, label="data: within this")
-    return f"a random {len(shown):,} of {len(placed):,} rows" * (len(shown) < len(placed))
+    return f"a random {len(shown):,} of {len(placed):,} rows" if len(shown) < len(placed) else ""
 
 
 def _rescale(ax: Axes, forecast: Forecast) -> None:
@@ -170,82 +202,93 @@ def _positions(values: Column, levels: pd.Index | None, jitter: float = 0.0) -> 
     return np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-jitter, jitter, len(codes)))
 
 
+def _held_remark(held: dict[str, tuple[Any, str]], needing_no_adjustment: Sequence[str | None]) -> str:
+    if not held:
+        return ""
+    where = listed([words for _, words in held.values()])
+    if len(held) > 3:
+        where = f"typical values of {len(held)} other columns"
+    if all(name in needing_no_adjustment for name in held):
+        return f"predicted for {where}"
+    return f"predicted for {where}; the data is not adjusted for that"
+
+
 def _on_grid(
     ax: Axes, forecasts: Sequence[Forecast], columns: Columns, x: str, levels: pd.Index | None
 ) -> tuple[np.ndarray, str]:
     """Predict along `x` with the other columns held, but for one with a few levels. Give colours and remarks."""
-    table, counts = columns.table, forecasts[0].bound.counts
-    if levels is not None:
-        grid, at = levels.to_numpy(), np.arange(len(levels), dtype=float)
-    else:
-        grid = at = np.linspace(table.numbers(x).min(), table.numbers(x).max(), GRID)
-    few = [n for n in columns.terms if n != x and n in columns.categories and len(table.levels(n)) <= MAX_CURVES]
-    hue = few[0] if few and len(forecasts) == 1 else None
-    held = {name: columns.typical(name, counts) for name in columns.values if name not in (x, hue)}
+    table, first, alone, trials = columns.table, forecasts[0], len(forecasts) == 1, _trials(forecasts)
+    hue = columns.with_few_levels(besides=x) if alone else None
+    held = {name: columns.typical(name, first.bound.counts) for name in columns.values if name not in (x, hue)}
     fixed = {name: value for name, (value, _) in held.items()}
-    colours = np.full(len(table), GREY)
-    curves: list[tuple[Forecast, dict[str, Any], str | None]] = [(own, {}, entry(own.name)) for own in forecasts]
-    if hue is not None:
-        curves = [(forecasts[0], {hue: level}, entry(f"{hue} = {level}")) for level in table.levels(hue)]
+    if hue is None:
+        curves = [(own, fixed, own.name) for own in forecasts]
+        colours = np.full(len(table), GREY)
+    else:
+        curves = [(first, fixed | {hue: level}, f"{hue} = {level}") for level in table.levels(hue)]
         colours = np.array(COLOURS)[table.levels(hue).get_indexer(np.asarray(table.columns[hue]))]
-    for i, (forecast, own, name) in enumerate(curves):
-        rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in (fixed | own).items()} | {x: grid}
-        predictive = forecast.predictive(Table(rows, pd.RangeIndex(len(grid))), most=500)
-        found = _summaries(predictive, _is_binary(forecast), intervals=len(forecasts) == 1)
-        if (trials := _trials(forecasts)) and trials in fixed:
-            found = tuple(part / fixed[trials] if isinstance(part, np.ndarray) else part for part in found)
-        shift = 0 if levels is None else 0.6 * ((i + 0.5) / len(curves) - 0.5)
-        name = None if len(curves) == 1 else f"{name} (median)" if found[1] == "median" else name
-        _draw(ax, at + shift, found, joined=levels is None and np.ptp(at) > 0, order=i, name=name)
-    words = [text for _, text in held.values()]
-    where = listed(words) if len(words) <= 3 else f"typical values of {len(words)} other columns"
-    unadjusted = any(name != _trials(forecasts) and name not in columns.groups for name in held)
-    return colours, f"predicted for {where}" * bool(held) + "; the data is not adjusted for that" * unadjusted
+    if levels is None:
+        grid = at = np.linspace(table.numbers(x).min(), table.numbers(x).max(), GRID)
+        joined, dodge = np.ptp(at) > 0, 0.0
+    else:
+        grid, at = levels.to_numpy(), np.arange(len(levels), dtype=float)
+        joined, dodge = False, 0.6
+    for i, (forecast, values, name) in enumerate(curves):
+        assert forecast.predict_new is not None
+        rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in values.items()} | {x: grid}
+        predicted = forecast.predict_new(Table(rows, pd.RangeIndex(len(grid))))
+        found = _summary(predicted, _is_binary(forecast), intervals=alone, unit=fixed.get(trials or "", 1))
+        shift = dodge * ((i + 0.5) / len(curves) - 0.5)
+        _draw(ax, at + shift, found, joined=joined, order=i, name=entry(name) if len(curves) > 1 else None)
+    return colours, _held_remark(held, [trials, *columns.groups])
 
 
 def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.Index | None) -> str:
     """Predict a forecast's own rows. They are joined only where nothing but `x` varies."""
     assert forecast.table is not None
     table = forecast.table
-    at = _positions(table.columns[x], levels, 0.0)
+    at = _positions(table.columns[x], levels)
     alone = all(
         name == x or len(pd.unique(table.columns[name])) == 1 for name in columns.values if name in table.columns
     )
     order = np.unique(at, return_index=True)[1] if alone else np.argsort(at)
     order = order[np.isfinite(at[order])]
-    shown = order[spaced(len(order), 3 * GRID)]
+    shown = order[spaced(len(order), MAX_PREDICTED_ROWS)]
     joined = alone and levels is None and len(shown) > 4
-    found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
-    _draw(ax, at[shown], found, joined=joined, order=0, name=None)
-    return f"predictions for {len(shown)} of {len(order):,} rows" * (len(shown) < len(order) and not joined)
+    found = _summary(forecast.predict().with_rows(shown), _is_binary(forecast))
+    _draw(ax, at[shown], found, joined=joined)
+    return f"predictions for {len(shown)} of {len(order):,} rows" if len(shown) < len(order) and not joined else ""
+
+
+def _response_label(forecast: Forecast, trials: str | None) -> str:
+    if trials:
+        return f"{forecast.response_label} / {label(trials)}"
+    return f"{forecast.response_label} (probability of 1)" if _is_binary(forecast) else forecast.response_label
 
 
 def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = "") -> None:
     """Draw the predicted mean and intervals along a column, over the data. Several models get only their means."""
     first, columns = forecasts[0], Columns(forecasts)
-    x, own_rows = columns.chosen(x), any(forecast.distributions_of is None for forecast in forecasts)
-    if own_rows and (len(forecasts) > 1 or first.table is None or x not in first.table.columns):
+    x, new_rows = columns.chosen(x), all(forecast.predict_new for forecast in forecasts)
+    table = columns.table if new_rows else first.table
+    if table is None or x not in table.columns or (len(forecasts) > 1 and not new_rows):
         raise SpecError(f"These predictions cannot be drawn along {x!r}. Use kind='fit', or plot one model's fit.")
-    levels, remarks = None, [remark, first.doubt]
+    ax, levels, remarks = canvas.single(), None, [remark, first.doubt]
     if x in columns.categories:
-        every = (first.table if own_rows and first.table is not None else columns.table).levels(x)
-        levels = every[:MAX_ROWS]
-        remarks.append(first_of(len(levels), len(every), "levels"))
-    ax, colours = canvas.single(), np.full(len(columns.table), GREY)
-    if own_rows:
-        remarks.append(_on_rows(ax, first, columns, x, levels))
+        levels = table.levels(x)[:MAX_ROWS]
+        remarks.append(first_of(len(levels), len(table.levels(x)), "levels"))
+    if new_rows:
+        colours, where = _on_grid(ax, forecasts, columns, x, levels)
     else:
-        colours, held = _on_grid(ax, forecasts, columns, x, levels)
-        remarks.append(held)
-    trials = None if own_rows or _trials(forecasts) == x else _trials(forecasts)
-    if first.data is not None:
-        per = columns.table.numbers(trials) if trials else 1.0
-        remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours, per))
+        colours, where = np.full(len(columns.table), GREY), _on_rows(ax, first, columns, x, levels)
+    remarks.append(where)
+    trials = _trials(forecasts) if new_rows and _trials(forecasts) != x else None
+    per = columns.table.numbers(trials) if trials else 1.0
+    remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours, per))
     _rescale(ax, first)
     if levels is not None:
         name_columns(ax, list(levels))
-    unit = f" / {label(trials)}" if trials else " (probability of 1)" * _is_binary(first)
-    ax.set(xlabel=label(x), ylabel=response_label(first) + unit)
+    ax.set(xlabel=label(x), ylabel=_response_label(first, trials))
     title = {"fitted": "Predictions, with the parameters at their estimates"}.get(first.name, first.name.capitalize())
     canvas.heading("Each model's mean" if len(forecasts) > 1 or remark else title, *remarks)
     canvas.legend()
@@ -255,16 +298,16 @@ def rows(canvas: Canvas, forecast: Forecast) -> None:
     """Draw each row's prediction, in the order of the rows."""
     assert forecast.table is not None
     total = len(forecast.table)
-    shown = np.arange(min(total, 3 * GRID))
-    found = _summaries(some_rows(forecast.predictive(most=500), shown), _is_binary(forecast), intervals=True)
+    shown = np.arange(min(total, MAX_PREDICTED_ROWS))
+    found = _summary(forecast.predict().with_rows(shown), _is_binary(forecast))
     ax = canvas.single()
-    _draw(ax, shown, found, joined=False, order=0, name=None)
+    _draw(ax, shown, found, joined=False)
     if forecast.of_training_rows:
         at = np.where(np.arange(total) < len(shown), np.arange(total), np.nan)
         _scatter(ax, at, forecast, np.full(total, GREY))
     _rescale(ax, forecast)
     if total <= 20:
         name_columns(ax, list(forecast.table.labels))
-    ax.set(xlabel="row" if total <= 20 else "position of the row", ylabel=response_label(forecast))
+    ax.set(xlabel="row" if total <= 20 else "position of the row", ylabel=forecast.response_label)
     canvas.heading(f"{forecast.name.capitalize()} values by row", forecast.doubt, first_of(len(shown), total, "rows"))
     canvas.legend()

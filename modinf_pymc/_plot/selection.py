@@ -1,6 +1,6 @@
 """Pictures of model selection: criteria, weights, an evidence, and the validation curve of a penalty."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from modinf_pymc._plot.canvas import (
     number,
     rows_height,
 )
+from modinf_pymc._plot.forecast import with_status
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.comparison import COLUMNS, INFORMATION, Comparison
@@ -37,56 +38,44 @@ def _gaps(result: Comparison, criterion: str) -> pd.DataFrame:
     try:
         result.best(criterion)
     except FitError:
-        return pd.DataFrame(np.nan, index=result._table.index, columns=["gap", "se"])
-    found = result.differences(criterion)
+        return pd.DataFrame(np.nan, index=result.table.index, columns=["gap", "se"])
     if criterion == "evidence":  # the most probable model need not have the most evidence
-        scores, errors = result._table[COLUMNS[criterion]], result._table["log_evidence_se"]
+        scores, errors = result.table[COLUMNS[criterion]], result.table["log_evidence_se"]
         paired = np.hypot(errors, errors[scores.idxmax()]) * (scores.index != scores.idxmax())
         return pd.DataFrame({"gap": scores.max() - scores, "se": paired})
+    found = result.differences(criterion)
     return pd.DataFrame({"gap": found["difference"].abs(), "se": found["se"]})
 
 
-def _compress(ax: Axes, gaps: np.ndarray, axis: str = "x") -> bool:
-    """Make an axis logarithmic past 10 where some gap is large, and say whether it is."""
-    if not (gaps[np.isfinite(gaps)] > _LINEAR_UP_TO).any():
-        return False
-    getattr(ax, f"set_{axis}scale")("symlog", linthresh=10)
-    getattr(ax, f"{axis}axis").get_major_locator().set_params(numticks=5)
-    return True
-
-
 def _names(result: Comparison, shown: pd.Index) -> list[str]:
-    statuses = result._table.loc[shown, "status"]
-    return [str(name) + f" ({status})" * (status != "ok") for name, status in statuses.items()]
+    return [with_status(name, status) for name, status in result.table.loc[shown, "status"].items()]
 
 
 def _gap_text(gap: float, se: float) -> str:
     if np.isnan(gap) or gap == 0:
         return "best" if gap == 0 else "no score"
     text = f"{gap:.1f}" if 0.1 <= gap < 1e5 else f"{gap:.2g}".replace("inf", "∞")
-    return text + (f" ± {se:.1f}" if 0.05 <= se < 1e5 else f" ± {se:.2g}" if se >= 1e5 else "")
+    if se >= 1e5:
+        return f"{text} ± {se:.2g}"
+    return f"{text} ± {se:.1f}" if se >= 0.05 else text
 
 
 def _draw_gaps(ax: Axes, gaps: dict[str, pd.DataFrame], unit: str) -> None:
     for i, (criterion, own) in enumerate(gaps.items()):
         rows = np.arange(len(own)) + 0.75 * ((i + 0.5) / len(gaps) - 0.5)
         gap, colour = own["gap"].to_numpy(float), COLOURS[i % len(COLOURS)]
-        ax.errorbar(
-            np.where(np.isfinite(gap), gap, np.nan),
-            rows,
-            xerr=np.nan_to_num(own["se"].to_numpy(float), posinf=0) + 0.0,
-            fmt=MARKERS[i],
-            color=colour,
-            markersize=5,
-            label=TITLES[criterion] if len(gaps) > 1 else None,
-        )
+        errors = np.nan_to_num(own["se"].to_numpy(float), posinf=0) + 0.0
+        style: Any = {"fmt": MARKERS[i], "color": colour, "label": TITLES[criterion] if len(gaps) > 1 else None}
+        ax.errorbar(np.where(np.isfinite(gap), gap, np.nan), rows, xerr=errors, markersize=5, **style)
         if (hopeless := np.isinf(gap)).any():
-            ax.plot(
-                np.full(hopeless.sum(), 0.98), rows[hopeless], ">", color=colour, transform=ax.get_yaxis_transform()
-            )
+            edge = np.full(hopeless.sum(), 0.98)
+            ax.plot(edge, rows[hopeless], ">", color=colour, transform=ax.get_yaxis_transform())
     ax.axvline(0, color=LIGHT, linewidth=1, zorder=0)
-    if _compress(ax, np.concatenate([own["gap"].to_numpy(float) for own in gaps.values()])):
+    every = np.concatenate([own["gap"].to_numpy(float) for own in gaps.values()])
+    if (every[np.isfinite(every)] > _LINEAR_UP_TO).any():
         unit += "\n(log scale past 10)"
+        ax.set_xscale("symlog", linthresh=10)
+        ax.xaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
         ax.autoscale_view()
     else:
         few_ticks(ax.xaxis, 4)
@@ -94,43 +83,45 @@ def _draw_gaps(ax: Axes, gaps: dict[str, pd.DataFrame], unit: str) -> None:
     ax.set_xlabel(unit)
 
 
+def _on_one_panel(canvas: Canvas, gaps: dict[str, pd.DataFrame], names: list[str]) -> None:
+    """Draw all criteria on the scale of log scores."""
+    ax, unit = canvas.single(), "log score below the best"
+    if halved := [TITLES[name] for name in gaps if name in INFORMATION]:
+        unit += f" ({listed(halved)} halved)"
+    _draw_gaps(ax, {name: own / 2 if name in INFORMATION else own for name, own in gaps.items()}, unit)
+    unscored = pd.concat([own["gap"] for own in gaps.values()], axis=1).isna()
+    missing = np.select([unscored.all(axis=1), unscored.any(axis=1)], ["no score", "some missing"], "").tolist()
+    name_rows(ax, names, missing if any(missing) else ())
+    for row in range(1, len(names)):
+        ax.axhline(row - 0.5, color=LIGHT, linewidth=0.5)
+    canvas.legend()
+
+
+def _on_own_panels(canvas: Canvas, gaps: dict[str, pd.DataFrame], names: list[str]) -> None:
+    axes = canvas.panels(len(gaps), height=rows_height(len(names)), columns=2 if len(gaps) == 4 else 3, width=3.9)
+    for ax, (name, own) in zip(axes, gaps.items(), strict=True):
+        score = "log evidence" if name == "evidence" else "elpd"
+        unit = f"{TITLES[name]} above the best" if name in INFORMATION else f"{score} below the best"
+        _draw_gaps(ax, {name: own}, unit)
+        name_rows(ax, names, [_gap_text(*row) for row in own.to_numpy(float)])
+        ax.set_title(TITLES[name], fontsize="medium")
+        if canvas.figure and (spec := ax.get_subplotspec()) and not spec.is_first_col():
+            ax.tick_params(labelleft=False)
+
+
 def criteria(canvas: Canvas, result: Comparison) -> None:
     """Draw how far each model is behind the best: a panel for each criterion, or all on the caller's one."""
     gaps = {name: _gaps(result, name) for name in result.criteria}
-    shown = result._table.index
-    left_out = f"the best {MAX_ROWS} of {len(shown):,} models" * (len(shown) > MAX_ROWS)
-    if left_out:
+    shown, left_out = result.table.index, ""
+    if len(shown) > MAX_ROWS:
+        left_out = f"the best {MAX_ROWS} of {len(shown):,} models"
         ranks = pd.concat([own["gap"].rank() for own in gaps.values()], axis=1).min(axis=1).fillna(np.inf)
         shown = shown[shown.isin(ranks.nsmallest(MAX_ROWS).index)]
-    gaps, names = {name: own.loc[shown] for name, own in gaps.items()}, _names(result, shown)
-    if canvas.given == 1 and len(gaps) > 1:
-        halved = [TITLES[name] for name in gaps if name in INFORMATION]
-        ax = canvas.single()
-        common = {name: own / 2 if name in INFORMATION else own for name, own in gaps.items()}
-        _draw_gaps(ax, common, "log score below the best" + f" ({listed(halved)} halved)" * bool(halved))
-        unscored = pd.concat([own["gap"] for own in gaps.values()], axis=1).isna()
-        missing = ["no score" if row.all() else "some missing" if row.any() else "" for row in unscored.to_numpy()]
-        name_rows(ax, names, missing if any(missing) else ())
-        for row in range(1, len(names)):
-            ax.axhline(row - 0.5, color=LIGHT, linewidth=0.5)
-        canvas.legend()
-    else:
-        axes = canvas.panels(len(gaps), height=rows_height(len(names)), columns=2 if len(gaps) == 4 else 3, width=3.9)
-        for ax, (name, own) in zip(axes, gaps.items(), strict=True):
-            unit = "above" if name in INFORMATION else "below"
-            score = TITLES[name] if name in INFORMATION else "log evidence" if name == "evidence" else "elpd"
-            _draw_gaps(ax, {name: own}, f"{score} {unit} the best")
-            name_rows(ax, names, [_gap_text(*row) for row in own.to_numpy(float)])
-            ax.set_title(TITLES[name], fontsize="medium")
-            if canvas.figure and (spec := ax.get_subplotspec()) and not spec.is_first_col():
-                ax.tick_params(labelleft=False)
-    bars = any((own["se"] > 0).any() for own in gaps.values())
-    canvas.heading("Distance from the best model", "bars: ±1 standard error of the difference" * bars, left_out)
-
-
-def weighting(result: Comparison) -> str:
-    """Name the weights that a comparison is best shown by."""
-    return next((name for name in ("evidence", *INFORMATION) if name in result.criteria), "stacking")
+    gaps = {name: own.loc[shown] for name, own in gaps.items()}
+    draw = _on_one_panel if canvas.given == 1 and len(gaps) > 1 else _on_own_panels
+    draw(canvas, gaps, _names(result, shown))
+    bars = "bars: ±1 standard error of the difference" if any((own["se"] > 0).any() for own in gaps.values()) else ""
+    canvas.heading("Distance from the best model", bars, left_out)
 
 
 def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
@@ -139,22 +130,20 @@ def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
         by, weights, priors = result.by, result.weights, None
         scored = pd.Series(True, index=weights.index)
     else:
-        by = weighting(result)
+        by = next((name for name in ("evidence", *INFORMATION) if name in result.criteria), "stacking")
         weights = result.weights(by)
-        scored = result._table[COLUMNS[result._stacked_on() if by == "stacking" else by]].notna()
+        scored = result.table[COLUMNS[result._stacked_on() if by == "stacking" else by]].notna()
         priors = pd.Series(dict(result._model_priors)) if by == "evidence" else None
     shown = weights.index[weights.index.isin(weights.nlargest(MAX_ROWS).index)]
     ax, rows = canvas.single(rows_height(len(shown))), np.arange(len(shown))
     ax.barh(rows, weights[shown], height=0.6, color=BLUE, label=None if priors is None else "posterior")
     if priors is not None:
         ax.plot(priors[shown].to_numpy(), rows, "|", color=RED, markersize=16, markeredgewidth=2, label="prior")
-    names: Sequence[str] = _names(result, shown) if isinstance(result, Comparison) else list(shown)
+    names = _names(result, shown) if isinstance(result, Comparison) else list(shown)
     name_rows(ax, names, [f"{weights[name]:.3g}" if scored[name] else "no score" for name in shown])
     ax.set(xlim=(0, 1), xlabel="probability" if by == "evidence" else "weight")
-    canvas.heading(
-        "Model probabilities" if by == "evidence" else f"Model weights by {TITLES[by]}",
-        f"the heaviest {len(shown)} of {len(weights):,} models" * (len(shown) < len(weights)),
-    )
+    left_out = f"the heaviest {len(shown)} of {len(weights):,} models" if len(shown) < len(weights) else ""
+    canvas.heading("Model probabilities" if by == "evidence" else f"Model weights by {TITLES[by]}", left_out)
     canvas.legend()
 
 
@@ -166,12 +155,12 @@ def evidence(canvas: Canvas, result: Evidence) -> None:
     ax.errorbar([result.log_evidence], [0], xerr=np.nan_to_num(result.se), fmt="o", color=BLUE)
     name_rows(ax, [result.method], [number(result.log_evidence, result.se)])
     ax.set_xlabel("log evidence")
-    canvas.heading("Evidence", "bar: ±1 Monte Carlo standard error" * (result.se > 0))
+    canvas.heading("Evidence", "bar: ±1 Monte Carlo standard error" if result.se > 0 else "")
 
 
 def validation(canvas: Canvas, result: Tuning) -> None:
     """Draw the held-out score of each penalty."""
-    table = result._table.sort_index()
+    table = result.table.sort_index()
     penalties, scores = table.index.to_numpy(float), table["elpd_kfold"].to_numpy(float)
     finite, ax = np.isfinite(scores), canvas.single()
     errors = np.nan_to_num(table["difference_se"].to_numpy(float)[finite])

@@ -36,7 +36,8 @@ _SVG = {"svg.fonttype": "none", "svg.hashsalt": "modinf"}
 
 def element(tag: str, text: Any, kind: str = "") -> str:
     """Put text in an element, with the class `kind`."""
-    return f"<{tag}{f' class="{kind}"' * bool(kind)}>{escape(str(text))}</{tag}>"
+    attribute = f' class="{kind}"' if kind else ""
+    return f"<{tag}{attribute}>{escape(str(text))}</{tag}>"
 
 
 def aside(text: str) -> str:
@@ -56,15 +57,16 @@ def bullets(texts: Iterable[str]) -> str:
 
 def folded(title: str, body: str, *, shown: bool = False) -> str:
     """Put HTML under a title that opens it."""
-    return f"<details{' open' * shown}>{element('summary', title)}{body}</details>"
+    return f"<details{' open' if shown else ''}>{element('summary', title)}{body}</details>"
 
 
 def _cell(value: Any, numeric: bool) -> str:
     if pd.isna(value):
-        return element("td", "–", "n" * numeric)
+        return element("td", "–", "n" if numeric else "")
     if not numeric:
         text = str(value)
-        return element("td", text[:MAX_TEXT] + "…" * (len(text) > MAX_TEXT), "long" * (len(text) > 40))
+        text = f"{text[:MAX_TEXT]}…" if len(text) > MAX_TEXT else text
+        return element("td", text, "long" if len(text) > 40 else "")
     if isinstance(value, int | np.integer):
         return element("td", f"{value:,}", "n")
     # Large numbers keep their decimals: scores, and values with a large offset, differ only there.
@@ -76,9 +78,9 @@ def table(frame: pd.DataFrame, most: int = 100, rest: str = "") -> str:
     if frame.empty:
         return ""
     numeric = [dtype.kind in "iuf" for dtype in frame.dtypes]
-    head = "".join(element("th", name, "n" * own) for name, own in zip(frame.columns, numeric, strict=True))
+    head = "".join(element("th", name, "n" if own else "") for name, own in zip(frame.columns, numeric, strict=True))
     rows = "".join(f"<tr>{''.join(map(_cell, row, numeric))}</tr>" for row in frame[:most].astype(object).to_numpy())
-    cut = f"These are the first {most:,} of {len(frame):,} rows. {rest}" * (len(frame) > most)
+    cut = f"These are the first {most:,} of {len(frame):,} rows. {rest}" if len(frame) > most else ""
     return f'<div class="scroll"><table><tr>{head}</tr>{rows}</table></div>{aside(cut)}'
 
 

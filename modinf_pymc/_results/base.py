@@ -167,3 +167,18 @@ def distribution_of(fit: Fitted, table: Table | None, *, response: bool = True, 
 def heldout_of(fit: Fitted, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
     """Give a fit's predictive distribution of some rows of `source`, with their responses."""
     return fit._heldout(source, index, seed)
+
+
+def headline_of(result: Result) -> list[str]:
+    """Give a result's answer in a line, and then any lines that support it."""
+    return result._headline()
+
+
+def shown_of(result: Result) -> pd.DataFrame:
+    """Give the table that a result displays."""
+    return result._shown()
+
+
+def default_priors_line_of(fit: Fitted) -> list[str]:
+    """Give the line of a fit's headline that names its default priors, if it has any."""
+    return fit._default_priors_line()

@@ -38,9 +38,8 @@ class Evidence(Result):
         )
 
     def _headline(self) -> list[str]:
-        return [
-            f"Log evidence {self.log_evidence:.4f}" + (f" ± {self.se:.2g}" if self.se > 0 else "") + f" ({self.method})"
-        ]
+        error = f" ± {self.se:.2g}" if self.se > 0 else ""
+        return [f"Log evidence {self.log_evidence:.4f}{error} ({self.method})"]
 
     def _shown(self) -> pd.DataFrame:
         return pd.DataFrame()

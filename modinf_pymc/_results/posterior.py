@@ -154,3 +154,8 @@ def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
 def chains_of(posterior: Posterior) -> np.ndarray:
     """Give the draws as an array of chains by draws by parameters."""
     return posterior._values
+
+
+def divergences_of(posterior: Posterior) -> np.ndarray:
+    """Mark the draws that diverged, in an array of chains by draws."""
+    return posterior._stats.get("diverging", np.zeros(posterior._values.shape[:2], bool))

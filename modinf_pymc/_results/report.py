@@ -20,8 +20,8 @@ def _written(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {_written(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
-        more = [f"... {len(value):,} in all"] * (len(value) > MAX_SHOWN_VALUES)
-        return "[" + ", ".join([*map(_written, value[:MAX_SHOWN_VALUES]), *more]) + "]"
+        more = f", ... {len(value):,} in all" if len(value) > MAX_SHOWN_VALUES else ""
+        return f"[{', '.join(map(_written, value[:MAX_SHOWN_VALUES]))}{more}]"
     if isinstance(value, float | np.floating):
         return f"{value:.8g}" if abs(float(value)) < 1000 else f"{value:.14g}"  # an offset must not hide a difference
     return str(value)
@@ -92,8 +92,11 @@ class Report(Result):
 
     def _headline(self) -> list[str]:
         verdicts = self._table["verdict"]
-        failed, open_ = (list(verdicts.index[verdicts == word]) for word in ("fail", "undecided"))
-        answer = f"FAILED: {listed(failed)}" if failed else f"UNDECIDED: {listed(open_)}" if open_ else "PASSED"
+        answer = "PASSED"
+        if failed := list(verdicts.index[verdicts == "fail"]):
+            answer = f"FAILED: {listed(failed)}"
+        elif undecided := list(verdicts.index[verdicts == "undecided"]):
+            answer = f"UNDECIDED: {listed(undecided)}"
         return [f"{answer} ({plural(len(verdicts), 'check')})", self._subject]
 
     def _shown(self) -> pd.DataFrame:
@@ -108,15 +111,13 @@ class Report(Result):
         """Give a sentence for each row that needs one, with the lines of its counterexample."""
         if self.kind == "verify":
             return []
-        words = {"fail": " fails", "pass": " passes"}
-        rows = self._table[(self._table["detail"] != "") & self._table["verdict"].isin(list(words))]
-        return [
-            (
-                f"{name}{words[row['verdict']]}: {row['detail']}" + "." * (row["detail"][-1] not in ".?"),
-                _example_lines(self._counterexamples[name]) if name in self._counterexamples else [],
-            )
-            for name, row in rows.sort_values("verdict", kind="stable").iterrows()
-        ]
+        verbs, findings = {"fail": "fails", "pass": "passes"}, []
+        for name, row in self._table.sort_values("verdict", kind="stable").iterrows():
+            if row["detail"] and row["verdict"] in verbs:
+                stop = "" if row["detail"].endswith((".", "?")) else "."
+                lines = _example_lines(self._counterexamples[name]) if name in self._counterexamples else []
+                findings.append((f"{name} {verbs[row['verdict']]}: {row['detail']}{stop}", lines))
+        return findings
 
     def __repr__(self) -> str:
         blocks = [super().__repr__()]
@@ -126,8 +127,14 @@ class Report(Result):
         return "\n\n".join(blocks)
 
     def _repr_html_(self) -> str:
-        findings = "".join(
-            f"<p>{html.escape(sentence)}</p>" + f"<pre>{html.escape(chr(10).join(lines))}</pre>" * bool(lines)
-            for sentence, lines in self._findings()
-        )
-        return f"{super()._repr_html_().removesuffix('</div>')}{findings}</div>"
+        text = super()._repr_html_().removesuffix("</div>")
+        for sentence, lines in self._findings():
+            text += f"<p>{html.escape(sentence)}</p>"
+            if lines:
+                text += "<pre>" + html.escape("\n".join(lines)) + "</pre>"
+        return text + "</div>"
+
+
+def details_of(report: Report) -> Mapping[str, Any]:
+    """Give the plain data behind a report: the spec, and what plots draw."""
+    return report._details

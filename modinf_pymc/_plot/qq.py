@@ -1,0 +1,79 @@
+"""The Q-Q plot."""
+
+import numpy as np
+from scipy import special, stats
+
+from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
+from modinf_pymc._plot.forecast import MAX_DRAWS, Forecast
+from modinf_pymc._plot.windows import quantiles, widened
+from modinf_pymc._results.weighted import WeightedDistributions
+
+MAX_RESIDUALS = 20_000
+_EXTREME = 7.0  # past this a normal score's probability rounds to 1
+
+
+def _ranks(n: int, most: int) -> np.ndarray:
+    """Choose the order statistics to draw, from 1, with all of those in the tails."""
+    tail = np.arange(min(n, most // 8))
+    return np.unique(np.concatenate([tail, n - 1 - tail, spaced(n, most)])) + 1
+
+
+def _range_of(ranks: np.ndarray, n: int) -> np.ndarray:
+    """Give the 95% range of some order statistics of `n` uniform values."""
+    return stats.beta.ppf([[0.025], [0.975]], ranks, n + 1 - ranks)
+
+
+def _residuals(forecast: Forecast, predicted: WeightedDistributions) -> tuple[np.ndarray, list[str]]:
+    """Give sorted quantile residuals (Dunn and Smyth, 1996), which are standard normal under a true model."""
+    assert forecast.data is not None
+    (low, high, counts), rng = forecast.data, np.random.default_rng(0)
+    picks, remarks = np.arange(min(counts.sum(), MAX_RESIDUALS)), []
+    if counts.sum() > MAX_RESIDUALS:
+        picks = rng.choice(int(counts.sum()), MAX_RESIDUALS, replace=False)
+        remarks.append(f"a random {MAX_RESIDUALS:,} of {counts.sum():,.0f} rows")
+    rows, place = np.unique(np.searchsorted(counts.cumsum(), picks, side="right"), return_inverse=True)
+    bottom, top = low[rows], (low if high is None else high)[rows]
+    if predicted.discrete:
+        bottom = np.where(top == bottom, bottom - 1, bottom)
+        remarks.append("counts are spread at random within their steps")
+    if high is not None:
+        remarks.append("censored rows are filled in by the model, flattering it")
+
+    def cdf(x: np.ndarray) -> np.ndarray:
+        found = predicted.cdf(np.where(np.isinf(x), 0, x), np.zeros_like(rows) if forecast.table is None else rows)
+        return np.where(np.isinf(x), x > 0, found)[place]
+
+    upper = cdf(top)
+    lower = upper if (bottom == top).all() else cdf(bottom)
+    return np.sort(special.ndtri(np.clip(lower + rng.random(len(picks)) * (upper - lower), 0, 1))), remarks
+
+
+def qq(canvas: Canvas, forecast: Forecast) -> None:
+    """Draw the data's quantiles against the model's: on their own scale if that is possible, or as residuals."""
+    assert forecast.data is not None
+    (values, high, counts), predicted = forecast.data, forecast.predict().thinned(MAX_DRAWS)
+    remarks: list[str] = []
+    if forecast.table is None and high is None and not predicted.discrete:
+        n, name = int(counts.sum()), forecast.response_label
+        quantile = np.vectorize(lambda q: predicted.quantile(q)[0], otypes=[float])
+        ranks = _ranks(n, 200)
+        x, y = quantile((ranks - 0.5) / n), quantiles(values, counts, (ranks - 0.5) / n)
+        few = spaced(len(ranks), 25)
+        band, off = quantile(_range_of(ranks[few], n)), np.zeros(len(y), bool)
+        units = f"{forecast.name} quantile of {name}", f"observed {name}"
+    else:
+        scores, remarks = _residuals(forecast, predicted)
+        n, ranks = len(scores), _ranks(len(scores), 500)
+        x, y, few = special.ndtri((ranks - 0.5) / n), scores[ranks - 1], np.arange(len(ranks))
+        band, off = special.ndtri(_range_of(ranks, n)), np.abs(y) > _EXTREME
+        units = "standard normal quantile", "quantile residual"
+    ax = canvas.single()
+    ax.plot(x[[0, -1]], x[[0, -1]], color=GREY, linewidth=1, label="perfect fit")
+    ax.plot(x[~off], y[~off], "o", color=BLUE, markersize=3.5, label="data")
+    if off.any():
+        ax.plot(x[off], np.sign(y[off]) * _EXTREME, "x", color=RED, label=f"beyond ±{_EXTREME:g}")
+    bottom, top = widened(*ax.get_ylim(), 1.0)  # a heavy tail's range must not squeeze the points
+    ax.fill_between(x[few], *band, color=LIGHT, alpha=0.6, linewidth=0, zorder=0, label="95% range of each point")
+    ax.set(xlabel=units[0], ylabel=units[1], ylim=np.clip(ax.get_ylim(), bottom, top))
+    canvas.heading("Q-Q plot", forecast.doubt, *remarks)
+    canvas.legend()

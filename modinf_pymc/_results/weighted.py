@@ -1,0 +1,208 @@
+"""The numerics of a prediction: distributions averaged over their parameter draws, and then over models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from modinf_pymc._data.distribution import Components, FamilyDistribution, ResponseDistribution, chunks
+from modinf_pymc._data.table import show
+from modinf_pymc.errors import DataError, SpecError, suggest
+
+CDF_TOLERANCE = 1e-12  # a cdf this close to a quantile's level has reached it
+LARGEST_COUNT = 2.0**53  # past this, floats skip whole numbers
+LARGEST_VALUE = 1e300
+CUSTOM_DRAWS = 400  # a CustomModel is evaluated one draw at a time, so thinning always leaves it this many
+
+
+def log_mean_exp(terms: np.ndarray) -> np.ndarray:
+    """Average densities over the first axis, on the log scale."""
+    return terms[0] if len(terms) == 1 else special.logsumexp(terms, axis=0) - np.log(len(terms))
+
+
+def _in_chunks(distribution: ResponseDistribution, n: int, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Apply a function to the positions below `n`, a chunk at a time."""
+    return np.concatenate([function(part) for part in chunks(n, distribution.n_draws)] or [np.empty(0)])
+
+
+def _numeric_labels(labels: pd.Index, purpose: str) -> np.ndarray:
+    if labels.dtype.kind not in "biuf":
+        raise SpecError(f"Labels such as {labels[0]!r} are not numbers, so they have no {purpose}. Use .prob().")
+    return labels.to_numpy(dtype=float)
+
+
+def label_probabilities(distribution: ResponseDistribution) -> np.ndarray:
+    """Give the probability of each label of a categorical response."""
+    assert distribution.labels is not None
+    n_labels = len(distribution.labels)
+    return _in_chunks(distribution, n_labels, lambda codes: np.exp(distribution.logpdf(codes, 0 * codes)).mean(axis=0))
+
+
+def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
+    """Give each row's predictive mean."""
+    if (labels := distribution.labels) is not None:
+        return np.full(distribution.n_rows, label_probabilities(distribution) @ _numeric_labels(labels, "mean"))
+    return _in_chunks(distribution, distribution.n_rows, lambda part: distribution.mean(part).mean(axis=0))
+
+
+def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if (labels := distribution.labels) is None:
+        return _in_chunks(distribution, len(x), lambda part: log_mean_exp(distribution.logpdf(x[part], rows[part])))
+    codes = labels.get_indexer(x.astype(bool) if labels.dtype == bool else x)
+    if (codes < 0).any() and labels.dtype.kind not in "biuf":
+        raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
+    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution))[codes])
+
+
+def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if distribution.labels is not None:
+        return (_numeric_labels(distribution.labels, "cdf") <= x[:, None]) @ label_probabilities(distribution)
+    return _in_chunks(distribution, len(x), lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0))
+
+
+def _bracket(distribution: ResponseDistribution, q: float) -> np.ndarray:
+    if distribution.labels is not None:
+        values = _numeric_labels(distribution.labels, "interval")
+        return np.outer([values.min(), values.max()], np.ones(distribution.n_rows))
+    return np.hstack([distribution.bracket(q, part) for part in chunks(distribution.n_rows, distribution.n_draws)])
+
+
+def _draw(distribution: ResponseDistribution, size: int, rng: np.random.Generator) -> np.ndarray:
+    n_draws = distribution.n_draws
+    picks = np.arange(size) if size == n_draws else np.resize(rng.permutation(n_draws), size)
+    drawn = distribution.draw(picks, rng)
+    return drawn if distribution.labels is None else distribution.labels.to_numpy()[drawn]
+
+
+def _has_exact_bracket(distribution: ResponseDistribution) -> bool:
+    """Tell whether `bracket` is sure to hold the quantile, and is more than a place to start from."""
+    return distribution.n_draws == 1 and isinstance(distribution, FamilyDistribution)
+
+
+def thinned(distribution: Any, most: int) -> ResponseDistribution:
+    """Keep a random `most` of the parameter draws."""
+    if not isinstance(distribution, FamilyDistribution):
+        most = CUSTOM_DRAWS
+    if distribution.n_draws <= most:
+        return distribution
+    picks = np.random.default_rng(0).choice(distribution.n_draws, most, replace=False)
+    if not isinstance(distribution, FamilyDistribution):
+        return replace(distribution, values=distribution.values[picks])
+
+    def pick(value: Any) -> Any:
+        return value[picks] if np.ndim(value) > 1 and len(value) > 1 else value
+
+    def components(index: np.ndarray) -> Components:
+        return [(pick(share), {name: pick(p[name]) for name in p}) for share, p in distribution.components(index)]
+
+    return replace(distribution, components=components, n_draws=most, sampler=None)
+
+
+def with_rows(distribution: Any, index: np.ndarray) -> ResponseDistribution:
+    """Keep the rows at these positions."""
+    if not isinstance(distribution, FamilyDistribution):
+        return replace(distribution, rows=distribution.rows[index])
+    rows = distribution.rows.take(index)
+    return replace(distribution, components=lambda at: distribution.components(index[at]), rows=rows)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedDistributions:
+    """The mixture of several models' distributions of the same rows. `x` holds a value for each position in `rows`."""
+
+    members: tuple[tuple[float, ResponseDistribution], ...]  # with weights that sum to 1
+
+    @property
+    def distributions(self) -> list[ResponseDistribution]:
+        return [distribution for _, distribution in self.members]
+
+    @property
+    def n_rows(self) -> int:
+        return self.distributions[0].n_rows
+
+    @property
+    def n_draws(self) -> int:
+        return max(distribution.n_draws for distribution in self.distributions)
+
+    @property
+    def discrete(self) -> bool:
+        return self.distributions[0].discrete
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The labels of the response, where every model is categorical."""
+        return None if any(own.labels is None for own in self.distributions) else self.distributions[0].labels
+
+    def thinned(self, most: int) -> Self:
+        return replace(self, members=tuple((weight, thinned(own, most)) for weight, own in self.members))
+
+    def with_rows(self, index: np.ndarray) -> Self:
+        return replace(self, members=tuple((weight, with_rows(own, index)) for weight, own in self.members))
+
+    def logprob(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce([np.log(weight) + _logprob(own, x, rows) for weight, own in self.members])
+
+    def cdf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.sum([weight * _cdf(own, x, rows) for weight, own in self.members], axis=0)
+
+    def mean(self) -> np.ndarray:
+        return np.sum([weight * predictive_mean(own) for weight, own in self.members], axis=0)
+
+    def label_probabilities(self) -> pd.Series:
+        return pd.Series(sum(weight * label_probabilities(own) for weight, own in self.members), index=self.labels)
+
+    def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw every row `size` times, along the first axis."""
+        sizes = rng.multinomial(size, [weight for weight, _ in self.members])
+        parts = [_draw(own, n, rng) for own, n in zip(self.distributions, sizes, strict=True) if n]
+        return parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))
+
+    def quantile(self, q: float) -> np.ndarray:
+        """Give each row's least value at which the cdf reaches `q`."""
+        if self.labels is not None and len(self.members) == 1:
+            values = np.sort(_numeric_labels(self.labels, "interval"))
+            reached = self.cdf(values, np.zeros(len(values), int)) >= q - CDF_TOLERANCE
+            return np.full(self.n_rows, values[np.argmax(reached)])
+        low, high = self._enclose(q)
+        return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)
+
+    def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give values on either side of each row's `q` quantile: the models' brackets, widened in growing steps."""
+        limit = LARGEST_COUNT if self.discrete else LARGEST_VALUE
+        ends = np.clip(np.concatenate([_bracket(own, q) for own in self.distributions]), -limit, limit)
+        low, high = np.nan_to_num([np.fmin.reduce(ends), np.fmax.reduce(ends)])
+        if all(map(_has_exact_bracket, self.distributions)):
+            return low, high
+        for sign, end in ((-1, low), (1, high)):
+            least_step = 1 if self.discrete else np.maximum(1e-9 * np.abs(high), 1 / LARGEST_VALUE)
+            rows, step = np.arange(self.n_rows), np.maximum(high - low, least_step)
+            while len(rows):
+                past = sign * (self.cdf(end[rows], rows) - q)
+                rows = rows[(past < 0) & (sign * end[rows] < limit)]
+                end[rows] = np.clip(end[rows] + sign * step[rows], -limit, limit)
+                step *= 8
+        return low, high
+
+    def _bisect(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        while len(rows := np.flatnonzero(low < high)):
+            middle = low[rows] + np.floor((high[rows] - low[rows]) / 2)
+            reached = self.cdf(middle, rows) >= q - CDF_TOLERANCE
+            low[rows], high[rows] = np.where(reached, low[rows], middle + 1), np.where(reached, middle, high[rows])
+        return low
+
+    def _find_root(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        from scipy.optimize.elementwise import find_root
+
+        rows = np.flatnonzero(low < high)
+        found = find_root(
+            lambda x, at: self.cdf(x, at.astype(int)) - q,
+            (low[rows], high[rows]),
+            args=(rows,),
+            tolerances={"fatol": CDF_TOLERANCE},
+        )
+        nearer_end = np.where(found.f_bracket[1] < 0, high[rows], low[rows])
+        low[rows] = np.where(found.success, found.x, nearer_end)
+        return low
