@@ -38,7 +38,7 @@ class _Commands(click.Group):
             click.echo(f"Error: {str(error).replace("missing='drop'", '--missing drop')}", err=True)
             ctx.exit(1 if isinstance(error, FitError) else 2)
         except KeyboardInterrupt:
-            hint = " Run the same command again to resume." * (ctx.invoked_subcommand == "run")
+            hint = " Run the same command again to resume." if ctx.invoked_subcommand == "run" else ""
             click.echo(f"\nInterrupted.{hint}", err=True)
             ctx.exit(130)
 

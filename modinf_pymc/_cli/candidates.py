@@ -1,7 +1,7 @@
 """The models that `modinf compare` sets against each other."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,13 @@ type Formulas = Sequence[list[str]]
 
 
 def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
-    """Name the columns that the models will read, whatever their families."""
+    """Name the columns that the comparison will read, whatever its families."""
     names = []
     for formula in formulas:
         sides = [parse_formula(text) for text in formula]
         names += [*sides[0][0].columns, *(name for _, side in sides if side for name in side.columns)]
-    return names + [name for name in (flags["weights"], *flags["fixed"].values()) if isinstance(name, str)]
+    others = [flags["weights"], *flags["fixed"].values(), flags["split_by"] or None]
+    return names + [name for name in others if isinstance(name, str)]
 
 
 def _model(family: str, formula: list[str], components: int, flags: Mapping[str, Any]) -> Model:
@@ -39,25 +40,28 @@ def _model(family: str, formula: list[str], components: int, flags: Mapping[str,
     )
 
 
+def _numeric_families(suits: Callable[[Any], bool]) -> list[str]:
+    # `predicted` leaves out the uniform: its likelihood is not regular, so the criteria do not hold for it.
+    families = {name: get_family(name) for name in family_names()}
+    return [name for name, family in families.items() if not family.labelled and family.predicted and suits(family)]
+
+
 def _of_its_kind(frame: pd.DataFrame, formulas: Formulas) -> tuple[list[str], str]:
     """List the families for the response's kind of values, and name that kind."""
     responses = [parse_formula(formula[0])[0] for formula in formulas]
-    name = responses[0].columns[0]
-    table = make_table(frame[[name]].dropna())
-    families = {name: get_family(name) for name in family_names()}
+    column = responses[0].columns[0]
+    table = make_table(frame[[column]].dropna())
     try:
-        y = table.numbers(name)
+        y = table.numbers(column)
     except DataError:
-        return [name for name, family in families.items() if family.labelled], "labels"
-    # The uniform's likelihood is not regular, so the criteria do not hold for it.
-    families = {name: family for name, family in families.items() if not family.labelled and family.predicted}
+        return [name for name in family_names() if get_family(name).labelled], "labels"
     if any(response.transform for response in responses):
-        return [name for name, family in families.items() if family.shifts], "transformed measurements"
+        return _numeric_families(lambda family: family.shifts), "transformed measurements"
     if responses[0].kind != "plain" or not ((y >= 0) & (y == np.floor(y))).all():
-        return [name for name, family in families.items() if not family.discrete], "measurements"
+        return _numeric_families(lambda family: not family.discrete), "measurements"
     if (y <= 1).all():
         return ["bernoulli", "binomial"], "0 or 1"
-    return [name for name, family in families.items() if family.discrete], "counts"
+    return _numeric_families(lambda family: family.discrete), "counts"
 
 
 def suitable_families(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any]) -> tuple[list[str], str]:

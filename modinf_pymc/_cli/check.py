@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from modinf_pymc._spec.model import plan_of
+import modinf_pymc as mi
 from modinf_pymc.errors import SpecError, suggest
 
 KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
@@ -49,19 +49,13 @@ def check(file: Path) -> None:
     [claims]
     posterior = "Beta(a + sum(x), b + n - sum(x))"
     """
-    import warnings
-
-    from modinf_pymc._data.files import read_data
-    from modinf_pymc._derivation.check import check_derivation
-    from modinf_pymc._spec.model import Model
-    from modinf_pymc.errors import ModinfWarning
+    from modinf_pymc._spec.model import plan_of
 
     settings = _read(file)
-    model, data = Model.from_dict(settings.pop("model")), settings.pop("data", None)
+    model, data = mi.Model.from_dict(settings.pop("model")), settings.pop("data", None)
     if isinstance(data, str):
-        data = read_data(file.parent / data, columns=plan_of(model).columns)
-    with warnings.catch_warnings(action="ignore", category=ModinfWarning):  # the report shows them
-        report = check_derivation(model, data, **settings)
+        data = mi.read_data(file.parent / data, columns=plan_of(model).columns)
+    report = mi.check_derivation(model, data, **settings)
     click.echo(report)
     if not report.passed:
         raise click.exceptions.Exit(1)

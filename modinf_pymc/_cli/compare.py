@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+import modinf_pymc as mi
 from modinf_pymc._cli.flags import common_flags, model_flags, named_values
-from modinf_pymc.errors import DataError, FitError
+from modinf_pymc.errors import FitError
 
 _OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing", "seed")
 
@@ -21,15 +22,6 @@ def _content(result: Any) -> dict[str, Any]:
     models = {name: model.to_dict() for name, model in result._models.items()}
     facts = {"verdict": result.verdict, "models": models, "n_obs": result.n_obs, "seed": result.seed}
     return {"table": result.table, "best": best} | facts
-
-
-def _write_report(result: Any, path: Path) -> None:
-    from modinf_pymc._report import write_comparison_report
-
-    try:
-        write_comparison_report(result, path)
-    except OSError as error:
-        raise DataError(f"{path}: The report cannot be written ({error.strerror or error}).") from None
 
 
 @click.command(short_help="Compare models on a data file.")
@@ -79,10 +71,10 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     modinf compare sales.csv --column units
     modinf compare sales.csv --family poisson --formula "units ~ 1" --formula "units ~ price"
     """
-    import modinf_pymc as mi
     from modinf_pymc._cli.candidates import candidates, needed_columns, suitable_families
     from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
+    from modinf_pymc._results.base import headline_of, shown_of
 
     report, size = flags["report"], flags["test_size"]
     if report and not report.parent.is_dir():
@@ -91,7 +83,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
         raise click.BadParameter("It would overwrite the data.", param_hint="--report")
     source = Source(data, flags)
     each = source.formulas(column, formulas)
-    frame = source.read(needed_columns(each, flags) + [flags["split_by"]] * bool(flags["split_by"]))
+    frame = source.read(needed_columns(each, flags))
     chosen = list(families)
     if not chosen:
         chosen, remark = suitable_families(frame, each, flags)
@@ -108,10 +100,13 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     if flags["as_json"]:
         print_json(_content(result) | {"notes": notes})
     else:
-        table = result.table[list(result._shown())].rename_axis("model")
-        drawn = set(result.criteria) - {"aic", "aicc", "bic"}
-        print_text(result._headline() + [f"Seed: {result.seed}."] * bool(drawn), table, notes, decimals=2)
+        lines = headline_of(result)
+        if set(result.criteria) - {"aic", "aicc", "bic"}:
+            lines.append(f"Seed: {result.seed}.")
+        print_text(lines, result.table[list(shown_of(result))].rename_axis("model"), notes, decimals=2)
     if report:
-        _write_report(result, report)
+        from modinf_pymc._report import write_comparison_report
+
+        write_comparison_report(result, report)
     if (result.table["status"] == "failed").any():
         click.get_current_context().exit(1)

@@ -1,6 +1,8 @@
 """The flags that `fit` and `compare` share."""
 
+import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -28,10 +30,8 @@ def _named(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -
 
 def _number(text: str) -> Any:
     for kind in (int, float):
-        try:
+        with suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return text
 
 
@@ -53,12 +53,7 @@ def _sheet(ctx: click.Context, flag: click.Parameter, value: str | None) -> str 
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+    return lambda command: functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
 model_flags = _together(

@@ -36,19 +36,20 @@ def _padded(cells: Sequence[Any], left: bool) -> list[str]:
     return [text + gap if left else gap + text for text, gap in zip(texts, gaps, strict=True)]
 
 
+def _cell(value: Any, decimals: int | None) -> str:
+    if pd.isna(value):
+        return "-"
+    return f"{value:.{decimals}f}" if decimals and abs(value) < 1e12 else format_number(value)
+
+
 def _table(table: pd.DataFrame, decimals: int | None) -> str:
     """Lay out a table. Columns that do not fit go below, with the rows' names again."""
-
-    def cell(value: Any, exact: bool) -> str:
-        if pd.isna(value):
-            return "-"
-        return f"{value:.{decimals}f}" if decimals and not exact and abs(value) < 1e12 else format_number(value)
-
     names = _padded([table.index.name or "", *table.index], left=True)
     columns: dict[str, list[str]] = {}
     for title, values in table.items():
         text = values.dtype.kind not in "iuf"
-        column = _padded([title, *(cell(value, text or title == "n_params") for value in values)], left=text)
+        places = None if text or title == "n_params" else decimals
+        column = _padded([title, *(_cell(value, places) for value in values)], left=text)
         if score := columns.get(title.removesuffix("_se")):  # a score and its standard error stay side by side
             column = [f"{left}  {right}" for left, right in zip(score, column, strict=True)]
         columns[title.removesuffix("_se")] = column

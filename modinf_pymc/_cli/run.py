@@ -23,9 +23,10 @@ def run(job: str, out: str, workers: int | None, scheduler: str | None) -> None:
     """
     from modinf_pymc._batch.run import run_job
     from modinf_pymc._cli.output import print_text
+    from modinf_pymc._results.base import headline_of
 
     result = run_job(job, out=out, workers=workers, scheduler=scheduler, progress=True)
     table = result.summary().reset_index()
-    print_text(result._headline(), table.set_index("model"), result.notes)
+    print_text(headline_of(result), table.set_index("model"), result.notes)
     if len(result.failures):
         click.get_current_context().exit(1)
