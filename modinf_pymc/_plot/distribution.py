@@ -22,7 +22,7 @@ from modinf_pymc._plot.canvas import (
     name_columns,
     spaced,
 )
-from modinf_pymc._plot.forecast import MAX_DRAWS, Forecast
+from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast
 from modinf_pymc._plot.windows import bin_edges, data_window, quantiles, widened
 from modinf_pymc.errors import SpecError
 
@@ -42,6 +42,9 @@ class _Marginal:
         if len(rows) > most:
             order = np.argsort(np.nan_to_num(predicted.mean()))
             rows, weights = order[quantiles(rows, weights[order], (np.arange(most) + 0.5) / most)], np.ones(most)
+        self.undefined = predicted.undefined(rows)
+        if not self.undefined.all():  # with no row left, every value is NaN and no curve is drawn
+            rows, weights = rows[~self.undefined], weights[~self.undefined]
         self.predicted, self.rows, self.weights = predicted, rows, weights
 
     def _averaged(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
@@ -92,7 +95,11 @@ def _labelled(ax: Axes, forecasts: Sequence[Forecast], labels: pd.Index) -> str:
 def _window(marginals: Sequence[_Marginal], seen: tuple[float, float] | None) -> tuple[float, float]:
     """Cover the data, and the models as far as leaves the data a good part of the picture."""
     ends = np.array([marginal.window for marginal in marginals])
-    low, high = float(ends.min()), float(ends.max())
+    if np.isnan(ends).all():
+        if seen is None:
+            raise SpecError("There is no prediction to draw: in every row a parameter is out of range.")
+        return seen
+    low, high = float(np.nanmin(ends)), float(np.nanmax(ends))
     if seen is None:
         if not np.isfinite([low, high]).all():
             raise SpecError("This distribution is too wide to draw. Narrow the priors.")
@@ -173,16 +180,16 @@ def _survival(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> None:
 
 
 def _numeric(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> list[str]:
-    """Draw the distributions of a response that is a number, and say what is off the scale."""
+    """Draw the distributions of a response that is a number, and say what is left out."""
+    remarks = [WITHOUT_UNDEFINED] if any(own.undefined.any() for own in marginals) else []
     if data and data[1] is not None:
         _survival(ax, marginals, data)
-        return []
+        return remarks
     if data:
         values, _, counts = data
         data = values, counts = values[counts > 0].astype(float), counts[counts > 0]
     draw = _counts if marginals[0].predicted.discrete else _density
     low, high = draw(ax, marginals, data)
-    remarks = []
     if data and (outside := counts @ ((values < low) | (values > high))):
         remarks.append(f"off the scale: {outside:,.0f} of {counts.sum():,.0f} values")
     if len(marginals) == 1 and (beyond := 1 - np.diff(marginals[0].cdf(np.array([low, high])))[0]) > 0.02:

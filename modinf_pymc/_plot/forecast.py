@@ -19,6 +19,7 @@ from modinf_pymc._results.weighted import WeightedDistributions
 
 MAX_DRAWS = 400  # more change no picture by as much as a line's width
 MAX_CURVES = 6
+WITHOUT_UNDEFINED = "without the rows where a parameter is out of range"
 _NAMES = {"plug-in": "fitted", "exact": "posterior predictive"}
 
 

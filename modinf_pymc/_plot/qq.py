@@ -4,9 +4,10 @@ import numpy as np
 from scipy import special, stats
 
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
-from modinf_pymc._plot.forecast import MAX_DRAWS, Forecast
+from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast
 from modinf_pymc._plot.windows import quantiles, widened
 from modinf_pymc._results.weighted import WeightedDistributions
+from modinf_pymc.errors import SpecError
 
 MAX_RESIDUALS = 20_000
 _EXTREME = 7.0  # past this a normal score's probability rounds to 1
@@ -41,11 +42,16 @@ def _residuals(forecast: Forecast, predicted: WeightedDistributions) -> tuple[np
 
     def cdf(x: np.ndarray) -> np.ndarray:
         found = predicted.cdf(np.where(np.isinf(x), 0, x), np.zeros_like(rows) if forecast.table is None else rows)
-        return np.where(np.isinf(x), x > 0, found)[place]
+        return np.where(np.isinf(x) & ~np.isnan(found), x > 0, found)[place]
 
     upper = cdf(top)
     lower = upper if (bottom == top).all() else cdf(bottom)
-    return np.sort(special.ndtri(np.clip(lower + rng.random(len(picks)) * (upper - lower), 0, 1))), remarks
+    scores = special.ndtri(np.clip(lower + rng.random(len(picks)) * (upper - lower), 0, 1))
+    if np.isnan(scores).all():
+        raise SpecError("There are no residuals to draw: in every row a parameter is out of range.")
+    if np.isnan(scores).any():
+        remarks.append(WITHOUT_UNDEFINED)
+    return np.sort(scores[~np.isnan(scores)]), remarks
 
 
 def qq(canvas: Canvas, forecast: Forecast) -> None:
@@ -53,7 +59,8 @@ def qq(canvas: Canvas, forecast: Forecast) -> None:
     assert forecast.data is not None
     (values, high, counts), predicted = forecast.data, forecast.predict().thinned(MAX_DRAWS)
     remarks: list[str] = []
-    if forecast.table is None and high is None and not predicted.discrete:
+    continuous = high is None and not predicted.discrete
+    if forecast.table is None and continuous and not predicted.undefined(np.zeros(1, int)).any():
         n, name = int(counts.sum()), forecast.response_label
         quantile = np.vectorize(lambda q: predicted.quantile(q)[0], otypes=[float])
         ranks = _ranks(n, 200)

@@ -134,6 +134,7 @@ def _summary(predicted: WeightedDistributions, binary: bool, intervals: bool = T
     predicted = predicted.thinned(BAND_DRAWS)
     mean, new_values, of_mean = predicted.mean(), None, None
     misleading = ~np.isfinite(mean)
+    misleading[misleading] = ~predicted.undefined(np.flatnonzero(misleading))
     if intervals and not binary:
         low, high = predicted.quantile(0.025), predicted.quantile(0.975)
         misleading |= mean > (high + 1 if predicted.discrete else high)  # a few extreme draws carry the mean
@@ -161,6 +162,9 @@ def _draw(ax: Axes, at: np.ndarray, found: _Summary, *, joined: bool, order: int
         name += " (median)"
     line, marker = (LINES[order % 4], "") if joined else ("none", "D")
     ax.plot(at, found.centre, color=colour, label=name, zorder=3, markersize=4, linestyle=line, marker=marker)
+    if len(gaps := at[np.isnan(found.centre)]):
+        height, text = np.full(len(gaps), 0.03 * (order + 1)), "no prediction: a parameter is out of range"
+        ax.plot(gaps, height, "x", color=colour, markersize=4, transform=ax.get_xaxis_transform(), label=text)
 
 
 def _scatter(ax: Axes, at: np.ndarray, forecast: Forecast, colours: np.ndarray, per: Any = 1.0) -> str:

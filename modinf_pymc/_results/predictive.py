@@ -34,7 +34,8 @@ class Predictive(Result):
     """The distribution of a new observation, as `predict` and `prior_predictive` return it.
 
     Where the model has predictors, or `new_data` was given, every method gives one value a row, and ``x`` is
-    broadcast against the rows. Otherwise results have the shape of ``x``.
+    broadcast against the rows. Otherwise results have the shape of ``x``. Every method gives NaN for a row
+    whose predicted parameter is outside its range.
 
     Attributes
     ----------

@@ -111,7 +111,10 @@ def with_rows(distribution: Any, index: np.ndarray) -> ResponseDistribution:
 
 @dataclass(frozen=True, eq=False)
 class WeightedDistributions:
-    """The mixture of several models' distributions of the same rows. `x` holds a value for each position in `rows`."""
+    """The mixture of several models' distributions of the same rows. `x` holds a value for each position in `rows`.
+
+    A row is undefined where a model's parameter is outside its range. Every method gives NaN for such a row.
+    """
 
     members: tuple[tuple[float, ResponseDistribution], ...]  # with weights that sum to 1
 
@@ -142,6 +145,11 @@ class WeightedDistributions:
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, members=tuple((weight, with_rows(own, index)) for weight, own in self.members))
 
+    def undefined(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the undefined rows. The cdf tells them, since a mean may also be NaN because it does not exist."""
+        cdfs = [_cdf(own, np.ones(len(rows)), rows) for own in self.distributions if own.labels is None]
+        return np.isnan(sum(cdfs, np.zeros(len(rows))))
+
     def logprob(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce([np.log(weight) + _logprob(own, x, rows) for weight, own in self.members])
 
@@ -158,7 +166,12 @@ class WeightedDistributions:
         """Draw every row `size` times, along the first axis."""
         sizes = rng.multinomial(size, [weight for weight, _ in self.members])
         parts = [_draw(own, n, rng) for own, n in zip(self.distributions, sizes, strict=True) if n]
-        return parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))
+        values = parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))
+        if len(self.members) == 1 and not pd.isna(values).any():
+            return values
+        # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
+        undefined = self.undefined(np.arange(self.n_rows))
+        return np.where(undefined, np.nan, values) if undefined.any() else values
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""
@@ -170,27 +183,35 @@ class WeightedDistributions:
         return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)
 
     def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:
-        """Give values on either side of each row's `q` quantile: the models' brackets, widened in growing steps."""
+        """Give values on either side of each row's `q` quantile: the models' brackets, widened in growing steps.
+
+        Both are NaN for a row whose cdf is.
+        """
         limit = LARGEST_COUNT if self.discrete else LARGEST_VALUE
         ends = np.clip(np.concatenate([_bracket(own, q) for own in self.distributions]), -limit, limit)
         low, high = np.nan_to_num([np.fmin.reduce(ends), np.fmax.reduce(ends)])
+        unsure, undefined = np.arange(self.n_rows), np.zeros(self.n_rows, bool)
         if all(map(_has_exact_bracket, self.distributions)):
-            return low, high
+            unsure = np.flatnonzero(np.isnan(ends).any(axis=0))
         for sign, end in ((-1, low), (1, high)):
             least_step = 1 if self.discrete else np.maximum(1e-9 * np.abs(high), 1 / LARGEST_VALUE)
-            rows, step = np.arange(self.n_rows), np.maximum(high - low, least_step)
+            rows, step = unsure, np.maximum(high - low, least_step)
             while len(rows):
                 past = sign * (self.cdf(end[rows], rows) - q)
+                undefined[rows] |= np.isnan(past)
                 rows = rows[(past < 0) & (sign * end[rows] < limit)]
                 end[rows] = np.clip(end[rows] + sign * step[rows], -limit, limit)
                 step *= 8
+        low[undefined] = high[undefined] = np.nan
         return low, high
 
     def _bisect(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         while len(rows := np.flatnonzero(low < high)):
             middle = low[rows] + np.floor((high[rows] - low[rows]) / 2)
-            reached = self.cdf(middle, rows) >= q - CDF_TOLERANCE
+            cdf = self.cdf(middle, rows)
+            reached = cdf >= q - CDF_TOLERANCE
             low[rows], high[rows] = np.where(reached, low[rows], middle + 1), np.where(reached, middle, high[rows])
+            low[rows[np.isnan(cdf)]] = np.nan
         return low
 
     def _find_root(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -205,4 +226,5 @@ class WeightedDistributions:
         )
         nearer_end = np.where(found.f_bracket[1] < 0, high[rows], low[rows])
         low[rows] = np.where(found.success, found.x, nearer_end)
+        low[rows[np.isnan(found.f_bracket).any(axis=0)]] = np.nan
         return low
