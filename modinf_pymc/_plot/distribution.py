@@ -112,6 +112,7 @@ def _window(marginals: Sequence[_Marginal], seen: tuple[float, float] | None) ->
 
 def _counts(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> tuple[float, float]:
     low, high = _window(marginals, data and data_window(*data))
+    low = np.floor(low)  # masses lie on whole numbers
     each = 1 if high - low < MAX_BARS else np.ceil(2 * (high - low + 1) / MAX_BARS)
     edges = low - 0.5 + each * np.arange((high - low) // each + 2)
     centres = edges[:-1] + each / 2

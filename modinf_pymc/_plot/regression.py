@@ -233,6 +233,8 @@ def _on_grid(
         colours = np.array(COLOURS)[table.levels(hue).get_indexer(np.asarray(table.columns[hue]))]
     if levels is None:
         grid = at = np.linspace(table.numbers(x).min(), table.numbers(x).max(), GRID)
+        if x == trials:
+            grid = at = np.unique(grid.round())
         joined, dodge = np.ptp(at) > 0, 0.0
     else:
         grid, at = levels.to_numpy(), np.arange(len(levels), dtype=float)

@@ -150,6 +150,7 @@ def test_fit_and_qq_leave_undefined_rows_out(family):
     truth = FAMILIES[family]([12, 9, 6, 3])
     ax = drawn(found, kind="fit")
     x, y = curve(ax, "fitted")
+    assert y.max() > 0.05
     assert_allclose(y, (truth.pmf if family == "poisson" else truth.pdf)(x[:, None]).mean(axis=1))
     assert "out of range" in heading(ax)
     ax = drawn(found, kind="qq")

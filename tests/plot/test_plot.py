@@ -115,6 +115,12 @@ def test_weighted_counts():
     assert_allclose(heights(ax)[:5], counts / 200)
 
 
+def test_masses_lie_on_whole_numbers_where_the_model_is_wider_than_the_data():
+    x, y = curve(drawn(mi.fit_ml(mi.Model("poisson"), [20, 22, 25, 29])), "fitted")
+    assert {20, 29} < set(x)
+    assert_allclose(y, stats.poisson.pmf(x, 24), rtol=1e-6)
+
+
 def test_large_counts_are_binned():
     ax = drawn(mi.exact(mi.Model("poisson", fixed={"mu": 1e6}), stats.poisson.rvs(1e6, size=99, random_state=1)))
     x, y = curve(ax, "posterior predictive")
@@ -198,6 +204,12 @@ def test_successes_are_drawn_as_shares_of_their_trials():
     x, low, high = edges(artist(ax, "95% of new"))
     assert_allclose([low * 20, high * 20], stats.binom.interval(0.95, 20, special.expit(x / 2 - 1)))
     assert_allclose(artist(ax, "data").get_offsets()[:, 1], [0.3, 0.5, 0.7])
+
+
+def test_a_band_along_the_number_of_trials():
+    model = mi.Model("binomial", "k", fixed={"n": "n", "p": 0.3})
+    x, y = curve(drawn(mi.fit_ml(model, {"n": [10, 20, 50], "k": [3, 5, 16]}), x="n"), "mean")
+    assert_allclose([x, y], np.outer([1, 0.3], range(10, 51)))
 
 
 def test_coefficients_leave_a_large_intercept_off_the_scale():
