@@ -170,3 +170,8 @@ def fresh_idata(posterior: Posterior) -> Any:
     """Build `idata` anew, without any change that the user has made to it."""
     chains, draws = posterior._values.shape[:2]
     return posterior._tree(chains * draws * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
+
+
+def divergences_of(posterior: Posterior) -> np.ndarray:
+    """Mark the draws that diverged, in an array of chains by draws."""
+    return posterior._stats.get("diverging", np.zeros(posterior._values.shape[:2], bool))

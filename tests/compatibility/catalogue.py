@@ -12,7 +12,7 @@ import pandas as pd
 import modinf_pymc as mi
 
 FOLDER = Path(__file__).parent / "release_1"
-DATA = pd.read_csv(FOLDER / "data.csv", float_precision="round_trip")
+DATA = pd.read_csv(FOLDER / "data.csv")
 NEW = pd.DataFrame({"x": [-0.4, 0.9], "z": [1.2, 2.5], "g": ["b", "a"], "site": ["s1", "s3"], "trials": [9, 14]})
 
 NO_REGRESSION = ("categorical", "uniform")
