@@ -21,6 +21,7 @@ from modinf_pymc._batch.fits import (
 from modinf_pymc._batch.groups import Groups, key_names, split
 from modinf_pymc._batch.meanings import find_recodings
 from modinf_pymc._calls import choice, chosen_seed, quiet, warn
+from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.design import model_table
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._inference.sample import Sampling
@@ -46,7 +47,7 @@ def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.D
         keys = data[by]  # with their own types
     if isinstance(model, Model):
         table = make_table(table, named or [name for name in table.columns if name not in by])
-        table = model_table(model, table)[0]
+        table = with_spellings(model_table(model, table)[0])
     return keys, table
 
 

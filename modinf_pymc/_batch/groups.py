@@ -102,7 +102,7 @@ class Batch:
 
 def _on_their_own(table: Table) -> Table:
     """Give columns the types that these rows alone would have: a word in another group does not make them text."""
-    mixed = {name: values for name, values in table.columns.items() if values.dtype == object}
+    mixed = {name: own for name, own in table.columns.items() if own.dtype == object and not own.dtype.metadata}
     return replace(table, columns={**table.columns, **make_table(mixed).columns}) if mixed else table
 
 

@@ -11,6 +11,7 @@ from modinf_pymc._batch.groups import Groups, split
 from modinf_pymc._batch.job import Job
 from modinf_pymc._batch.reading import column_formula, numeric_columns, only_column, read_rows
 from modinf_pymc._batch.work import Piece
+from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._results.comparison import INFORMATION
 from modinf_pymc._selection.data import assemble
@@ -107,7 +108,7 @@ def prepare(job: Job) -> Prepared:
     whole, groups = make_table(frame), split(frame[job.by])
     if not len(groups):
         raise DataError(f"{job.data}: Every row has an empty group key.")
-    table = _without_widening(make_table(whole, columns[len(job.by) :]), frame, numeric)
+    table = with_spellings(_without_widening(make_table(whole, columns[len(job.by) :]), frame, numeric))
     owners = np.full(len(frame), -1)
     owners[groups.order] = np.repeat(np.arange(len(groups)), np.diff(groups.edges))
     reasons: dict[int, dict[str, str]] = {}

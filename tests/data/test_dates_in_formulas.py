@@ -134,6 +134,12 @@ def test_each_group_counts_days_from_its_own_first_date():
     assert [found[1, "days(d)"], found[1, "Intercept"]] == pytest.approx(np.polyfit(np.arange(22), Y[23:], 1))
 
 
+def test_a_group_is_read_in_the_spelling_of_the_whole_column():
+    data = {"d": COLUMNS["%d/%m/%Y"], "y": Y, "k": np.arange(45) // 10}  # alone, the first group is ambiguous
+    found = mi.fit_many(TREND, data, by="k").set_index(["k", "parameter"])["estimate"]
+    assert found[0, "days(d)"] == pytest.approx(np.polyfit(np.arange(10), Y[:10], 1)[0])
+
+
 def holdout(times):
     data = pd.DataFrame({"d": times, "y": np.arange(24)}).sample(frac=1, random_state=0)
     options = {"split": "time", "split_by": "d", "test_size": 6, "refit": "ml"}
