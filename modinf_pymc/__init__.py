@@ -17,24 +17,28 @@ from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, 
 if TYPE_CHECKING:
     from modinf_pymc._backend.to_pymc import to_pymc
     from modinf_pymc._batch.fit_many import fit_many
+    from modinf_pymc._batch.result import JobResult
     from modinf_pymc._batch.run import run_job
     from modinf_pymc._data.files import read_data
     from modinf_pymc._derivation.calibrate import calibrate
     from modinf_pymc._derivation.check import check_derivation
     from modinf_pymc._inference.estimate import fit_map, fit_ml
+    from modinf_pymc._inference.exact import exact
     from modinf_pymc._inference.predict import predict, prior_predictive
     from modinf_pymc._inference.sample import sample
     from modinf_pymc._inference.verify import verify
     from modinf_pymc._plot import plot
-    from modinf_pymc._reference.solve import exact
-    from modinf_pymc._results.comparison import Comparison
+    from modinf_pymc._results.average import Average
     from modinf_pymc._results.estimate import Estimate
+    from modinf_pymc._results.evidence import Evidence
     from modinf_pymc._results.exact import ExactPosterior
     from modinf_pymc._results.posterior import Posterior
     from modinf_pymc._results.predictive import Predictive
     from modinf_pymc._results.report import Report
+    from modinf_pymc._results.tuning import Tuning
     from modinf_pymc._selection.average import average
     from modinf_pymc._selection.compare import compare
+    from modinf_pymc._selection.comparison import Comparison
     from modinf_pymc._selection.evidence import evidence
     from modinf_pymc._selection.tune import tune_penalty
     from modinf_pymc._spec.model import CustomModel, Model
@@ -43,20 +47,24 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Comparison": "_results.comparison",
+    "Average": "_results.average",
+    "Comparison": "_selection.comparison",
     "CustomModel": "_spec.model",
     "Estimate": "_results.estimate",
+    "Evidence": "_results.evidence",
     "ExactPosterior": "_results.exact",
+    "JobResult": "_batch.result",
     "Model": "_spec.model",
     "Posterior": "_results.posterior",
     "Predictive": "_results.predictive",
     "Report": "_results.report",
+    "Tuning": "_results.tuning",
     "average": "_selection.average",
     "calibrate": "_derivation.calibrate",
     "check_derivation": "_derivation.check",
     "compare": "_selection.compare",
     "evidence": "_selection.evidence",
-    "exact": "_reference.solve",
+    "exact": "_inference.exact",
     "fit_many": "_batch.fit_many",
     "fit_map": "_inference.estimate",
     "fit_ml": "_inference.estimate",
@@ -74,12 +82,15 @@ _HOMES = {
 }
 
 __all__ = [
+    "Average",
     "Comparison",
     "CustomModel",
     "DataError",
     "Estimate",
+    "Evidence",
     "ExactPosterior",
     "FitError",
+    "JobResult",
     "Model",
     "ModinfError",
     "ModinfWarning",
@@ -88,6 +99,7 @@ __all__ = [
     "Predictive",
     "Report",
     "SpecError",
+    "Tuning",
     "average",
     "calibrate",
     "check_derivation",

@@ -1,1 +1,1 @@
-"""From a bound model to PyMC log densities, compiled once for each structure. PyMC is imported on first use."""
+"""One PyMC model for each spec and its rows, and all that is computed from it. PyMC is imported on first use."""

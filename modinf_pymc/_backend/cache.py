@@ -36,9 +36,9 @@ SAMPLERS = Cache(32)
 
 
 @contextmanager
-def without_compiler() -> Iterator[None]:
-    """Hold the lock, and keep PyTensor from compiling C for a graph that runs only a few times."""
+def working_on_graphs() -> Iterator[None]:
+    """Hold the lock, use double precision whatever the user has set, and keep PyTensor from compiling C."""
     import pytensor
 
-    with LOCK, pytensor.config.change_flags(cxx=""):
+    with LOCK, pytensor.config.change_flags(cxx="", floatX="float64"):
         yield

@@ -1,7 +1,7 @@
-"""A log density on unconstrained coordinates, with all that an optimiser or a sampler needs to work on it."""
+"""A PyMC model made for one goal, with all that an optimiser or a sampler needs to work on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.blocks import Inputs
-from modinf_pymc._backend.structure import ROWS
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._families._ops import Array
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
+from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
+
+# How far a transformed coordinate may go from its start before it counts as at the edge. An interval transform
+# rounds to its bound sooner than a log or log odds does.
+LOG_REACH, INTERVAL_REACH = 60.0, 30.0
+# The coordinates of a value that has rounded to its bound: the log of the smallest float, and the log odds of 1 - eps.
+LOWEST_COORDINATE, HIGHEST_COORDINATE = -690.0, 36.7
 
 
 @dataclass(frozen=True)
@@ -22,49 +27,62 @@ class Goal:
     kind: str
     penalty: float | Callable[[dict[str, Any]], Any] | None = None
 
+    @property
+    def key(self) -> Hashable:
+        """What a graph depends on. A user's function may change between calls, so its graph is never reused."""
+        return self.kind, object() if callable(self.penalty) else self.penalty is not None
+
 
 ML, MAP, POSTERIOR = Goal("ml"), Goal("map"), Goal("posterior")
 
 
 class Problem(ABC):
-    """Problems with equal `key` differ only in their `inputs`, and share compiled code."""
+    """Problems with equal `key` differ only in their `inputs`, the values of the model's `pm.Data`."""
 
     bound: BoundModel
     goal: Goal
     structure: Hashable
-    inputs: dict[str, np.ndarray]
+    rows: Inputs  # the inputs with one entry a row
+    constants: Inputs  # the others
     dim: int
     n_dense: int  # the leading coordinates, whose mode and curvature mean something; latent variables follow
-    starts: np.ndarray  # points to optimise from, one a row
     unit: np.ndarray  # a large step in each coordinate
-    reach: np.ndarray  # how far each coordinate may go from its start before it counts as at infinity
-    constant: float = 0.0  # the part of the log density that the graph leaves out
-    stackable: bool = True  # whether the graph takes a leading axis of problems
+    reach: np.ndarray  # how many units each coordinate may go from its start
+    units_known: bool = True  # if not, a first climb measures them
+    constant: float = 0.0  # the log Jacobian of the whitening, which the model leaves out
     kinked: bool = False
+    has_walls: bool = False
     fits_exactly: bool = False  # whether the data lies on the fitted line, up to rounding
     collinear: tuple[str, ...] = ()  # the coefficients whose columns depend on each other
+    unpinned: tuple[str, ...] = ()  # those of them that no prior or penalty tells apart
     aliased: int = 0  # directions of the design that change no row
     limits: Mapping[str, tuple[float, float]] = MappingProxyType({})  # bounds that the data puts on parameters
 
     @abstractmethod
-    def log_density(self, u: Array, inputs: Inputs) -> Array:
-        """Build the graph, stabilised and ready to differentiate."""
+    def build(self) -> ModelGraph:
+        """Build the PyMC model, whitened, and with flat priors for maximum likelihood."""
 
+    @property
     @abstractmethod
-    def constrain(self, u: np.ndarray) -> np.ndarray:
-        """Give the reported values at coordinates, along the last axis."""
-
-    @abstractmethod
-    def unconstrain(self, values: np.ndarray) -> np.ndarray:
-        """Give the coordinates of reported values, along the last axis."""
-
-    @abstractmethod
-    def jacobian(self, u: np.ndarray) -> np.ndarray:
-        """Give the derivative of each reported value by each coordinate, at one point."""
+    def starts(self) -> np.ndarray:
+        """Points to optimise from, one a row."""
 
     @abstractmethod
     def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the lower and upper bounds of the reported values, at one point."""
+
+    @property
+    def regression(self) -> Any:
+        """The problem itself, where it has design matrices to whiten afresh and to test for separation."""
+        return None
+
+    def first_point(self, start: np.ndarray) -> np.ndarray:
+        """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""
+        return start
+
+    def in_units(self, start: np.ndarray, unit: np.ndarray) -> "Problem":
+        """Give the same problem with the start and the units that a first climb has found."""
+        return self
 
     def degenerate(self) -> np.ndarray | None:
         """Give the limiting values where the data shows, without a search, that the likelihood is unbounded."""
@@ -74,50 +92,54 @@ class Problem(ABC):
         """Give the limits that constant data calls for, where a search cannot tell them."""
         return {}
 
+    def without_spread(self, values: np.ndarray) -> dict[str, float]:
+        """Give the limits of the spreads, where the rows are all censored and `values` fits them with none."""
+        return {}
+
     def collapsed(self, values: np.ndarray) -> list[str]:
         """Name the spreads that have shrunk below what the data's digits can resolve."""
         return []
 
     @cached_property
-    def key(self) -> Hashable:
-        """The structure, with the inputs' fixed shapes."""
-        return self.structure, tuple((k, v.shape[k.startswith(ROWS) :]) for k, v in self.inputs.items())
+    def inputs(self) -> Inputs:
+        """The values of all the model's `pm.Data`."""
+        return {**self.rows, **self.constants}
 
     @cached_property
+    def key(self) -> Hashable:
+        """The structure and the goal, with the inputs' fixed shapes."""
+        rows = tuple((key, value.shape[1:]) for key, value in self.rows.items())
+        return self.structure, self.goal.key, rows, tuple((key, value.shape) for key, value in self.constants.items())
+
+    @property
     def n_rows(self) -> int:
-        """The number of rows that the graph sums over."""
-        return sum(len(value) for key, value in self.inputs.items() if key.endswith(".weight"))
+        """The number of rows that the model sums over."""
+        return len(self.rows.get(WEIGHT, self.bound.table))
 
-    def tensors(self, keys: Sequence[str], *, stacked: bool) -> dict[str, Array]:
-        """Make a symbolic input for each of `keys`."""
-        import pytensor.tensor as pt
+    @cached_property
+    def compiled(self) -> Any:
+        """The model's functions, which all problems with the same key share."""
+        return OBJECTIVES.get(self.key, self._compile)
 
-        def shape(key: str) -> tuple[int | None, ...]:
-            own = self.inputs[key].shape
-            return (None,) * stacked + ((None, *own[1:]) if key.startswith(ROWS) else own)
+    def _compile(self) -> Any:
+        from modinf_pymc._backend.compiled.model import CompiledModel
 
-        return {
-            key: pt.tensor(f"input{i}", dtype=self.inputs[key].dtype.name, shape=shape(key))
-            for i, key in enumerate(keys)
-        }
+        with working_on_graphs():
+            return CompiledModel(self.build(), jacobian=self.goal.kind == "posterior", kinked=self.kinked)
 
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        """Give the reported values at coordinates, along the last axis."""
+        lead = u.shape[:-1]
+        values = self.compiled.constrain(u.reshape(int(np.prod(lead)), self.dim), self.inputs)
+        return values.reshape(*lead, len(self.bound.names))
 
-def used_inputs(tensors: dict[str, Array], outputs: Sequence[Array]) -> dict[str, Array]:
-    """Keep the inputs that the outputs depend on."""
-    from pytensor.graph.traversal import graph_inputs
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        """Give the coordinates of reported values, along the last axis."""
+        lead = values.shape[:-1]
+        u = self.compiled.unconstrain(values.reshape(int(np.prod(lead)), values.shape[-1]), self.inputs)
+        u[u == -np.inf], u[u == np.inf] = LOWEST_COORDINATE, HIGHEST_COORDINATE
+        return u.reshape(*lead, self.dim)
 
-    used = set(graph_inputs(outputs))
-    return {key: tensor for key, tensor in tensors.items() if tensor in used}
-
-
-def make_problem(bound: BoundModel, goal: Goal) -> Problem:
-    """Prepare a bound model for a goal."""
-    from modinf_pymc._backend.spec_problem import SpecProblem
-    from modinf_pymc._data.design import Design
-
-    if isinstance(bound, Design):
-        return SpecProblem(bound, goal)
-    from modinf_pymc._backend.custom_problem import CustomProblem, CustomSetup
-
-    assert isinstance(bound, CustomSetup)
-    return CustomProblem(bound, goal)
+    def jacobian(self, u: np.ndarray) -> np.ndarray:
+        """Give the derivative of each reported value by each coordinate, at one point."""
+        return self.compiled.jacobian(u, self.inputs)

@@ -1,30 +1,28 @@
-"""Posterior predictive draws of a family, from `pm.sample_posterior_predictive`."""
+"""Predictive draws, from `pm.sample_posterior_predictive`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
 
-from modinf_pymc._backend.cache import LOCK, without_compiler
-from modinf_pymc._families import Params
+from modinf_pymc._backend.cache import working_on_graphs
+from modinf_pymc._backend.compiled.interpreter import interpreted_mode
 
 
-def forward_draws(model: Any, values: dict[str, np.ndarray], name: str, rng: np.random.Generator) -> np.ndarray:
-    """Draw the variable `name` once for each of the `values` of the free variables, along their first axis."""
-    import pymc as pm
-    import xarray as xr
-    from pytensor.compile.mode import Mode
-
-    # A variable that the draws lacked would be drawn from its prior, in silence.
-    assert {variable.name for variable in model.free_RVs} <= values.keys()
-    size = len(next(iter(values.values()), [0]))
+def predictive_draws(model: Any, free: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw the observed variable `size` times. `free` holds as many values of each free variable."""
+    # A variable that the trace lacked would be drawn from its prior, in silence, so the two lists must match.
+    pairs = zip(model.free_RVs, free, strict=True)
     trace = xr.Dataset(
-        {
-            key: (("chain", "draw", *(f"{key}_dim_{i}" for i in range(value.ndim - 1))), value[None])
-            for key, value in values.items()
-        },
+        {x.name: (("chain", "draw", *(f"{x.name}_dim_{i}" for i in range(x.ndim))), value[None]) for x, value in pairs},
         coords={"chain": [0], "draw": np.arange(size)},
     )
-    with without_compiler():
+    name = model.observed_RVs[0].name
+    with working_on_graphs():
+        if not free:  # there is no trace to go through
+            return np.reshape(pm.draw(model[name], size, rng, mode=interpreted_mode()), (size, -1))
         drawn = pm.sample_posterior_predictive(
             trace,
             model=model,
@@ -32,19 +30,6 @@ def forward_draws(model: Any, values: dict[str, np.ndarray], name: str, rng: np.
             random_seed=rng,
             progressbar=False,
             return_inferencedata=False,
-            compile_kwargs={"mode": Mode("py", "fast_compile")},
+            compile_kwargs={"mode": interpreted_mode()},
         )
     return drawn[name][0]
-
-
-def simulate(family: Any, params: Params, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Draw an array of draws by rows. The whole posterior goes in as one point, so PyMC does not loop over it."""
-    import pymc as pm
-
-    given = {item.name: np.asarray(params[item.name], dtype=float) for item in family.parameters}
-    with LOCK, pm.Model(model=None) as model:
-        arguments = {key: pm.Flat(key, shape=value.shape) for key, value in given.items()}
-        family.pymc_variable(
-            "y", arguments, shape=shape, observed=np.broadcast_to(np.int8(0) if family.discrete else 0.0, shape)
-        )
-    return forward_draws(model, {key: value[None] for key, value in given.items()}, "y", rng)[0]

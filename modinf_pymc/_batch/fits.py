@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import MAP
+from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._calls import choice
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.estimate import estimates, ml_goal
+from modinf_pymc._inference.exact import require_exact
 from modinf_pymc._inference.sample import Sampling, draw_posterior
-from modinf_pymc._reference.solve import require_exact
 from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.exact import ExactPosterior
@@ -73,7 +74,7 @@ def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[
     if isinstance(model, Model) and not plan_of(model).predictors and not plan_of(model).family.labelled:
         whole = attempt(make_design, model, batch.table, missing)
         if not isinstance(whole, Failure) and len(whole.table) == len(batch.table):
-            return [whole.subset(batch.positions(i)) for i in range(len(batch))]
+            return [bind_design(whole.subset(batch.positions(i))) for i in range(len(batch))]
     return [attempt(lambda i: bind(model, batch.group(i), missing), i) for i in range(len(batch))]
 
 
@@ -120,7 +121,7 @@ def check_method(model: Model | CustomModel, method: str, tables: Iterable[Table
     def prepare(table: Table) -> None:
         bound = bind(model, table, missing)
         if method in ("ml", "map"):
-            reasons.append(bound.no_point_estimate(method))
+            reasons.append(bound.builder.no_point_estimate(method))
         if method != "ml":
             _ = bound.prior_texts  # resolving them is the check
         if method == "exact":

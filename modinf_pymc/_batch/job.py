@@ -13,7 +13,7 @@ from modinf_pymc._batch.groups import key_names
 from modinf_pymc._calls import choice, whole
 from modinf_pymc._data.files.options import Options, character, names
 from modinf_pymc._inference.sample import Sampling
-from modinf_pymc._selection.compare import _columns
+from modinf_pymc._selection.criteria import table_columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._spec.model import Model
@@ -81,8 +81,7 @@ class Job:
     @property
     def score_columns(self) -> dict[str, Any]:
         """The columns of the scores after the keys, with their types."""
-        names = ["model", *_columns(self.comparison.criteria if self.comparison else ())]
-        return {name: str if name in ("model", "status", "notes", "evidence_method") else float for name in names}
+        return {"model": str} | table_columns(self.comparison.criteria if self.comparison else ())
 
 
 def is_complete(settings: Any) -> bool:

@@ -13,7 +13,6 @@ from modinf_pymc._batch.reading import column_formula, numeric_columns, only_col
 from modinf_pymc._batch.work import Piece
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.table import Table, make_table
-from modinf_pymc._results.comparison import INFORMATION
 from modinf_pymc._selection.data import assemble
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._store.files import digest
@@ -40,7 +39,7 @@ class Prepared:
         job = self.job
         slow = (
             "sample" in job.methods
-            or (job.comparison and set(job.comparison.criteria) - set(INFORMATION))
+            or (job.comparison and job.comparison.fits != {"ml"})
             or any(model.components > 1 for model in job.models.values())
         )
         groups, rows = SLOW_PIECE if slow else QUICK_PIECE
@@ -84,7 +83,7 @@ def _check(job: Job, table: Table, groups: Groups) -> None:
         try:
             for method in job.methods:
                 check_method(model, method, groups.tables(table), job.missing)
-            if job.comparison and set(job.comparison.criteria) - set(INFORMATION):
+            if job.comparison and job.comparison.fits != {"ml"}:
                 check_method(model, "sample", groups.tables(table), job.missing)
         except (SpecError, NotConjugateError) as error:
             raise type(error)(f"In models.{name}: {error}") from None

@@ -13,8 +13,8 @@ from modinf_pymc._batch.fits import Failure, Fit, Method, attempt, bind_groups, 
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._batch.job import Job
 from modinf_pymc._calls import quiet
-from modinf_pymc._results.comparison import INFORMATION, Comparison
 from modinf_pymc._selection.compare import run_comparison
+from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._spec.model import plan_of
 from modinf_pymc._store.files import versions
 from modinf_pymc.errors import FitError
@@ -69,7 +69,7 @@ def _fits(piece: Piece, name: str) -> dict[str, Iterator[Fit | Failure]]:
     """Give one model's fits by method, group after group."""
     job, model = piece.job, piece.job.models[name]
     # Information criteria need the ML fits too, and here they can be stacked.
-    scored = job.comparison and set(job.comparison.criteria) & set(INFORMATION) and not plan_of(model).has_groups
+    scored = job.comparison and "ml" in job.comparison.fits and not plan_of(model).has_groups
     methods = dict.fromkeys([*job.methods, "ml"] if scored else job.methods)
     bounds = bind_groups(model, piece.batch, job.missing) if methods else []
     bounds = [_stray(piece, i, plan_of(model).columns) or bound for i, bound in enumerate(bounds)]

@@ -15,11 +15,13 @@ _OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing",
 
 def _content(result: Any) -> dict[str, Any]:
     """Give a comparison for JSON."""
+    from modinf_pymc._selection.comparison import models_of
+
     best = dict.fromkeys(result.criteria)
     for criterion in best:
         with suppress(FitError):
             best[criterion] = result.best(criterion)
-    models = {name: model.to_dict() for name, model in result._models.items()}
+    models = {name: model.to_dict() for name, model in models_of(result).items() if isinstance(model, mi.Model)}
     facts = {"verdict": result.verdict, "models": models, "n_obs": result.n_obs, "seed": result.seed}
     return {"table": result.table, "best": best} | facts
 
@@ -75,6 +77,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
     from modinf_pymc._results.base import headline_of, shown_of
+    from modinf_pymc._selection.criteria import criteria_named
 
     report, size = flags["report"], flags["test_size"]
     if report and not report.parent.is_dir():
@@ -101,7 +104,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
         print_json(_content(result) | {"notes": notes})
     else:
         lines = headline_of(result)
-        if set(result.criteria) - {"aic", "aicc", "bic"}:
+        if any(criterion.fit != "ml" for criterion in criteria_named(result.criteria)):
             lines.append(f"Seed: {result.seed}.")
         print_text(lines, result.table[list(shown_of(result))].rename_axis("model"), notes, decimals=2)
     if report:

@@ -1,23 +1,19 @@
-"""The distribution of an observation, for each of some parameter draws and each of some rows, on SciPy."""
+"""The distribution of the response, for each of some parameter draws and each of some rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from modinf_pymc._data.response import Transform
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Distribution, Params
-from modinf_pymc._families._ops import NUMPY, Array
-from modinf_pymc._families._special import log_between
+from modinf_pymc._families._ops import Array
 
 CHUNK_CELLS = 2_000_000
-_NODES, _WEIGHTS = special.roots_hermitenorm(20)
-
-type Components = list[tuple[Array, Params]]  # each component's share and parameters
+VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
 
 
 def chunks(n: int, n_draws: int) -> Iterator[np.ndarray]:
@@ -26,117 +22,141 @@ def chunks(n: int, n_draws: int) -> Iterator[np.ndarray]:
     return (np.arange(start, min(start + size, n)) for start in range(0, n, size))
 
 
-def _picked(p: Params, picks: np.ndarray) -> Params:
-    """Keep some of the draws, which run along the first axis of a parameter that has more than one."""
-    return {name: value[picks] if np.ndim(value) > 1 and len(value) > 1 else value for name, value in p.items()}
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResponseDistribution(ABC):
+    """Methods take positions of rows, and a value for each, and give an array of draws by positions.
 
+    `values` has a row for each draw of the parameters. The values of a categorical response are positions among
+    its `labels`. Where a predicted parameter lies outside its range, every method gives NaN.
+    """
 
-class ResponseDistribution(Protocol):
-    """Methods take positions of rows, and a value for each, and give an array of draws by positions."""
+    values: np.ndarray
+    discrete: bool
+    labels: pd.Index | None = None
 
     @property
-    def n_draws(self) -> int: ...
-    @property
-    def n_rows(self) -> int: ...
-    @property
-    def discrete(self) -> bool: ...
-    @property
-    def labels(self) -> pd.Index | None:
-        """The labels of a categorical response, whose values are then positions among them."""
+    def n_draws(self) -> int:
+        """The number of parameter draws."""
+        return len(self.values)
 
-    def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray: ...
-    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray: ...
-    def mean(self, index: np.ndarray) -> np.ndarray: ...
+    @property
+    @abstractmethod
+    def n_rows(self) -> int:
+        """The number of rows."""
+
+    @property
+    def has_exact_brackets(self) -> bool:
+        """Whether `bracket` is sure to hold the quantile."""
+        return False
+
+    def with_draws(self, picks: np.ndarray) -> Self:
+        """Keep the parameter draws at these positions."""
+        return replace(self, values=self.values[picks])
+
+    @abstractmethod
+    def with_rows(self, index: np.ndarray) -> Self:
+        """Keep the rows at these positions."""
+
+    def simulated(self) -> Self:
+        """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model."""
+        return self
+
+    def valid(self, index: np.ndarray) -> np.ndarray:
+        """Mark where all predicted parameters lie inside their ranges."""
+        return np.ones((self.n_draws, len(index)), bool)
+
+    @abstractmethod
+    def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Give the log mass or density."""
+
+    @abstractmethod
+    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Give P(Y <= x)."""
+
+    @abstractmethod
+    def mean(self, index: np.ndarray) -> np.ndarray:
+        """Give the mean."""
+
+    @abstractmethod
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the range of a few draws' `q` quantiles, to start a search from: one pair a position."""
 
+    @abstractmethod
     def observed(self, index: np.ndarray) -> np.ndarray:
-        """Give the log density of the rows' own responses."""
+        """Give the log-likelihood of the rows' own responses."""
 
+    @abstractmethod
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw every row once for each of the parameter draws in `picks`."""
 
 
-@dataclass(frozen=True, eq=False)
-class FamilyDistribution:
-    """A `ResponseDistribution` from a family's parameters."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FamilyDistribution(ResponseDistribution):
+    """A family's SciPy twin, at the `parameters` that draws and rows give.
+
+    A PyMC model supplies the `log_likelihood`, and `simulate`. A closed form has neither, and uses the twin's.
+    """
 
     family: Distribution
-    components: Callable[[np.ndarray], Components]
     rows: Rows
-    n_draws: int = 1
-    transform: Transform | None = None
-    labels: pd.Index | None = None
-    sampler: Callable[[Params, tuple[int, ...], np.random.Generator], np.ndarray] | None = None  # in place of SciPy
+    parameters: Callable[[np.ndarray, Rows], Params]
+    log_likelihood: Callable[[np.ndarray, Rows], np.ndarray] | None = None
+    simulate: Callable[[np.ndarray, Rows, np.random.Generator], np.ndarray] | None = None
+    simulates: bool = False
 
     @property
     def n_rows(self) -> int:
         return self.rows.n
 
     @property
-    def discrete(self) -> bool:
-        return self.family.discrete
+    def has_exact_brackets(self) -> bool:
+        return self.n_draws == 1
 
-    def _mix(self, function: Callable[[Params], Array], index: np.ndarray, *, log: bool = False) -> np.ndarray:
-        parts = self.components(index)
-        if len(parts) == 1:
-            total = function(parts[0][1])
-        elif log:
-            total = np.logaddexp.reduce(np.broadcast_arrays(*(np.log(share) + function(p) for share, p in parts)))
-        else:
-            total = sum(np.where(share > 0, share * function(p), 0.0) for share, p in parts)
-        return np.broadcast_to(total, (self.n_draws, len(index)))
+    def with_rows(self, index: np.ndarray) -> Self:
+        return replace(self, rows=self.rows.take(index))
+
+    def simulated(self) -> Self:
+        # PyMC's generators take no limits, such as an infinite shape.
+        return replace(self, simulates=bool(np.isfinite(self.values).all()))
+
+    def _evaluate(self, function: Callable[[Params], Array], index: np.ndarray) -> np.ndarray:
+        p = self.parameters(self.values, self.rows.take(index))
+        result = np.where(p[VALID], function(p), np.nan) if VALID in p else function(p)
+        return np.broadcast_to(result, (self.n_draws, len(index)))
+
+    def valid(self, index: np.ndarray) -> np.ndarray:
+        return ~np.isnan(self._evaluate(lambda p: 0.0, index))
 
     def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
-        z = x if self.transform is None else self.transform.extended(x)
-        density = self._mix(lambda p: self.family.logpdf(z, p), index, log=True)
-        if self.transform is not None:
-            density = np.where(self.transform.domain.excludes(x), -np.inf, density + self.transform.log_slope(x))
-        return np.where(np.isinf(x), -np.inf, density)
+        return self._evaluate(lambda p: np.where(np.isinf(x), -np.inf, self.family.logpdf(x, p)), index)
 
     def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
-        z = x if self.transform is None else self.transform.extended(x)
-        return self._mix(lambda p: self.family.cdf(z, p), index)
-
-    def _mean(self, p: Params) -> Array:
-        transform = self.transform
-        if transform is None:
-            return self.family.mean(p)
-        if transform.rate is not None and (moment := self.family.mgf(transform.rate, p)) is not None:
-            return moment + transform.shift
-        quantiles = (self.family.ppf(special.ndtr(node), p) for node in _NODES)
-        return sum(w * transform.inverse(z) for w, z in zip(_WEIGHTS, quantiles, strict=True)) / _WEIGHTS.sum()
+        return self._evaluate(lambda p: self.family.cdf(x, p), index)
 
     def mean(self, index: np.ndarray) -> np.ndarray:
-        return self._mix(self._mean, index)
+        return self._evaluate(self.family.mean, index)
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        few = np.arange(min(self.n_draws, 16))
-        quantiles = [self.family.ppf(q, _picked(p, few)) for _, p in self.components(index)]
-        ends = np.concatenate([np.broadcast_to(own, (len(few), len(index))) for own in quantiles])
-        ends = ends if self.transform is None else self.transform.inverse(ends)
-        return np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
+        few = self.values[:16]
+        p = self.parameters(few, self.rows.take(index))
+        ends = [np.where(p.get(VALID, True), end, np.nan) for end in self.family.bracket(q, p)]
+        stacked = np.concatenate([np.broadcast_to(end, (len(few), len(index))) for end in ends])
+        return np.nanmin(stacked, axis=0), np.nanmax(stacked, axis=0)
 
     def observed(self, index: np.ndarray) -> np.ndarray:
-        rows = self.rows
-        assert rows.y is not None
-        low, high = rows.y[index], None if rows.upper is None else rows.upper[index]
-
-        def log_probability(p: Params) -> Array:
-            density = self.family.logpdf(low, p)
-            if high is None:
-                return density
-            between = log_between(self.family.log_tails(low, p), self.family.log_tails(high, p), NUMPY)
-            return np.where(low == high, density, np.where(np.isnan(between), -np.inf, between))
-
-        total = self._mix(log_probability, index, log=True)
-        return total if rows.log_jacobian is None else total + rows.log_jacobian[index]
+        rows = self.rows.take(index)
+        terms = np.full(1, np.nan) if self.log_likelihood is None else self.log_likelihood(self.values, rows)
+        if np.isfinite(terms).all():
+            return terms
+        # At a limit such as p = 1 or alpha = inf, a formula meets 0 * inf, and the twin knows the limit's value.
+        by_twin = self._evaluate(lambda p: self.family.log_likelihood(rows.y, {**p, **rows.response}), index)
+        return np.where(np.isfinite(terms), terms, by_twin)
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        shape = (len(picks), self.n_rows)
-        parts = self.components(np.arange(self.n_rows))
-        draws = [(self.sampler or self.family.rvs)(_picked(p, picks), shape, rng) for _, p in parts]
-        if len(parts) > 1:
-            edges = np.cumsum([np.broadcast_to(share[picks], shape) for share, _ in parts[:-1]], axis=0)
-            draws = [np.choose((rng.random(shape) > edges).sum(axis=0), draws)]
-        return draws[0] if self.transform is None else self.transform.inverse(draws[0])
+        values = self.values[picks] if self.n_draws > 1 else self.values
+        p = self.parameters(values, self.rows)
+        if self.simulates and self.simulate is not None:
+            drawn = self.family.decode(self.simulate(self.values[picks], self.rows, rng))
+        else:
+            drawn = self.family.decode(self.family.rvs(p, (len(picks), self.n_rows), rng))
+        return drawn if np.all(p.get(VALID, True)) else np.where(p[VALID], drawn, np.nan)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,6 @@ import numpy as np
 from modinf_pymc._data.learnt import Grouping
 from modinf_pymc._data.rows import Encoder
 from modinf_pymc._families import Parameter
-from modinf_pymc._families._ops import Array, Ops
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, listed_size
 from modinf_pymc._spec.syntax import plain
@@ -86,16 +85,63 @@ class Layout:
 
     `names` are those that results report. A full vector of values holds these and then the `fixed` ones.
     `slots` gives, for each component, the names behind each of the family's parameters: one number, a simplex,
-    a matrix's coefficients, or none where a column fixes it.
+    a matrix's coefficients, or none where a column fixes it. Of a model written in PyMC, only the `variables` are
+    known, and which numbers are `computed` from the others.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
-        self.plan = plan = encoder.plan
+    def __init__(self, variables: dict[str, Variable], computed: Collection[str] = ()) -> None:
+        self.variables, self.computed = variables, computed
+        self.names = tuple(name for variable in variables.values() for name in variable.names)
+        self.index = {name: i for i, name in enumerate(self.names)}
         self.free: dict[str, Free] = {}
         self.fixed: dict[str, float] = {}
         self.derived: dict[str, tuple[str, float]] = {}  # sigma, as a power of the spread that has the prior
-        self.variables: dict[str, Variable] = {}
-        self.slots: list[dict[str, tuple[str, ...]]] = [{} for _ in range(plan.components)]
+        self.slots: list[dict[str, tuple[str, ...]]] = [{}]
+        self.shares: tuple[str, ...] = ()
+        self.effects: list[Effects] = []
+
+    @property
+    def n_free(self) -> int:
+        """The number of free parameters, without group effects."""
+        return sum(max(len(item.entries), 1) - (item.support == "simplex") for item in self.free.values())
+
+    @property
+    def primary(self) -> list[int]:
+        """The positions of the numbers that the priors are written in."""
+        return [i for i, name in enumerate(self.names) if name not in self.derived and name not in self.computed]
+
+    @cached_property
+    def by_plain_name(self) -> dict[str, str]:
+        """The names of all numbers, by the form that users' names are matched in."""
+        return {plain(name): name for name in self.index}
+
+    def positions(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Give the places of numbers in a full vector."""
+        return tuple(self.index[name] for name in names)
+
+    def complete(self, values: np.ndarray) -> np.ndarray:
+        """Append the fixed values to reported ones, along the last axis."""
+        fixed = np.broadcast_to(list(self.fixed.values()), (*values.shape[:-1], len(self.fixed)))
+        return np.concatenate([values, fixed], axis=-1)
+
+    def getter(self, values: np.ndarray) -> Callable[[Sequence[str]], np.ndarray]:
+        """Give a function that picks named numbers from reported values, along the last axis."""
+        full = self.complete(values)
+        return lambda names: full[..., list(self.positions(names))]
+
+    def component_names(self, j: int) -> list[str]:
+        """List the names of one component's numbers, in an order that is the same for every component."""
+        own = [name for names in self.slots[j].values() for name in names]
+        return [*own, *(self.derived[name][0] for name in own if name in self.derived), self.shares[j]]
+
+
+class SpecLayout(Layout):
+    """Names the numbers of a spec, and finds the prior or fixed value that it gives for each."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__({})
+        self.plan = plan = encoder.plan
+        self.slots = [{} for _ in range(plan.components)]
         self._given = {plain(key): key for key in [*plan.priors, *plan.fixed]}
         self._used: set[str] = set()
         self._all: list[str] = []
@@ -107,17 +153,21 @@ class Layout:
                 self.slots[0][item.name] = self._add_simplex(item.name, "label", tuple(encoder.labels))
             elif item.name not in plan.predictors:
                 self._add_parameter(item)
-        self.shares = self._add_simplex("w", "component", tuple(range(plan.components))) if plan.components > 1 else ()
+        if plan.components > 1:
+            self.shares = self._add_simplex("w", "component", tuple(range(plan.components)))
         self.effects = [self._add_group(number, item) for number, item in enumerate(encoder.groupings)]
         self.variables = _kept_apart(self.variables)
         self.names = tuple(name for name in self._all if name not in self.fixed)
         self.index = {name: i for i, name in enumerate([*self.names, *self.fixed])}
+        self._check_names()
+
+    def _check_names(self) -> None:
         if len(self.index) < len(self._all):
             raise SpecError(
                 f"Two parameters would both be named {Counter(self._all).most_common(1)[0][0]!r}. Rename the column, "
                 "wrap it in I(...), or drop the repeated term."
             )
-        for key in [*plan.priors, *plan.fixed]:
+        for key in [*self.plan.priors, *self.plan.fixed]:
             if key not in self._used:
                 raise SpecError(f"With this data the model has no free parameter {key!r}. {suggest(key, self.names)}")
 
@@ -156,7 +206,9 @@ class Layout:
             slot[parameter] = ()
         for c, (column, term) in enumerate(zip(columns, terms, strict=True)):
             kind = "intercept" if term == "Intercept" else "coefficient"
-            keys = [prefix + column, prefix + term] + [f"{prefix}coefficients", "coefficients"] * (kind != "intercept")
+            keys = [prefix + column, prefix + term]
+            if kind == "coefficient":
+                keys += [f"{prefix}coefficients", "coefficients"]
             names = self._each_component(prefix + column)
             for j, name in enumerate(names):
                 self._add(name, keys, "real", parameter=parameter, kind=kind, column=c, component=j)
@@ -164,10 +216,15 @@ class Layout:
             self._declare(prefix + column, names, "component", range(len(names)))
         self._lookup([f"{prefix}coefficients", "coefficients"])  # these may rightly cover nothing
 
-    def _add_parameter(self, item: Parameter) -> None:
+    def _name_as_written(self, name: str) -> str:
+        """Give ``variance`` or ``tau`` for a normal's ``sigma``, where the spec uses one of them."""
+        if name != "sigma" or not self.plan.family.gaussian:
+            return name
         stems = {key.partition("[")[0] for key in self._given}
-        spreads = [name for name in SPREADS if name in stems and self.plan.family.gaussian and item.name == "sigma"]
-        written = spreads[0] if spreads else item.name
+        return next((spread for spread in SPREADS if spread in stems), name)
+
+    def _add_parameter(self, item: Parameter) -> None:
+        written = self._name_as_written(item.name)
         if isinstance(self.plan.fixed.get(written), str):
             self._used.add(written)
             for slot in self.slots:
@@ -177,7 +234,7 @@ class Layout:
         for j, (name, source) in enumerate(zip(names, sources, strict=True)):
             self._add(source, [written], item.support, parameter=item.name, role=item.role, component=j)
             self.slots[j][item.name] = (name,)
-            if spreads:
+            if written != item.name:
                 self._all.append(name)
                 if source in self.fixed:
                     self.fixed[name] = self.fixed[source] ** SPREADS[written]
@@ -196,10 +253,10 @@ class Layout:
             given = tuple(each)
         size = listed_size(given)
         if size not in (None, len(names)):
-            raise (DataError if dim == "label" else SpecError)(
-                f"{base!r} is given {size} entries, but there are {len(names)} {dim}s: {list(labels)}."
-                + " To name labels that the data lacks, pass it as a pandas Categorical." * (dim == "label")
-            )
+            problem = f"{base!r} is given {size} entries, but there are {len(names)} {dim}s: {list(labels)}."
+            if dim == "label":
+                raise DataError(f"{problem} To name labels that the data lacks, pass it as a pandas Categorical.")
+            raise SpecError(problem)
         if isinstance(given, tuple):
             self.fixed |= zip(names, map(float, given), strict=True)
         else:
@@ -209,19 +266,16 @@ class Layout:
 
     def _add_group(self, number: int, grouping: Grouping) -> Effects:
         by, parameter = grouping.term.name, grouping.parameter
-        columns = [self.plan.predictors[parameter].prefix + name for name in grouping.matrix.names]
+        prefix = self.plan.predictors[parameter].prefix
+        columns = [prefix + name for name in grouping.matrix.names]
         sds = tuple(f"sd({column}|{by})" for column in columns)
         for c, (name, term) in enumerate(zip(sds, grouping.matrix.terms, strict=True)):
-            keys = [f"sd({self.plan.predictors[parameter].prefix}{term}|{by})", "sd"]
+            keys = [f"sd({prefix}{term}|{by})", "sd"]
             self._add(name, keys, "positive", parameter=parameter, kind="sd", column=c, group=number)
         pairs = itertools.combinations(columns, 2) if grouping.term.correlated else ()
         correlations = tuple(f"cor({a},{b}|{by})" for a, b in pairs)
         if correlations:
-            self._all.extend(correlations)
-            if len({found for name in correlations if (found := self._lookup([name]))}) > 1:
-                raise SpecError(f"The correlations within {by!r} share one LKJCorr prior. Give just one.")
-            prior = self._lookup([*correlations, "cor"])
-            self.free[correlations[0]] = Free("correlation", prior, parameter, group=number, entries=correlations)
+            self._add_correlations(number, grouping, correlations)
         for name in [*sds, *correlations]:
             self._declare(name, [name], "", [0])
         labels = tuple(":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels)
@@ -231,39 +285,9 @@ class Layout:
             self._declare(f"{column}|{by}", row, f"{by}_level", labels)
         return Effects(parameter, sds, correlations, names)
 
-    @cached_property
-    def n_free(self) -> int:
-        """The number of free parameters, without group effects."""
-        return sum(
-            len(item.entries) - (item.support == "simplex") if item.entries else 1 for item in self.free.values()
-        )
-
-    def complete(self, values: np.ndarray) -> np.ndarray:
-        """Append the fixed values to reported ones, along the last axis."""
-        fixed = np.broadcast_to(list(self.fixed.values()), (*values.shape[:-1], len(self.fixed)))
-        return np.concatenate([values, fixed], axis=-1)
-
-    def getter(self, values: np.ndarray) -> Callable[[Sequence[str]], np.ndarray]:
-        """Give a function that picks named numbers from reported values, along the last axis."""
-        full = self.complete(values)
-        return lambda names: full[..., [self.index[name] for name in names]]
-
-    def component_names(self, j: int) -> list[str]:
-        """List the names of one component's numbers, in an order that is the same for every component."""
-        own = [name for names in self.slots[j].values() for name in names]
-        return [*own, *(self.derived[name][0] for name in own if name in self.derived), self.shares[j]]
-
-    @cached_property
-    def ordered_by(self) -> str | None:
-        """The parameter whose value at the average row orders the components, or None for the family's location."""
-        if not self.plan.predictors:
-            return None
-        predicted = str(self.plan.family.predicted)
-        return predicted if self.slots[0].get(predicted) else next(iter(self.plan.predictors))
-
-    def location(self, j: int, get: Callable[[Sequence[str]], Array], average_row: Array, xp: Ops) -> Array:
-        """Give the number that component `j` is ordered by, with a last axis of length 1."""
-        slot = self.slots[j]
-        if self.ordered_by is None:
-            return self.plan.family.location({key: get(names) if names else 1.0 for key, names in slot.items()}, xp)
-        return (get(slot[self.ordered_by]) * average_row).sum(axis=-1, keepdims=True)
+    def _add_correlations(self, number: int, grouping: Grouping, names: tuple[str, ...]) -> None:
+        self._all.extend(names)
+        if len({found for name in names if (found := self._lookup([name]))}) > 1:
+            raise SpecError(f"The correlations within {grouping.term.name!r} share one LKJCorr prior. Give just one.")
+        prior = self._lookup([*names, "cor"])
+        self.free[names[0]] = Free("correlation", prior, grouping.parameter, group=number, entries=names)

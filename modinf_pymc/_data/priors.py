@@ -1,34 +1,32 @@
 """Give every free parameter its prior: the user's with its names resolved, or a default scaled to the data."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from modinf_pymc._data.guesses import Guesses
 from modinf_pymc._data.layout import Free, Layout
-from modinf_pymc._families._base import average, deviation
 from modinf_pymc._families._links import LINKS
+from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, dirichlet, in_order, make_prior, parse_prior
 from modinf_pymc._spec.syntax import plain
 from modinf_pymc.errors import SpecError, suggest
 
-if TYPE_CHECKING:
-    from modinf_pymc._data.design import Design
-
 WIDTH = 2.5  # how many of the data's own scales a default prior spans
 
 
-def _reference(name: str, owner: Free, layout: Layout) -> Expression | None:
+def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expression | None:
     """Resolve a name in a prior. In a mixture, a bare name means the prior's own component."""
-    known = {plain(item): item for item in layout.index}
+    known = layout.by_plain_name
     powers = {"sigma": 1.0, **SPREADS}
     stem, bracket, rest = plain(name).partition("[")
     for suffix in (bracket + rest, f"[{owner.component}]"):
-        spellings = [stem, *powers] if stem in powers and layout.plan.family.gaussian else [stem]
+        spellings = [stem, *powers] if stem in powers and gaussian else [stem]
         for found in (known[item + suffix] for item in spellings if item + suffix in known):
             if found in layout.derived:
                 continue
@@ -38,10 +36,10 @@ def _reference(name: str, owner: Free, layout: Layout) -> Expression | None:
     return None
 
 
-def _resolve(name: str, item: Free, prior: Prior, layout: Layout, hyper: Mapping[str, float]) -> Prior:
+def _resolve(name: str, item: Free, prior: Prior, layout: Layout, gaussian: bool, hyper: Mapping[str, float]) -> Prior:
     replacements = {}
     for other in prior.names:
-        found = number(hyper[other]) if other in hyper else _reference(other, item, layout)
+        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, gaussian)
         if found is None:
             raise SpecError(
                 f"The prior {prior.text!r} for {name!r} reads {other!r}, which has no single value in this model. Only "
@@ -54,81 +52,87 @@ def _resolve(name: str, item: Free, prior: Prior, layout: Layout, hyper: Mapping
             raise SpecError(f"The prior for {name!r} cannot depend on {other!r}. Write a CustomModel for that.")
         replacements[other] = found
     resolved = prior.substitute(replacements).checked(name, item.support)
-    return (
-        replace(dirichlet(1, len(item.entries)), text=prior.text)
-        if item.support == "simplex" and not prior.proper
-        else resolved
-    )
+    if item.support == "simplex" and not prior.proper:
+        return replace(dirichlet(1, len(item.entries)), text=prior.text)
+    return resolved
 
 
-def _coefficient_default(item: Free, design: "Design") -> Prior:
-    """Let one standard deviation of a column move the predictor by about `WIDTH` of the predictor's own scale."""
-    rows, name = design.rows, item.parameter
-    link = LINKS[design.plan.predictors[name].link]
-    target = design.working(name)
-    centre = average(target, rows.weights)
-    spread = deviation(target, rows.weights, centre)
-    if name == "mu" and "sigma" in design.known and link.has_units:
-        spread = max(spread, float(np.mean(design.known["sigma"])))
-    scale = WIDTH * (
-        spread
-        if link.has_units or (link.onto == "positive" and name == design.plan.family.predicted and spread > 1)
-        else 1.0
-    )
-    matrix = rows.arrays[f"matrix:{item.group if item.kind == 'sd' else name}"]
+class _Defaults:
+    """Default priors, scaled to the training rows."""
 
-    def moments(column: int) -> tuple[float, float]:
-        mean = average(matrix[:, column], rows.weights)
-        return mean, deviation(matrix[:, column], rows.weights, mean)
+    def __init__(self, guesses: Guesses) -> None:
+        self.guesses, self.plan, self.rows = guesses, guesses.plan, guesses.rows
+        self.predictor_scale = functools.cache(self._predictor_scale)
 
-    if item.kind == "sd":
-        return make_prior("HalfNormal", scale / moments(item.column)[1])
-    if item.kind == "intercept":
-        # The intercept is the value at zero, not at the data's centre, so it must allow for every slope.
-        levers = [mean / sd for mean, sd in map(moments, range(matrix.shape[1]))]
-        return make_prior("Normal", centre, scale * math.hypot(*levers))
-    mean, sd = moments(item.column)
-    if "Intercept" not in design.encoder.matrices[name].names:
-        return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
-    return make_prior("Normal", 0, scale / sd)
-
-
-def _default(name: str, item: Free, design: "Design") -> Prior:
-    mixture = design.plan.components > 1
-    if item.support == "simplex":
-        return dirichlet(2 if mixture else 1, len(item.entries))
-    if item.support == "correlation":
-        return make_prior("LKJCorr", 2)
-    if item.support == "unit":
-        return make_prior("Beta", 1, 1)
-    if design.rows.y is None:
-        raise SpecError(f"{name!r} has no prior, and a default one is scaled to the data. Give a prior, or pass data.")
-    if item.kind != "parameter":
-        return _coefficient_default(item, design)
-    if text := design.plan.family.default_priors(design.rows.typical).get(item.parameter):
-        return parse_prior(text)
-    guess = design.guess[item.parameter]
-    if item.role in ("location", "scale"):
-        centre, spread = design.moments
-        scales = [design.guess[p.name] for p in design.plan.parameters if p.role == "scale"]
+    def prior(self, name: str, item: Free) -> Prior:
+        if item.support == "simplex":
+            return dirichlet(2 if self.plan.components > 1 else 1, len(item.entries))
+        if item.support == "correlation":
+            return make_prior("LKJCorr", 2)
+        if item.support == "unit":
+            return make_prior("Beta", 1, 1)
+        if self.rows.y is None:
+            raise SpecError(
+                f"{name!r} has no prior, and a default one is scaled to the data. Give a prior, or pass data."
+            )
+        if item.kind != "parameter":
+            return self._coefficient(item)
+        if text := self.plan.family.default_priors(self.guesses.typical).get(item.parameter):
+            return parse_prior(text)
         if item.role == "location":
+            centre, spread = self.guesses.moments
+            scales = [self.guesses.values[other.name] for other in self.plan.parameters if other.role == "scale"]
             return make_prior("Normal", centre, WIDTH * max(spread, *scales))
-        if not mixture:
-            return make_prior("HalfNormal", WIDTH * max(spread, guess))
-        guess = spread / design.plan.components
-    power = SPREADS.get(name.partition("[")[0], 1.0) if item.parameter == "sigma" else 1.0
-    if mixture or (item.role == "shape" and design.plan.predictors):
-        return make_prior("LogNormal", math.log(guess) / power, (2 if item.role == "scale" else 3) / abs(power))
-    return make_prior("Gamma", 1, 1 / (WIDTH * guess))
+        return self._positive(name, item)
+
+    def _positive(self, name: str, item: Free) -> Prior:
+        guess, mixture = self.guesses.values[item.parameter], self.plan.components > 1
+        if item.role == "scale":
+            _, spread = self.guesses.moments
+            if not mixture:
+                return make_prior("HalfNormal", WIDTH * max(spread, guess))
+            guess = spread / self.plan.components
+        if mixture or (item.role == "shape" and self.plan.predictors):
+            power = SPREADS.get(name.partition("[")[0], 1.0) if item.parameter == "sigma" else 1.0
+            return make_prior("LogNormal", math.log(guess) / power, (2 if item.role == "scale" else 3) / abs(power))
+        return make_prior("Gamma", 1, 1 / (WIDTH * guess))
+
+    def _moments(self, values: np.ndarray) -> tuple[float, float]:
+        mean = average(values, self.rows.weights)
+        return mean, deviation(values, self.rows.weights, mean)
+
+    def _predictor_scale(self, name: str) -> tuple[float, float]:
+        """Give a linear predictor's rough mean, and `WIDTH` times its own scale."""
+        link = LINKS[self.plan.predictors[name].link]
+        centre, spread = self._moments(self.guesses.working(name))
+        if name == "mu" and "sigma" in self.guesses.known and link.has_units:
+            spread = max(spread, float(np.mean(self.guesses.known["sigma"])))
+        wide_log = link.onto == "positive" and name == self.plan.family.predicted and spread > 1
+        return centre, WIDTH * (spread if link.has_units or wide_log else 1.0)
+
+    def _coefficient(self, item: Free) -> Prior:
+        """Let one standard deviation of a column move the predictor by about `WIDTH` of the predictor's own scale."""
+        centre, scale = self.predictor_scale(item.parameter)
+        if item.kind == "sd":
+            _, sd = self._moments(self.rows.get("group matrix", item.group)[:, item.column])
+            return make_prior("HalfNormal", scale / sd)
+        matrix = self.rows.get("matrix", item.parameter)
+        if item.kind == "intercept":
+            # The intercept is the value at zero, not at the data's centre, so it must allow for every slope.
+            levers = [mean / sd for mean, sd in map(self._moments, matrix.T)]
+            return make_prior("Normal", centre, scale * math.hypot(*levers))
+        mean, sd = self._moments(matrix[:, item.column])
+        if () not in self.plan.predictors[item.parameter].side.terms:
+            return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
+        return make_prior("Normal", 0, scale / sd)
 
 
-def resolve_priors(design: "Design") -> dict[str, Prior]:
+def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float]) -> dict[str, Prior]:
     """Give the priors by name, each after those that it reads."""
-    layout = design.layout
-    priors = {
-        name: _resolve(name, item, item.prior, layout, design.hyper)
-        if item.prior
-        else replace(_default(name, item, design), is_default=True)
-        for name, item in layout.free.items()
-    }
+    defaults, priors = _Defaults(guesses), {}
+    for name, item in layout.free.items():
+        if item.prior:
+            priors[name] = _resolve(name, item, item.prior, layout, guesses.plan.family.gaussian, hyper)
+        else:
+            priors[name] = replace(defaults.prior(name, item), is_default=True)
     return {name: priors[name] for name in in_order({name: prior.names for name, prior in priors.items()})}

@@ -11,20 +11,21 @@ import pandas as pd
 from scipy import special, stats
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.problem import POSTERIOR, make_problem
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import POSTERIOR
+from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design, design_without_response
-from modinf_pymc._data.prior_draws import require_proper
+from modinf_pymc._data.design import design_without_response
 from modinf_pymc._data.table import make_table
 from modinf_pymc._derivation.cases import Case
 from modinf_pymc._derivation.check import provenance
 from modinf_pymc._derivation.claims import check_names, guarded, is_distribution, make_form
 from modinf_pymc._derivation.densities import Density, Factor, Tabulated
-from modinf_pymc._derivation.names import data_names, derived, primary
+from modinf_pymc._derivation.names import data_names, derived
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, rebound, with_response
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import place
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._inference.verify import FALSE_ALARM
@@ -47,16 +48,16 @@ def _template(model: Model | CustomModel, data: Any, missing: str) -> BoundModel
     """Bind the model to what there is: data, predictors alone, or nothing."""
     if isinstance(model, Model):
         plan = plan_of(model)
-        if data is None:
-            return design_without_response(model, None, choice(missing, "missing", ("error", "drop")))
-        if plan.response and plan.predictor_columns and plan.response.columns[0] not in make_table(data).columns:
-            return design_without_response(model, data, missing)
+        if data is None or (
+            plan.response and plan.predictor_columns and plan.response.columns[0] not in make_table(data).columns
+        ):
+            return bind_design(design_without_response(model, data, choice(missing, "missing", ("error", "drop"))))
     return bind(model, data, missing)
 
 
 def _simulate(template: BoundModel, truth: np.ndarray, n: int, rng: np.random.Generator) -> BoundModel:
     rows, stop = pick_rows(template, n, rng), None
-    if isinstance(template, Design) and template.encoder.response.kind == "censored":
+    if template.design and template.design.encoder.response.kind == "censored":
         # Censoring must say nothing about the parameters, so its times come from another draw of them.
         stop = draw_response(template, template.prior_draws(1, rng)[0], rows, rng)
     y = draw_response(template, truth, rows, rng)
@@ -99,7 +100,7 @@ def _claimed_draws(form: Any, bound: BoundModel, rng: np.random.Generator) -> tu
             )
         _fill_derived(bound, draws)
     joint = len(factors) == 1 or factors[-1].conditional
-    return draws, joint and not np.isnan(draws[:, primary(bound)]).any()
+    return draws, joint and not np.isnan(draws[:, bound.layout.primary]).any()
 
 
 def _fill_derived(bound: BoundModel, draws: np.ndarray) -> None:
@@ -120,7 +121,7 @@ def _quantities(bound: BoundModel, values: np.ndarray, joint: bool) -> dict[str,
     """Give what is ranked. Ranks of the parameters alone would pass a posterior that ignores the data."""
     found = {name: own for name, own in zip(bound.names, values.T, strict=True) if not np.isnan(own).any()}
     if joint:
-        total = np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
+        total = bound.log_likelihood(values)
         return found | {LOGLIK: np.nan_to_num(total, nan=-np.inf)}
     problem = make_problem(bound, POSTERIOR)
     guess = dict(zip(bound.names, problem.constrain(problem.starts[0]), strict=True))
@@ -278,9 +279,7 @@ def calibrate(
     n = whole(n, "n")
     if not template.names:
         raise SpecError("The model has nothing free, so there is no posterior to calibrate.")
-    require_proper(template, "Calibration")
-    if reason := getattr(template, "unnormalised", lambda: None)():
-        raise SpecError(f"The prior of {model!r} cannot be drawn from: {reason}.")
+    template.require_proper("Calibration")
     found = _Trials()
     with Progress("Calibrating", trials, progress) as bar:
         while found.count < trials and not found.broken:

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.problem import MAP, make_problem
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import MAP
+from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed, choice
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design, design_without_response, make_design
 from modinf_pymc._data.layout import Free
 from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.simulate import draw_response, pick_rows, with_response
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import DataError, ModinfError, SpecError, suggest
@@ -71,7 +73,7 @@ def _digits(value: float) -> tuple[int, float]:
 def _moderate(drawn: float, item: Free, design: Design, rng: np.random.Generator) -> float:
     """Keep a parameter's draw from the prior unless it is extreme, and otherwise draw a mild value."""
     if item.support == "real":
-        on_log_scale = design.transform or design.plan.family.response.low == 0
+        on_log_scale = design.encoder.response.transform or design.plan.family.response.low == 0
         most, sd = 3 if on_log_scale else 1e9, 3.0
         if item.kind != "parameter":  # a coefficient
             most, sd = 3, 0.5
@@ -106,9 +108,9 @@ class Space:
                 raise SpecError("A CustomModel is checked on the data that you give, so vary cannot hold 'n'.")
         elif data is None:
             choice(missing, "missing", ("error", "drop"))
-            self.template = design_without_response(model)
+            self.template = bind_design(design_without_response(model))
         else:
-            self.template = make_design(model, data, missing)
+            self.template = bind(model, data, missing)
         self._check_ranges()
         if data is None:
             self.ranges.setdefault("n", DEFAULT_ROWS)
@@ -131,8 +133,10 @@ class Space:
     def _bind(self, table: Table | None, hyper: Mapping[str, float], seed: int) -> Case:
         """Make a case, and raise unless its priors and data are valid together."""
         bound = self.template
-        if isinstance(bound, Design):
-            bound = replace(bound, hyper=hyper) if table is None else make_design(bound.model, table, hyper=hyper)
+        if design := bound.design:
+            bound = bind_design(
+                replace(design, hyper=hyper) if table is None else make_design(design.model, table, hyper=hyper)
+            )
             if bound.names != self.template.names:
                 raise DataError("The rows lack a level of the data.")
             make_problem(bound, MAP)
@@ -143,7 +147,7 @@ class Space:
         layout = design.layout
         values: dict[str, float] = {}
         try:
-            drawn = dict(zip(design.names, design.prior_draws(1, rng)[0], strict=True))
+            drawn = dict(zip(design.names, bind_design(design).prior_draws(1, rng)[0], strict=True))
         except SpecError:
             drawn = {}
         for name, item in layout.free.items():
@@ -161,14 +165,15 @@ class Space:
         return np.array([values.get(name, rng.normal(0, 0.5)) for name in design.names])
 
     def _table(self, hyper: Mapping[str, float], n: int, shape: str, rng: np.random.Generator) -> Table:
-        assert isinstance(self.template, Design)
-        design = replace(self.template, hyper=hyper)
-        values, rows = self._parameters(design, rng), pick_rows(design, n, rng)
-        y, family = draw_response(design, values, rows, rng).astype(float), design.plan.family
+        assert self.template.design is not None
+        design = replace(self.template.design, hyper=hyper)
+        bound, known = bind_design(design), design.guesses.known
+        values, rows = self._parameters(design, rng), pick_rows(bound, n, rng)
+        y, family = draw_response(bound, values, rows, rng).astype(float), design.plan.family
         if shape == "lowest" and family.discrete:
             y[:] = max(family.response.low, 0)
         elif shape == "highest" and family.discrete:
-            most = design.known.get("n", design.known.get("n_labels", family.response.high + 1) - 1)
+            most = known.get("n", known.get("n_labels", family.response.high + 1) - 1)
             if np.ndim(most):
                 y[:] = most[rows]
             else:
@@ -176,7 +181,7 @@ class Space:
         elif shape != "drawn":
             y[:] = {"lowest": y.min(), "highest": y.max()}.get(shape, y[0])
         censored = design.encoder.response.kind == "censored"
-        return with_response(design, rows, y, draw_response(design, values, rows, rng) if censored else None)
+        return with_response(bound, rows, y, draw_response(bound, values, rows, rng) if censored else None)
 
     def _attempt(self, i: int, corner: bool, first: bool, seed: int, rng: np.random.Generator) -> Case:
         if corner:

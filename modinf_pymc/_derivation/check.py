@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from scipy import special
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import chosen_seed, public, whole
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.claims import KINDS, check_names, make_form
 from modinf_pymc._derivation.names import data_names

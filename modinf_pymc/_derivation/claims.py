@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._derivation.names import LazyFrame, columns, parameter_names, primary, vectors
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._derivation.names import LazyFrame, columns, parameter_names, vectors
 from modinf_pymc._derivation.outcome import ClaimError
 from modinf_pymc._results.base import plural
 from modinf_pymc._spec.plan import SPREADS
@@ -264,7 +264,7 @@ def locate(key: str, bound: BoundModel) -> list[int]:
 def by_position(value: Any, bound: BoundModel) -> tuple[np.ndarray, np.ndarray]:
     """Read values of parameters: a dict by name, or all of them in order. Give positions and values."""
     if not isinstance(value, Mapping | pd.Series):
-        array, own = numbers(value), primary(bound)
+        array, own = numbers(value), bound.layout.primary
         if len(array) != len(own):
             names = [bound.names[i] for i in own]
             advice = f"give a dict with the keys {names}" if len(own) > 1 else "is a sum missing?"

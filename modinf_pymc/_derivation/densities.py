@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
-from modinf_pymc._data.base import BoundModel
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.claims import Formula, Scope, guarded, is_distribution, locate, make_form, number
-from modinf_pymc._derivation.names import parameter_names, primary
+from modinf_pymc._derivation.names import parameter_names
 from modinf_pymc._derivation.outcome import ClaimError
 from modinf_pymc.errors import SpecError
 
@@ -35,7 +35,7 @@ class Density:
         self._places = {
             key: set(range(len(bound.names))) if key == "params" else set(np.ravel(own)) for key, own in index.items()
         }
-        self.factors = self._factors(form, primary(bound), scope, settled=False)
+        self.factors = self._factors(form, bound.layout.primary, scope, settled=False)
 
     def _returned(self, value: Any, places: list[int]) -> Any:
         """Read what a function gave. A density function of one argument may call that what it likes."""

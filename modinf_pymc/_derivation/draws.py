@@ -4,10 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from modinf_pymc._backend.compiled.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._backend.stack import Stack
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.design import is_mixture
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Integrand
 from modinf_pymc._inference.sample import Sampling, draw_posterior
@@ -52,11 +51,11 @@ class Draws:
         Regressing on them removes all the error of a normal posterior's moments, and much of any other's.
         """
         problem, count = self.problem, len(self._values)
-        if is_mixture(problem.bound) or problem.dim * DRAWS_PER_CONTROL > count:
+        if problem.bound.mixture or problem.dim * DRAWS_PER_CONTROL > count:
             return np.empty((count, 0))
         u = problem.unconstrain(self._values)
         spread = u.std(axis=0)
-        z, slope = (u - u.mean(axis=0)) / spread, Stack([problem]).gradient(u)[1] * spread
+        z, slope = (u - u.mean(axis=0)) / spread, Objective([problem]).gradient(u)[1] * spread
         terms = [slope]
         if problem.dim * (problem.dim + 1) * DRAWS_PER_CONTROL <= count:
             terms.append((z[:, :, None] * slope[:, None] + np.eye(problem.dim)).reshape(count, -1))

@@ -5,28 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._data.base import BoundModel
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table
 from modinf_pymc._memory import require_memory
 
 
-def _main_matrix(bound: BoundModel) -> str | None:
-    return next(iter(bound.plan.predictors), None) if isinstance(bound, Design) else None
-
-
-def response_column(bound: BoundModel) -> str | None:
-    """Name the column that holds the response as it is modelled, if one does."""
-    return bound.response_name if isinstance(bound, Design) else bound.built.column  # type: ignore[attr-defined]
+def _main_matrix(bound: BoundModel) -> np.ndarray | None:
+    design = bound.design
+    if design is None:
+        return None
+    return design.rows.get("matrix", next(iter(design.plan.predictors), None))
 
 
 def columns(bound: BoundModel) -> dict[str, np.ndarray]:
     """Give the columns by name, with the response also as ``x`` and ``y`` unless a column has that name."""
     found = {name: np.asarray(values) for name, values in bound.table.columns.items()}
-    column = response_column(bound)
+    column = bound.response_column
     response = bound.response()[0] if column is None else found[column]
-    labelled = isinstance(bound, Design) and bound.plan.family.labelled
-    if not labelled:
+    if bound.labels is None:
         response = bound.response()[0]
         whole = bound.discrete and np.isfinite(response).all() and not (response % 1).any()
         response = response.astype(np.int64 if whole else float)
@@ -38,26 +35,30 @@ def repeated_rows(bound: BoundModel) -> np.ndarray:
     return np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
 
 
+def _known_names(design: Design, rows: np.ndarray) -> dict[str, Any]:
+    known = design.guesses.known
+    names: dict[str, Any] = {key: np.asarray(value, float)[()] for key, value in known.items() if np.ndim(value) == 0}
+    names |= {key: np.float64(value) for key, value in design.layout.fixed.items()}
+    if "n" in known:
+        names["n_trials"] = known["n"][rows] if np.ndim(known["n"]) else int(known["n"])
+    if design.encoder.labels is not None and design.rows.y is not None:
+        names["counts"] = np.bincount(design.rows.y[rows].astype(int), minlength=len(design.encoder.labels))
+    return names
+
+
 def data_names(bound: BoundModel) -> dict[str, Any]:
     """Give what every claim may read. Weighted rows are written out."""
     require_memory(8 * bound.n_obs * (len(bound.table.columns) + 2), "Writing out the rows", "Use smaller weights.")
     rows = repeated_rows(bound)
-    names: dict[str, Any] = {}
-    if isinstance(bound, Design):
-        names |= {key: np.asarray(value, float)[()] for key, value in bound.known.items() if np.ndim(value) == 0}
-        names |= {key: np.float64(value) for key, value in bound.layout.fixed.items()}
-        if "n" in bound.known:
-            size = bound.known["n"]
-            names["n_trials"] = size[rows] if np.ndim(size) else int(size)
-        if bound.encoder.labels is not None and bound.rows.y is not None:
-            names["counts"] = np.bincount(bound.rows.y[rows].astype(int), minlength=len(bound.encoder.labels))
-        if main := _main_matrix(bound):
-            names["X"] = bound.rows.arrays[f"matrix:{main}"][rows]
+    design = bound.design
+    names = {} if design is None else _known_names(design, rows)
+    if (matrix := _main_matrix(bound)) is not None:
+        names["X"] = matrix[rows]
     names |= {name: values[rows] for name, values in columns(bound).items()}
-    if isinstance(bound, Design):
-        names |= {name: np.float64(value) for name, value in bound.hyper.items()}
-        if bound.plan.weights:
-            names[bound.plan.weights] = np.ones(len(rows))
+    if design is not None:
+        names |= {name: np.float64(value) for name, value in design.hyper.items()}
+        if design.plan.weights:
+            names[design.plan.weights] = np.ones(len(rows))
     return names | {"n": bound.n_obs, "data": names.get("data", LazyFrame(bound.table, rows))}
 
 
@@ -75,8 +76,8 @@ class LazyFrame:
 def new_names(extended: BoundModel) -> dict[str, Any]:
     """Give the last row's values, each under its name and ``_new``."""
     names = {f"{name}_new": values[-1] for name, values in columns(extended).items()}
-    if isinstance(extended, Design) and (main := _main_matrix(extended)):
-        names["X_new"] = extended.rows.arrays[f"matrix:{main}"][-1]
+    if (matrix := _main_matrix(extended)) is not None:
+        names["X_new"] = matrix[-1]
     return names
 
 
@@ -84,28 +85,21 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     """Give the names that stand for several numbers, each with their positions."""
     index = {name: i for i, name in enumerate(bound.names)}
     found = {key: [index[name] for name in item.names] for key, item in bound.variables.items() if item.coords}
-    if isinstance(bound, Design) and (main := _main_matrix(bound)) and bound.plan.components == 1:
+    if bound.design and bound.design.plan.predictors and not bound.mixture:
+        main = next(iter(bound.design.plan.predictors))
         found["coef"] = [index[name] for name in bound.layout.slots[0][main] if name in index]
     return {key: places for key, places in found.items() if places and key not in index}
 
 
-def primary(bound: BoundModel) -> list[int]:
-    """Give the positions of the numbers that the priors are written in."""
-    if isinstance(bound, Design):
-        return [i for i, name in enumerate(bound.names) if name not in bound.layout.derived]
-    free = {variable.name for variable in bound.built.free}  # type: ignore[attr-defined]
-    return [bound.names.index(name) for key, item in bound.variables.items() if key in free for name in item.names]
-
-
 def derived(bound: BoundModel) -> dict[int, tuple[int, float]]:
     """By the position of each number that is a power of another, as sigma is of tau, give that one's and the power."""
-    found = bound.layout.derived if isinstance(bound, Design) else {}
+    found = bound.layout.derived
     return {bound.names.index(name): (bound.names.index(source), power) for name, (source, power) in found.items()}
 
 
 def simplexes(bound: BoundModel) -> list[list[int]]:
     """Give the positions of each set of shares that add up to 1."""
-    items = bound.layout.free.values() if isinstance(bound, Design) else ()
+    items = bound.layout.free.values()
     return [[bound.names.index(name) for name in item.entries] for item in items if item.support == "simplex"]
 
 
@@ -118,7 +112,7 @@ def sources(bound: BoundModel, places: Iterable[int]) -> set[int]:
 def unclaimed(bound: BoundModel, places: Iterable[int]) -> tuple[str, ...]:
     """Name the free numbers that a claim about those at `places` says nothing of."""
     covered = sources(bound, places)
-    return tuple(bound.names[i] for i in primary(bound) if i not in covered)
+    return tuple(bound.names[i] for i in bound.layout.primary if i not in covered)
 
 
 def parameter_names(bound: BoundModel, values: np.ndarray, taken: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from modinf_pymc._backend.compiled.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._backend.stack import Stack
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._inference.placement import Placement
 
@@ -31,7 +31,7 @@ class Grid:
     enough = 1e-5  # the relative error that still lets a claim pass
 
     def __init__(self, problem: Problem, placement: Placement) -> None:
-        self.problem, self._stack, self._mode = problem, Stack([problem]), placement.centre
+        self.problem, self._stack, self._mode = problem, Objective([problem]), placement.centre
         # A bounded coordinate goes first, so that it varies along the first axis alone.
         order = np.argsort(~np.isfinite(problem.reach), kind="stable")
         self._bounded = np.isfinite(problem.reach)[order]
@@ -41,7 +41,7 @@ class Grid:
         self._centre = problem.constrain(self._mode)
         self.spread = np.linalg.norm(problem.jacobian(self._mode) @ self._matrix, axis=1)
         self._step = 1 / 32 if problem.dim == 1 else 0.5
-        self._budget = min(MAX_NODES, MAX_CELLS // max(problem.n_rows, 1)) if problem.stackable else 20_000
+        self._budget = min(MAX_NODES, MAX_CELLS // max(problem.n_rows, 1))
         self._choose_ranges(*self._scan())
         self._counts = [2 ** max(4, math.ceil(math.log2(2 * (high - low) / self._step))) for low, high in self._ranges]
         self._lay()

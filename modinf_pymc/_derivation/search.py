@@ -9,7 +9,7 @@ from typing import Any
 from modinf_pymc._derivation import shapes, values
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.explain import CONFUSED, pattern
-from modinf_pymc._derivation.names import columns, primary, repeated_rows
+from modinf_pymc._derivation.names import columns, repeated_rows
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, UndefinedError
 from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc._results.base import listed, plural
@@ -93,7 +93,7 @@ def counterexample(case: Case, outcome: Outcome) -> dict[str, Any]:
     data = {name: item[rows] for name, item in columns(bound).items() if name in ("x", *own) and name != weights}
     data = {name: item.astype(str) if item.dtype.kind not in "biuf" else item for name, item in data.items()}
     found = {"claimed": outcome.claimed, "true": outcome.true}
-    if outcome.name and len(primary(bound)) > 1:
+    if outcome.name and len(bound.layout.primary) > 1:
         found = {key: own if isinstance(own, dict) else {outcome.name: own} for key, own in found.items()}
     return {**data, "n": bound.n_obs, **case.hyper, **outcome.at, **found, "why": outcome.why}
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR, Problem
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design, is_mixture
 from modinf_pymc._derivation.claims import guarded, is_distribution
 from modinf_pymc._derivation.densities import Density, Factor, Tabulated, log_factor
 from modinf_pymc._derivation.draws import Draws
@@ -100,7 +99,7 @@ def _tabulate(density: Density, factor: Factor, problem: Problem, point: np.ndar
 def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the prior density at points. A dict gives the factors of the joint prior."""
     truth.require_proper("a prior density")
-    bound, (problem, constant) = truth.bound, truth.prior_problem()
+    bound, problem = truth.bound, truth.prior_problem()
     density = Density(form, bound, truth.scope)
     drawn = bound.prior_draws(12, truth.rng("prior"))
     near = problem.constrain(problem.starts[0] + truth.rng("near").normal(size=(4, problem.dim)) * problem.unit)
@@ -109,7 +108,6 @@ def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
     places = [i for part in density.settled(points[0]) for i in part.places]
     rest = () if len(_spare(bound, places)) == problem.dim else unclaimed(bound, places)
     true, noise = _log_true(problem, points, places + [bound.names.index(name) for name in rest])
-    true -= constant
     for name in rest:
         true -= _unclaimed_prior(bound, name, points)
     kept = np.flatnonzero(np.isfinite(true + noise) & (np.abs(true) < 300))
@@ -123,13 +121,13 @@ def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
 def _unclaimed_prior(bound: BoundModel, name: str, points: np.ndarray) -> np.ndarray:
     """Give the factor of the prior that a claim leaves out, as the spec writes it."""
     known = dict(zip(bound.names, points.T, strict=True))
-    if isinstance(bound, Design):
-        free, vector = bound.layout.free, name.partition("[")[0]
-        if name in bound.priors and not free[name].entries:
-            return bound.priors[name].frozen(known).logpdf(known[name])
+    if design := bound.design:
+        free, vector = design.layout.free, name.partition("[")[0]
+        if name in design.priors and not free[name].entries:
+            return design.priors[name].frozen(known).logpdf(known[name])
         if vector in free and free[vector].support == "simplex":
             shares = np.array([known[entry] for entry in free[vector].entries])
-            return stats.dirichlet(bound.priors[vector].values()["a"]).logpdf(shares) / len(shares)
+            return stats.dirichlet(design.priors[vector].values()["a"]).logpdf(shares) / len(shares)
     raise ImpreciseError(f"the claim leaves out {name}, whose prior cannot be set apart from the others")
 
 
@@ -210,7 +208,7 @@ def judge_posterior(form: Any, truth: Truth, kind: str) -> Outcome:
 
 def _joint(truth: Truth, density: Density, points: np.ndarray, places: list[int]) -> Outcome:
     posterior, problem = truth.posterior, truth.problem(POSTERIOR)
-    if is_mixture(truth.bound) and isinstance(posterior, Draws):
+    if truth.bound.mixture and isinstance(posterior, Draws):
         raise ImpreciseError("a mixture's posterior can be checked only by its marginals")
     constant, slack = log_evidence(problem, posterior)
     true, noise = _log_true(problem, points, places)

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
-from modinf_pymc._derivation.names import repeated_rows, response_column
+from modinf_pymc._derivation.names import repeated_rows
 from modinf_pymc.errors import SpecError
 
 
@@ -28,29 +27,29 @@ def draw_response(bound: BoundModel, values: np.ndarray, rows: np.ndarray, rng: 
 
 def with_response(bound: BoundModel, rows: np.ndarray, y: np.ndarray, stop: np.ndarray | None = None) -> Table:
     """Give the table of `rows` with a new response, right-censored at `stop` where the model is censored."""
-    table, name = bound.table.take(rows), response_column(bound)
+    table, name = bound.table.take(rows), bound.response_column
     if name is None:
         raise SpecError(f"{bound.model!r} observes a function of its data, so new data cannot be made for it.")
     new: dict[str, Any] = {name: y}
     kind = table.kind
-    if isinstance(bound, Design):
-        response, kind = bound.encoder.response, "frame" if bound.plan.response else "sequence"
-        if bound.encoder.labels is not None:
-            new = {name: pd.Categorical.from_codes(y.astype(int), bound.encoder.labels)}
+    if design := bound.design:
+        response, kind = design.encoder.response, "frame" if design.plan.response else "sequence"
+        if bound.labels is not None:
+            new = {name: pd.Categorical.from_codes(y.astype(int), bound.labels)}
         elif response.kind == "censored":
             end = y if stop is None else stop
             new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}
         elif response.kind == "interval":
             new[response.columns[1]] = y
-        if bound.plan.weights:
-            new[bound.plan.weights] = np.ones(len(rows), int)
+        if design.plan.weights:
+            new[design.plan.weights] = np.ones(len(rows), int)
     return Table({**table.columns, **new}, pd.RangeIndex(len(rows)), kind, table.scalars)
 
 
 def rebound(bound: BoundModel, table: Table, counts: np.ndarray | None = None) -> BoundModel:
     """Bind the same model, with the same priors and transforms, to other rows."""
-    if isinstance(bound, Design):
-        return bound.reweighted(np.ones(len(table)) if counts is None else counts, replace(bound, table=table))
+    if bound.design:
+        return bound.reweighted(np.ones(len(table)) if counts is None else counts, table)
     return bind(bound.model, table)
 
 

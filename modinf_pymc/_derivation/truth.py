@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem, make_problem
-from modinf_pymc._backend.stack import Stack
+from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.graph import WEIGHT
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.design import Design, is_mixture
 from modinf_pymc._derivation.cases import Case, Range, within
 from modinf_pymc._derivation.draws import Draws
-from modinf_pymc._derivation.names import data_names, primary, shown_point
+from modinf_pymc._derivation.names import data_names, shown_point
 from modinf_pymc._derivation.outcome import ClaimError, ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import place
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import FitError, SpecError
@@ -49,7 +50,7 @@ def integrate(problem: Problem) -> Grid:
 
 def inside(problem: Problem, values: np.ndarray) -> np.ndarray:
     """Mark the points that lie within the support, and far enough from its edge to have digits to spare."""
-    marks, own = [], primary(problem.bound)
+    marks, own = [], problem.bound.layout.primary
     for point in values:
         low, high = problem.supports(problem.unconstrain(point)) if len(point) else (point, point)
         margin = 1e-7 * np.abs(point) + 1e-100
@@ -104,7 +105,7 @@ class Truth:
     def estimate(self, kind: str) -> Estimate:
         """Give the ``ml`` or ``map`` estimate."""
         if kind not in self.found:
-            (self.found[kind],) = estimates([self.bound], GOALS[kind], search=False)
+            (self.found[kind],) = estimates([self.bound], GOALS[kind])
         return self.found[kind]
 
     def natural(self, goal: Goal) -> np.ndarray:
@@ -137,7 +138,7 @@ class Truth:
     def _posterior(self) -> Grid | Draws | Exception:
         problem, effort = self.problem(POSTERIOR), self.effort
         try:
-            if problem.n_dense == problem.dim <= (1 if is_mixture(self.bound) else 2):
+            if problem.n_dense == problem.dim <= (1 if self.bound.mixture else 2):
                 return integrate(problem)
             return Draws(problem, effort.draws, effort.critical, child_seed(self.case.seed, "draws"))
         except FitError as error:
@@ -161,22 +162,20 @@ class Truth:
         """Raise where the prior does not integrate to 1."""
         if improper := self.bound.improper():
             raise UndefinedError(f"{subject} does not exist under the improper prior on {improper[0]}")
-        if reason := getattr(self.bound, "unnormalised", lambda: None)():
-            raise UndefinedError(f"{subject} is not defined for this model: {reason}")
 
-    def prior_problem(self) -> tuple[Problem, float]:
-        """Give the posterior of no rows, and the constant to take off its log density."""
-        problem, bound = make_problem(self.bound, POSTERIOR), self.bound
-        problem.inputs = {key: 0 * value if key.endswith(".weight") else value for key, value in problem.inputs.items()}
-        jacobian = bound.rows.log_jacobian if isinstance(bound, Design) else None
-        return problem, 0.0 if jacobian is None else float(bound.counts @ jacobian)
+    def prior_problem(self) -> Problem:
+        """Give the posterior of no rows."""
+        bound = self.bound if self.bound.design else self.bound.reweighted(self.bound.counts)
+        problem = make_problem(bound, POSTERIOR)
+        problem.inputs = {**problem.inputs, WEIGHT: 0 * problem.inputs[WEIGHT]}
+        return problem
 
 
 def log_density(problem: Problem, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the compiled log density at values, and its rounding error, as seen between neighbouring points."""
     u = problem.unconstrain(values)
     near = u + np.arange(-3, 4)[:, None, None] * 1e-9 * problem.unit
-    logs = Stack([problem]).value(near.reshape(7 * len(u), problem.dim)).reshape(7, len(u))
+    logs = Objective([problem]).value(near.reshape(7 * len(u), problem.dim)).reshape(7, len(u))
     return logs[3], 4 * np.abs(np.diff(logs, 2, axis=0)).max(axis=0)
 
 
@@ -189,7 +188,7 @@ def find_estimates(truths: Sequence[Truth], kind: str) -> None:
 def log_evidence(problem: Problem, posterior: Grid | Draws | None) -> tuple[float, float]:
     """Give the log of the integral and its error. With nothing free there is no `posterior`."""
     if posterior is None:
-        return float(Stack([problem]).value(np.empty((1, 0)))[0]), 0.0
+        return float(Objective([problem]).value(np.empty((1, 0)))[0]), 0.0
     if not math.isfinite(posterior.evidence[0]):
         raise ImpreciseError("the integral of the posterior is not a finite number")
     return posterior.evidence

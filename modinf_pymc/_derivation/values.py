@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, make_problem
-from modinf_pymc._backend.stack import Stack
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR
 from modinf_pymc._derivation.cases import within
 from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, locate, number
 from modinf_pymc._derivation.draws import Draws
@@ -18,7 +17,6 @@ from modinf_pymc._derivation.names import (
     derived,
     new_names,
     parameter_names,
-    primary,
     shown_point,
     simplexes,
     unclaimed,
@@ -39,6 +37,7 @@ from modinf_pymc._derivation.outcome import (
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._derivation.simulate import draw_response, extended
 from modinf_pymc._derivation.truth import GOALS, Truth, integrate, log_density, log_evidence
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.estimate import Estimate, point_of
 
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
@@ -62,8 +61,8 @@ def judge_loglik(form: Any, truth: Truth, kind: str) -> Outcome:
 
 def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log-likelihood's derivatives by the user's parameters."""
-    problem, bound, own = truth.problem(ML), truth.bound, primary(truth.bound)
-    u, stack, outcomes = problem.unconstrain(truth.points), Stack([problem]), []
+    problem, bound, own = truth.problem(ML), truth.bound, truth.bound.layout.primary
+    u, stack, outcomes = problem.unconstrain(truth.points), Objective([problem]), []
     slopes = stack.gradient(u)[1]
     if problem.kinked:  # a rounded point can sit on a data value, where the slope jumps
         nudge = 1e-9 * problem.unit * np.sqrt(np.arange(2, problem.dim + 2))
@@ -104,9 +103,9 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
     near = 1e-9 * truth.natural(problem.goal)[places]
     on_edge = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
     moving = (
-        isinstance(truth.bound, Design)
+        truth.bound.design is not None
         and kind != "ml"
-        and any(end.names for prior in truth.bound.priors.values() for end in prior.bounds())
+        and any(end.names for prior in truth.bound.design.priors.values() for end in prior.bounds())
     )
     for i in np.flatnonzero(((claimed < low - near) | (claimed > high + near)) & (not moving)):
         name = truth.bound.names[places[i]]
@@ -125,7 +124,7 @@ def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> f
     u = problem.unconstrain(np.array([point, best]))
     if not np.allclose(problem.constrain(u[0])[places], claimed, 1e-9, 1e-9 * truth.natural(problem.goal)[places]):
         return -math.inf
-    values = Stack([problem]).value(u)
+    values = Objective([problem]).value(u)
     return float(np.nan_to_num(values[0] - values[1], nan=-np.inf))
 
 
@@ -195,7 +194,7 @@ def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
     natural = truth.natural(GOALS[kind])[places]
     spread = np.fmin(stderr, natural) if estimate.status == "ok" else natural / math.sqrt(bound.n_obs)
     size = size_of(np.where(np.isfinite(true), true, 0.0), spread)
-    outcome, _ = compare(claimed, true, size, 0.0, method="find_MAP", names=[bound.names[i] for i in places])
+    outcome, _ = compare(claimed, true, size, 0.0, method="Newton", names=[bound.names[i] for i in places])
     outcome = replace(outcome, unchecked=unclaimed(bound, places))
     if outcome.verdict == "pass":
         return outcome
@@ -212,7 +211,7 @@ def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
     try:
         places, claimed = by_position(evaluate(form, truth.scope), bound)
     except ClaimError:
-        meant = [i for key in form for i in locate(key, bound)] if isinstance(form, dict) else primary(bound)
+        meant = [i for key in form for i in locate(key, bound)] if isinstance(form, dict) else bound.layout.primary
         if np.isnan(every[meant]).any():
             raise undefined from None
         raise
@@ -294,11 +293,11 @@ def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
 def _predictive(truth: Truth, longer: BoundModel) -> tuple[float, float]:
     """Give the predictive density of the last row of `longer`, and its error."""
     problem, posterior = truth.problem(POSTERIOR), truth.posterior_if_free
-    if isinstance(posterior, Draws) or (posterior and not isinstance(longer, Design)):
+    if isinstance(posterior, Draws) or (posterior and longer.design is None):
         before, after = truth.problem(MAP), make_problem(longer, MAP)
 
         def density(values: np.ndarray) -> np.ndarray:
-            logs = [Stack([item]).value(item.unconstrain(values)) for item in (before, after)]
+            logs = [Objective([item]).value(item.unconstrain(values)) for item in (before, after)]
             return np.nan_to_num(np.exp(logs[1] - logs[0]))[:, None]
 
         (true,), (slack,) = posterior.expect(density)

@@ -12,8 +12,9 @@ __all__ = ["Distribution", "Family", "Parameter", "Params", "Support", "family_n
 
 @cache
 def family_names() -> tuple[str, ...]:
-    """List every family. A module whose name has no leading underscore is one."""
-    return tuple(sorted(item.name for item in pkgutil.iter_modules(__path__) if not item.name.startswith("_")))
+    """List every family. Each module here whose name has no leading underscore is one."""
+    modules = [item.name for item in pkgutil.iter_modules(__path__) if not item.ispkg]
+    return tuple(sorted(name for name in modules if not name.startswith("_")))
 
 
 @cache

@@ -1,19 +1,23 @@
-"""What a family provides: a SciPy side, a PyMC side, and estimates to start from."""
+"""What a family provides: a PyMC distribution, its SciPy twin, its response's encoding, and starting values."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._pymc import custom_distribution, logp_of, stock_distribution
 from modinf_pymc._families._special import Tails
+from modinf_pymc._families._summaries import Weights
 
-type Params = Mapping[str, Array]
-type Weights = np.ndarray | None  # None: each row counts once
+type Params = Mapping[Any, Array]  # by name: a family's parameters, and any arrays that encode a row beside `y`
+type Encoded = dict[str, np.ndarray]  # `y`, the observed variable, and any further arrays with one entry a row
 
-PIECE = 65_536  # numbers that stay in the processor's cache
+LARGEST_COUNT = 2**53  # from here on, floats skip whole numbers
+LARGEST_VALUE = 1e150  # its square is still a float
+LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
 
@@ -50,43 +54,33 @@ POSITIVES = Support("a number above 0", 0.0, closed=False)
 COUNTS = Support("a whole number from 0 up", 0.0)
 
 
-def average(x: Array, w: Weights) -> float:
-    """Give a weighted mean."""
-    return float(x.sum() / x.size if w is None else (x * w).sum() / w.sum())
+@dataclass(frozen=True)
+class Recorded:
+    """A response as it was written down. A row lies in (low, high], or was seen where there is no other `high`.
 
+    `refuse(rows, problem)` raises an error that names the first of the marked rows.
+    """
 
-def mean_square(x: np.ndarray, w: Weights, centre: Array) -> float:
-    """Give the mean squared distance from `centre`. A long array is taken in pieces, so that it is never copied."""
-    if w is not None or np.ndim(centre):
-        return average((x - centre) ** 2, w)
-    return sum(float((gap := x[i : i + PIECE] - centre) @ gap) for i in range(0, len(x), PIECE)) / len(x)
+    low: np.ndarray
+    high: np.ndarray | None
+    is_integer: bool
+    refuse: Callable[[np.ndarray, str], NoReturn]
 
+    @property
+    def seen(self) -> np.ndarray | np.bool_:
+        """Mark the rows whose value is known exactly."""
+        return np.True_ if self.high is None else self.low == self.high
 
-def deviation(x: np.ndarray, w: Weights, centre: Array) -> float:
-    """Give the root mean square distance from `centre`, or a stand-in of the data's size where that is 0."""
-    spread = math.sqrt(mean_square(x, w, centre))
-    # The mean of equal values can be off by a rounding error.
-    constant = spread <= 1e-14 * abs(x[0]) and not np.ptp(x - centre)
-    return (abs(average(x, w)) or 1.0) if constant else spread
-
-
-def median(x: np.ndarray, w: Weights) -> float:
-    """Give the median of the rows as repeated by their weights."""
-    if w is None:
-        return float(np.median(x))
-    order = np.argsort(x)
-    total = np.cumsum(w[order])
-    return float(x[order][[np.searchsorted(total, total[-1] / 2, side) for side in ("left", "right")]].mean())
-
-
-def _whole(value: Array) -> Array:
-    return np.int64(value) if isinstance(value, int | float) else value.astype("int64")
+    def forbid(self, rows: np.ndarray, problem: str) -> None:
+        """Raise if any row is marked."""
+        if np.any(rows):
+            self.refuse(rows, problem)
 
 
 class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
-    discrete: ClassVar[bool] = False
+    discrete: bool = False
 
     def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
         """Give the SciPy distribution and its keyword arguments."""
@@ -116,6 +110,10 @@ class Distribution:
         """Give the quantile function."""
         return self._call("ppf", p, q)
 
+    def bracket(self, q: float, p: Params) -> list[Array]:
+        """Give values whose range holds the `q` quantile."""
+        return [self.ppf(q, p)]
+
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         """Give the mean."""
         return self._call("mean", p)
@@ -125,26 +123,39 @@ class Distribution:
         return None
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """Draw values."""
+        """Draw encoded values."""
         dist, keywords = self.scipy(p)
         return dist.rvs(**keywords, size=size, random_state=rng)
 
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        """Put encoded values on the response's own scale."""
+        return y
+
+    def log_likelihood(self, y: Array, p: Params) -> Array:
+        """Give the log-likelihood of encoded rows."""
+        return self.logpdf(y, p)
+
 
 class Family(Distribution):
-    """An observation family. Methods take parameters as `native` returns them."""
+    """An observation family. Methods take parameters as `native` returns them.
 
-    parameters: ClassVar[tuple[Parameter, ...]]
-    response: ClassVar[Support] = REALS
-    pymc_name: ClassVar[str]
+    Its PyMC distribution is the one named `pymc_name`. Where PyMC's density loses digits or derivatives, a family
+    defines ``logp(y, ...)`` with its parameters as named arguments, and that goes into the model in its place.
+    """
+
+    parameters: tuple[Parameter, ...]
+    response: Support = REALS
+    event_shape: tuple[int, ...] = ()  # the shape of one row's encoded response
+    pymc_name: str
     # In a regression: the parameter that the main formula predicts, and the parameters where they differ.
-    predicted: ClassVar[str | None] = None
-    regression_parameters: ClassVar[tuple[Parameter, ...] | None] = None
-    shifts: ClassVar[bool] = False  # whether adding c to the data adds c to `mu` and changes nothing else
-    gaussian: ClassVar[bool] = False  # whether `working(y)` is normal with parameters `mu` and `sigma`
-    mixes: ClassVar[bool] = True
-    censors: ClassVar[bool] = True
-    labelled: ClassVar[bool] = False  # whether the response is a label and not a number
-    kinked: ClassVar[bool] = False  # whether `logp` uses its `absolute` argument
+    predicted: str | None = None
+    regression_parameters: tuple[Parameter, ...] | None = None
+    shifts: bool = False  # whether adding c to the data adds c to `mu` and changes nothing else
+    gaussian: bool = False  # whether `working(y)` is normal with parameters `mu` and `sigma`
+    mixes: bool = True
+    censors: bool = True
+    labelled: bool = False  # whether the response is a label and not a number
+    kinked: bool = False  # whether the density has a corner, written as abs((y - location) / scale)
 
     @property
     def name(self) -> str:
@@ -154,6 +165,37 @@ class Family(Distribution):
     def native(self, p: Params) -> Params:
         """Turn a regression's parameters into the family's own."""
         return p
+
+    def joined(self, components: list[Params], shares: list[Array]) -> Params:
+        """Put the parameters of all components together. Only a mixture has more than one, and `shares`."""
+        return components[0]
+
+    def encode(self, response: Recorded) -> Encoded:
+        """Check the values that were seen against the support, and give the arrays that the density reads."""
+        y, seen = response.low, response.seen
+        need = f"the {self.name} family needs {self.response.text}"
+        ends = np.array([y.min(), y.max()])  # looking at these first spares long data most of the passes
+        if self.response.excludes(ends).any():
+            response.forbid(self.response.excludes(y) & seen, need)
+        if self.discrete and not response.is_integer:
+            response.forbid((y != np.floor(y)) & seen, need)
+        if self.discrete and ends[1] >= LARGEST_COUNT:
+            response.forbid((y >= LARGEST_COUNT) & seen, "counts from 2**53 up cannot be held exactly")
+        if np.abs(ends).max() > LARGEST_VALUE:
+            response.forbid((np.abs(y) > LARGEST_VALUE) & seen, "its square would overflow. Change the unit")
+        return {"y": y}
+
+    def shifted(self, rows: Encoded, shift: float) -> Encoded:
+        """Take `shift` off an encoded response."""
+        return rows | {"y": rows["y"] - shift}
+
+    def typical(self, rows: Encoded) -> np.ndarray:
+        """Give a plausible value for each encoded row."""
+        return rows["y"]
+
+    def least(self, rows: Encoded) -> np.ndarray:
+        """Give the lowest value that each encoded row can have had."""
+        return rows["y"]
 
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         """Give rough estimates, inside the support, given the `known` parameters (numbers or one value a row)."""
@@ -183,19 +225,16 @@ class Family(Distribution):
         """Give the number that a mixture's components are ordered by."""
         return p["mu"] if "mu" in p else self.mean(p, xp)
 
-    def pymc_variable(self, name: str | None, p: Params, **options: Any) -> Array:
-        """Make the PyMC variable, or without a name the bare distribution."""
-        import pymc as pm
+    def distribution(self, p: Params, size: Any = None) -> Array:
+        """Make the unnamed PyMC variable. Every parameter has a first axis of rows, or of length 1."""
+        own = {item.name: p[item.name] for item in self.parameters}
+        return custom_distribution(self, own, size) if hasattr(self, "logp") else stock_distribution(self, own, size)
 
-        kind = getattr(pm, self.pymc_name)
-        arguments = {i.name: _whole(p[i.name]) if i.support == "count" else p[i.name] for i in self.parameters}
-        return kind.dist(**arguments, **options) if name is None else kind(name, **arguments, **options)
-
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
-        """Build the log density in PyTensor."""
-        import pymc as pm
-
-        return pm.logp(self.pymc_variable(None, p), y, warn_rvs=False)
+    def log_density(self, y: Array, p: Params) -> Array:
+        """Build the log-likelihood of encoded rows, in PyTensor."""
+        if hasattr(self, "logp"):
+            return self.logp(y, **{item.name: p[item.name] for item in self.parameters})
+        return logp_of(self.distribution(p), y)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         """Give log P(Y <= y) and log P(Y > y), for `y` inside the support, without underflow."""
@@ -204,18 +243,10 @@ class Family(Distribution):
     def log_tails(self, y: Array, p: Params) -> Tails:
         """Give SciPy's tails, continued by `tails` where they underflow."""
         lower, upper = super().log_tails(y, p)
-        if min(np.min(lower, initial=0), np.min(upper, initial=0)) > -600:
+        if min(np.min(lower, initial=0), np.min(upper, initial=0)) > LOG_UNDERFLOW:
             return lower, upper
-        far = self.tails(y, p, NUMPY)
-        lower, upper = (np.where((a < -600) & np.isfinite(b), b, a) for a, b in zip((lower, upper), far, strict=True))
-        return lower, upper
-
-
-def log_odds(p: Params, xp: Ops) -> Array:
-    """Give the log odds of `p`, from the link where there is one."""
-    return p["logit_p"] if "logit_p" in p else xp.log(p["p"]) - xp.log1p(-p["p"])
-
-
-def log_trials(successes: Array, failures: Array, p: Params) -> Array:
-    """Give the log probability of one order of successes and failures, from the link's log odds."""
-    return -successes * np.logaddexp(0, -p["logit_p"]) - failures * np.logaddexp(0, p["logit_p"])
+        far_lower, far_upper = self.tails(y, p, NUMPY)
+        return (
+            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower), far_lower, lower),
+            np.where((upper < LOG_UNDERFLOW) & np.isfinite(far_upper), far_upper, upper),
+        )

@@ -11,25 +11,19 @@ from scipy import special
 type Ops = SimpleNamespace
 type Array = Any  # a NumPy array, a float, or a PyTensor variable
 
-_SHARED = "abs exp expm1 log log1p sqrt sinh arcsinh tanh sign maximum minimum clip where concatenate zeros_like"
-
-
-def _sigmoid(x: Array) -> Array:
-    # SciPy's expit takes no complex numbers, and complex-step differentiation needs them.
-    return 1 / (1 + np.exp(-x)) if np.iscomplexobj(x) else special.expit(x)
+_SHARED = "abs exp expm1 log log1p sqrt sinh arcsinh tanh sign maximum minimum clip where concatenate"
 
 
 NUMPY: Ops = SimpleNamespace(
     **{name: getattr(np, name) for name in _SHARED.split()},
-    sigmoid=_sigmoid,
-    softplus=lambda x: np.logaddexp(0.0, x),
+    sigmoid=special.expit,
+    softplus=lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     gammaln=special.gammaln,
     gamma=special.gamma,
     log_ndtr=special.log_ndtr,
     log1mexp=lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     constant=lambda x: x,
     array=np.asarray,
-    matvec=lambda matrix, vector: (matrix @ vector[..., None])[..., 0],
 )
 
 
@@ -44,14 +38,10 @@ def tensor_ops() -> Ops:
         far, near = pt.where(low, z, -1.0) / math.sqrt(2), pt.where(low, 0.0, z) / math.sqrt(2)
         return pt.where(low, pt.log(pt.erfcx(-far) / 2) - far**2, pt.log1p(-pt.erfc(near) / 2))
 
-    def matvec(matrix: Array, vector: Array) -> Array:
-        return pt.dot(matrix, vector) if matrix.ndim == 2 else pt.matmul(matrix, vector[..., None])[..., 0]
-
     return SimpleNamespace(
         **{name: getattr(pt, name) for name in [*_SHARED.split(), "sigmoid", "softplus", "gammaln", "gamma"]},
         log_ndtr=log_ndtr,
         log1mexp=lambda x: pt.log1mexp(pt.maximum(x, -300.0)),
         constant=disconnected_grad,
         array=lambda x: pt.as_tensor_variable(np.float64(x) if isinstance(x, int | float) else x),
-        matvec=matvec,
     )

@@ -37,7 +37,7 @@ def _from_smaller(log_small: Array, upper: Array, xp: Ops) -> Tails:
 def _integrated_tails(log_density: Callable[[Array], Array], t: Array, slope: Array, bend: Array, xp: Ops) -> Tails:
     """Integrate a log-concave density from `t` away from its mode. All arguments have a last axis of length 1."""
     upper = slope < 0
-    step = xp.constant(1 / (xp.abs(slope) + xp.sqrt(bend)))
+    step = xp.constant(1 / (xp.maximum(slope, -slope) + xp.sqrt(bend)))
     peak = xp.constant(log_density(t))
     heights = xp.exp(log_density(t + xp.where(upper, step, -step) * _NODES) - peak)
     return _from_smaller((peak + xp.log(step))[..., 0] + xp.log((heights * _WEIGHTS).sum(axis=-1)), upper[..., 0], xp)
@@ -94,3 +94,18 @@ def log_between(low: Tails, high: Tails, xp: Ops) -> Array:
     left = high[0] < low[1]
     larger, smaller = xp.where(left, high[0], low[1]), xp.where(left, low[0], high[1])
     return larger + xp.log1mexp(smaller - larger)
+
+
+def log_odds(p: Array, xp: Ops) -> Array:
+    """Give log(p / (1 - p)). Spelt so, PyTensor undoes a logistic function in `p` exactly."""
+    return xp.log(p) - xp.log(1 - p)
+
+
+def log_trials(successes: Array, failures: Array, p: Array, xp: Ops) -> Array:
+    """Give the log probability of one order of successes and failures. PyMC's log1p(-p) loses p near 1."""
+    return xp.where(successes > 0, successes * xp.log(p), 0.0) + xp.where(failures > 0, failures * xp.log(1 - p), 0.0)
+
+
+def log_trials_by_odds(successes: Array, failures: Array, logit_p: Array) -> Array:
+    """Give the same in NumPy, from the log odds."""
+    return -successes * np.logaddexp(0, -logit_p) - failures * np.logaddexp(0, logit_p)

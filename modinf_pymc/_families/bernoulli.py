@@ -5,15 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Support,
-    Weights,
-    average,
-)
-from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._base import Family, Parameter, Params, Support
+from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._special import log_trials
+from modinf_pymc._families._summaries import Weights, average
 
 
 class Bernoulli(Family):
@@ -42,6 +37,9 @@ class Bernoulli(Family):
 
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return (y + 0.5) / 2
+
+    def logp(self, y: Array, p: Array) -> Array:
+        return log_trials(y, 1 - y, p, tensor_ops())
 
 
 FAMILY = Bernoulli()

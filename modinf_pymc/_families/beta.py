@@ -1,25 +1,14 @@
 """A proportion with shapes alpha and beta. A regression predicts its mean, with precision nu = alpha + beta."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Support,
-    Weights,
-    average,
-    deviation,
-)
+from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import (
-    Tails,
-    beta_tails,
-)
+from modinf_pymc._families._special import Tails, beta_tails
+from modinf_pymc._families._summaries import Weights, average, deviation
 
 
 class Beta(Family):
@@ -43,10 +32,11 @@ class Beta(Family):
         nu = max(mean * (1 - mean) / deviation(y, w, known.get("mean", mean)) ** 2 - 1, 0.1)
         return {"alpha": mean * nu, "beta": (1 - mean) * nu, "mean": mean, "nu": nu}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+    def logp(self, y: Array, alpha: Array, beta: Array) -> Array:
         # PyMC's form switches at a shape of exactly 1, where its derivative is then wrong.
-        xp, a, b = tensor_ops(), p["alpha"], p["beta"]
-        return (a - 1) * xp.log(y) + (b - 1) * xp.log1p(-y) - xp.gammaln(a) - xp.gammaln(b) + xp.gammaln(a + b)
+        xp = tensor_ops()
+        log_beta_function = xp.gammaln(alpha) + xp.gammaln(beta) - xp.gammaln(alpha + beta)
+        return (alpha - 1) * xp.log(y) + (beta - 1) * xp.log1p(-y) - log_beta_function
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return beta_tails(xp.log(y) - xp.log1p(-y), p["alpha"], p["beta"], xp)

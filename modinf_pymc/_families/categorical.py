@@ -1,11 +1,10 @@
 """One of several labels. The response is held as its label's position, and p runs along the last axis."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from modinf_pymc._families._base import Family, Parameter, Params, Support, Weights
+from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._ops import Array, tensor_ops
+from modinf_pymc._families._summaries import Weights
 
 
 class Categorical(Family):
@@ -26,9 +25,9 @@ class Categorical(Family):
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         return {"p": np.bincount(y.astype(np.intp), w, known["n_labels"]) + 0.5}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
-        # Rows are always collapsed to one a label, in order, so no look-up is needed.
-        return tensor_ops().log(p["p"])
+    def logp(self, y: Array, p: Array) -> Array:
+        # PyMC's form checks and gathers the whole of p again for each row.
+        return tensor_ops().log(p[0])[y.astype("int64")]
 
 
 FAMILY = Categorical()

@@ -5,19 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Support,
-    Weights,
-    average,
-)
+from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._ops import NUMPY, Array, Ops
-from modinf_pymc._families._special import (
-    Tails,
-    hazard_tails,
-)
+from modinf_pymc._families._special import Tails, hazard_tails
+from modinf_pymc._families._summaries import Weights, average
 
 
 class Exponential(Family):

@@ -5,21 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Support,
-    Weights,
-    average,
-    log_odds,
-    log_trials,
-)
-from modinf_pymc._families._ops import NUMPY, Array, Ops
-from modinf_pymc._families._special import (
-    Tails,
-    hazard_tails,
-)
+from modinf_pymc._families._base import Family, Parameter, Params, Support
+from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._special import Tails, hazard_tails, log_odds, log_trials, log_trials_by_odds
+from modinf_pymc._families._summaries import Weights, average
 
 
 class Geometric(Family):
@@ -35,7 +24,7 @@ class Geometric(Family):
     def logpdf(self, y: Array, p: Params) -> Array:
         if "logit_p" not in p:
             return super().logpdf(y, p)
-        return np.where((y >= 1) & (y == np.floor(y)), log_trials(1, y - 1, p), -np.inf)
+        return np.where((y >= 1) & (y == np.floor(y)), log_trials_by_odds(1, y - 1, p["logit_p"]), -np.inf)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return 1 / p["p"]
@@ -46,8 +35,11 @@ class Geometric(Family):
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return 1 / (y + 0.5)
 
+    def logp(self, y: Array, p: Array) -> Array:
+        return log_trials(1.0, y - 1, p, tensor_ops())
+
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
-        return hazard_tails(xp.log(y * xp.softplus(log_odds(p, xp))), xp)
+        return hazard_tails(xp.log(y * xp.softplus(log_odds(p["p"], xp))), xp)
 
 
 FAMILY = Geometric()

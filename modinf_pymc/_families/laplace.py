@@ -1,25 +1,14 @@
 """The double exponential with location mu and scale b."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-    deviation,
-    median,
-)
+from modinf_pymc._families._base import Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import (
-    Tails,
-    laplace_tails,
-)
+from modinf_pymc._families._special import Tails, laplace_tails
+from modinf_pymc._families._summaries import Weights, average, deviation, median
 
 
 class Laplace(Family):
@@ -45,8 +34,9 @@ class Laplace(Family):
         middle = median(y, w)
         return {"mu": middle, "b": average(np.abs(y - known.get("mu", middle)), w) or deviation(y, w, middle)}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
-        return -absolute((y - p["mu"]) / p["b"]) - tensor_ops().log(2 * p["b"])
+    def logp(self, y: Array, mu: Array, b: Array) -> Array:
+        # The kink is standardised, so that an optimiser can round it off alike at any scale of the data.
+        return -abs((y - mu) / b) - tensor_ops().log(2 * b)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return laplace_tails((y - p["mu"]) / p["b"], xp)

@@ -5,20 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    POSITIVES,
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-    deviation,
-)
+from modinf_pymc._families._base import POSITIVES, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
-from modinf_pymc._families._special import (
-    Tails,
-    normal_tails,
-)
+from modinf_pymc._families._special import Tails, normal_tails
+from modinf_pymc._families._summaries import Weights, average, deviation
 
 
 class LogNormal(Family):

@@ -1,26 +1,14 @@
 """A count with mean mu and variance mu + mu^2 / alpha. It is a Poisson where alpha is infinite."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    COUNTS,
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-)
+from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import (
-    LARGE_SHAPE,
-    Tails,
-    beta_tails,
-    log_gamma_ratio,
-)
+from modinf_pymc._families._special import LARGE_SHAPE, Tails, beta_tails, log_gamma_ratio
+from modinf_pymc._families._summaries import Weights, average
 
 
 def _log_mass(y: Array, mu: Array, alpha: Array, xp: Ops) -> Array:
@@ -75,8 +63,8 @@ class NegativeBinomial(Family):
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return {"alpha": "LogNormal(1.5, 2)"}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
-        return _log_mass(y, p["mu"], p["alpha"], tensor_ops())
+    def logp(self, y: Array, mu: Array, alpha: Array) -> Array:
+        return _log_mass(y, mu, alpha, tensor_ops())
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return beta_tails(xp.log(p["alpha"]) - xp.log(p["mu"]), p["alpha"], y + 1, xp)

@@ -5,19 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    COUNTS,
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-)
+from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
-from modinf_pymc._families._special import (
-    Tails,
-    gamma_tails,
-)
+from modinf_pymc._families._special import Tails, gamma_tails
+from modinf_pymc._families._summaries import Weights, average
 
 
 class Poisson(Family):

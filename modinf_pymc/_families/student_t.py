@@ -1,26 +1,19 @@
 """Student's t with nu degrees of freedom, location mu and scale sigma. It is normal where nu is infinite."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    deviation,
-    median,
-)
+from modinf_pymc._families._base import Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import (
     Tails,
     log_gamma_ratio,
     student_tails,
 )
+from modinf_pymc._families._summaries import Weights, deviation, median
 
 
 class StudentT(Family):
@@ -53,11 +46,11 @@ class StudentT(Family):
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return {"nu": "Gamma(2, 0.1)"}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+    def logp(self, y: Array, nu: Array, mu: Array, sigma: Array) -> Array:
         # The usual form loses its digits as nu grows, just where a fit must find the normal limit.
-        xp, nu = tensor_ops(), p["nu"]
-        kernel = (nu + 1) / 2 * xp.log1p(((y - p["mu"]) / p["sigma"]) ** 2 / nu)
-        return log_gamma_ratio(nu / 2, 0.5, xp) - xp.log(p["sigma"]) - 0.5 * math.log(2 * math.pi) - kernel
+        xp = tensor_ops()
+        kernel = (nu + 1) / 2 * xp.log1p(((y - mu) / sigma) ** 2 / nu)
+        return log_gamma_ratio(nu / 2, 0.5, xp) - xp.log(sigma) - 0.5 * math.log(2 * math.pi) - kernel
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return student_tails((y - p["mu"]) / p["sigma"], p["nu"], xp)

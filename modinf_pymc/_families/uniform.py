@@ -1,21 +1,14 @@
 """A value spread evenly from lower to upper."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-    deviation,
-)
-from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._base import Family, Parameter, Params
+from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._summaries import Weights, average, deviation
 
 
 class Uniform(Family):
@@ -54,10 +47,6 @@ class Uniform(Family):
 
     def conflict(self, y: Array, known: Params) -> tuple[Array, str] | None:
         return (y < known.get("lower", -np.inf)) | (y > known.get("upper", np.inf)), "between lower and upper"
-
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
-        # `limits` keeps every row inside the interval.
-        return 0 * y - tensor_ops().log(p["upper"] - p["lower"])
 
 
 FAMILY = Uniform()

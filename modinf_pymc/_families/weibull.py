@@ -1,26 +1,15 @@
 """The Weibull distribution with shape alpha and scale beta."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import (
-    POSITIVES,
-    Family,
-    Parameter,
-    Params,
-    Weights,
-    average,
-    deviation,
-)
+from modinf_pymc._families._base import POSITIVES, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import (
-    Tails,
-    hazard_tails,
-)
+from modinf_pymc._families._special import Tails, hazard_tails
+from modinf_pymc._families._summaries import Weights, average, deviation
 
 
 class Weibull(Family):
@@ -48,11 +37,11 @@ class Weibull(Family):
         shape, top = float(np.mean(known["alpha"])) if "alpha" in known else alpha, logs.max()
         return {"alpha": alpha, "beta": math.exp(top + math.log(average(np.exp(shape * (logs - top)), w)) / shape)}
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+    def logp(self, y: Array, alpha: Array, beta: Array) -> Array:
         # One exponential, where PyMC's form takes a power and differentiates it in both arguments.
         xp = tensor_ops()
-        power = p["alpha"] * xp.log(y / p["beta"])
-        return xp.log(p["alpha"]) - xp.log(y) + power - xp.exp(power)
+        power = alpha * xp.log(y / beta)
+        return xp.log(alpha) - xp.log(y) + power - xp.exp(power)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return hazard_tails(p["alpha"] * xp.log(y / p["beta"]), xp)

@@ -1,14 +1,14 @@
 """A Poisson count with probability psi, and otherwise zero."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import COUNTS, Family, Parameter, Params, Weights, average
+from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import Tails, gamma_tails
+from modinf_pymc._families._special import Tails, gamma_tails, log_odds
+from modinf_pymc._families._summaries import Weights, average
 
 
 class ZeroInflatedPoisson(Family):
@@ -46,14 +46,12 @@ class ZeroInflatedPoisson(Family):
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return np.where(y > 0, y, y.mean() + 0.5)
 
-    def logp(self, y: Array, p: Params, absolute: Callable[[Array], Array]) -> Array:
+    def logp(self, y: Array, psi: Array, mu: Array) -> Array:
         xp = tensor_ops()
-        counted = xp.log(p["psi"]) + y * xp.log(p["mu"]) - p["mu"] - xp.gammaln(y + 1)
-        if "logit_psi" in p:
-            zero = xp.softplus(p["logit_psi"] - p["mu"]) - xp.softplus(p["logit_psi"])
-        else:
-            zero = xp.log(1 - p["psi"] + p["psi"] * xp.exp(-xp.where(y > 0, 0.0, p["mu"])))
-        return xp.where(y > 0, counted, zero)
+        counted = xp.log(psi) + y * xp.log(mu) - mu - xp.gammaln(y + 1)
+        zero = xp.log(1 - psi) + xp.softplus(log_odds(psi, xp) - mu)
+        without_inflation = ~(xp.log(1 - psi) > -np.inf)
+        return xp.where((y > 0) | without_inflation, counted, zero)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         upper = xp.log(p["psi"]) + gamma_tails(xp.log(p["mu"]), y + 1, xp)[0]

@@ -7,44 +7,42 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.problem import MAP, ML, Goal, Problem, make_problem
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._inference.point import Point, find_points
+from modinf_pymc._inference.maximum.edges import settle, without_search
+from modinf_pymc._inference.maximum.find_map import find_optimum
+from modinf_pymc._inference.maximum.point import Point
+from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
+NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
 
-def point_problem(bound: BoundModel, goal: Goal) -> Problem:
-    """Prepare a model for ML or MAP, which it must suit."""
-    if reason := bound.no_point_estimate(goal.kind):
+
+def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
+    if reason := bound.builder.no_point_estimate(goal.kind):
         raise SpecError(reason)
     return make_problem(bound, goal)
 
 
 def _loglik(problem: Problem, point: Point) -> float:
-    bound, plain = problem.bound, problem.goal == ML
-    regular = point.status == "ok" and not point.notes and problem.dim > 0
-    if plain and (regular or point.status in ("unbounded", "unidentified")):
+    plain = problem.goal == ML and problem.dim > 0
+    if plain and (not point.causes or point.status in ("unbounded", "unidentified")):
         return float(point.objective)
     # At a boundary this is the supremum itself, where the search could only come close to it.
-    total = float(sum(terms[0] @ bound.counts[index] for index, terms in bound.pointwise(point.usable[None])))
-    if point.status == "unbounded":
-        return math.inf if not math.isfinite(total) else total
-    return float(point.objective) if plain and problem.dim and not abs(total - point.objective) < 1e-4 else total
+    total = float(problem.bound.log_likelihood(point.usable[None])[0])
+    if point.status == "unbounded" and not math.isfinite(total):
+        return math.inf
+    return float(point.objective) if plain and not abs(total - point.objective) < NEAR_SUPREMUM else total
 
 
-def estimates(bounds: Sequence[BoundModel], goal: Goal, *, search: bool = True) -> list[Estimate]:
-    """Estimate each bound model, stacking those that share a structure."""
-    problems = [point_problem(bound, goal) for bound in bounds]
-    return [as_estimate(*pair) for pair in zip(problems, find_points(problems, search=search), strict=True)]
-
-
-def as_estimate(problem: Problem, point: Point) -> Estimate:
-    """Complete a point."""
-    goal, loglik = problem.goal, _loglik(problem, point)
-    impossible = ("The fixed parameters give the data probability 0.",) * bool(loglik == -np.inf and not problem.dim)
+def _as_estimate(problem: Problem, point: Point) -> Estimate:
+    goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
+    if loglik == -np.inf and not problem.dim:
+        notes += ("The fixed parameters give the data probability 0.",)
     return Estimate(
         method=goal.kind,
         status=point.status,
@@ -55,8 +53,25 @@ def as_estimate(problem: Problem, point: Point) -> Estimate:
         _params=point.values,
         _cov=point.cov,
         _point=point.usable,
-        _notes=problem.bound.notes + point.notes + impossible,
+        _notes=notes,
     )
+
+
+def estimate(bound: BoundModel, goal: Goal) -> Estimate:
+    """Estimate one bound model, by `pm.find_MAP`."""
+    problem = _point_problem(bound, goal)
+    return _as_estimate(problem, without_search(problem) or settle(problem, find_optimum(problem)))
+
+
+def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
+    """Estimate many bound models together, by `refit`."""
+    problems = [_point_problem(bound, goal) for bound in bounds]
+    points = [without_search(problem) for problem in problems]
+    optima = iter(refit([problem for problem, point in zip(problems, points, strict=True) if point is None]))
+    return [
+        _as_estimate(problem, point or settle(problem, next(optima)))
+        for problem, point in zip(problems, points, strict=True)
+    ]
 
 
 def ml_goal(penalty: Any) -> Goal:
@@ -99,7 +114,7 @@ def fit_ml(
     {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
     """
     goal = ml_goal(penalty)
-    return estimates([bind(model, data, missing)], goal)[0]
+    return estimate(bind(model, data, missing), goal)
 
 
 @public
@@ -126,4 +141,4 @@ def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") ->
     >>> round(float(mi.fit_map(coin, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1]).params["p"]) * 13, 6)
     8.0
     """
-    return estimates([bind(model, data, missing)], MAP)[0]
+    return estimate(bind(model, data, missing), MAP)

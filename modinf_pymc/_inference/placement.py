@@ -5,19 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._inference.optimise import Optimum, optimise
-from modinf_pymc._inference.point import read_optimum
+from modinf_pymc._inference.maximum.climb import FAR, Optimum
+from modinf_pymc._inference.maximum.edges import settle
+from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._results.base import listed
 from modinf_pymc.errors import FitError
+
+RIVAL_MASS = 4.0  # the log of the most that a mode may weigh less than the best, and still get chains
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Coordinates are centre + scale @ z. `modes` are the values of z that chains start near."""
+    """The leading coordinates are centre + scale @ z, and latent ones centre + z. `rivals` are other modes."""
 
     centre: np.ndarray
     scale: np.ndarray
-    modes: np.ndarray
+    rivals: tuple[np.ndarray, ...] = ()
     status: str = "ok"  # otherwise the posterior is improper
     notes: tuple[str, ...] = ()
 
@@ -25,13 +28,6 @@ class Placement:
         """Give the coordinates of draws along the last axis."""
         m = len(self.scale)
         return self.centre + np.concatenate([z[..., :m] @ self.scale.T, z[..., m:]], axis=-1)
-
-    def start(self, seed: int | None) -> np.ndarray:
-        """Give a chain's first point, dispersed about a mode."""
-        rng = np.random.default_rng(seed)
-        jitter = rng.uniform(-1, 1, len(self.centre))
-        jitter[: len(self.scale)] *= 2
-        return self.modes[rng.integers(len(self.modes))] + jitter
 
 
 def log_mass(optimum: Optimum) -> float:
@@ -47,7 +43,9 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
     if not (collapsed or flat or mode.status == "unbounded"):
         return "ok", ()
-    point = read_optimum(problem, mode)
+    point = settle(problem, mode)
+    if point.status == "ok":  # a far row only made it look so
+        return "ok", ()
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
     names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]
     note = (
@@ -61,8 +59,8 @@ def place(problem: Problem) -> Placement:
     """Find the mode and the curvature there."""
     m, centre = problem.n_dense, problem.starts[0].copy()
     if not m:
-        return Placement(centre, np.empty((0, 0)), np.zeros((1, problem.dim)))
-    (mode,) = optimise([problem], search=False, rough=True)
+        return Placement(centre, np.empty((0, 0)))
+    (mode,) = refit([problem], rough=True)
     if not np.isfinite(mode.value):
         raise FitError(
             "The posterior density is not finite at any start. Check the fixed values, "
@@ -71,7 +69,7 @@ def place(problem: Problem) -> Placement:
     status, notes = _improper(problem, mode)
     unit = problem.unit[:m]
     information = mode.information * unit * unit[:, None]
-    lost = (np.abs(mode.u - mode.start) > 15 * unit) & (mode.status != "ok" or status != "ok")
+    lost = (np.abs(mode.u - mode.start) > FAR * unit) & (mode.status != "ok" or status != "ok")
     if lost.any():
         information = np.diag(np.where(lost, 1.0, np.minimum(np.abs(np.diag(information)), problem.bound.n_obs)))
     if mode.status != "ok":
@@ -82,10 +80,7 @@ def place(problem: Problem) -> Placement:
     root = (directions / np.sqrt(np.maximum(np.abs(strengths), 1e-14))) @ directions.T
     scale = (unit / size)[:, None] * root
     # Chains also start at any rival mode of comparable mass, so that R-hat shows whether they mix between them.
-    rivals = [
-        item.u
-        for item in mode.rivals
-        if mode.status == "ok" and m == problem.dim and log_mass(item) > log_mass(mode) - 4
-    ]
-    modes = np.array([np.zeros(problem.dim), *(np.linalg.solve(scale, u - centre) for u in rivals)])
-    return Placement(centre, scale, modes, status, notes)
+    if mode.status != "ok" or m < problem.dim:
+        return Placement(centre, scale, (), status, notes)
+    rivals = tuple(item.u for item in mode.rivals if log_mass(item) > log_mass(mode) - RIVAL_MASS)
+    return Placement(centre, scale, rivals, status, notes)

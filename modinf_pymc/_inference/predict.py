@@ -1,54 +1,64 @@
 """Prior, plug-in, posterior and exact predictive distributions."""
 
-import functools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.simulate import simulate
+from modinf_pymc._backend.bind import bind_for_prior
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, chosen_seed, public
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design, design_without_response
-from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution
-from modinf_pymc._data.prior_draws import require_proper
-from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._data.distribution import ResponseDistribution, chunks
+from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import Fitted, bound_of, distribution_of
+from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import model_space, prior_probabilities
 from modinf_pymc.errors import SpecError
 
 PRIOR_DRAWS = 20_000
 
 
+def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
+    """Apply `missing` once for all models. A formula needs all its columns; PyMC code may do without some."""
+    needed = list(dict.fromkeys(name for bound in bounds if bound.design for name in bound.predictor_columns))
+    whole = make_table(data, needed if needed and all(bound.design for bound in bounds) else None)
+    return without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
+
+
 def _new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
     """Give each model the same rows to predict, with notes."""
     notes: tuple[str, ...] = ()
     if data is not None and len(bounds) > 1:
-        needed = [name for bound in bounds if isinstance(bound, Design) for name in bound.plan.predictor_columns]
-        whole = make_table(
-            data, list(dict.fromkeys(needed)) if needed and all(isinstance(b, Design) for b in bounds) else None
-        )
-        data, notes = without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
-    found = [bound.new_table(data, missing) for bound in bounds]
-    tables = [table for table, _ in found]
+        data, notes = _shared_rows(bounds, data, missing)
+    tables = []
+    for bound in bounds:
+        table, own = bound.new_table(data, missing)
+        tables.append(table)
+        notes += own
     if any(table is not None for table in tables):
         tables = [bound.table if table is None else table for table, bound in zip(tables, bounds, strict=True)]
-    return tables, tuple(dict.fromkeys(notes + tuple(note for _, own in found for note in own)))
+    return tables, tuple(dict.fromkeys(notes))
 
 
-def _result_law(result: Fitted, table: Table | None, seed: int) -> ResponseDistribution:
-    distribution = distribution_of(result, table, response=False, seed=seed)
-    if isinstance(result, Posterior) and isinstance(distribution, FamilyDistribution):
-        return replace(distribution, sampler=functools.partial(simulate, distribution.family))
-    return distribution
+def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> tuple[str, ...]:
+    """Name the rows for which a link has left its parameter's range."""
+    if bound.design is None or not bound.design.plan.walls or table is None:
+        return ()
+    parts = chunks(distribution.n_rows, distribution.n_draws)
+    invalid = np.concatenate([~distribution.valid(part).all(axis=0) for part in parts])
+    if not invalid.any():
+        return ()
+    rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.walls)
+    under = " under some draws" if distribution.n_draws > 1 else ""
+    return (
+        f"The predicted {names} lies outside its range{under} in row {rows}, so the predictions there are NaN. "
+        "The default link cannot leave the range.",
+    )
 
 
 @public
@@ -86,9 +96,11 @@ def predict(
     members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
     tables, notes = _new_rows([bound_of(fit) for _, fit in members], new_data, missing)
     distributions = tuple(
-        (weight, _result_law(fit, table, child_seed(seed, "groups")))
+        (weight, distribution_of(fit, table, response=False, seed=child_seed(seed, "groups")).simulated())
         for (weight, fit), table in zip(members, tables, strict=True)
     )
+    for (_, fit), (_, distribution), table in zip(members, distributions, tables, strict=True):
+        notes += tuple(note for note in _out_of_range(bound_of(fit), distribution, table) if note not in notes)
     doubts = sorted({status for _, fit in members if (status := getattr(fit, "status", "ok")) != "ok"})
     if doubts:
         notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
@@ -103,28 +115,14 @@ def predict(
     )
 
 
-def _bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> BoundModel:
-    """Bind with the response where the data has it, since default priors and labels come from it."""
-    if isinstance(model, Model):
-        response = plan_of(model).response
-        table = None if data is None else make_table(data)
-        if table is None or (response and table.kind != "sequence" and response.columns[0] not in table.columns):
-            return design_without_response(model, table, missing)
-    return bind(model, data, missing)
-
-
-def _prior_law(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
-    require_proper(bound, "The prior predictive distribution")
-    if isinstance(bound, Design) and (solution := solve(bound, prior=True)):
-        return solution.distribution(bound.encoded(table, response=False))
+def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    bound.require_proper("The prior predictive distribution")
+    if bound.design and (solution := solve(bound.design, prior=True)):
+        return solution.distribution(bound.design.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
     values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
     distribution = bound.distribution(values, table, response=False, seed=child_seed(seed, "groups"))
-    if (
-        isinstance(distribution, FamilyDistribution)
-        and distribution.labels is None
-        and (invalid := np.isnan(distribution.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001
-    ):
+    if bound.labels is None and (invalid := np.isnan(distribution.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001:
         raise SpecError(
             f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, "
             "or use the default link."
@@ -172,16 +170,18 @@ def prior_predictive(
     seed = chosen_seed(seed)
     models = {"model": model} if isinstance(model, Model | CustomModel) else model_space(model)
     weights = prior_probabilities(list(models), model_priors)
-    bounds = [_bind_for_prior(item, data, missing) for item in models.values()]
+    bounds = [bind_for_prior(item, data, missing) for item in models.values()]
     if len({bound.discrete for bound in bounds}) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
     tables, _ = _new_rows(bounds, None, missing)
     distributions = tuple(
-        (weight, _prior_law(bound, table, seed))
+        (weight, _prior_distribution(bound, table, seed))
         for weight, bound, table in zip(weights.values(), bounds, tables, strict=True)
         if weight
     )
     notes = tuple(dict.fromkeys(note for bound in bounds for note in bound.notes))
+    for (_, distribution), bound in zip(distributions, bounds, strict=False):
+        notes += _out_of_range(bound, distribution, tables[0])
     return Predictive(
         kind="prior", seed=seed, _distributions=distributions, _table=tables[0], _bound=bounds[0], _notes=notes
     )

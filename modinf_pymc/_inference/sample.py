@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.problem import POSTERIOR, Problem, make_problem
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import POSTERIOR, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import is_mixture
+from modinf_pymc._data.components import relabelled
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import Placement, place
-from modinf_pymc._inference.samplers import SAMPLERS, Run
+from modinf_pymc._inference.samplers import SAMPLERS, Chains, Run
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc._results.posterior import Posterior, diagnostic
@@ -21,6 +22,8 @@ MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 # A run that fails its checks at the default settings is repeated with these: target acceptance, and thinning.
 RETRIES = ((0.95, 2), (0.99, 5))
+HOPELESS_R_HAT = 1.3
+DISPERSION = 2.0  # chains start within this many standard deviations of a mode
 MAX_RETRY_WORK = 2e9  # gradient evaluations times rows, in the run that failed
 
 
@@ -61,19 +64,64 @@ def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.nda
         faults.append(f"R-hat is above {MAX_R_HAT} for {named(bad)} (up to {np.max(checks['r_hat'][bad]):.3f})")
     if (bad := ~(ess >= least)).any():
         faults.append(f"the effective sample size is below {least} for {named(bad)} (down to {np.min(ess):.0f})")
-    return faults + [f"{plural(divergences, 'transition')} diverged"] * bool(divergences)
+    if divergences:
+        faults.append(f"{plural(divergences, 'transition')} diverged")
+    return faults
 
 
-def _attempt(
-    problem: Problem, placement: Placement, sampler: str, run: Run, thin: int
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    z, stats = SAMPLERS[sampler](problem, placement, replace(run, draws=run.draws * thin))
+def _run_chains(problem: Problem, placement: Placement, sampler: str, run: Run) -> Chains:
+    """Share the chains among the modes, so that R-hat shows whether they mix between them."""
+    centres, parts = [placement.centre, *placement.rivals][: run.chains], []
+    for i, centre in enumerate(centres):
+        own = replace(run, chains=len(range(i, run.chains, len(centres))), seed=child_seed(run.seed, i))
+        parts.append(
+            SAMPLERS[sampler](problem, replace(placement, centre=centre, scale=DISPERSION * placement.scale), own)
+        )
+    stats = {name: np.concatenate([own[name] for _, own in parts]) for name in parts[0][1]}
+    return np.concatenate([u for u, _ in parts]), stats
+
+
+def _attempt(problem: Problem, placement: Placement, sampler: str, run: Run, thin: int) -> Chains:
+    """Give reported values, and the sampler's statistics. Divergences among the draws that are left out still count."""
+    u, stats = _run_chains(problem, placement, sampler, replace(run, draws=run.draws * thin))
     diverging = stats["diverging"].reshape(run.chains, run.draws, thin).any(axis=2)
     stats = {name: value[:, ::thin] for name, value in stats.items()} | {"diverging": diverging}
-    values, bound = problem.constrain(placement.coordinates(z[:, ::thin])), problem.bound
-    if is_mixture(bound):
-        values = bound.relabelled(values.reshape(-1, values.shape[2])).reshape(values.shape)
+    values = problem.constrain(u[:, ::thin])
+    if mixture := problem.bound.mixture:
+        values = relabelled(mixture, values.reshape(-1, values.shape[2])).reshape(values.shape)
     return values, stats
+
+
+def _first_run(problem: Problem, options: Sampling, seed: int) -> Run:
+    latent = problem.n_dense < problem.dim
+    hard = latent or len(problem.starts) > 1 or options.sampler == "pymc"
+    return Run(
+        draws=options.draws,
+        tune=options.tune or (1000 if hard else 300),
+        chains=options.chains,
+        cores=options.cores,
+        target_accept=options.target_accept or (0.9 if latent else 0.8),
+        low_rank=latent and problem.dim <= 500,
+        seed=child_seed(seed, "nuts"),
+        progress=options.progress,
+    )
+
+
+def _sample_until_sound(
+    problem: Problem, placement: Placement, options: Sampling, seed: int
+) -> tuple[Chains, dict[str, np.ndarray], list[str]]:
+    """Give the last run's draws, its checks and its faults."""
+    run, at_defaults = _first_run(problem, options, seed), options.tune is None and options.target_accept is None
+    may_retry = at_defaults and placement.status == "ok" and options.draws >= 4 * MIN_ESS_PER_CHAIN
+    for target, thin in ((run.target_accept, 1), *RETRIES):
+        run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
+        values, stats = _attempt(problem, placement, options.sampler, run, thin)
+        checks = check_draws(values)
+        faults = _faults(problem.bound.names, values, checks, int(stats["diverging"].sum()))
+        too_long = float(stats["n_steps"].sum()) * thin * problem.n_rows > MAX_RETRY_WORK
+        if not faults or not may_retry or too_long or not np.nanmax(checks["r_hat"]) < HOPELESS_R_HAT:
+            break
+    return (values, stats), checks, faults
 
 
 def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior:
@@ -81,52 +129,20 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
     problem, shape = make_problem(bound, POSTERIOR), (options.chains, options.draws)
     fields: dict[str, Any] = {"sampler": options.sampler, "seed": seed, "_bound": bound}
     if not problem.dim:
-        values = problem.constrain(np.empty((*shape, 0)))
-        stats = {"diverging": np.zeros(shape, bool)}
+        values, stats = problem.constrain(np.empty((*shape, 0))), {"diverging": np.zeros(shape, bool)}
         return Posterior(
             status="ok", _values=values, _stats=stats, _checks=check_draws(values), _notes=bound.notes, **fields
         )
-    require_memory(
-        8 * options.chains * (options.draws + (options.tune or 1000)) * (5 * problem.dim + 40),
-        "Sampling",
-        "Ask for fewer draws.",
-    )
-    placement, latent = place(problem), problem.n_dense < problem.dim
-    hard = latent or len(problem.starts) > 1 or options.sampler == "pymc"
-    run = Run(
-        options.draws,
-        options.tune or (1000 if hard else 300),
-        options.chains,
-        options.cores,
-        options.target_accept or (0.9 if latent else 0.8),
-        latent and problem.dim <= 500,
-        child_seed(seed, "nuts"),
-        options.progress,
-    )
-    may_retry = (
-        options.tune is None
-        and options.target_accept is None
-        and placement.status == "ok"
-        and options.draws >= 4 * MIN_ESS_PER_CHAIN
-    )
-    for target, thin in ((run.target_accept, 1), *RETRIES):
-        run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
-        values, stats = _attempt(problem, placement, options.sampler, run, thin)
-        checks = check_draws(values)
-        faults = _faults(bound.names, values, checks, int(stats["diverging"].sum()))
-        hopeless = (
-            not np.nanmax(checks["r_hat"]) < 1.3
-            or float(stats["n_steps"].sum()) * thin * problem.n_rows > MAX_RETRY_WORK
-        )
-        if not faults or not may_retry or hopeless:
-            break
-    notes = bound.notes + placement.notes
-    if problem.collinear and placement.status == "ok":
+    steps = options.chains * (options.draws + (options.tune or 1000))
+    require_memory(8 * steps * (5 * problem.dim + 40), "Sampling", "Ask for fewer draws.")
+    placement = place(problem)
+    (values, stats), checks, faults = _sample_until_sound(problem, placement, options, seed)
+    status, notes = placement.status, bound.notes + placement.notes
+    if problem.collinear and status == "ok":
         notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)
-    if faults and placement.status == "ok":
-        advice = "Try more draws, tighter priors or a simpler model"
+    if faults and status == "ok":
+        status, advice = "not_converged", "Try more draws, tighter priors or a simpler model"
         notes += (f"The sampler did not converge, so these draws cannot be trusted: {'; '.join(faults)}. {advice}.",)
-    status = placement.status if placement.status != "ok" or not faults else "not_converged"
     return Posterior(status=status, _values=values, _stats=stats, _checks=checks, _notes=notes, **fields)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.cache import LOCK
-from modinf_pymc._backend.native import nutpie_model, sampling_graph
+from modinf_pymc._backend.cache import SAMPLERS as COMPILED
+from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.placement import Placement
 from modinf_pymc._progress import Progress
@@ -24,7 +24,9 @@ _STATS = {
     "acceptance_rate": "mean_tree_accept",
 }
 
-type Chains = tuple[np.ndarray, dict[str, np.ndarray]]  # z as chains by draws by coordinates, and the statistics
+type Chains = tuple[
+    np.ndarray, dict[str, np.ndarray]
+]  # coordinates as chains by draws by coordinates, and the statistics
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,27 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _compiled(problem: Problem, placement: Placement) -> tuple[Any, str]:
+    """Give nutpie's compiled model with this problem's data, and the name of its variable."""
+    import nutpie
+
+    from modinf_pymc._backend.standardised import Standardised
+
+    def compile_model() -> tuple[Any, Any]:
+        with working_on_graphs():
+            standardised = Standardised(problem, placement.centre, placement.scale)
+            return nutpie.compile_pymc_model(standardised.model, var_names=[]), standardised
+
+    compiled, standardised = COMPILED.get(problem.key, compile_model)
+    return compiled.with_data(**standardised.data(problem, placement.centre, placement.scale)), standardised.name
+
+
 def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
     """Sample with nutpie, on code that is compiled once for the structure."""
     import nutpie
     import pyarrow
 
+    model, name = _compiled(problem, placement)
     finished = [0]
 
     def count(chains: list[Any]) -> None:
@@ -58,7 +76,7 @@ def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
 
     with Progress("Sampling", run.chains * (run.tune + run.draws), run.progress) as progress:
         sampler = nutpie.sample(
-            nutpie_model(problem, placement.centre, placement.scale, placement.start),
+            model,
             draws=run.draws,
             tune=run.tune,
             chains=run.chains,
@@ -87,8 +105,8 @@ def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
             raise
         progress.update(run.chains * (run.tune + run.draws))
     draws, stats = ([pyarrow.record_batch(batch).slice(run.tune) for batch in part] for part in trace.get_arrow_trace())
-    z = np.array([batch["z"].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])
-    return z, {
+    z = np.array([batch[name].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])
+    return placement.coordinates(z), {
         ours: np.array([batch[theirs].to_numpy(zero_copy_only=False) for batch in stats])
         for ours, theirs in _STATS.items()
     }
@@ -97,38 +115,33 @@ def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
 def run_pymc(problem: Problem, placement: Placement, run: Run) -> Chains:
     """Sample with PyMC's own NUTS. It compiles on every call, and forks only when it is given `cores`."""
     import pymc as pm
-    import pytensor
     from pymc.exceptions import SamplingError
 
-    inputs = problem.inputs | {"centre": placement.centre, "scale": placement.scale}
-    shared = {
-        key: pytensor.shared(value, shape=[size if size == 1 else None for size in value.shape])
-        for key, value in inputs.items()
-    }
-    with LOCK, pm.Model(model=None) as model:
-        pm.Potential("density", sampling_graph(problem, pm.Flat("z", shape=problem.dim), shared))
+    from modinf_pymc._backend.standardised import Standardised
+
+    standardised = Standardised(problem, placement.centre, placement.scale)
     try:
-        trace = pm.sample(
-            run.draws,
-            tune=run.tune,
-            chains=run.chains,
-            cores=run.cores or 1,
-            random_seed=run.seed,
-            target_accept=run.target_accept,
-            nuts_sampler="pymc",
-            init="adapt_diag",
-            initvals=[{"z": placement.start(run.seed + chain) / 2} for chain in range(run.chains)],
-            progressbar=bool(run.progress),
-            quiet=not run.progress,
-            compute_convergence_checks=False,
-            model=model,
-        )
+        with working_on_graphs():
+            trace = pm.sample(
+                run.draws,
+                tune=run.tune,
+                chains=run.chains,
+                cores=run.cores or 1,
+                random_seed=run.seed,
+                target_accept=run.target_accept,
+                nuts_sampler="pymc",
+                init="jitter+adapt_diag",
+                progressbar=bool(run.progress),
+                quiet=not run.progress,
+                compute_convergence_checks=False,
+                model=standardised.model,
+            )
     except SamplingError as error:
         raise FitError(f"NUTS failed: {str(error).splitlines()[0]}") from error
-    z = trace["posterior"]["z"].values
+    z = trace["posterior"][standardised.name].values
     if z.shape[:2] != (run.chains, run.draws):
         raise KeyboardInterrupt  # PyMC returns what it has after Ctrl-C
-    return z, {name: trace["sample_stats"][name].values for name in _STATS}
+    return placement.coordinates(z), {name: trace["sample_stats"][name].values for name in _STATS}
 
 
 SAMPLERS = {"nutpie": run_nutpie, "pymc": run_pymc}

@@ -7,9 +7,8 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import public
-from modinf_pymc._data.design import Design
+from modinf_pymc._inference.exact import exact_posterior
 from modinf_pymc._reference import quadrature
-from modinf_pymc._reference.solve import exact_posterior
 from modinf_pymc._results.base import bound_of, draws_of, subject_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
@@ -52,7 +51,9 @@ def compare_draws(draws: np.ndarray, reference: Any, critical: float) -> dict[st
     rows = {}
     for (name, (term, spread, sampled, expected, unit)), size in zip(terms.items(), sizes, strict=True):
         error, tolerance = abs(term.mean()), critical * np.sqrt(spread / size)
-        verdict = "fail" if error > tolerance else "pass" if size >= MIN_ESS and error <= tolerance else "undecided"
+        verdict = "pass" if size >= MIN_ESS and error <= tolerance else "undecided"
+        if error > tolerance:
+            verdict = "fail"
         rows[name] = (verdict, sampled, expected, error, tolerance, unit)
     return rows
 
@@ -75,14 +76,28 @@ def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[d
                 f"The draws are of {list(bound.names)}, but `against` is of {list(bound_of(against).names)}."
             )
         return {name: against.marginal(name) for name in bound_of(against).names}, "the closed form"
-    if not isinstance(bound, Design):
+    if bound.design is None:
         return None, "a CustomModel has no second route"
-    found = quadrature.marginals(bound, draws_of(posterior))
+    found = quadrature.marginals(bound.design, draws_of(posterior))
     return (None, found) if isinstance(found, str) else (found, "quadrature on SciPy's densities")
 
 
 def _remark(verdict: str, detail: str) -> tuple[Any, ...]:
     return (verdict, np.nan, np.nan, np.nan, np.nan, detail)
+
+
+def _checks(posterior: Posterior, references: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    names = bound_of(posterior).names
+    rows: dict[str, tuple[Any, ...]] = {}
+    if not names:
+        return {"reference": _remark("pass", "nothing is free")}
+    for i, name in enumerate(names):
+        if name in references:
+            checks = compare_draws(chains_of(posterior)[..., i], references[name], critical_value(len(names)))
+            rows |= {f"{name} {check}": row for check, row in checks.items()}
+        elif name not in ("variance", "tau"):
+            rows[name] = _remark("undecided", "the closed form has no such parameter")
+    return rows
 
 
 @public
@@ -113,23 +128,15 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
     if not isinstance(posterior, Posterior) or not isinstance(against, ExactPosterior | None):
         raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
     references, source = _references(posterior, against)
-    names, rows = bound_of(posterior).names, {}
+    subject = f"Draws for {subject_of(posterior)}"
+    notes: tuple[str, ...] = ()
     if references is None:
-        rows["reference"] = _remark("undecided", source)
-    elif not names:
-        rows["reference"] = _remark("pass", "nothing is free")
-    for i, name in enumerate(names if references else ()):
-        assert references is not None
-        if name in references:
-            checks = compare_draws(chains_of(posterior)[..., i], references[name], critical_value(len(names)))
-            rows |= {f"{name} {check}": row for check, row in checks.items()}
-        elif name not in ("variance", "tau"):
-            rows[name] = _remark("undecided", "the closed form has no such parameter")
+        rows, notes = {"reference": _remark("undecided", source)}, (f"The draws could not be verified: {source}.",)
+    else:
+        rows, subject = _checks(posterior, references), f"{subject}, against {source}"
     if posterior.status != "ok":
         rows["sampler"] = _remark("undecided", f"its status is {posterior.status}")
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("check")
-    subject = f"Draws for {subject_of(posterior)}" + f", against {source}" * (references is not None)
-    notes = (f"The draws could not be verified: {source}.",) * (references is None)
     return Report(
         kind="verify",
         seed=posterior.seed,

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._plot.canvas import label
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of
-from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
+from modinf_pymc._selection.comparison import Comparison
+from modinf_pymc._selection.criteria import all_criteria
 
 MAX_DRAWS = 400  # more change no picture by as much as a line's width
 MAX_CURVES = 6
@@ -42,7 +42,7 @@ class Forecast:
     @cached_property
     def data(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray] | None:
         """The training responses, their upper ends if any is censored, and their counts; None before any data."""
-        if isinstance(self.bound, Design) and self.bound.rows.y is None:
+        if self.bound.design and self.bound.design.rows.y is None:
             return None
         (low, high), counts = self.bound.response(), self.bound.counts
         return low, None if high is None or (low == high).all() else high, counts
@@ -56,8 +56,8 @@ class Forecast:
     def response_label(self) -> str:
         """The name of the response, for an axis."""
         bound = self.bound
-        if isinstance(bound, Design) and bound.encoder.response.kind == "interval":
-            return label("value between {} and {}".format(*bound.encoder.response.columns), 60)
+        if bound.design and bound.design.encoder.response.kind == "interval":
+            return label("value between {} and {}".format(*bound.design.encoder.response.columns), 60)
         return label(bound.response_name)
 
 
@@ -73,7 +73,7 @@ def status_remark(*fits: Fitted) -> str:
 
 def _of_predictive(result: Predictive) -> Forecast:
     bound, (predicted, table) = bound_of(result), predicted_by(result)
-    if isinstance(bound, Design) and not bound.plan.predictor_columns and len(predicted.members) == 1:
+    if bound.design and not bound.predictor_columns and len(predicted.members) == 1:
         predicted, table = predicted.with_rows(np.zeros(1, int)), None
     name = _NAMES.get(result.kind, f"{result.kind} predictive")
     doubt = "see the notes of this result" if result.notes else ""
@@ -92,7 +92,7 @@ def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> For
             members.append((weight, distribution_of(fit, own, response=False)))
         return WeightedDistributions(tuple(members))
 
-    predict_new = predict if all(isinstance(bound, Design) for bound in bounds) else None
+    predict_new = predict if all(bound.design for bound in bounds) else None
     return Forecast(name, bounds, table, predict, predict_new, status_remark(*fits))
 
 
@@ -124,7 +124,8 @@ def with_status(name: str, status: str) -> str:
 def contenders(result: Comparison) -> tuple[list[Forecast], str]:
     """Give the predictions of the best few models, in their own order, and say which are left out."""
     usable = _usable_fits(result)
-    best = result._merits(result.criteria[0])[list(usable)].fillna(-np.inf).nlargest(MAX_CURVES).index
+    first = all_criteria()[result.criteria[0]]
+    best = first.merits(result.table[first.column])[list(usable)].fillna(-np.inf).nlargest(MAX_CURVES).index
     fits = {name: fit for name, fit in usable.items() if name in best}
     found = [replace(forecast(fit), name=with_status(name, _status(fit)), doubt="") for name, fit in fits.items()]
     remarks, points = [], [isinstance(fit, Estimate) for fit in fits.values()]

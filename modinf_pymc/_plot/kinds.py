@@ -4,19 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from modinf_pymc._data.design import Design
 from modinf_pymc._plot import checks, distribution, parameters, posterior, qq, regression, selection
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
-from modinf_pymc._results.comparison import Comparison
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.report import Report, details_of
 from modinf_pymc._results.tuning import Tuning
+from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc.errors import SpecError
 
 type Pictures = dict[str, Callable[[Canvas], None]]
@@ -31,7 +30,7 @@ def _first(found: Pictures, kind: str) -> Pictures:
 
 def _predictions(own: Forecast, x: Any) -> Pictures:
     found: Pictures = {"fit": partial(distribution.fit, forecasts=[own])}
-    if isinstance(own.bound, Design) and own.bound.plan.family.labelled:
+    if own.bound.labels is not None:
         return found
     if own.of_training_rows:
         found["qq"] = partial(qq.qq, forecast=own)
@@ -57,8 +56,10 @@ def _fitted(result: Fitted, parameter: Any, x: Any) -> Pictures:
             own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
     if getattr(result, "status", "ok") == "unbounded":
         return own  # it cannot predict
+    if bound.joint:
+        return own  # its rows have no densities to draw
     predictions = _predictions(forecast(result), x)
-    if isinstance(bound, Design) and bound.plan.predictors:
+    if bound.design and bound.design.plan.predictors:
         return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
     return predictions | own if isinstance(result, Estimate) else own | predictions
 

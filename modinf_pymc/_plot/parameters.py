@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from modinf_pymc._data.design import Design
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
@@ -50,7 +49,7 @@ def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
     bound = bound_of(result)
     if parameter is not None:
         return picked(parameter, bound.names, {name: own.names for name, own in bound.variables.items()}), ""
-    groups = bound.layout.effects if isinstance(bound, Design) else []
+    groups = bound.layout.effects
     effects = {name for group in groups for names in group.names for name in names}
     names = [name for name in bound.names if name not in effects]
     if names and effects:
@@ -74,7 +73,7 @@ def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, n
 def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, float]:
     """Give the range to draw. An intercept or a spread that would dwarf the coefficients is left off it."""
     bound = bound_of(result)
-    free = bound.layout.free if isinstance(bound, Design) else {}
+    free = bound.layout.free
     slopes = np.array([name in free and free[name].kind == "coefficient" for name in names])
     usable = np.isfinite(ends)
     if (own := ends[usable & slopes]).size and (size := np.abs(own).max()):

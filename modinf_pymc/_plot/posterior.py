@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from modinf_pymc._backend.problem import MAP, ML, Goal
-from modinf_pymc._data.design import Design
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
@@ -39,15 +38,17 @@ class _Sources:
 
     def __init__(self, result: Fitted) -> None:
         self.result, self.bound = result, bound_of(result)
-        self.derived = self.bound.layout.derived if isinstance(self.bound, Design) else {}  # such as a variance
+        self.derived = self.bound.layout.derived  # such as a variance
 
     @cached_property
     def exact(self) -> ExactPosterior | Solution | None:
-        return self.result if isinstance(self.result, ExactPosterior) else _if_possible(lambda: solve(self.bound))
+        return (
+            self.result if isinstance(self.result, ExactPosterior) else _if_possible(lambda: solve(self.bound.design))
+        )
 
     @cached_property
     def exact_prior(self) -> Solution | None:
-        return None if self.bound.improper() else _if_possible(lambda: solve(self.bound, prior=True))
+        return None if self.bound.improper() else _if_possible(lambda: solve(self.bound.design, prior=True))
 
     def _estimate(self, goal: Goal) -> Estimate | None:
         found = _if_possible(lambda: estimates([self.bound], goal)[0])
@@ -71,26 +72,25 @@ class _Sources:
 
     def prior(self, name: str) -> Any:
         """Give a parameter's marginal prior as a SciPy distribution, or as draws."""
-        if isinstance(bound := self.bound, Design):
-            own = bound.priors.get(name)
-            if own and own.proper and own.kind.scipy and not own.names and bound.plan.components == 1:
-                return own.frozen()
-            if self.exact_prior:
-                return self.exact_prior.marginal(name)
+        bound = self.bound
+        own = bound.design and bound.design.priors.get(name)
+        if own and own.proper and own.kind.scipy and not own.names and not bound.mixture:
+            return own.frozen()
+        if self.exact_prior:
+            return self.exact_prior.marginal(name)
         return None if self.prior_draws is None else self.prior_draws[:, bound.names.index(name)]
 
     def support(self, name: str) -> tuple[float, float]:
-        if isinstance(self.bound, Design):
-            for key, item in self.bound.layout.free.items():
-                if name == key or name in item.entries:
-                    return {"simplex": (0.0, 1.0), "correlation": (-1.0, 1.0), **BOUNDS}[item.support]
+        for key, item in self.bound.layout.free.items():
+            if name == key or name in item.entries:
+                return {"simplex": (0.0, 1.0), "correlation": (-1.0, 1.0), **BOUNDS}[item.support]
         return 0.0 if name in self.derived else -np.inf, np.inf
 
     @cached_property
     def _distinct(self) -> Any:
-        if not isinstance(self.bound, Design):
-            return self.bound
         first, inverse = self.bound.distinct_rows()
+        if len(first) == len(inverse):
+            return self.bound
         return self.bound.reweighted(np.bincount(first[inverse], self.bound.counts, len(inverse)))
 
     def _loglik(self, known: dict[str, np.ndarray]) -> np.ndarray:
@@ -98,7 +98,7 @@ class _Sources:
         for name, (source, power) in self.derived.items():
             known |= {source: known[name] ** (1 / power)} if name in known else {name: known[source] ** power}
         values = np.column_stack([known[name] for name in bound.names])
-        total = sum(terms @ bound.counts[index] for index, terms in bound.pointwise(values))
+        total = bound.log_likelihood(values)
         return np.where(np.isnan(total), -np.inf, total)
 
     def likelihood(self, name: str, grid: np.ndarray) -> tuple[np.ndarray, str] | None:
@@ -107,7 +107,7 @@ class _Sources:
         others = [item for item in self.bound.names if item != own and item not in self.derived]
         if not others and len(self._distinct.table) * len(grid) <= MAX_TERMS:
             return self._loglik({name: grid}), "likelihood (scaled)"
-        if len(others) != 1 or not isinstance(self.bound, Design) or self.bound.layout.n_free != 2:
+        if len(others) != 1 or self.bound.layout.n_free != 2:
             return None
         if 60 * len(self._distinct.table) * len(grid) > MAX_TERMS or self.ml is None or self.ml.status != "ok":
             return None

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Column, Table
 from modinf_pymc._plot.canvas import (
@@ -47,19 +46,19 @@ class Columns:
         self.groups: list[str] = []
         for forecast in forecasts:
             for bound in forecast.bounds:
-                if isinstance(bound, Design):
-                    self._add_formulas(bound)
+                self.values |= {name: bound.table.columns[name] for name in bound.predictor_columns}
+                if bound.design:
+                    self._add_formulas(bound.design)
                 else:
-                    self._add_custom(bound)
+                    self.terms += bound.predictor_columns
         self.table = Table(self.values, forecasts[0].bound.table.labels)
         self.terms = list(dict.fromkeys(self.terms))
         self.groups = [name for name in dict.fromkeys(self.groups) if name not in self.terms]
         self.categories |= {name for name in self.values if not self._is_measured(name)} | set(self.groups)
         self.numeric = [name for name in self.terms if name not in self.categories]
 
-    def _add_formulas(self, bound: Design) -> None:
-        self.values |= {name: bound.table.columns[name] for name in bound.plan.predictor_columns}
-        for predictor in bound.plan.predictors.values():
+    def _add_formulas(self, design: Design) -> None:
+        for predictor in design.plan.predictors.values():
             terms = list(predictor.side.terms)
             for group in predictor.side.groups:
                 terms += group.terms
@@ -68,13 +67,6 @@ class Columns:
                 self.terms += factor.columns
                 if factor.is_category:
                     self.categories.add(factor.columns[0])
-
-    def _add_custom(self, bound: BoundModel) -> None:
-        """Take every column but the response for a predictor."""
-        table, response = bound.table, bound.built.column  # type: ignore[attr-defined]
-        if table.kind != "sequence":
-            self.terms += [name for name in table.columns if name != response and name not in table.scalars]
-        self.values |= {name: table.columns[name] for name in self.terms if name in table.columns}
 
     def _is_measured(self, name: str) -> bool:
         return self.table.is_numeric(name) and not np.isin(self.values[name], (0, 1)).all()
@@ -111,12 +103,12 @@ class Columns:
 
 
 def _is_binary(forecast: Forecast) -> bool:
-    return isinstance(forecast.bound, Design) and forecast.bound.model.family == "bernoulli"
+    return getattr(forecast.bound.model, "family", None) == "bernoulli"
 
 
 def _trials(forecasts: Sequence[Forecast]) -> str | None:
     """Name the column that holds a binomial's n. Rows with different n can be compared only as shares of it."""
-    found = {own.plan.fixed.get("n") if isinstance(own, Design) else None for item in forecasts for own in item.bounds}
+    found = {own.design and own.design.plan.fixed.get("n") for item in forecasts for own in item.bounds}
     return name if len(found) == 1 and isinstance(name := found.pop(), str) else None
 
 

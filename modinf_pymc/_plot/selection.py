@@ -23,27 +23,22 @@ from modinf_pymc._plot.canvas import (
 from modinf_pymc._plot.forecast import with_status
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import listed
-from modinf_pymc._results.comparison import COLUMNS, INFORMATION, Comparison
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.tuning import Tuning
-from modinf_pymc.errors import FitError, SpecError
+from modinf_pymc._selection.comparison import STACKING, Comparison, model_priors_of, pointwise_of, weighting_criterion
+from modinf_pymc._selection.criteria import Criterion, all_criteria, criteria_named
+from modinf_pymc.errors import SpecError
 
-TITLES = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "loo": "LOO", "waic": "WAIC", "exact_loo": "exact LOO"}
-TITLES |= {"kfold": "K-fold", "holdout": "hold-out", "evidence": "evidence", "stacking": "stacking"}
 _LINEAR_UP_TO = 100  # larger gaps would hide those of a few units, which are the ones that decide
 
 
-def _gaps(result: Comparison, criterion: str) -> pd.DataFrame:
+def _gaps(result: Comparison, criterion: Criterion) -> pd.DataFrame:
     """Give how far each model is behind the best score, with the standard error of that."""
-    try:
-        result.best(criterion)
-    except FitError:
-        return pd.DataFrame(np.nan, index=result.table.index, columns=["gap", "se"])
-    if criterion == "evidence":  # the most probable model need not have the most evidence
-        scores, errors = result.table[COLUMNS[criterion]], result.table["log_evidence_se"]
-        paired = np.hypot(errors, errors[scores.idxmax()]) * (scores.index != scores.idxmax())
-        return pd.DataFrame({"gap": scores.max() - scores, "se": paired})
-    found = result.differences(criterion)
+    table = result.table
+    merits = criterion.merits(table[criterion.column])  # the most probable model need not have the most evidence
+    if not (merits > -np.inf).any():
+        return pd.DataFrame(np.nan, index=table.index, columns=["gap", "se"])
+    found = criterion.differences(table, merits.idxmax(), pointwise_of(result).get(criterion.name))
     return pd.DataFrame({"gap": found["difference"].abs(), "se": found["se"]})
 
 
@@ -60,12 +55,12 @@ def _gap_text(gap: float, se: float) -> str:
     return f"{text} ± {se:.1f}" if se >= 0.05 else text
 
 
-def _draw_gaps(ax: Axes, gaps: dict[str, pd.DataFrame], unit: str) -> None:
+def _draw_gaps(ax: Axes, gaps: dict[Criterion, pd.DataFrame], unit: str) -> None:
     for i, (criterion, own) in enumerate(gaps.items()):
         rows = np.arange(len(own)) + 0.75 * ((i + 0.5) / len(gaps) - 0.5)
         gap, colour = own["gap"].to_numpy(float), COLOURS[i % len(COLOURS)]
         errors = np.nan_to_num(own["se"].to_numpy(float), posinf=0) + 0.0
-        style: Any = {"fmt": MARKERS[i], "color": colour, "label": TITLES[criterion] if len(gaps) > 1 else None}
+        style: Any = {"fmt": MARKERS[i], "color": colour, "label": criterion.title if len(gaps) > 1 else None}
         ax.errorbar(np.where(np.isfinite(gap), gap, np.nan), rows, xerr=errors, markersize=5, **style)
         if (hopeless := np.isinf(gap)).any():
             edge = np.full(hopeless.sum(), 0.98)
@@ -83,12 +78,12 @@ def _draw_gaps(ax: Axes, gaps: dict[str, pd.DataFrame], unit: str) -> None:
     ax.set_xlabel(unit)
 
 
-def _on_one_panel(canvas: Canvas, gaps: dict[str, pd.DataFrame], names: list[str]) -> None:
+def _on_one_panel(canvas: Canvas, gaps: dict[Criterion, pd.DataFrame], names: list[str]) -> None:
     """Draw all criteria on the scale of log scores."""
     ax, unit = canvas.single(), "log score below the best"
-    if halved := [TITLES[name] for name in gaps if name in INFORMATION]:
+    if halved := [criterion.title for criterion in gaps if criterion.per_log_score == 2]:
         unit += f" ({listed(halved)} halved)"
-    _draw_gaps(ax, {name: own / 2 if name in INFORMATION else own for name, own in gaps.items()}, unit)
+    _draw_gaps(ax, {criterion: own / criterion.per_log_score for criterion, own in gaps.items()}, unit)
     unscored = pd.concat([own["gap"] for own in gaps.values()], axis=1).isna()
     missing = np.select([unscored.all(axis=1), unscored.any(axis=1)], ["no score", "some missing"], "").tolist()
     name_rows(ax, names, missing if any(missing) else ())
@@ -97,21 +92,24 @@ def _on_one_panel(canvas: Canvas, gaps: dict[str, pd.DataFrame], names: list[str
     canvas.legend()
 
 
-def _on_own_panels(canvas: Canvas, gaps: dict[str, pd.DataFrame], names: list[str]) -> None:
+def _on_own_panels(canvas: Canvas, gaps: dict[Criterion, pd.DataFrame], names: list[str]) -> None:
     axes = canvas.panels(len(gaps), height=rows_height(len(names)), columns=2 if len(gaps) == 4 else 3, width=3.9)
-    for ax, (name, own) in zip(axes, gaps.items(), strict=True):
-        score = "log evidence" if name == "evidence" else "elpd"
-        unit = f"{TITLES[name]} above the best" if name in INFORMATION else f"{score} below the best"
-        _draw_gaps(ax, {name: own}, unit)
-        name_rows(ax, names, [_gap_text(*row) for row in own.to_numpy(float)])
-        ax.set_title(TITLES[name], fontsize="medium")
+    for ax, (criterion, own) in zip(axes, gaps.items(), strict=True):
+        _draw_gaps(
+            ax, {criterion: own}, f"{criterion.quantity} {'above' if criterion.lower_is_better else 'below'} the best"
+        )
+        texts = [_gap_text(*row) for row in own.to_numpy(float)]
+        name_rows(
+            ax, names, texts if own["gap"].count() > 1 else [text.replace("best", "only score") for text in texts]
+        )
+        ax.set_title(criterion.title, fontsize="medium")
         if canvas.figure and (spec := ax.get_subplotspec()) and not spec.is_first_col():
             ax.tick_params(labelleft=False)
 
 
 def criteria(canvas: Canvas, result: Comparison) -> None:
     """Draw how far each model is behind the best: a panel for each criterion, or all on the caller's one."""
-    gaps = {name: _gaps(result, name) for name in result.criteria}
+    gaps = {criterion: _gaps(result, criterion) for criterion in criteria_named(result.criteria)}
     shown, left_out = result.table.index, ""
     if len(shown) > MAX_ROWS:
         left_out = f"the best {MAX_ROWS} of {len(shown):,} models"
@@ -130,10 +128,11 @@ def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
         by, weights, priors = result.by, result.weights, None
         scored = pd.Series(True, index=weights.index)
     else:
-        by = next((name for name in ("evidence", *INFORMATION) if name in result.criteria), "stacking")
+        weighing = [name for name, own in all_criteria().items() if own.gives_weights and name in result.criteria]
+        by = "evidence" if "evidence" in weighing else next(iter(weighing), STACKING)
         weights = result.weights(by)
-        scored = result.table[COLUMNS[result._stacked_on() if by == "stacking" else by]].notna()
-        priors = pd.Series(dict(result._model_priors)) if by == "evidence" else None
+        scored = result.table[weighting_criterion(result, by).column].notna()
+        priors = pd.Series(dict(model_priors_of(result))) if by == "evidence" else None
     shown = weights.index[weights.index.isin(weights.nlargest(MAX_ROWS).index)]
     ax, rows = canvas.single(rows_height(len(shown))), np.arange(len(shown))
     ax.barh(rows, weights[shown], height=0.6, color=BLUE, label=None if priors is None else "posterior")
@@ -143,7 +142,8 @@ def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
     name_rows(ax, names, [f"{weights[name]:.3g}" if scored[name] else "no score" for name in shown])
     ax.set(xlim=(0, 1), xlabel="probability" if by == "evidence" else "weight")
     left_out = f"the heaviest {len(shown)} of {len(weights):,} models" if len(shown) < len(weights) else ""
-    canvas.heading("Model probabilities" if by == "evidence" else f"Model weights by {TITLES[by]}", left_out)
+    title = by if by == STACKING else all_criteria()[by].title
+    canvas.heading("Model probabilities" if by == "evidence" else f"Model weights by {title}", left_out)
     canvas.legend()
 
 

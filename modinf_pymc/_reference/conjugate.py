@@ -1,25 +1,25 @@
 """The conjugate pairs with one parameter: Beta, Dirichlet and Gamma priors."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import special, stats
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.distribution import FamilyDistribution
 from modinf_pymc._data.rows import Rows
-from modinf_pymc._families import Distribution, Params, get_family
+from modinf_pymc._families import get_family
 from modinf_pymc._reference.predictives import BetaBinomial, BetaGeometric, Lomax
-from modinf_pymc._results.exact import Solution
+from modinf_pymc._reference.solution import Solution, predictive
 from modinf_pymc._spec.prior import Prior
 from modinf_pymc.errors import FitError
 
 
 def as_gamma(prior: Prior) -> tuple[float, float] | None:
     """Give a prior's shape and rate where it is a gamma distribution, under any name."""
-    values = {} if prior.names else prior.values()
-    match prior.distribution if not prior.names else "":
+    if prior.names:
+        return None
+    values = prior.values()
+    match prior.distribution:
         case "Gamma":
             return values["alpha"], values["beta"]
         case "Exponential":
@@ -38,14 +38,6 @@ def _as_beta(prior: Prior) -> tuple[float, float] | None:
     return (1.0, 1.0) if prior.distribution == "Uniform" and values == {"lower": 0, "upper": 1} else None
 
 
-def _distribution(
-    design: Design, family: Distribution, params: Callable[[Rows, np.ndarray], Params]
-) -> Callable[[Rows], FamilyDistribution]:
-    return lambda rows: FamilyDistribution(
-        family, lambda index: [(1.0, params(rows, index))], rows, 1, design.transform, design.encoder.labels
-    )
-
-
 def _dirichlet_mode(counts: np.ndarray) -> np.ndarray:
     """Give the mode, or NaN where there is no single one."""
     excess = np.maximum(counts - 1, 0)
@@ -58,10 +50,10 @@ def _beta(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
     if (prior := _as_beta(design.priors["p"])) is None:
         return None
 
-    def trials(of: Rows, index: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(design.encoder.known(of).get("n", 1), of.n)[index]
+    def trials(of: Rows) -> np.ndarray:
+        return np.broadcast_to(design.encoder.known(of).get("n", 1), of.n)
 
-    n, geometric = trials(rows, np.arange(rows.n)), design.plan.family.name == "geometric"
+    n, geometric = trials(rows), design.plan.family.name == "geometric"
     successes, failures = (w.sum(), w @ (y - 1)) if geometric else (w @ y, w @ (n - y))
     a, b = prior[0] + successes, prior[1] + failures
     orders = -w @ (np.log(n + 1) + special.betaln(y + 1, n - y + 1)) if design.plan.family.name == "binomial" else 0.0
@@ -70,10 +62,10 @@ def _beta(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
         lambda name: stats.beta(a, b),
         {"p": _dirichlet_mode(np.array([a, b]))[0]},
         float(orders + special.betaln(a, b) - special.betaln(*prior)),
-        _distribution(
+        predictive(
             design,
             BetaGeometric() if geometric else BetaBinomial(),
-            lambda of, index: {"a": a, "b": b, "n": trials(of, index)},
+            lambda of: {"a": a, "b": b, "n": trials(of)},
         ),
     )
 
@@ -86,12 +78,15 @@ def _dirichlet(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solu
     def log_beta(a: np.ndarray) -> float:
         return float(special.gammaln(a).sum() - special.gammaln(a.sum()))
 
+    shown = [f"{count:g}" for count in counts[:12]]
+    if len(counts) > 12:
+        shown.append("...")
     return Solution(
-        f"Dirichlet([{', '.join(f'{count:g}' for count in counts[:12])}{', ...' * (len(counts) > 12)}])",
+        f"Dirichlet([{', '.join(shown)}])",
         lambda name: stats.beta(by_name[name], total - by_name[name]),
         dict(zip(design.names, _dirichlet_mode(counts), strict=True)),
         log_beta(counts) - log_beta(prior),
-        _distribution(design, design.plan.family, lambda of, index: {"p": counts / total}),
+        predictive(design, design.plan.family, lambda of: {"p": counts / total}),
     )
 
 
@@ -103,7 +98,7 @@ def _gamma(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution
     a, b = (prior[0] + w @ y, prior[1] + w.sum()) if poisson else (prior[0] + w.sum(), prior[1] + w @ y)
     if b == 0:
         raise FitError(f"The posterior of {name!r} is improper: the data is all zeros, and its prior is flat.")
-    constant = -w @ special.gammaln(y + 1) if poisson else 0.0 if rows.log_jacobian is None else w @ rows.log_jacobian
+    constant = -w @ special.gammaln(y + 1) if poisson else np.sum(w * rows.response.get("log_jacobian", 0.0))
     scale = special.xlogy(prior[0], prior[1]) - math.lgamma(prior[0])
     params = {"mu": a / b, "alpha": a} if poisson else {"a": a, "b": b}
     return Solution(
@@ -111,7 +106,7 @@ def _gamma(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution
         lambda name: stats.gamma(a, scale=1 / b),
         {name: max(a - 1, 0) / b},
         float(constant + scale + math.lgamma(a) - a * math.log(b)),
-        _distribution(design, get_family("negative_binomial") if poisson else Lomax(), lambda of, index: params),
+        predictive(design, get_family("negative_binomial") if poisson else Lomax(), lambda of: params),
     )
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.distribution import Components, FamilyDistribution
-from modinf_pymc._data.response import TRANSFORMS
+from modinf_pymc._data.distribution import FamilyDistribution
 from modinf_pymc._data.rows import Rows
-from modinf_pymc._families import get_family
+from modinf_pymc._families import Params, get_family
+from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._reference.conjugate import as_gamma
-from modinf_pymc._results.exact import Solution
+from modinf_pymc._reference.solution import Solution, predictive
 from modinf_pymc.errors import FitError
 
 _POWERS = {"sigma": 0.5, "variance": 1.0, "tau": -1.0}  # each as a power of the variance
@@ -49,12 +49,12 @@ def _coefficient_prior(design: Design, name: str, spread: str | None) -> tuple[f
     )
 
 
-def _design(design: Design, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _columns(design: Design, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Give the columns of the free coefficients, and the part of the mean that is known."""
     layout, names = design.layout, design.layout.slots[0]["mu"]
-    matrix = rows.arrays.get("matrix:mu", np.ones((rows.n, len(names))))
+    matrix = rows.get("matrix", "mu", np.ones((rows.n, len(names))))
     known = matrix @ np.array([layout.fixed.get(name, 0.0) for name in names])
-    known = known + rows.arrays.get("offset:mu", 0.0) + rows.arrays.get("column:mu", 0.0)
+    known = known + rows.get("offset", "mu", 0.0) + rows.get("column", "mu", 0.0)
     return matrix[:, np.array([name in layout.free for name in names], dtype=bool)], known
 
 
@@ -91,13 +91,73 @@ def _least_squares(x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarra
     return _Fit(origin + shear @ linalg.solve_triangular(triangle, full[:p, p]), triangle, shear, squares)
 
 
+@dataclass(frozen=True)
+class _Posterior:
+    """Normal coefficients. Where the `spread` is free, they are so given a variance that is InverseGamma(a, b)."""
+
+    design: Design
+    names: list[str]
+    fit: _Fit
+    spread: str | None
+    a: float
+    b: float
+
+    @property
+    def scale(self) -> float:
+        return 1.0 if self.spread is None else math.sqrt(self.b / self.a)
+
+    def mode(self) -> dict[str, float]:
+        mode = dict(zip(self.names, self.fit.coefficients, strict=True))
+        if self.spread is None:
+            return mode
+        variance = self.b / np.maximum(self.a + len(self.names) / 2 + _POWERS[self.spread], 0.0)
+        return {name: variance**power for name, power in _POWERS.items() if name in self.design.names} | mode
+
+    def marginal(self, name: str) -> Any:
+        a, b = self.a, self.b
+        if name in self.names:
+            j = self.names.index(name)
+            centre, sd = self.fit.coefficients[j], self.scale * self.fit.spread(np.eye(1, len(self.names), j))[0]
+            return stats.norm(centre, sd) if self.spread is None else stats.t(2 * a, centre, sd)
+        if name == "sigma":
+            return stats.gengamma(a, -2, scale=math.sqrt(b))
+        return stats.invgamma(a, scale=b) if name == "variance" else stats.gamma(a, scale=1 / b)
+
+    def predictive_parameters(self, rows: Rows) -> Params:
+        columns, offset = _columns(self.design, rows)
+        sigma = self.scale * np.hypot(self.design.encoder.known(rows).get("sigma", 1.0), self.fit.spread(columns))
+        return {"nu": 2 * self.a, "mu": columns @ self.fit.coefficients + offset, "sigma": sigma}
+
+    def distribution(self, rows: Rows) -> FamilyDistribution:
+        family = get_family("normal" if self.spread is None else "student_t")
+        if not self.design.plan.family.shifts:
+            family, rows = Transformed(family, "log"), _logged(rows)
+        return predictive(self.design, family, self.predictive_parameters)(rows)
+
+    def description(self) -> str:
+        if self.spread is None:
+            return "normal"
+        return "normal-inverse-gamma" if self.names else "inverse gamma"
+
+
+def _logged(rows: Rows) -> Rows:
+    """Write a lognormal's rows as those of a normal with the response ``log(y)``."""
+    if rows.y is None:
+        return rows
+    return replace(rows, response={"y": np.log(rows.y), "log_jacobian": -np.log(rows.y)})
+
+
+def _is_linear(design: Design) -> bool:
+    on_logs_twice = not design.plan.family.shifts and design.encoder.response.transform
+    links = {(name, predictor.link) for name, predictor in design.plan.predictors.items()}
+    return links <= {("mu", "identity")} and not on_logs_twice
+
+
 def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
     """Update the prior with rows whose responses are `y` and weights `w`."""
-    plan, layout, on_logs = design.plan, design.layout, not design.plan.family.shifts
-    if any((name, item.link) != ("mu", "identity") for name, item in plan.predictors.items()) or (
-        on_logs and design.transform
-    ):
+    if not _is_linear(design):
         return None
+    layout = design.layout
     spread = next((name for name, item in layout.free.items() if item.parameter == "sigma"), None)
     names = [name for name in layout.slots[0]["mu"] if name in layout.free]
     beliefs = [_coefficient_prior(design, name, spread) for name in names]
@@ -105,46 +165,21 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
     if None in beliefs or variance_prior is None:
         return None
     means, precisions = np.array(beliefs, dtype=float).reshape(-1, 2).T
-    jacobian = -w @ np.log(y) if on_logs else 0.0 if rows.log_jacobian is None else w @ rows.log_jacobian
-    x, known = _design(design, rows)
+    if not design.plan.family.shifts:
+        rows, y = _logged(rows), np.log(y)
+    x, known = _columns(design, rows)
     sigma = np.broadcast_to(design.encoder.known(rows).get("sigma", 1.0), rows.n)
-    fit = _least_squares(x, (np.log(y) if on_logs else y) - known, w / sigma**2, means, precisions)
-    log_evidence = jacobian - w @ np.log(sigma * math.sqrt(2 * math.pi)) + np.log(precisions).sum()
-    log_evidence -= np.log(np.abs(np.diag(fit.triangle))).sum()
-    mode = dict(zip(names, fit.coefficients, strict=True))
+    fit = _least_squares(x, y - known, w / sigma**2, means, precisions)
     a, b = variance_prior[0] + (w.sum() - (precisions == 0).sum()) / 2, variance_prior[1] + fit.squares / 2
+
+    log_evidence = w @ (rows.response.get("log_jacobian", 0.0) - np.log(sigma * math.sqrt(2 * math.pi)))
+    log_evidence += np.log(precisions).sum() - np.log(np.abs(np.diag(fit.triangle))).sum()
     if spread is None:
         log_evidence -= fit.squares / 2
     elif a <= 0 or b <= 0:
         raise FitError(f"The posterior is improper: with a flat prior on {spread!r}, these rows cannot pin it down.")
     else:
-        log_evidence += (
-            special.xlogy(*variance_prior) - special.gammaln(variance_prior[0]) + math.lgamma(a) - a * math.log(b)
-        )
-        variance = b / np.maximum(a + len(names) / 2 + _POWERS[spread], 0.0)
-        mode |= {name: variance**power for name, power in _POWERS.items() if name in layout.names and name not in names}
-    scale = 1.0 if spread is None else math.sqrt(b / a)
-
-    def marginal(name: str) -> Any:
-        if name in names:
-            sd = scale * fit.spread(np.eye(len(names))[[names.index(name)]])[0]
-            return stats.norm(mode[name], sd) if spread is None else stats.t(2 * a, mode[name], sd)
-        if name == "sigma":
-            return stats.gengamma(a, -2, scale=math.sqrt(b))
-        return stats.invgamma(a, scale=b) if name == "variance" else stats.gamma(a, scale=1 / b)
-
-    def distribution(new: Rows) -> FamilyDistribution:
-        columns, offset = _design(design, new)
-        centre = columns @ fit.coefficients + offset
-        width = scale * np.hypot(design.encoder.known(new).get("sigma", 1.0), fit.spread(columns))
-
-        def components(index: np.ndarray) -> Components:
-            return [(1.0, {"nu": 2 * a, "mu": centre[index], "sigma": width[index]})]
-
-        if on_logs and new.y is not None:
-            new = replace(new, y=np.log(new.y), log_jacobian=-np.log(new.y))
-        family = get_family("normal" if spread is None else "student_t")
-        return FamilyDistribution(family, components, new, 1, TRANSFORMS["log"] if on_logs else design.transform)
-
-    description = "normal" if spread is None else "normal-inverse-gamma" if names else "inverse gamma"
-    return Solution(description, marginal, mode, float(log_evidence), distribution)
+        log_evidence += special.xlogy(*variance_prior) - special.gammaln(variance_prior[0])
+        log_evidence += math.lgamma(a) - a * math.log(b)
+    found = _Posterior(design, names, fit, spread, a, b)
+    return Solution(found.description(), found.marginal, found.mode(), float(log_evidence), found.distribution)

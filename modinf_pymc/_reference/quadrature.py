@@ -7,8 +7,9 @@ import numpy as np
 from scipy import interpolate, special
 
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.distribution import chunks
-from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._reference.likelihood import scipy_distribution
 
 MAX_TERMS = 1e9  # densities that one call may evaluate
 _ALONG, _ACROSS = np.linspace(-7, 7, 225), np.linspace(-6, 6, 49)  # nodes lie at sinh of these, in posterior sds
@@ -64,18 +65,9 @@ class _Axis:
         return below - above
 
 
-def _axis(design: Design, name: str) -> _Axis:
-    item = design.layout.free[name]
-    low, high = design.plan.family.limits(design.rows.typical).get(item.parameter, BOUNDS[item.support])
-    first, last = design.priors[name].bounds()
-    return _Axis(
-        low if first.names else max(low, first.evaluate({})), high if last.names else min(high, last.evaluate({}))
-    )
-
-
 def _distinct_rows(design: Design) -> Design:
-    first, inverse = design.distinct_rows()
-    return design.reweighted(np.bincount(first[inverse], design.counts, design.rows.n))
+    first, inverse = distinct_rows(design.table)
+    return design.reweighted(np.bincount(first[inverse], design.rows.counts, design.rows.n))
 
 
 def _log_posterior(design: Design, known: dict[str, np.ndarray]) -> np.ndarray:
@@ -83,7 +75,8 @@ def _log_posterior(design: Design, known: dict[str, np.ndarray]) -> np.ndarray:
     known = known | {name: known[source] ** power for name, (source, power) in design.layout.derived.items()}
     values, every = np.column_stack([known[name] for name in design.names]), np.arange(design.rows.n)
     parts = [
-        design.distribution(values[part]).observed(every) @ design.counts for part in chunks(len(values), design.rows.n)
+        scipy_distribution(design, values[part], design.rows).observed(every) @ design.rows.counts
+        for part in chunks(len(values), design.rows.n)
     ]
     return total + np.concatenate(parts)
 
@@ -117,7 +110,12 @@ def marginals(design: Design, draws: np.ndarray) -> dict[str, GridMarginal] | st
     design = _distinct_rows(design)
     if design.rows.n * (2049 if len(names) == 1 else 2 * len(_ALONG) * len(_ACROSS)) > MAX_TERMS:
         return f"there is no closed form, and {design.rows.n:,} distinct rows are too many for quadrature"
-    axes, found = {name: _axis(design, name) for name in names}, {}
+    return _by_quadrature(design, names, draws)
+
+
+def _by_quadrature(design: Design, names: list[str], draws: np.ndarray) -> dict[str, GridMarginal] | str:
+    layout = design.layout
+    axes, found = {name: _Axis(*design.constant_bounds(name, design.priors[name])) for name in names}, {}
     for order in dict.fromkeys([tuple(names), tuple(names[::-1])]):
 
         def log_density(points: np.ndarray, order: tuple[str, ...] = order) -> np.ndarray:

@@ -8,7 +8,8 @@ from modinf_pymc._plot import selection
 from modinf_pymc._plot.kinds import pictures
 from modinf_pymc._report.page import aside, bullets, element, folded, notes, page, picture, table
 from modinf_pymc._results.base import headline_of, shown_of
-from modinf_pymc._results.comparison import INFORMATION, PREDICTIVE, Comparison
+from modinf_pymc._selection.comparison import Comparison, models_of
+from modinf_pymc._selection.criteria import all_criteria, criteria_named
 from modinf_pymc.errors import SpecError
 
 MAX_MODELS = 50  # that get a section of their own
@@ -18,7 +19,7 @@ _METHODS = {"ml": "Maximum likelihood", "map": "MAP", "posterior": "Posterior", 
 
 def _model(comparison: Comparison, name: str) -> str:
     row, fits = comparison.table.loc[name], comparison.fits[name]
-    parts = [element("pre", comparison._models[name]), notes([row["notes"]] if row["notes"] else [])]
+    parts = [element("pre", models_of(comparison)[name]), notes([row["notes"]] if row["notes"] else [])]
     for method, fit in fits.items():
         parts.append(element("h3", f"{_METHODS[method]}: {getattr(fit, 'status', 'ok')}"))
         parts.append(table(shown_of(fit).rename_axis("parameter").reset_index()) or aside("Nothing is free."))
@@ -31,16 +32,19 @@ def _by_kind(columns: list[str]) -> list[list[str]]:
     """Split the columns where all criteria side by side would run off the page."""
     if len(columns) <= MAX_COLUMNS:
         return [columns]
-    stems = [[f"elpd_{name}" for name in PREDICTIVE], ["log_evidence", "probability"]]
-    predictive, evidence = ([name for name in columns if name.removesuffix("_se") in own] for own in stems)
-    return [[name for name in columns if name not in predictive + evidence], predictive, evidence]
+    owners = {name: criterion for criterion in all_criteria().values() for name in criterion.shown}
+    kinds: dict[str, list[str]] = {}
+    for name in columns:
+        is_log_score = name in owners and not owners[name].lower_is_better
+        kinds.setdefault(owners[name].quantity if is_log_score else "", []).append(name)
+    return list(kinds.values())
 
 
 def _scores(comparison: Comparison) -> list[str]:
     shown = comparison.table[shown_of(comparison).columns]
     shown = shown.astype({"n_params": "Int64"}) if "n_params" in shown else shown
     tables = [table(shown[own].rename_axis("model").reset_index(), 1000) for own in _by_kind(list(shown)) if own]
-    lower = [name for name in comparison.criteria if name in INFORMATION]
+    lower = [criterion.name for criterion in criteria_named(comparison.criteria) if criterion.lower_is_better]
     reading = f"Lower is better for {', '.join(lower)}. " if lower else ""
     if len(lower) < len(comparison.criteria):
         reading += "Higher is better for elpd and log_evidence. "

@@ -9,11 +9,10 @@ import pandas as pd
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, few_ticks, first_of, label, name_rows, rows_height
-from modinf_pymc._plot.selection import TITLES
 from modinf_pymc._plot.windows import bin_edges, data_window
 from modinf_pymc._report.page import aside, element, folded, notes, page, picture, table
 from modinf_pymc._results.base import plural
-from modinf_pymc._results.comparison import COLUMNS, INFORMATION
+from modinf_pymc._selection.criteria import all_criteria
 
 MAX_LISTED = 200  # rows of a table with a row for each group
 MAX_KINDS = 20
@@ -77,14 +76,15 @@ def _problems(failures: pd.DataFrame, doubts: pd.DataFrame, by: list[str]) -> li
 
 
 def _wins(scores: pd.DataFrame) -> pd.DataFrame:
-    """Count the groups in which each model is best, by criterion. Of tied models, the first counts."""
+    """Count the groups in which each model is best, by criterion. A tie goes to the first; one score is no win."""
     wins = {}
-    for name, column in (COLUMNS | {"evidence": "probability"}).items():
-        if column in scores:
-            merits = pd.Series(scores[column].to_numpy(float) * (-1 if name in INFORMATION else 1))
-            usable = (merits > -np.inf).to_numpy()
+    for criterion in all_criteria().values():
+        if criterion.ranked_by in scores:
+            merits = criterion.merits(pd.Series(scores[criterion.ranked_by].to_numpy(float)))
+            contested = merits.notna().groupby(scores.index).transform("sum") > 1
+            usable = ((merits > -np.inf) & contested).to_numpy()
             best = merits[usable].groupby(scores.index[usable]).idxmax()
-            wins[TITLES[name]] = scores["model"].iloc[best.to_numpy(int)].value_counts()
+            wins[criterion.title] = scores["model"].iloc[best.to_numpy(int)].value_counts()
     return pd.DataFrame(wins).reindex(scores["model"].unique()).fillna(0).astype(int)
 
 

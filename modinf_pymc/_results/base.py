@@ -3,24 +3,30 @@
 import html
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._data.base import BoundModel
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
 MAX_SHOWN_ROWS = 40
+STATUSES = ("ok", "boundary", "unidentified", "not_converged", "unbounded")  # from the best to the gravest
 
 
 class NotAvailableError(SpecError, AttributeError):
     """A result has no such number, for the reason given."""
+
+
+def gravest(statuses: Iterable[str]) -> str:
+    """Give the status that says the least for a result."""
+    return max(statuses, key=STATUSES.index, default="ok")
 
 
 def format_number(value: Any) -> str:
@@ -35,7 +41,9 @@ def plural(count: int, noun: str) -> str:
 
 def listed(names: Sequence[Any], most: int = 8) -> str:
     """Write names for a sentence."""
-    words = [str(name) for name in names[:most]] + [f"{len(names) - most} more"] * (len(names) > most)
+    words = [str(name) for name in names[:most]]
+    if len(names) > most:
+        words.append(f"{len(names) - most} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
@@ -120,7 +128,7 @@ class Fitted(Result):
         if isinstance(model, CustomModel):
             return f"{model!r}, {plural(self.n_obs, 'observation')}"
         formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else model.formula
-        family = model.family + f" mixture of {model.components}" * (model.components > 1)
+        family = f"{model.family} mixture of {model.components}" if model.components > 1 else model.family
         return ", ".join(filter(None, [family, formula, plural(self.n_obs, "observation")]))
 
     def _default_priors_line(self) -> list[str]:
@@ -141,7 +149,7 @@ class Drawn(Fitted):
         return self._bound.distribution(self._draws, table, response=response, seed=seed)
 
     def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
-        return self._bound.heldout(self._draws, source, index, seed)
+        return self._bound.builder.heldout(self._draws, source.table, index, seed)
 
 
 def bound_of(result: Any) -> BoundModel:

@@ -87,7 +87,9 @@ class Estimate(Drawn):
     def aicc(self) -> float:
         """AIC + 2k(k + 1) / (n - k - 1). It is NaN unless n > k + 1."""
         k, spare = self.n_params, self.n_obs - self.n_params - 1
-        return self.aic + (0 if k == 0 else 2 * k * (k + 1) / spare if spare > 0 else math.nan)
+        if k == 0:
+            return self.aic
+        return self.aic + 2 * k * (k + 1) / spare if spare > 0 else math.nan
 
     @property
     def bic(self) -> float:
@@ -105,7 +107,7 @@ class Estimate(Drawn):
         return self._point[None]
 
     def _headline(self) -> list[str]:
-        title = "MAP estimate" if self.method == "map" else "Penalised ML estimate" if self.penalty else "ML estimate"
+        title = "Penalised ML estimate" if self.penalty else f"{self.method.upper()} estimate"
         scores = f"log-likelihood {self.loglik:.4f}"
         if self._is_plain and self.status != "unbounded":
             scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"

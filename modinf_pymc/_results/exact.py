@@ -1,30 +1,17 @@
 """A posterior in closed form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.prior_draws import require_proper
-from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
+from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.base import Fitted
 from modinf_pymc.errors import SpecError, suggest
-
-
-@dataclass(frozen=True)
-class Solution:
-    """What a closed form gives. `marginal` makes a frozen SciPy distribution; `law` predicts encoded rows."""
-
-    description: str
-    marginal: Callable[[str], Any]
-    mode: Mapping[str, float]
-    log_evidence: float  # meaningless under an improper prior
-    distribution: Callable[[Rows], ResponseDistribution]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,7 +32,6 @@ class ExactPosterior(Fitted):
     0.3633
     """
 
-    _bound: Design
     _solution: Solution
 
     @property
@@ -81,7 +67,7 @@ class ExactPosterior(Fitted):
     @property
     def log_evidence(self) -> float:
         """The log marginal likelihood."""
-        require_proper(self._bound, "The evidence")
+        self._bound.require_proper("The evidence")
         return self._solution.log_evidence
 
     def summary(self) -> pd.DataFrame:
@@ -90,7 +76,8 @@ class ExactPosterior(Fitted):
         return pd.concat([self.mean, self.sd, self.mode, low, high], axis=1)
 
     def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
-        return self._solution.distribution(self._bound.encoded(table, response=response))
+        assert self._bound.design is not None
+        return self._solution.distribution(self._bound.design.encoded(table, response=response))
 
     def _headline(self) -> list[str]:
         evidence = (

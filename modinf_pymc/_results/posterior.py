@@ -10,7 +10,7 @@ import pandas as pd
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._data.layout import variable_name
-from modinf_pymc._results.base import Drawn, plural
+from modinf_pymc._results.base import Drawn, bound_of, draws_of, plural
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
@@ -95,45 +95,10 @@ class Posterior(Drawn):
     def idata(self) -> Any:
         """The groups ``posterior``, ``sample_stats``, ``observed_data`` and ``log_likelihood``.
 
-        Weighted rows are written out. The last two groups are left out where the log-likelihood would pass 400 MB.
+        Weighted rows are written out. The last two groups are left out where the log-likelihood would pass 400 MB,
+        and where all rows share one density.
         """
-        return self._tree(self._values.shape[0] * self._values.shape[1] * self.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
-
-    def _tree(self, with_rows: bool) -> Any:
-        import xarray as xr
-
-        bound, lead = self._bound, self._values.shape[:2]
-        coords = {"chain": np.arange(lead[0]), "draw": np.arange(lead[1])}
-        position = {name: i for i, name in enumerate(bound.names)}
-        posterior = xr.Dataset(coords=coords)
-        for name, variable in bound.variables.items():
-            own = {variable_name(dim): _coordinate(labels) for dim, labels in variable.coords}
-            values = self._values[..., [position[item] for item in variable.names]].reshape(
-                *lead, *map(len, own.values())
-            )
-            posterior[variable_name(name)] = xr.DataArray(values, coords=coords | own, dims=[*coords, *own])
-        stats = xr.Dataset({key: (tuple(coords), value.copy()) for key, value in self._stats.items()}, coords=coords)
-        groups = {"posterior": posterior, "sample_stats": stats}
-        if with_rows:
-            name, rows = (
-                variable_name(bound.response_name),
-                np.repeat(np.arange(len(bound.table)), bound.counts.astype(int)),
-            )
-            dim = {f"{name}_dim_0": np.arange(len(rows))}
-            with quiet():
-                terms = np.hstack([chunk for _, chunk in bound.pointwise(self._draws)])[:, rows]
-            terms = terms.reshape(*lead, -1) if self._values.size else np.tile(terms, (*lead, 1))
-            groups["log_likelihood"] = xr.Dataset({name: ((*coords, *dim), terms)}, coords=coords | dim)
-            observed = bound.response()[0][rows]
-            observed = (
-                observed.astype(str)
-                if observed.dtype == object
-                else observed.astype(
-                    int if bound.discrete and np.isfinite(observed).all() and (observed % 1 == 0).all() else float
-                )
-            )
-            groups["observed_data"] = xr.Dataset({name: (tuple(dim), observed)}, coords=dim)
-        return xr.DataTree.from_dict(groups)
+        return fresh_idata(self)
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
@@ -166,10 +131,43 @@ def diagnostics_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
     return posterior._checks
 
 
+def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Give the groups ``log_likelihood`` and ``observed_data``."""
+    import xarray as xr
+
+    bound, lead = bound_of(posterior), chains_of(posterior).shape[:2]
+    name, rows = variable_name(bound.response_name), np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
+    dim = {f"{name}_dim_0": np.arange(len(rows))}
+    with quiet():
+        terms = np.hstack([chunk for _, chunk in bound.pointwise(draws_of(posterior))])[:, rows]
+    terms = terms.reshape(*lead, -1) if bound.names else np.tile(terms, (*lead, 1))
+    observed = bound.response()[0][rows]
+    if observed.dtype == object:
+        observed = observed.astype(str)
+    else:
+        whole = bound.discrete and np.isfinite(observed).all() and (observed % 1 == 0).all()
+        observed = observed.astype(int if whole else float)
+    return {
+        "log_likelihood": xr.Dataset({name: ((*coords, *dim), terms)}, coords=coords | dim),
+        "observed_data": xr.Dataset({name: (tuple(dim), observed)}, coords=dim),
+    }
+
+
 def fresh_idata(posterior: Posterior) -> Any:
     """Build `idata` anew, without any change that the user has made to it."""
-    chains, draws = posterior._values.shape[:2]
-    return posterior._tree(chains * draws * posterior.n_obs <= MAX_LOG_LIKELIHOOD_CELLS)
+    import xarray as xr
+
+    bound, chains = bound_of(posterior), chains_of(posterior)
+    coords, variables = {"chain": np.arange(chains.shape[0]), "draw": np.arange(chains.shape[1])}, {}
+    for name, variable in bound.variables.items():
+        own = coords | {variable_name(dim): _coordinate(labels) for dim, labels in variable.coords}
+        values = chains[..., list(bound.layout.positions(variable.names))].reshape(*map(len, own.values()))
+        variables[variable_name(name)] = xr.DataArray(values, coords=own, dims=list(own))
+    stats = {key: (tuple(coords), value.copy()) for key, value in sampler_stats_of(posterior).items()}
+    groups = {"posterior": xr.Dataset(variables, coords=coords), "sample_stats": xr.Dataset(stats, coords=coords)}
+    if chains.shape[0] * chains.shape[1] * bound.n_obs <= MAX_LOG_LIKELIHOOD_CELLS and not bound.joint:
+        groups |= _row_groups(posterior, coords)
+    return xr.DataTree.from_dict(groups)
 
 
 def divergences_of(posterior: Posterior) -> np.ndarray:

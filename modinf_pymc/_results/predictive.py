@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, share, whole
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import Result, plural
-from modinf_pymc._results.weighted import WeightedDistributions, label_probabilities, log_mean_exp, predictive_mean
+from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import DataError
-
-__all__ = ["Predictive", "label_probabilities", "log_mean_exp", "predictive_mean"]
 
 DEFAULT_DRAWS = 4000
 MAX_SUMMARISED_ROWS = 200  # past this a display leaves out the intervals, which take a search for each row

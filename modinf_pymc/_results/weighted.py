@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from modinf_pymc._data.distribution import Components, FamilyDistribution, ResponseDistribution, chunks
+from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import show
+from modinf_pymc._families._base import LARGEST_COUNT
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 CDF_TOLERANCE = 1e-12  # a cdf this close to a quantile's level has reached it
-LARGEST_COUNT = 2.0**53  # past this, floats skip whole numbers
 LARGEST_VALUE = 1e300
-CUSTOM_DRAWS = 400  # a CustomModel is evaluated one draw at a time, so thinning always leaves it this many
 
 
 def log_mean_exp(terms: np.ndarray) -> np.ndarray:
@@ -77,36 +76,10 @@ def _draw(distribution: ResponseDistribution, size: int, rng: np.random.Generato
     return drawn if distribution.labels is None else distribution.labels.to_numpy()[drawn]
 
 
-def _has_exact_bracket(distribution: ResponseDistribution) -> bool:
-    """Tell whether `bracket` is sure to hold the quantile, and is more than a place to start from."""
-    return distribution.n_draws == 1 and isinstance(distribution, FamilyDistribution)
-
-
-def thinned(distribution: Any, most: int) -> ResponseDistribution:
-    """Keep a random `most` of the parameter draws."""
-    if not isinstance(distribution, FamilyDistribution):
-        most = CUSTOM_DRAWS
+def _thinned(distribution: ResponseDistribution, most: int) -> ResponseDistribution:
     if distribution.n_draws <= most:
         return distribution
-    picks = np.random.default_rng(0).choice(distribution.n_draws, most, replace=False)
-    if not isinstance(distribution, FamilyDistribution):
-        return replace(distribution, values=distribution.values[picks])
-
-    def pick(value: Any) -> Any:
-        return value[picks] if np.ndim(value) > 1 and len(value) > 1 else value
-
-    def components(index: np.ndarray) -> Components:
-        return [(pick(share), {name: pick(p[name]) for name in p}) for share, p in distribution.components(index)]
-
-    return replace(distribution, components=components, n_draws=most, sampler=None)
-
-
-def with_rows(distribution: Any, index: np.ndarray) -> ResponseDistribution:
-    """Keep the rows at these positions."""
-    if not isinstance(distribution, FamilyDistribution):
-        return replace(distribution, rows=distribution.rows[index])
-    rows = distribution.rows.take(index)
-    return replace(distribution, components=lambda at: distribution.components(index[at]), rows=rows)
+    return distribution.with_draws(np.random.default_rng(0).choice(distribution.n_draws, most, replace=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,10 +113,10 @@ class WeightedDistributions:
         return None if any(own.labels is None for own in self.distributions) else self.distributions[0].labels
 
     def thinned(self, most: int) -> Self:
-        return replace(self, members=tuple((weight, thinned(own, most)) for weight, own in self.members))
+        return replace(self, members=tuple((weight, _thinned(own, most)) for weight, own in self.members))
 
     def with_rows(self, index: np.ndarray) -> Self:
-        return replace(self, members=tuple((weight, with_rows(own, index)) for weight, own in self.members))
+        return replace(self, members=tuple((weight, own.with_rows(index)) for weight, own in self.members))
 
     def undefined(self, rows: np.ndarray) -> np.ndarray:
         """Mark the undefined rows. The cdf tells them, since a mean may also be NaN because it does not exist."""
@@ -191,7 +164,7 @@ class WeightedDistributions:
         ends = np.clip(np.concatenate([_bracket(own, q) for own in self.distributions]), -limit, limit)
         low, high = np.nan_to_num([np.fmin.reduce(ends), np.fmax.reduce(ends)])
         unsure, undefined = np.arange(self.n_rows), np.zeros(self.n_rows, bool)
-        if all(map(_has_exact_bracket, self.distributions)):
+        if all(own.has_exact_brackets for own in self.distributions):
             unsure = np.flatnonzero(np.isnan(ends).any(axis=0))
         for sign, end in ((-1, low), (1, high)):
             least_step = 1 if self.discrete else np.maximum(1e-9 * np.abs(high), 1 / LARGEST_VALUE)

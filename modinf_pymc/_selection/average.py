@@ -3,7 +3,7 @@
 from modinf_pymc._calls import public
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import listed
-from modinf_pymc._results.comparison import COLUMNS, INFORMATION, Comparison
+from modinf_pymc._selection.comparison import Comparison, weighting_criterion
 from modinf_pymc.errors import SpecError
 
 
@@ -34,20 +34,13 @@ def average(comparison: Comparison, *, by: str = "evidence") -> Average:
     """
     if not isinstance(comparison, Comparison):
         raise SpecError(f"average takes the result of compare, not {type(comparison).__name__}.")
-    weights = comparison.weights(by)
-    criterion = comparison._stacked_on() if by == "stacking" else by
-    method = (
-        "ml" if by in INFORMATION else "posterior" if criterion in ("evidence", "loo", "waic") else comparison.refit
-    )
-    members = {}
+    weights, criterion, table = comparison.weights(by), weighting_criterion(comparison, by), comparison.table
+    method, members, notes = comparison.refit if criterion.fit == "refit" else criterion.fit, {}, []
     for name, weight in weights[weights > 0].items():
-        fits = comparison._fits[name]
+        fits = comparison.fits[name]
         members[name] = weight, fits["exact" if method == "posterior" and "exact" in fits else method]
-    table = comparison._table
-    unscored, flagged = (
-        list(table.index[table[COLUMNS[criterion]].isna()]),
-        [name for name in members if table.loc[name, "notes"]],
-    )
-    notes = [f"{listed(unscored)} had no score on {criterion}, and so got weight 0."] * bool(unscored)
-    notes += [f"The comparison has notes on {listed(flagged)}, which this average draws on."] * bool(flagged)
+    if unscored := list(table.index[table[criterion.column].isna()]):
+        notes.append(f"{listed(unscored)} had no score on {criterion.name}, and so got weight 0.")
+    if flagged := [name for name in members if table.loc[name, "notes"]]:
+        notes.append(f"The comparison has notes on {listed(flagged)}, which this average draws on.")
     return Average(by=by, seed=comparison.seed, _weights=weights.to_dict(), _members=members, _notes=tuple(notes))

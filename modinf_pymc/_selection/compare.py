@@ -1,44 +1,85 @@
 """Compare models on every criterion in one table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from modinf_pymc._calls import child_seed, chosen_seed, public
 from modinf_pymc._inference.sample import Sampling
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import listed
-from modinf_pymc._results.comparison import INFORMATION, PREDICTIVE, Comparison
-from modinf_pymc._results.scores import Pointwise
-from modinf_pymc._selection.data import assemble
-from modinf_pymc._selection.model_scores import ModelScores
-from modinf_pymc._selection.options import DEFAULT_CRITERIA, MAX_REFITS, CompareOptions
-from modinf_pymc._selection.splits import Splitting
+from modinf_pymc._results.base import Fitted, gravest, listed
+from modinf_pymc._selection.comparison import Comparison
+from modinf_pymc._selection.criteria import Score, criteria_named, table_columns
+from modinf_pymc._selection.data import ComparisonData, assemble
+from modinf_pymc._selection.model_fits import MAX_REFITS, ModelFits
+from modinf_pymc._selection.options import DEFAULT_CRITERIA, CompareOptions
+from modinf_pymc._selection.pointwise import Pointwise
+from modinf_pymc._selection.splits import Split, Splitting
 from modinf_pymc._selection.validate import FOLD_COLUMNS
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import model_space, prior_probabilities
+from modinf_pymc.errors import ModinfError
 
-_EXTRA = {"loo": ["p_loo", "pareto_k", "loo_repaired", "loo_flagged"], "waic": ["p_waic"]}
+
+@dataclass(frozen=True)
+class ModelScores:
+    """One model's part of a comparison."""
+
+    status: str
+    notes: list[str]
+    scores: dict[str, Score] = field(default_factory=dict)
+    fits: dict[str, Fitted] = field(default_factory=dict)
+
+    def row(self) -> dict[str, Any]:
+        """Give its row of the table."""
+        cells = {column: value for score in self.scores.values() for column, value in score.cells.items()}
+        return cells | {"status": self.status, "notes": " ".join(self.notes)}
 
 
-def _columns(criteria: Sequence[str]) -> list[str]:
-    columns = ["n_params", "loglik"] if set(criteria) & set(INFORMATION) else []
-    for name in criteria:
-        if name in PREDICTIVE:
-            columns += [f"elpd_{name}", f"elpd_{name}_se", *_EXTRA.get(name, [])]
-        else:
-            columns += (
-                ["log_evidence", "log_evidence_se", "probability", "evidence_method"] if name == "evidence" else [name]
+def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]]) -> ModelScores:
+    """A criterion that fails leaves its cells empty, and its reason in the notes."""
+    scores: dict[str, Score] = {}
+    failed: dict[str, list[str]] = {}
+    for criterion in criteria_named(fits.options.criteria):
+        try:
+            score = criterion.score(fits, splits[criterion.name])
+        except OSError:  # such as a full disk, which says nothing of the model
+            raise
+        except Exception as error:  # whatever befalls one model, the others go on
+            score = Score(
+                {}, failure=str(error) if isinstance(error, ModinfError) else f"{type(error).__name__}: {error}"
             )
-    return [*columns, "status", "notes"]
+        scores[criterion.name] = score
+        fits.notes += score.notes
+        if score.failure:
+            failed.setdefault(score.failure, []).append(criterion.name)
+    notes = fits.notes + [f"No {listed(criteria)}: {reason}" for reason, criteria in failed.items()]
+    status = gravest(getattr(fit, "status", "ok") for fit in fits.made.values())
+    if status == "ok" and all(score.failure for score in scores.values()):
+        status = "failed"
+    return ModelScores(status, notes, scores, fits.made)
 
 
-def _probabilities(log_evidence: pd.Series, priors: Mapping[str, float]) -> pd.Series:
-    logs = (log_evidence + np.log(pd.Series(priors))).dropna()
-    return np.exp(logs - special.logsumexp(logs.to_numpy())) if len(logs) else log_evidence
+def _pointwise(name: str, results: Mapping[str, ModelScores], data: ComparisonData) -> Pointwise:
+    values, counts = {}, data.first.counts
+    for model, result in results.items():
+        if name in result.scores and (found := result.scores[name].pointwise):
+            values[model], counts = found
+    return Pointwise(values, counts)
+
+
+def _details(results: Mapping[str, ModelScores]) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Give the table of folds, and each model's Pareto k."""
+    folds, pareto_k = [], {}
+    for model, result in results.items():
+        for name, score in result.scores.items():
+            folds += [{"model": model, "criterion": name} | fold for fold in score.folds]
+            if score.pareto_k is not None:
+                pareto_k[model] = score.pareto_k
+    return pd.DataFrame(folds, columns=["model", "criterion", *FOLD_COLUMNS]), pareto_k
 
 
 def run_comparison(
@@ -52,56 +93,36 @@ def run_comparison(
 
     `ready` holds fits to `data` by model and method. They are used unless another model's gaps take rows away.
     """
-    priors = prior_probabilities(list(models), options.model_priors)
-    field = assemble(models, data, options.missing)
-    splitter = field.splitter(options.splitting, seed)
-    splits: dict[str, Any] = {
-        name: getattr(splitter, name)() for name in ("holdout", "kfold") if name in options.criteria
-    }
-    entrants: dict[str, ModelScores] = {}
-    with Progress("Comparing", len(field.bounds), options.sampling.progress if len(field.bounds) > 1 else False) as bar:
-        for name, bound in field.bounds.items():
-            entrants[name] = ModelScores(
-                bound, options, splits, child_seed(seed, str(name)), (ready or {}).get(name, {})
-            )
-            bar.update(len(entrants))
-    remarks = {
-        name: entrants[name].notes if name in entrants else [f"It failed: {field.failures[name]}"] for name in models
-    }
-    rows = [
-        (entrants[name].cells if name in entrants else {"status": "failed"}) | {"notes": " ".join(remarks[name])}
-        for name in models
-    ]
-    table = pd.DataFrame(rows, index=pd.Index(list(models), name="model", tupleize_cols=False)).reindex(
-        columns=_columns(options.criteria)
-    )
-    notes = [*field.notes, *(splitter.notes if splits else [])]
-    notes += [f"{name}: {note}" for name in models for note in remarks[name]]
-    if "evidence" in options.criteria:
-        table["probability"] = _probabilities(table["log_evidence"], priors)
-        table["evidence_method"] = table["evidence_method"].astype(object).fillna("").astype(str)
-        if 0 < len(absent := list(table.index[table["log_evidence"].isna()])) < len(table):
-            notes.append(f"The model probabilities leave out {listed(absent)}, for want of an evidence.")
-    pointwise = {}
-    for criterion in (name for name in options.criteria if name in PREDICTIVE):
-        found = {
-            name: entrant.pointwise[criterion] for name, entrant in entrants.items() if criterion in entrant.pointwise
-        }
-        counts = next((own for _, own in found.values()), field.first.counts)
-        pointwise[criterion] = Pointwise({name: values for name, (values, _) in found.items()}, counts)
-    folds = [{"model": name} | fold for name, entrant in entrants.items() for fold in entrant.folds]
+    criteria, priors = criteria_named(options.criteria), prior_probabilities(list(models), options.model_priors)
+    shared = assemble(models, data, options.missing)
+    splitter = shared.splitter(options.splitting, seed)
+    splits = {criterion.name: criterion.splits(splitter) for criterion in criteria}
+    results = {name: ModelScores("failed", [f"It failed: {shared.failures.get(name)}"]) for name in models}
+    with Progress("Comparing", len(shared.bounds), len(shared.bounds) > 1 and options.sampling.progress) as bar:
+        for done, (name, bound) in enumerate(shared.bounds.items(), 1):
+            fits = ModelFits(bound, options, child_seed(seed, str(name)), (ready or {}).get(name, {}))
+            results[name] = _score_model(fits, splits)
+            bar.update(done)
+    index = pd.Index(list(models), name="model", tupleize_cols=False)
+    table = pd.DataFrame([own.row() for own in results.values()], index, list(table_columns(options.criteria)))
+    notes = [*shared.notes, *(splitter.notes if any(splits.values()) else [])]
+    for name, own in results.items():
+        notes += [f"{name}: {note}" for note in own.notes]
+    for criterion in criteria:
+        notes += criterion.complete(table, priors)
+    folds, pareto_k = _details(results)
     return Comparison(
         criteria=options.criteria,
         refit=options.refit,
-        n_obs=field.first.n_obs,
+        n_obs=shared.first.n_obs,
         seed=seed,
         _models=dict(models),
         _model_priors=priors,
         _table=table,
-        _folds=pd.DataFrame(folds, columns=["model", "criterion", *FOLD_COLUMNS]),
-        _fits={name: entrants[name].fits if name in entrants else {} for name in models},
-        _pointwise=pointwise,
-        _pareto_k={name: entrant.pareto_k for name, entrant in entrants.items() if entrant.pareto_k is not None},
+        _folds=folds,
+        _fits={name: own.fits for name, own in results.items()},
+        _pointwise={own.name: _pointwise(own.name, results, shared) for own in criteria if own.is_pointwise},
+        _pareto_k=pareto_k,
         _notes=tuple(notes),
     )
 
@@ -179,18 +200,14 @@ def compare(
     >>> result.table["probability"].round(4).to_dict()
     {'fair': 0.5631, 'free': 0.4369}
     """
-    splitting, sampling = (
-        Splitting(folds, test_size, split, split_by),
-        Sampling(draws, chains=chains, cores=cores, progress=progress),
-    )
     options = CompareOptions(
-        tuple([criteria] if isinstance(criteria, str) else criteria or ()),
-        model_priors,
-        refit,
-        evidence_method,
-        max_refits,
-        missing,
-        splitting,
-        sampling,
+        criteria=tuple([criteria] if isinstance(criteria, str) else criteria or ()),
+        refit=refit,
+        evidence_method=evidence_method,
+        max_refits=max_refits,
+        model_priors=model_priors,
+        missing=missing,
+        splitting=Splitting(folds, test_size, split, split_by),
+        sampling=Sampling(draws, chains=chains, cores=cores, progress=progress),
     )
     return run_comparison(model_space(models), data, options, chosen_seed(seed))

@@ -1,18 +1,17 @@
 """Bind all the models of a comparison to the same rows, and refuse a comparison that would not be fair."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.bind import bind
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import model_table, response_gaps
-from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
+from modinf_pymc._backend.bind import bind, gaps_for
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
-from modinf_pymc.errors import DataError, ModinfError, SpecError
+from modinf_pymc.errors import ModinfError, SpecError
 
 
 @dataclass(frozen=True)
@@ -66,46 +65,43 @@ def _own_data(model: Model | CustomModel, table: Table, responses: set[str]) -> 
     return make_table(table, list(responses)) if borrows else table
 
 
-def _gaps(model: Model | CustomModel, table: Table) -> dict[str, np.ndarray]:
-    if isinstance(model, Model):
-        return response_gaps(*model_table(model, table))
-    from modinf_pymc._backend.custom import needed_columns
+def _shared_response(models: Mapping[str, Model | CustomModel]) -> set[str]:
+    """Refuse specs that cannot be compared on any data. Give the columns that they name as their response."""
+    plans = {name: plan_of(model) for name, model in models.items() if isinstance(model, Model)}
+    _refuse_mixed({name: plan.family.discrete for name, plan in plans.items()})
+    if len(weights := {getattr(model, "weights", None) for model in models.values()}) > 1:
+        raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
+    return {plan.response.columns[0] for plan in plans.values() if plan.response}
 
-    return gaps(needed_columns(model, table))
+
+def _attempts[T](work: Callable[[Any], T], models: Mapping[str, Any], failures: dict[str, ModinfError]) -> dict[str, T]:
+    """Do some work for each model that has not failed, and record those that do."""
+    found = {}
+    for name, model in models.items():
+        try:
+            if name not in failures:
+                found[name] = work(model)
+        except ModinfError as error:
+            failures[name] = error
+    if not found:
+        raise next(iter(failures.values()))
+    return found
 
 
 def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
     """Find the rows that every model can use, and bind each model to them."""
-    specs = {name: model for name, model in models.items() if isinstance(model, Model)}
-    _refuse_mixed({name: plan_of(model).family.discrete for name, model in specs.items()})
-    weights = {getattr(model, "weights", None) for model in models.values()}
-    if len(weights) > 1:
-        raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
-    responses = {response.columns[0] for model in specs.values() if (response := plan_of(model).response)}
-    whole = make_table(data)
+    responses, whole = _shared_response(models), make_table(data)
     if whole.kind == "sequence" and len(responses) == 1:
         whole = make_table(whole, list(responses))
     failures: dict[str, ModinfError] = {}
-    found: dict[str, np.ndarray] = {}
-    for name, model in models.items():
-        try:
-            found |= _gaps(model, _own_data(model, whole, responses))
-        except (DataError, SpecError) as error:
-            failures[name] = error
+    each = _attempts(lambda model: gaps_for(model, _own_data(model, whole, responses)), models, failures)
+    found = {column: mask for own in each.values() for column, mask in own.items()}
     table, notes = without_gaps(whole, found, missing)
     kept = np.flatnonzero(~np.any(list(found.values()), axis=0)) if found else np.arange(len(whole))
-    if (column := weights.pop()) and len(failures) < len(models):
+    if column := getattr(next(iter(models.values())), "weights", None):
         counted = np.flatnonzero(frequencies(table, column))
         table, kept = table.take(counted), kept[counted]
-    bounds = {}
-    for name, model in models.items():
-        try:
-            if name not in failures:
-                bounds[name] = bind(model, _own_data(model, table, responses))
-        except ModinfError as error:
-            failures[name] = error
-    if not bounds:
-        raise next(iter(failures.values()))
+    bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
     _refuse_unlike(bounds)
     return ComparisonData(bounds, failures, whole, kept, notes)

@@ -6,16 +6,17 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from modinf_pymc._backend.problem import POSTERIOR, make_problem
-from modinf_pymc._backend.stack import Stack
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.cache import working_on_graphs
+from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design, is_mixture
-from modinf_pymc._data.prior_draws import is_ordered, require_proper
-from modinf_pymc._inference.optimise import optimise
+from modinf_pymc._data.components import exchangeable, is_ordered
+from modinf_pymc._inference.exact import exact_posterior, require_exact
+from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import log_mass
 from modinf_pymc._inference.sample import Sampling, draw_posterior
-from modinf_pymc._reference.solve import exact_posterior, require_exact
 from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
@@ -32,13 +33,13 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Integrate prior times likelihood, over the ordered components where there are any."""
     bound = bound_of(posterior)
     problem = make_problem(bound, POSTERIOR)
-    stack = Stack([problem])
+    stack = Objective([problem])
     if not problem.dim:
         return float(stack.value(np.empty((1, 0)))[0]), 0.0
 
     def log_density(u: np.ndarray) -> np.ndarray:
         values = stack.value(u)
-        return np.where(is_ordered(bound, problem.constrain(u)), values, -np.inf) if is_mixture(bound) else values
+        return np.where(is_ordered(bound.mixture, problem.constrain(u)), values, -np.inf) if bound.mixture else values
 
     return bridge(
         log_density, problem.unconstrain(chains_of(posterior)), np.random.default_rng(child_seed(seed, "bridge"))
@@ -46,7 +47,7 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
 
 
 def _normalised(bound: BoundModel, integral: tuple[float, float], seed: int) -> tuple[float, float]:
-    log_mass_, error = bound.log_prior_mass(np.random.default_rng(child_seed(seed, "order")))
+    log_mass_, error = bound.builder.log_prior_mass(np.random.default_rng(child_seed(seed, "order")))
     return integral[0] - log_mass_, math.hypot(integral[1], error)
 
 
@@ -58,20 +59,17 @@ def bridge_evidence(posterior: Posterior, seed: int) -> tuple[float, float]:
 def _smc(bound: BoundModel, seed: int) -> tuple[float, float]:
     import pymc as pm
 
-    from modinf_pymc._backend.to_pymc import plain_model
-
-    if not isinstance(bound, Design) and bound.log_prior_mass(np.random.default_rng(0))[0]:
-        raise SpecError("SMC starts from prior draws, which ignore an ordered transform. Use method='bridge'.")
-    model = plain_model(bound, within_data=False) if isinstance(bound, Design) else bound.built.model  # type: ignore[attr-defined]
-    trace = pm.sample_smc(
-        SMC_DRAWS,
-        chains=SMC_CHAINS,
-        cores=1,
-        model=model,
-        random_seed=child_seed(seed, "smc"),
-        progressbar=False,
-        compute_convergence_checks=False,
-    )
+    model = bound.builder.user_model(from_prior=True)
+    with working_on_graphs():
+        trace = pm.sample_smc(
+            SMC_DRAWS,
+            chains=SMC_CHAINS,
+            cores=1,
+            model=model,
+            random_seed=child_seed(seed, "smc"),
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
     # Each chain lists a value for every stage, as NaN but for the last, and the lists differ in length.
     stages = [
         np.hstack(list(np.ravel(chain))).astype(float)
@@ -80,7 +78,7 @@ def _smc(bound: BoundModel, seed: int) -> tuple[float, float]:
     logs = np.array([chain[~np.isnan(chain)][-1] for chain in stages])
     found = float(special.logsumexp(logs) - np.log(len(logs))), float(logs.std(ddof=1) / np.sqrt(len(logs)))
     # Components with the same priors are sampled in every order, so their prior is whole as it is.
-    return _normalised(bound, found, seed) if isinstance(bound, Design) and not bound.exchangeable() else found
+    return _normalised(bound, found, seed) if bound.mixture and not exchangeable(bound.mixture) else found
 
 
 def _laplace(bound: BoundModel, seed: int) -> float:
@@ -89,7 +87,7 @@ def _laplace(bound: BoundModel, seed: int) -> float:
         raise SpecError(
             "Laplace's approximation needs a smooth posterior without latent variables. Use method='bridge'."
         )
-    (mode,) = optimise([problem])
+    (mode,) = refit([problem])
     if mode.status != "ok":
         raise FitError(
             f"Laplace's approximation needs a regular mode, and this one is {mode.status}. Use method='bridge'."
@@ -99,15 +97,13 @@ def _laplace(bound: BoundModel, seed: int) -> float:
 
 def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
     """Compute the evidence. `posterior` is called only if draws are needed."""
-    require_proper(bound, "The evidence")
-    closed = (
-        require_exact(bound)
-        if method == "exact"
-        else exact_posterior(bound)
-        if method == "auto" or not bound.names
-        else None
-    )
-    notes = list(bound.evidence_cautions())
+    bound.require_proper("The evidence")
+    closed = None
+    if method == "exact":
+        closed = require_exact(bound)
+    elif method == "auto" or not bound.names:
+        closed = exact_posterior(bound)
+    notes = list(bound.builder.evidence_cautions())
     if defaults := bound.defaulted():
         notes.append(
             f"The evidence depends on the priors, and a default stands in for yours on {listed(defaults)}. "
@@ -125,9 +121,8 @@ def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method:
         if draws.status not in ("ok", "not_converged"):
             raise FitError("The evidence is infinite, because the posterior is improper.")
         value, error = bridge_evidence(draws, seed)
-        notes += ["The evidence comes from draws that did not converge, so it cannot be trusted."] * (
-            draws.status != "ok"
-        )
+        if draws.status != "ok":
+            notes.append("The evidence comes from draws that did not converge, so it cannot be trusted.")
     if error > NOISY:
         notes.append(
             f"The log evidence has a standard error of {error:.2g}, which may itself be too low. Sample more draws."

@@ -4,33 +4,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from modinf_pymc._calls import choice, whole
-from modinf_pymc._inference.sample import Sampling
-from modinf_pymc._results.comparison import COLUMNS
+from modinf_pymc._selection.criteria import all_criteria, criteria_named
 from modinf_pymc._selection.evidence import METHODS
+from modinf_pymc._selection.model_fits import ScoringOptions
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc.errors import SpecError
 
 DEFAULT_CRITERIA = ("aic", "bic", "loo", "waic")
-MAX_REFITS = 30
 
 
 @dataclass(frozen=True)
-class CompareOptions:
+class CompareOptions(ScoringOptions):
     """All of `compare`'s options but the seed."""
 
-    criteria: tuple[str, ...] = DEFAULT_CRITERIA
     model_priors: Mapping[str, float] | None = None
-    refit: str = "posterior"
-    evidence_method: str = "auto"
-    max_refits: int = MAX_REFITS
     missing: str = "error"
     splitting: Splitting = field(default_factory=Splitting)
-    sampling: Sampling = field(default_factory=Sampling)
+
+    @property
+    def fits(self) -> set[str]:
+        """The kinds of fit that the criteria judge."""
+        return {criterion.fit for criterion in criteria_named(self.criteria)}
 
     def __post_init__(self) -> None:
         given = [self.criteria] if isinstance(self.criteria, str) else self.criteria
-        if not hasattr(given, "__iter__") or not (names := [choice(name, "A criterion", COLUMNS) for name in given]):
-            raise SpecError(f"criteria must list at least one of: {', '.join(COLUMNS)}.")
+        if not hasattr(given, "__iter__") or not (
+            names := [choice(name, "A criterion", all_criteria()) for name in given]
+        ):
+            raise SpecError(f"criteria must list at least one of: {', '.join(all_criteria())}.")
         object.__setattr__(self, "criteria", tuple(dict.fromkeys(names)))
         choice(self.refit, "refit", ("posterior", "ml", "map"))
         choice(self.evidence_method, "evidence_method", METHODS)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import amount, chosen_seed, public
-from modinf_pymc._inference.estimate import estimates, ml_goal
+from modinf_pymc._inference.estimate import estimate, ml_goal
 from modinf_pymc._inference.sample import Sampling
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.scores import Pointwise, total
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.data import assemble
+from modinf_pymc._selection.pointwise import Pointwise, total
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._selection.validate import Validation, validate
 from modinf_pymc._spec.model import CustomModel, Model
@@ -69,13 +69,13 @@ def tune_penalty(
     ):
         raise SpecError(f"penalties must list the values to try, such as [0.1, 1, 10], not {penalties!r}.")
     seed, splitting = chosen_seed(seed), Splitting(folds, split=split, split_by=split_by)
-    field = assemble(model_space([model]), data, missing)
-    splitter = field.splitter(splitting, seed)
-    splits, notes, found = splitter.kfold(), [*field.notes, *splitter.notes], {}
+    shared = assemble(model_space([model]), data, missing)
+    splitter = shared.splitter(splitting, seed)
+    splits, notes, found = splitter.kfold(), [*shared.notes, *splitter.notes], {}
     with Progress("Tuning", len(values), progress) as bar:
         for done, value in enumerate(values, 1):
             try:
-                found[value] = validate(field.first, splits, ml_goal(value), Sampling(), 0, seed)
+                found[value] = validate(shared.first, splits, ml_goal(value), Sampling(), 0, seed)
                 notes += [f"With the penalty {value:g}, {note}" for note in found[value].notes]
             except FitError as error:
                 notes.append(f"The penalty {value:g} has no score. {error}")
@@ -88,7 +88,5 @@ def tune_penalty(
     table[["difference", "difference_se"]] = Pointwise(scores, found[best].counts).differences().reindex(values)
     if len(values) > 1 and best > 0 and best in (min(values), max(values)):
         notes.append(f"The best penalty, {best:g}, is at the end of those that were tried. Try more beyond it.")
-    (estimate,) = estimates([field.first], ml_goal(best))
-    return Tuning(
-        best=best, estimate=estimate, seed=seed, _table=table.rename_axis("penalty"), _notes=(*notes, *estimate.notes)
-    )
+    fit = estimate(shared.first, ml_goal(best))
+    return Tuning(best=best, estimate=fit, seed=seed, _table=table.rename_axis("penalty"), _notes=(*notes, *fit.notes))

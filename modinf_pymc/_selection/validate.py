@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.base import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.exact import exact_posterior
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._reference.solve import exact_posterior
 from modinf_pymc._results.base import Fitted, heldout_of, plural
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.predictive import label_probabilities, predictive_mean
+from modinf_pymc._results.weighted import label_probabilities, predictive_mean
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
 from modinf_pymc._selection.splits import Split
 from modinf_pymc.errors import FitError, ModinfError
@@ -86,31 +86,35 @@ def _by_row(
     return np.bincount(rows, times * scores, len(counts)) / tested, np.minimum(tested, counts)
 
 
+def _held_out(fit: Fitted, bound: BoundModel, index: np.ndarray, fold: int, seed: int) -> ResponseDistribution:
+    try:
+        if isinstance(fit, Posterior) and fit.status == "unbounded":
+            raise FitError("Its posterior is improper.")
+        return heldout_of(fit, bound, index, child_seed(seed, "groups", fold))
+    except ModinfError as error:
+        raise type(error)(f"Fold {fold} cannot be scored. {error}") from error
+
+
 def validate(
     bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
     """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
     low, high = bound.response()
     exact_rows = np.ones(len(low), bool) if high is None else low == high
-    binary = bound.discrete and low.dtype.kind == "f" and bool(((low == 0) | (low == 1)).all())
+    binary = bound.discrete and low.dtype.kind == "f" and bool(np.isin(low, (0, 1)).all())
     entries, budget, noisy = [], Budget(max_refits), 0
     folds: list[dict[str, Any]] = []
     with Progress("Refitting", len(splits), options.progress) as bar:
         for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, goal, options, seed), strict=True)):
             index, times = np.unique(split.test, return_counts=True)
-            status = getattr(fit, "status", "ok")
-            try:
-                if status == "unbounded" and isinstance(fit, Posterior):
-                    raise FitError("Its posterior is improper.")
-                distribution = heldout_of(fit, bound, index, child_seed(seed, "groups", i))
-            except ModinfError as error:
-                raise type(error)(f"Fold {i} cannot be scored. {error}") from error
+            distribution = _held_out(fit, bound, index, i, seed)
             scores, errors = log_densities(distribution)
             for j in np.flatnonzero(errors > MAX_ERROR):
                 if isinstance(fit, Posterior) and budget.spend():
                     counts = split.training_counts(bound.counts)
                     score, spread = with_one_more(fit, bound, counts, index[j], options, child_seed(seed, i, int(j)))
-                    scores[j], errors[j] = (score, spread) if spread <= MAX_ERROR else (scores[j], errors[j])
+                    if spread <= MAX_ERROR:
+                        scores[j], errors[j] = score, spread
             if np.isnan(scores).any():
                 raise FitError(
                     f"Fold {i} predicts parameters outside their support for its test rows. Use the default link."
@@ -119,7 +123,9 @@ def validate(
             entries.append((index, times, scores))
             sizes = {"fold": i, "n_train": fit.n_obs, "n_test": int(times.sum()), "log_score": float(times @ scores)}
             folds.append(
-                sizes | _errors(distribution, low[index], times * exact_rows[index], binary) | {"status": status}
+                sizes
+                | _errors(distribution, low[index], times * exact_rows[index], binary)
+                | {"status": getattr(fit, "status", "ok")}
             )
             bar.update(i + 1)
     values, counts = _by_row(*map(np.concatenate, zip(*entries, strict=True)), counts=bound.counts)

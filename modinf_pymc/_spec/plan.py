@@ -9,7 +9,8 @@ from typing import Any
 
 from modinf_pymc._families import Family, Parameter
 from modinf_pymc._families._base import BOUNDS
-from modinf_pymc._families._links import SUITABLE
+from modinf_pymc._families._links import LINKS, SUITABLE
+from modinf_pymc._families.wrappers import wrapped
 from modinf_pymc._spec.formula import Response, RightSide, parse_formula, term_name
 from modinf_pymc._spec.prior import Prior, in_order, parse_prior
 from modinf_pymc._spec.syntax import plain
@@ -30,7 +31,7 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A checked spec. `response` is None where the data is one sequence."""
+    """A checked spec. `family` has its wrappers on. `response` is None where the data is one sequence."""
 
     family: Family
     response: Response | None
@@ -45,6 +46,13 @@ class Plan:
     def has_groups(self) -> bool:
         """Whether any formula has group effects."""
         return any(predictor.side.groups for predictor in self.predictors.values())
+
+    @cached_property
+    def walls(self) -> dict[str, str]:
+        """The predicted parameters whose link can leave their support, each with that support."""
+        predicted = [item for item in self.parameters if item.name in self.predictors]
+        reached = {name: LINKS[predictor.link].onto for name, predictor in self.predictors.items()}
+        return {item.name: item.support for item in predicted if item.support not in ("real", reached[item.name])}
 
     @cached_property
     def predictor_columns(self) -> tuple[str, ...]:
@@ -120,6 +128,9 @@ class Plan:
             if self._supports.get(name.partition("[")[0]) == "simplex" and support != "simplex":
                 raise SpecError(f"{name!r} cannot have its own prior. Give all the shares one Dirichlet prior.")
             prior.checked(name, support)
+        self._check_consistent()
+
+    def _check_consistent(self) -> None:
         given = {name.partition("[")[0] for name in [*self.priors, *self.fixed]}
         if self.family.gaussian and len(spreads := sorted(given & {"sigma", *SPREADS})) > 1:
             raise SpecError(f"{' and '.join(map(repr, spreads))} are the same parameter. Give only one of them.")
@@ -152,32 +163,34 @@ def fixed_requirement(support: str, value: Any) -> tuple[Any, str]:
     return (value <= BOUNDS[support][0]) | (value == math.inf), "above 0" if support == "positive" else "finite"
 
 
-def _predictors(
-    family: Family, formulas: tuple[str, ...], link: str | Mapping[str, str] | None
-) -> tuple[tuple[Parameter, ...], dict[str, Predictor]]:
-    main = parse_formula(formulas[0])[1] if formulas else None
-    if family.predicted is None and (main or len(formulas) > 1):
+def _right_sides(
+    family: Family, parameters: tuple[Parameter, ...], main: RightSide | None, further: tuple[str, ...]
+) -> dict[str, RightSide]:
+    """Give the formula of each parameter that is predicted."""
+    if family.predicted is None and (main or further):
         raise SpecError(f"The {family.name} family takes no regression. Give the column's name alone as the formula.")
-    parameters = (main and family.regression_parameters) or family.parameters
-    supports = {item.name: item.support for item in parameters if item.support in SUITABLE}
     sides = {str(family.predicted): main} if main else {}
-    for text in formulas[1:]:
+    for text in further:
         left, side = parse_formula(text)
         name = left.columns[0]
-        if side is None or left != Response((name,)) or name not in supports or name in sides:
-            free = [item for item in supports if item not in sides]
+        free = [item.name for item in parameters if item.support in SUITABLE and item.name not in sides]
+        if side is None or left != Response((name,)) or name not in free:
             raise SpecError(f"The further formula {text!r} must predict another parameter. {suggest(name, free)}")
         sides[name] = side
-    links = {str(family.predicted): link} if isinstance(link, str) else dict(link or {})
-    for name, chosen in links.items():
+    return sides
+
+
+def _links(
+    parameters: tuple[Parameter, ...], sides: Mapping[str, RightSide], given: Mapping[str, str]
+) -> dict[str, str]:
+    """Give the link of each parameter that is predicted."""
+    suitable = {item.name: SUITABLE[item.support] for item in parameters if item.name in sides}
+    for name, chosen in given.items():
         if name not in sides:
             raise SpecError(f"The link {chosen!r} has no formula to act on. Add one, such as 'y ~ x'.")
-        if chosen not in SUITABLE[supports[name]]:
-            raise SpecError(f"The link {chosen!r} does not suit {name!r}. {suggest(chosen, SUITABLE[supports[name]])}")
-    return parameters, {
-        name: Predictor(side, links.get(name, SUITABLE[supports[name]][0]), "" if side is main else f"{name}.")
-        for name, side in sides.items()
-    }
+        if chosen not in suitable[name]:
+            raise SpecError(f"The link {chosen!r} does not suit {name!r}. {suggest(chosen, suitable[name])}")
+    return {name: given.get(name, links[0]) for name, links in suitable.items()}
 
 
 def make_plan(
@@ -190,20 +203,21 @@ def make_plan(
     components: int,
 ) -> Plan:
     """Parse and check the parts of a spec."""
-    response = parse_formula(formulas[0])[0] if formulas else None
-    parameters, predictors = _predictors(family, formulas, link)
+    response, main = parse_formula(formulas[0]) if formulas else (None, None)
+    left = response or Response(())
+    family = wrapped(family, {"censoring": left.kind, "transform": left.transform, "components": components})
+    parameters = (main and family.regression_parameters) or family.parameters
+    sides = _right_sides(family, parameters, main, formulas[1:])
+    links = _links(parameters, sides, {str(family.predicted): link} if isinstance(link, str) else link or {})
+    predictors = {
+        name: Predictor(side, links[name], "" if side is main else f"{name}.") for name, side in sides.items()
+    }
     parsed = {name: parse_prior(text) for name, text in priors.items()}
     plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, components)
-    if response and response.kind != "plain" and not family.censors:
-        raise SpecError(f"The {family.name} family takes no censored response.")
-    if response and response.transform and family.discrete:
-        raise SpecError(f"{response.transform}(...) of the response needs a continuous family, not {family.name}.")
     if response and (repeated := set(response.columns) & set(plan.predictor_columns)):
         raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
     if weights and response is None:
         raise SpecError(f"weights={weights!r} names a column, so name the response's column with a formula too.")
-    if components > 1 and not family.mixes:
-        raise SpecError(f"The {family.name} family takes no mixture: its components could not be told apart.")
     if components > 1 and plan.has_groups:
         raise SpecError("A mixture cannot have group effects. Drop one of them, or write a CustomModel.")
     plan.check()

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._data.base import BoundModel
-from modinf_pymc._data.design import Design
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
-from modinf_pymc._reference.solve import require_exact
+from modinf_pymc._inference.exact import require_exact
 from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.exact import ExactPosterior
@@ -56,6 +56,8 @@ def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
 def _row_logliks(fit: Fitted, values: np.ndarray) -> np.ndarray:
     """Give the log density of some rows across the training data: a check that they are still read the same way."""
     size = len(bound_of(fit).table)
+    if bound_of(fit).joint:
+        return np.repeat(bound_of(fit).log_likelihood(values[None]), min(size, _CHECKED_ROWS))
     distribution = bound_of(fit).distribution(values[None])
     return distribution.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
 
@@ -72,6 +74,7 @@ def _check_numbers(fit: Fitted) -> np.ndarray:
 
 def fit_record(fit: Fitted) -> dict[str, Any]:
     """Give all of a fit but its training rows."""
+    design = bound_of(fit).design
     record: dict[str, Any] = {
         "spec": spec_record(fit.model),
         "seed": fit.seed,
@@ -79,7 +82,7 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
         "n_obs": fit.n_obs,
         "names": list(bound_of(fit).names),
         "priors": fit.priors,
-        "learnt": learnt_record(cast(Design, bound_of(fit)).encoder.learnt) if isinstance(fit.model, Model) else None,
+        "learnt": design and learnt_record(design.encoder.learnt),
         "check": _check_numbers(fit),
     }
     if isinstance(fit, Estimate):
@@ -110,8 +113,8 @@ def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundMod
         raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
     if record["method"] == "ml":
         return bound
-    if bound.defaulted():
-        bound = with_default_priors(cast(Design, bound), priors)
+    if bound.design and bound.defaulted():
+        bound = bind_design(with_default_priors(bound.design, priors))
     found = bound.prior_texts
     if changed := [name for name in found | priors if found.get(name) != priors.get(name)]:
         raise _mismatch(bound, f"the priors of {listed(changed)} differ")

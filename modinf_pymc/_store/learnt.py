@@ -41,7 +41,7 @@ def read_learnt(record: Mapping[str, Any], plan: Plan, table: Table) -> Learnt:
 
 def with_default_priors(design: Design, saved: Mapping[str, str]) -> Design:
     """Put the saved default priors in force, without scaling any to the data again."""
-    defaults = set(design.defaulted())
+    defaults = {name for name, item in design.layout.free.items() if item.prior is None}
     # They are resolved as if the user had given them.
     layout = copy.copy(design.layout)
     layout.free = {

@@ -6,12 +6,12 @@ from typing import Any
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of
-from modinf_pymc._results.comparison import Comparison, model_priors_of, models_of, pointwise_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.report import Report, details_of, heading_of
-from modinf_pymc._results.scores import Pointwise
+from modinf_pymc._selection.comparison import Comparison, model_priors_of, models_of, pointwise_of
+from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, table_record
 from modinf_pymc.errors import SpecError
 

@@ -3,17 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+from modinf_pymc._backend.interpreter import interpret
 from oracles import close, simulate
 
 import modinf_pymc as mi
 from modinf_pymc._backend import row_inputs
-from modinf_pymc._backend.interpreter import interpret
-from modinf_pymc._backend.problem import ML, POSTERIOR, make_problem
-from modinf_pymc._backend.stack import Stack
+from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.problem import ML, POSTERIOR
 from modinf_pymc._calls import quiet
 from modinf_pymc._data import distribution
 from modinf_pymc._data.design import make_design
 from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.maximum.units import make_problem
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -28,7 +29,7 @@ def density(model, offsets):
     with quiet():
         problem = make_problem(make_design(model, DATA), POSTERIOR)
         u = problem.starts[0] + offsets[:, : problem.dim]
-        stack = Stack([problem])
+        stack = Objective([problem])
         return problem.n_rows, np.c_[np.c_[stack.gradient(u)], stack.information(u).reshape(len(u), -1)]
 
 
@@ -80,7 +81,7 @@ def test_the_interpreter_equals_pytensors_own_evaluation(model):
         mode = Mode("py", "merge")
         theirs = pytensor.function([u, *inputs.values()], outputs, mode=mode, on_unused_input="ignore")(*arguments)
         assert np.hstack(interpret([u, *inputs.values()], outputs)(*arguments)) == close(np.hstack(theirs), 1e-11)
-        assert np.hstack([part[0] for part in Stack([problem]).gradient(arguments[0][None])]) == close(
+        assert np.hstack([part[0] for part in Objective([problem]).gradient(arguments[0][None])]) == close(
             np.hstack(theirs) + np.eye(problem.dim + 1)[0] * problem.constant, 1e-11
         )
 

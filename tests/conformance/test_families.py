@@ -119,8 +119,9 @@ def test_the_compiled_posterior_is_that_of_the_plain_pymc_model(family):
     fit, model = mi.fit_map(free_model(family), y), mi.to_pymc(free_model(family), y)
     from pymc.model.transform.conditioning import remove_value_transforms
 
-    from modinf_pymc._backend.problem import MAP, make_problem
-    from modinf_pymc._backend.stack import Stack
+    from modinf_pymc._backend.compiled.objective import Objective
+    from modinf_pymc._backend.problem import MAP
+    from modinf_pymc._inference.maximum.units import make_problem
 
     problem = make_problem(fit._bound, MAP)
     u = problem.starts[0] + 0.1
@@ -129,7 +130,7 @@ def test_the_compiled_posterior_is_that_of_the_plain_pymc_model(family):
     model.rvs_to_initial_values = dict.fromkeys(model.rvs_to_initial_values)
     plain = remove_value_transforms(model).compile_logp(mode="FAST_COMPILE")(point)
     with np.errstate(all="ignore"):
-        assert Stack([problem]).value(u[None])[0] == close(plain, 1e-10)
+        assert Objective([problem]).value(u[None])[0] == close(plain, 1e-10)
 
 
 @every_family

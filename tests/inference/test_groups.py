@@ -77,8 +77,9 @@ def test_correlated_effects_against_the_marginal_likelihood():
 
 
 def test_lkj_correlations_of_three_effects_have_the_known_marginal():
-    from modinf_pymc._backend.problem import POSTERIOR, make_problem
+    from modinf_pymc._backend.problem import POSTERIOR
     from modinf_pymc._data.design import make_design
+    from modinf_pymc._inference.maximum.units import make_problem
 
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(12, 3)), columns=list("xzy")).assign(g=np.arange(12) % 3)

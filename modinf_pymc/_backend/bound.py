@@ -1,0 +1,186 @@
+"""A model with its training rows. A `Model` and a `CustomModel` differ only in their `Builder`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distinct import distinct_rows
+from modinf_pymc._data.distribution import ResponseDistribution, chunks
+from modinf_pymc._data.layout import Layout, Variable
+from modinf_pymc._data.table import Table
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import SpecError
+
+
+class Builder(ABC):
+    """Makes the PyMC model of some rows. The methods of `BoundModel` with the same names describe most of these."""
+
+    @abstractmethod
+    def problem(self, bound: "BoundModel", goal: Any) -> Any:
+        """Give the `Problem` for a `Goal`."""
+
+    @abstractmethod
+    def user_model(self, *, from_prior: bool = False) -> Any:
+        """Give the PyMC model on the user's scale. `from_prior` asks for one that can start from any prior draw."""
+
+    @abstractmethod
+    def distribution(
+        self, values: np.ndarray, table: Table | None, response: bool, seed: int
+    ) -> ResponseDistribution: ...
+
+    @abstractmethod
+    def response(self) -> tuple[np.ndarray, np.ndarray | None]: ...
+
+    @abstractmethod
+    def priors(self) -> dict[str, tuple[str, bool]]:
+        """Give each prior's text, and whether it is proper."""
+
+    @abstractmethod
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        """Give the log of the prior probability of the ordering that the model imposes, and its standard error."""
+
+    @abstractmethod
+    def no_point_estimate(self, method: str) -> str | None:
+        """Say why ``ml`` or ``map`` does not suit this model, if it does not."""
+
+    @abstractmethod
+    def training(self, counts: np.ndarray) -> "BoundModel": ...
+
+    @abstractmethod
+    def reweighted(self, counts: np.ndarray, source: Table | None) -> "BoundModel": ...
+
+    @abstractmethod
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]: ...
+
+    def heldout(self, values: np.ndarray, source: Table, index: np.ndarray, seed: int) -> ResponseDistribution:
+        """Give the distribution of some rows of `source`, which the model was trained without."""
+        return self.distribution(values, source.take(index), True, seed)
+
+    def log_likelihood(self, bound: "BoundModel", values: np.ndarray) -> np.ndarray:
+        """Add up the rows' log-likelihoods."""
+        return np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
+
+    def evidence_cautions(self) -> tuple[str, ...]:
+        """Say why the prior may not integrate to 1 although each variable's does."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoundModel:
+    """`values` always has a row for each draw and a column for each of `names`.
+
+    `design` is what closed forms and quadrature work from. A model written in PyMC has none.
+    """
+
+    model: Model | CustomModel
+    builder: Builder
+    table: Table
+    weights: np.ndarray | None  # how often each row counts, or None for once
+    layout: Layout
+    discrete: bool  # whether the likelihood is a mass, and not a density
+    response_name: str
+    response_column: str | None  # the column that holds the response as it is modelled, if one does
+    predictor_columns: tuple[str, ...]  # those that the distribution of a row may depend on
+    labels: pd.Index | None = None  # of a categorical response
+    joint: bool = False  # whether all rows share one density
+    design: Design | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The numbers that results report."""
+        return self.layout.names
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        """The same numbers, grouped for ArviZ."""
+        return self.layout.variables
+
+    @property
+    def n_obs(self) -> int:
+        """The number of observations."""
+        return len(self.table) if self.weights is None else int(self.weights.sum())
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each row counts."""
+        return np.ones(len(self.table)) if self.weights is None else self.weights
+
+    @property
+    def mixture(self) -> Design | None:
+        """The design, where the model has components that are kept in order."""
+        return self.design if self.layout.shares else None
+
+    @property
+    def prior_texts(self) -> dict[str, str]:
+        """Every prior in force, by name."""
+        return {name: text for name, (text, _) in self.builder.priors().items()}
+
+    def improper(self) -> list[str]:
+        """Name the parameters whose priors do not integrate to 1."""
+        return [name for name, (_, proper) in self.builder.priors().items() if not proper]
+
+    def defaulted(self) -> list[str]:
+        """Name the parameters with default priors."""
+        return [name for name, item in self.layout.free.items() if item.prior is None]
+
+    def require_proper(self, purpose: str) -> None:
+        """Refuse a model with an improper prior."""
+        if improper := self.improper():
+            listed = ", ".join(f"{name} ~ {self.prior_texts[name]}" for name in improper[:5])
+            raise SpecError(f"{purpose} does not exist under an improper prior: {listed}. Give a proper prior.")
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw values from the prior."""
+        self.require_proper("The prior predictive distribution")
+        return self.builder.prior_draws(size, rng)
+
+    def response(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give the response on its own scale, and the upper ends where it is censored."""
+        return self.builder.response()
+
+    def training(self, counts: np.ndarray) -> "BoundModel":
+        """Start afresh from the rows with these counts: transforms and default priors are learnt from them alone."""
+        return self.builder.training(counts)
+
+    def reweighted(self, counts: np.ndarray, source: Table | None = None) -> "BoundModel":
+        """Keep the transforms and priors, and count the rows of `source`, or our own, this often."""
+        return self.builder.reweighted(counts, source)
+
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+        """Check rows to predict, and give them with notes. Without `data`, give None if rows do not differ."""
+        return self.builder.new_table(data, missing)
+
+    def distribution(
+        self, values: np.ndarray, table: Table | None = None, *, response: bool = True, seed: int = 0
+    ) -> ResponseDistribution:
+        """Give the distribution of the rows of `table`, or of the training rows."""
+        return self.builder.distribution(values, table, response, seed)
+
+    def pointwise(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield positions of training rows with their log-likelihoods, draws by rows, a chunk at a time."""
+        distribution = self.distribution(values)
+        return ((index, distribution.observed(index)) for index in chunks(distribution.n_rows, distribution.n_draws))
+
+    def log_likelihood(self, values: np.ndarray) -> np.ndarray:
+        """Give the log-likelihood of all training rows, for each draw."""
+        return self.builder.log_likelihood(self, values)
+
+    def distinct_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the position of the first of each set of rows that are alike, and every row's place among those."""
+        if self.design is None:  # PyMC code may tell rows apart by their position, or by arrays of its own
+            return np.arange(len(self.table)), np.arange(len(self.table))
+        return distinct_rows(self.table)
+
+    def provenance(self) -> dict[str, Any]:
+        """Give the spec and the data's fingerprint as plain data, for a result that keeps neither."""
+        spec = repr(self.model) if self.design is None else self.design.model.to_dict()
+        return {"spec": spec, "fingerprint": self.table.fingerprint()}

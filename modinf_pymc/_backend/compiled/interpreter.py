@@ -1,0 +1,182 @@
+"""Run a PyTensor graph as a list of NumPy calls.
+
+This takes no compiler, so a first fit starts at once, and it holds no state, so threads can share it. The benchmark
+``linkers`` compares it with PyTensor's own modes, which either compile for seconds or loop in Python.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.basic import JITLinker
+from scipy import special
+
+from modinf_pymc._families._ops import NUMPY
+
+type Function = Callable[..., Any]
+
+_ELEMENTWISE: dict[str, Function] = {
+    "Add": lambda *terms: functools.reduce(np.add, terms),
+    "Mul": lambda *terms: functools.reduce(np.multiply, terms),
+    "Second": lambda a, b: np.broadcast_to(b, np.broadcast(a, b).shape),
+    "Identity": lambda x: x,
+    "Softplus": NUMPY.softplus,
+    "Log1mexp": NUMPY.log1mexp,
+    "TriGamma": lambda x: special.zeta(2, x),
+    "Clip": np.clip,
+    "Pow": lambda x, y: x ** (y.item() if y.size == 1 and x.ndim == y.ndim else y),
+}
+
+
+def _elementwise(node: Any) -> Function | None:
+    scalar, dtype = node.op.scalar_op, node.outputs[0].dtype
+    name = type(scalar).__name__
+    if name == "Cast":
+        return lambda x: x.astype(dtype)
+    # NumPy and PyTensor agree on the type of a result only where it is a truth value or an input's own float64.
+    if len(node.outputs) > 1 or not (
+        dtype == "bool" or (dtype == "float64" and any(x.dtype == dtype for x in node.inputs))
+    ):
+        return None
+    if name in _ELEMENTWISE:
+        return _ELEMENTWISE[name]
+    spec = getattr(scalar, "nfunc_spec", None)
+    if spec is None or spec[1] != len(node.inputs):
+        return None
+    return getattr(special if spec[0].startswith("scipy") else np, spec[0].rpartition(".")[2], None)
+
+
+def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Multiply stacks of matrices. One matrix with many vectors is one product of matrices, which is far quicker."""
+    if a.ndim > 2 and b.shape[-1] == 1 and (a.shape[-3] == 1 or a.strides[-3] == 0):
+        return (b[..., 0] @ a[..., 0, :, :].swapaxes(-1, -2))[..., None]
+    if a.ndim > 2 and a.shape[-2] == 1 and (b.shape[-3] == 1 or b.strides[-3] == 0):
+        return (a[..., 0, :] @ b[..., 0, :, :])[..., None, :]
+    return a @ b
+
+
+def _blockwise(node: Any) -> Function:
+    """Apply an operation along leading axes: at once where NumPy can, and otherwise in a loop."""
+    core, lead = node.op.core_op, node.op.batch_ndim(node)
+    if type(core).__name__ == "Dot":
+        return _matmul
+    if type(core).__name__ == "MakeVector":
+        return lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=-1).astype(core.dtype, copy=False)
+    core_inputs = [x.type.clone(shape=x.type.shape[lead:])() for x in node.inputs]
+    function = _function(core.make_node(*core_inputs))
+
+    def loop(*args: np.ndarray) -> Any:
+        batch = np.broadcast_shapes(*(x.shape[:lead] for x in args))
+        whole = [np.broadcast_to(x, batch + x.shape[lead:]) for x in args]
+        found = [function(*(x[(*index, ...)] for x in whole)) for index in np.ndindex(batch)]
+        if len(node.outputs) == 1:
+            return np.reshape(found, batch + np.shape(found[0]))
+        return [np.reshape(parts, batch + np.shape(parts[0])) for parts in zip(*found, strict=True)]
+
+    return loop
+
+
+def _structural(node: Any) -> Function | None:
+    """Give the operations whose own `perform` is slow, is absent, or would call a C compiler."""
+    op, kind = node.op, type(node.op).__name__
+    if kind == "DimShuffle":
+        order = [*op.shuffle, *op.drop]
+        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop), ...)
+        return lambda x: x.transpose(order)[index]
+    if kind == "Sum" and node.inputs[0].dtype == "float64":
+        return functools.partial(np.add.reduce, axis=op.axis)
+    if kind == "Blockwise":
+        return _blockwise(node)
+    if kind == "CheckParameterValue":
+        return lambda value, *checks: value if all(checks) else np.full_like(value, -np.inf)
+    if kind == "IfElse":
+        return _unpacked(node, lambda test, *sides: sides[: op.n_outs] if test else sides[op.n_outs :])
+    if isinstance(op, OpFromGraph):
+        graph = op.fgraph.unfreeze()
+        return _unpacked(node, interpret(graph.inputs, graph.outputs))
+    return None
+
+
+def _unpacked(node: Any, function: Function) -> Function:
+    return function if len(node.outputs) > 1 else lambda *args: function(*args)[0]
+
+
+def _function(node: Any) -> Function:
+    op = node.op
+    if direct := _elementwise(node) if type(op).__name__ == "Elemwise" else _structural(node):
+        return direct
+
+    def perform(*args: Any) -> Any:
+        storage = [[None] for _ in node.outputs]
+        op.perform(node, list(args), storage)
+        return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
+
+    return perform
+
+
+def _steps(graph: FunctionGraph, place: dict[Any, int]) -> list[tuple[Function, list[int], list[int], list[int]]]:
+    """Give each node's function, and the cells that it reads, writes, and is the last to need."""
+    nodes = graph.toposort()
+    last_use = {variable: node for node in nodes for variable in node.inputs if variable not in graph.outputs}
+    return [
+        (
+            _function(node),
+            [place[variable] for variable in node.inputs],
+            [place[variable] for variable in node.outputs],
+            [place[variable] for variable in node.inputs if last_use.get(variable) is node],
+        )
+        for node in nodes
+    ]
+
+
+def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
+    """Turn a graph into a function of arrays, which must already have the inputs' types."""
+    shared = [
+        item for item in graph_inputs(outputs, blockers=inputs) if hasattr(item, "get_value") and item not in inputs
+    ]
+    graph = FunctionGraph([*inputs, *shared], list(outputs), clone=True)
+    MergeOptimizer().rewrite(graph)
+    place = {variable: i for i, variable in enumerate(dict.fromkeys([*graph.inputs, *graph.variables]))}
+    initial = [getattr(variable, "data", None) for variable in place]
+    initial[len(inputs) : len(graph.inputs)] = [item.get_value() for item in shared]
+    steps = _steps(graph, place)
+    results = [place[variable] for variable in graph.outputs]
+
+    def run(*arguments: np.ndarray) -> list[np.ndarray]:
+        cells = [*arguments, *initial[len(arguments) :]]
+        for function, reads, writes, spent in steps:
+            value = function(*[cells[i] for i in reads])
+            if len(writes) == 1:
+                cells[writes[0]] = value
+            else:
+                for i, item in zip(writes, value, strict=True):
+                    cells[i] = item
+            for i in spent:
+                cells[i] = None
+        return [np.asarray(cells[i]) for i in results]
+
+    return run
+
+
+class _NumPyLinker(JITLinker):
+    """The interpreter as a PyTensor backend."""
+
+    def fgraph_convert(self, fgraph: FunctionGraph, **options: Any) -> Function:
+        return interpret(fgraph.inputs, fgraph.outputs)
+
+    def jit_compile(self, fn: Function) -> Function:
+        return fn
+
+    def create_thunk_inputs(self, storage_map: dict[Any, list[Any]]) -> list[list[Any]]:
+        return [storage_map[variable] for variable in self.fgraph.inputs]
+
+
+def interpreted_mode() -> Mode:
+    """Give the mode in which PyMC's own functions compile to the interpreter."""
+    return Mode(_NumPyLinker(), "merge")

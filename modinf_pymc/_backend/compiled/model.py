@@ -1,0 +1,134 @@
+"""The functions of one PyMC model: its log density with derivatives, and the maps to and from its coordinates.
+
+Coordinates are the model's value variables side by side. Its `pm.Data` become arguments, so one compiled model
+serves every problem of its structure, and keeps none of their numbers.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.utils import MethodNotDefined
+
+from modinf_pymc._backend.cache import working_on_graphs
+from modinf_pymc._backend.compiled.batched import BatchedFunction
+from modinf_pymc._backend.compiled.rewrites import as_tensor, softened, stabilised
+from modinf_pymc._backend.graph import Inputs, ModelGraph, split
+from modinf_pymc._data.rows import Key
+from modinf_pymc._families._ops import Array
+
+CONTROLS = ("smooth", "expected", "barrier")  # numbers by which an optimiser changes the objective; 0 leaves it alone
+
+
+def _gradient(output: Array, inputs: Sequence[Array]) -> list[Array]:
+    return pt.grad(output, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
+
+
+def _dot(left: Sequence[Array], right: Sequence[Array]) -> Array:
+    return pt.add(*((a * b).sum() for a, b in zip(left, right, strict=True)), np.float64(0))
+
+
+def joined(parts: Sequence[np.ndarray], lead: tuple[int, ...]) -> np.ndarray:
+    """Put arrays side by side along one axis after the `lead`ing ones."""
+    return np.concatenate([np.empty((*lead, 0)), *(part.reshape(*lead, -1) for part in parts)], axis=-1)
+
+
+class CompiledModel:
+    """Each function is made when it is first needed."""
+
+    def __init__(self, graph: ModelGraph, *, jacobian: bool, kinked: bool) -> None:
+        model = graph.model
+        self._coordinates, self._check_bounds = list(model.value_vars), model.check_bounds
+        self.shapes = [variable.type.shape for variable in self._coordinates]
+        self._data = {key: variable.type() for key, variable in graph.data.items()}
+        self._data |= {Key("control", name): pt.dscalar(name) for name in CONTROLS}
+        self._reported = graph.values.type()
+        free = graph.free_values(self._reported)
+        outputs = [self._objective(graph, jacobian, kinked), *model.replace_rvs_by_values([graph.values])]
+        outputs += [*free, *self._unconstrained(graph, free)]
+        if graph.data:
+            outputs = graph_replace(outputs, {old: self._data[key] for key, old in graph.data.items()}, strict=False)
+        self._density, self._values, *inverses = outputs
+        self._free, self._inverse = inverses[: len(free)], inverses[len(free) :]
+
+    def _objective(self, graph: ModelGraph, jacobian: bool, kinked: bool) -> Array:
+        model, (smooth, expected, barrier) = graph.model, (self._data[Key("control", name)] for name in CONTROLS)
+        variables = [graph.observed, *model.free_RVs, *model.potentials]
+        terms = list(map(as_tensor, model.logp(variables, jacobian=jacobian, sum=False)))
+        if kinked:
+            terms = [softened(term, smooth, expected, likelihood=i == 0) for i, term in enumerate(terms)]
+        for wall in model.replace_rvs_by_values(graph.walls) if graph.walls else []:
+            terms.append(barrier * pt.log(pt.where(barrier > 0, wall, 1.0)))
+        return pt.add(*(term.sum() for term in terms), np.float64(0))
+
+    @staticmethod
+    def _unconstrained(graph: ModelGraph, free: list[Array]) -> list[Array]:
+        model, outputs = graph.model, []
+        for variable, value in zip(model.free_RVs, free, strict=True):
+            transform = model.rvs_to_transforms[variable]
+            outputs.append(value if transform is None else transform.forward(value, *variable.owner.inputs))
+        return graph_replace(outputs, dict(zip(model.free_RVs, free, strict=True)), strict=False) if free else []
+
+    @cached_property
+    def _stable_density(self) -> Array:
+        return stabilised([self._density], check_bounds=self._check_bounds)[0]
+
+    @cached_property
+    def _slopes(self) -> list[Array]:
+        return _gradient(self._stable_density, self._coordinates)
+
+    @cached_property
+    def value(self) -> BatchedFunction:
+        """The log density."""
+        with working_on_graphs():
+            return BatchedFunction([self._stable_density], self._coordinates, self._data)
+
+    @cached_property
+    def gradient(self) -> BatchedFunction:
+        """The log density, and its derivative by each value variable."""
+        with working_on_graphs():
+            return BatchedFunction([self._stable_density, *self._slopes], self._coordinates, self._data)
+
+    @cached_property
+    def curvature(self) -> BatchedFunction | None:
+        """The Hessian times directions, at one point a problem. None where PyTensor lacks a second derivative."""
+        with working_on_graphs():
+            directions = [variable.type() for variable in self._coordinates]
+            try:
+                products = _gradient(_dot(self._slopes, directions), self._coordinates)
+            except (NotImplementedError, NullTypeGradError, MethodNotDefined):
+                return None
+            return BatchedFunction(products, directions, self._data, fixed=self._coordinates)
+
+    @cached_property
+    def _maps(self) -> dict[str, BatchedFunction]:
+        with working_on_graphs():
+            direction = self._reported.type()
+            pullback = _gradient(_dot([self._values], [direction]), self._coordinates)
+            return {
+                "values": BatchedFunction([self._values], self._coordinates, self._data),
+                "pullback": BatchedFunction(pullback, [direction, *self._coordinates], self._data),
+                "coordinates": BatchedFunction(self._inverse, [self._reported], self._data),
+                "free": BatchedFunction(self._free, [self._reported], self._data),
+            }
+
+    def constrain(self, u: np.ndarray, data: Inputs) -> np.ndarray:
+        """Give the reported values at each row of coordinates."""
+        return np.array(self._maps["values"].at(split(u, self.shapes), data, len(u))[0])
+
+    def unconstrain(self, values: np.ndarray, data: Inputs) -> np.ndarray:
+        """Give the coordinates of each row of reported values."""
+        return joined(self._maps["coordinates"].at([values], data, len(values)), (len(values),))
+
+    def free_values(self, values: np.ndarray, data: Inputs) -> list[np.ndarray]:
+        """Give the value of each free variable, from one vector of reported values."""
+        return [part[0] for part in self._maps["free"].at([values[None]], data, 1)]
+
+    def jacobian(self, u: np.ndarray, data: Inputs) -> np.ndarray:
+        """Give the derivative of each reported value by each coordinate, at one point."""
+        size = self._reported.type.shape[0]
+        points = [np.eye(size), *split(np.tile(u, (size, 1)), self.shapes)]
+        return joined(self._maps["pullback"].at(points, data, size), (size,))

@@ -1,0 +1,118 @@
+"""Evaluate a log density and its derivatives for many problems, or at many points, in one pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.compiled.model import CONTROLS, joined
+from modinf_pymc._backend.graph import WEIGHT, Inputs, split
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._data.rows import Key
+
+CELLS = 40_000  # rows in one pass: enough to hide Python's overhead, few enough to stay in the processor's cache
+COLUMNS_A_DIRECTION = 16  # a wide design is read once for one direction in this many, however long it is
+DIFFERENCE_STEP = 1e-5  # about the cube root of the rounding error, which suits a central difference
+
+
+def _stacked(key: Key, problems: Sequence[Problem]) -> np.ndarray:
+    """Stack one input. A problem with fewer rows is padded with its first row, which then gets weight 0."""
+    arrays = [problem.inputs[key] for problem in problems]
+    if key not in problems[0].rows or len({len(array) for array in arrays}) == 1:
+        return np.array(arrays)
+    out = np.empty((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+    for row, array in zip(out, arrays, strict=True):
+        row[: len(array)], row[len(array) :] = array, 0 if key == WEIGHT else array[0]
+    return out
+
+
+class Objective:
+    """Problems of one structure. Methods take a point in each row of `u`, and `which` problem each belongs to.
+
+    Points may leave out the coordinates of latent variables, which are then held at their starts.
+    """
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self._first = first = problems[0]
+        self._compiled, self._single = first.compiled, len(problems) == 1
+        self._inputs = {
+            key: first.inputs[key][None] if self._single else _stacked(key, problems) for key in first.inputs
+        }
+        self._inputs |= {Key("control", name): np.zeros(len(problems)) for name in CONTROLS}
+        self._constants = np.array([problem.constant for problem in problems])
+        self._points_a_pass = max(1, CELLS // max(first.dim, *(problem.n_rows for problem in problems)))
+
+    def control(self, **values: float) -> None:
+        """Set ``smooth``, ``expected`` or ``barrier``, for every problem."""
+        self._inputs |= {Key("control", name): np.full(len(self._constants), value) for name, value in values.items()}
+
+    def _data(self, function: Any, which: np.ndarray) -> Inputs:
+        """Give a function's inputs, with one of the problems `which` along the first axis."""
+        if self._single:
+            shared = {key: self._inputs[key][:, None] for key in function.keys}
+            if len(which) == 1:
+                return shared
+            return {key: np.broadcast_to(value, (len(which), *value.shape[1:])) for key, value in shared.items()}
+        return {key: self._inputs[key][which, None] for key in function.keys}
+
+    def _whole(self, u: np.ndarray) -> np.ndarray:
+        if u.shape[1] == self._first.dim:
+            return u
+        return np.hstack([u, np.tile(self._first.starts[0, u.shape[1] :], (len(u), 1))])
+
+    def _owners(self, count: int, which: np.ndarray | None) -> np.ndarray:
+        if self._single:
+            return np.zeros(count, int)
+        return np.arange(count) if which is None else which
+
+    def _evaluate(self, function: Any, u: np.ndarray, which: np.ndarray | None) -> np.ndarray:
+        """Give a row of the function's outputs for each point. The first is the log density."""
+        owners, u, parts = self._owners(len(u), which), self._whole(u), []
+        for start in range(0, len(u), self._points_a_pass):
+            points, own = u[start : start + self._points_a_pass], owners[start : start + self._points_a_pass]
+            points, own = (points[None], own[:1]) if self._single else (points[:, None], own)
+            outputs = function(points.shape[:2], split(points, self._compiled.shapes), self._data(function, own))
+            parts.append(joined(outputs, (points.shape[0] * points.shape[1],)))
+        table = np.concatenate(parts)
+        table[:, 0] += self._constants[owners]
+        return table
+
+    def value(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        """Give the log density."""
+        return self._evaluate(self._compiled.value, u, which)[:, 0]
+
+    def gradient(self, u: np.ndarray, which: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Give the log density and its gradient."""
+        table = self._evaluate(self._compiled.gradient, u, which)
+        return table[:, 0], table[:, 1 : 1 + u.shape[1]]
+
+    def information(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        """Give minus the Hessian."""
+        owners = self._owners(len(u), which)
+        hessian = self._hessian(u, owners) if self._compiled.curvature else self._differenced_hessian(u, owners)
+        return -(hessian + hessian.swapaxes(1, 2)) / 2
+
+    def _hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        (count, dim), function, shapes = u.shape, self._compiled.curvature, self._compiled.shapes
+        n_directions = min(dim, max(self._points_a_pass, dim // COLUMNS_A_DIRECTION))
+        n_points = max(1, self._points_a_pass // n_directions)
+        hessian, u = np.empty((count, dim, dim)), self._whole(u)
+        for first in range(0, count, n_points):
+            some = slice(first, first + n_points)
+            points, data = split(u[some, None], shapes), self._data(function, owners[some])
+            for column in range(0, dim, n_directions):
+                axes = np.eye(min(n_directions, dim - column), u.shape[1], column)
+                directions = np.broadcast_to(axes, (len(u[some]), *axes.shape))
+                products = function(directions.shape[:2], [*split(directions, shapes), *points], data)
+                hessian[some, column : column + n_directions] = joined(products, directions.shape[:2])[..., :dim]
+        return hessian
+
+    def _differenced_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Stand in for an operation in a user's graph that has no second derivative."""
+        count, dim = u.shape
+        steps = DIFFERENCE_STEP * np.maximum(np.abs(u), 1.0)[..., None]
+        ahead, behind = (
+            self.gradient((u[:, None] + sign * steps * np.eye(dim)).reshape(-1, dim), np.repeat(owners, dim))[1]
+            for sign in (1, -1)
+        )
+        return (ahead - behind).reshape(count, dim, dim) / (2 * steps)

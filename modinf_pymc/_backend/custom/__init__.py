@@ -1,0 +1,1 @@
+"""Take in the PyMC model that a `CustomModel` builds."""

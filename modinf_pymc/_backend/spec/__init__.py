@@ -1,0 +1,1 @@
+"""Build the PyMC model of a `Model`."""

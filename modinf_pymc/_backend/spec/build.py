@@ -1,0 +1,154 @@
+"""Build the PyMC model of a spec. This is its only definition: every fit, score and prediction comes from it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from modinf_pymc._backend.cache import working_on_graphs
+from modinf_pymc._backend.graph import OBSERVED, ModelGraph, call_penalty
+from modinf_pymc._backend.spec.structure import Argument, Formulation, Positions
+from modinf_pymc._backend.spec.variables import Variables
+from modinf_pymc._data.components import locations_of
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import VALID
+from modinf_pymc._data.rows import Key
+from modinf_pymc._families import Params
+from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._links import LINKS
+from modinf_pymc._families._ops import Array, tensor_ops
+
+PENALTY = Key("penalty")
+INSIDE = 0.5  # a value inside every range that has walls
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpecGraph(ModelGraph):
+    """`parameters` are the family's at each row. They depend on the free variables through `reads` alone."""
+
+    parameters: Params
+    reads: dict[Array, Positions]
+
+
+class _Likelihood:
+    """Computes the family's parameters at each row, and adds the observed variable."""
+
+    def __init__(self, variables: Variables, formulation: Formulation) -> None:
+        self.variables, self.structure, self.rows = variables, formulation.structure, formulation.rows
+        self.reads: dict[Array, Positions] = {}
+        self.walls: list[Array] = []
+
+    def read(self, positions: Positions) -> Array:
+        vector = self.variables.take(positions)
+        self.reads[vector] = positions
+        return vector
+
+    def linear_predictor(self, argument: Argument, j: int) -> Array:
+        data, name, terms = self.variables.input, argument.name, []
+        if argument.whitened is not None:
+            terms.append(data(Key("whitened", (name, j))) @ self.variables.coordinates[argument.whitened])
+        if argument.positions:
+            columns = Key("matrix", name) if Key("matrix", name) in self.rows else Key("raw", (name, j))
+            terms.append(data(columns) @ self.read(argument.positions))
+        if Key("offset", name) in self.rows:
+            terms.append(data(Key("offset", name)))
+        for effects in argument.groups:
+            levels, matrix = data(Key("level", effects.group)), data(Key("group matrix", effects.group))
+            terms += [self.read(positions)[levels] * matrix[:, c] for c, positions in enumerate(effects.columns)]
+        return pt.add(*terms) if terms else pt.zeros(1, "float64")
+
+    def within_walls(self, value: Array, support: str) -> Array:
+        """Note how far a parameter is inside its range. Outside, the model has no density, and any value will do."""
+        low, high = BOUNDS[support]
+        self.walls += [value - low] if np.isinf(high) else [value - low, high - value]
+        return pt.where((value >= low) & (value <= high), value, INSIDE)
+
+    def parameter(self, argument: Argument, j: int) -> dict[str, Array]:
+        name = argument.name
+        if argument.link is not None:
+            found = LINKS[argument.link].apply(name, self.linear_predictor(argument, j), tensor_ops())
+            return {name: self.within_walls(found[name], argument.walls)} if argument.walls else found
+        if argument.whitened is not None:
+            return {name: self.variables.centred(argument.whitened)}
+        if not argument.positions:
+            return {name: self.variables.input(Key("column", name))}
+        vector = self.read(argument.positions)
+        return {name: vector[None] if self.structure.family.labelled else vector}
+
+    def parameters(self) -> Params:
+        family, components = self.structure.family, []
+        for j, arguments in enumerate(self.structure.components):
+            own = {name: value for argument in arguments for name, value in self.parameter(argument, j).items()}
+            components.append(family.native(own))
+        return family.joined(components, [self.read((share,)) for share in self.structure.shares])
+
+    def add_observed(self, name: str, parameters: Params) -> None:
+        y = self.variables.input(OBSERVED)
+        others = {
+            key.owner: self.variables.input(key) for key in self.rows if key.kind == "response" and key != OBSERVED
+        }
+        distribution = self.structure.family.distribution({**parameters, **others}, y.shape[:1])
+        self.variables.model.register_rv(distribution, name, observed=y)
+
+
+def _observed_name(design: Design, variables: Variables) -> str:
+    response = design.encoder.response
+    name = f"{response.transform}({response.columns[0]})" if response.transform else response.columns[0]
+    return variables.unused(f"{name}_observed" if name in design.layout.variables else name)
+
+
+def _require(variables: Variables, name: str, condition: Array) -> None:
+    pm.Potential(variables.unused(name), pt.where(pt.all(condition), 0.0, -np.inf))
+
+
+def _penalty(design: Design, variables: Variables, penalty: float | Callable[[dict[str, Any]], Any]) -> Array:
+    """Call a user's function, or give gamma / 2 times the squares of the coefficients, or else of all parameters."""
+    layout = design.layout
+    if callable(penalty):
+        vectors = {
+            name: variables.take(layout.positions(own.names)) for name, own in layout.variables.items() if own.coords
+        }
+        return call_penalty(penalty, {name: variables[i] for name, i in layout.index.items()} | vectors)
+    kind = "coefficient" if design.plan.predictors else "parameter"
+    own_names = {source: name for name, (source, _) in layout.derived.items()}
+    names = [n for name, item in layout.free.items() if item.kind == kind for n in item.entries or [name]]
+    penalised = variables.take(layout.positions([own_names.get(name, name) for name in names]))
+    return variables.input(PENALTY) / 2 * (penalised**2).sum()
+
+
+def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_user: bool = False) -> SpecGraph:
+    """Build a model. One `for_user` has its priors' numbers as constants, and keeps PyMC's checks of parameters."""
+    structure = formulation.structure
+    with working_on_graphs(), pm.Model(model=None, check_bounds=for_user) as model:
+        variables = Variables(design, formulation, frozen=for_user)
+        for block in structure.blocks:
+            variables.add(block)
+        likelihood = _Likelihood(variables, formulation)
+        parameters = likelihood.parameters()
+        likelihood.add_observed(_observed_name(design, variables), parameters)
+        if likelihood.walls:
+            valid = functools.reduce(pt.and_, [wall >= 0 for wall in likelihood.walls])
+            parameters = {**parameters, VALID: valid}
+            _require(variables, "within range", valid)
+        if structure.ordered:
+            row = variables.input(Key("average row"))
+            places = locations_of(
+                design, lambda names: variables.take(design.layout.positions(names)), row, tensor_ops()
+            )
+            _require(variables, "order", places[:-1] <= places[1:])
+        if penalty is not None:
+            pm.Potential(variables.unused("log penalty"), -_penalty(design, variables, penalty))
+        values = pt.specify_shape(variables.take(range(structure.size)), structure.size)
+    return SpecGraph(
+        model,
+        variables.data,
+        values,
+        variables.free_values,
+        likelihood.walls,
+        parameters=parameters,
+        reads=likelihood.reads,
+    )

@@ -1,0 +1,114 @@
+"""Bind a spec's design to its PyMC model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._backend.bound import BoundModel, Builder
+from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.spec.formulate import on_user_scale
+from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import FamilyDistribution
+from modinf_pymc._data.layout import SpecLayout
+from modinf_pymc._data.matrix import repeated
+from modinf_pymc._data.rows import Encoder, Rows
+from modinf_pymc._data.table import Table
+from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass
+
+
+def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) -> tuple[Design, np.ndarray]:
+    """Give a design with the levels that only `rows` have, and values with their effects drawn from the groups'."""
+    old, learnt = design.layout, design.encoder.learnt
+    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(learnt.groupings)]
+    if sizes == [len(own.levels) for own in learnt.groupings]:
+        return design, values
+    groupings = [replace(own, levels=pd.RangeIndex(size)) for own, size in zip(learnt.groupings, sizes, strict=True)]
+    encoder = Encoder(design.plan, design.encoder.response, replace(learnt, groupings=groupings))
+    new, get, rng = SpecLayout(encoder), old.getter(values), np.random.default_rng(seed)
+    wider = np.empty((len(values), len(new.names)))
+    shared = [name for name in new.names if name in old.index]
+    wider[:, list(new.positions(shared))] = get(shared)
+    for before, after, size in zip(old.effects, new.effects, sizes, strict=True):
+        known = np.stack([get(names) for names in before.names], axis=1)
+        fresh = before.covariance_factor(get) @ rng.standard_normal((*known.shape[:2], size - known.shape[2]))
+        wider[:, np.array([new.positions(names) for names in after.names])] = np.concatenate([known, fresh], axis=2)
+    return replace(design, encoder=encoder, layout=new), wider
+
+
+@dataclass(frozen=True, eq=False)
+class SpecBuilder(Builder):
+    """Builds the model of a `Model`."""
+
+    design: Design
+
+    def problem(self, bound: BoundModel, goal: Goal) -> SpecProblem:
+        return SpecProblem(bound, self.design, goal)
+
+    def user_model(self, *, from_prior: bool = False) -> Any:
+        from modinf_pymc._backend.spec.build import build
+
+        design, rows = self.design, self.design.rows
+        if rows.weights is not None:
+            rows = rows.take(repeated(rows.weights, "a plain PyMC model"))
+        return build(design, on_user_scale(design, rows, priors=True, within_data=not from_prior), for_user=True).model
+
+    def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> FamilyDistribution:
+        from modinf_pymc._backend.spec.row_model import row_distribution
+
+        rows = self.design.encoded(table, response=response)
+        if not response:
+            rows = replace(rows, response={})
+        design, values = _with_new_groups(self.design, values, rows, seed)
+        return row_distribution(design, values, rows)
+
+    def response(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.design.response()
+
+    def priors(self) -> dict[str, tuple[str, bool]]:
+        priors = self.design.priors
+        return {name: (priors[name].text, priors[name].proper) for name in self.design.layout.free}
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return draw_from_prior(self.design, size, rng)
+
+    def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        return log_ordered_mass(self.design, rng)
+
+    def no_point_estimate(self, method: str) -> str | None:
+        if not self.design.plan.has_groups:
+            return None
+        return (
+            "A model with group effects has no useful ML or MAP estimate: its joint mode is degenerate, with the "
+            "groups' standard deviation at 0 or at an arbitrary value. Use sample, and compare by loo or kfold."
+        )
+
+    def training(self, counts: np.ndarray) -> BoundModel:
+        return bind_design(self.design.training(counts))
+
+    def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
+        return bind_design(self.design.reweighted(counts, source))
+
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+        return self.design.new_table(data, missing)
+
+
+def bind_design(design: Design) -> BoundModel:
+    """Give the bound model of a design."""
+    response = design.encoder.response.columns[0]
+    return BoundModel(
+        model=design.model,
+        builder=SpecBuilder(design),
+        table=design.table,
+        weights=design.weights,
+        layout=design.layout,
+        discrete=design.plan.family.discrete,
+        response_name=response,
+        response_column=response,
+        predictor_columns=design.plan.predictor_columns,
+        labels=design.encoder.labels,
+        design=design,
+        notes=design.notes,
+    )

@@ -1,0 +1,130 @@
+"""Points to start an optimiser from, estimated from the data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.spec.predictor import Beliefs, LinearPredictor
+from modinf_pymc._data.components import relabelled
+from modinf_pymc._data.design import Design
+from modinf_pymc._families._links import LINKS
+from modinf_pymc._families._ops import NUMPY
+
+type Predictors = Mapping[tuple[str, int], LinearPredictor]  # by parameter and component
+
+
+def _component(
+    design: Design,
+    predictors: Predictors,
+    j: int,
+    weights: np.ndarray | None,
+    centres: Mapping[str, float],
+    **options: Any,
+) -> tuple[dict[str, Any], Any]:
+    """Estimate one component's numbers from the rows under `weights`. Give them, and the fitted main parameter.
+
+    The numbers in `centres` are held at those values.
+    """
+    plan, guesses = design.plan, design.guesses
+    plain = {key: names for key, names in design.layout.slots[j].items() if names and key not in plan.predictors}
+    known = guesses.known | {key: centres[names[0]] for key, names in plain.items() if names[0] in centres}
+    values: dict[str, Any] = {}
+    for name, predictor in plan.predictors.items():
+        coefficients, eta = predictors[name, j].start(weights, **options)
+        values |= coefficients
+        if name == plan.family.predicted:
+            known[name] = LINKS[predictor.link].apply(name, eta + design.rows.get("offset", name, 0.0), NUMPY)[name]
+    if weights is None and not plan.predictors and not centres:
+        guess = guesses.values
+    else:
+        guess = plan.family.start(guesses.typical, design.weights if weights is None else weights, known)
+    for name, names in plain.items():
+        values |= _as_numbers(design, name, names, centres.get(names[0], guess[name]))
+    return values, known.get(str(plan.family.predicted), 0.0)
+
+
+def _as_numbers(design: Design, parameter: str, names: tuple[str, ...], guess: Any) -> dict[str, Any]:
+    """Turn a guess of a parameter into values of the free numbers behind it."""
+    if names[0] in design.layout.fixed:
+        return {}
+    if design.plan.family.labelled:
+        return dict(zip(names, guess / np.sum(guess), strict=True))
+    source, power = design.layout.derived.get(names[0], (names[0], 1.0))
+    return {source: (guess if np.isfinite(guess) else design.guesses.values[parameter]) ** (1 / power)}
+
+
+def _partitions(design: Design, predictors: Predictors) -> Iterator[np.ndarray]:
+    """Yield ways to share the rows among components. They depend on the rows' values, and not on their order."""
+    k, rows, rng = design.plan.components, design.rows, np.random.default_rng(0)
+    y = design.plan.family.working(design.guesses.typical, design.guesses.known)
+    residual = y - (
+        _component(design, predictors, 0, None, {})[1]
+        if design.plan.family.predicted in design.plan.predictors
+        else np.average(y, weights=rows.weights)
+    )
+    whitened = next(iter(predictors.values())).matrix if predictors else np.empty((rows.n, 0))
+
+    def cut(score: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        _, inverse = np.unique(score, return_inverse=True)
+        mass = np.bincount(inverse, design.rows.counts)
+        return np.searchsorted(np.cumsum(shares)[:-1], (np.cumsum(mass) - mass / 2) / mass.sum())[inverse]
+
+    even = np.full(k, 1 / k)
+    yield cut(residual, even)
+    yield cut(np.abs(residual), even)
+    distinct = np.unique(residual)
+    for ends in (np.linspace(distinct[0], distinct[-1], k + 1)[1:-1], distinct[np.argsort(np.diff(distinct))[1 - k :]]):
+        yield np.searchsorted(np.sort(ends), residual)
+    for _ in range(4 * k):
+        yield cut(residual, rng.dirichlet(np.full(k, 1.5)))
+    for column in whitened.T[1:5]:  # lines that cross
+        yield cut(residual * np.sign(column), even)
+
+
+def _mixture(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]]:
+    k = design.plan.components
+    for labels in _partitions(design, predictors):
+        values: dict[str, Any] = {}
+        for j, share in enumerate(design.layout.shares):
+            # Every row keeps a little weight, so that no component starts empty or without spread.
+            weights = design.rows.counts * ((labels == j) + 1e-4 / k)
+            values |= _component(design, predictors, j, weights, {})[0] | {share: weights.sum() + 0.5}
+        total = sum(values[share] for share in design.layout.shares)
+        yield values | {share: values[share] / total for share in design.layout.shares}
+
+
+def _single(design: Design, predictors: Predictors, beliefs: Beliefs) -> Iterator[dict[str, Any]]:
+    plan = design.plan
+    first, _ = _component(design, predictors, 0, None, {})
+    yield first
+    # Under a link that can leave the support, least squares may start outside it, and a flat line cannot.
+    if plan.walls:
+        yield _component(design, predictors, 0, None, {}, flat=True)[0]
+    # Where a prior and the data disagree, there may be a mode near each.
+    if any(abs(first[name] - centre) * precision > 3 for name, (centre, precision) in beliefs.items()):
+        centres = {name: centre for name, (centre, precision) in beliefs.items() if precision}
+        yield _component(design, predictors, 0, None, centres, trust=1e4)[0]
+
+
+def _group_spreads(design: Design) -> dict[str, float]:
+    sds = {name: design.priors[name] for name, item in design.layout.free.items() if item.kind == "sd"}
+    return {name: prior.frozen().median() if prior.proper and not prior.names else 1.0 for name, prior in sds.items()}
+
+
+def start_values(design: Design, predictors: Predictors, beliefs: Beliefs) -> np.ndarray:
+    """Give reported values to start from, one start a row."""
+    layout, spreads, is_mixture = design.layout, _group_spreads(design), design.plan.components > 1
+    starts = _mixture(design, predictors) if is_mixture else _single(design, predictors, beliefs)
+    values = np.array([[start.get(name, spreads.get(name, 0.0)) for name in layout.names] for start in starts])
+    for name, (source, power) in layout.derived.items():
+        values[:, layout.index[name]] = values[:, layout.index[source]] ** power
+    return np.unique(relabelled(design, values), axis=0) if is_mixture else values
+
+
+def moved_inside(value: Any, low: Any, high: Any) -> np.ndarray:
+    """Move a value that is not strictly inside its bounds to a little way inside."""
+    edge = np.where(value <= low, low, high)
+    distance = np.where(value == edge, np.abs(edge) + (edge == 0), np.abs(value - edge))
+    margin = np.minimum(0.1 * distance, (high - low) / 4)
+    return np.select([value <= low, value >= high], [low + margin, high - margin], value)

@@ -1,0 +1,139 @@
+"""The structure of a spec's PyMC model: all that its graph depends on, and so the key that it is cached under.
+
+A structure holds no names and no data. A model's numbers are known by their positions in its layout, and the
+numbers in its priors and bounds by their `Span` in one vector of constants.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from modinf_pymc._backend.graph import Inputs
+from modinf_pymc._data.rows import Key
+from modinf_pymc._families import Family
+from modinf_pymc._spec.expression import Expression
+
+CONSTANTS = Key("constants")
+
+type Positions = tuple[int, ...]
+
+
+class Span(NamedTuple):
+    """Some neighbouring entries of the constants."""
+
+    start: int
+    stop: int
+
+
+class PriorForm(NamedTuple):
+    """A PyMC distribution. The names in its arguments are positions and spans."""
+
+    distribution: str
+    arguments: tuple[tuple[str, Expression], ...]
+
+
+class Bound(NamedTuple):
+    """One end of an interval: a constant, an argument of the prior that reads other parameters, or the tighter."""
+
+    constant: Span | None
+    argument: str | None
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The numbers that a spec fixes."""
+
+    positions: Positions
+    values: Span
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """Unbounded numbers, as origin + basis @ z. Those two are inputs, owned by the first position."""
+
+    positions: Positions
+
+
+@dataclass(frozen=True)
+class Number:
+    """One free variable. `transform` is ``default``, ``log``, ``logodds``, or the two ends of an interval."""
+
+    position: int
+    prior: PriorForm | None  # None is flat
+    transform: str | tuple[Bound, Bound]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A power of another number."""
+
+    position: int
+    source: int
+    power: float
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Numbers that add up to 1."""
+
+    positions: Positions
+    concentration: Span | None  # of a Dirichlet prior; None is flat
+
+
+@dataclass(frozen=True)
+class Correlations:
+    """The correlations of a group term, above the diagonal and row by row."""
+
+    positions: Positions
+    group: int
+    order: int
+    eta: Span
+
+
+@dataclass(frozen=True)
+class GroupEffects:
+    """The non-centred effects of a group term: for each of its columns, one a level."""
+
+    columns: tuple[Positions, ...]
+    group: int
+    sds: Positions
+
+
+@dataclass(frozen=True)
+class WhitenedPrior:
+    """One distribution over some whitened numbers."""
+
+    positions: Positions
+    prior: PriorForm
+
+
+type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior
+
+
+class Argument(NamedTuple):
+    """Where one of a family's parameters comes from: a column, some numbers, or a linear predictor."""
+
+    name: str
+    positions: Positions = ()  # its numbers, or the coefficients of a predictor's raw columns
+    whitened: Whitened | None = None
+    link: str | None = None
+    groups: tuple[GroupEffects, ...] = ()
+    walls: str | None = None  # the parameter's support, where the link can leave it
+
+
+class Structure(NamedTuple):
+    """A model without its numbers."""
+
+    family: Family
+    size: int  # of the vector of reported values
+    blocks: tuple[Block, ...]  # each after those that it reads
+    components: tuple[tuple[Argument, ...], ...]
+    shares: Positions
+    ordered: bool  # whether components out of order have no density, because they cannot be relabelled
+
+
+class Formulation(NamedTuple):
+    """A structure with its inputs."""
+
+    structure: Structure
+    rows: Inputs
+    constants: Inputs

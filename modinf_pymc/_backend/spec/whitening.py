@@ -1,0 +1,95 @@
+"""Choose coordinates for a model's unbounded numbers, so that optimisers and samplers never see the user's scale."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from modinf_pymc._backend.spec.predictor import Beliefs, LinearPredictor
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.rows import Key
+from modinf_pymc._memory import require_memory
+from modinf_pymc._spec.prior import Prior
+
+WORKING_COPIES = 4  # of the design matrices, while they are factored
+FAR_FROM_ZERO = 30  # ranges of the response; from here on, digits are saved by centring it
+PRIOR_REACH = 1e6  # prior standard deviations within which the data, and not the prior, surely holds the estimate
+
+
+def _is_unbounded(design: Design, name: str, prior: Prior | None) -> bool:
+    if design.layout.free[name].support != "real" or (prior and any(end.names for end in prior.bounds())):
+        return False
+    return design.constant_bounds(name, prior) == (-math.inf, math.inf)
+
+
+def _belief(design: Design, prior: Prior | None) -> tuple[float, float]:
+    """Give a prior's rough centre and inverse spread, or zeros."""
+    if prior is None or prior.kind.spread is None:
+        return 0.0, 0.0
+    guess = design.guesses.values if prior.names else {}
+    sigma = guess.get("sigma", 1.0)
+    rough = {"variance": sigma**2, "tau": sigma**-2} | guess
+    values = prior.values({other: np.float64(rough.get(other.partition("[")[0], 1.0)) for other in prior.names})
+    centre, precision = float(values[prior.kind.signed[0]]), 1 / abs(float(values[prior.kind.spread]))
+    return (centre, precision) if math.isfinite(centre * precision) else (0.0, 0.0)
+
+
+def _shift(design: Design, beliefs: Beliefs) -> float:
+    """Choose a value to take off a response that is far from 0 for its spread, so that no digits are lost."""
+    predictor, free = design.plan.predictors.get("mu"), design.layout.free
+    if not design.plan.family.shifts or (predictor and predictor.link != "identity"):
+        return 0.0
+    low, high = design.guesses.extent
+    for slot in design.layout.slots:
+        levels = [beliefs[name] for name in slot["mu"] if name in beliefs and free[name].kind != "coefficient"]
+        if not levels or abs(low - levels[0][0]) * levels[0][1] >= PRIOR_REACH:
+            return 0.0
+    return low if abs(low) > FAR_FROM_ZERO * (high - low) else 0.0
+
+
+class Whitening:
+    """The whitened coordinates of one fit, under `priors` or an L2 `penalty`. `curvatures` weight the rows.
+
+    Each of the `maps` gives some numbers as ``origin`` + ``basis`` @ z, with the basis' ``inverse``. `unit` is a
+    large step in each of their coordinates. `arrays` are the rows' own, with each design matrix split by component
+    into its ``whitened`` and ``raw`` columns.
+    """
+
+    def __init__(
+        self, design: Design, priors: Mapping[str, Prior], penalty: float, curvatures: Mapping[str, np.ndarray]
+    ) -> None:
+        cells = sum(array.size for key, array in design.rows.arrays.items() if key.kind == "matrix")
+        require_memory(8 * cells * (design.plan.components + WORKING_COPIES), "This fit", "Use fewer rows or columns.")
+        self.beliefs: Beliefs = {}
+        for name, item in design.layout.free.items():
+            if _is_unbounded(design, name, priors.get(name)):
+                penalised = penalty and item.kind == "coefficient"
+                self.beliefs[name] = (0.0, math.sqrt(penalty)) if penalised else _belief(design, priors.get(name))
+        self.shift = _shift(design, self.beliefs)
+        self.maps: list[tuple[list[str], dict[str, np.ndarray]]] = []
+        self.unit: list[float] = []
+        self.arrays = {key: array for key, array in design.rows.arrays.items() if key.kind != "matrix"}
+        self.predictors: dict[tuple[str, int], LinearPredictor] = {}
+        for parameter in design.plan.predictors:
+            for j in range(design.plan.components):
+                self._add_predictor(design, parameter, j, curvatures.get(parameter))
+        for name in self.beliefs:
+            if design.layout.free[name].kind == "parameter":
+                self._add_location(design, name)
+
+    def _add_predictor(self, design: Design, parameter: str, j: int, curvature: np.ndarray | None) -> None:
+        shift = self.shift if parameter == "mu" else 0.0
+        own = LinearPredictor(design, parameter, design.layout.slots[j][parameter], self.beliefs, shift, curvature)
+        self.predictors[parameter, j] = own
+        if own.raw_names:
+            self.arrays[Key("raw", (parameter, j))] = own.raw
+        if own.names:
+            self.arrays[Key("whitened", (parameter, j))] = own.matrix
+            self.maps.append((own.names, {"origin": own.origin, "basis": own.basis, "inverse": own.inverse}))
+            self.unit.extend(own.unit)
+
+    def _add_location(self, design: Design, name: str) -> None:
+        scale = next(design.guesses.values[item.name] for item in design.plan.parameters if item.role == "scale")
+        basis = np.full((1, 1), float(scale))
+        self.maps.append(([name], {"origin": np.array([self.shift]), "basis": basis, "inverse": 1 / basis}))
+        self.unit.append(1.0)

@@ -1,0 +1,60 @@
+"""Rough values of a model's parameters, which scale its default priors and start its fits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._data.rows import Rows
+from modinf_pymc._families._links import LINKS
+from modinf_pymc._families._summaries import average, deviation
+from modinf_pymc._spec.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Guesses:
+    """`known` holds the family's fixed parameters, each a number or one value a row."""
+
+    plan: Plan
+    rows: Rows
+    known: dict[str, Any]
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """A plausible value of each row's response: itself, or one in or at the end of its interval."""
+        return self.plan.family.typical(self.rows.response)
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The lowest and the highest typical value."""
+        return float(self.typical.min()), float(self.typical.max())
+
+    @cached_property
+    def limits(self) -> dict[str, tuple[float, float]]:
+        """The bounds that the data put on parameters."""
+        return self.plan.family.limits(self.typical)
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The family's parameters, as if the rows were all alike."""
+        known = {k: float(v.mean()) if isinstance(v, np.ndarray) else v for k, v in self.known.items()}
+        return self.plan.family.start(self.typical, self.rows.weights, self.known) | known
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The response's mean and standard deviation, on the scale of the family's location."""
+        target = self.plan.family.working(self.typical, self.known)
+        centre = average(target, self.rows.weights)
+        return centre, deviation(target, self.rows.weights, centre)
+
+    def working(self, parameter: str) -> np.ndarray:
+        """Guess a linear predictor, less its offset, at each row."""
+        family, link = self.plan.family, LINKS[self.plan.predictors[parameter].link]
+        if parameter == family.predicted:
+            target = link.forward(family.working(self.typical, self.known))
+        else:
+            target = link.forward(np.full(self.rows.n, self.values[parameter]))
+        if not (usable := np.isfinite(target)).all():
+            target = np.where(usable, target, target[usable].min() if usable.any() else 0.0)
+        return target - self.rows.get("offset", parameter, 0.0)

@@ -1,0 +1,88 @@
+"""A finite mixture. Component j has the parameters ``(name, j)`` and the share ``(SHARE, j)``."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._families._base import Family, Params
+from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._pymc import logp_of, mixture_distribution
+from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc.errors import SpecError
+
+SHARE = "w"
+
+
+@dataclass(frozen=True)
+class Mixture(Wrapper):
+    """Each row comes from one of `size` components of the same family."""
+
+    size: int
+    layer = 90
+
+    @classmethod
+    def around(cls, base: Family, options: Mapping[str, Any]) -> Family:
+        if options["components"] == 1:
+            return base
+        if not base.mixes:
+            raise SpecError(f"The {base.name} family takes no mixture: its components could not be told apart.")
+        return cls(base, options["components"])
+
+    def joined(self, components: list[Params], shares: list[Array]) -> Params:
+        joined = {(SHARE, j): share for j, share in enumerate(shares)}
+        for j, p in enumerate(components):
+            joined |= {(name, j): value for name, value in p.items()}
+        return joined
+
+    def _components(self, p: Params) -> list[Params]:
+        """Give each component's parameters and share, with the arrays that encode the rows."""
+        components = [{key: value for key, value in p.items() if isinstance(key, str)} for _ in range(self.size)]
+        for key, value in p.items():
+            if isinstance(key, tuple):
+                name, j = key
+                components[j][name] = value
+        return list(components)
+
+    def distribution(self, p: Params, size: Any = None) -> Array:
+        components = self._components(p)
+        variables = [self.base.distribution(own, size) for own in components]
+        return mixture_distribution([own[SHARE] for own in components], variables, size)
+
+    def log_density(self, y: Array, p: Params) -> Array:
+        return logp_of(self.distribution(p, y.shape[:1]), y)
+
+    def _average(self, function: Callable[[Params], Array], p: Params) -> Array:
+        return sum(np.where(own[SHARE] > 0, own[SHARE] * function(own), 0.0) for own in self._components(p))
+
+    def _log_average(self, function: Callable[[Params], Array], p: Params) -> Array:
+        terms = [np.log(own[SHARE]) + function(own) for own in self._components(p)]
+        return np.logaddexp.reduce(np.broadcast_arrays(*terms))
+
+    def log_likelihood(self, y: Array, p: Params) -> Array:
+        return self._log_average(lambda own: self.base.log_likelihood(y, own), p)
+
+    def logpdf(self, y: Array, p: Params) -> Array:
+        return self._log_average(lambda own: self.base.logpdf(y, own), p)
+
+    def cdf(self, y: Array, p: Params) -> Array:
+        return self._average(lambda own: self.base.cdf(y, own), p)
+
+    def sf(self, y: Array, p: Params) -> Array:
+        return self._average(lambda own: self.base.sf(y, own), p)
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        return self._average(self.base.mean, p)
+
+    def bracket(self, q: float, p: Params) -> list[Array]:
+        return [end for own in self._components(p) for end in self.base.bracket(q, own)]
+
+    def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        components = self._components(p)
+        draws = [self.base.rvs(own, size, rng) for own in components]
+        edges = np.cumsum([np.broadcast_to(own[SHARE], size) for own in components[:-1]], axis=0)
+        return np.choose((rng.random(size) > edges).sum(axis=0), draws)
+
+
+WRAPPER = Mixture

@@ -1,0 +1,119 @@
+"""A transformed response: the family models an increasing function of it, such as its log."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from modinf_pymc._families._base import POSITIVES, Encoded, Family, Params, Recorded, Support
+from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc.errors import SpecError
+
+type Function = Callable[[np.ndarray], np.ndarray]
+
+_NODES, _WEIGHTS = special.roots_hermitenorm(20)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """An increasing function of the response. Where `rate` is set, its inverse is exp(rate z) + shift."""
+
+    forward: Function
+    inverse: Function
+    log_slope: Function
+    domain: Support = POSITIVES
+    rate: float | None = None
+    shift: float = 0.0
+
+    def extended(self, y: np.ndarray) -> np.ndarray:
+        """Apply it, with infinities for values past the ends of its domain."""
+        return np.select([y < self.domain.low, y > self.domain.high], [-np.inf, np.inf], self.forward(y))
+
+
+def _logarithm(forward: Function, rate: float) -> Transform:
+    return Transform(forward, lambda z: np.exp(rate * z), lambda y: -np.log(y * rate), rate=rate)
+
+
+TRANSFORMS = {
+    "log": _logarithm(np.log, 1.0),
+    "log2": _logarithm(np.log2, math.log(2)),
+    "log10": _logarithm(np.log10, math.log(10)),
+    "log1p": Transform(np.log1p, np.expm1, lambda y: -np.log1p(y), Support("above -1", -1, closed=False), 1.0, -1.0),
+    "sqrt": Transform(np.sqrt, lambda z: np.maximum(z, 0) ** 2, lambda y: -np.log(2 * np.sqrt(y))),
+    "logit": Transform(
+        special.logit, special.expit, lambda y: -np.log(y * (1 - y)), Support("between 0 and 1", 0, 1, closed=False)
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Transformed(Wrapper):
+    """The observed variable is the transformed value. Its density carries the Jacobian, so it is the response's."""
+
+    function: str
+    layer = 50
+
+    @classmethod
+    def around(cls, base: Family, options: Mapping[str, Any]) -> Family:
+        function = options["transform"]
+        if function is None:
+            return base
+        if base.discrete:
+            raise SpecError(f"{function}(...) of the response needs a continuous family, not {base.name}.")
+        return cls(base, function)
+
+    @property
+    def transform(self) -> Transform:
+        """The function, with its inverse and slope."""
+        return TRANSFORMS[self.function]
+
+    def encode(self, response: Recorded) -> Encoded:
+        transform, low, high = self.transform, response.low, response.high
+        outside = transform.domain.excludes(low) & response.seen
+        response.forbid(outside, f"{self.function}(...) needs {transform.domain.text}")
+        high = None if high is None else transform.extended(high)
+        rows = self.base.encode(replace(response, low=transform.extended(low), high=high))
+        return rows | {"log_jacobian": np.where(response.seen, transform.log_slope(low), 0.0)}
+
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        return self.transform.inverse(self.base.decode(y))
+
+    def distribution(self, p: Params, size: Any = None) -> Array:
+        return super().distribution(p, size) if "log_jacobian" in p else self.base.distribution(p, size)
+
+    def log_density(self, y: Array, p: Params) -> Array:
+        return self.base.log_density(y, p) + p["log_jacobian"]
+
+    def log_likelihood(self, y: Array, p: Params) -> Array:
+        return self.base.log_likelihood(y, p) + p["log_jacobian"]
+
+    def logpdf(self, y: Array, p: Params) -> Array:
+        density = self.base.logpdf(self.transform.extended(y), p) + self.transform.log_slope(y)
+        return np.where(self.transform.domain.excludes(y), -np.inf, density)
+
+    def cdf(self, y: Array, p: Params) -> Array:
+        return self.base.cdf(self.transform.extended(y), p)
+
+    def sf(self, y: Array, p: Params) -> Array:
+        return self.base.sf(self.transform.extended(y), p)
+
+    def ppf(self, q: Array, p: Params) -> Array:
+        return self.transform.inverse(self.base.ppf(q, p))
+
+    def bracket(self, q: float, p: Params) -> list[Array]:
+        return [self.ppf(q, p)]
+
+    def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
+        """Give the mean by the moment generating function, or else by Gauss-Hermite quadrature over quantiles."""
+        rate = self.transform.rate
+        if rate is not None and (moment := self.base.mgf(rate, p)) is not None:
+            return moment + self.transform.shift
+        terms = (weight * self.ppf(special.ndtr(node), p) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
+        return sum(terms) / _WEIGHTS.sum()
+
+
+WRAPPER = Transformed

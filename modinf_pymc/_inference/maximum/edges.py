@@ -1,0 +1,153 @@
+"""Settle what a regression's climb leaves in doubt: whether coefficients are infinite, or only held by far rows.
+
+A row with a far predictor value rules the whitening, and once it is predicted perfectly the climb looks just like one
+to infinity. So separation is claimed only by its own test, and otherwise the climb goes on in coordinates that are
+whitened by each row's curvature, as in iteratively reweighted least squares.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._families._links import LINKS
+from modinf_pymc._inference.maximum import reading
+from modinf_pymc._inference.maximum.climb import BETTER, NO_INFORMATION, Optimum, climb
+from modinf_pymc._inference.maximum.point import Point
+from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.maximum.separation import Separation, SeparationTest
+
+WEAK = 1e-4  # information about coefficients, in natural units, that calls for a closer look
+MAX_ROUNDS = 12
+
+
+def _coefficient_strengths(problem: SpecProblem, optimum: Optimum) -> np.ndarray:
+    """Give the eigenvalues of the information about whitened numbers, less those that collinear columns explain."""
+    m = len(problem.whitening.unit)
+    unit, aliased = problem.unit[:m], problem.aliased if problem.unpinned else 0
+    return np.linalg.eigvalsh(np.nan_to_num(optimum.information[:m, :m]) * unit * unit[:, None])[aliased:]
+
+
+def _in_doubt(problem: SpecProblem, optimum: Optimum) -> bool:
+    if not problem.design.plan.predictors or not problem.whitening.unit or optimum.status == "unbounded":
+        return False
+    if not np.isfinite(optimum.value) or problem.collapsed(problem.constrain(optimum.u)):
+        return False
+    return (
+        optimum.on_wall
+        or optimum.status == "not_converged"
+        or bool((_coefficient_strengths(problem, optimum) < WEAK).any())
+    )
+
+
+def _climbed_on(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Optimum]:
+    """Whiten afresh and climb, until a climb ends where it began."""
+    m = len(problem.whitening.unit)
+    for _ in range(MAX_ROUNDS):
+        values = problem.constrain(optimum.u)
+        again = problem.whitened_at(values)
+        point = np.r_[again.unconstrain(values)[:m], optimum.u[m:]]
+        ((found,),) = climb([again], [np.r_[point[:m], optimum.start[m:]][None]], point[None], patient=True)
+        if not found.value >= optimum.value - BETTER:
+            break
+        problem, optimum = again, found
+        if np.abs((found.u - point) / again.unit)[:m].max() < 1:
+            break
+    return problem, optimum
+
+
+def _separated(problem: SpecProblem, optimum: Optimum, test: SeparationTest, separation: Separation) -> Point:
+    """The supremum is the fit to the other rows, plus infinity times the direction."""
+    rest = test.counted & ~separation.rows
+    if rest.any():
+        smaller = problem.on_rows(np.flatnonzero(~separation.rows))
+        point = without_search(smaller) or _settled(smaller, refit([smaller])[0], may_separate=False)
+        point = replace(point, causes=tuple(cause for cause in point.causes if cause.status != "unidentified"))
+    else:
+        point = Point.without_errors(problem.constrain(optimum.u), 0.0)
+    sizes = np.zeros(len(point.values))
+    sizes[test.positions] = np.abs(separation.direction[test.positions]) * np.median(
+        np.abs(test.matrix) + (test.matrix == 0), axis=0
+    )
+    infinite = sizes > 1e-9 * sizes.max()
+    limit = np.where(infinite, np.copysign(np.inf, separation.direction), point.values)
+    loose = infinite | np.isnan(np.diag(point.cov))
+    cause = reading.boundary(problem, limit, infinite, loose, reading.separation_remark(problem, infinite))
+    return replace(point, values=limit, usable=test.far_along(point.usable, separation)).with_cause(cause, loose)
+
+
+def _separation_test(problem: SpecProblem) -> SeparationTest | None:
+    plan = problem.design.plan
+    suits = plan.family.predicted in plan.predictors and plan.components == 1 and not callable(problem.goal.penalty)
+    return SeparationTest(problem) if suits else None
+
+
+def _only_separation_is_infinite(problem: SpecProblem) -> bool:
+    """Tell whether coefficients are finite unless rows are separated: one formula, whose link covers its range."""
+    plan = problem.design.plan
+    supports = {item.name: item.support for item in plan.parameters}
+    return len(plan.predictors) == 1 and all(
+        LINKS[own.link].onto == supports[name] for name, own in plan.predictors.items()
+    )
+
+
+def _past_far_rows(problem: SpecProblem, optimum: Optimum, last: SpecProblem, found: Optimum, finite: bool) -> Point:
+    """Choose between the first climb and the `found` one. `finite` says that no coefficient can be infinite."""
+    firm = bool((_coefficient_strengths(last, found) > NO_INFORMATION).all())
+    if not finite and not (firm and found.status != "not_converged") and not found.value > optimum.value + BETTER:
+        return reading.read_optimum(problem, optimum)
+    point = reading.read_optimum(last, found)
+    coefficients = [name in problem.whitening.beliefs for name in problem.bound.names]
+    if finite and point.status == "boundary" and np.isinf(point.values[coefficients]).any():
+        reason = "a few rows with far predictor values rule the fit. Transform those predictors, or add a prior"
+        return reading.not_converged(point.usable, point.objective, reason)
+    return point
+
+
+def _settled(problem: SpecProblem, optimum: Optimum, *, may_separate: bool) -> Point:
+    if not _in_doubt(problem, optimum):
+        return reading.read_optimum(problem, optimum)
+    test, finished = _separation_test(problem), not may_separate
+    if test is not None and may_separate:
+        if separation := test.complete(problem.constrain(optimum.u)):
+            return _separated(problem, optimum, test, separation)
+        separation, finished = test.solve()
+        if separation:
+            return _separated(problem, optimum, test, separation)
+    if optimum.on_wall or problem.without_spread(problem.constrain(optimum.u)):
+        return reading.read_optimum(problem, optimum)
+    last, found = _climbed_on(problem, optimum)
+    if test is not None and may_separate and (separation := test.complete(last.constrain(found.u))):
+        return _separated(last, found, test, separation)
+    return _past_far_rows(problem, optimum, last, found, finished and _only_separation_is_infinite(problem))
+
+
+def without_search(problem: Problem) -> Point | None:
+    """Give the estimate where nothing is free, or the data shows at once that the likelihood is unbounded."""
+    if not problem.dim:
+        values = problem.constrain(np.empty(0))
+        return Point(values, values, np.zeros((len(values),) * 2), np.nan)
+    if (limit := problem.degenerate()) is not None:
+        return _with_collinearity(
+            problem,
+            reading.unbounded(problem, limit, ~np.isclose(limit, problem.constrain(problem.starts[0]), 1e-9, 0)),
+        )
+    return None
+
+
+def _with_collinearity(problem: Problem, point: Point) -> Point:
+    if not problem.unpinned or any(cause.status == "unidentified" for cause in point.causes):
+        return point
+    return point.with_cause(reading.unidentified(problem.unpinned), np.isin(problem.bound.names, problem.unpinned))
+
+
+def settle(problem: Problem, optimum: Optimum) -> Point:
+    """Give the estimate that a climb leads to, with every cause of its status."""
+    regression = problem.regression
+    point = (
+        reading.read_optimum(problem, optimum)
+        if regression is None
+        else _settled(regression, optimum, may_separate=True)
+    )
+    return _with_collinearity(problem, point)

@@ -1,0 +1,45 @@
+"""An estimate on the user's scale, with the causes of its status."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from modinf_pymc._results.base import gravest
+
+
+class Cause(NamedTuple):
+    """One thing that must be said of an estimate, and the status that it alone would give."""
+
+    status: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Point:
+    """An estimate without its trimmings. `usable` is finite where a coefficient in `values` is infinite."""
+
+    values: np.ndarray
+    usable: np.ndarray
+    cov: np.ndarray
+    objective: float
+    causes: tuple[Cause, ...] = ()
+
+    @classmethod
+    def without_errors(cls, values: np.ndarray, objective: float, *causes: Cause) -> "Point":
+        """Make one whose standard errors are all NaN."""
+        return cls(values, values, np.full((len(values),) * 2, np.nan), objective, causes)
+
+    @property
+    def status(self) -> str:
+        """The gravest among the causes."""
+        return gravest(cause.status for cause in self.causes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The note of every cause."""
+        return tuple(cause.note for cause in self.causes)
+
+    def with_cause(self, cause: Cause, loose: np.ndarray) -> "Point":
+        """Add a cause that leaves the `loose` numbers without standard errors."""
+        return replace(self, cov=np.where(loose | loose[:, None], np.nan, self.cov), causes=(*self.causes, cause))

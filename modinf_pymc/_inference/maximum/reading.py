@@ -1,0 +1,196 @@
+"""Read an optimum on the user's scale: estimates, their covariance, and what must be said about them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._inference.maximum.climb import Optimum
+from modinf_pymc._inference.maximum.point import Cause, Point
+from modinf_pymc._results.base import listed
+
+FLAT = 1e-6  # information, in natural units, below which the data says nothing about a direction
+INVOLVED = 1e-5  # the part of a number's gradient in such directions from which it has no standard error
+MOVING = 0.02  # the part of the longest drift from which a number counts as on its way to an edge
+RUNAWAY = 20  # natural units from the start
+HUGE_SHAPE = 1e9
+
+
+def objective_name(problem: Problem) -> str:
+    """Name what is maximised."""
+    if problem.goal.kind != "ml":
+        return "posterior density"
+    return "penalised likelihood" if problem.goal.penalty else "likelihood"
+
+
+def named(problem: Problem, mask: np.ndarray) -> str:
+    """List the marked numbers."""
+    return listed([name for name, own in zip(problem.bound.names, mask, strict=True) if own])
+
+
+def _assignments(problem: Problem, values: np.ndarray, mask: np.ndarray) -> str:
+    pairs = zip(problem.bound.names, values, mask, strict=True)
+    return listed([f"{name} = {value:g}" for name, value, own in pairs if own])
+
+
+def unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Point:
+    """Give the estimate of an objective that grows without limit as the `moving` numbers go to `values`."""
+    cause = "The model fits the data exactly, or a prior is infinite there. Fix that parameter, or"
+    if problem.bound.mixture:
+        cause = "A component has collapsed onto single values: try fewer components, or"
+    note = (
+        f"The {objective_name(problem)} is unbounded: it grows without limit toward "
+        f"{_assignments(problem, values, moving) or 'the edge of the support'}. "
+        f"{cause} give it a prior that is 0 at that edge."
+    )
+    return Point.without_errors(values, math.inf, Cause("unbounded", note))
+
+
+def unidentified(names: Sequence[str]) -> Cause:
+    """Say that the data does not determine some numbers."""
+    return Cause(
+        "unidentified",
+        f"Several values of {listed(names)} fit equally well, as when columns are collinear. "
+        "The estimates shown are one choice among them, and have no standard errors. "
+        "Drop a term, fix a parameter, or add a prior.",
+    )
+
+
+def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, loose: np.ndarray, remark: str = "") -> Cause:
+    """Say which numbers lie at an edge."""
+    where = _assignments(problem, limit, moving) or "far out"
+    return Cause(
+        "boundary",
+        f"The {objective_name(problem)} is highest at the boundary, {where}. "
+        f"{remark}{named(problem, loose)} can have no standard error.",
+    )
+
+
+def separation_remark(problem: Problem, infinite: np.ndarray) -> str:
+    """Explain infinite coefficients."""
+    return (
+        f"This is separation on {named(problem, infinite)}: some rows are predicted perfectly. "
+        "A penalty or a prior gives finite estimates. "
+    )
+
+
+def not_converged(values: np.ndarray, objective: float, reason: str) -> Point:
+    """Give the last point of a search that failed."""
+    note = f"The search did not converge, so these numbers cannot be trusted: {reason}."
+    return Point.without_errors(values, objective, Cause("not_converged", note))
+
+
+class _Irregular:
+    """An optimum with flat directions. The numbers that those change are `loose`, and the others keep their errors."""
+
+    def __init__(self, problem: Problem, optimum: Optimum, values: np.ndarray) -> None:
+        self.problem, self.optimum, self.values, self.names = problem, optimum, values, np.array(problem.bound.names)
+        strengths, directions = np.linalg.eigh(optimum.information * problem.unit * problem.unit[:, None])
+        flat = strengths < max(FLAT, 1e-13 * strengths[-1])
+        flat[0] = True
+        slopes = problem.jacobian(optimum.u) * problem.unit
+        self.flat, self.pointers = directions[:, flat], slopes / np.abs(slopes).max(axis=1, keepdims=True)
+        self.loose = ~(np.abs(self.pointers @ self.flat).max(axis=1) < INVOLVED) | np.isin(self.names, problem.unpinned)
+        firm = slopes @ directions[:, ~flat]
+        self.cov = np.where(self.loose | self.loose[:, None], np.nan, (firm / strengths[~flat]) @ firm.T)
+
+    def point(self, limit: np.ndarray, usable: np.ndarray, cause: Cause) -> Point:
+        return Point(limit, usable, self.cov, self.optimum.value, (cause,))
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the values that the search was heading for, and mark those that it was changing."""
+        problem, optimum, values = self.problem, self.optimum, self.values
+        travel = (optimum.u - optimum.start) / problem.unit
+        if optimum.status == "unbounded":
+            travel = np.where(np.abs(travel) > RUNAWAY, travel, 0.0)
+        else:
+            travel = self.flat @ (travel @ self.flat)
+        low, high = problem.supports(optimum.u)
+        # A value that has already rounded to its bound has no slope left to show the way.
+        drift = np.select([values >= high, values <= low], [np.inf, -np.inf], np.nan_to_num(self.pointers @ travel))
+        moving = np.abs(drift) > MOVING * np.abs(travel).max()
+        limit = np.where(moving, np.where(drift > 0, high, low), values)
+        known = problem.point_mass() if problem.goal == ML else {}
+        limit = np.array([known.get(name, value) for name, value in zip(self.names, limit, strict=True)])
+        return limit, moving | np.isin(self.names, list(known))
+
+    def read(self) -> Point:
+        problem, values = self.problem, self.values
+        if self.optimum.status == "unidentified":
+            return self.point(values, values, unidentified(list(self.names[self.loose])))
+        limit, moving = self.limits()
+        if self.optimum.status == "unbounded":
+            return unbounded(problem, limit, moving)
+        if known := problem.without_spread(values):
+            limit = np.array([known.get(name, value) for name, value in zip(self.names, values, strict=True)])
+            remark = "The intervals of all rows agree, so the fit has no spread, and any location inside them will do. "
+            return self.point(limit, values, boundary(problem, limit, limit != values, self.loose, remark))
+        return self._at_edge(limit, moving)
+
+    def _at_edge(self, limit: np.ndarray, moving: np.ndarray) -> Point:
+        problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
+        infinite = moving & np.isinf(low) & np.isinf(high)
+        usable = np.where(infinite, self.values, limit)
+        pairs = zip(self.names[moving], limit[moving], strict=True)
+        if moving.any() and all(value in problem.limits.get(name, ()) for name, value in pairs):
+            note = (
+                f"The data's extremes set {_assignments(problem, limit, moving)}. The usual standard errors do not "
+                "hold for such an estimate, so they are NaN."
+            )
+            return self.point(limit, usable, Cause("ok", note))
+        remark = separation_remark(problem, infinite) if infinite.any() else ""
+        return self.point(limit, usable, boundary(problem, limit, moving, self.loose, remark))
+
+
+def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: list[str]) -> Point:
+    mask = np.isin(problem.bound.names, names)
+    # A shape that was already this large at the start comes from the data, and did not run away.
+    sharp = (problem.constrain(optimum.start)[mask] > 1e6).all() and (values[mask] > HUGE_SHAPE).all()
+    if sharp and not problem.fits_exactly and not problem.bound.mixture:
+        reason = (
+            f"{listed(names)} is too large for double precision: the data barely varies for its size. "
+            "Try the normal family"
+        )
+        return not_converged(values, optimum.value, reason)
+    return unbounded(problem, np.where(mask, np.where(values > HUGE_SHAPE, np.inf, 0.0), values), mask)
+
+
+def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
+    information = optimum.information
+    if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
+        note = (
+            "The estimate rests on a kink of the prior or penalty, with no curvature from the data, "
+            "so it has no standard errors."
+        )
+        return Point.without_errors(values, optimum.value, Cause("ok", note))
+    scale = np.sqrt(np.abs(np.diag(information)))  # its entries may differ widely in size
+    slopes = problem.jacobian(optimum.u) / scale
+    return Point(
+        values, values, slopes @ np.linalg.solve(information / scale / scale[:, None], slopes.T), optimum.value
+    )
+
+
+def read_optimum(problem: Problem, optimum: Optimum) -> Point:
+    """Turn an optimum into estimates."""
+    values = problem.constrain(optimum.u)
+    if (collapsed := problem.collapsed(values)) and not problem.without_spread(values):
+        return _collapsed(problem, optimum, values, collapsed)
+    if optimum.on_wall:
+        note = (
+            f"The {objective_name(problem)} is highest at the boundary of what the link allows: in some row, the "
+            "predicted parameter is at the end of its range. The usual standard errors do not hold there, so they are "
+            "NaN. The default link has no such boundary."
+        )
+        return Point.without_errors(values, optimum.value, Cause("boundary", note))
+    if optimum.status == "ok":
+        return _regular(problem, optimum, values)
+    if optimum.status != "not_converged":
+        return _Irregular(problem, optimum, values).read()
+    reason = "the last point is not a maximum. Try the default link, a simpler model, or a prior"
+    if not np.isfinite(optimum.value):
+        reason = (
+            f"the {objective_name(problem)} is not finite at any start. Check the fixed values, "
+            "priors and link against the data"
+        )
+    return not_converged(values, optimum.value, reason)

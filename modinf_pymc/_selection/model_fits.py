@@ -1,0 +1,80 @@
+"""The fits of one model in a comparison, each made once and only when a criterion asks for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import Goal
+from modinf_pymc._inference.estimate import estimate
+from modinf_pymc._inference.exact import exact_posterior
+from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._results.base import Fitted, bound_of, listed, plural
+from modinf_pymc._selection.psis import RowScores, score_rows
+from modinf_pymc.errors import FitError
+
+MAX_REFITS = 30
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """The options that criteria read."""
+
+    criteria: tuple[str, ...]
+    refit: str = "posterior"
+    evidence_method: str = "auto"
+    max_refits: int = MAX_REFITS
+    sampling: Sampling = field(default_factory=Sampling)
+
+
+class ModelFits:
+    """`made` holds the fits to all rows so far, by method, and `notes` theirs. Any that are `ready` are used."""
+
+    def __init__(self, bound: BoundModel, options: ScoringOptions, seed: int, ready: Mapping[str, Fitted]) -> None:
+        self.bound, self.options, self.seed = bound, options, seed
+        self._ready = {method: fit for method, fit in ready.items() if len(bound_of(fit).table) == len(bound.table)}
+        self._errors: dict[str, Exception] = {}
+        self.made: dict[str, Fitted] = {}
+        self.notes = list(bound.notes)
+
+    def _make(self, method: str) -> Fitted:
+        if method in self._ready:
+            return self._ready[method]
+        if method == "posterior":
+            return draw_posterior(self.bound, self.options.sampling, self.seed)
+        return estimate(self.bound, Goal(method))
+
+    def get(self, method: str) -> Any:
+        """Give the ``ml``, ``map`` or ``posterior`` fit. One that failed raises its error again."""
+        if method not in self.made and method not in self._errors:
+            try:
+                self.made[method] = self._make(method)
+                self.notes += [note for note in self.made[method].notes if note not in self.notes]
+            except Exception as error:
+                self._errors[method] = error
+        if method in self._errors:
+            raise self._errors[method]
+        return self.made[method]
+
+    def prepare_prediction(self, method: str) -> None:
+        """Make the fit to all rows that an average would predict with."""
+        if method == "posterior" and (closed := exact_posterior(self.bound)) is not None:
+            self.made["exact"] = closed
+        else:
+            self.get(method)
+
+    @cached_property
+    def row_scores(self) -> RowScores:
+        """What one pass over the posterior's pointwise log-likelihood gives."""
+        posterior = self.get("posterior")
+        if posterior.status not in ("ok", "not_converged"):
+            raise FitError("the posterior is improper.")
+        return score_rows(posterior, loo="loo" in self.options.criteria, progress=self.options.sampling.progress)
+
+    def name_rows(self, mask: np.ndarray) -> str:
+        """Count and list the marked rows."""
+        labels = self.bound.table.labels[mask]
+        return f"{plural(len(labels), 'row')} ({listed(labels.tolist(), 5)})"

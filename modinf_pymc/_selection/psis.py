@@ -1,0 +1,106 @@
+"""PSIS-LOO with repairs, and WAIC, from one pass over the log-likelihood that never holds all of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from modinf_pymc._calls import child_seed
+from modinf_pymc._data.distribution import chunks
+from modinf_pymc._inference.exact import exact_posterior
+from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.base import bound_of, distribution_of, draws_of, heldout_of
+from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
+from modinf_pymc._results.weighted import log_mean_exp
+from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
+from modinf_pymc.errors import ModinfError
+
+MAX_EXACT_REPAIRS = 1000
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """For each distinct row: its position, and its scores. `inverse` gives each row's place among them."""
+
+    first: np.ndarray
+    inverse: np.ndarray
+    lpd: np.ndarray
+    variance: np.ndarray
+    loo: np.ndarray
+    pareto_k: np.ndarray
+
+
+def pareto_limit(n_draws: int) -> float:
+    """Give the largest Pareto k at which this many draws can be trusted (Vehtari and others, 2024)."""
+    return min(1 - 1 / np.log10(max(n_draws, 11)), 0.7)
+
+
+def _psis(terms: np.ndarray, efficiency: float) -> tuple[float, float]:
+    from arviz_stats.base import array_stats
+
+    low, high = terms.min(), terms.max()
+    if not np.isfinite(low):
+        return -np.inf, np.inf if high > low else 0.0
+    if high - low > 1e-8:
+        try:
+            weights, k = array_stats.psislw(terms, r_eff=efficiency)
+            if np.isfinite(k):
+                return float(np.max(both := weights + terms) + np.log(np.exp(both - both.max()).sum())), float(k)
+        except ValueError:  # the largest weights are all equal, or there are too few draws to fit a tail
+            pass
+    return float(low - np.log(np.exp(low - terms).mean())), 0.0 if high - low < 1 else np.inf
+
+
+def score_rows(posterior: Posterior, *, loo: bool, progress: bool | None) -> RowScores:
+    """Score every distinct training row."""
+    first, inverse = bound_of(posterior).distinct_rows()
+    distribution = distribution_of(posterior, None)
+    efficiency = (
+        float(np.nanmean(diagnostic("ess", chains_of(posterior), "mean")) / distribution.n_draws)
+        if distribution.n_draws > 1
+        else 1.0
+    )
+    scores = np.full((4, len(first)), np.nan)
+    with Progress("Scoring rows", len(first), progress) as bar:
+        for part in chunks(len(first), distribution.n_draws):
+            terms = distribution.observed(first[part])
+            scores[:2, part] = log_mean_exp(terms), terms.var(axis=0, ddof=1) if len(terms) > 1 else np.zeros(len(part))
+            if loo:
+                scores[2:, part] = np.transpose([_psis(row, efficiency) for row in np.ascontiguousarray(terms.T)])
+            bar.update(part[-1] + 1)
+    return RowScores(first, inverse, *scores)
+
+
+def _left_out(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:
+    """Compute one row's leave-one-out density by fitting without it. Give None if that cannot be done well."""
+    bound = bound_of(posterior)
+    smaller, index = bound.reweighted(bound.counts - (np.arange(len(bound.table)) == row)), np.array([row])
+    if (closed := exact_posterior(smaller)) is not None:
+        return float(heldout_of(closed, bound, index, seed).observed(np.zeros(1, int))[0, 0])
+    if not smaller.n_obs or not budget.spend():
+        return None
+    refit = draw_posterior(smaller, options, seed)
+    ((score,), (error,)) = log_densities(heldout_of(refit, bound, index, seed))
+    if error > MAX_ERROR / 2:
+        score, error = min(
+            (score, error if error < MAX_ERROR else np.inf), by_ratio(refit, posterior, seed), key=lambda pair: pair[1]
+        )
+    return float(score) if refit.status == "ok" and error <= MAX_ERROR else None
+
+
+def repair(
+    posterior: Posterior, scores: RowScores, options: Sampling, max_refits: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Redo the rows with a high Pareto k, worst first. Give the scores, and mark the repaired and the remaining."""
+    values, budget = scores.loo.copy(), Budget(max_refits)
+    bad, repaired = scores.pareto_k > pareto_limit(len(draws_of(posterior))), np.zeros(len(values), bool)
+    for i in np.argsort(-scores.pareto_k)[: min(bad.sum(), MAX_EXACT_REPAIRS)] if max_refits else ():
+        try:
+            value = _left_out(posterior, int(scores.first[i]), options, budget, child_seed(seed, "loo", int(i)))
+        except ModinfError:
+            value = None
+        if value is not None:
+            values[i], repaired[i] = value, True
+        if budget.left < 0:
+            break
+    return values, repaired, bad & ~repaired
