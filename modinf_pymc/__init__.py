@@ -12,6 +12,7 @@ Examples
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from modinf_pymc._version import __version__ as __version__
 from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, NotConjugateError, SpecError
 
 if TYPE_CHECKING:
@@ -43,8 +44,6 @@ if TYPE_CHECKING:
     from modinf_pymc._selection.tune import tune_penalty
     from modinf_pymc._spec.model import CustomModel, Model
     from modinf_pymc._store import load, save
-
-__version__ = "0.1.0"
 
 _HOMES = {
     "Average": "_results.average",

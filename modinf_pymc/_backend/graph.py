@@ -13,6 +13,7 @@ from modinf_pymc.errors import SpecError
 type Inputs = Mapping[Key, np.ndarray]
 
 OBSERVED, WEIGHT = Key("response", "y"), Key("response", "weight")
+CONTROLS = ("smooth", "expected", "barrier")  # numbers by which an optimiser changes the objective; 0 leaves it alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,11 @@ def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
             parts.append(flat[..., start:stop].reshape((*tuple(flat.shape)[:-1], *shape)))
         start = stop
     return parts
+
+
+def joined(parts: Sequence[np.ndarray], lead: tuple[int, ...]) -> np.ndarray:
+    """Put arrays side by side along one axis after the `lead`ing ones."""
+    return np.concatenate([np.empty((*lead, 0)), *(part.reshape(*lead, -1) for part in parts)], axis=-1)
 
 
 def call_penalty(function: Callable[[dict[str, Any]], Any], parameters: dict[str, Array]) -> Array:

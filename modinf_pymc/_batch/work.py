@@ -8,7 +8,6 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from modinf_pymc import __version__
 from modinf_pymc._batch.fits import Failure, Fit, Method, attempt, bind_groups, fit_groups, fit_rows
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._batch.job import Job
@@ -17,6 +16,7 @@ from modinf_pymc._selection.compare import run_comparison
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._spec.model import plan_of
 from modinf_pymc._store.files import versions
+from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError
 
 # Warning filters and compiled code belong to the whole process, so a worker's threads take turns.

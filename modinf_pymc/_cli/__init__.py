@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from modinf_pymc import __version__
+from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
 COMMANDS = ("fit", "compare", "check", "run")  # each is defined in the module of its name

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.compiled.objective import Objective
 from modinf_pymc._backend.graph import WEIGHT
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.cases import Case, Range, within

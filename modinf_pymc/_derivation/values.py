@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR
 from modinf_pymc._derivation.cases import within
 from modinf_pymc._derivation.claims import by_position, evaluate, guarded, is_distribution, locate, number

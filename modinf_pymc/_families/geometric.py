@@ -36,7 +36,7 @@ class Geometric(Family):
         return 1 / (y + 0.5)
 
     def logp(self, y: Array, p: Array) -> Array:
-        return log_trials(1.0, y - 1, p, tensor_ops())
+        return log_trials(np.float64(1), y - 1, p, tensor_ops())
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         return hazard_tails(xp.log(y * xp.softplus(log_odds(p["p"], xp))), xp)

@@ -122,14 +122,19 @@ def criteria(canvas: Canvas, result: Comparison) -> None:
     canvas.heading("Distance from the best model", bars, left_out)
 
 
+def _weighing(result: Comparison) -> str:
+    """Choose what to weigh the models by."""
+    weighing = [name for name, own in all_criteria().items() if own.gives_weights and name in result.criteria]
+    return "evidence" if "evidence" in weighing else next(iter(weighing), STACKING)
+
+
 def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
     """Draw the models' probabilities, or their weights where there is no evidence."""
     if isinstance(result, Average):
         by, weights, priors = result.by, result.weights, None
         scored = pd.Series(True, index=weights.index)
     else:
-        weighing = [name for name, own in all_criteria().items() if own.gives_weights and name in result.criteria]
-        by = "evidence" if "evidence" in weighing else next(iter(weighing), STACKING)
+        by = _weighing(result)
         weights = result.weights(by)
         scored = result.table[weighting_criterion(result, by).column].notna()
         priors = pd.Series(dict(model_priors_of(result))) if by == "evidence" else None

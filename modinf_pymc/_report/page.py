@@ -11,8 +11,8 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from modinf_pymc import __version__
 from modinf_pymc._plot.canvas import Canvas
+from modinf_pymc._version import __version__
 from modinf_pymc.errors import ModinfError
 
 MAX_TEXT = 600  # characters in a cell

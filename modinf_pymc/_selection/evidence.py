@@ -8,7 +8,7 @@ from scipy import special
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.components import exchangeable, is_ordered

@@ -94,7 +94,8 @@ def repair(
     """Redo the rows with a high Pareto k, worst first. Give the scores, and mark the repaired and the remaining."""
     values, budget = scores.loo.copy(), Budget(max_refits)
     bad, repaired = scores.pareto_k > pareto_limit(len(draws_of(posterior))), np.zeros(len(values), bool)
-    for i in np.argsort(-scores.pareto_k)[: min(bad.sum(), MAX_EXACT_REPAIRS)] if max_refits else ():
+    n_tried = min(bad.sum(), MAX_EXACT_REPAIRS) if max_refits else 0
+    for i in np.argsort(-scores.pareto_k)[:n_tried]:
         try:
             value = _left_out(posterior, int(scores.first[i]), options, budget, child_seed(seed, "loo", int(i)))
         except ModinfError:

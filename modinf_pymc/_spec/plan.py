@@ -193,6 +193,17 @@ def _links(
     return {name: given.get(name, links[0]) for name, links in suitable.items()}
 
 
+def _check_combination(plan: Plan) -> None:
+    """Refuse parts that are sound alone, and do not go together."""
+    response, weights = plan.response, plan.weights
+    if response and (repeated := set(response.columns) & set(plan.predictor_columns)):
+        raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
+    if weights and response is None:
+        raise SpecError(f"weights={weights!r} names a column, so name the response's column with a formula too.")
+    if plan.components > 1 and plan.has_groups:
+        raise SpecError("A mixture cannot have group effects. Drop one of them, or write a CustomModel.")
+
+
 def make_plan(
     family: Family,
     formulas: tuple[str, ...],
@@ -214,11 +225,6 @@ def make_plan(
     }
     parsed = {name: parse_prior(text) for name, text in priors.items()}
     plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, components)
-    if response and (repeated := set(response.columns) & set(plan.predictor_columns)):
-        raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
-    if weights and response is None:
-        raise SpecError(f"weights={weights!r} names a column, so name the response's column with a formula too.")
-    if components > 1 and plan.has_groups:
-        raise SpecError("A mixture cannot have group effects. Drop one of them, or write a CustomModel.")
+    _check_combination(plan)
     plan.check()
     return plan

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from modinf_pymc import __version__
+from modinf_pymc._version import __version__
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
 _LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas", "formulaic")

@@ -128,7 +128,7 @@ def test_a_function_that_learns_from_its_data_cannot_mispredict():
 def test_it_compares_like_the_same_spec_and_folds_do_not_recompile():
     builds = SAMPLERS.builds
     table = mi.compare({"custom": coin, "spec": COIN}, FLIPS, criteria=["aic", "kfold"], folds=5, seed=1).table
-    assert SAMPLERS.builds <= builds + 1
+    assert SAMPLERS.builds <= builds + 2  # one for each model
     assert table["aic"].tolist() == close([14.21728604] * 2)
     # Each row's density has a Monte Carlo error below 0.01, and rows of one fold share theirs.
     assert table.loc["custom", "elpd_kfold"] == close(table.loc["spec", "elpd_kfold"], 0, 4.5 * 0.02 * np.sqrt(5))

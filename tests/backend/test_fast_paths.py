@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from modinf_pymc._backend.interpreter import interpret
 from oracles import close, simulate
 
 import modinf_pymc as mi
-from modinf_pymc._backend import row_inputs
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.graph import split
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, POSTERIOR
+from modinf_pymc._backend.spec import sufficient
 from modinf_pymc._calls import quiet
 from modinf_pymc._data import distribution
-from modinf_pymc._data.design import make_design
 from modinf_pymc._inference.estimate import estimates
 from modinf_pymc._inference.maximum.units import make_problem
 
@@ -27,7 +27,7 @@ DATA = DATA.assign(
 
 def density(model, offsets):
     with quiet():
-        problem = make_problem(make_design(model, DATA), POSTERIOR)
+        problem = make_problem(bind(model, DATA), POSTERIOR)
         u = problem.starts[0] + offsets[:, : problem.dim]
         stack = Objective([problem])
         return problem.n_rows, np.c_[np.c_[stack.gradient(u)], stack.information(u).reshape(len(u), -1)]
@@ -52,7 +52,7 @@ def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, opt
         np.random.default_rng(1).normal(0, 0.3, (3, 9)),
     )
     few, short = density(model, offsets)
-    monkeypatch.setattr(row_inputs, "SHORTEN_FROM", 10**9)
+    monkeypatch.setattr(sufficient, "SHORTEN_FROM", 10**9)
     many, plain = density(model, offsets)
     assert (few < 15, many) == (True, 500)
     assert short == close(plain, 1e-8, 1e-8)
@@ -68,30 +68,24 @@ def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, opt
     ],
     ids=lambda model: model.family,
 )
-def test_the_interpreter_equals_pytensors_own_evaluation(model):
+def test_the_vectorised_graph_equals_pymcs_own_functions(model):
     import pytensor
-    import pytensor.tensor as pt
-    from pytensor.compile.mode import Mode
 
     with quiet(), pytensor.config.change_flags(cxx=""):
-        problem = make_problem(make_design(model, DATA[:30]), POSTERIOR)
-        u, inputs = pt.tensor("u", shape=(problem.dim,)), problem.tensors(list(problem.inputs), stacked=False)
-        output = problem.log_density(u, inputs)
-        outputs, arguments = [output, pt.grad(output, u)], [problem.starts[0] + 0.1, *problem.inputs.values()]
-        mode = Mode("py", "merge")
-        theirs = pytensor.function([u, *inputs.values()], outputs, mode=mode, on_unused_input="ignore")(*arguments)
-        assert np.hstack(interpret([u, *inputs.values()], outputs)(*arguments)) == close(np.hstack(theirs), 1e-11)
-        assert np.hstack([part[0] for part in Objective([problem]).gradient(arguments[0][None])]) == close(
-            np.hstack(theirs) + np.eye(problem.dim + 1)[0] * problem.constant, 1e-11
-        )
+        problem = make_problem(bind(model, DATA[:30]), POSTERIOR)
+        built, points = problem.build().model, problem.starts[0] + [[0.1], [-0.2]]
+        function = built.compile_fn([built.logp() + problem.constant, built.dlogp()], mode="FAST_COMPILE")
+        names = [variable.name for variable in built.value_vars]
+        theirs = [np.hstack(function(dict(zip(names, split(u, problem.compiled.shapes), strict=True)))) for u in points]
+        assert np.column_stack(Objective([problem]).gradient(points)) == close(np.array(theirs), 1e-11)
 
 
-def test_a_stack_equals_single_fits_beside_degenerate_and_badly_scaled_groups():
+def test_refit_equals_fit_ml_beside_degenerate_and_badly_scaled_groups():
     groups = [simulate("weibull", 33 + i, i) * scale for i, scale in enumerate([1, 1e-9, 1e9, 1, 1])]
     groups += [np.full(40, 2.0), 1e9 + np.arange(40.0), np.r_[np.ones(39), 1e100]]
     model = mi.Model("weibull")
     with quiet():
-        together = estimates([make_design(model, y) for y in groups], ML)
+        together = estimates([bind(model, y) for y in groups], ML)
     for y, fit in zip(groups, together, strict=True):
         alone = mi.fit_ml(model, y)
         assert fit.status == alone.status

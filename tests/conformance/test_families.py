@@ -119,7 +119,7 @@ def test_the_compiled_posterior_is_that_of_the_plain_pymc_model(family):
     fit, model = mi.fit_map(free_model(family), y), mi.to_pymc(free_model(family), y)
     from pymc.model.transform.conditioning import remove_value_transforms
 
-    from modinf_pymc._backend.compiled.objective import Objective
+    from modinf_pymc._backend.objective import Objective
     from modinf_pymc._backend.problem import MAP
     from modinf_pymc._inference.maximum.units import make_problem
 

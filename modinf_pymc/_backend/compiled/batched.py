@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import graph_inputs
 
 from modinf_pymc._backend.compiled.interpreter import interpret
-from modinf_pymc._backend.compiled.rewrites import inlined
+from modinf_pymc._backend.compiled.vectorise import vectorised
 from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
@@ -23,14 +22,13 @@ class BatchedFunction:
     def __init__(
         self, outputs: Sequence[Array], points: Sequence[Array], data: Mapping[Key, Array], fixed: Sequence[Array] = ()
     ) -> None:
-        outputs = inlined(outputs)
         used = set(graph_inputs(outputs))
         self.keys = [key for key, variable in data.items() if variable in used]
         self._ndims = [output.ndim + 2 for output in outputs]
         batched = {x: pt.tensor(dtype=x.dtype, shape=(None, None, *x.type.shape)) for x in points}
         for x in [*fixed, *(data[key] for key in self.keys)]:
             batched[x] = pt.tensor(dtype=x.dtype, shape=(None, 1, *x.type.shape))
-        self.inputs, self.outputs = list(batched.values()), vectorize_graph(outputs, batched)
+        self.inputs, self.outputs = list(batched.values()), vectorised(outputs, batched)
         self._run = interpret(self.inputs, self.outputs)
 
     def __call__(self, lead: tuple[int, int], arguments: Sequence[np.ndarray], data: Inputs) -> list[np.ndarray]:

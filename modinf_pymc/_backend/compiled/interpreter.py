@@ -15,6 +15,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import graph_inputs
 from pytensor.link.basic import JITLinker
+from pytensor.tensor.type import TensorType
 from scipy import special
 
 from modinf_pymc._families._ops import NUMPY
@@ -68,8 +69,14 @@ def _blockwise(node: Any) -> Function:
         return _matmul
     if type(core).__name__ == "MakeVector":
         return lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=-1).astype(core.dtype, copy=False)
+    if (
+        type(core).__name__ == "AdvancedSubtensor"
+        and node.inputs[1].dtype != "bool"
+        and [x.ndim - lead for x in node.inputs] == [1, 1]
+    ):
+        return functools.partial(np.take_along_axis, axis=-1)
     core_inputs = [x.type.clone(shape=x.type.shape[lead:])() for x in node.inputs]
-    function = _function(core.make_node(*core_inputs))
+    function = node_function(core.make_node(*core_inputs))
 
     def loop(*args: np.ndarray) -> Any:
         batch = np.broadcast_shapes(*(x.shape[:lead] for x in args))
@@ -107,7 +114,8 @@ def _unpacked(node: Any, function: Function) -> Function:
     return function if len(node.outputs) > 1 else lambda *args: function(*args)[0]
 
 
-def _function(node: Any) -> Function:
+def node_function(node: Any) -> Function:
+    """Give the NumPy function of one node."""
     op = node.op
     if direct := _elementwise(node) if type(op).__name__ == "Elemwise" else _structural(node):
         return direct
@@ -126,7 +134,7 @@ def _steps(graph: FunctionGraph, place: dict[Any, int]) -> list[tuple[Function, 
     last_use = {variable: node for node in nodes for variable in node.inputs if variable not in graph.outputs}
     return [
         (
-            _function(node),
+            node_function(node),
             [place[variable] for variable in node.inputs],
             [place[variable] for variable in node.outputs],
             [place[variable] for variable in node.inputs if last_use.get(variable) is node],
@@ -146,7 +154,7 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., li
     initial = [getattr(variable, "data", None) for variable in place]
     initial[len(inputs) : len(graph.inputs)] = [item.get_value() for item in shared]
     steps = _steps(graph, place)
-    results = [place[variable] for variable in graph.outputs]
+    results = [(place[variable], isinstance(variable.type, TensorType)) for variable in graph.outputs]
 
     def run(*arguments: np.ndarray) -> list[np.ndarray]:
         cells = [*arguments, *initial[len(arguments) :]]
@@ -159,7 +167,7 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., li
                     cells[i] = item
             for i in spent:
                 cells[i] = None
-        return [np.asarray(cells[i]) for i in results]
+        return [np.asarray(cells[i]) if is_array else cells[i] for i, is_array in results]
 
     return run
 

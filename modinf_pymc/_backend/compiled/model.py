@@ -16,11 +16,9 @@ from pytensor.graph.utils import MethodNotDefined
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
 from modinf_pymc._backend.compiled.rewrites import as_tensor, softened, stabilised
-from modinf_pymc._backend.graph import Inputs, ModelGraph, split
+from modinf_pymc._backend.graph import CONTROLS, Inputs, ModelGraph, joined, split
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
-
-CONTROLS = ("smooth", "expected", "barrier")  # numbers by which an optimiser changes the objective; 0 leaves it alone
 
 
 def _gradient(output: Array, inputs: Sequence[Array]) -> list[Array]:
@@ -29,11 +27,6 @@ def _gradient(output: Array, inputs: Sequence[Array]) -> list[Array]:
 
 def _dot(left: Sequence[Array], right: Sequence[Array]) -> Array:
     return pt.add(*((a * b).sum() for a, b in zip(left, right, strict=True)), np.float64(0))
-
-
-def joined(parts: Sequence[np.ndarray], lead: tuple[int, ...]) -> np.ndarray:
-    """Put arrays side by side along one axis after the `lead`ing ones."""
-    return np.concatenate([np.empty((*lead, 0)), *(part.reshape(*lead, -1) for part in parts)], axis=-1)
 
 
 class CompiledModel:
@@ -60,8 +53,9 @@ class CompiledModel:
         terms = list(map(as_tensor, model.logp(variables, jacobian=jacobian, sum=False)))
         if kinked:
             terms = [softened(term, smooth, expected, likelihood=i == 0) for i, term in enumerate(terms)]
-        for wall in model.replace_rvs_by_values(graph.walls) if graph.walls else []:
-            terms.append(barrier * pt.log(pt.where(barrier > 0, wall, 1.0)))
+        if graph.walls:
+            walls = model.replace_rvs_by_values(graph.walls)
+            terms += [barrier * pt.log(pt.where(barrier > 0, wall, 1.0)) for wall in walls]
         return pt.add(*(term.sum() for term in terms), np.float64(0))
 
     @staticmethod
@@ -103,32 +97,43 @@ class CompiledModel:
                 return None
             return BatchedFunction(products, directions, self._data, fixed=self._coordinates)
 
+    def _map(self, outputs: Sequence[Array], points: Sequence[Array]) -> BatchedFunction:
+        with working_on_graphs():
+            return BatchedFunction(outputs, points, self._data)
+
     @cached_property
-    def _maps(self) -> dict[str, BatchedFunction]:
+    def _to_values(self) -> BatchedFunction:
+        return self._map([self._values], self._coordinates)
+
+    @cached_property
+    def _to_coordinates(self) -> BatchedFunction:
+        return self._map(self._inverse, [self._reported])
+
+    @cached_property
+    def _to_free(self) -> BatchedFunction:
+        return self._map(self._free, [self._reported])
+
+    @cached_property
+    def _pullback(self) -> BatchedFunction:
         with working_on_graphs():
             direction = self._reported.type()
-            pullback = _gradient(_dot([self._values], [direction]), self._coordinates)
-            return {
-                "values": BatchedFunction([self._values], self._coordinates, self._data),
-                "pullback": BatchedFunction(pullback, [direction, *self._coordinates], self._data),
-                "coordinates": BatchedFunction(self._inverse, [self._reported], self._data),
-                "free": BatchedFunction(self._free, [self._reported], self._data),
-            }
+            slopes = _gradient(_dot([self._values], [direction]), self._coordinates)
+        return self._map(slopes, [direction, *self._coordinates])
 
     def constrain(self, u: np.ndarray, data: Inputs) -> np.ndarray:
         """Give the reported values at each row of coordinates."""
-        return np.array(self._maps["values"].at(split(u, self.shapes), data, len(u))[0])
+        return np.array(self._to_values.at(split(u, self.shapes), data, len(u))[0])
 
     def unconstrain(self, values: np.ndarray, data: Inputs) -> np.ndarray:
         """Give the coordinates of each row of reported values."""
-        return joined(self._maps["coordinates"].at([values], data, len(values)), (len(values),))
+        return joined(self._to_coordinates.at([values], data, len(values)), (len(values),))
 
     def free_values(self, values: np.ndarray, data: Inputs) -> list[np.ndarray]:
         """Give the value of each free variable, from one vector of reported values."""
-        return [part[0] for part in self._maps["free"].at([values[None]], data, 1)]
+        return [part[0] for part in self._to_free.at([values[None]], data, 1)]
 
     def jacobian(self, u: np.ndarray, data: Inputs) -> np.ndarray:
         """Give the derivative of each reported value by each coordinate, at one point."""
         size = self._reported.type.shape[0]
         points = [np.eye(size), *split(np.tile(u, (size, 1)), self.shapes)]
-        return joined(self._maps["pullback"].at(points, data, size), (size,))
+        return joined(self._pullback.at(points, data, size), (size,))

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 
 import pymc  # noqa: F401  (it registers the rewrites of its parameter checks)
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import disconnected_grad
-from pytensor.graph import FunctionGraph, node_rewriter, rewrite_graph
+from pytensor.graph import rewrite_graph
 from pytensor.graph.replace import clone_replace, graph_replace
-from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors
 
 from modinf_pymc._families._ops import Array
@@ -52,26 +50,10 @@ def stabilised(graphs: Sequence[Array], *, check_bounds: bool) -> list[Array]:
     checks = "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
     if not graphs:
         return []
-    copies = clone_replace(
-        [with_stable_complements(as_tensor(graph)) for graph in graphs]
-    )  # a rewrite changes its graph
-    # Views are kept, because they mark where derivatives stop.
-    return rewrite_graph(
-        copies, include=("lower_xtensor", "canonicalize", "stabilize", checks), exclude=("local_view_op",)
-    )
-
-
-@node_rewriter([OpFromGraph])
-def _inline(graph: FunctionGraph, node: Array) -> list[Array]:
-    inner = node.op.fgraph.unfreeze()
-    return clone_replace(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
-
-
-def inlined(graphs: Sequence[Array]) -> list[Array]:
-    """Write out compound operations such as logsumexp, which would otherwise be vectorised by a loop."""
-    graph = FunctionGraph(outputs=list(graphs), clone=True, copy_inputs=False)
-    in2out(_inline, ignore_newtrees=False).rewrite(graph)
-    return graph.outputs
+    copies = clone_replace([with_stable_complements(as_tensor(graph)) for graph in graphs])  # rewrites work in place
+    # Views mark where derivatives stop, and switches keep infinite values out of arithmetic, so both are kept.
+    kept = ("local_view_op", "local_merge_switch_same_cond")
+    return rewrite_graph(copies, include=("lower_xtensor", "canonicalize", "stabilize", checks), exclude=kept)
 
 
 def _expected_curvature(x: Array) -> Array:

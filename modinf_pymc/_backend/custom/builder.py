@@ -12,11 +12,11 @@ import pymc as pm
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.compiled.objective import Objective
 from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._backend.custom.distribution import CustomDistribution
 from modinf_pymc._backend.custom.graph import CustomGraph, is_ordered_transform
 from modinf_pymc._backend.custom.problem import CustomProblem
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR, Goal
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.table import Table, gaps, make_table, without_gaps

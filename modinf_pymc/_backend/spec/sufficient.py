@@ -52,8 +52,13 @@ def _shortened(design: Design, arrays: Arrays) -> Arrays | None:
         return None
     if len(arrays) == 1 and plan.family.discrete:
         return _distinct(y, weights, *design.guesses.extent)
-    if not plan.family.gaussian or plan.components > 1 or plan.has_groups:
-        return None
+    if plan.family.gaussian and plan.components == 1 and not plan.has_groups:
+        return _shortened_normal(design, arrays)
+    return None
+
+
+def _shortened_normal(design: Design, arrays: Arrays) -> Arrays | None:
+    plan, y, weights = design.plan, arrays[OBSERVED], design.weights
     if len(arrays) == 1 and not plan.predictors:
         short = _two_points(plan.family.working(y, {}), weights, len(y) if weights is None else weights.sum())
         return short if plan.family.shifts else short | {OBSERVED: np.exp(short[OBSERVED])}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,12 @@ from modinf_pymc._spec.distributions import PRIORS
 
 SMALLEST_SHARE = 1e-300
 BELOW_ONE = 1 - 1e-14  # keeps a matrix of correlations that have rounded to 1 positive definite
+
+
+@cache
+def _flat_operation() -> Any:
+    """Define a flat distribution that has an argument."""
+    return pm.CustomDist.dist(pt.dscalar(), logp=lambda x, _: pt.zeros_like(x), class_name="BoundedFlat").owner.op
 
 
 class Variables:
@@ -157,20 +163,34 @@ class Variables:
 
         return transforms.Interval(bounds_fn=bounds)
 
-    def _add_number(self, block: parts.Number) -> None:
-        name, options = self._names[block.position], {}
-        if isinstance(block.transform, tuple):
-            options["default_transform"] = self._interval(block, block.transform)
-            if self._frozen:  # start where the likelihood is not 0
-                bounds = self._design.constant_bounds(name, self._design.priors[name])
-                options["initval"] = moved_inside(self._design.guesses.values.get(name, 0.0), *bounds)
-        elif block.transform != "default":
-            options["default_transform"] = getattr(transforms, block.transform)
+    def _variable(self, block: parts.Number, **options: Any) -> Array:
+        label = self._label(self._names[block.position])
         if block.prior is None:
-            variable = (pm.HalfFlat if block.transform == "log" else pm.Flat)(self._label(name), **options)
+            return (pm.HalfFlat if block.transform == "log" else pm.Flat)(label, **options)
+        return getattr(pm, block.prior.distribution)(label, **self._arguments(block.prior), **options)
+
+    def _bounded_variable(self, block: parts.Number, ends: tuple[parts.Bound, parts.Bound]) -> Array:
+        name, transform = self._names[block.position], self._interval(block, ends)
+        if self._frozen:  # start where the likelihood is not 0
+            bounds = self._design.constant_bounds(name, self._design.priors[name])
+            start = moved_inside(self._design.guesses.values.get(name, 0.0), *bounds)
+            return self._variable(block, default_transform=transform, initval=start)
+        # PyMC lets a transform read only such data as its variable depends on.
+        nothing = 0 * self.input(parts.CONSTANTS).sum()
+        if block.prior is None:
+            variable = _flat_operation()(nothing)
         else:
-            distribution = getattr(pm, block.prior.distribution)
-            variable = distribution(self._label(name), **self._arguments(block.prior), **options)
+            arguments = {key: value + nothing for key, value in self._arguments(block.prior).items()}
+            variable = getattr(pm, block.prior.distribution).dist(**arguments)
+        return self.model.register_rv(variable, self._label(name), default_transform=transform)
+
+    def _add_number(self, block: parts.Number) -> None:
+        if isinstance(block.transform, tuple):
+            variable = self._bounded_variable(block, block.transform)
+        elif block.transform == "default":
+            variable = self._variable(block)
+        else:
+            variable = self._variable(block, default_transform=getattr(transforms, block.transform))
         self._inverses.append(lambda full: full[block.position])
         self._keep([block.position], variable)
 

@@ -79,7 +79,7 @@ class Censored(Wrapper):
 
     def _tails_at(self, end: Array, closed: Array, y: Array, p: Params, open_end: Tails) -> Tails:
         xp = tensor_ops()
-        log_cdf, log_sf = self.base.tails(xp.where(closed, end, y), self._acting_on(closed, p), xp)
+        log_cdf, log_sf = self.base.tails(xp.where(abs(end) < np.inf, end, y), self._acting_on(closed, p), xp)
         return xp.where(closed, log_cdf, open_end[0]), xp.where(closed, log_sf, open_end[1])
 
     def _acting_on(self, rows: Array, p: Params) -> Params:

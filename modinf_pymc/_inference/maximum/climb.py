@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.newton import AT_REST, CONCAVE, FLAT, Newton, Runs
 from modinf_pymc._memory import require_memory

@@ -66,11 +66,7 @@ def _separated(problem: SpecProblem, optimum: Optimum, test: SeparationTest, sep
         point = replace(point, causes=tuple(cause for cause in point.causes if cause.status != "unidentified"))
     else:
         point = Point.without_errors(problem.constrain(optimum.u), 0.0)
-    sizes = np.zeros(len(point.values))
-    sizes[test.positions] = np.abs(separation.direction[test.positions]) * np.median(
-        np.abs(test.matrix) + (test.matrix == 0), axis=0
-    )
-    infinite = sizes > 1e-9 * sizes.max()
+    infinite = test.infinite(separation)
     limit = np.where(infinite, np.copysign(np.inf, separation.direction), point.values)
     loose = infinite | np.isnan(np.diag(point.cov))
     cause = reading.boundary(problem, limit, infinite, loose, reading.separation_remark(problem, infinite))

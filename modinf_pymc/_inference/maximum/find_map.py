@@ -1,11 +1,9 @@
 """A single fit: `pm.find_MAP` finds the maximum, and Newton's method polishes and judges what it returns."""
 
 import numpy as np
-import pymc as pm
 
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.compiled.interpreter import interpreted_mode
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.climb import BETTER, Optimum, climb
 from modinf_pymc._inference.maximum.modes import choose
@@ -18,6 +16,10 @@ FIRM = 1e-6  # information in natural units, in every direction, that no point o
 
 def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
     """Run `pm.find_MAP` on the problem's model until it converges, and give the coordinates that it ends at."""
+    import pymc as pm
+
+    from modinf_pymc._backend.compiled.interpreter import interpreted_mode
+
     point, objective = problem.first_point(start), Objective([problem])
     if not np.isfinite(objective.value(point[None])[0]):
         return start

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from modinf_pymc._backend.compiled.objective import Objective
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.components import exchangeable, locations, relabelled
 from modinf_pymc._data.design import Design

@@ -15,6 +15,7 @@ INVOLVED = 1e-5  # the part of a number's gradient in such directions from which
 MOVING = 0.02  # the part of the longest drift from which a number counts as on its way to an edge
 RUNAWAY = 20  # natural units from the start
 HUGE_SHAPE = 1e9
+AT_BOUND = 1e-11  # relative
 
 
 def objective_name(problem: Problem) -> str:
@@ -92,6 +93,8 @@ class _Irregular:
         slopes = problem.jacobian(optimum.u) * problem.unit
         self.flat, self.pointers = directions[:, flat], slopes / np.abs(slopes).max(axis=1, keepdims=True)
         self.loose = ~(np.abs(self.pointers @ self.flat).max(axis=1) < INVOLVED) | np.isin(self.names, problem.unpinned)
+        self.at_low, self.at_high = (np.isclose(values, end, AT_BOUND, 0) for end in problem.supports(optimum.u))
+        self.loose |= self.at_low | self.at_high
         firm = slopes @ directions[:, ~flat]
         self.cov = np.where(self.loose | self.loose[:, None], np.nan, (firm / strengths[~flat]) @ firm.T)
 
@@ -108,7 +111,7 @@ class _Irregular:
             travel = self.flat @ (travel @ self.flat)
         low, high = problem.supports(optimum.u)
         # A value that has already rounded to its bound has no slope left to show the way.
-        drift = np.select([values >= high, values <= low], [np.inf, -np.inf], np.nan_to_num(self.pointers @ travel))
+        drift = np.select([self.at_high, self.at_low], [np.inf, -np.inf], np.nan_to_num(self.pointers @ travel))
         moving = np.abs(drift) > MOVING * np.abs(travel).max()
         limit = np.where(moving, np.where(drift > 0, high, low), values)
         known = problem.point_mass() if problem.goal == ML else {}

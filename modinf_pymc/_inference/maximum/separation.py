@@ -13,6 +13,7 @@ from modinf_pymc._families._links import LINKS
 
 PERFECT = 1e-12  # a row's log-likelihood that counts as 0, its supremum
 ROUNDING = 1e-11  # the share of its terms' size below which a row's change is no change
+SLIGHT = 0.02  # of the largest term in a direction
 MAX_SECONDS = 30.0
 
 
@@ -99,6 +100,18 @@ class SeparationTest:
         coefficients = basis @ direction
         coefficients[np.abs(coefficients) <= ROUNDING * (np.abs(basis) @ np.abs(direction))] = 0
         return self._checked(coefficients), True
+
+    def infinite(self, separation: Separation) -> np.ndarray:
+        """Mark the coefficients that go to infinity: all that move, but for slight ones that no row needs."""
+        coefficients = separation.direction[self.positions]
+        sizes = np.abs(coefficients) * np.median(np.abs(self.matrix) + (self.matrix == 0), axis=0)
+        needed = sizes > SLIGHT * sizes.max()
+        without = self._checked(np.where(needed, coefficients, 0.0))
+        if without is None or (without.rows != separation.rows).any():
+            needed = sizes > 100 * ROUNDING * sizes.max()
+        marks = np.zeros(len(separation.direction), bool)
+        marks[self.positions] = needed
+        return marks
 
     def far_along(self, values: np.ndarray, separation: Separation) -> np.ndarray:
         """Go on from `values` until the separated rows are predicted perfectly, up to rounding."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Goal, Problem
 from modinf_pymc._inference.maximum.newton import AT_REST, FLAT, Newton, Runs
 
@@ -28,8 +29,6 @@ def _is_peak(state: Newton) -> bool:
 
 
 def _climb(problem: Problem, *, patient: bool) -> Newton:
-    from modinf_pymc._backend.compiled.objective import Objective
-
     objective, start, reach = Objective([problem]), problem.starts, np.minimum(problem.reach, 1e30)
     objective.control(smooth=1.0)
     runs = Runs(np.zeros(1, int), start, np.ones_like(start), start - reach, start + reach)
@@ -37,8 +36,6 @@ def _climb(problem: Problem, *, patient: bool) -> Newton:
 
 
 def _measured(problem: Problem) -> Problem:
-    from modinf_pymc._backend.compiled.objective import Objective
-
     objective = Objective([problem])
     objective.control(smooth=1.0)
     rough = problem.in_units(problem.starts[0], _units(problem, objective.information(problem.starts)[0]))

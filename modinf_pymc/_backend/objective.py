@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.compiled.model import CONTROLS, joined
-from modinf_pymc._backend.graph import WEIGHT, Inputs, split
+from modinf_pymc._backend.graph import CONTROLS, WEIGHT, Inputs, joined, split
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.rows import Key
 
@@ -89,26 +88,27 @@ class Objective:
     def information(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """Give minus the Hessian."""
         owners = self._owners(len(u), which)
-        hessian = self._hessian(u, owners) if self._compiled.curvature else self._differenced_hessian(u, owners)
+        exact = u.shape[1] == self._first.dim and self._compiled.curvature
+        hessian = self._hessian(u, owners) if exact else self._differenced_hessian(u, owners)
         return -(hessian + hessian.swapaxes(1, 2)) / 2
 
     def _hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
         (count, dim), function, shapes = u.shape, self._compiled.curvature, self._compiled.shapes
         n_directions = min(dim, max(self._points_a_pass, dim // COLUMNS_A_DIRECTION))
         n_points = max(1, self._points_a_pass // n_directions)
-        hessian, u = np.empty((count, dim, dim)), self._whole(u)
+        hessian = np.empty((count, dim, dim))
         for first in range(0, count, n_points):
             some = slice(first, first + n_points)
             points, data = split(u[some, None], shapes), self._data(function, owners[some])
             for column in range(0, dim, n_directions):
-                axes = np.eye(min(n_directions, dim - column), u.shape[1], column)
+                axes = np.eye(min(n_directions, dim - column), dim, column)
                 directions = np.broadcast_to(axes, (len(u[some]), *axes.shape))
                 products = function(directions.shape[:2], [*split(directions, shapes), *points], data)
-                hessian[some, column : column + n_directions] = joined(products, directions.shape[:2])[..., :dim]
+                hessian[some, column : column + n_directions] = joined(products, directions.shape[:2])
         return hessian
 
     def _differenced_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """Stand in for an operation in a user's graph that has no second derivative."""
+        """Stand in where an operation has no second derivative, or where latent variables make it only a guide."""
         count, dim = u.shape
         steps = DIFFERENCE_STEP * np.maximum(np.abs(u), 1.0)[..., None]
         ahead, behind = (

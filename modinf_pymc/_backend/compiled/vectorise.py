@@ -1,0 +1,76 @@
+"""Vectorise a graph so that PyTensor is left with no loops in Python."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Constant, FunctionGraph
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.rewriting import blockwise, subtensor
+
+from modinf_pymc._backend.compiled.interpreter import node_function
+from modinf_pymc._backend.compiled.rewrites import has_op
+from modinf_pymc._families._ops import Array
+
+_WITHOUT_LOOPS = in2out(
+    blockwise.local_blockwise_alloc,
+    blockwise.local_blockwise_reshape,
+    subtensor.local_blockwise_of_subtensor,
+    subtensor.local_blockwise_inc_subtensor,
+)
+
+
+def _folded(node: Array) -> list[Array]:
+    results = node_function(node)(*(x.data for x in node.inputs))
+    pairs = zip(node.outputs, results if len(node.outputs) > 1 else [results], strict=True)
+    return [pt.constant(x, dtype=old.dtype) if hasattr(old, "ndim") else old.type.make_constant(x) for old, x in pairs]
+
+
+def _as_slices(x: Array, sizes: np.ndarray, axis: int) -> list[Array]:
+    ends = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
+    return [x[(*[slice(None)] * axis, slice(*pair))] for pair in ends]
+
+
+def _known_size(item: Array, inputs: list[Array]) -> int | None:
+    """Give ``x.shape[i]``, where that is what is asked for, and it is fixed."""
+    if item.ndim == 0 and has_op(inputs[0], "Shape") and isinstance(inputs[1], Constant):
+        return inputs[0].owner.inputs[0].type.shape[int(inputs[1].data)]
+    return None
+
+
+def _simpler(node: Array, inputs: list[Array]) -> list[Array]:
+    """Give a node's outputs from new inputs, in the form that is cheapest to vectorise."""
+    op, first = node.op, node.outputs[0]
+    if isinstance(op, OpFromGraph):  # a compound operation, such as logsumexp
+        inner = op.fgraph.unfreeze()
+        return _simplified(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+    if isinstance(op, ViewOp):  # it only marked where derivatives stop
+        return inputs
+    if has_op(first, "Shape") and None not in inputs[0].type.shape:
+        return [pt.constant(inputs[0].type.shape, dtype="int64")]
+    if has_op(first, "Subtensor") and (size := _known_size(first, inputs)) is not None:
+        return [pt.constant(size, dtype="int64")]
+    if has_op(first, "Split") and isinstance(inputs[1], Constant):
+        return _as_slices(inputs[0], inputs[1].data, op.axis)
+    if inputs != node.inputs:
+        node = node.clone_with_new_inputs(inputs, strict=False) if has_op(first, "Scan") else op.make_node(*inputs)
+    return _folded(node) if all(isinstance(x, Constant) for x in node.inputs) else node.outputs
+
+
+def _simplified(graphs: Sequence[Array], known: dict[Array, Array]) -> list[Array]:
+    """Rebuild graphs from their inputs on, so that each shape that becomes known makes the later ones known."""
+    for node in toposort(graphs):
+        known |= zip(node.outputs, _simpler(node, [known.get(x, x) for x in node.inputs]), strict=True)
+    return [known.get(x, x) for x in graphs]
+
+
+def vectorised(graphs: Sequence[Array], batched: Mapping[Array, Array]) -> list[Array]:
+    """Rewrite graphs for inputs that have leading axes."""
+    graph = FunctionGraph(outputs=vectorize_graph(_simplified(graphs, {}), batched), clone=True, copy_inputs=False)
+    _WITHOUT_LOOPS.rewrite(graph)
+    return graph.outputs
