@@ -53,10 +53,7 @@ def members(kind):
 
 
 def api():
-    from modinf_pymc._results import average, evidence, tuning
-
     public = {name: getattr(mi, name) for name in mi.__all__}
-    returned = {kind.__name__: kind for kind in (average.Average, evidence.Evidence, tuning.Tuning)}
     specs = [
         f"- {call(name, public.pop(name))}  \n  {first_line(getattr(mi, name))}" for name in ("Model", "CustomModel")
     ]
@@ -64,8 +61,8 @@ def api():
         f"- {call(name, item)}  \n  {first_line(item)}" for name, item in public.items() if inspect.isfunction(item)
     ]
     results = [
-        f"- `{name}`{' (not exported)' * (name in returned)}: {first_line(item)}  \n  {', '.join(members(item))}"
-        for name, item in (public | returned).items()
+        f"- `{name}`: {first_line(item)}  \n  {', '.join(members(item))}"
+        for name, item in public.items()
         if dataclasses.is_dataclass(item)
     ]
     errors = [

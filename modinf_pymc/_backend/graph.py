@@ -1,5 +1,6 @@
 """A PyMC model, with what we must know about it to compute with it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +53,8 @@ def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
 
 def joined(parts: Sequence[np.ndarray], lead: tuple[int, ...]) -> np.ndarray:
     """Put arrays side by side along one axis after the `lead`ing ones."""
-    return np.concatenate([np.empty((*lead, 0)), *(part.reshape(*lead, -1) for part in parts)], axis=-1)
+    flat = [part.reshape(*lead, part.size // max(math.prod(lead), 1)) for part in parts]
+    return np.concatenate([np.empty((*lead, 0)), *flat], axis=-1)
 
 
 def call_penalty(function: Callable[[dict[str, Any]], Any], parameters: dict[str, Array]) -> Array:

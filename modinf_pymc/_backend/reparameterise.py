@@ -44,5 +44,5 @@ class Reparameterisation:
         source = self._source
         (old,) = source.observed_RVs
         parameters = dict(zip(source.free_RVs, self.of_variables(source.free_RVs), strict=True))
-        new = graph_replace(old, parameters | self._data, strict=False)
+        new = with_stable_complements(graph_replace(old, parameters | self._data, strict=False))
         pm.modelcontext(None).register_rv(new, old.name, observed=source.rvs_to_values[old])

@@ -16,7 +16,7 @@ from modinf_pymc._data.priors import resolve_priors
 from modinf_pymc._data.response import raw_bounds
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
-from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._base import BOUNDS, HUGE_COUNT, LARGEST_VALUE, SMALLEST_VALUE
 from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.plan import Plan
@@ -151,6 +151,28 @@ def response_gaps(table: Table, response: Response) -> dict[str, np.ndarray]:
     return gaps(table, response.columns if response.kind == "interval" else ())
 
 
+def _check_magnitudes(encoder: Encoder, rows: Rows) -> None:
+    """Refuse a column whose squares are no floats: it would look collinear with every other."""
+    for parameter, learnt in encoder.matrices.items():
+        matrix = rows.get("matrix", parameter)
+        peaks = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
+        for name, peak in zip(learnt.names, peaks, strict=True):
+            if peak > LARGEST_VALUE or 0 < peak < SMALLEST_VALUE:
+                raise DataError(f"The term {name!r} reaches {peak:.3g}, whose square is no float. Change its unit.")
+
+
+def _lost_digits(encoder: Encoder, rows: Rows) -> tuple[str, ...]:
+    count = encoder.plan.family.largest_factorial(rows.y, encoder.known(rows))
+    if count <= HUGE_COUNT:
+        return ()
+    error = np.spacing(count * np.log(count))
+    return (
+        f"With counts as large as {count:.3g}, the log-likelihood has lost digits: each row's may be off by about "
+        f"{2 * error:.1g}, and so may every score and probability that is built on it. The normal family suits such "
+        "counts, and loses none.",
+    )
+
+
 def make_design(
     model: Model,
     data: Any,
@@ -175,9 +197,10 @@ def make_design(
         learnt = learn(plan, table, weights, labels)
         guessed += learnt.notes
     encoder = Encoder(plan, response, learnt)
-    return Design(
-        model, table, encoder, encoder.encode(table, weights), SpecLayout(encoder), hyper or {}, notes + guessed
-    )
+    rows = encoder.encode(table, weights)
+    _check_magnitudes(encoder, rows)
+    notes += guessed + _lost_digits(encoder, rows)
+    return Design(model, table, encoder, rows, SpecLayout(encoder), hyper or {}, notes)
 
 
 def design_without_response(

@@ -17,6 +17,8 @@ type Encoded = dict[str, np.ndarray]  # `y`, the observed variable, and any furt
 
 LARGEST_COUNT = 2**53  # from here on, floats skip whole numbers
 LARGEST_VALUE = 1e150  # its square is still a float
+SMALLEST_VALUE = 1e-150  # and its square is still not 0
+HUGE_COUNT = 1e7  # its log factorial has a rounding error of about 1e-7
 LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
@@ -183,6 +185,8 @@ class Family(Distribution):
             response.forbid((y >= LARGEST_COUNT) & seen, "counts from 2**53 up cannot be held exactly")
         if np.abs(ends).max() > LARGEST_VALUE:
             response.forbid((np.abs(y) > LARGEST_VALUE) & seen, "its square would overflow. Change the unit")
+        if 0 < np.abs(ends).max() < SMALLEST_VALUE and (self.shifts or not self.gaussian):
+            response.forbid((y != 0) & seen, "the values are so small that their squares would be 0. Change the unit")
         return {"y": y}
 
     def shifted(self, rows: Encoded, shift: float) -> Encoded:
@@ -216,6 +220,10 @@ class Family(Distribution):
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         """Give the default priors that do not follow from a parameter's role."""
         return {}
+
+    def largest_factorial(self, y: np.ndarray, known: Params) -> float:
+        """Give the largest count whose log factorial must cancel against other terms of the log-likelihood."""
+        return 0.0
 
     def conflict(self, y: Array, known: Params) -> tuple[Array, str] | None:
         """Mark the rows that fixed parameters rule out, and say what a value must be."""

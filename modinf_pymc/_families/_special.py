@@ -29,6 +29,12 @@ def log_gamma_ratio(a: Array, y: Array, xp: Ops) -> Array:
     return xp.where(large, series, xp.gammaln(small + y) - xp.gammaln(small) - y * xp.log(small))
 
 
+def log_choose(n: Array, y: Array, xp: Ops) -> Array:
+    """Compute the log of n choose y. It keeps its digits for any n, unless both y and n - y are huge."""
+    fewer = xp.minimum(y, n - y)
+    return log_gamma_ratio(n - fewer + 1, fewer, xp) + fewer * xp.log(n - fewer + 1) - xp.gammaln(fewer + 1)
+
+
 def _from_smaller(log_small: Array, upper: Array, xp: Ops) -> Tails:
     log_large = xp.log1mexp(log_small)
     return xp.where(upper, log_large, log_small), xp.where(upper, log_small, log_large)

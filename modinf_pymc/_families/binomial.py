@@ -1,14 +1,13 @@
 """The number of successes in n trials."""
 
-import math
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
-from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
+from modinf_pymc._families._base import COUNTS, HUGE_COUNT, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import Tails, beta_tails, log_odds, log_trials, log_trials_by_odds
+from modinf_pymc._families._special import Tails, beta_tails, log_choose, log_odds, log_trials, log_trials_by_odds
 from modinf_pymc._families._summaries import Weights, average
 
 
@@ -23,10 +22,17 @@ class Binomial(Family):
         return stats.binom, {"n": np.asarray(p["n"]).astype(np.int64), "p": p["p"]}
 
     def logpdf(self, y: Array, p: Params) -> Array:
-        if "logit_p" not in p:
+        n = np.asarray(p["n"], float)
+        if "logit_p" in p:
+            trials = log_trials_by_odds(y, n - y, p["logit_p"])
+        elif n.max() > HUGE_COUNT / 100:  # SciPy subtracts log factorials
+            trials = special.xlogy(y, p["p"]) + special.xlog1py(n - y, -p["p"])
+        else:
             return super().logpdf(y, p)
-        log_orders = stats.binom.logpmf(y, p["n"], 0.5) + p["n"] * math.log(2)
-        return log_orders + log_trials_by_odds(y, p["n"] - y, p["logit_p"])
+        return np.where((y >= 0) & (y <= n) & (y == np.floor(y)), log_choose(n, y, NUMPY) + trials, -np.inf)
+
+    def largest_factorial(self, y: np.ndarray, known: Params) -> float:
+        return float(np.minimum(y, known["n"] - y).max())
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["n"] * p["p"]
@@ -43,7 +49,7 @@ class Binomial(Family):
 
     def logp(self, y: Array, n: Array, p: Array) -> Array:
         xp = tensor_ops()
-        return xp.gammaln(n + 1) - xp.gammaln(y + 1) - xp.gammaln(n - y + 1) + log_trials(y, n - y, p, xp)
+        return xp.where(y <= n, log_choose(n, y, xp) + log_trials(y, n - y, p, xp), -np.inf)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         inside = y < p["n"]

@@ -54,6 +54,10 @@ class NegativeBinomial(Family):
         excess = average((y - mu) ** 2 - mu, w) / average(mu**2, w)
         return {"mu": average(mu, w), "alpha": 1 / np.clip(excess, 0.01, 20)}
 
+    def largest_factorial(self, y: np.ndarray, known: Params) -> float:
+        # The smaller of the count and alpha, judged roughly.
+        return float(min(y.max(), np.max(known.get("alpha", np.inf)), y.mean() ** 2 / max(y.var(), 1.0)))
+
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return y + 0.5
 

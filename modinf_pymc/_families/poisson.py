@@ -27,6 +27,9 @@ class Poisson(Family):
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         return {"mu": average(y, w) or 1 / (len(y) if w is None else w.sum())}
 
+    def largest_factorial(self, y: np.ndarray, known: Params) -> float:
+        return float(y.max())
+
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return y + 0.5
 

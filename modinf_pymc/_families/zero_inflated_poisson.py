@@ -43,6 +43,9 @@ class ZeroInflatedPoisson(Family):
         mu = average(y, w) / seen if seen else 0.1
         return {"psi": np.clip(seen / -math.expm1(-mu), 0.05, 0.9), "mu": mu}
 
+    def largest_factorial(self, y: np.ndarray, known: Params) -> float:
+        return float(y.max())
+
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return np.where(y > 0, y, y.mean() + 0.5)
 

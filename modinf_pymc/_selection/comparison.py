@@ -144,8 +144,11 @@ class Comparison(Result):
         first = "; ".join(f"{name} is best on {listed(own)}" for name, own in winners.items())
         if len(winners) > 1:
             first = f"The criteria disagree: {first}"
+        if not winners:
+            scored = any(self._table[own.column].notna().any() for own in criteria_named(self.criteria))
+            first = "No criterion has scores of two models to compare" if scored else "No model has a score"
         sizes = f"{plural(len(self._table), 'model')}, {plural(self.n_obs, 'observation')}"
-        return [f"{first or 'No criterion has scores of two models to compare'} ({sizes}).", *lines]
+        return [f"{first} ({sizes}).", *lines]
 
     @property
     def verdict(self) -> str:

@@ -22,7 +22,7 @@ def fit(terms, data=STEPS):
 
 
 def matrix(terms, data=STEPS):
-    return make_design(mi.Model("normal", f"y ~ {terms}"), data).rows.arrays["matrix:mu"]
+    return make_design(mi.Model("normal", f"y ~ {terms}"), data).rows.get("matrix", "mu")
 
 
 def test_comparisons_are_numbers():
@@ -244,6 +244,6 @@ def test_a_generated_formula_equals_numpy(seed):
     with quiet():
         design = make_design(mi.Model("normal", formula, weights="w"), grammar.data[:TRAINING])
         for rows in [list(range(TRAINING)), new, *([row] for row in new)]:
-            found = design.encoder.encode(make_table(grammar.data.iloc[rows]), response=False).arrays
-            np.testing.assert_allclose(found["matrix:mu"], expected[rows], rtol=1e-8, atol=1e-8, err_msg=formula)
-            np.testing.assert_allclose(found["offset:mu"], offset[rows], rtol=1e-8, atol=1e-8, err_msg=formula)
+            found = design.encoder.encode(make_table(grammar.data.iloc[rows]), response=False)
+            np.testing.assert_allclose(found.get("matrix", "mu"), expected[rows], rtol=1e-8, atol=1e-8, err_msg=formula)
+            np.testing.assert_allclose(found.get("offset", "mu"), offset[rows], rtol=1e-8, atol=1e-8, err_msg=formula)

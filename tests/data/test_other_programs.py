@@ -291,7 +291,7 @@ def test_a_long_cell_fails_its_group_alone(read, tmp_path):
     job = {"data": str(tmp_path / "data.csv"), "by": "g", "models": {"m": {"family": "poisson", "formula": "y"}}}
     result = mi.run_job(job, out=tmp_path / "out", workers=1)
     assert result.failures["g"].tolist() == ["b"]
-    assert "row 4" in result.failures["reason"][0]
+    assert "line 4" in result.failures["reason"][0]
     assert result.estimates["estimate"].dropna().tolist() == pytest.approx([2])
     for cell in ("9" * 5000, "9" * 400 + ".5"):
         with pytest.raises(mi.DataError, match="in line 3"):

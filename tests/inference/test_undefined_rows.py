@@ -11,22 +11,25 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import modinf_pymc as mi
+from modinf_pymc._data.distribution import ResponseDistribution
 
 FALLING = {"x": [0, 1, 2, 3, 4], "y": [12, 9, 8, 4, 3]}
 FAMILIES = {"poisson": stats.poisson, "gamma": stats.gamma, "cauchy": lambda scale: stats.cauchy(scale=scale)}
 
 
-@dataclass(frozen=True)
-class StandIn:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StandIn(ResponseDistribution):
     """A distribution with one positive parameter, draws by rows. It gives NaN wherever that is negative."""
 
     family: Any
-    values: np.ndarray
     rows: np.ndarray
-    labels = None
-    n_draws = property(lambda self: len(self.values))
     n_rows = property(lambda self: len(self.rows))
-    discrete = property(lambda self: self.family is stats.poisson)
+
+    def with_rows(self, index):
+        return replace(self, rows=self.rows[index])
+
+    def observed(self, index):
+        return self.logpdf(np.array(FALLING["y"])[self.rows[index]], index)
 
     def _at(self, index):
         return self.family(self.values[:, self.rows[index]])
@@ -53,7 +56,8 @@ def predictive_of(family, *models, new_rows=True):
     tables = [np.atleast_2d(values).astype(float) for values in models]
     rows = np.arange(tables[0].shape[1])
     fit = mi.fit_ml(mi.Model("poisson" if family == "poisson" else "gamma", "y ~ x"), FALLING)
-    members = tuple((1 / len(tables), StandIn(FAMILIES[family], values, rows)) for values in tables)
+    shared = {"family": FAMILIES[family], "rows": rows, "discrete": family == "poisson"}
+    members = tuple((1 / len(tables), StandIn(values=values, **shared)) for values in tables)
     return replace(mi.predict(fit, {"x": rows} if new_rows else None, seed=1), _distributions=members)
 
 

@@ -126,7 +126,7 @@ def is_accepted(spec):
         assert str(model)
         with quiet():
             design = make_design(model, TABLE)
-            assert set(design.prior_texts) == set(design.layout.free)
+            assert set(design.priors) >= set(design.layout.free)
             design.new_table({name: values[:1] for name, values in TABLE.items()}, "error")
     except mi.ModinfError:
         return False

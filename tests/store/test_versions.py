@@ -68,7 +68,12 @@ def test_loading_learns_nothing(tmp_path, monkeypatch):
     ]
     for i, fit in enumerate(fits):
         mi.save(fit, tmp_path / str(i))
-    for owner, name in [(factors, "learn_transform"), (table.Table, "levels"), (learnt, "learn"), (priors, "_default")]:
+    for owner, name in [
+        (factors, "learn_transform"),
+        (table.Table, "levels"),
+        (learnt, "learn"),
+        (priors, "_Defaults"),
+    ]:
         monkeypatch.setattr(owner, name, lambda *arguments, name=name: pytest.fail(f"{name} was called"))
     for i, fit in enumerate(fits):
         loaded = mi.load(tmp_path / str(i))

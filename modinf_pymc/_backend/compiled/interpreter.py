@@ -69,11 +69,8 @@ def _blockwise(node: Any) -> Function:
         return _matmul
     if type(core).__name__ == "MakeVector":
         return lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=-1).astype(core.dtype, copy=False)
-    if (
-        type(core).__name__ == "AdvancedSubtensor"
-        and node.inputs[1].dtype != "bool"
-        and [x.ndim - lead for x in node.inputs] == [1, 1]
-    ):
+    of_vectors = [x.ndim - lead for x in node.inputs] == [1, 1]
+    if type(core).__name__ == "AdvancedSubtensor" and of_vectors and node.inputs[1].dtype != "bool":
         return functools.partial(np.take_along_axis, axis=-1)
     core_inputs = [x.type.clone(shape=x.type.shape[lead:])() for x in node.inputs]
     function = node_function(core.make_node(*core_inputs))

@@ -41,7 +41,13 @@ def _replaced(output: Array, chain: tuple[str, ...], function: Callable[[Array],
 
 
 def with_stable_complements(graph: Array) -> Array:
-    """Write log1p(-sigmoid(x)) as -softplus(x). PyTensor misses this spelling, which is the one in PyMC's Beta."""
+    """Spell logistic functions so that log(1 - p) keeps its digits.
+
+    PyTensor sees none behind a new axis, and misses log1p(-p), which is the spelling in PyMC's Beta.
+    """
+    hidden = {item: x for item in ancestors([graph]) if (x := argument_of(item, "DimShuffle", "Sigmoid")) is not None}
+    if hidden:
+        graph = graph_replace(graph, {item: pt.sigmoid(item.owner.op(x)) for item, x in hidden.items()})
     return _replaced(graph, ("Log1p", "Neg", "Sigmoid"), lambda x: -pt.softplus(x))
 
 

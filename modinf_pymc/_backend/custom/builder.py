@@ -264,6 +264,9 @@ def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:
     table, notes = without_gaps(table, gaps(table), missing)
     if not len(table):
         raise DataError("The data has no rows.")
+    for name, column in table.columns.items():
+        if column.dtype == object:
+            table.check_range(name)
     graph = CustomGraph(spec, table)
     if graph.column is not None:
         table.finite(graph.column)

@@ -40,14 +40,13 @@ def _component(
     else:
         guess = plan.family.start(guesses.typical, design.weights if weights is None else weights, known)
     for name, names in plain.items():
-        values |= _as_numbers(design, name, names, centres.get(names[0], guess[name]))
+        if names[0] not in design.layout.fixed:
+            values |= _as_numbers(design, name, names, centres.get(names[0], guess[name]))
     return values, known.get(str(plan.family.predicted), 0.0)
 
 
 def _as_numbers(design: Design, parameter: str, names: tuple[str, ...], guess: Any) -> dict[str, Any]:
     """Turn a guess of a parameter into values of the free numbers behind it."""
-    if names[0] in design.layout.fixed:
-        return {}
     if design.plan.family.labelled:
         return dict(zip(names, guess / np.sum(guess), strict=True))
     source, power = design.layout.derived.get(names[0], (names[0], 1.0))

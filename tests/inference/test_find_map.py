@@ -1,0 +1,72 @@
+"""`pm.find_MAP` finds the estimate, and `refit` agrees with it."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from oracles import FAMILIES, close, free_model, simulate
+
+import modinf_pymc as mi
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": 1e6 + RNG.normal(size=120), "g": np.arange(120) % 3, "seen": RNG.random(120) < 0.7})
+DATA = DATA.assign(k=RNG.poisson(np.exp(DATA.x - 1e6)), t=RNG.weibull(2, 120), two=RNG.normal(4 * (DATA.g == 0), 1))
+
+
+def curve(data):
+    with pm.Model() as model:
+        pm.Poisson("k", pm.HalfNormal("level", 5) * pm.math.exp(pm.Normal("slope") * (data.x - 1e6)), observed=data.k)
+    return model
+
+
+MODELS = {
+    "poisson": mi.Model("poisson", "k ~ x"),
+    "negative binomial": mi.Model("negative_binomial", "k"),
+    "gamma": mi.Model("gamma", "t"),
+    "censored": mi.Model("weibull", "censored(t, seen) ~ x"),
+    "spread": mi.Model("normal", ["two ~ x", "sigma ~ x"]),
+    "mixture": mi.Model("normal", "two", components=2),
+    "custom": mi.CustomModel(curve),
+}
+
+
+def distance(fit, model, monkeypatch, **options):
+    """Give how many standard errors lie between what `pm.find_MAP` returns, by name, and the final estimate."""
+    real, calls = pm.find_MAP, []
+
+    def spy(*args, **keywords):
+        calls.append((keywords["model"], real(*args, **keywords | options)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(pm, "find_MAP", spy)
+    estimate = fit(model, DATA)
+    ((built, found),) = calls
+    assert estimate.status == "ok"
+    assert len(built.observed_RVs) == 1
+    found |= {f"w[{j}]": share for j, share in enumerate(found.get("w", ()))}
+    return (
+        ((pd.Series({name: float(found[name]) for name in estimate.params.index}) - estimate.params) / estimate.stderr)
+        .abs()
+        .max()
+    )
+
+
+@pytest.mark.parametrize("fit", [mi.fit_ml, mi.fit_map])
+@pytest.mark.parametrize("name", MODELS)
+def test_what_find_map_returns_is_the_estimate(fit, name, monkeypatch):
+    assert distance(fit, MODELS[name], monkeypatch) < 0.01
+
+
+@pytest.mark.parametrize("name", ["poisson", "gamma", "censored", "custom"])
+def test_its_starting_point_would_not_do(name, monkeypatch):
+    assert distance(mi.fit_ml, MODELS[name], monkeypatch, gtol=np.inf) > 0.1
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "categorical"])
+def test_refit_agrees_with_fit_ml_and_makes_no_call(family, monkeypatch):
+    data, model = pd.DataFrame({"y": simulate(family, 160), "g": np.arange(160) % 2}), free_model(family, "y")
+    alone = pd.concat([mi.fit_ml(model, rows).summary() for _, rows in data.groupby("g")])
+    monkeypatch.delattr(pm, "find_MAP")
+    together = mi.fit_many(model, data, by="g")
+    assert together["estimate"].to_numpy() == close(alone["estimate"].to_numpy())
+    assert together["stderr"].to_numpy() == pytest.approx(alone["stderr"].to_numpy(), rel=1e-5, nan_ok=True)
