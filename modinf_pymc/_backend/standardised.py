@@ -13,6 +13,7 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
 
 PACKED = "packed inputs"
+TILT = 1e-100  # nutpie aborts where a slope is exactly 0, as it can be in an improper posterior
 
 
 class Standardised:
@@ -41,6 +42,7 @@ class Standardised:
             moved = Reparameterisation(source.model, split(u, shapes), data)
             moved.add_priors(jacobian=True)
             moved.add_observed()
+            pm.Potential(f"{self.name} tilt", TILT * z.sum())
 
     def _unpacked(self, packed: Array, problem: Problem, m: int) -> tuple[Array, Array, dict[Key, Array]]:
         shapes = [(problem.dim,), (m, m), *(problem.constants[key].shape for key in self._constants)]

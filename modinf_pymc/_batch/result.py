@@ -25,6 +25,13 @@ class JobResult(Result):
         The folder.
     n_kept : int
         The number of groups that an earlier run had finished.
+
+    Examples
+    --------
+    >>> pd.DataFrame({"store": ["a", "a", "b"], "units": [1, 3, -6]}).to_csv("returns.csv", index=False)
+    >>> job = {"data": "returns.csv", "by": ["store"], "models": {"counts": {"family": "poisson", "formula": "units"}}}
+    >>> mi.run_job(job, out="returns").failures["store"].tolist()
+    ['b']
     """
 
     out: Path

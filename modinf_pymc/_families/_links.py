@@ -29,6 +29,11 @@ def _log_odds(tails: tuple[Array, Array]) -> Array:
     return tails[0] - tails[1]
 
 
+def _cloglog_odds(eta: Array, xp: Ops) -> Array:
+    # From 300 on, 1 - p is 0 in any precision, and the second derivative would overflow.
+    return _log_odds(hazard_tails(xp.minimum(eta, 300.0), xp))
+
+
 LINKS = {
     "identity": Link(lambda x: x, lambda eta, xp: eta, "real", has_units=True),
     "log": Link(np.log, lambda eta, xp: xp.exp(eta), "positive"),
@@ -36,7 +41,7 @@ LINKS = {
     "sqrt": Link(np.sqrt, lambda eta, xp: xp.sign(eta) * eta**2, "real", has_units=True),
     "logit": Link(special.logit, lambda eta, xp: eta, "unit"),
     "probit": Link(special.ndtri, lambda eta, xp: _log_odds(normal_tails(eta, xp)), "unit"),
-    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda eta, xp: _log_odds(hazard_tails(eta, xp)), "unit"),
+    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), _cloglog_odds, "unit"),
 }
 
 # The links that suit a parameter of each support. The first is the default.

@@ -30,10 +30,18 @@ def mixture_distribution(shares: list[Array], components: list[Array], size: Any
     return pm.Mixture.dist(pm.math.stack(shares, axis=-1), components, size=size)
 
 
+def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:
+    """Make another unnamed variable of a `pm.CustomDist` that is already defined."""
+    import pytensor.tensor as pt
+
+    _, variable = operation(*arguments, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
+    return variable
+
+
 def custom_distribution(family: Any, p: Mapping[Any, Array], size: Any) -> Array:
     """Make a `pm.CustomDist` with the family's own density and tails."""
     operation = _custom_operation(family, tuple(p), tuple(value.ndim - 1 for value in p.values()))
-    return operation(*p.values(), size=size)
+    return new_variable(operation, *p.values(), size=size)
 
 
 @cache

@@ -96,13 +96,12 @@ def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
                     trace = sampler.wait(timeout=0.25)
                 except TimeoutError:
                     progress.update(finished[0])
-        except RuntimeError as error:
-            raise FitError(
-                f"NUTS failed: {str(error).splitlines()[0]}. Check the priors and fixed values against the data."
-            ) from error
-        except BaseException:
+        except (KeyboardInterrupt, SystemExit):
             sampler.cancel()
             raise
+        except BaseException as error:  # a panic in nutpie's Rust code is no Exception
+            cause = str(error).partition("\n")[0]
+            raise FitError(f"NUTS failed: {cause}. Check the priors and fixed values against the data.") from error
         progress.update(run.chains * (run.tune + run.draws))
     draws, stats = ([pyarrow.record_batch(batch).slice(run.tune) for batch in part] for part in trace.get_arrow_trace())
     z = np.array([batch[name].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])

@@ -6,7 +6,7 @@ import pymc.dims as pmd
 import pytensor
 import pytest
 from oracles import LINE, assert_within_mc_error, close, maximise
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 from scipy import special, stats
 from test_custom import custom
 
@@ -30,7 +30,7 @@ def test_a_joint_density_counts_once():
     posterior = mi.sample(correlated, Y, seed=1)
     assert_within_mc_error(posterior, {"mu": weights @ Y / precision}, {"mu": precision**-0.5})
     exact = stats.multivariate_normal(np.zeros(20), COVARIANCE + 100).logpdf(Y)
-    found = mi.evidence(correlated, Y, seed=1)
+    found = mi.evidence(posterior, seed=1)
     assert found.log_evidence == close(exact, 1e-6, 4.5 * found.se)
 
 

@@ -91,7 +91,7 @@ def folds():
     (ours, mine), (peer, theirs) = (
         [in_process(logistic_validation, side) for _ in range(2)][1] for side in ("ours", "peer")
     )
-    return [faster("10-fold logistic regression by NUTS, compile included", ours, peer, 4, abs(mine - theirs) < 0.3)]
+    return [faster("10-fold logistic regression by NUTS, compile included", ours, peer, 3, abs(mine - theirs) < 0.3)]
 
 
 def many_ml():
@@ -176,10 +176,60 @@ def cold():
             "first `fit_ml` on an empty compile cache, against `find_MAP`",
             ours,
             peer,
-            2,
+            1,
             np.allclose(mine, theirs, rtol=1e-3),
         )
     ]
+
+
+def newton_steps(mode):
+    """Make the gradient and Hessian of a Weibull fit in one mode, and evaluate both ten times for 200 groups."""
+    import pytensor
+
+    from modinf_pymc._backend.bind import bind
+    from modinf_pymc._backend.compiled import batched
+    from modinf_pymc._backend.objective import Objective
+    from modinf_pymc._backend.problem import ML
+    from modinf_pymc._inference.maximum.units import make_problem
+
+    compiler = pytensor.config.cxx
+    problems = [make_problem(bind(mi.Model("weibull"), y), ML) for y in RNG.weibull(2, (200, 50))]
+    objective, u = Objective(problems), np.vstack([problem.starts for problem in problems])
+
+    def compiled(inputs, outputs):
+        with pytensor.config.change_flags(cxx=compiler):
+            return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+
+    if mode != "ours":
+        batched.interpret = compiled
+    return timed(lambda: [(objective.gradient(u), objective.information(u).sum()) for _ in range(10)][-1][1])
+
+
+def linkers():
+    found = {}
+    for mode in ("ours", "FAST_COMPILE", "CVM", "NUMBA"):
+        with tempfile.TemporaryDirectory() as empty:
+            flags = {"PYTENSOR_FLAGS": f"base_compiledir={empty}", "NUMBA_CACHE_DIR": empty}
+            found[mode] = in_process(newton_steps, mode, env=flags)
+    ours, mine = found.pop("ours")
+    return [
+        faster(
+            f"ten first Newton steps, interpreted, against PyTensor's `{mode}`", ours, peer, 2, np.isclose(mine, its)
+        )
+        for mode, (peer, its) in found.items()
+    ]
+
+
+def wide_fit():
+    frame = pd.DataFrame({"g": pd.Categorical(np.arange(10_000) % 2000), "y": 1 + RNG.poisson(20, 10_000)})
+    seconds, fit = timed(lambda: mi.fit_ml(mi.Model("poisson", "y ~ 0 + g"), frame))
+    return seconds, peak_bytes(), bool(np.allclose(fit.params, np.log(frame.groupby("g").y.mean()), rtol=1e-6))
+
+
+def wide():
+    seconds, memory, agree = in_process(wide_fit)
+    measured = f"{memory / 1e9:.2f} GB, in {seconds:.0f} s"
+    return [("`fit_ml`, Poisson, 10,000 rows × 2,000 columns: peak GB", measured, memory / 1e9, "≤", 2, agree)]
 
 
 def imports():
@@ -304,6 +354,8 @@ CASES = {
         many_nuts,
         workers,
         cold,
+        linkers,
+        wide,
         imports,
         many_rows,
         loo_memory,

@@ -20,7 +20,7 @@ def test_a_far_row_that_is_predicted_perfectly_changes_nothing(far, link):
     family = sm.families.Binomial({"logit": links.Logit, "probit": links.Probit, "cloglog": links.CLogLog}[link]())
     near = sm.GLM(MIXED[:8], sm.add_constant(np.arange(1.0, 9)), family).fit(method="newton", tol=1e-12)
     fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x", link=link), {"x": [*range(1, 9), far], "y": MIXED})
-    assert (fit.status, fit.notes) == ("ok", ())
+    assert (fit.status, fit.notes) == ("ok", [])
     assert [*fit.params, *fit.stderr, fit.loglik] == close([*near.params, *near.bse, near.llf], 1e-5)
 
 

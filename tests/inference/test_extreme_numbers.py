@@ -16,7 +16,7 @@ TINY = np.array([1e-200, 2e-200, 4e-200])
 def test_a_binomial_with_a_huge_n_is_a_poisson():
     y = np.random.default_rng(0).poisson(10, 200)
     fit = mi.fit_ml(mi.Model("binomial", fixed={"n": 10**15}), y)
-    assert (fit.notes, fit.loglik) == ((), close(stats.poisson.logpmf(y, y.mean()).sum(), 1e-10))
+    assert (fit.notes, fit.loglik) == ([], close(stats.poisson.logpmf(y, y.mean()).sum(), 1e-10))
     assert mi.predict(fit).logprob(y[:5]) == close(stats.poisson.logpmf(y[:5], y.mean()), 1e-9)
 
 
@@ -33,7 +33,7 @@ def test_counts_just_below_the_note_are_right():
     y = np.random.default_rng(0).poisson(9e6, 200)
     fit, gap = mi.fit_ml(mi.Model("poisson"), y), (y.mean() - y) / y
     saddle_point = -y * (gap - np.log1p(gap)) - np.log(2 * np.pi * y) / 2 - 1 / (12 * y)
-    assert (fit.notes, fit.loglik) == ((), close(saddle_point.sum(), 1e-8))
+    assert (fit.notes, fit.loglik) == ([], close(saddle_point.sum(), 1e-8))
 
 
 @pytest.mark.parametrize("family", ["normal", "gamma", "weibull", "laplace", "student_t", "uniform", "beta"])

@@ -57,7 +57,7 @@ def test_what_find_map_returns_is_the_estimate(fit, name, monkeypatch):
     assert distance(fit, MODELS[name], monkeypatch) < 0.01
 
 
-@pytest.mark.parametrize("name", ["poisson", "gamma", "censored", "custom"])
+@pytest.mark.parametrize("name", ["poisson", "spread", "censored", "custom"])
 def test_its_starting_point_would_not_do(name, monkeypatch):
     assert distance(mi.fit_ml, MODELS[name], monkeypatch, gtol=np.inf) > 0.1
 

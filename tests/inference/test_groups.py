@@ -7,6 +7,9 @@ from oracles import assert_within_mc_error, close
 from scipy import stats
 
 import modinf_pymc as mi
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import POSTERIOR
+from modinf_pymc._inference.maximum.units import make_problem
 
 SCHOOLS = mi.Model(
     "normal",
@@ -77,19 +80,15 @@ def test_correlated_effects_against_the_marginal_likelihood():
 
 
 def test_lkj_correlations_of_three_effects_have_the_known_marginal():
-    from modinf_pymc._backend.problem import POSTERIOR
-    from modinf_pymc._data.design import make_design
-    from modinf_pymc._inference.maximum.units import make_problem
-
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(12, 3)), columns=list("xzy")).assign(g=np.arange(12) % 3)
-    design = make_design(mi.Model("normal", "y ~ (x + z | g)", priors={"cor": "LKJCorr(1.5)"}), frame)
-    draws = design.prior_draws(4000, rng)
+    bound = bind(mi.Model("normal", "y ~ (x + z | g)", priors={"cor": "LKJCorr(1.5)"}), frame)
+    draws = bound.prior_draws(4000, rng)
     for name in ("cor(Intercept,x|g)", "cor(x,z|g)"):
-        assert stats.kstest(draws[:, design.names.index(name)], stats.beta(2, 2, -1, 2).cdf).pvalue > 1e-4
-    problem = make_problem(design, POSTERIOR)
+        assert stats.kstest(draws[:, bound.names.index(name)], stats.beta(2, 2, -1, 2).cdf).pvalue > 1e-4
+    problem = make_problem(bound, POSTERIOR)
     assert problem.constrain(problem.unconstrain(draws[:20])) == close(draws[:20], 1e-8)
-    assert {"Intercept|g", "cor(x,z|g)", "sd(z|g)"} <= set(mi.to_pymc(design.model, frame).named_vars)
+    assert {"Intercept|g", "cor(x,z|g)", "sd(z|g)"} <= set(mi.to_pymc(bound.model, frame).named_vars)
 
 
 @pytest.mark.parametrize("bar", ["|", "||"])

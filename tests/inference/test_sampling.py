@@ -141,6 +141,13 @@ def test_an_improper_posterior_is_not_ok(y):
         assert mi.sample(FLAT, y, draws=100, seed=1).status in ("unbounded", "unidentified")
 
 
+def test_collinear_columns_under_flat_priors_are_improper():
+    model = mi.Model("normal", "y ~ x + z", priors={"coefficients": "Flat()"})
+    data = {"x": [1, 2, 3, 4], "z": [2, 4, 6, 8], "y": [1, 3, 2, 5]}
+    assert mi.fit_map(model, data).status == "unidentified"
+    assert mi.sample(model, data, draws=100, seed=1).status == "unidentified"
+
+
 def test_new_data_and_hyperparameters_do_not_recompile(coin):
     mi.fit_map(COIN, FLIPS)
     builds = OBJECTIVES.builds, SAMPLERS.builds

@@ -15,7 +15,7 @@ from pytensor.graph.utils import MethodNotDefined
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
-from modinf_pymc._backend.compiled.rewrites import as_tensor, softened, stabilised
+from modinf_pymc._backend.compiled.rewrites import as_tensor, lowered, softened, stabilised
 from modinf_pymc._backend.graph import CONTROLS, Inputs, ModelGraph, joined, split
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
@@ -44,7 +44,7 @@ class CompiledModel:
         outputs += [*free, *self._unconstrained(graph, free)]
         if graph.data:
             outputs = graph_replace(outputs, {old: self._data[key] for key, old in graph.data.items()}, strict=False)
-        self._density, self._values, *inverses = outputs
+        self._density, self._values, *inverses = lowered(outputs)
         self._free, self._inverse = inverses[: len(free)], inverses[len(free) :]
 
     def _objective(self, graph: ModelGraph, jacobian: bool, kinked: bool) -> Array:

@@ -19,6 +19,13 @@ def as_tensor(variable: Array) -> Array:
     return pt.as_tensor(variable, allow_xtensor_conversion=True)
 
 
+def lowered(graphs: Sequence[Array]) -> list[Array]:
+    """Write any operations on named dimensions as plain ones."""
+    if not any(hasattr(item.type, "dims") for item in ancestors(graphs)):
+        return list(graphs)
+    return rewrite_graph(clone_replace([as_tensor(graph) for graph in graphs]), include=("lower_xtensor",))
+
+
 def has_op(variable: Array, *names: str) -> bool:
     """Tell whether a variable is the result of one of these operations."""
     op = variable.owner and variable.owner.op

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 
-from modinf_pymc._backend.compiled.rewrites import has_op
+from modinf_pymc._backend.compiled.rewrites import has_op, lowered
 from modinf_pymc._backend.custom.graph import CustomGraph, RowFunction
 from modinf_pymc._backend.simulate import predictive_draws
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
@@ -23,6 +23,7 @@ STAND_IN_DRAWS = 4000
 
 
 def _mean(variable: Array, x: Array) -> Array:
+    variable, x = lowered([variable, x])
     if has_op(variable, "CategoricalRV"):  # as of an ordered response: the mean of the codes
         p = variable.owner.inputs[-1]
         return pt.broadcast_to((p * pt.arange(p.shape[-1])).sum(axis=-1), x.shape)

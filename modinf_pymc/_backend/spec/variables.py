@@ -17,6 +17,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array, tensor_ops
+from modinf_pymc._families._pymc import new_variable
 from modinf_pymc._spec.distributions import PRIORS
 
 SMALLEST_SHARE = 1e-300
@@ -178,7 +179,7 @@ class Variables:
         # PyMC lets a transform read only such data as its variable depends on.
         nothing = 0 * self.input(parts.CONSTANTS).sum()
         if block.prior is None:
-            variable = _flat_operation()(nothing)
+            variable = new_variable(_flat_operation(), nothing)
         else:
             arguments = {key: value + nothing for key, value in self._arguments(block.prior).items()}
             variable = getattr(pm, block.prior.distribution).dist(**arguments)

@@ -63,6 +63,8 @@ def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.
     r, lost = factored.r / scale, factored.lost
     prior = precision[:, None] * factored.basis
     if lost:
+        rounding = 1e-10 * np.linalg.norm(prior, axis=1, keepdims=True)
+        prior[:, :lost] = np.where(np.abs(prior[:, :lost]) > rounding, prior[:, :lost], 0.0)
         # Where no prior pins a lost direction down either, any scale will do for it.
         reach = np.linalg.norm(prior[:, :lost], axis=0)
         if not reach.all() or np.linalg.matrix_rank(prior[:, :lost] / reach, tol=1e-9) < lost:

@@ -118,7 +118,7 @@ class Newton:
         self._least_decrement[active] = np.where(decrement < AT_REST, least, np.inf)
         arrived = (size < self._arrived) & ((decrement < 1e6 * self._arrived**2) | (size < 1e-15))
         self.u[active[arrived]] += steps[arrived]
-        on_plateau = may_stop & (decrement < NO_GAIN) & (size > LONG_STEP / 10)
+        on_plateau = may_stop & (decrement < NO_GAIN) & (size > LONG_STEP / 10) & (not self._patient)
         return ~(arrived | on_plateau | (self._stalls[active] >= MAX_STALLS))
 
     def _take_steps(self, active: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -135,6 +135,8 @@ class _Irregular:
         problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
         infinite = moving & np.isinf(low) & np.isinf(high)
         usable = np.where(infinite, self.values, limit)
+        if not np.isfinite(problem.bound.log_likelihood(usable[None])[0]):  # the model has no value at the limit itself
+            usable = self.values
         pairs = zip(self.names[moving], limit[moving], strict=True)
         if moving.any() and all(value in problem.limits.get(name, ()) for name, value in pairs):
             note = (
