@@ -45,4 +45,5 @@ class Reparameterisation:
         (old,) = source.observed_RVs
         parameters = dict(zip(source.free_RVs, self.of_variables(source.free_RVs), strict=True))
         new = with_stable_complements(graph_replace(old, parameters | self._data, strict=False))
-        pm.modelcontext(None).register_rv(new, old.name, observed=source.rvs_to_values[old])
+        (y,) = self.of_coordinates([source.rvs_to_values[old]])
+        pm.modelcontext(None).register_rv(new, old.name, observed=y)

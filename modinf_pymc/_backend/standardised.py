@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import graph_inputs
 
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.graph import OBSERVED, split
+from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._backend.reparameterise import Reparameterisation
 from modinf_pymc._data.rows import Key
@@ -19,15 +19,14 @@ TILT = 1e-100  # nutpie aborts where a slope is exactly 0, as it can be in an im
 class Standardised:
     """The leading coordinates are centre + scale @ z, and latent ones centre + z. `name` is that of z in `model`.
 
-    nutpie takes most of a second to compile each `pm.Data`, so all but the observed values share one vector.
+    nutpie takes about a second to compile each `pm.Data`, so all the inputs share one vector.
     """
 
     def __init__(self, problem: Problem, centre: np.ndarray, scale: np.ndarray) -> None:
         source = problem.build()
         used = set(graph_inputs([source.observed, *source.model.free_RVs, *source.model.potentials]))
-        self._rows = [key for key in problem.rows if key != OBSERVED and source.data.get(key) in used]
+        self._rows = [key for key in problem.rows if source.data.get(key) in used]
         self._constants = [key for key in problem.constants if key in source.data and key.kind != "inverse"]
-        self._observed = source.data[OBSERVED].name if OBSERVED in source.data else None
         self.name = f"{source.observed.name} coordinates"
         with working_on_graphs(), pm.Model(model=None, check_bounds=source.model.check_bounds) as self.model:
             packed = pm.Data(PACKED, self.data(problem, centre, scale)[PACKED])
@@ -59,5 +58,4 @@ class Standardised:
     def data(self, problem: Problem, centre: np.ndarray, scale: np.ndarray) -> dict[str, np.ndarray]:
         """Give the values of the model's `pm.Data`, for any problem with the same key."""
         arrays = [centre, scale, *(problem.inputs[key] for key in [*self._constants, *self._rows])]
-        data = {PACKED: np.concatenate([array.ravel() for array in arrays])}
-        return data if self._observed is None else data | {self._observed: problem.rows[OBSERVED]}
+        return {PACKED: np.concatenate([array.ravel() for array in arrays])}

@@ -52,7 +52,7 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
         f"The posterior is improper: the data and the priors do not pin {listed(names) or 'the parameters'} down, so "
         "the draws mean nothing. Give proper priors, and for a spread one that is 0 at 0, such as LogNormal."
     )
-    return "unidentified" if mode.status == "unidentified" else "unbounded", (note,)
+    return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (note,)
 
 
 def place(problem: Problem) -> Placement:
