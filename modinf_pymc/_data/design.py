@@ -162,7 +162,7 @@ def _check_magnitudes(encoder: Encoder, rows: Rows) -> None:
 
 
 def _lost_digits(encoder: Encoder, rows: Rows) -> tuple[str, ...]:
-    count = encoder.plan.family.largest_factorial(rows.y, encoder.known(rows))
+    count = encoder.plan.family.largest_factorial(rows.response["y"], encoder.known(rows))
     if count <= HUGE_COUNT:
         return ()
     error = np.spacing(count * np.log(count))

@@ -154,7 +154,7 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., li
     results = [(place[variable], isinstance(variable.type, TensorType)) for variable in graph.outputs]
 
     def run(*arguments: np.ndarray) -> list[np.ndarray]:
-        cells = [*arguments, *initial[len(arguments) :]]
+        cells: list[Any] = [*arguments, *initial[len(arguments) :]]
         for function, reads, writes, spent in steps:
             value = function(*[cells[i] for i in reads])
             if len(writes) == 1:
