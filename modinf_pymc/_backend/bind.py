@@ -1,5 +1,6 @@
 """Bind either kind of spec to data. From here on, nothing asks which kind it is."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,12 @@ def bind(model: Model | CustomModel, data: Any, missing: str = "error", learnt: 
     """Check `data` against `model`."""
     check_model(model)
     if isinstance(model, Model):
-        return bind_design(make_design(model, data, missing, learnt=learnt))
-    from modinf_pymc._backend.custom.builder import bind_custom
+        bound = bind_design(make_design(model, data, missing, learnt=learnt))
+    else:
+        from modinf_pymc._backend.custom.builder import bind_custom
 
-    return bind_custom(model, data, missing)
+        bound = bind_custom(model, data, missing)
+    return bound if bound.table.kind == "sequence" else replace(bound, source=data)
 
 
 def bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> BoundModel:

@@ -41,6 +41,10 @@ class Builder(ABC):
         """Give each prior's text, and whether it is proper."""
 
     @abstractmethod
+    def log_priors(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the log density of each prior at each draw, but for those of latent variables."""
+
+    @abstractmethod
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray: ...
 
     @abstractmethod
@@ -68,6 +72,10 @@ class Builder(ABC):
         """Add up the rows' log-likelihoods."""
         return np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
 
+    def written_out(self, bound: "BoundModel") -> "BoundModel":
+        """Repeat each row as often as its weight says."""
+        return bound
+
     def evidence_cautions(self) -> tuple[str, ...]:
         """Say why the prior may not integrate to 1 although each variable's does."""
         return ()
@@ -93,6 +101,7 @@ class BoundModel:
     joint: bool = False  # whether all rows share one density
     design: Design | None = None
     notes: tuple[str, ...] = ()
+    source: Any = None  # the user's own table, for columns that the model does not read; it is never saved
 
     @property
     def names(self) -> tuple[str, ...]:

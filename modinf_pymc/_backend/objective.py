@@ -25,34 +25,39 @@ def _stacked(key: Key, problems: Sequence[Problem]) -> np.ndarray:
     return out
 
 
+def _of_problems(stacked: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Give some problems' entries of an input, with no copy of one that they all share."""
+    if len(stacked) > 1:
+        return stacked[which, None]
+    return stacked[:, None] if len(which) == 1 else np.broadcast_to(stacked[:, None], (len(which), *stacked.shape))
+
+
 class Objective:
     """Problems of one structure. Methods take a point in each row of `u`, and `which` problem each belongs to.
 
-    Points may leave out the coordinates of latent variables, which are then held at their starts.
+    Points may leave out the coordinates of latent variables, which are then held at their starts. With `weights`,
+    one problem stands for many, which count its rows as the rows of `weights` say.
     """
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[Problem], weights: np.ndarray | None = None) -> None:
         self._first = first = problems[0]
-        self._compiled, self._single = first.compiled, len(problems) == 1
+        self._compiled, self._single = first.compiled, len(problems) == 1 and weights is None
         self._inputs = {
-            key: first.inputs[key][None] if self._single else _stacked(key, problems) for key in first.inputs
+            key: first.inputs[key][None] if len(problems) == 1 else _stacked(key, problems) for key in first.inputs
         }
-        self._inputs |= {Key("control", name): np.zeros(len(problems)) for name in CONTROLS}
         self._constants = np.array([problem.constant for problem in problems])
+        if weights is not None:
+            self._inputs[WEIGHT], self._constants = weights, np.repeat(self._constants, len(weights))
+        self.control(**dict.fromkeys(CONTROLS, 0.0))
         self._points_a_pass = max(1, CELLS // max(first.dim, *(problem.n_rows for problem in problems)))
 
     def control(self, **values: float) -> None:
         """Set ``smooth``, ``expected`` or ``barrier``, for every problem."""
-        self._inputs |= {Key("control", name): np.full(len(self._constants), value) for name, value in values.items()}
+        self._inputs |= {Key("control", name): np.full(1, value) for name, value in values.items()}
 
     def _data(self, function: Any, which: np.ndarray) -> Inputs:
         """Give a function's inputs, with one of the problems `which` along the first axis."""
-        if self._single:
-            shared = {key: self._inputs[key][:, None] for key in function.keys}
-            if len(which) == 1:
-                return shared
-            return {key: np.broadcast_to(value, (len(which), *value.shape[1:])) for key, value in shared.items()}
-        return {key: self._inputs[key][which, None] for key in function.keys}
+        return {key: _of_problems(self._inputs[key], which) for key in function.keys}
 
     def _whole(self, u: np.ndarray) -> np.ndarray:
         if u.shape[1] == self._first.dim:

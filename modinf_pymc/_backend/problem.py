@@ -71,6 +71,14 @@ class Problem(ABC):
     def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the lower and upper bounds of the reported values, at one point."""
 
+    @abstractmethod
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "Problem":
+        """Give the same problem on a simulated response. `high` holds the upper ends where that is censored."""
+
+    @abstractmethod
+    def on_every_row(self) -> "Problem":
+        """Give the same problem in the same coordinates, with a weight among its inputs for each training row."""
+
     @property
     def regression(self) -> Any:
         """The problem itself, where it has design matrices to whiten afresh and to test for separation."""

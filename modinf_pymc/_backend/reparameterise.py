@@ -39,11 +39,14 @@ class Reparameterisation:
             (total,) = self.of_coordinates([pt.add(*(as_tensor(term).sum() for term in terms), np.float64(0))])
             pm.Potential("log prior", with_stable_complements(total))
 
-    def add_observed(self) -> None:
-        """Add the source's observed variable, as a function of the new coordinates."""
+    def observed(self) -> Array:
+        """Give the source's observed variable, as a function of the new coordinates."""
         source = self._source
-        (old,) = source.observed_RVs
         parameters = dict(zip(source.free_RVs, self.of_variables(source.free_RVs), strict=True))
-        new = with_stable_complements(graph_replace(old, parameters | self._data, strict=False))
-        (y,) = self.of_coordinates([source.rvs_to_values[old]])
-        pm.modelcontext(None).register_rv(new, old.name, observed=y)
+        return with_stable_complements(graph_replace(source.observed_RVs[0], parameters | self._data, strict=False))
+
+    def add_observed(self) -> None:
+        """Add that variable, with the source's values."""
+        (old,) = self._source.observed_RVs
+        (y,) = self.of_coordinates([self._source.rvs_to_values[old]])
+        pm.modelcontext(None).register_rv(self.observed(), old.name, observed=y)

@@ -12,8 +12,9 @@ from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.guesses import Guesses
 from modinf_pymc._data.layout import Layout, SpecLayout
 from modinf_pymc._data.learnt import Learnt, learn, learn_labels
+from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.priors import resolve_priors
-from modinf_pymc._data.response import raw_bounds
+from modinf_pymc._data.response import as_columns, raw_bounds
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
 from modinf_pymc._families._base import BOUNDS, HUGE_COUNT, LARGEST_VALUE, SMALLEST_VALUE
@@ -113,6 +114,17 @@ class Design:
             raise DataError("A row of a new group cannot be added to a fit.")
         rows = replace(rows, weights=counts[index].astype(float))
         return replace(self, table=table, rows=rows, notes=(), inherited=self.priors)
+
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> Self:
+        """Keep all but the response. `low` holds values as a distribution draws them, and `high` any censored ends."""
+        columns = as_columns(self.encoder.response, self.encoder.labels, low, high)
+        table = replace(self.table, columns={**self.table.columns, **columns})
+        return replace(self, table=table, rows=self.encoder.with_response(self.rows, table), notes=())
+
+    def written_out(self) -> Self:
+        """Repeat each row as often as its weight says."""
+        index = repeated(self.rows.counts, "simulating the data")
+        return replace(self, table=self.table.take(index), rows=replace(self.rows.take(index), weights=None))
 
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
         """Check rows to predict, and give them with notes. Without `data`, give None if rows do not differ."""

@@ -13,6 +13,7 @@ from modinf_pymc._families import Distribution, Params
 from modinf_pymc._families._ops import Array
 
 CHUNK_CELLS = 2_000_000
+BISECTIONS = 70
 VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
 
 
@@ -22,12 +23,27 @@ def chunks(n: int, n_draws: int) -> Iterator[np.ndarray]:
     return (np.arange(start, min(start + size, n)) for start in range(0, n, size))
 
 
+def invert_cdf(
+    cdf: Callable[[np.ndarray], np.ndarray], q: Array, low: np.ndarray, high: np.ndarray, *, discrete: bool
+) -> np.ndarray:
+    """Find the least value from `low` to `high` at which `cdf` reaches `q`, by bisection."""
+    low = low - 1 if discrete else low
+    for _ in range(BISECTIONS):
+        middle = np.ceil(low / 2 + high / 2) if discrete else low / 2 + high / 2
+        if not ((middle > low) & (middle < high)).any():
+            break
+        reached = cdf(middle) >= q
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.where(np.isnan(cdf(high)), np.nan, high)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResponseDistribution(ABC):
     """Methods take positions of rows, and a value for each, and give an array of draws by positions.
 
-    `values` has a row for each draw of the parameters. The values of a categorical response are positions among
-    its `labels`. Where a predicted parameter lies outside its range, every method gives NaN.
+    The values may also differ by draw. `values` has a row for each draw of the parameters. The values of a
+    categorical response are positions among its `labels`. Where a predicted parameter lies outside its range, every
+    method gives NaN.
     """
 
     values: np.ndarray
@@ -49,6 +65,14 @@ class ResponseDistribution(ABC):
         """Whether `bracket` is sure to hold the quantile."""
         return False
 
+    def is_simulated(self, method: str) -> bool:
+        """Tell whether a method has no formula, and gives one estimate from simulated values for all draws."""
+        return False
+
+    def with_values(self, values: np.ndarray) -> Self:
+        """Give the distribution of the same rows at other parameter draws."""
+        return replace(self, values=values)
+
     def with_draws(self, picks: np.ndarray) -> Self:
         """Keep the parameter draws at these positions."""
         return replace(self, values=self.values[picks])
@@ -60,6 +84,10 @@ class ResponseDistribution(ABC):
     def simulated(self) -> Self:
         """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model."""
         return self
+
+    def cautions(self) -> list[tuple[str, str]]:
+        """Say where the usual theory fails at these parameters: each time a status, and a note."""
+        return []
 
     def valid(self, index: np.ndarray) -> np.ndarray:
         """Mark where all predicted parameters lie inside their ranges."""
@@ -74,8 +102,24 @@ class ResponseDistribution(ABC):
         """Give P(Y <= x)."""
 
     @abstractmethod
+    def sf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Give P(Y > x)."""
+
+    @abstractmethod
+    def quantile(self, q: Array, index: np.ndarray) -> np.ndarray:
+        """Give the least value at which each draw's cdf reaches `q`."""
+
+    @abstractmethod
     def mean(self, index: np.ndarray) -> np.ndarray:
         """Give the mean."""
+
+    @abstractmethod
+    def variance(self, index: np.ndarray) -> np.ndarray:
+        """Give the variance."""
+
+    @abstractmethod
+    def support(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the ends of the response's range that no free parameter can move: one pair a position."""
 
     @abstractmethod
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,6 +168,9 @@ class FamilyDistribution(ResponseDistribution):
         result = np.where(p[VALID], function(p), np.nan) if VALID in p else function(p)
         return np.broadcast_to(result, (self.n_draws, len(index)))
 
+    def cautions(self) -> list[tuple[str, str]]:
+        return self.family.cautions(self.parameters(self.values, self.rows))
+
     def valid(self, index: np.ndarray) -> np.ndarray:
         return ~np.isnan(self._evaluate(lambda p: 0.0, index))
 
@@ -133,8 +180,29 @@ class FamilyDistribution(ResponseDistribution):
     def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return self._evaluate(lambda p: self.family.cdf(x, p), index)
 
+    def sf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return self._evaluate(lambda p: self.family.sf(x, p), index)
+
+    def quantile(self, q: Array, index: np.ndarray) -> np.ndarray:
+        def solve(p: Params) -> Array:
+            ends = np.array(np.broadcast_arrays(*self.family.bracket(q, p)), dtype=float)
+            if len(ends) == 1:
+                return ends[0]
+            low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
+            return invert_cdf(lambda x: self.family.cdf(x, p), q, low, high, discrete=self.discrete)
+
+        return self._evaluate(solve, index)
+
     def mean(self, index: np.ndarray) -> np.ndarray:
         return self._evaluate(self.family.mean, index)
+
+    def variance(self, index: np.ndarray) -> np.ndarray:
+        return self._evaluate(self.family.variance, index)
+
+    def support(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ends = self.family.support(self.parameters(self.values[:1], self.rows.take(index)))
+        low, high = (np.broadcast_to(end, (1, len(index)))[0].astype(float) for end in ends)
+        return low, high
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         few = self.values[:16]

@@ -43,3 +43,16 @@ def recorded(response: Response, table: Table, labels: pd.Index | None) -> Recor
         return Recorded(label_codes(table, name, labels), None, True, refuse)
     low, high = raw_bounds(response, table)
     return Recorded(low, high, table.columns[name].dtype.kind in "biu", refuse)
+
+
+def as_columns(
+    response: Response, labels: pd.Index | None, low: np.ndarray, high: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Undo `recorded`. Without `high`, every value is seen."""
+    first, second = response.columns[0], response.columns[-1]
+    if labels is not None:
+        return {first: labels.to_numpy()[low.astype(int)]}
+    if response.kind == "plain":
+        return {first: low}
+    high = low if high is None else high
+    return {first: low, second: low == high if response.kind == "censored" else high}

@@ -81,7 +81,7 @@ class Encoder:
             arrays[Key("level", number)] = codes.astype(np.int32)
             arrays[Key("group matrix", number)] = grouping.matrix.encode(table)
         rows = Rows(len(table), weights=weights, arrays=arrays)
-        return self._with_response(rows, table) if response else rows
+        return self.with_response(rows, table) if response else rows
 
     def _fixed_columns(self, table: Table) -> dict[Key, np.ndarray]:
         arrays: dict[Key, np.ndarray] = {}
@@ -97,7 +97,8 @@ class Encoder:
                     arrays[Key("column", name)] = values
         return arrays
 
-    def _with_response(self, rows: Rows, table: Table) -> Rows:
+    def with_response(self, rows: Rows, table: Table) -> Rows:
+        """Add the response of `table` to its encoded rows."""
         family, response = self.plan.family, recorded(self.response, table, self.labels)
         encoded = family.encode(response)
         if conflict := family.conflict(family.least(encoded), self.known(rows)):

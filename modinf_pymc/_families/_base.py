@@ -120,6 +120,18 @@ class Distribution:
         """Give the mean."""
         return self._call("mean", p)
 
+    def variance(self, p: Params) -> Array:
+        """Give the variance."""
+        return self._call("var", p)
+
+    def support(self, p: Params) -> tuple[Array, Array]:
+        """Give the ends of the response's range that no free parameter can move."""
+        return -math.inf, math.inf
+
+    def cautions(self, p: Params) -> list[tuple[str, str]]:
+        """Say where the usual theory fails at an estimate `p`: each time a status, and a note."""
+        return []
+
     def mgf(self, t: float, p: Params) -> Array | None:
         """Give E exp(tY) where it has a closed form. It is the mean behind a response such as ``log(y)``."""
         return None
@@ -163,6 +175,9 @@ class Family(Distribution):
     def name(self) -> str:
         """The name that a spec uses."""
         return type(self).__module__.rpartition(".")[2]
+
+    def support(self, p: Params) -> tuple[Array, Array]:
+        return self.response.low, self.response.high
 
     def native(self, p: Params) -> Params:
         """Turn a regression's parameters into the family's own."""
@@ -224,6 +239,11 @@ class Family(Distribution):
     def largest_factorial(self, y: np.ndarray, known: Params) -> float:
         """Give the largest count whose log factorial must cancel against other terms of the log-likelihood."""
         return 0.0
+
+    @property
+    def has_cautions(self) -> bool:
+        """Whether `cautions` can have anything to say, so that other fits are spared the parameters of every row."""
+        return type(self).cautions is not Family.cautions
 
     def conflict(self, y: Array, known: Params) -> tuple[Array, str] | None:
         """Mark the rows that fixed parameters rule out, and say what a value must be."""

@@ -37,6 +37,9 @@ class Binomial(Family):
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["n"] * p["p"]
 
+    def support(self, p: Params) -> tuple[Array, Array]:
+        return 0.0, p["n"]
+
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         n = len(y) if w is None else w.sum()
         return {"p": (n * average(y, w) + 0.5) / (n * average(known["n"] + 0 * y, w) + 1)}

@@ -45,6 +45,9 @@ class NegativeBinomial(Family):
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["mu"]
 
+    def variance(self, p: Params) -> Array:
+        return p["mu"] + p["mu"] ** 2 / p["alpha"]
+
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         alpha = np.minimum(p["alpha"], 1e30)
         return rng.poisson(rng.gamma(alpha, p["mu"] / alpha, size))

@@ -35,6 +35,9 @@ class ZeroInflatedPoisson(Family):
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["psi"] * p["mu"]
 
+    def variance(self, p: Params) -> Array:
+        return p["psi"] * p["mu"] * (1 + (1 - p["psi"]) * p["mu"])
+
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(p["mu"], size) * (rng.random(size) < p["psi"])
 

@@ -12,7 +12,7 @@ from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
 from modinf_pymc._inference.maximum.edges import settle, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
-from modinf_pymc._inference.maximum.point import Point
+from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.estimate import Estimate
@@ -39,7 +39,18 @@ def _loglik(problem: Problem, point: Point) -> float:
     return float(point.objective) if plain and not abs(total - point.objective) < NEAR_SUPREMUM else total
 
 
+def _with_cautions(problem: Problem, point: Point) -> Point:
+    """Add what the family has to say of its parameters' values."""
+    design = problem.bound.design
+    if design is None or not design.plan.family.has_cautions or not np.isfinite(point.usable).all():
+        return point
+    for status, note in problem.bound.distribution(point.usable[None]).cautions():
+        point = point.with_cause(Cause(status, note), np.ones(len(point.values), bool))
+    return point
+
+
 def _as_estimate(problem: Problem, point: Point) -> Estimate:
+    point = _with_cautions(problem, point)
     goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
     if loglik == -np.inf and not problem.dim:
         notes += ("The fixed parameters give the data probability 0.",)
@@ -49,6 +60,7 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
         loglik=loglik,
         n_params=problem.dim - (problem.aliased if goal == ML else 0),
         penalty="custom" if callable(goal.penalty) else goal.penalty,
+        _penalty_function=goal.penalty if callable(goal.penalty) else None,
         _bound=problem.bound,
         _params=point.values,
         _cov=point.cov,

@@ -78,6 +78,10 @@ def _dirichlet(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solu
     def log_beta(a: np.ndarray) -> float:
         return float(special.gammaln(a).sum() - special.gammaln(a.sum()))
 
+    def joint(uniforms: np.ndarray) -> dict[str, np.ndarray]:
+        gammas = stats.gamma.ppf(uniforms, counts)
+        return dict(zip(design.names, gammas.T / gammas.sum(axis=1), strict=True))
+
     shown = [f"{count:g}" for count in counts[:12]]
     if len(counts) > 12:
         shown.append("...")
@@ -87,6 +91,7 @@ def _dirichlet(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solu
         dict(zip(design.names, _dirichlet_mode(counts), strict=True)),
         log_beta(counts) - log_beta(prior),
         predictive(design, design.plan.family, lambda of: {"p": counts / total}),
+        joint,
     )
 
 

@@ -123,6 +123,14 @@ class _Posterior:
             return stats.gengamma(a, -2, scale=math.sqrt(b))
         return stats.invgamma(a, scale=b) if name == "variance" else stats.gamma(a, scale=1 / b)
 
+    def joint(self, uniforms: np.ndarray) -> dict[str, np.ndarray]:
+        variance = np.ones(len(uniforms))
+        if self.spread is not None:
+            variance = stats.invgamma.ppf(uniforms[:, -1], self.a, scale=self.b)
+        noise = special.ndtri(uniforms[:, : len(self.names)]).T * np.sqrt(variance)
+        drawn = self.fit.coefficients[:, None] + self.fit.shear @ linalg.solve_triangular(self.fit.triangle, noise)
+        return {name: variance**power for name, power in _POWERS.items()} | dict(zip(self.names, drawn, strict=True))
+
     def predictive_parameters(self, rows: Rows) -> Params:
         columns, offset = _columns(self.design, rows)
         sigma = self.scale * np.hypot(self.design.encoder.known(rows).get("sigma", 1.0), self.fit.spread(columns))
@@ -153,17 +161,42 @@ def _is_linear(design: Design) -> bool:
     return links <= {("mu", "identity")} and not on_logs_twice
 
 
+def is_linear_model(design: Design | None) -> bool:
+    """Tell whether a design is that of a normal linear model, perhaps of a transformed response."""
+    if design is None or not design.plan.family.gaussian or design.encoder.response.kind != "plain":
+        return False
+    return design.plan.components == 1 and not design.plan.has_groups and _is_linear(design)
+
+
+def _free_names(design: Design) -> tuple[list[str], str | None]:
+    """Name the free coefficients, and the spread if it is free."""
+    layout = design.layout
+    spread = next((name for name, item in layout.free.items() if item.parameter == "sigma"), None)
+    return [name for name in layout.slots[0]["mu"] if name in layout.free], spread
+
+
 def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
     """Update the prior with rows whose responses are `y` and weights `w`."""
     if not _is_linear(design):
         return None
-    layout = design.layout
-    spread = next((name for name, item in layout.free.items() if item.parameter == "sigma"), None)
-    names = [name for name in layout.slots[0]["mu"] if name in layout.free]
+    names, spread = _free_names(design)
     beliefs = [_coefficient_prior(design, name, spread) for name in names]
     variance_prior = _variance_prior(design, spread) if spread else (math.inf, math.inf)
     if None in beliefs or variance_prior is None:
         return None
+    return _update(design, rows, y, w, beliefs, variance_prior)
+
+
+def classical_solution(design: Design) -> Solution:
+    """Give the posterior of a linear model under the prior 1 / sigma. Its intervals are the classical t intervals."""
+    rows, beliefs = design.rows, [(0.0, 0.0)] * len(_free_names(design)[0])
+    return _update(design, rows, rows.response["y"], rows.counts, beliefs, (0.0, 0.0))
+
+
+def _update(
+    design: Design, rows: Rows, y: np.ndarray, w: np.ndarray, beliefs: list[Any], variance_prior: tuple[float, float]
+) -> Solution:
+    names, spread = _free_names(design)
     means, precisions = np.array(beliefs, dtype=float).reshape(-1, 2).T
     if not design.plan.family.shifts:
         rows, y = _logged(rows), np.log(y)
@@ -182,4 +215,6 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
         log_evidence += special.xlogy(*variance_prior) - special.gammaln(variance_prior[0])
         log_evidence += math.lgamma(a) - a * math.log(b)
     found = _Posterior(design, names, fit, spread, a, b)
-    return Solution(found.description(), found.marginal, found.mode(), float(log_evidence), found.distribution)
+    return Solution(
+        found.description(), found.marginal, found.mode(), float(log_evidence), found.distribution, found.joint
+    )

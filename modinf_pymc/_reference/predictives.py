@@ -27,8 +27,14 @@ class BetaGeometric(Distribution):
         value = special.betaln(p["a"] + 1, p["b"] + y - 1) - special.betaln(p["a"], p["b"])
         return np.where((y >= 1) & (y == np.floor(y)), value, -np.inf)
 
+    def _log_sf(self, y: Array, p: Params) -> Array:
+        return special.betaln(p["a"], p["b"] + np.floor(np.maximum(y, 0))) - special.betaln(p["a"], p["b"])
+
     def cdf(self, y: Array, p: Params) -> Array:
-        return -np.expm1(special.betaln(p["a"], p["b"] + np.floor(np.maximum(y, 0))) - special.betaln(p["a"], p["b"]))
+        return -np.expm1(self._log_sf(y, p))
+
+    def sf(self, y: Array, p: Params) -> Array:
+        return np.exp(self._log_sf(y, p))
 
     def ppf(self, q: Array, p: Params) -> Array:
         low, high = 1.0, 2.0**53
@@ -39,6 +45,10 @@ class BetaGeometric(Distribution):
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return (p["a"] + p["b"] - 1) / (p["a"] - 1) if p["a"] > 1 else np.inf
+
+    def variance(self, p: Params) -> Array:
+        a, b = p["a"], p["b"]
+        return a * b * (a + b - 1) / ((a - 2) * (a - 1) ** 2) if a > 2 else np.inf
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return rng.geometric(np.maximum(rng.beta(p["a"], p["b"], size), 1e-18))

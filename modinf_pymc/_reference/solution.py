@@ -1,6 +1,6 @@
 """What every closed form gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,24 @@ from modinf_pymc._families.wrappers.transformed import Transformed
 
 @dataclass(frozen=True)
 class Solution:
-    """`marginal` makes a frozen SciPy distribution; `distribution` predicts encoded rows."""
+    """`marginal` makes a frozen SciPy distribution; `distribution` predicts encoded rows.
+
+    Where there are several parameters, `joint` turns a column of uniform numbers for each into draws by name.
+    """
 
     description: str
     marginal: Callable[[str], Any]
     mode: Mapping[str, float]
     log_evidence: float  # meaningless under an improper prior
     distribution: Callable[[Rows], FamilyDistribution]
+    joint: Callable[[np.ndarray], Mapping[str, np.ndarray]] | None = None
+
+    def draws(self, names: Sequence[str], uniforms: np.ndarray) -> np.ndarray:
+        """Give a draw of all parameters for each row of `uniforms`."""
+        if self.joint is not None:
+            drawn = self.joint(uniforms)
+            return np.column_stack([drawn[name] for name in names])
+        return self.marginal(names[0]).ppf(uniforms) if names else uniforms
 
 
 def predictive(

@@ -1,13 +1,16 @@
 """The result of maximum likelihood or MAP."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.problem import Goal
 from modinf_pymc._results.base import Drawn, NotAvailableError
-from modinf_pymc.errors import FitError
+from modinf_pymc.errors import FitError, SpecError
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,6 +49,7 @@ class Estimate(Drawn):
     _params: np.ndarray
     _cov: np.ndarray
     _point: np.ndarray  # what predictions use: as `_params`, but finite where coefficients grow without limit
+    _penalty_function: Callable[[dict[str, Any]], Any] | None = None  # it is not saved
 
     @property
     def params(self) -> pd.Series:
@@ -124,3 +128,12 @@ def point_of(estimate: Estimate) -> np.ndarray:
 def values_of(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
     """Give the estimates and their standard errors as arrays, which costs far less than making Series."""
     return estimate._params, np.sqrt(estimate._cov.diagonal())
+
+
+def goal_of(estimate: Estimate) -> Goal:
+    """Give what an estimate maximises."""
+    if not isinstance(estimate.penalty, str):
+        return Goal(estimate.method, estimate.penalty)
+    if estimate._penalty_function is None:
+        raise SpecError("A penalty function is not saved with its estimate, and this needs it. Fit the model again.")
+    return Goal(estimate.method, estimate._penalty_function)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._calls import child_seed, quiet, share, whole
+from modinf_pymc._calls import child_seed, quiet, share, warn, whole
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._memory import require_memory
@@ -96,6 +96,24 @@ class Predictive(Result):
         """Give the probability of a value at or below `x`."""
         return self._at(x, self._weighted.cdf)
 
+    def sf(self, x: Any) -> Any:
+        """Give the probability of a value above `x`. It keeps its digits far into the upper tail."""
+        return self._at(x, self._weighted.sf)
+
+    def quantile(self, q: Any) -> Any:
+        """Give the least value at which the cdf reaches `q`. Several levels run along the first axis."""
+        levels = [share(level, "q") for level in np.ravel(np.asarray(q, dtype=object))]
+        with quiet():
+            found = [self._per_row(self._weighted.quantile(level)) for level in levels]
+        return np.array(found) if np.ndim(q) else found[0]
+
+    def sd(self) -> Any:
+        """Give the standard deviation. It is infinite or NaN where the distribution has none."""
+        if any(own.is_simulated("variance") for _, own in self._distributions):
+            warn(["PyMC has no formula for a variance, so this comes from simulation, and is good to about 1%."])
+        with quiet():
+            return self._per_row(np.sqrt(self._weighted.variance()))
+
     def mean(self) -> Any:
         """Give the mean. It is infinite or NaN where the distribution has none."""
         with quiet():
@@ -128,11 +146,25 @@ class Predictive(Result):
         index = pd.Index([self._bound.response_name]) if self._table is None else self._table.labels
         return pd.DataFrame({"mean": self.mean(), "2.5%": low, "97.5%": high}, index=index)
 
+    @property
+    def _is_binary(self) -> bool:
+        if not self._bound.discrete or self._bound.labels is not None:
+            return False
+        with quiet():
+            above_one = self._weighted.thinned(1).sf(np.ones(self._n_rows), np.arange(self._n_rows))
+            return not above_one.any() and not self._weighted.thinned(1).cdf(-np.ones(1), np.zeros(1, int)).any()
+
     def _headline(self) -> list[str]:
         rows = "" if self._table is None else f", {plural(self._n_rows, 'row')}"
-        return [f"{self.kind.capitalize()} predictive distribution of {self._bound.response_name}{rows}"]
+        lines = [f"{self.kind.capitalize()} predictive distribution of {self._bound.response_name}{rows}"]
+        if self.kind != "prior" and self._is_binary:
+            lines.append("The mean is the probability of a 1. For its interval, use intervals(fit, 'mean()', at=rows).")
+        return lines
 
     def _shown(self) -> pd.DataFrame:
+        if self._is_binary:  # an interval for one new 0 or 1 says nothing
+            index = [self._bound.response_name] if self._table is None else self._table.labels
+            return pd.DataFrame({"mean": self.mean()}, index=index)
         if self._table is None or self._n_rows <= MAX_SUMMARISED_ROWS:
             return self.summary()
         return pd.DataFrame({"mean": self.mean()}, index=self._table.labels)

@@ -62,6 +62,24 @@ def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) ->
     return _in_chunks(distribution, len(x), lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0))
 
 
+def _sf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if distribution.labels is not None:
+        return 1 - _cdf(distribution, x, rows)
+    return _in_chunks(distribution, len(x), lambda part: distribution.sf(x[part], rows[part]).mean(axis=0))
+
+
+def _mean_square(distribution: ResponseDistribution, centre: np.ndarray) -> np.ndarray:
+    """Give each row's expected squared distance from `centre`."""
+    if (labels := distribution.labels) is not None:
+        return (_numeric_labels(labels, "spread") - centre[:, None]) ** 2 @ label_probabilities(distribution)
+
+    def of_rows(part: np.ndarray) -> np.ndarray:
+        variance, distance = distribution.variance(part), distribution.mean(part) - centre[part]
+        return np.where(np.isinf(variance), np.inf, variance + distance**2).mean(axis=0)
+
+    return _in_chunks(distribution, distribution.n_rows, of_rows)
+
+
 def _bracket(distribution: ResponseDistribution, q: float) -> np.ndarray:
     if distribution.labels is not None:
         values = _numeric_labels(distribution.labels, "interval")
@@ -131,6 +149,13 @@ class WeightedDistributions:
 
     def mean(self) -> np.ndarray:
         return np.sum([weight * predictive_mean(own) for weight, own in self.members], axis=0)
+
+    def sf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.sum([weight * _sf(own, x, rows) for weight, own in self.members], axis=0)
+
+    def variance(self) -> np.ndarray:
+        mean = self.mean()
+        return np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0)
 
     def label_probabilities(self) -> pd.Series:
         return pd.Series(sum(weight * label_probabilities(own) for weight, own in self.members), index=self.labels)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
@@ -16,6 +17,7 @@ from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._backend.custom.distribution import CustomDistribution
 from modinf_pymc._backend.custom.graph import CustomGraph, is_ordered_transform
 from modinf_pymc._backend.custom.problem import CustomProblem
+from modinf_pymc._backend.log_priors import log_priors
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR, Goal
 from modinf_pymc._data.matrix import repeated
@@ -80,6 +82,13 @@ class CustomBuilder(Builder):
             x.name: (pm.printing.str_for_dist(x).partition(" ~ ")[2], not has_op(x, "FlatRV", "HalfFlatRV"))
             for x in self.graph.free
         }
+
+    def log_priors(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        graph = self.graph
+        with working_on_graphs():
+            reported = pt.tensor(dtype="float64", shape=values.shape[1:])
+            pairs = dict(zip(graph.free, graph.free_values(reported), strict=True))
+            return log_priors(pairs, [x for x in graph.free if x.name not in graph.hierarchical], reported, values)
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         size = min(size, MAX_PRIOR_DRAWS)

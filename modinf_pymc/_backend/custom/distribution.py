@@ -14,12 +14,14 @@ from pymc.exceptions import UndefinedMomentException
 from modinf_pymc._backend.compiled.rewrites import has_op, lowered
 from modinf_pymc._backend.custom.graph import CustomGraph, RowFunction
 from modinf_pymc._backend.simulate import predictive_draws
-from modinf_pymc._data.distribution import ResponseDistribution, chunks
+from modinf_pymc._data.distribution import ResponseDistribution, chunks, invert_cdf
 from modinf_pymc._families._base import LARGEST_COUNT
 from modinf_pymc._families._ops import Array
 from modinf_pymc._memory import require_memory
 
 STAND_IN_DRAWS = 4000
+WIDENINGS = 60  # of the range in which a quantile is sought, each by a factor of 4
+MOST_TRIALS = 1e9
 
 
 def _mean(variable: Array, x: Array) -> Array:
@@ -64,10 +66,12 @@ class CustomDistribution(ResponseDistribution):
         """The model takes one value a row, so a row that is asked about several times takes several rounds."""
         out, rounds = np.empty((self.n_draws, len(index))), pd.Series(index).groupby(index).cumcount().to_numpy()
         for turn in range(rounds.max(initial=-1) + 1):
-            own, full = np.flatnonzero(rounds == turn), self.graph.y.astype(float)
+            own = np.flatnonzero(rounds == turn)
             places = self.rows[index[own]]
-            full[places] = x[own]
-            for draws in chunks(self.n_draws, len(full)):
+            for draws in chunks(self.n_draws, len(self.graph.y)):
+                given = x[own] if x.ndim == 1 else x[draws[:, None], own]
+                full = np.tile(self.graph.y.astype(float), (*given.shape[:-1], 1))
+                full[..., places] = given
                 out[draws[:, None], own] = function(self.values[draws], full)[:, places]
         return out
 
@@ -82,12 +86,53 @@ class CustomDistribution(ResponseDistribution):
         picks = np.resize(np.arange(self.n_draws), max(self.n_draws, STAND_IN_DRAWS))
         return self.draw(picks, np.random.default_rng(self.seed))
 
-    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    def is_simulated(self, method: str) -> bool:
+        formula = {"mean": "mean", "cdf": "logcdf", "sf": "logcdf", "quantile": "logcdf"}.get(method)
+        return method == "variance" or (formula is not None and _formula(self.graph, formula) is None)
+
+    def _logcdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         if (logcdf := _formula(self.graph, "logcdf")) is None:
-            return (self._sample[:, index] <= x).mean(axis=0, keepdims=True)
-        return np.exp(
-            self._at(logcdf, np.clip(np.floor(x), -LARGEST_COUNT, LARGEST_COUNT) if self.discrete else x, index)
-        )
+            return np.log((self._sample[:, None, index] <= x).mean(axis=0))
+        return self._at(logcdf, np.clip(np.floor(x), -LARGEST_COUNT, LARGEST_COUNT) if self.discrete else x, index)
+
+    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return np.exp(self._logcdf(x, index))
+
+    def sf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return -np.expm1(self._logcdf(x, index))
+
+    def quantile(self, q: Array, index: np.ndarray) -> np.ndarray:
+        y, shape = self.graph.y.astype(float), (self.n_draws, len(index))
+        low, high, step = np.full(shape, y.min()), np.full(shape, y.max()), float(np.ptp(y)) or 1.0
+        for _ in range(WIDENINGS):
+            too_high, too_low = self.cdf(low, index) >= q, self.cdf(high, index) < q
+            if not (too_high | too_low).any():
+                break
+            low, high, step = low - step * too_high, high + step * too_low, 4 * step
+        return invert_cdf(lambda x: self.cdf(x, index), q, low, high, discrete=self.discrete)
+
+    def variance(self, index: np.ndarray) -> np.ndarray:
+        """PyMC has no formula for it. The sample's variance holds that of the draws' means, which is taken off."""
+        return self._sample[:, index].var(axis=0, keepdims=True) - self.mean(index).var(axis=0)
+
+    def support(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Try the usual ends: 0, 1, and a number of trials."""
+        low, high, first = np.full(len(index), -np.inf), np.full(len(index), np.inf), self.with_draws(np.zeros(1, int))
+        if self.graph.joint:
+            return low, high
+
+        def impossible(x: Array) -> np.ndarray:
+            return first.logpdf(np.broadcast_to(x, len(index)), index)[0] == -np.inf
+
+        if not self.discrete:
+            low[impossible(-1e-9) & ~impossible(1e-9)] = 0
+            high[impossible(1 + 1e-9) & ~impossible(1 - 1e-9)] = 1
+            return low, high
+        low[impossible(-1.0)] = 0
+        if (bounded := impossible(MOST_TRIALS)).any():
+            possible, far = self.graph.y[self.rows[index]].astype(float), np.full(len(index), MOST_TRIALS)
+            high[bounded] = invert_cdf(impossible, 1, possible, far, discrete=True)[bounded] - 1
+        return low, high
 
     def mean(self, index: np.ndarray) -> np.ndarray:
         if (function := _formula(self.graph, "mean")) is None:

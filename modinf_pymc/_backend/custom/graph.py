@@ -133,6 +133,10 @@ class CustomGraph:
         replacements = {old: old.type.filter_variable(new.astype(old.dtype)) for old, new in pairs}
         return graph_replace(list(graphs), replacements, strict=False)
 
+    def as_observed(self, x: Array) -> Array:
+        """Give values the type of the observed variable."""
+        return self.observed.type.filter_variable(x.astype(self.observed.dtype))
+
     def row_function(self, graph_of: Callable[[Array, Array], Array]) -> RowFunction:
         """Compile `graph_of(observed, x)`."""
         size = sum(math.prod(self.shapes[variable]) for variable in self.free)
@@ -140,10 +144,12 @@ class CustomGraph:
             values = pt.tensor("values", shape=(size,))
             x = pt.tensor("x", dtype=self.observed.dtype if self.discrete else "float64", shape=self.y.shape)
             (observed,) = self.of_values([self.observed], values)
-            output = graph_of(observed, self.observed.type.filter_variable(x.astype(self.observed.dtype)))
+            output = graph_of(observed, self.as_observed(x))
             function = BatchedFunction(stabilised([output], check_bounds=True), [values], {}, fixed=[x])
 
         def evaluate(draws: np.ndarray, at: np.ndarray) -> np.ndarray:
+            if at.ndim == 2:  # each draw has values of its own
+                return function((len(draws), 1), [draws[:, None, :size], at.astype(x.dtype)[:, None]], {})[0][:, 0]
             return function((1, len(draws)), [draws[None, :, :size], at.astype(x.dtype)[None, None]], {})[0][0]
 
         return evaluate

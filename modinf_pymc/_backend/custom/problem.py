@@ -10,7 +10,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.rewrites import as_tensor, with_stable_complements
 from modinf_pymc._backend.custom.graph import CustomGraph
-from modinf_pymc._backend.graph import WEIGHT, ModelGraph, call_penalty
+from modinf_pymc._backend.graph import OBSERVED, WEIGHT, ModelGraph, call_penalty
 from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Goal, Problem
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
@@ -47,6 +47,18 @@ class CustomProblem(Problem):
         scale = self._scale * np.where(self._transformed, 1.0, unit)
         return CustomProblem(self.bound, self.graph, self.goal, (start * self._scale, scale))
 
+    def _with_rows(self, rows: dict[Key, np.ndarray], purpose: str) -> "CustomProblem":
+        self.graph.require_rows(purpose)
+        problem = CustomProblem(self.bound, self.graph, self.goal, (self._start, self._scale))
+        problem.rows = {WEIGHT: self.bound.counts, **rows}
+        return problem
+
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "CustomProblem":
+        return self._with_rows({OBSERVED: low.astype(float)}, "a parametric bootstrap")
+
+    def on_every_row(self) -> "CustomProblem":
+        return self._with_rows({}, "resampling rows")
+
     @property
     def starts(self) -> np.ndarray:
         return (self._start / self._scale)[None]
@@ -57,7 +69,10 @@ class CustomProblem(Problem):
     def build(self) -> ModelGraph:
         graph = self.graph
         with working_on_graphs(), pm.Model(model=None, check_bounds=graph.model.check_bounds) as model:
-            data = {key: pm.Data(f"{key.kind} (data)", value, shape=value.shape) for key, value in self.inputs.items()}
+            data = {
+                key: pm.Data(f"{key.owner or key.kind} (data)", value, shape=value.shape)
+                for key, value in self.inputs.items()
+            }
             z = pm.Flat("whitened coordinates", shape=self.dim)
             source = graph.at(data[SCALE] * z)
             reported = {
@@ -67,7 +82,7 @@ class CustomProblem(Problem):
                 )
             }
             if WEIGHT in data:
-                self._add_weighted_rows(z, data[SCALE], data[WEIGHT])
+                self._add_weighted_rows(z, data[SCALE], data[WEIGHT], data.get(OBSERVED, graph.y.astype(float)))
             else:
                 source.add_observed()
             if self.goal.kind != "ml":
@@ -82,18 +97,16 @@ class CustomProblem(Problem):
             model, data, pt.specify_shape(values, len(self.bound.names)), lambda x: [self._inverse(x) / data[SCALE]]
         )
 
-    def _add_weighted_rows(self, z: Array, scale: Array, weights: Array) -> None:
+    def _add_weighted_rows(self, z: Array, scale: Array, weights: Array, observed: Array) -> None:
         """Count each row of the observed variable as often as its weight says, so that folds share one model."""
         graph = self.graph
 
         def logp(y: Array, z: Array, scale: Array, weights: Array) -> Array:
-            (terms,) = graph.at(scale * z).of_coordinates(graph.model.logp([graph.observed], sum=False))
+            terms = pm.logp(graph.at(scale * z).observed(), graph.as_observed(y), warn_rvs=False)
             return pt.where(weights > 0, weights * with_stable_complements(as_tensor(terms)), 0.0)
 
         signature = "(k),(k),(n)->(n)"
-        pm.CustomDist(
-            graph.observed.name, z, scale, weights, logp=logp, signature=signature, observed=graph.y.astype(float)
-        )
+        pm.CustomDist(graph.observed.name, z, scale, weights, logp=logp, signature=signature, observed=observed)
 
     def _inverse(self, values: Array) -> Array:
         """Give the user's value variables side by side, from reported values."""

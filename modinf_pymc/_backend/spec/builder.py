@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel, Builder
+from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Goal
 from modinf_pymc._backend.spec.formulate import on_user_scale
 from modinf_pymc._backend.spec.problem import SpecProblem
@@ -71,6 +72,18 @@ class SpecBuilder(Builder):
         priors = self.design.priors
         return {name: (priors[name].text, priors[name].proper) for name in self.design.layout.free}
 
+    def log_priors(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        from modinf_pymc._backend.log_priors import log_priors
+        from modinf_pymc._backend.spec.build import build
+
+        design = self.design
+        graph = build(design, on_user_scale(design, design.rows.take(np.arange(1)), priors=True), for_user=True)
+        free, n_latent = graph.model.free_RVs, sum(len(group.names) for group in design.layout.effects)
+        with working_on_graphs():
+            reported = graph.values.type()
+            pairs = dict(zip(free, graph.free_values(reported), strict=True))
+            return log_priors(pairs, free[: len(free) - n_latent], reported, values)
+
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         return draw_from_prior(self.design, size, rng)
 
@@ -90,6 +103,9 @@ class SpecBuilder(Builder):
 
     def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
         return bind_design(self.design.reweighted(counts, source))
+
+    def written_out(self, bound: BoundModel) -> BoundModel:
+        return bound if bound.weights is None else bind_design(self.design.written_out())
 
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
         return self.design.new_table(data, missing)

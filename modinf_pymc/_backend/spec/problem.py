@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.graph import ModelGraph
+from modinf_pymc._backend.graph import WEIGHT, ModelGraph
 from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Goal, Problem
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.formulate import whitened
 from modinf_pymc._backend.spec.starts import moved_inside, start_values
+from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._backend.spec.whiten import EPS
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
@@ -50,7 +51,7 @@ class SpecProblem(Problem):
     def __init__(
         self, bound: BoundModel, design: Design, goal: Goal, curvatures: Mapping[str, np.ndarray] | None = None
     ) -> None:
-        self.bound, self.design, self.goal = bound, design, goal
+        self.bound, self.design, self.goal, self._curvatures = bound, design, goal, curvatures
         self._priors = {} if goal.kind == "ml" else design.priors
         ridge = goal.penalty if isinstance(goal.penalty, float) else 0.0
         self.whitening = Whitening(design, self._priors, ridge, curvatures or {})
@@ -119,6 +120,15 @@ class SpecProblem(Problem):
         table, rows = self.design.table.take(index), self.design.rows.take(index)
         design = replace(self.design, table=table, rows=rows, inherited=self._priors)
         return SpecProblem(replace(self.bound, table=table, weights=rows.weights, design=design), design, self.goal)
+
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "SpecProblem":
+        design = replace(self.design.with_response(low, high), inherited=self._priors)
+        return SpecProblem(replace(self.bound, table=design.table, design=design), design, self.goal)
+
+    def on_every_row(self) -> "SpecProblem":
+        problem = SpecProblem(self.bound, self.design, self.goal, self._curvatures)
+        problem.rows = every_row(self.design, problem.whitening) | {WEIGHT: self.design.rows.counts}
+        return problem
 
     def _bounds(self, name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give a free number's bounds, where the others have these values, along the last axis."""

@@ -68,12 +68,17 @@ def _shortened_normal(design: Design, arrays: Arrays) -> Arrays | None:
     return None
 
 
-def summed_rows(design: Design, whitening: Whitening) -> Arrays:
-    """Give the inputs with one entry a row, with their weights."""
+def every_row(design: Design, whitening: Whitening) -> Arrays:
+    """Give the inputs with one entry for each training row."""
     response = design.rows.response
     if whitening.shift:
         response = design.plan.family.shifted(response, whitening.shift)
-    arrays = {Key("response", name): array for name, array in response.items()} | whitening.arrays
+    return {Key("response", name): array for name, array in response.items()} | whitening.arrays
+
+
+def summed_rows(design: Design, whitening: Whitening) -> Arrays:
+    """Give the inputs with one entry a row, with their weights."""
+    arrays = every_row(design, whitening)
     short = _shortened(design, {key: array for key, array in arrays.items() if key != LOG_JACOBIAN})
     if short is None:
         return arrays | {WEIGHT: design.rows.counts}

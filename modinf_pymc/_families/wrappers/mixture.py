@@ -75,6 +75,16 @@ class Mixture(Wrapper):
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return self._average(self.base.mean, p)
 
+    def variance(self, p: Params) -> Array:
+        mean = self.mean(p)
+        return self._average(lambda own: self.base.variance(own) + (self.base.mean(own) - mean) ** 2, p)
+
+    def support(self, p: Params) -> tuple[Array, Array]:
+        return self.base.support(self._components(p)[0])
+
+    def cautions(self, p: Params) -> list[tuple[str, str]]:
+        return list(dict.fromkeys(caution for own in self._components(p) for caution in self.base.cautions(own)))
+
     def bracket(self, q: float, p: Params) -> list[Array]:
         return [end for own in self._components(p) for end in self.base.bracket(q, own)]
 

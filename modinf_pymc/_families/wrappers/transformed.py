@@ -107,13 +107,26 @@ class Transformed(Wrapper):
     def bracket(self, q: float, p: Params) -> list[Array]:
         return [self.ppf(q, p)]
 
+    def support(self, p: Params) -> tuple[Array, Array]:
+        low, high = self.base.support(p)
+        return self.transform.inverse(low), self.transform.inverse(high)
+
+    def _expectation(self, function: Function, p: Params) -> Array:
+        """Integrate by Gauss-Hermite quadrature over quantiles."""
+        values = (function(self.ppf(special.ndtr(node), p)) for node in _NODES)
+        return sum(weight * value for weight, value in zip(_WEIGHTS, values, strict=True)) / _WEIGHTS.sum()
+
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
-        """Give the mean by the moment generating function, or else by Gauss-Hermite quadrature over quantiles."""
         rate = self.transform.rate
         if rate is not None and (moment := self.base.mgf(rate, p)) is not None:
             return moment + self.transform.shift
-        terms = (weight * self.ppf(special.ndtr(node), p) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
-        return sum(terms) / _WEIGHTS.sum()
+        return self._expectation(lambda y: y, p)
+
+    def variance(self, p: Params) -> Array:
+        rate, mean = self.transform.rate, self.mean(p)
+        if rate is not None and (moment := self.base.mgf(2 * rate, p)) is not None:
+            return np.where(np.isinf(moment), np.inf, moment - (mean - self.transform.shift) ** 2)
+        return self._expectation(lambda y: (y - mean) ** 2, p)
 
 
 WRAPPER = Transformed
