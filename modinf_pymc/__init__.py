@@ -16,6 +16,11 @@ from modinf_pymc._version import __version__ as __version__
 from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, NotConjugateError, SpecError
 
 if TYPE_CHECKING:
+    from modinf_pymc._analysis.check_fit import check_fit
+    from modinf_pymc._analysis.effects import effects
+    from modinf_pymc._analysis.intervals import intervals
+    from modinf_pymc._analysis.likelihood_ratio import likelihood_ratio
+    from modinf_pymc._analysis.residuals import residuals
     from modinf_pymc._backend.to_pymc import to_pymc
     from modinf_pymc._batch.fit_many import fit_many
     from modinf_pymc._batch.result import JobResult
@@ -33,6 +38,7 @@ if TYPE_CHECKING:
     from modinf_pymc._results.estimate import Estimate
     from modinf_pymc._results.evidence import Evidence
     from modinf_pymc._results.exact import ExactPosterior
+    from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
     from modinf_pymc._results.posterior import Posterior
     from modinf_pymc._results.predictive import Predictive
     from modinf_pymc._results.report import Report
@@ -53,6 +59,7 @@ _HOMES = {
     "Evidence": "_results.evidence",
     "ExactPosterior": "_results.exact",
     "JobResult": "_batch.result",
+    "LikelihoodRatio": "_results.likelihood_ratio",
     "Model": "_spec.model",
     "Posterior": "_results.posterior",
     "Predictive": "_results.predictive",
@@ -61,17 +68,22 @@ _HOMES = {
     "average": "_selection.average",
     "calibrate": "_derivation.calibrate",
     "check_derivation": "_derivation.check",
+    "check_fit": "_analysis.check_fit",
     "compare": "_selection.compare",
+    "effects": "_analysis.effects",
     "evidence": "_selection.evidence",
     "exact": "_inference.exact",
     "fit_many": "_batch.fit_many",
     "fit_map": "_inference.estimate",
     "fit_ml": "_inference.estimate",
+    "intervals": "_analysis.intervals",
+    "likelihood_ratio": "_analysis.likelihood_ratio",
     "load": "_store",
     "plot": "_plot",
     "predict": "_inference.predict",
     "prior_predictive": "_inference.predict",
     "read_data": "_data.files",
+    "residuals": "_analysis.residuals",
     "run_job": "_batch.run",
     "sample": "_inference.sample",
     "save": "_store",
@@ -90,6 +102,7 @@ __all__ = [
     "ExactPosterior",
     "FitError",
     "JobResult",
+    "LikelihoodRatio",
     "Model",
     "ModinfError",
     "ModinfWarning",
@@ -102,17 +115,22 @@ __all__ = [
     "average",
     "calibrate",
     "check_derivation",
+    "check_fit",
     "compare",
+    "effects",
     "evidence",
     "exact",
     "fit_many",
     "fit_map",
     "fit_ml",
+    "intervals",
+    "likelihood_ratio",
     "load",
     "plot",
     "predict",
     "prior_predictive",
     "read_data",
+    "residuals",
     "run_job",
     "sample",
     "save",

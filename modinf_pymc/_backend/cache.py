@@ -37,8 +37,12 @@ SAMPLERS = Cache(32)
 
 @contextmanager
 def working_on_graphs() -> Iterator[None]:
-    """Hold the lock, use double precision whatever the user has set, and keep PyTensor from compiling C."""
+    """Hold the lock, use double precision whatever the user has set, and keep PyTensor from compiling C.
+
+    Under fast math, freshly compiled code and code from the disk cache round differently, and a seed would not fix
+    the draws.
+    """
     import pytensor
 
-    with LOCK, pytensor.config.change_flags(cxx="", floatX="float64"):
+    with LOCK, pytensor.config.change_flags(cxx="", floatX="float64", numba__fastmath=False):
         yield

@@ -10,6 +10,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
+from modinf_pymc._inference.uncertainty import plug_in_notes, uncertain_distribution, uncertainty_notes
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed
@@ -30,7 +31,7 @@ def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Tab
     return without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
 
 
-def _new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
+def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
     """Give each model the same rows to predict, with notes."""
     notes: tuple[str, ...] = ()
     if data is not None and len(bounds) > 1:
@@ -61,9 +62,20 @@ def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: 
     )
 
 
+def _distribution(fit: Fitted, table: Table | None, seed: int, *, uncertainty: bool) -> ResponseDistribution:
+    if uncertainty and isinstance(fit, Estimate):
+        return uncertain_distribution(fit, table, seed)
+    return distribution_of(fit, table, response=False, seed=seed)
+
+
 @public
 def predict(
-    result: Fitted | Average, new_data: Any = None, *, missing: str = "error", seed: int | None = None
+    result: Fitted | Average,
+    new_data: Any = None,
+    *,
+    uncertainty: bool = False,
+    missing: str = "error",
+    seed: int | None = None,
 ) -> Predictive:
     """Give the distribution of new observations.
 
@@ -73,6 +85,9 @@ def predict(
         An estimate gives the plug-in predictive. The others average over the parameters.
     new_data : table, optional
         The rows to predict, with the columns that the formulas read. By default, the training rows.
+    uncertainty : bool
+        Whether an estimate's predictive allows for the uncertainty of its parameters. That is exact for a normal
+        linear model, and otherwise rests on the normal approximation. A posterior's always does.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
     seed : int, optional
@@ -92,19 +107,24 @@ def predict(
         raise SpecError(
             f"predict takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
         )
+    if not isinstance(uncertainty, bool | np.bool_):
+        raise SpecError(f"uncertainty must be True or False, not {uncertainty!r}.")
     seed = chosen_seed(seed)
     members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
-    tables, notes = _new_rows([bound_of(fit) for _, fit in members], new_data, missing)
+    tables, notes = new_rows([bound_of(fit) for _, fit in members], new_data, missing)
     distributions = tuple(
-        (weight, distribution_of(fit, table, response=False, seed=child_seed(seed, "groups")).simulated())
+        (weight, _distribution(fit, table, child_seed(seed, "groups"), uncertainty=uncertainty).simulated())
         for (weight, fit), table in zip(members, tables, strict=True)
     )
+    (_, best), table = max(zip(members, tables, strict=True), key=lambda pair: pair[0][0])
+    if isinstance(best, Estimate):
+        notes += uncertainty_notes(best) if uncertainty else plug_in_notes(best, table)
     for (_, fit), (_, distribution), table in zip(members, distributions, tables, strict=True):
         notes += tuple(note for note in _out_of_range(bound_of(fit), distribution, table) if note not in notes)
     doubts = sorted({status for _, fit in members if (status := getattr(fit, "status", "ok")) != "ok"})
     if doubts:
         notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
-    kinds = {Average: "averaged", Estimate: "plug-in", Posterior: "posterior"}
+    kinds = {Average: "averaged", Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
     return Predictive(
         kind=kinds.get(type(result), "exact"),
         seed=seed,
@@ -173,7 +193,7 @@ def prior_predictive(
     bounds = [bind_for_prior(item, data, missing) for item in models.values()]
     if len({bound.discrete for bound in bounds}) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
-    tables, _ = _new_rows(bounds, None, missing)
+    tables, _ = new_rows(bounds, None, missing)
     distributions = tuple(
         (weight, _prior_distribution(bound, table, seed))
         for weight, bound, table in zip(weights.values(), bounds, tables, strict=True)

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.problem import Goal
-from modinf_pymc._results.base import Drawn, NotAvailableError
+from modinf_pymc._calls import quiet, share
+from modinf_pymc._reference.linear import is_linear_model
+from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of
+from modinf_pymc._results.wald import wald_columns
 from modinf_pymc.errors import FitError, SpecError
 
 
@@ -100,9 +103,34 @@ class Estimate(Drawn):
         """k log n - 2 loglik."""
         return self._deviance() + self.n_params * math.log(self.n_obs)
 
-    def summary(self) -> pd.DataFrame:
-        """Give each parameter's estimate and standard error."""
-        return pd.concat([self.params, self.stderr], axis=1)
+    def summary(self, *, prob: float | None = None) -> pd.DataFrame:
+        """Give each parameter's estimate and standard error. With `prob`, add ``lower``, ``upper`` and ``p_value``.
+
+        Those are Wald's, on a scale that keeps them in range, or exact for a normal linear model's coefficients.
+        `intervals` gives the profile ones, which hold up better in small samples and at a boundary.
+        """
+        table = pd.concat([self.params, self.stderr], axis=1)
+        if prob is None:
+            return table
+        if self.penalty:
+            raise SpecError("A penalised estimate has no Wald intervals. intervals(fit) gives bootstrap ones.")
+        with quiet():
+            return wald_columns(self._bound, table, share(prob, "prob"), residual_df(self))
+
+    def _shown(self) -> pd.DataFrame:
+        if self.penalty or not self.stderr.notna().any():
+            return self.summary()
+        table = self.summary(prob=0.95)
+        p_values = ["" if math.isnan(p) else f"{p:.3g}" for p in table.pop("p_value")]
+        return table.assign(p_value=p_values) if any(p_values) else table
+
+    def _intervals_line(self) -> list[str]:
+        if self.penalty or not self.stderr.notna().any():
+            return []
+        kind = (
+            "95% intervals: t for the mean's coefficients, and else Wald" if residual_df(self) else "95% Wald intervals"
+        )
+        return [f"{kind}. intervals(fit) has {'profile ones, and ' if self.method == 'ml' else ''}any other quantity."]
 
     @property
     def _draws(self) -> np.ndarray:
@@ -117,7 +145,7 @@ class Estimate(Drawn):
             scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"
         scores += f", penalty {self.penalty}" if self.penalty else ""
         defaults = self._default_priors_line() if self.method == "map" else []
-        return [f"{title} ({self._subject()}): {self.status}", scores, *defaults]
+        return [f"{title} ({self._subject()}): {self.status}", scores, *defaults, *self._intervals_line()]
 
 
 def point_of(estimate: Estimate) -> np.ndarray:
@@ -137,3 +165,17 @@ def goal_of(estimate: Estimate) -> Goal:
     if estimate._penalty_function is None:
         raise SpecError("A penalty function is not saved with its estimate, and this needs it. Fit the model again.")
     return Goal(estimate.method, estimate._penalty_function)
+
+
+def intervals_line_of(estimate: Estimate) -> list[str]:
+    """Give the line of an estimate's headline that explains its printed intervals, if it has any."""
+    return estimate._intervals_line()
+
+
+def residual_df(estimate: Estimate) -> int:
+    """Give the degrees of freedom of a normal linear model with a free spread, fitted by plain ML; otherwise 0."""
+    bound = bound_of(estimate)
+    if estimate.method != "ml" or estimate.penalty or not is_linear_model(bound.design):
+        return 0
+    has_spread = any(item.parameter == "sigma" for item in bound.layout.free.values())
+    return estimate.n_obs - estimate.n_params + 1 if has_spread and estimate.status != "unbounded" else 0

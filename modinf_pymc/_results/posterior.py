@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._calls import quiet
+from modinf_pymc._calls import child_seed, quiet
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._results.base import Drawn, bound_of, draws_of, plural
 
@@ -93,12 +93,15 @@ class Posterior(Drawn):
 
     @cached_property
     def idata(self) -> Any:
-        """The groups ``posterior``, ``sample_stats``, ``observed_data`` and ``log_likelihood``.
+        """The groups ``posterior``, ``sample_stats``, ``observed_data``, ``log_likelihood``, ``posterior_predictive``.
 
-        Weighted rows are written out. The last two groups are left out where the log-likelihood would pass 400 MB,
-        and where all rows share one density.
+        Weighted rows are written out. The last three groups are left out where each would pass 400 MB, and where all
+        rows share one density.
         """
-        return fresh_idata(self)
+        idata = fresh_idata(self)
+        if "log_likelihood" in idata.children:
+            idata["posterior_predictive"] = _replicated(self, idata["log_likelihood"].to_dataset())
+        return idata
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
@@ -153,8 +156,21 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
     }
 
 
+def _replicated(posterior: Posterior, like: Any) -> Any:
+    """Draw the training rows once for each draw, by `pm.sample_posterior_predictive`. No value is censored."""
+    bound, (name,) = bound_of(posterior), like.data_vars
+    bound, size = bound.builder.written_out(bound), like.sizes["chain"] * like.sizes["draw"]
+    with quiet():
+        distribution = bound.distribution(draws_of(posterior), bound.table, response=False).simulated()
+        rng = np.random.default_rng(child_seed(posterior.seed or 0, "replicates"))
+        drawn = distribution.draw(np.arange(size) % distribution.n_draws, rng)
+    if bound.labels is not None:
+        drawn = _coordinate(tuple(bound.labels))[drawn]
+    return like.copy(data={name: drawn.reshape(like[name].shape)})
+
+
 def fresh_idata(posterior: Posterior) -> Any:
-    """Build `idata` anew, without any change that the user has made to it."""
+    """Build `idata` anew, without its predictive draws or any change that the user has made to it."""
     import xarray as xr
 
     bound, chains = bound_of(posterior), chains_of(posterior)

@@ -27,6 +27,12 @@ def _written(value: Any) -> str:
     return str(value)
 
 
+def _briefly(value: Any) -> Any:
+    if not isinstance(value, float):
+        return value
+    return "" if np.isnan(value) else f"{value:.{3 if abs(value) < 1000 else 6}g}"
+
+
 def _example_lines(example: Mapping[str, Any]) -> list[str]:
     """Write a counterexample: its input, and then the two values."""
     given = {key: value for key, value in example.items() if key not in ("claimed", "true", "why")}
@@ -39,14 +45,14 @@ def _example_lines(example: Mapping[str, Any]) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Report(Result):
-    """Verdicts, as `verify`, `check_derivation` and `calibrate` return them.
+    """Verdicts, as `verify`, `check_fit`, `check_derivation` and `calibrate` return them.
 
     Attributes
     ----------
     passed : bool
-        Whether every verdict is ``pass``. One that is ``undecided`` makes it false.
+        Whether no verdict is ``fail`` or ``undecided``. A prior that is ``sensitive`` is no failure.
     table : pandas.DataFrame
-        One row a check or claim, with its ``verdict``, ``error`` and ``tolerance``.
+        One row a check or claim, with its ``verdict`` and the numbers behind it.
     counterexamples : dict
         For each failed claim, a small input that breaks it: ``x``, ``n``, the hyperparameters, any parameter values
         or new point, the ``claimed`` and ``true`` values, and ``why`` it is wrong.
@@ -79,7 +85,7 @@ class Report(Result):
     @property
     def passed(self) -> bool:
         """Whether every check passed."""
-        return bool(len(self._table) and (self._table["verdict"] == "pass").all())
+        return bool(len(self._table) and self._table["verdict"].isin(["pass", "sensitive"]).all())
 
     def raise_if_failed(self) -> None:
         """Raise `AssertionError`, with the report as its message, unless every check passed."""
@@ -103,6 +109,8 @@ class Report(Result):
         if self.kind == "verify":
             return self.table
         table = self._table.drop(columns="detail")
+        if self.kind == "check_fit":
+            return table.map(_briefly).rename_axis(None)
         unused = [name for name in ("failed", "skipped", "undecided") if name in table and not table[name].any()]
         short = {name: [f"{value:.2g}" for value in table[name]] for name in ("error", "tolerance")}
         return table.drop(columns=unused).assign(**short).rename_axis(None)

@@ -8,6 +8,7 @@ from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.likelihood_ratio import LikelihoodRatio, provenance_of, simulated_of
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.report import Report, details_of, heading_of
 from modinf_pymc._selection.comparison import Comparison, model_priors_of, models_of, pointwise_of
@@ -134,6 +135,21 @@ def _read_report(record: Record, model: Any) -> Report:
     )
 
 
+def _test(result: LikelihoodRatio) -> Record:
+    numbers = {name: getattr(result, name) for name in ("statistic", "df", "p_value", "method", "seed", "notes")}
+    return {**provenance_of(result), **numbers, "table": result.summary(), "simulated": simulated_of(result)}
+
+
+def _read_test(record: Record, model: Any) -> LikelihoodRatio:
+    return LikelihoodRatio(
+        **{name: record[name] for name in ("statistic", "df", "p_value", "method", "seed")},
+        _notes=tuple(record["notes"]),
+        _table=record["table"],
+        _simulated=record["simulated"],
+        _provenance={key: record[key] for key in ("spec", "fingerprint")},
+    )
+
+
 _KINDS: dict[str, tuple[type, Callable[[Any], Record], Callable[[Record, Any], Any]]] = {
     "estimate": (Estimate, _fit, _read_fit),
     "posterior": (Posterior, _fit, _read_fit),
@@ -141,6 +157,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], Record], Callable[[Record, Any], A
     "comparison": (Comparison, _comparison, _read_comparison),
     "average": (Average, _average, _read_average),
     "report": (Report, _report, _read_report),
+    "likelihood_ratio": (LikelihoodRatio, _test, _read_test),
 }
 
 
@@ -150,7 +167,7 @@ def to_record(result: Any) -> tuple[str, Record]:
         if isinstance(result, own):
             return kind, write(result)
     raise SpecError(
-        "save takes an Estimate, Posterior, ExactPosterior, Comparison or Report, or the result of average, and then "
+        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Report or LikelihoodRatio, and then "
         f"the path; not a {type(result).__name__}. A table has its own to_parquet, and a Model has to_dict."
     )
 

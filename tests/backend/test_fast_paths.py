@@ -101,3 +101,13 @@ def test_scores_do_not_depend_on_the_size_of_a_chunk(monkeypatch):
     whole = scores()
     monkeypatch.setattr(distribution, "CHUNK_CELLS", 12_000)
     pd.testing.assert_frame_equal(scores(), whole, rtol=1e-12)
+
+
+def test_the_interpreter_divides_whole_numbers_whatever_ran_before():
+    import pytensor.tensor as pt
+
+    from modinf_pymc._backend.compiled.interpreter import interpret
+
+    for dtype in ("float32", "int8", "int64"):
+        x = pt.scalar(dtype=dtype)
+        assert interpret([x], [pt.reciprocal(x)])(np.array(2, dtype))[0] == 0.5

@@ -35,7 +35,10 @@ def test_the_check_sees_a_small_change():
 
 @pytest.mark.parametrize("name", CASES)
 def test_values(name):
-    assert differences(CASES[name](), recorded("values.json")[name]) == []
+    found, expected = CASES[name](), recorded("values.json")[name]
+    if name == "estimate: separation":  # beside an infinite slope, any finite intercept fits as well
+        assert np.isfinite([own["ml"]["params"].pop("Intercept") for own in (found, expected)]).all()
+    assert differences(found, expected) == []
 
 
 @pytest.mark.parametrize("name", SAMPLED)

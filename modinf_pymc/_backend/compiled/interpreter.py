@@ -116,6 +116,9 @@ def node_function(node: Any) -> Function:
     op = node.op
     if direct := _elementwise(node) if type(op).__name__ == "Elemwise" else _structural(node):
         return direct
+    if type(op).__name__ == "Elemwise":
+        # Its `perform` prepares only the first node that it meets, and would give 1 / 2 as 0 for a later one.
+        op.prepare_node(node, None, None, "py")
 
     def perform(*args: Any) -> Any:
         storage = [[None] for _ in node.outputs]

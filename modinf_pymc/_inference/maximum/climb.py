@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._inference.maximum.newton import AT_REST, CONCAVE, FLAT, Newton, Runs
+from modinf_pymc._inference.maximum.newton import AT_REST, CONCAVE, FLAT, MAX_ITERATIONS, Newton, Runs
 from modinf_pymc._memory import require_memory
 
 SETTLED = 1e-8  # the decrement of a regular optimum
@@ -49,19 +50,19 @@ def _statuses(state: Newton) -> np.ndarray:
 class _Climbs:
     """Runs on problems that share a structure. Each step after the first improves some of them, or their statuses."""
 
-    def __init__(self, problems: Sequence[Problem], which: np.ndarray, start: np.ndarray) -> None:
-        self.first, self.objective, m = problems[0], Objective(problems), start.shape[1]
+    def __init__(self, problems: Sequence[Problem], objective: Any, which: np.ndarray, start: np.ndarray) -> None:
+        self.first, self.objective, m = problems[0], objective, start.shape[1]
         require_memory(8 * 8 * len(start) * m**2, f"Optimising {m:,} parameters", "Use fewer terms or components.")
         unit = np.array([problem.unit[:m] for problem in problems])[which]
         reach = np.minimum(self.first.reach[:m], 1e30) * unit
         self.runs = Runs(which, start, unit, start - reach, start + reach)
         self.n_obs = np.array([problem.bound.n_obs for problem in problems])[which]
         self.bounded = np.flatnonzero(np.isfinite(self.first.reach[:m]))
-        self.on_wall = np.zeros(len(start), bool)
+        self.on_wall, self.iterations = np.zeros(len(start), bool), MAX_ITERATIONS
 
     def climb(self, points: np.ndarray, *, patient: bool) -> None:
         self.objective.control(smooth=1.0)
-        self.state = Newton(self.objective, self.runs, points, patient=patient).solve()
+        self.state = Newton(self.objective, self.runs, points, patient=patient).solve(self.iterations)
         self.status = _statuses(self.state)
 
     def _adopt(self, index: np.ndarray, other: Newton, picks: np.ndarray | slice = slice(None)) -> None:
@@ -76,7 +77,7 @@ class _Climbs:
             return
         points = self.runs.start[index]
         points[np.arange(len(index)), self.bounded[column]] += np.resize(RESTARTS, len(index))
-        again = Newton(self.objective, self.runs.take(index), points).solve()
+        again = Newton(self.objective, self.runs.take(index), points).solve(self.iterations)
         for i, status in enumerate(_statuses(again)):
             if status in ("ok", "boundary") and again.value[i] > self.state.value[index[i]] + BETTER:
                 self._adopt(index[[i]], again, np.array([i]))
@@ -156,14 +157,18 @@ def climb(
     *,
     rough: bool = False,
     patient: bool = False,
+    objective: Any = None,
+    iterations: int = MAX_ITERATIONS,
 ) -> list[list[Optimum]]:
     """Climb from every start of problems that share a structure, or on from `points` that those have led to.
 
-    `rough` leaves kinks rounded and edges unproven, which is enough to place a sampler.
+    `rough` leaves kinks rounded and edges unproven, which is enough to place a sampler. `objective` stands in for
+    the problems' own.
     """
     first, m = problems[0], problems[0].n_dense
     which, start = np.repeat(np.arange(len(problems)), [len(own) for own in starts]), np.concatenate(starts)[:, :m]
-    climbs = _Climbs(problems, which, start)
+    climbs = _Climbs(problems, objective or Objective(problems), which, start)
+    climbs.iterations = iterations
     climbs.climb(start if points is None else points, patient=patient)
     if not rough and not patient and first.bound.mixture is None:
         climbs.restart_from_edges()

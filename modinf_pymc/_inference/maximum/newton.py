@@ -76,10 +76,10 @@ class Newton:
         self._radius = np.full(count, FIRST_RADIUS)
         self._least_decrement, self._stalls = np.full(count, np.inf), np.zeros(count, int)
 
-    def solve(self) -> "Newton":
+    def solve(self, iterations: int = MAX_ITERATIONS) -> "Newton":
         """Iterate until every run has stopped."""
         active = np.flatnonzero(np.isfinite(self.value) & np.isfinite(self.gradient).all(axis=1))
-        for _ in range(MAX_ITERATIONS):
+        for _ in range(iterations):
             if not len(active):
                 break
             active = self._update_information(active)

@@ -1,11 +1,19 @@
-"""The one engine for many small fits: groups, folds and starts. Batched Newton on the model's vectorised graph."""
+"""The one engine for many small fits: groups, folds, starts, profiles and bootstraps.
+
+It is batched Newton on the vectorised graph of the PyMC model.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.climb import Optimum, climb
 from modinf_pymc._inference.maximum.modes import choose
+
+NEARBY_ITERATIONS = 70  # from a good start, enough to reach an edge
 
 
 def refit(problems: Sequence[Problem], *, rough: bool = False) -> list[Optimum]:
@@ -22,3 +30,14 @@ def refit(problems: Sequence[Problem], *, rough: bool = False) -> list[Optimum]:
         found = climb(own, [problem.starts for problem in own], rough=rough)
         best |= {i: choose(problems[i], optima) for i, optima in zip(members, found, strict=True)}
     return [best[i] for i in range(len(problems))]
+
+
+def refit_from(problem: Problem, objective: Any, start: np.ndarray, points: np.ndarray) -> list[Optimum]:
+    """Maximise variants of one problem, such as its rows reweighted or a quantity held, each from its own point.
+
+    `objective` has one variant for each row of `points`. Edges are judged by the way from `start`.
+    """
+    found = climb(
+        [problem] * len(points), [start[None]] * len(points), points, objective=objective, iterations=NEARBY_ITERATIONS
+    )
+    return [optimum for (optimum,) in found]

@@ -1,0 +1,1 @@
+"""Questions to a fit: intervals, effects, tests and model checks."""

@@ -1,0 +1,99 @@
+"""The bootstrap of rows or clusters, with percentile intervals. A resample is a set of weights on the one model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from modinf_pymc._analysis.local import LocalQuantity
+from modinf_pymc._analysis.quantity import Answer, limit_along
+from modinf_pymc._backend.objective import Objective
+from modinf_pymc._data.components import relabelled
+from modinf_pymc._data.distribution import chunks
+from modinf_pymc._inference.approximation import approximation, flat_travel
+from modinf_pymc._inference.maximum.climb import Optimum
+from modinf_pymc._inference.maximum.refit import refit_from
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc.errors import SpecError
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The estimates of the resamples that have one: reported `values` inside the support, and `u` on an edge."""
+
+    values: np.ndarray
+    u: np.ndarray
+    travel: np.ndarray  # how each of those got to its edge
+    n_failed: int
+
+
+def _weights(counts: np.ndarray, clusters: np.ndarray | None, size: int, rng: np.random.Generator) -> np.ndarray:
+    if clusters is None and counts.max() > 1:
+        return rng.multinomial(int(counts.sum()), counts / counts.sum(), size).astype(float)
+    n_units = len(counts) if clusters is None else clusters.max() + 1
+    picks = rng.integers(n_units, size=(size, n_units)) + n_units * np.arange(size)[:, None]
+    times = np.bincount(picks.ravel(), minlength=size * n_units).reshape(size, n_units)
+    return counts * (times if clusters is None else times[:, clusters])
+
+
+def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: int) -> Replicates:
+    """Fit resamples. Transforms, levels and default priors stay as they were learnt from all rows."""
+    near, rng = approximation(fit), np.random.default_rng(seed)
+    if near.problem.limits:
+        raise SpecError("The bootstrap fails for an estimate that the data's extremes set. Use method='profile'.")
+    problem, counts = near.problem.on_every_row(), near.problem.bound.counts
+    optima: list[Optimum] = []
+    with Progress("Bootstrap", replicates) as progress:
+        for part in chunks(replicates, max(len(counts), problem.dim**2)):
+            objective = Objective([problem], _weights(counts, clusters, len(part), rng))
+            optima += refit_from(problem, objective, near.inside, np.tile(near.inside, (len(part), 1)))
+            progress.update(len(optima))
+    sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
+    values = problem.constrain(np.reshape([own.u for own in optima if own.status in sound], (-1, problem.dim)))
+    if problem.bound.mixture is not None and len(values):
+        values = relabelled(problem.bound.mixture, values)
+    edges = [own for own in optima if own.status == "boundary"]
+    travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
+    u = np.reshape([own.u for own in edges], (-1, problem.dim))
+    return Replicates(values, u, np.reshape(travel, u.shape), replicates - len(values) - len(edges))
+
+
+def _replicated(local: LocalQuantity, entries: np.ndarray, found: Replicates) -> np.ndarray:
+    quantity, parts = local.quantity, [np.empty((0, len(entries)))]
+    if len(found.values):
+        parts.append(quantity.evaluate(found.values, entries))
+    if len(found.u):
+        parts.append(limit_along(quantity, local.scale.take(entries), local.problem, found.u, found.travel, entries))
+    return np.vstack(parts)
+
+
+def _percentiles(draws: np.ndarray, prob: float) -> np.ndarray:
+    """Interpolate at (B + 1) q, as Davison and Hinkley (1997) do, unless a neighbour is infinite."""
+    levels = [(1 - prob) / 2, (1 + prob) / 2]
+    between = np.quantile(draws, levels, axis=0, method="weibull")
+    return np.where(np.isnan(between), np.quantile(draws, levels, axis=0, method="nearest"), between)
+
+
+def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Replicates) -> Answer:
+    """Give percentile intervals. A resample whose estimate lies on an edge counts, at its limit."""
+    answer, size = local.answer(entries, "bootstrap"), len(found.values) + len(found.u)
+    for part in chunks(len(entries) if size > 1 else 0, size + 1):
+        draws = _replicated(local, entries[part], found)
+        answer.stderr[part] = np.where(np.isinf(draws).any(axis=0), np.inf, draws.std(axis=0, ddof=1))
+        answer.lower[part], answer.upper[part] = _percentiles(draws, prob)
+        beyond = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
+        answer.p_value[part] = np.minimum(2 * (beyond + 1) / (size + 1), 1)
+    answer.p_value[~local.is_tested[entries] | np.isnan(answer.lower)] = np.nan
+    total, undetermined = size + found.n_failed, local.loose[entries] & (local.fit.status == "unidentified")
+    for column in (answer.stderr, answer.lower, answer.upper, answer.p_value):
+        column[undetermined] = np.nan
+    answer.remark(undetermined, "The data does not determine it, so it has no interval.")
+    answer.remark(found.n_failed > 0, f"{found.n_failed:,} of {total:,} bootstrap replicates failed, and are left out.")
+    edges = f"{len(found.u):,} of {total:,} bootstrap replicates lie at a boundary, and count at their limits."
+    answer.remark(len(found.u) > 0, edges)
+    at_edge = "The bootstrap is unreliable for an estimate at a boundary. Use method='profile'."
+    answer.remark(local.loose[entries] & (local.fit.status == "boundary"), at_edge)
+    answer.remark((size + 1) * (1 - prob) / 2 < 5, "Too few replicates lie beyond each end. Ask for more.")
+    shrunk = "A penalty shrinks the estimate, and this interval does not allow for that bias."
+    answer.remark(bool(local.fit.penalty), shrunk)
+    return answer

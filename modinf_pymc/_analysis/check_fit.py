@@ -1,0 +1,234 @@
+"""Ask whether a model could have made its data, by comparing statistics of the data with those of simulated data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from modinf_pymc._analysis import replicate
+from modinf_pymc._analysis.advice import advice
+from modinf_pymc._analysis.ask import members, status_notes
+from modinf_pymc._analysis.of_draws import draws_for
+from modinf_pymc._analysis.quantity import require_formula
+from modinf_pymc._analysis.residuals import coded_response
+from modinf_pymc._analysis.sensitivity import prior_sensitivities
+from modinf_pymc._analysis.statistics import (
+    MAX_PREDICTORS,
+    Datasets,
+    Statistic,
+    checked_columns,
+    standard_statistics,
+    users_statistics,
+)
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._calls import child_seed, chosen_seed, public, whole
+from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import Fitted, bound_of, draws_of, subject_of
+from modinf_pymc._results.estimate import Estimate, goal_of
+from modinf_pymc._results.report import Report
+from modinf_pymc.errors import FitError, SpecError
+
+LEVEL = 0.03  # the chance that a right model fails any check
+FEWEST_REPLICATES = 100
+POSTERIOR_DRAWS = 4096
+SAME = 1e-7  # the relative spread of a statistic that the fit itself fixes
+
+
+class _Simulator:
+    """Gives pairs of statistics for one fit: those of the data, and those of data that the fit has made."""
+
+    def __init__(self, fit: Fitted, seed: int) -> None:
+        self.fit, self.rng = fit, np.random.default_rng(seed)
+        if bound_of(fit).joint:
+            raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
+        self.bound = bound_of(fit).builder.written_out(bound_of(fit))
+        self.draws = draws_of(fit) if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
+        self.distribution = self.bound.distribution(self.draws[:1])
+        if self.bound.labels is None:
+            require_formula(self.distribution, "cdf", "check_fit")
+        self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
+
+    def _statistics(self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
+        sets = Datasets(y, self.distribution.with_values(values), self.rng.random(y.shape))
+        return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
+
+    def _after_refits(self, y: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
+        """Estimate the parameters afresh for each data set, as they were for the data."""
+        if self.problem is None:
+            return self._statistics(y, np.repeat(self.draws, len(y), axis=0), statistics)
+        fits = replicate.refitted(self.problem, [(own, None) for own in y])
+        values = [problem.constrain(optimum.u) for problem, optimum in filter(None, fits)]
+        if not values:
+            return np.empty((0, len(statistics)))
+        return self._statistics(y[[own is not None for own in fits]], np.array(values), statistics)
+
+    def _of_data(self, statistics: Sequence[Statistic]) -> np.ndarray:
+        y = replicate.completed(self.bound, self.distribution, self.rng)
+        if coded_response(self.bound)[1] is not None and len(refitted := self._after_refits(y, statistics)):
+            return refitted
+        return self._statistics(y, self.draws, statistics)
+
+    def pairs(self, size: int, statistics: Sequence[Statistic], progress: Callable[[int], None]) -> np.ndarray:
+        """Give an array of the data and the simulated data, by replicates, by statistics."""
+        parts, of_data = [], self._of_data(statistics) if isinstance(self.fit, Estimate) else None
+        for count in replicate.in_parts(size, len(self.bound.table)):
+            if of_data is not None:
+                simulated = self._after_refits(replicate.simulate(self.distribution, count, self.rng), statistics)
+                parts.append(np.array(np.broadcast_arrays(of_data, simulated)))
+            else:
+                values = self.draws[self.rng.choice(len(self.draws), count, replace=count > len(self.draws))]
+                drawn = self.distribution.with_values(values)
+                both = replicate.completed(self.bound, drawn, self.rng), replicate.simulate(drawn, count, self.rng)
+                parts.append(np.array([self._statistics(y, values, statistics) for y in both]))
+            progress(count)
+        return np.concatenate(parts, axis=1)
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """One item a statistic. The adjusted p-values allow for all of them together."""
+
+    observed: np.ndarray
+    simulated: np.ndarray  # replicates by statistics
+    p_values: np.ndarray
+    adjusted: np.ndarray
+
+
+def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
+    """Adjust by the smallest p-value of each simulated data set (Westfall and Young, 1993)."""
+    observed = pairs[0].mean(axis=0)
+    every = np.vstack([observed, observed + pairs[1] - pairs[0]])
+    simulated, every = every[1:], np.maximum(every, [own.floor for own in statistics])
+    two_sided, centre = np.array([own.two_sided for own in statistics]), np.median(every, axis=0)
+    every = np.where(np.abs(every - every[0]) <= SAME * np.abs(every[0]), every[0], every)
+    above, below = (stats.rankdata(sign * every, "max", axis=0) / len(every) for sign in (-1, 1))
+    p_values = np.where(two_sided, np.minimum(2 * np.minimum(above, below), 1), above)
+    # Many data sets share the smallest p-value that there can be, so distance from the others decides among them.
+    distances = np.nan_to_num(np.abs(every - centre) / every.std(axis=0), posinf=0.0)
+    strangeness = np.where(p_values <= (1 + two_sided) / len(every), distances, -p_values)
+    adjusted = (strangeness.max(axis=1)[:, None] >= strangeness[0]).mean(axis=0)
+    return _Tests(observed, simulated, p_values[0], adjusted)
+
+
+def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) -> pd.DataFrame:
+    lower, middle, upper = np.quantile(tests.simulated, [0.025, 0.5, 0.975], axis=0)
+    failed = tests.adjusted <= LEVEL
+    details = [
+        advice(own, bound, too_high=tests.observed[i] > middle[i]) if failed[i] else ""
+        for i, own in enumerate(statistics)
+    ]
+    columns = {
+        "verdict": np.where(failed, "fail", "pass"),
+        "statistic": tests.observed,
+        "lower": lower,
+        "upper": upper,
+        "p_value": tests.p_values,
+        "p_adjusted": tests.adjusted,
+        "detail": details,
+    }
+    return pd.DataFrame(columns, index=pd.Index([own.name for own in statistics], name="check"))
+
+
+def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
+    found = prior_sensitivities(bound_of(simulator.fit), simulator.draws)
+    for own in found:
+        row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
+        table.loc[f"prior on {own.prior}"] = pd.Series(row)
+    return table, [own.detail for own in found if own.detail]
+
+
+def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
+    fit, bound = simulator.fit, simulator.bound
+    found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
+    own = users_statistics(given, bound)
+    if taken := {item.name for item in found} & {item.name for item in own}:
+        raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
+    return found + own
+
+
+def _simulated_pairs(
+    simulators: Sequence[_Simulator], sizes: Sequence[int], statistics: Sequence[Statistic]
+) -> tuple[np.ndarray, list[str]]:
+    total, done = sum(sizes), [0]
+    with Progress("Checking", total) as progress:
+
+        def advance(count: int) -> None:
+            done[0] += count
+            progress.update(done[0])
+
+        parts = [own.pairs(size, statistics, advance) for own, size in zip(simulators, sizes, strict=True)]
+    pairs = np.concatenate(parts, axis=1)
+    if undefined := [own.name for i, own in enumerate(statistics) if not np.isfinite(pairs[0, :, i]).all()]:
+        raise FitError(f"The statistic {undefined[0]!r} is not a finite number for the data, so it cannot be checked.")
+    pairs = pairs[:, np.isfinite(pairs[1]).all(axis=1)]
+    if pairs.shape[1] < total / 2:
+        raise FitError(f"Only {pairs.shape[1]} of {total} simulated data sets could be fitted and measured.")
+    lost = total - pairs.shape[1]
+    note = f"{lost} of {total} simulated data sets could not be fitted or measured, and are left out."
+    return pairs, [note] if lost > 0.01 * total else []
+
+
+@public
+def check_fit(
+    result: Fitted | Average,
+    *,
+    statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+    replicates: int = 500,
+    seed: int | None = None,
+) -> Report:
+    """Ask whether the model could have made the data.
+
+    It checks the distribution of the quantile residuals, dispersion, zeros, outliers, and patterns in mean and spread
+    along each predictor, against data that the fit simulates. An estimate is fitted afresh to each such data set.
+    For a posterior, the report also says which priors drive the result.
+
+    Parameters
+    ----------
+    result : Estimate, Posterior, ExactPosterior or Average
+        The fit.
+    statistics : dict, optional
+        Further checks, by name: functions that take the response as an array, and give one number.
+    replicates : int
+        The number of simulated data sets.
+    seed : int, optional
+        Fixes them.
+
+    Returns
+    -------
+    Report
+        One row a check, with the data's ``statistic``, the central 95% of the simulated ones from ``lower`` to
+        ``upper``, its ``p_value``, and ``p_adjusted``, which allows for all checks together. A check fails where
+        that is 0.03 or less, and its ``detail`` then says what to try.
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("poisson"), [0, 0, 1, 0, 9, 2, 0, 14, 1, 0, 6, 0])
+    >>> mi.check_fit(fit, seed=1).table.loc["dispersion", "verdict"]
+    'fail'
+    """
+    fits, seed = sorted(members(result, "check_fit"), key=lambda member: -member[0]), chosen_seed(seed)
+    replicates = whole(replicates, "replicates", FEWEST_REPLICATES)
+    sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
+    simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
+    first, chosen = simulators[0], _statistics(simulators[0], statistics)
+    pairs, notes = _simulated_pairs(simulators, sizes, chosen)
+    table = _table(_tests(pairs, chosen), chosen, first.bound)
+    if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:
+        table, sensitive = _with_priors(table, first)
+        notes += sensitive
+    if len(checked_columns(first.bound)) > MAX_PREDICTORS:
+        notes.append(f"Patterns are checked along the first {MAX_PREDICTORS} predictors only.")
+    subject = subject_of(first.fit) if len(fits) == 1 else f"an average of {len(fits)} models"
+    return Report(
+        kind="check_fit",
+        seed=seed,
+        _notes=(*status_notes(result), *notes),
+        _subject=f"Could this model have made the data? {subject}; {pairs.shape[1]} simulated data sets",
+        _table=table,
+        _details=bound_of(first.fit).provenance(),
+    )

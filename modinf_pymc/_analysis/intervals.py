@@ -1,0 +1,118 @@
+"""Intervals for parameters, for expressions in them, and for the response at given rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from modinf_pymc._analysis import written
+from modinf_pymc._analysis.ask import ask, checked_options, members
+from modinf_pymc._analysis.of_estimate import Options
+from modinf_pymc._analysis.quantity import Quantity, RowsAt
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._calls import child_seed, quiet, warn
+from modinf_pymc._inference.predict import new_rows
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._spec.quantity import response_calls
+from modinf_pymc.errors import SpecError
+
+
+def _meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
+    """Say where the models of an average may give one name several meanings."""
+
+    def form(bound: BoundModel) -> Any:
+        if bound.design is None:
+            return bound.model
+        plan = bound.design.plan
+        links = tuple(own.link for own in plan.predictors.values())
+        return plan.family.name, plan.components, bound.design.encoder.response.transform, links[:1]
+
+    if len({form(bound) for bound in bounds}) == 1:
+        return ()
+    return ("The models differ in family or link, so a parameter may not mean the same in each. mean() always does.",)
+
+
+def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], options: Options) -> pd.DataFrame:
+    names = written.shared_names(bounds)
+    if not names and len(bounds) > 1:
+        raise SpecError("The models share no parameter. Ask about the response, as in intervals(result, 'mean()').")
+    labels = [(name,) for name in names]
+    return ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], _meaning_notes(bounds))
+
+
+def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
+    """Do the work of `intervals`, and raise no warning."""
+    bounds = [bound_of(fit) for _, fit in members(result, "intervals")]
+    if quantities is None and at is None:
+        return _of_parameters(result, bounds, options)
+    texts = {} if quantities is None else written.named_texts(quantities)
+    trees = {name: written.parse(text, bounds) for name, text in texts.items()}
+    notes = _meaning_notes(bounds) if any(tree.names for tree in trees.values()) else ()
+    tables: list[Any] = [None] * len(bounds)
+    if any(map(response_calls, trees.values())):
+        tables, cautions = new_rows(bounds, at, "error")
+        notes += cautions
+    elif at is not None:
+        raise SpecError("at gives rows for quantities of the response, such as 'mean()', and none was asked for.")
+    places = [()] if tables[0] is None else [(label,) for label in tables[0].labels]
+
+    def question(bound: BoundModel) -> list[Quantity]:
+        rows = RowsAt(bound, tables[bounds.index(bound)], child_seed(options.seed, "groups"))
+        return [
+            written.written(tree, bound, rows, [(name, *place) for place in places]) for name, tree in trees.items()
+        ]
+
+    return ask(result, question, options, ["name"] if tables[0] is None else ["name", "row"], notes)
+
+
+def intervals(
+    result: Fitted | Average,
+    quantities: Mapping[str, str] | Sequence[str] | str | None = None,
+    *,
+    at: Any = None,
+    prob: float = 0.95,
+    method: str | None = None,
+    cluster: Any = None,
+    replicates: int = 1000,
+    seed: int | None = None,
+) -> pd.DataFrame:
+    """Give estimates, intervals and p-values for parameters, or for any function of them.
+
+    Parameters
+    ----------
+    result : Estimate, Posterior, ExactPosterior or Average
+        The fit.
+    quantities : dict, list or str, optional
+        Text by name: on the parameters, as ``"exp(smoke)"``, or on the response, as ``"mean()"``, ``"sd()"``,
+        ``"quantile(0.5)"``, ``"cdf(12)"``, ``"sf(365)"`` or ``"prob(0)"``. By default, the parameters.
+    at : table, optional
+        The rows at which the response is asked about. By default, the training rows.
+    prob : float
+        The level of the intervals.
+    method : str, optional
+        ``profile``, ``wald``, ``t``, ``robust`` or ``bootstrap`` for an estimate; ``central`` or ``hdi`` otherwise.
+        For ML the default is ``t`` where that is exact, ``profile`` for parameters, and ``wald`` for the rest.
+    cluster : str or sequence, optional
+        The column, or the values, that say which rows belong together. It makes ``robust`` the default.
+    replicates : int
+        The number of bootstrap resamples.
+    seed : int, optional
+        Fixes the resamples, and any draws.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``estimate``, ``stderr``, ``lower``, ``upper``, ``p_value``, ``method`` and ``notes``, by name, and by row
+        where rows differ. The p-value tests against 0, and is NaN where that has no meaning.
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("bernoulli"), [1] * 7 + [0] * 3)
+    >>> mi.intervals(fit).loc["p", ["lower", "upper"]].astype(float).round(4).tolist()
+    [0.3935, 0.9154]
+    """
+    with quiet():
+        table = interval_table(result, quantities, at, checked_options(prob, method, cluster, replicates, seed))
+    warn(table.attrs["notes"])
+    return table

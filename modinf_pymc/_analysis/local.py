@@ -1,0 +1,111 @@
+"""A quantity near a point estimate: its value, its range, and its slopes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from modinf_pymc._analysis.quantity import Answer, Quantity, differentiated, limit_along, stencil
+from modinf_pymc._data.distribution import chunks
+from modinf_pymc._inference.approximation import Approximation, approximation
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc._results.scale import Scale
+
+UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
+STRAIGHT = 1e-6  # the relative second difference of a linear function
+
+
+class LocalQuantity:
+    """Arrays have one item for each entry of the quantity."""
+
+    def __init__(self, fit: Estimate, quantity: Quantity) -> None:
+        self.fit, self.quantity = fit, quantity
+        self.near: Approximation = approximation(fit)
+        self.problem = self.near.problem
+
+    def at(self, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Evaluate entries at each row of coordinates."""
+        values = self.problem.constrain(u)
+        return np.hstack([self.quantity.evaluate(values, entries[part]) for part in chunks(len(entries), len(u))])
+
+    def each_at(self, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Evaluate each entry at points of its own: `u` is an array of entries by points by coordinates."""
+        distinct, places = np.unique(entries, return_inverse=True)
+        found = self.at(u.reshape(-1, u.shape[2]), distinct).reshape(*u.shape[:2], -1)
+        return found[np.arange(len(entries)), :, places]
+
+    @cached_property
+    def scale(self) -> Scale:
+        """The entries' ranges."""
+        return self.quantity.scale(point_of(self.fit), Scale(*self.problem.supports(self.near.inside)))
+
+    @cached_property
+    def estimate(self) -> np.ndarray:
+        """The values at the estimate. At a boundary these are limits."""
+        quantity, near = self.quantity, self.near
+        if quantity.parameters:
+            return np.array(quantity.evaluate(self.fit.params.to_numpy()[None], quantity.entries)[0])
+        found = np.array(quantity.evaluate(point_of(self.fit)[None], quantity.entries)[0])
+        if self.fit.status != "boundary":
+            return found
+        limit = limit_along(quantity, self.scale, self.problem, near.u[None], near.travel[None], quantity.entries)[0]
+        at_end = (limit == self.scale.low) | (limit == self.scale.high)
+        return np.where(at_end | np.isnan(found), limit, found)
+
+    @cached_property
+    def at_end(self) -> np.ndarray:
+        """Mark the entries that lie at an end of their range."""
+        return np.isinf(self.scale.forward(self.estimate)) | (self.scale.low == self.scale.high)
+
+    @property
+    def is_tested(self) -> np.ndarray:
+        """Mark the entries for which a test against 0 has a meaning."""
+        return self.scale.spans_zero & (not self.quantity.is_whole)
+
+    def slopes(self, directions: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Give the derivatives along columns of `directions`, as directions by entries."""
+        if not directions.size:
+            return np.zeros((0, len(entries)))
+        found, scale = self.at(stencil(self.near.u, directions), entries), self.scale.take(entries)
+        scale = scale.plain_where(self.at_end[entries] | np.isinf(scale.forward(found)).any(axis=0))
+        return differentiated(scale.forward(found)) / scale.slope(self.estimate[entries])
+
+    @cached_property
+    def loose(self) -> np.ndarray:
+        """Mark the entries that change in a direction without a standard error."""
+        near, entries = self.near, self.quantity.entries
+        if not near.flat.size:
+            return np.zeros(len(entries), bool)
+        if self.fit.status == "boundary" and self.quantity.parameters:
+            return np.isnan(self.stderr)
+        here = self.at(near.inside[None], entries)
+        along_flat = np.abs(self.at(near.inside + np.vstack([near.flat.T, -near.flat.T]), entries) - here).max(axis=0)
+        along_firm = np.abs(self.at(near.inside + np.vstack([0 * near.u, near.factor.T]), entries) - here).max(axis=0)
+        return ~(along_flat <= UNMOVED * (along_firm + 1e-6 * np.abs(here[0])))
+
+    @cached_property
+    def stderr(self) -> np.ndarray:
+        """The standard errors by the delta method."""
+        if self.quantity.parameters:
+            return self.fit.stderr.reindex(self.quantity.parameters, fill_value=0.0).to_numpy()
+        return np.where(
+            self.loose, np.nan, np.linalg.norm(self.slopes(self.near.factor, self.quantity.entries), axis=0)
+        )
+
+    @cached_property
+    def is_linear(self) -> np.ndarray:
+        """Mark the entries that are linear in the coefficients of the mean, and read no other parameter."""
+        bound, point = bound_of(self.fit), point_of(self.fit)
+        in_mean = np.isin(bound.names, bound.layout.slots[0]["mu"])
+        if self.quantity.parameters:
+            return np.isin(self.quantity.parameters, np.array(bound.names)[in_mean])
+        weights = np.random.default_rng(0).uniform(1, 3, self.near.factor.shape[1])
+        step = (self.problem.constrain(self.near.u + self.near.factor @ weights) - point) * in_mean
+        points = np.array([point, point + step, point + 2 * step, np.where(in_mean, point, 2 * point)])
+        here, one, two, other_spread = self.quantity.evaluate(points, self.quantity.entries)
+        tolerance = STRAIGHT * self.stderr + 1e-14 * np.abs(here)
+        return (np.abs(two - 2 * one + here) <= tolerance) & (np.abs(other_spread - here) <= tolerance)
+
+    def answer(self, entries: np.ndarray, method: str) -> Answer:
+        """Start an answer, with estimates alone."""
+        return Answer.empty(entries, method, self.estimate[entries])

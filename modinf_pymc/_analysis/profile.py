@@ -1,0 +1,167 @@
+"""Profile-likelihood intervals, and the likelihood-ratio tests against 0 that go with them."""
+
+import numpy as np
+from scipy import stats
+
+from modinf_pymc._analysis.held import ProfilePoints, on_scale, profile_points
+from modinf_pymc._analysis.local import LocalQuantity
+from modinf_pymc._analysis.quantity import Answer, batches
+from modinf_pymc._backend.objective import Objective
+
+MAX_ROUNDS = 60
+MAX_FAILURES = 6
+CLOSE = 2e-4  # in the root of the likelihood ratio; a last linear step leaves about its square
+GROWTH = 3  # of the stride, while no point outside the interval is known
+FAR_PLAIN = 1e5  # first strides, past which an end is open
+FAR_LOG = 25.0  # the same on a log or logit scale
+LONGEST_LOG_STRIDE = 6.0
+HIGHER = 1e-3  # a gain over the estimate's log-likelihood that is no rounding error
+UNDERFLOW = 39.0  # the root past which a p-value is 0 in floating point
+TOGETHER = 16  # entries in one stack of fits
+
+
+class _Ends:
+    """Searches, one for each entry and side, for where the root of the likelihood ratio reaches its cutoff.
+
+    Places are on the symmetric scale, times the side's sign, so that they grow outward. Newton's method runs within
+    a bracket, from the last place known to be `inside` to the first one `outside`.
+    """
+
+    def __init__(self, local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray) -> None:
+        self.local, self.entries, self.cutoff = local, np.tile(entries, 2), np.tile(cutoffs, 2)
+        self.sign, self.scale = np.repeat([-1.0, 1.0], len(entries)), local.scale.take(self.entries)
+        self.inside = self.sign * self.scale.forward(local.estimate[self.entries])
+        self.outside, self.end = np.full(len(self.sign), np.inf), np.where(self.inside == np.inf, np.inf, np.nan)
+        self.failures, self.gain = np.zeros(len(self.sign), int), 0.0
+        self._aim_at_wald_ends()
+
+    def _aim_at_wald_ends(self) -> None:
+        near = self.local.near
+        self.start = np.tile(near.inside, (len(self.sign), 1))
+        t, slopes = on_scale(self.local, self.start, self.entries)
+        spread = np.linalg.norm(slopes, axis=1)
+        self.end = np.where((spread == 0) | np.isinf(t), self.inside, self.end)  # nothing moves it, as far as floats go
+        self.stride = (
+            np.where(self.scale.is_plain, 1, np.minimum(1, LONGEST_LOG_STRIDE / spread)) * self.cutoff * spread
+        )
+        self.target = np.where(np.isinf(self.inside), self.sign * t, self.inside + self.stride)
+        self.force = np.zeros(len(t)) if near.flat.size else self.cutoff / spread
+        self.far = self.target + np.where(self.scale.is_plain, FAR_PLAIN * self.stride, FAR_LOG + 10 * spread)
+        rounds_to_end = (self.sign > 0) & np.isfinite(self.scale.high) & np.isfinite(self.scale.low)
+        self.far = np.where(rounds_to_end, FAR_LOG, self.far)
+        if not near.flat.size:
+            guesses = near.u + (self.sign * self.stride / spread**2)[:, None] * slopes @ near.factor.T
+            drops = near.value - Objective([near.problem]).value(np.nan_to_num(guesses))
+            self.start = np.where((drops < self.cutoff**2)[:, None], guesses, self.start)
+
+    def solve(self) -> np.ndarray:
+        """Give the lower and the upper ends, which are NaN where the search failed."""
+        for _ in range(MAX_ROUNDS):
+            own = np.flatnonzero(np.isnan(self.end) & np.isfinite(self.target) & (self.failures < MAX_FAILURES))
+            if not len(own):
+                break
+            sign = self.sign[own]
+            aim = sign * self.target[own], sign * self.force[own]
+            points = profile_points(self.local, self.entries[own], *aim, self.start[own])
+            self.gain = max(self.gain, -np.nanmin(points.drop, initial=0))
+            for i, run in enumerate(own.tolist()):
+                self._update(run, points, i)
+        return self.scale.inverse(self.sign * self.end).reshape(2, -1)
+
+    def _update(self, run: int, points: ProfilePoints, i: int) -> None:
+        if np.isnan(points.drop[i]):
+            self._fall_back(run)
+            return
+        place, root, rate, cutoff = self.sign[run] * points.t[i], points.root[i], points.rate[i], self.cutoff[run]
+        rising = self.sign[run] * points.force[i] > 0
+        newton = place + (cutoff - root) / rate if rising and rate else np.inf
+        # A parameter that has run to an edge would not find its way back.
+        self.start[run] = points.u[i] if points.regular[i] else self.local.near.inside
+        if abs(root - cutoff) < CLOSE and np.isfinite(newton):
+            self.end[run] = newton
+        elif root < cutoff and place > self.far[run]:
+            self.end[run] = np.inf
+        elif root < cutoff and abs(place - self.inside[run]) < 1e-6 * (self.target[run] - place):
+            self.end[run] = place  # the model allows no more, as at the wall of a link
+        else:
+            self._narrow(run, place, is_inside=root < cutoff or not rising)
+            self._aim(run, newton)
+            self.force[run] = rate * np.clip(root + rate * (self.target[run] - place), 0, 2 * cutoff) * rising
+
+    def _narrow(self, run: int, place: float, *, is_inside: bool) -> None:
+        if is_inside:
+            self.inside[run] = max(self.inside[run], place)
+        else:
+            self.outside[run] = min(self.outside[run], place)
+        if self.outside[run] - self.inside[run] < 1e-9 * self.stride[run]:
+            self.end[run] = self.inside[run]
+
+    def _aim(self, run: int, newton: float) -> None:
+        inside, outside, stride = self.inside[run], self.outside[run], self.stride[run]
+        if np.isfinite(inside + outside):
+            self.target[run] = newton if inside < newton < outside else (inside + outside) / 2
+            return
+        if np.isinf(outside):
+            self.target[run] = min(newton, inside + stride, self.far[run] + 1 + 1e-3 * abs(self.far[run]))
+        else:
+            self.target[run] = max(newton, outside - stride) if newton < outside else outside - stride
+        self.stride[run] = GROWTH * stride if self.scale.is_plain[run] else min(GROWTH * stride, LONGEST_LOG_STRIDE)
+
+    def _fall_back(self, run: int) -> None:
+        self.failures[run] += 1
+        self.force[run] = 0.0
+        if np.isfinite(self.inside[run]):
+            self.target[run] = (self.inside[run] + self.target[run]) / 2
+            self.stride[run] = self.target[run] - self.inside[run]
+        else:
+            self.target[run] -= self.stride[run]
+
+
+def roots_at(local: LocalQuantity, entries: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Give the root of the likelihood ratio statistic for each entry at its value, or NaN where no fit was found."""
+    scale = local.scale.take(entries)
+    targets, estimates = scale.forward(values), scale.forward(local.estimate[entries])
+    roots, forces = np.where(targets == estimates, 0.0, np.nan), np.zeros(len(entries))
+    starts, own = np.tile(local.near.inside, (len(entries), 1)), np.flatnonzero(targets != estimates)
+    for _ in range(MAX_ROUNDS // 4):
+        if not len(own):
+            break
+        points = profile_points(local, entries[own], targets[own], forces[own], starts[own])
+        gap = targets[own] - points.t
+        change = np.sign(points.force * gap) * points.rate * np.abs(gap)
+        done = (np.abs(change) < CLOSE) | ((points.root > UNDERFLOW) & (change > 0))
+        roots[own[done]] = np.maximum(points.root + change, 0)[done]
+        forces[own] = np.sign(points.force) * points.rate * np.maximum(points.root + change, 0)
+        starts[own[points.regular]] = points.u[points.regular]
+        own = own[~done & ~np.isnan(points.drop)]
+    return roots
+
+
+def _degrees_of_freedom(local: LocalQuantity, entries: np.ndarray) -> np.ndarray:
+    """For an end of the support that the data's extreme sets, the statistic is chi-squared on 2, and not on 1."""
+    return np.where(local.at_end[entries] & bool(local.problem.limits) & (local.fit.status == "ok"), 2, 1)
+
+
+def profile(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
+    """Give profile intervals. An end that the likelihood never closes is that of the quantity's range."""
+    answer, gain = local.answer(entries, "profile"), 0.0
+    answer.stderr, df = local.stderr[entries], _degrees_of_freedom(local, entries)
+    free = ~np.isnan(answer.estimate) & (local.scale.low < local.scale.high)[entries] & bool(local.problem.dim)
+    answer.lower, answer.upper = np.where(free, np.nan, [answer.estimate] * 2)
+    for part in batches(np.flatnonzero(free), TOGETHER):
+        ends = _Ends(local, entries[part], np.sqrt(stats.chi2.ppf(prob, df[part])))
+        answer.lower[part], answer.upper[part] = ends.solve()
+        gain = max(gain, ends.gain)
+    tested = free & local.is_tested[entries] & (answer.lower != answer.upper)
+    for part in batches(np.flatnonzero(tested), 2 * TOGETHER):
+        answer.p_value[part] = stats.chi2.sf(roots_at(local, entries[part], np.zeros(len(part))) ** 2, df[part])
+    lost = free & (np.isnan(answer.lower) | np.isnan(answer.upper))
+    answer.remark(lost, "The profile could not be followed to an end, which is NaN. Try method='bootstrap'.")
+    answer.remark(
+        tested & ~lost & np.isnan(answer.p_value), "No fit was found with it held at 0, so it has no p-value."
+    )
+    irregular = "The data's extremes set this fit, so the usual theory fails, and this interval may be too narrow."
+    answer.remark(free & (df == 1) & bool(local.problem.limits) & np.isnan(answer.stderr), irregular)
+    higher = f"The profile met a log-likelihood {gain:.3g} above the estimate's, which is therefore a local maximum."
+    answer.remark(gain > HIGHER, higher)
+    return answer

@@ -1,0 +1,120 @@
+"""A quantity is any function of a fit's parameters. Every interval and effect is computed from one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.problem import Problem
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.table import Table
+from modinf_pymc._results.scale import Scale
+from modinf_pymc.errors import SpecError
+
+STEP = 0.02  # standard errors
+# The five-point central difference, whose error falls with the fourth power of the step.
+_OFFSETS, _WEIGHTS = np.array([-2.0, -1.0, 1.0, 2.0]), np.array([1.0, -8.0, 8.0, -1.0]) / 12
+GROWING = 0.9  # the least ratio of successive changes, over doubled distances, that shows growth without limit
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantity:
+    """Some numbers with their `labels`. `evaluate(values, entries)` gives an array of draws by entries.
+
+    `scale` takes an estimate and the ranges of the parameters, and gives the entries' own.
+    """
+
+    labels: Sequence[tuple[Any, ...]]
+    evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    scale: Callable[[np.ndarray, Scale], Scale]
+    parameters: Sequence[str] = ()  # where the entries are simply parameters, their names
+    reads_response: bool = False
+    is_event: bool = False  # whether it is a comparison, whose posterior mean is a probability
+    jumps: bool = False  # whether it has no useful slope
+    is_whole: bool = False  # whether it is the ceiling of what `evaluate` gives, which is continuous
+    notes: tuple[str, ...] = ()
+
+    @property
+    def entries(self) -> np.ndarray:
+        """The positions of all entries."""
+        return np.arange(len(self.labels))
+
+    def finished(self, x: np.ndarray) -> np.ndarray:
+        """Turn what `evaluate` gives into what is reported."""
+        return np.ceil(x) + 0.0 if self.is_whole else x
+
+
+type Question = Callable[[BoundModel], list[Quantity]]  # each model of an average gives the same entries
+
+
+@dataclass
+class Answer:
+    """The columns of a table of intervals, for some entries of a quantity."""
+
+    entries: np.ndarray
+    method: str
+    estimate: np.ndarray
+    stderr: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    p_value: np.ndarray
+    remarks: list[tuple[np.ndarray, str]] = field(default_factory=list)  # each note, after marks for its entries
+
+    @classmethod
+    def empty(cls, entries: np.ndarray, method: str, estimate: np.ndarray) -> "Answer":
+        """Make one without intervals."""
+        return cls(entries, method, estimate, *np.full((4, len(entries)), np.nan))
+
+    def remark(self, marked: Any, note: str) -> None:
+        """Say something of the marked entries."""
+        self.remarks.append((np.broadcast_to(marked, len(self.entries)), note))
+
+
+class RowsAt:
+    """The distribution of some rows at any values of the parameters. The rows are encoded once."""
+
+    def __init__(self, bound: BoundModel, table: Table | None, seed: int, *, response: bool = False) -> None:
+        self._bound, self._table, self._seed, self._response = bound, table, seed, response
+        self._first: ResponseDistribution | None = None
+
+    def __call__(self, values: np.ndarray) -> ResponseDistribution:
+        # New groups add effects of their own to the values, which are drawn afresh.
+        if self._first is None or self._first.values.shape[1] != values.shape[1]:
+            self._first = self._bound.distribution(values, self._table, response=self._response, seed=self._seed)
+            return self._first
+        return self._first.with_values(values)
+
+
+def require_formula(distribution: ResponseDistribution, method: str, purpose: str) -> None:
+    """Refuse what would rest on simulated values, where it needs a function of the parameters."""
+    if distribution.is_simulated(method):
+        raise SpecError(f"PyMC has no formula for the {method} of this model's response, and {purpose} needs one.")
+
+
+def stencil(u: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Give the points, one a row, from which `differentiated` finds the slopes along columns of `directions`."""
+    return (u + STEP * _OFFSETS[:, None, None] * directions.T).reshape(-1, len(u))
+
+
+def differentiated(found: np.ndarray) -> np.ndarray:
+    """Turn values at the points of a `stencil` into an array of directions by entries."""
+    by_offset = found.reshape(len(_OFFSETS), -1, found.shape[1])
+    return np.tensordot(_WEIGHTS, by_offset - by_offset[0], 1) / STEP
+
+
+def batches(entries: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Split entries into parts of at most this size."""
+    return (entries[start : start + size] for start in range(0, len(entries), max(size, 1)))
+
+
+def limit_along(
+    quantity: Quantity, scale: Scale, problem: Problem, u: np.ndarray, travel: np.ndarray, entries: np.ndarray
+) -> np.ndarray:
+    """Give entries at points `u`, or at the end of their range where they grow without limit as `travel` goes on."""
+    before, here, after = (quantity.evaluate(problem.constrain(u + way * travel), entries) for way in (-0.5, 0, 1))
+    first, middle, last = map(scale.forward, (before, here, after))
+    change = np.abs(last - middle)
+    growing = (change > GROWING * np.abs(middle - first)) & (change > 1e-4 * (np.abs(middle) + ~scale.is_plain))
+    return np.where(growing, np.where(last > middle, scale.high, scale.low), here)

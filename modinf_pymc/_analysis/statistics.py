@@ -1,0 +1,171 @@
+"""The statistics of a model check. Each is computed alike for the data and for data that the model has simulated."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special, stats
+
+from modinf_pymc._analysis.residuals import Steps, score_steps, tails_of
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.factors import LearntFactor
+from modinf_pymc.errors import SpecError
+
+MAX_PREDICTORS = 50
+BY_CHANCE = 0.05  # how often unrelated values explain more than a pattern must
+MAX_SCORE = 5.0  # one wild row must not pass for a pattern
+FAR_PREDICTOR = 0.01  # the share of a predictor's values at each end that are pulled in
+
+
+@dataclass(frozen=True, eq=False)
+class Datasets:
+    """Responses `y`, one data set a row, each with its own draw of the `distribution`."""
+
+    y: np.ndarray
+    distribution: ResponseDistribution
+    uniforms: np.ndarray
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The range of each row's normal score."""
+        return score_steps(*tails_of(self.distribution), self.y, None, discrete=self.distribution.discrete)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The quantile residuals."""
+        return self.steps.at_random(self.uniforms)
+
+    @cached_property
+    def locations(self) -> np.ndarray:
+        """The same without the random part, which would only hide a pattern in the mean."""
+        return np.clip(self.steps.expected, -MAX_SCORE, MAX_SCORE)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """`compute` gives a value for each data set. Without `two_sided`, only a large one speaks against the model.
+
+    Values below the `floor` are all too small to matter.
+    """
+
+    name: str
+    topic: str
+    compute: Callable[[Datasets], np.ndarray]
+    two_sided: bool = False
+    column: str = ""
+    floor: float = -np.inf
+
+
+def _anderson_darling(sets: Datasets) -> np.ndarray:
+    z, n = np.sort(sets.scores, axis=1), sets.y.shape[1]
+    return -n - (special.log_ndtr(z) + special.log_ndtr(-z[:, ::-1])) @ (2 * np.arange(n) + 1) / n
+
+
+def _pearson_dispersion(df: int, sets: Datasets) -> np.ndarray:
+    rows = np.arange(sets.y.shape[1])
+    squares, variance = (sets.y - sets.distribution.mean(rows)) ** 2, sets.distribution.variance(rows)
+    return np.where(squares == 0, 0.0, squares / variance).sum(axis=1) / df
+
+
+def _score_dispersion(df: int, sets: Datasets) -> np.ndarray:
+    return (sets.scores**2).sum(axis=1) / df
+
+
+def _explained(basis: Any, values: np.ndarray) -> np.ndarray:
+    """Give the share of each row's variance that orthonormal columns explain: an R², which the spread leaves alone."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    return np.nan_to_num(((centred @ basis) ** 2).sum(axis=1) / (centred**2).sum(axis=1))
+
+
+def _mean_pattern(basis: Any, sets: Datasets) -> np.ndarray:
+    return _explained(basis, sets.locations)
+
+
+def _spread_pattern(basis: Any, sets: Datasets) -> np.ndarray:
+    return _explained(basis, np.minimum(np.abs(sets.scores), MAX_SCORE))
+
+
+def _polynomials(x: np.ndarray, degree: int) -> np.ndarray:
+    """Give orthonormal polynomials of a predictor, without the constant. One with a long tail is ranked first."""
+    pulled_in = np.clip(x, *np.quantile(x, [FAR_PREDICTOR, 1 - FAR_PREDICTOR], method="nearest"))
+    x = pulled_in if abs(stats.skew(pulled_in)) < 2 else stats.rankdata(x)
+    powers = np.vander((x - x.mean()) / x.std(), min(degree, len(np.unique(x)) - 1) + 1, increasing=True)
+    return np.linalg.qr(powers)[0][:, 1:]
+
+
+def _indicators(codes: np.ndarray) -> Any:
+    return sparse.csr_array((np.bincount(codes)[codes] ** -0.5, (np.arange(len(codes)), codes)))
+
+
+def checked_columns(bound: BoundModel) -> dict[str, tuple[np.ndarray, bool]]:
+    """Give each predictor that varies as numbers, and tell whether these are only the codes of categories."""
+    found, categories = {}, set()
+    dates: dict[str, LearntFactor] = {}
+    for matrix in bound.design.encoder.learnt.all_matrices if bound.design else ():
+        categories |= {own.factor.columns[0] for own in matrix.factors if own.levels is not None}
+        dates |= {own.factor.columns[0]: own for own in matrix.factors if own.factor.transforms}
+    for grouping in bound.design.encoder.groupings if bound.design else ():
+        categories |= set(grouping.term.by)
+    for name in bound.predictor_columns:
+        if bound.table.is_numeric(name) and name not in categories:
+            found[name] = bound.table.numbers(name), False
+        elif name in dates and np.ndim(values := dates[name].values(bound.table)) == 1:
+            found[name] = np.asarray(values), dates[name].levels is not None
+        else:
+            found[name] = pd.factorize(np.asarray(bound.table.columns[name]), use_na_sentinel=False)[0], True
+    varying = {name: own for name, own in found.items() if np.isfinite(own[0]).all() and np.ptp(own[0]) > 0}
+    return {name: (x, coded) for name, (x, coded) in varying.items() if not coded or x.max() + 1 < len(x)}
+
+
+def _patterns(bound: BoundModel, *, with_spread: bool) -> list[Statistic]:
+    found = []
+    for name, (x, coded) in list(checked_columns(bound).items())[:MAX_PREDICTORS]:
+        cubic, square = [_indicators(x)] * 2 if coded else (_polynomials(x, 3), _polynomials(x, 2))
+        # A term that fits the mean leaves almost nothing, so that even less than chance would explain could stand out.
+        floor = stats.chi2.isf(BY_CHANCE, np.unique(x).size - 1 if coded else 1) / len(x)
+        found.append(Statistic(f"mean along {name}", "mean", partial(_mean_pattern, cubic), column=name, floor=floor))
+        if with_spread:
+            found.append(Statistic(f"spread along {name}", "spread", partial(_spread_pattern, square), column=name))
+    return found
+
+
+def standard_statistics(bound: BoundModel, training: ResponseDistribution, n_params: int) -> list[Statistic]:
+    """Choose the statistics that mean something for a model, whose `training` rows are given at one draw."""
+    rows, df = np.arange(training.n_rows), max(training.n_rows - n_params, 1)
+    found = [Statistic("distribution", "distribution", _anderson_darling)]
+    low, high = (np.zeros(1), np.zeros(1)) if bound.labels is not None else training.support(rows)
+    if bound.discrete and (high - low <= 1).all():  # a yes or no has no spread apart from its mean
+        return found + _patterns(bound, with_spread=False)
+    # Pearson's statistic is the customary one for counts. Elsewhere the moments may not even exist.
+    by_pearson = bound.discrete and not training.is_simulated("variance")
+    dispersion = _pearson_dispersion if by_pearson else _score_dispersion
+    found.append(Statistic("dispersion", "dispersion", partial(dispersion, df), two_sided=True))
+    if bound.discrete and (low <= 0).any():
+        found.append(Statistic("zeros", "zeros", lambda sets: (sets.y == 0).sum(axis=1), two_sided=True))
+    found.append(Statistic("outliers", "outliers", lambda sets: np.abs(sets.steps.nearest).max(axis=1)))
+    return found + _patterns(bound, with_spread=True)
+
+
+def _users(name: str, function: Callable[[np.ndarray], float], labels: pd.Index | None, sets: Datasets) -> np.ndarray:
+    responses = sets.y if labels is None else labels.to_numpy()[sets.y.astype(int)]
+    try:
+        return np.array([float(function(y.copy())) for y in responses])
+    except Exception as error:
+        raise SpecError(
+            f"The statistic {name!r} failed with {type(error).__name__}: {error}. "
+            "It gets the response as an array, and must return one number."
+        ) from error
+
+
+def users_statistics(statistics: Any, bound: BoundModel) -> list[Statistic]:
+    """Check the `statistics` option."""
+    if statistics is None:
+        return []
+    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
+        raise SpecError(f"statistics must map names to functions, as in {{'max': np.max}}, not {statistics!r}.")
+    pairs = ((str(name), function) for name, function in statistics.items())
+    return [Statistic(name, "own", partial(_users, name, own, bound.labels), two_sided=True) for name, own in pairs]

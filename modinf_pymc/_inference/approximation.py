@@ -1,0 +1,122 @@
+"""The normal approximation around an estimate, in the whitened coordinates of its PyMC model."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special, stats
+
+from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._data.components import relabelled
+from modinf_pymc._inference.maximum.edges import WEAK
+from modinf_pymc._inference.maximum.reading import FLAT
+from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._reference.linear import classical_solution, is_linear_model
+from modinf_pymc._reference.solution import Solution
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, goal_of, point_of
+
+NEAR = 3.0  # natural units from the start, within which the data still has a hold on every coordinate
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """The estimate `u`, at which the objective is `value`.
+
+    The columns of `factor` are steps of one standard error, so that factor @ factor.T is the covariance. Those of
+    `flat` are natural steps in the directions that have no standard error. `travel` is how far the search has run
+    along these, on its way to an edge.
+    """
+
+    problem: Problem
+    u: np.ndarray
+    value: float
+    factor: np.ndarray
+    flat: np.ndarray
+    travel: np.ndarray
+
+    @property
+    def inside(self) -> np.ndarray:
+        """The estimate, or where that lies at an edge, a point on the way to it."""
+        distance = np.abs(self.travel / self.problem.unit).max(initial=0)
+        return self.u - self.travel * max(0.5, 1 - NEAR / max(distance, NEAR))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Steps in every direction, as columns: a standard error, or what one would be if the data had a hold."""
+        return np.hstack([self.factor, self.flat / np.sqrt(self.problem.bound.n_obs)])
+
+
+def flat_travel(problem: Problem, travel: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Give the part of a climb that lies in directions where it ended without curvature."""
+    strengths, directions = np.linalg.eigh(np.nan_to_num(information) * problem.unit * problem.unit[:, None])
+    flat = directions[:, strengths < FLAT]
+    return flat @ (travel / problem.unit @ flat) * problem.unit
+
+
+def _measure(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give a point's coordinates, the nearest start, and the information in natural units."""
+    u, reach = problem.unconstrain(point), problem.reach * problem.unit
+    start = problem.starts[np.argmin(np.abs((problem.starts - u) / problem.unit).sum(axis=1))]
+    u = np.clip(np.where(np.isnan(u), start, u), start - reach, start + reach)
+    objective = Objective([problem])
+    objective.control(smooth=1.0, expected=1.0)
+    return u, start, np.nan_to_num(objective.information(u[None])[0]) * problem.unit * problem.unit[:, None]
+
+
+def _directions(estimate: Estimate, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give steps of one standard error, and the directions that have none, in natural units."""
+    loose, dim = np.isnan(estimate.stderr.to_numpy()), len(information)
+    if loose.all() and estimate.status != "unidentified":
+        return np.empty((dim, 0)), np.eye(dim)
+    size = np.ones(dim) if loose.any() else np.sqrt(np.diag(information))
+    strengths, directions = np.linalg.eigh(information / size / size[:, None])
+    firm = strengths > (max(FLAT, 1e-13 * strengths[-1]) if loose.any() else 0)
+    return directions[:, firm] / np.sqrt(strengths[firm]) / size[:, None], directions[:, ~firm]
+
+
+@lru_cache(maxsize=1)
+def approximation(estimate: Estimate) -> Approximation:
+    """Measure the curvature at an estimate that is a maximum."""
+    problem, point = make_problem(bound_of(estimate), goal_of(estimate)), point_of(estimate)
+    if not problem.dim:
+        nothing = np.empty((0, 0))
+        return Approximation(problem, np.empty(0), estimate.loglik, nothing, nothing, np.empty(0))
+    u, start, information = _measure(problem, point)
+    if problem.regression and estimate.status == "ok" and np.linalg.eigvalsh(information)[0] < WEAK:
+        problem = problem.regression.whitened_at(point)  # a far row rules the first whitening
+        u, start, information = _measure(problem, point)
+    factor, flat = _directions(estimate, information)
+    travel = flat @ ((u - start) / problem.unit @ flat) * problem.unit
+    value = float(Objective([problem]).value(u[None])[0])
+    value = value if np.isfinite(value) else estimate.loglik
+    return Approximation(problem, u, value, problem.unit[:, None] * factor, problem.unit[:, None] * flat, travel)
+
+
+def classical(estimate: Estimate) -> Solution | None:
+    """Give the exact form of a normal linear model's uncertainty, where the estimate is one."""
+    design = bound_of(estimate).design
+    if design is None or not design.names or estimate.status != "ok" or not is_linear_model(design):
+        return None
+    return classical_solution(design) if goal_of(estimate) == ML else None
+
+
+def even_uniforms(size: int, dim: int, seed: int) -> np.ndarray:
+    """Give points that fill the unit cube more evenly than random ones. `size` is a power of 2."""
+    if not dim:
+        return np.empty((1, 0))
+    return stats.qmc.Sobol(dim, rng=seed, bits=52).random(size)
+
+
+def parameter_draws(estimate: Estimate, size: int, seed: int) -> np.ndarray:
+    """Draw values that show an estimate's uncertainty. Whatever has no standard error stays where it is."""
+    bound = bound_of(estimate)
+    if solution := classical(estimate):
+        return solution.draws(bound.names, even_uniforms(size, len(bound.names), seed))
+    near = approximation(estimate)
+    if not near.factor.size:
+        return point_of(estimate)[None]
+    scores = special.ndtri(even_uniforms(size, near.factor.shape[1], seed))
+    values = near.problem.constrain(near.u + scores @ near.factor.T)
+    return values if bound.mixture is None else relabelled(bound.mixture, values)
