@@ -52,6 +52,7 @@ class _Simulator:
         if self.bound.labels is None:
             require_formula(self.distribution, "cdf", "check_fit")
         self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
+        self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
 
     def _statistics(self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
         sets = Datasets(y, self.distribution.with_values(values), self.rng.random(y.shape))
@@ -61,7 +62,7 @@ class _Simulator:
         """Estimate the parameters afresh for each data set, as they were for the data."""
         if self.problem is None:
             return self._statistics(y, np.repeat(self.draws, len(y), axis=0), statistics)
-        fits = replicate.refitted(self.problem, [(own, None) for own in y])
+        fits = replicate.refitted(self.problem, [(own, None) for own in y], self.start)
         values = [problem.constrain(optimum.u) for problem, optimum in filter(None, fits)]
         if not values:
             return np.empty((0, len(statistics)))
@@ -94,6 +95,7 @@ class _Tests:
     """One item a statistic. The adjusted p-values allow for all of them together."""
 
     observed: np.ndarray
+    too_high: np.ndarray
     simulated: np.ndarray  # replicates by statistics
     p_values: np.ndarray
     adjusted: np.ndarray
@@ -103,25 +105,23 @@ def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
     """Adjust by the smallest p-value of each simulated data set (Westfall and Young, 1993)."""
     observed = pairs[0].mean(axis=0)
     every = np.vstack([observed, observed + pairs[1] - pairs[0]])
-    simulated, every = every[1:], np.maximum(every, [own.floor for own in statistics])
     two_sided, centre = np.array([own.two_sided for own in statistics]), np.median(every, axis=0)
-    every = np.where(np.abs(every - every[0]) <= SAME * np.abs(every[0]), every[0], every)
+    every = np.where(np.abs(every - observed) <= SAME * np.abs(observed), observed, every)
     above, below = (stats.rankdata(sign * every, "max", axis=0) / len(every) for sign in (-1, 1))
     p_values = np.where(two_sided, np.minimum(2 * np.minimum(above, below), 1), above)
     # Many data sets share the smallest p-value that there can be, so distance from the others decides among them.
     distances = np.nan_to_num(np.abs(every - centre) / every.std(axis=0), posinf=0.0)
     strangeness = np.where(p_values <= (1 + two_sided) / len(every), distances, -p_values)
+    least, most = np.array([own.harmless for own in statistics]).T
+    strangeness[(every >= least) & (every <= most)] = -1
     adjusted = (strangeness.max(axis=1)[:, None] >= strangeness[0]).mean(axis=0)
-    return _Tests(observed, simulated, p_values[0], adjusted)
+    return _Tests(observed, observed > centre, pairs[1], p_values[0], adjusted)
 
 
 def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) -> pd.DataFrame:
-    lower, middle, upper = np.quantile(tests.simulated, [0.025, 0.5, 0.975], axis=0)
+    lower, upper = np.quantile(tests.simulated, [0.025, 0.975], axis=0)
     failed = tests.adjusted <= LEVEL
-    details = [
-        advice(own, bound, too_high=tests.observed[i] > middle[i]) if failed[i] else ""
-        for i, own in enumerate(statistics)
-    ]
+    details = [advice(own, bound, too_high=tests.too_high[i]) if failed[i] else "" for i, own in enumerate(statistics)]
     columns = {
         "verdict": np.where(failed, "fail", "pass"),
         "statistic": tests.observed,

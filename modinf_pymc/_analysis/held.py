@@ -7,6 +7,7 @@ This is the method of multipliers (Nocedal and Wright, 2006, section 17.3).
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ STEP = 0.005  # standard errors
 HOPELESS = 1e4  # a drop in the log-likelihood, far past that at which a p-value rounds to 0
 LEVEL = 0.01  # a slope, for each standard error, that leaves next to nothing to gain
 STIFFNESS = 25.0  # of the spring, in units of the profile's own curvature
+STIFFER, STIFFEST = 30.0, 1e12
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,33 @@ class _Held:
         return self._likelihood.information(u) + spring
 
 
-def profile_points(
-    local: LocalQuantity, entries: np.ndarray, targets: np.ndarray, forces: np.ndarray, starts: np.ndarray
-) -> ProfilePoints:
-    """Find a point of the profile near each target. The nearer the guessed `forces` are, the nearer it lies."""
-    near = local.near
-    spread = np.linalg.norm(on_scale(local, starts, entries)[1], axis=1)
-    held = _Held(local, entries, targets, forces, STIFFNESS / spread**2)
+@dataclass
+class Aims:
+    """Where some searches go next. The nearer a guessed `force` is, the nearer to its `target` the point lies."""
+
+    entries: np.ndarray
+    target: np.ndarray
+    force: np.ndarray
+    start: np.ndarray
+    stiffening: np.ndarray  # for a profile that is far steeper than near the estimate
+
+    def stiffen(self, runs: Any) -> None:
+        """Pull harder, where a point has fallen well short of its target."""
+        self.stiffening[runs] = np.minimum(STIFFER * self.stiffening[runs], STIFFEST)
+
+
+def drop_at(local: LocalQuantity, u: np.ndarray, entries: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Give the drop after a straight step from points near their targets. The profile's can only be smaller."""
+    t, slopes = on_scale(local, u, entries)
+    moved = u + ((targets - t) / (slopes**2).sum(axis=1))[:, None] * slopes @ local.near.steps.T
+    return local.near.value - Objective([local.problem]).value(moved)
+
+
+def profile_points(local: LocalQuantity, aims: Aims, own: np.ndarray, sign: Any = 1.0) -> ProfilePoints:
+    """Find a point of the profile for each of the `own` searches, whose targets and forces are times `sign`."""
+    near, entries, starts = local.near, aims.entries[own], aims.start[own]
+    stiffness = STIFFNESS * aims.stiffening[own] / (on_scale(local, starts, entries)[1] ** 2).sum(axis=1)
+    held = _Held(local, entries, sign * aims.target[own], sign * aims.force[own], stiffness)
     optima = refit_from(local.problem, held, near.inside, starts)
     u, statuses = np.array([optimum.u for optimum in optima]), np.array([optimum.status for optimum in optima])
     t = local.scale.take(entries).forward(local.each_at(u[:, None], entries)[:, 0])

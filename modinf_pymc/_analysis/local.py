@@ -60,7 +60,12 @@ class LocalQuantity:
     @property
     def is_tested(self) -> np.ndarray:
         """Mark the entries for which a test against 0 has a meaning."""
-        return self.scale.spans_zero & (not self.quantity.is_whole)
+        bound, tested = bound_of(self.fit), self.scale.spans_zero & (not self.quantity.is_whole)
+        if bound.mixture is None or not self.quantity.parameters:
+            return tested
+        # A component whose location is held far away just drops out of the mixture.
+        slopes = [name for name, item in bound.layout.free.items() if item.kind == "coefficient"]
+        return tested & np.isin(self.quantity.parameters, slopes)
 
     def slopes(self, directions: np.ndarray, entries: np.ndarray) -> np.ndarray:
         """Give the derivatives along columns of `directions`, as directions by entries."""

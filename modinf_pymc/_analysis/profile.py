@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._analysis.held import ProfilePoints, on_scale, profile_points
+from modinf_pymc._analysis.held import Aims, ProfilePoints, drop_at, on_scale, profile_points
 from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, batches
 from modinf_pymc._backend.objective import Objective
@@ -15,6 +15,7 @@ GROWTH = 3  # of the stride, while no point outside the interval is known
 FAR_PLAIN = 1e5  # first strides, past which an end is open
 FAR_LOG = 25.0  # the same on a log or logit scale
 LONGEST_LOG_STRIDE = 6.0
+HARD_PULL = 1e4  # the stiffening under which a quantity that does not move cannot move
 HIGHER = 1e-3  # a gain over the estimate's log-likelihood that is no rounding error
 UNDERFLOW = 39.0  # the root past which a p-value is 0 in floating point
 TOGETHER = 16  # entries in one stack of fits
@@ -37,32 +38,31 @@ class _Ends:
 
     def _aim_at_wald_ends(self) -> None:
         near = self.local.near
-        self.start = np.tile(near.inside, (len(self.sign), 1))
-        t, slopes = on_scale(self.local, self.start, self.entries)
+        start = np.tile(near.inside, (len(self.sign), 1))
+        t, slopes = on_scale(self.local, start, self.entries)
         spread = np.linalg.norm(slopes, axis=1)
         self.end = np.where((spread == 0) | np.isinf(t), self.inside, self.end)  # nothing moves it, as far as floats go
         self.stride = (
             np.where(self.scale.is_plain, 1, np.minimum(1, LONGEST_LOG_STRIDE / spread)) * self.cutoff * spread
         )
-        self.target = np.where(np.isinf(self.inside), self.sign * t, self.inside + self.stride)
-        self.force = np.zeros(len(t)) if near.flat.size else self.cutoff / spread
-        self.far = self.target + np.where(self.scale.is_plain, FAR_PLAIN * self.stride, FAR_LOG + 10 * spread)
+        target = np.where(np.isinf(self.inside), self.sign * t, self.inside + self.stride)
+        force = np.zeros(len(t)) if near.flat.size else self.cutoff / spread
+        self.far = target + np.where(self.scale.is_plain, FAR_PLAIN * self.stride, FAR_LOG + 10 * spread)
         rounds_to_end = (self.sign > 0) & np.isfinite(self.scale.high) & np.isfinite(self.scale.low)
         self.far = np.where(rounds_to_end, FAR_LOG, self.far)
         if not near.flat.size:
             guesses = near.u + (self.sign * self.stride / spread**2)[:, None] * slopes @ near.factor.T
             drops = near.value - Objective([near.problem]).value(np.nan_to_num(guesses))
-            self.start = np.where((drops < self.cutoff**2)[:, None], guesses, self.start)
+            start = np.where((drops < self.cutoff**2)[:, None], guesses, start)
+        self.aims = Aims(self.entries, target, force, start, np.ones(len(t)))
 
     def solve(self) -> np.ndarray:
         """Give the lower and the upper ends, which are NaN where the search failed."""
         for _ in range(MAX_ROUNDS):
-            own = np.flatnonzero(np.isnan(self.end) & np.isfinite(self.target) & (self.failures < MAX_FAILURES))
+            own = np.flatnonzero(np.isnan(self.end) & np.isfinite(self.aims.target) & (self.failures < MAX_FAILURES))
             if not len(own):
                 break
-            sign = self.sign[own]
-            aim = sign * self.target[own], sign * self.force[own]
-            points = profile_points(self.local, self.entries[own], *aim, self.start[own])
+            points = profile_points(self.local, self.aims, own, self.sign[own])
             self.gain = max(self.gain, -np.nanmin(points.drop, initial=0))
             for i, run in enumerate(own.tolist()):
                 self._update(run, points, i)
@@ -76,17 +76,23 @@ class _Ends:
         rising = self.sign[run] * points.force[i] > 0
         newton = place + (cutoff - root) / rate if rising and rate else np.inf
         # A parameter that has run to an edge would not find its way back.
-        self.start[run] = points.u[i] if points.regular[i] else self.local.near.inside
+        self.aims.start[run] = points.u[i] if points.regular[i] else self.local.near.inside
         if abs(root - cutoff) < CLOSE and np.isfinite(newton):
             self.end[run] = newton
         elif root < cutoff and place > self.far[run]:
             self.end[run] = np.inf
-        elif root < cutoff and abs(place - self.inside[run]) < 1e-6 * (self.target[run] - place):
+        elif root < cutoff and self._is_stuck(run, place):
             self.end[run] = place  # the model allows no more, as at the wall of a link
         else:
+            if self.aims.target[run] - place > (self.aims.target[run] - self.inside[run]) / 2:
+                self.aims.stiffen(run)
             self._narrow(run, place, is_inside=root < cutoff or not rising)
             self._aim(run, newton)
-            self.force[run] = rate * np.clip(root + rate * (self.target[run] - place), 0, 2 * cutoff) * rising
+            self.aims.force[run] = rate * np.clip(root + rate * (self.aims.target[run] - place), 0, 2 * cutoff) * rising
+
+    def _is_stuck(self, run: int, place: float) -> bool:
+        short = self.aims.target[run] - place
+        return bool(self.aims.stiffening[run] > HARD_PULL and abs(place - self.inside[run]) < 1e-6 * short)
 
     def _narrow(self, run: int, place: float, *, is_inside: bool) -> None:
         if is_inside:
@@ -99,41 +105,47 @@ class _Ends:
     def _aim(self, run: int, newton: float) -> None:
         inside, outside, stride = self.inside[run], self.outside[run], self.stride[run]
         if np.isfinite(inside + outside):
-            self.target[run] = newton if inside < newton < outside else (inside + outside) / 2
+            self.aims.target[run] = newton if inside < newton < outside else (inside + outside) / 2
             return
         if np.isinf(outside):
-            self.target[run] = min(newton, inside + stride, self.far[run] + 1 + 1e-3 * abs(self.far[run]))
+            self.aims.target[run] = min(newton, inside + stride, self.far[run] + 1 + 1e-3 * abs(self.far[run]))
         else:
-            self.target[run] = max(newton, outside - stride) if newton < outside else outside - stride
+            self.aims.target[run] = max(newton, outside - stride) if newton < outside else outside - stride
         self.stride[run] = GROWTH * stride if self.scale.is_plain[run] else min(GROWTH * stride, LONGEST_LOG_STRIDE)
 
     def _fall_back(self, run: int) -> None:
         self.failures[run] += 1
-        self.force[run] = 0.0
+        self.aims.force[run] = 0.0
         if np.isfinite(self.inside[run]):
-            self.target[run] = (self.inside[run] + self.target[run]) / 2
-            self.stride[run] = self.target[run] - self.inside[run]
+            self.aims.target[run] = (self.inside[run] + self.aims.target[run]) / 2
+            self.stride[run] = self.aims.target[run] - self.inside[run]
         else:
-            self.target[run] -= self.stride[run]
+            self.aims.target[run] -= self.stride[run]
 
 
 def roots_at(local: LocalQuantity, entries: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Give the root of the likelihood ratio statistic for each entry at its value, or NaN where no fit was found."""
     scale = local.scale.take(entries)
     targets, estimates = scale.forward(values), scale.forward(local.estimate[entries])
-    roots, forces = np.where(targets == estimates, 0.0, np.nan), np.zeros(len(entries))
-    starts, own = np.tile(local.near.inside, (len(entries), 1)), np.flatnonzero(targets != estimates)
-    for _ in range(MAX_ROUNDS // 4):
+    roots, own = np.where(targets == estimates, 0.0, np.nan), np.flatnonzero(targets != estimates)
+    aims = Aims(
+        entries, targets, np.zeros(len(roots)), np.tile(local.near.inside, (len(roots), 1)), np.ones(len(roots))
+    )
+    gaps = np.full(len(roots), np.inf)
+    for _ in range(MAX_ROUNDS // 3):
         if not len(own):
             break
-        points = profile_points(local, entries[own], targets[own], forces[own], starts[own])
+        points = profile_points(local, aims, own)
         gap = targets[own] - points.t
-        change = np.sign(points.force * gap) * points.rate * np.abs(gap)
-        done = (np.abs(change) < CLOSE) | ((points.root > UNDERFLOW) & (change > 0))
-        roots[own[done]] = np.maximum(points.root + change, 0)[done]
-        forces[own] = np.sign(points.force) * points.rate * np.maximum(points.root + change, 0)
-        starts[own[points.regular]] = points.u[points.regular]
-        own = own[~done & ~np.isnan(points.drop)]
+        extended = np.maximum(points.root + np.sign(points.force * gap) * points.rate * np.abs(gap), 0)
+        at_most = np.sqrt(2 * np.maximum(drop_at(local, points.u, entries[own], targets[own]), 0))
+        done = (np.abs(extended - points.root) < CLOSE) & ~(at_most > extended + 10 * CLOSE)
+        done |= (points.root > UNDERFLOW) & (extended > points.root)
+        roots[own[done]] = extended[done]
+        aims.force[own] = np.sign(points.force) * points.rate * extended
+        aims.start[own[points.regular]] = points.u[points.regular]
+        aims.stiffen(own[(np.abs(gap) > gaps[own] / 5) | (at_most > extended + 0.1)])
+        gaps[own], own = np.abs(gap), own[~done & ~np.isnan(points.drop)]
     return roots
 
 

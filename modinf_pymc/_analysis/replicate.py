@@ -80,8 +80,13 @@ def censored_like(bound: BoundModel, y: np.ndarray, rng: np.random.Generator) ->
     return np.minimum(y, times), np.where(y <= times, y, np.inf)
 
 
-def refitted(problem: Problem, responses: Sequence[Response]) -> list[tuple[Problem, Optimum] | None]:
-    """Fit the problem to each response. Give None where there is no maximum, or a value has rounded to a bound."""
+def refitted(
+    problem: Problem, responses: Sequence[Response], start: np.ndarray | None = None
+) -> list[tuple[Problem, Optimum] | None]:
+    """Fit the problem to each response. Give None where there is no maximum, or a value has rounded to a bound.
+
+    `start` holds one row of values to climb from, in place of each problem's own starts.
+    """
     problems: list[Problem | None] = []
     for response in responses:
         try:
@@ -89,6 +94,7 @@ def refitted(problem: Problem, responses: Sequence[Response]) -> list[tuple[Prob
         except DataError:
             problems.append(None)
     usable = [own for own in problems if own is not None and own.degenerate() is None]
-    optima = dict(zip(usable, refit(usable), strict=True))
+    starts = None if start is None else [own.unconstrain(start) for own in usable]
+    optima = dict(zip(usable, refit(usable, starts), strict=True))
     sound = {own: optimum for own, optimum in optima.items() if optimum.status not in ("unbounded", "not_converged")}
     return [(own, sound[own]) if own is not None and own in sound else None for own in problems]

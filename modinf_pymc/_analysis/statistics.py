@@ -49,7 +49,7 @@ class Datasets:
 class Statistic:
     """`compute` gives a value for each data set. Without `two_sided`, only a large one speaks against the model.
 
-    Values below the `floor` are all too small to matter.
+    No value in the `harmless` range fails. A fit can pin a statistic so closely that a trifle would stand out.
     """
 
     name: str
@@ -57,7 +57,7 @@ class Statistic:
     compute: Callable[[Datasets], np.ndarray]
     two_sided: bool = False
     column: str = ""
-    floor: float = -np.inf
+    harmless: tuple[float, float] = (np.nan, np.nan)
 
 
 def _anderson_darling(sets: Datasets) -> np.ndarray:
@@ -125,9 +125,9 @@ def _patterns(bound: BoundModel, *, with_spread: bool) -> list[Statistic]:
     found = []
     for name, (x, coded) in list(checked_columns(bound).items())[:MAX_PREDICTORS]:
         cubic, square = [_indicators(x)] * 2 if coded else (_polynomials(x, 3), _polynomials(x, 2))
-        # A term that fits the mean leaves almost nothing, so that even less than chance would explain could stand out.
-        floor = stats.chi2.isf(BY_CHANCE, np.unique(x).size - 1 if coded else 1) / len(x)
-        found.append(Statistic(f"mean along {name}", "mean", partial(_mean_pattern, cubic), column=name, floor=floor))
+        by_chance = stats.chi2.isf(BY_CHANCE, np.unique(x).size - 1 if coded else 1) / len(x)
+        in_mean = partial(_mean_pattern, cubic)
+        found.append(Statistic(f"mean along {name}", "mean", in_mean, column=name, harmless=(0, by_chance)))
         if with_spread:
             found.append(Statistic(f"spread along {name}", "spread", partial(_spread_pattern, square), column=name))
     return found
@@ -143,7 +143,8 @@ def standard_statistics(bound: BoundModel, training: ResponseDistribution, n_par
     # Pearson's statistic is the customary one for counts. Elsewhere the moments may not even exist.
     by_pearson = bound.discrete and not training.is_simulated("variance")
     dispersion = _pearson_dispersion if by_pearson else _score_dispersion
-    found.append(Statistic("dispersion", "dispersion", partial(dispersion, df), two_sided=True))
+    by_chance = (1 - 2 / np.sqrt(df), len(rows) / df + 2 / np.sqrt(df))
+    found.append(Statistic("dispersion", "dispersion", partial(dispersion, df), two_sided=True, harmless=by_chance))
     if bound.discrete and (low <= 0).any():
         found.append(Statistic("zeros", "zeros", lambda sets: (sets.y == 0).sum(axis=1), two_sided=True))
     found.append(Statistic("outliers", "outliers", lambda sets: np.abs(sets.steps.nearest).max(axis=1)))

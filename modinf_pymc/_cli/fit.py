@@ -46,6 +46,80 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
     return content if point else content | {"summary": result.summary(), "seed": result.seed}
 
 
+def _quantities(pairs: tuple[str, ...]) -> dict[str, str]:
+    """Split each NAME=TEXT. Text alone is its own name."""
+    found = {}
+    for pair in pairs:
+        named = re.fullmatch(r"\s*([^=<>]+?)\s*=(.*)", pair, re.S)
+        name, text = named.groups() if named else (pair, pair)
+        if name in found:
+            raise click.UsageError(f"--quantity names {name!r} twice.")
+        found[name] = text
+    return found
+
+
+class _Answers:
+    """What is asked of a fit: intervals of its parameters and of any quantities, and perhaps its checks."""
+
+    def __init__(self, result: Any, quantities: dict[str, str], flags: dict[str, Any]) -> None:
+        self.intervals = mi.intervals(result, seed=flags["seed"])
+        self.quantities = mi.intervals(result, quantities, seed=flags["seed"]) if quantities else None
+        self.check = mi.check_fit(result, seed=flags["seed"]) if flags["check"] else None
+        tables = [table for table in (self.intervals, self.quantities) if table is not None]
+        notes = [
+            *(note for table in tables for note in table.attrs["notes"]),
+            *(self.check.notes if self.check else ()),
+        ]
+        self.notes = [note for note in dict.fromkeys(notes) if not note.endswith("see its notes.")]
+
+
+def _numbers(table: Any) -> Any:
+    """Keep the columns of a table of intervals that say something, and name each row in one piece."""
+    table = table.drop(columns="notes" if table["p_value"].notna().any() else ["notes", "p_value"])
+    names = [f"{key[0]}, row {key[1]}" if isinstance(key, tuple) else key for key in table.index]
+    return table.set_axis(names)
+
+
+def _json(result: Any, method: str, answers: _Answers) -> dict[str, Any]:
+    from modinf_pymc._results.base import bound_of
+
+    content = _content(result, method, proper=not bound_of(result).improper())
+    content["intervals"] = answers.intervals
+    if answers.quantities is not None:
+        content["quantities"] = answers.quantities.set_axis(_numbers(answers.quantities).index)
+    if answers.check is not None:
+        content["check"] = {"passed": answers.check.passed, "seed": answers.check.seed, "table": answers.check.table}
+    return content
+
+
+def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: dict[str, Any]) -> None:
+    from modinf_pymc._cli.output import print_json, print_text
+    from modinf_pymc._results.base import bound_of, default_priors_line_of, headline_of, shown_of
+    from modinf_pymc._results.estimate import intervals_line_of
+
+    is_point, notes = method in ("ml", "map"), [*notes, *answers.notes]
+    unwanted = [*default_priors_line_of(result), *(intervals_line_of(result) if is_point else ())]
+    lines = [line for line in headline_of(result) if line not in unwanted]
+    lines += _default_priors(result, bound_of(result).defaulted())
+    tables = {"Parameters, with 95% intervals": _numbers(answers.intervals) if is_point else shown_of(result)}
+    if answers.quantities is not None:
+        tables["Quantities, with 95% intervals"] = _numbers(answers.quantities)
+    if flags["report"] is not None:
+        from modinf_pymc._report.fit import write_fit_report
+
+        named = {title: table.rename_axis("name") for title, table in tables.items()}
+        write_fit_report(result, flags["report"], lines=lines, tables=named, check=answers.check, remarks=notes)
+    if flags["as_json"]:
+        print_json(_json(result, method, answers) | {"notes": notes})
+        return
+    for i, (title, table) in enumerate(tables.items()):
+        heading = [title] if table.size else []
+        print_text([*lines, *heading] if i == 0 else ["", *heading], table, notes if i == len(tables) - 1 else ())
+    if check := answers.check:
+        failures = [f"{name}: {text}" for name, text in check.table.query("verdict == 'fail'")["detail"].items()]
+        print_text(["", headline_of(check)[0]], shown_of(check), failures)
+
+
 @click.command(short_help="Fit one model to a data file.")
 @click.argument("data")
 @click.option("--family", required=True, metavar="NAME", help="The distribution of an observation: poisson, ...")
@@ -61,6 +135,9 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
 @model_flags
 @click.option("--components", type=int, default=1, help="The number of components, for a mixture.")
 @click.option("--penalty", type=float, help="The L2 penalty, for ml.")
+@click.option("--quantity", "quantities", multiple=True, metavar="NAME=TEXT", help='Its interval: "odds=exp(x)".')
+@click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
+@click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
 @common_flags
 def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], method: str, **flags: Any) -> None:
     """Fit one model to DATA, a CSV, TSV, Excel, Parquet or JSON file.
@@ -68,15 +145,14 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     \b
     modinf fit sales.csv --family poisson --column units
     modinf fit sales.csv --family poisson --formula "units ~ price" --method sample
+    modinf fit sales.csv --family poisson --formula "units ~ price" --quantity "ratio=exp(price)" --check
     """
-    from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
-    from modinf_pymc._results.base import bound_of, default_priors_line_of, headline_of, shown_of
     from modinf_pymc._spec.model import plan_of
 
     if flags["penalty"] is not None and method != "ml":
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
-    source = Source(data, flags)
+    quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{k: flags[k] for k in ("priors", "fixed", "link", "weights", "components")})
     frame = source.read(plan_of(model).columns)
@@ -86,8 +162,4 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     if method != "sample":
         idle += given("draws", "chains")
     notes = [*frame.attrs["notes"], *result.notes, *(f"{flag} has no effect with --method {method}." for flag in idle)]
-    if flags["as_json"]:
-        print_json(_content(result, method, proper=not bound_of(result).improper()) | {"notes": notes})
-        return
-    lines = [line for line in headline_of(result) if line not in default_priors_line_of(result)]
-    print_text([*lines, *_default_priors(result, bound_of(result).defaulted())], shown_of(result), notes)
+    _show(result, method, _Answers(result, quantities, flags), notes, flags)

@@ -20,26 +20,32 @@ def plot(
     ax: Any = None,
     parameter: str | Sequence[str] | None = None,
     x: str | None = None,
+    by: Any = None,
 ) -> Any:
     """Draw a result. No global style is changed, and nothing is shown or saved.
 
     Parameters
     ----------
     result : object
-        The result of a fit, a prediction, `compare`, `average`, `evidence`, `tune_penalty` or a check.
+        The result of a fit, a prediction, `compare`, `average`, `evidence`, `tune_penalty`, `intervals`,
+        `effects`, a test or a check.
     kind : str, optional
         The picture; by default, the natural one for the result.
 
-        - Parameters: ``posterior``, ``coefficients``, ``trace``.
+        - Parameters: ``posterior``, ``coefficients``, ``profile``, ``trace``.
         - Predictions: ``fit``, ``qq``, ``band``, ``rows``.
+        - Answers: ``curves``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
         - Selection: ``criteria``, ``probabilities``, ``validation``, ``evidence``.
         - Checks: ``claims``, ``ranks``, ``checks``.
     ax : matplotlib.axes.Axes or array of them, optional
         Where to draw; by default, on a new figure. With fewer axes than parameters, the first ones are drawn.
     parameter : str or list of str, optional
-        The parameters, or the claims, to draw. A vector's name stands for all of its entries.
+        The parameters, variables or claims to draw. A vector's name stands for all of its entries, and ``profile``
+        also takes expressions.
     x : str, optional
-        The column that ``band`` runs along.
+        The column that ``band``, ``curves`` or ``residuals`` runs along.
+    by : str, optional
+        The column whose levels each get a curve, or an effect, of their own.
 
     Returns
     -------
@@ -59,9 +65,9 @@ def plot(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('goals', 'probability')
     """
-    canvas, options = Canvas(ax), {"parameter": parameter, "x": x}
+    canvas, options = Canvas(ax), {"parameter": parameter, "x": x, "by": by}
     with quiet():
-        found = pictures(result, parameter, x)
+        found = pictures(result, parameter, x, by)
         kinds = f"Its kinds are {', '.join(map(repr, found))}."
         if kind is not None and (not isinstance(kind, str) or kind not in found):
             unbounded = " An unbounded estimate cannot predict." if getattr(result, "status", "") == "unbounded" else ""

@@ -4,13 +4,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from modinf_pymc._plot import checks, distribution, parameters, posterior, qq, regression, selection
+import pandas as pd
+
+from modinf_pymc._plot import (
+    answers,
+    checks,
+    curves,
+    distribution,
+    parameters,
+    posterior,
+    qq,
+    regression,
+    residuals,
+    selection,
+)
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
+from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.report import Report, details_of
@@ -20,7 +34,12 @@ from modinf_pymc.errors import SpecError
 
 type Pictures = dict[str, Callable[[Canvas], None]]
 
-TAKES = {"x": ("band",), "parameter": ("posterior", "coefficients", "trace", "claims", "ranks")}
+TAKES = {
+    "x": ("band", "curves", "residuals"),
+    "by": ("survival", "curves", "effects"),
+    "parameter": ("posterior", "coefficients", "trace", "claims", "ranks", "profile", "effects"),
+}
+_INTERVAL_COLUMNS = {"estimate", "lower", "upper", "p_value", "method", "notes"}
 
 
 def _first(found: Pictures, kind: str) -> Pictures:
@@ -45,7 +64,22 @@ def _predictions(own: Forecast, x: Any) -> Pictures:
     return found if own.of_training_rows or len(own.table) == 1 else _first(found, "rows")
 
 
-def _fitted(result: Fitted, parameter: Any, x: Any) -> Pictures:
+def _answers(result: Fitted | Average, own: Forecast, parameter: Any, x: Any, by: Any) -> Pictures:
+    """The first that takes ``by`` is the survival curve of a censored response, and else the curve of the mean."""
+    found: Pictures = {}
+    columns, is_number = regression.Columns([own]), own.bound.labels is None
+    if is_number and columns.numeric:
+        found["curves"] = partial(curves.means, result=result, forecast=own, x=x, by=by)
+    if is_number:
+        found["survival"] = partial(curves.survival, result=result, forecast=own, by=by)
+    if own.data is not None and own.data[1] is not None:
+        found = _first(found, "survival")
+    if columns.terms:
+        found["effects"] = partial(answers.effects, result=result, parameter=parameter, by=by)
+    return found | {"residuals": partial(residuals.residuals, result=result, forecast=own, x=x)}
+
+
+def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
     bound = bound_of(result)
     own: Pictures = {}
     if bound.names:
@@ -56,9 +90,13 @@ def _fitted(result: Fitted, parameter: Any, x: Any) -> Pictures:
             own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
     if getattr(result, "status", "ok") == "unbounded":
         return own  # it cannot predict
+    is_maximum = isinstance(result, Estimate) and result.status != "not_converged"
+    if isinstance(result, Estimate) and is_maximum and bound.names and result.method == "ml" and not result.penalty:
+        own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
     if bound.joint:
         return own  # its rows have no densities to draw
-    predictions = _predictions(forecast(result), x)
+    predicted = forecast(result)
+    predictions = _predictions(predicted, x) | _answers(result, predicted, parameter, x, by)
     if bound.design and bound.design.plan.predictors:
         return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
     return predictions | own if isinstance(result, Estimate) else own | predictions
@@ -77,22 +115,31 @@ def _comparison(result: Comparison, x: Any) -> Pictures:
     return found
 
 
-def pictures(result: Any, parameter: Any = None, x: Any = None) -> Pictures:
-    """Give a function for each kind of picture that a result has. `parameter` and `x` are as in `plot`."""
+def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) -> Pictures:
+    """Give a function for each kind of picture that a result has. The options are as in `plot`."""
     match result:
         case Fitted():
-            return _fitted(result, parameter, x)
+            return _fitted(result, parameter, x, by)
         case Predictive():
             return _predictions(forecast(result), x)
         case Average():
             weights = partial(selection.probabilities, result=result)
-            return _predictions(forecast(result), x) | {"probabilities": weights}
+            own = forecast(result)
+            return _predictions(own, x) | {"probabilities": weights} | _answers(result, own, parameter, x, by)
         case Comparison():
             return _comparison(result, x)
         case Tuning():
-            return {"validation": partial(selection.validation, result=result)} | _fitted(result.estimate, parameter, x)
+            return {"validation": partial(selection.validation, result=result)} | _fitted(
+                result.estimate, parameter, x, by
+            )
         case Evidence():
             return {"evidence": partial(selection.evidence, result=result)}
+        case LikelihoodRatio():
+            return {"test": partial(answers.null_distribution, test=result)}
+        case pd.DataFrame() if len(result) and set(result.columns) >= _INTERVAL_COLUMNS:
+            return {"intervals": partial(answers.forest, table=result)}
+        case Report(kind="check_fit"):
+            return {"checks": partial(answers.fit_checks, report=result)}
         case Report():
             found: Pictures = {}
             if details_of(result).get("trials"):
@@ -101,6 +148,7 @@ def pictures(result: Any, parameter: Any = None, x: Any = None) -> Pictures:
                 found["ranks"] = partial(checks.ranks, report=result, parameter=parameter)
             return found | {"checks": partial(checks.errors, report=result)}
     raise SpecError(
-        "plot takes the result of a fit, prediction, comparison, average, evidence, tuning or check, "
+        "plot takes the result of a fit, prediction, comparison, average, evidence, tuning, test or check, or a table "
+        "of intervals, "
         f"not a {type(result).__name__}. A job's pictures are in its report.html."
     )

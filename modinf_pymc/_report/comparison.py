@@ -1,16 +1,14 @@
 """The report of a comparison."""
 
 import os
-from pathlib import Path
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot import selection
 from modinf_pymc._plot.kinds import pictures
-from modinf_pymc._report.page import aside, bullets, element, folded, notes, page, picture, table
+from modinf_pymc._report.page import aside, bullets, element, folded, notes, page, picture, table, write_page
 from modinf_pymc._results.base import headline_of, shown_of
 from modinf_pymc._selection.comparison import Comparison, models_of
 from modinf_pymc._selection.criteria import all_criteria, criteria_named
-from modinf_pymc.errors import SpecError
 
 MAX_MODELS = 50  # that get a section of their own
 MAX_COLUMNS = 8
@@ -83,7 +81,4 @@ def write_comparison_report(comparison: Comparison, path: str | os.PathLike[str]
             aside(f"These are the first {MAX_MODELS} of {len(names):,} models." if len(names) > MAX_MODELS else ""),
             aside(f"Seed {comparison.seed}."),
         ]
-    try:
-        Path(path).expanduser().write_text(page("Model comparison", parts), encoding="utf-8")
-    except OSError as error:
-        raise SpecError(f"The report cannot be written to {os.fspath(path)}: {error.strerror}.") from None
+    write_page(path, page("Model comparison", parts))

@@ -2,8 +2,10 @@
 
 import base64
 import io
+import os
 from collections.abc import Callable, Iterable
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from matplotlib.figure import Figure
 
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._version import __version__
-from modinf_pymc.errors import ModinfError
+from modinf_pymc.errors import ModinfError, SpecError
 
 MAX_TEXT = 600  # characters in a cell
 
@@ -111,3 +113,11 @@ def page(title: str, parts: Iterable[str]) -> str:
         ]
     )
     return text.encode("utf-8", "replace").decode()  # file names may hold lone surrogates
+
+
+def write_page(path: str | os.PathLike[str], text: str) -> None:
+    """Write a page to a file."""
+    try:
+        Path(path).expanduser().write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise SpecError(f"The report cannot be written to {os.fspath(path)}: {error.strerror}.") from None

@@ -72,7 +72,7 @@ def test_loading_learns_nothing(tmp_path, monkeypatch):
         (factors, "learn_transform"),
         (table.Table, "levels"),
         (learnt, "learn"),
-        (priors, "_Defaults"),
+        (priors._Defaults, "prior"),
     ]:
         monkeypatch.setattr(owner, name, lambda *arguments, name=name: pytest.fail(f"{name} was called"))
     for i, fit in enumerate(fits):

@@ -16,10 +16,13 @@ from modinf_pymc._inference.maximum.modes import choose
 NEARBY_ITERATIONS = 70  # from a good start, enough to reach an edge
 
 
-def refit(problems: Sequence[Problem], *, rough: bool = False) -> list[Optimum]:
+def refit(
+    problems: Sequence[Problem], starts: Sequence[np.ndarray] | None = None, *, rough: bool = False
+) -> list[Optimum]:
     """Maximise each problem, which must have something free. Those of one structure and a similar size share a pass.
 
-    Every run takes its own steps, so no problem can sway another. `rough` is as for `climb`.
+    Every run takes its own steps, so no problem can sway another. `starts` stand in for the problems' own.
+    `rough` is as for `climb`.
     """
     batches = defaultdict(list)
     for i, problem in enumerate(problems):
@@ -27,7 +30,7 @@ def refit(problems: Sequence[Problem], *, rough: bool = False) -> list[Optimum]:
     best: dict[int, Optimum] = {}
     for members in batches.values():
         own = [problems[i] for i in members]
-        found = climb(own, [problem.starts for problem in own], rough=rough)
+        found = climb(own, [problems[i].starts if starts is None else starts[i] for i in members], rough=rough)
         best |= {i: choose(problems[i], optima) for i, optima in zip(members, found, strict=True)}
     return [best[i] for i in range(len(problems))]
 
