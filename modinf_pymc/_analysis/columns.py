@@ -28,7 +28,8 @@ def _kept_rows(bound: BoundModel) -> tuple[np.ndarray, int] | None:
 def _by_name(bound: BoundModel, name: str, option: str) -> Column:
     if name in bound.table.columns:
         return bound.table.columns[name]
-    if (kept := _kept_rows(bound)) is None:
+    kept = _kept_rows(bound)
+    if kept is None or (isinstance(bound.source, Table) and name not in bound.source.columns):
         raise DataError(
             f"The model does not read a column {name!r}, and the fit's table was not saved with it, or has changed. "
             f"Pass the column's values as {option}, one for each row."

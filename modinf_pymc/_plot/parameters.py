@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from modinf_pymc._plot.canvas import (
     BLUE,
@@ -59,8 +58,11 @@ def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
 
 def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
     if isinstance(result, Estimate):
-        centre, reach = result.params[names].to_numpy(), special.ndtri(0.975) * result.stderr[names].to_numpy()
-        return centre, centre - reach, centre + reach, "estimate ± 1.96 standard errors"
+        if result.penalty:
+            nothing = np.full(len(names), np.nan)
+            return result.params[names].to_numpy(), nothing, nothing, "penalised estimate"
+        centre, low, high = result.summary(prob=0.95).loc[names, ["estimate", "lower", "upper"]].to_numpy().T
+        return centre, low, high, "estimate and 95% interval"
     if isinstance(result, Posterior):
         draws = draws_of(result)[:, [bound_of(result).names.index(name) for name in names]]
         (low, high), centre = np.quantile(draws, [0.025, 0.975], axis=0), result.mean[names].to_numpy()
