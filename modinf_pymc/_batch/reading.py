@@ -38,6 +38,7 @@ def numeric_columns(models: Iterable[Model]) -> set[str]:
     names: set[str] = set()
     for plan in map(plan_of, models):
         names.update(plan.response.columns if plan.response and not plan.family.labelled else ())
+        names.update(plan.family.bound_columns)
         names.update(name for name in (plan.weights, *plan.fixed.values()) if isinstance(name, str))
     return names
 

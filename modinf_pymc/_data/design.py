@@ -86,6 +86,11 @@ class Design:
             return np.asarray(self.table.columns[self.encoder.response.columns[0]]), None
         return raw_bounds(self.encoder.response, self.table)
 
+    def truncation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the lowest and the highest value that could be seen in each row."""
+        low, high = self.plan.family.truncation(self.rows.bounds)
+        return np.broadcast_to(low, self.rows.n), np.broadcast_to(high, self.rows.n)
+
     def subset(self, index: np.ndarray, weights: np.ndarray | None = None) -> Self:
         """Start afresh from the rows at these positions, with their own weights or with new ones."""
         table = self.table.take(index)
@@ -132,7 +137,7 @@ class Design:
         if data is None:
             return (self.table if needed else None), self.encoder.learnt.doubts
         table = make_table(data, needed or None)
-        table, notes = without_gaps(table, gaps(table) if needed else {}, missing)
+        table, notes = without_gaps(table, gaps(table, optional=self.plan.bound_columns) if needed else {}, missing)
         if not len(table):
             raise DataError("The new data has no rows.")
         return table, notes + self.encoder.cautions(table, self.encoder.encode(table, response=False))
@@ -155,12 +160,12 @@ def model_table(model: Model, data: Any) -> tuple[Table, Response]:
             f"The data has the columns {list(table.columns)}, but the model does not say which to use. "
             f"Name one, as in Model({model.family!r}, {next(iter(table.columns))!r})."
         )
-    return table, plan.response or Response(tuple(table.columns))
+    return table, replace(plan.response, bounds=plan.bound_columns) if plan.response else Response(tuple(table.columns))
 
 
 def response_gaps(table: Table, response: Response) -> dict[str, np.ndarray]:
-    """Mark the values that are missing, as against the open ends of intervals."""
-    return gaps(table, response.columns if response.kind == "interval" else ())
+    """Mark the values that are missing, as against the open ends of intervals and of truncation."""
+    return gaps(table, response.columns if response.kind == "interval" else (), response.bounds)
 
 
 def _check_magnitudes(encoder: Encoder, rows: Rows) -> None:
@@ -223,7 +228,7 @@ def design_without_response(
     if data is None and plan.predictor_columns:
         raise DataError(f"This model needs data with the columns {list(plan.predictor_columns)}.")
     table = Table({}, pd.RangeIndex(1)) if data is None else make_table(data, plan.predictor_columns)
-    table, notes = without_gaps(table, gaps(table), missing)
+    table, notes = without_gaps(table, gaps(table, optional=plan.bound_columns), missing)
     labels = learn_labels(plan, table, "")[0] if plan.family.labelled else None
     encoder = Encoder(plan, plan.response or Response(("y",)), learn(plan, table, None, labels))
     notes += encoder.learnt.notes

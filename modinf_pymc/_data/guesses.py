@@ -10,6 +10,7 @@ from modinf_pymc._data.rows import Rows
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.plan import Plan
+from modinf_pymc.errors import SpecError
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,10 @@ class Guesses:
     @cached_property
     def limits(self) -> dict[str, tuple[float, float]]:
         """The bounds that the data put on parameters."""
-        return self.plan.family.limits(self.typical)
+        limits = self.plan.family.limits(self.rows.response.get("at_most", self.typical))
+        if predicted := limits.keys() & self.plan.predictors.keys():
+            raise SpecError(f"The data's extremes bound {min(predicted)!r}, so it takes no formula.")
+        return limits
 
     @cached_property
     def values(self) -> dict[str, Any]:

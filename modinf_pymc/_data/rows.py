@@ -26,8 +26,8 @@ class Key(NamedTuple):
 class Rows:
     """Encoded rows. `response` is as the family encodes it, and is empty for rows that are to be predicted.
 
-    The kinds of `arrays` are ``column`` (fixed values), ``matrix`` and ``offset``, each owned by a parameter, and
-    ``level`` and ``group matrix``, each owned by the number of a group term.
+    The kinds of `arrays` are ``column`` (fixed values), ``matrix`` and ``offset``, each owned by a parameter;
+    ``level`` and ``group matrix``, each owned by the number of a group term; and ``bound``, as the family names them.
     """
 
     n: int
@@ -44,6 +44,11 @@ class Rows:
     def counts(self) -> np.ndarray:
         """How often each row counts."""
         return np.ones(self.n) if self.weights is None else self.weights
+
+    @property
+    def bounds(self) -> Encoded:
+        """The arrays that bound each row's value."""
+        return {key.owner: array for key, array in self.arrays.items() if key.kind == "bound"}
 
     def get(self, kind: str, owner: Any, default: Any = None) -> Any:
         """Give one of the arrays."""
@@ -69,7 +74,7 @@ class Encoder:
 
     def encode(self, table: Table, weights: np.ndarray | None = None, *, response: bool = True) -> Rows:
         """Encode rows. A group's new levels get the positions after its known ones."""
-        arrays = self._fixed_columns(table)
+        arrays = self._fixed_columns(table) | self._bounds(table)
         for name, matrix in self.matrices.items():
             arrays[Key("matrix", name)] = matrix.encode(table)
             if self.offsets[name]:
@@ -82,6 +87,13 @@ class Encoder:
             arrays[Key("group matrix", number)] = grouping.matrix.encode(table)
         rows = Rows(len(table), weights=weights, arrays=arrays)
         return self.with_response(rows, table) if response else rows
+
+    def _bounds(self, table: Table) -> dict[Key, np.ndarray]:
+        family = self.plan.family
+        if not family.bound_columns:
+            return {}
+        arrays = family.bounds({name: table.numbers(name) for name in family.bound_columns}, table.refuse)
+        return {Key("bound", name): array for name, array in arrays.items()}
 
     def _fixed_columns(self, table: Table) -> dict[Key, np.ndarray]:
         arrays: dict[Key, np.ndarray] = {}
@@ -100,7 +112,7 @@ class Encoder:
     def with_response(self, rows: Rows, table: Table) -> Rows:
         """Add the response of `table` to its encoded rows."""
         family, response = self.plan.family, recorded(self.response, table, self.labels)
-        encoded = family.encode(response)
+        encoded = family.encode(replace(response, bounds=rows.bounds))
         if conflict := family.conflict(family.least(encoded), self.known(rows)):
             bad, need = conflict
             response.forbid(bad, f"with fixed={dict(self.plan.fixed)} a value must be {need}")

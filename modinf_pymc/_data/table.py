@@ -255,12 +255,13 @@ def _select(table: Table, needed: Sequence[str]) -> Table:
     return replace(table, columns={name: table.columns[name] for name in needed})
 
 
-def gaps(table: Table, bounds: Sequence[str] = ()) -> dict[str, np.ndarray]:
+def gaps(table: Table, bounds: Sequence[str] = (), optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
     """Mark each column's missing values. In `bounds`, the two ends of an interval, only a pair of gaps counts."""
     found = {
         name: np.asarray(pd.isna(values))
         for name, values in table.columns.items()
-        if not (table.is_numeric(name) and (values.dtype.kind != "f" or not np.isnan(values.sum())))
+        if name not in optional
+        and not (table.is_numeric(name) and (values.dtype.kind != "f" or not np.isnan(values.sum())))
     }
     ends = [found.pop(name, False) for name in dict.fromkeys(bounds)]
     if ends:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -60,13 +60,15 @@ COUNTS = Support("a whole number from 0 up", 0.0)
 class Recorded:
     """A response as it was written down. A row lies in (low, high], or was seen where there is no other `high`.
 
-    `refuse(rows, problem)` raises an error that names the first of the marked rows.
+    `refuse(rows, problem)` raises an error that names the first of the marked rows. `bounds` is what the
+    family's own `bounds` gave for these rows.
     """
 
     low: np.ndarray
     high: np.ndarray | None
     is_integer: bool
     refuse: Callable[[np.ndarray, str], NoReturn]
+    bounds: Encoded = field(default_factory=dict)
 
     @property
     def seen(self) -> np.ndarray | np.bool_:
@@ -83,6 +85,7 @@ class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
     discrete: bool = False
+    has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
 
     def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
         """Give the SciPy distribution and its keyword arguments."""
@@ -111,6 +114,14 @@ class Distribution:
     def ppf(self, q: Array, p: Params) -> Array:
         """Give the quantile function."""
         return self._call("ppf", p, q)
+
+    def isf(self, q: Array, p: Params) -> Array:
+        """Give the value that is exceeded with probability `q`."""
+        return self._call("isf", p, q)
+
+    def parts(self, p: Params) -> list[tuple[Array, "Distribution", Params]]:
+        """Give the distributions that it is a mixture of, each with its share and parameters."""
+        return [(1.0, self, p)]
 
     def bracket(self, q: float, p: Params) -> list[Array]:
         """Give values whose range holds the `q` quantile."""
@@ -145,6 +156,10 @@ class Distribution:
         """Put encoded values on the response's own scale."""
         return y
 
+    def on_model_scale(self, y: np.ndarray) -> np.ndarray:
+        """Undo `decode`."""
+        return y
+
     def log_likelihood(self, y: Array, p: Params) -> Array:
         """Give the log-likelihood of encoded rows."""
         return self.logpdf(y, p)
@@ -170,6 +185,8 @@ class Family(Distribution):
     censors: bool = True
     labelled: bool = False  # whether the response is a label and not a number
     kinked: bool = False  # whether the density has a corner, written as abs((y - location) / scale)
+    reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
+    bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 
     @property
     def name(self) -> str:
@@ -186,6 +203,14 @@ class Family(Distribution):
     def joined(self, components: list[Params], shares: list[Array]) -> Params:
         """Put the parameters of all components together. Only a mixture has more than one, and `shares`."""
         return components[0]
+
+    def bounds(self, columns: Mapping[str, np.ndarray], refuse: Callable[[str, np.ndarray, str], NoReturn]) -> Encoded:
+        """Check the `bound_columns`, and give the arrays that go among the parameters."""
+        return {}
+
+    def truncation(self, p: Params) -> tuple[Array, Array]:
+        """Give the lowest and the highest value that could be seen, given the arrays of `bounds`."""
+        return -math.inf, math.inf
 
     def encode(self, response: Recorded) -> Encoded:
         """Check the values that were seen against the support, and give the arrays that the density reads."""

@@ -32,6 +32,9 @@ class ZeroInflatedPoisson(Family):
     def ppf(self, q: Array, p: Params) -> Array:
         return np.maximum(stats.poisson.ppf(np.clip(1 - (1 - q) / p["psi"], 0, 1), p["mu"]), 0)
 
+    def isf(self, q: Array, p: Params) -> Array:
+        return np.maximum(stats.poisson.isf(np.minimum(q / p["psi"], 1), p["mu"]), 0)
+
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["psi"] * p["mu"]
 

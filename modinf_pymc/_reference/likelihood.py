@@ -27,7 +27,7 @@ def _parameters(design: Design, values: np.ndarray, rows: Rows) -> Params:
             else:
                 p[name] = rows.get("column", name, get(names))
         components.append(plan.family.native(p))
-    return plan.family.joined(components, [get([share]) for share in design.layout.shares])
+    return {**plan.family.joined(components, [get([share]) for share in design.layout.shares]), **rows.bounds}
 
 
 def scipy_distribution(design: Design, values: np.ndarray, rows: Rows) -> FamilyDistribution:

@@ -24,6 +24,8 @@ def solve(design: Design | None, *, prior: bool = False) -> Solution | None:
         return _nothing_free(design)
     if design.plan.components > 1 or design.plan.has_groups or design.encoder.response.kind != "plain":
         return None
+    if design.plan.family.reshaped:
+        return None
     rows = design.rows.take(np.arange(0)) if prior else design.rows
     y = np.empty(0) if rows.y is None else rows.y
     return (linear.solve if design.plan.family.gaussian else conjugate.solve)(design, rows, y, rows.counts)

@@ -1,5 +1,6 @@
 """Bind all the models of a comparison to the same rows, and refuse a comparison that would not be fair."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind, gaps_for
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
@@ -59,6 +61,25 @@ def _refuse_unlike(bounds: Mapping[str, BoundModel]) -> None:
             )
 
 
+def _lies_within(design: Design, other: Design) -> bool:
+    """Tell whether a model rules out all the values that the other's truncation does."""
+    family, (low, high), (other_low, other_high) = design.plan.family, design.truncation(), other.truncation()
+    least, most = family.decode(np.array([family.response.low, family.response.high]))
+    return bool((np.maximum(low, least) >= other_low).all() and (np.minimum(high, most) <= other_high).all())
+
+
+def _refuse_unlike_truncation(bounds: Mapping[str, BoundModel]) -> None:
+    designs = {name: bound.design for name, bound in bounds.items() if bound.design}
+    truncated = {name: design for name, design in designs.items() if design.model.truncate}
+    for (name, design), (other, other_design) in itertools.product(truncated.items(), designs.items()):
+        if not _lies_within(other_design, design):
+            shown = [dict(own.model.truncate) or "none" for own in (design, other_design)]
+            raise SpecError(
+                f"{name!r} and {other!r} are truncated differently ({shown[0]} and {shown[1]}), so their scores cannot "
+                "be compared. Truncation says how the data was collected: give every model the same."
+            )
+
+
 def _own_data(model: Model | CustomModel, table: Table, responses: set[str]) -> Table:
     """A model that names no column takes the response that the others share."""
     borrows = isinstance(model, Model) and model.formula is None and len(table.columns) > 1 and len(responses) == 1
@@ -104,4 +125,5 @@ def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str)
     bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
     _refuse_unlike(bounds)
+    _refuse_unlike_truncation(bounds)
     return ComparisonData(bounds, failures, whole, kept, notes)

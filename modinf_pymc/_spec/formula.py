@@ -28,6 +28,7 @@ class Response:
     columns: tuple[str, ...]
     kind: str = "plain"
     transform: str | None = None
+    bounds: tuple[str, ...] = ()  # the columns that only truncate it
 
 
 @dataclass(frozen=True)

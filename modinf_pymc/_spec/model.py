@@ -14,7 +14,7 @@ from modinf_pymc._spec.plan import Plan, make_plan
 from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
-_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components")
+_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate")
 
 
 class FrozenDict[V](Mapping[str, V]):
@@ -75,6 +75,20 @@ def _named(values: Any, what: str, check: Callable[[Any, str], Any]) -> FrozenDi
     return FrozenDict({_text(k, f"A name in {what}"): check(v, f"{what}[{k!r}]") for k, v in (values or {}).items()})
 
 
+def _truncation(truncate: Any) -> FrozenDict[float | str]:
+    if truncate is not None and not isinstance(truncate, Mapping):
+        raise SpecError(f"truncate must be a dict, such as {{'lower': 1}} or {{'upper': 'limit'}}, not {truncate!r}.")
+    bounds, open_ends = {}, {"lower": -math.inf, "upper": math.inf}
+    for side, bound in (truncate or {}).items():
+        if side not in open_ends:
+            raise SpecError(f"truncate has no key {side!r}. {suggest(side, open_ends)}")
+        if isinstance(bound, str):
+            bounds[side] = bound
+        elif bound is not None and not (isinstance(bound, float) and bound == open_ends[side]):
+            bounds[side] = _fixed_value(bound, f"truncate[{side!r}]", nested=True)
+    return FrozenDict(bounds)
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Model:
     """A model spec. It holds no data, cannot be changed, and is checked when it is made.
@@ -96,6 +110,8 @@ class Model:
         A column of frequencies. Results equal those of the repeated rows.
     components : int, default 1
         The number of components, for a mixture.
+    truncate : dict, optional
+        ``lower`` and ``upper``, each a number or a column: only values from the one to the other could be seen.
 
     Examples
     --------
@@ -111,6 +127,7 @@ class Model:
     link: str | Mapping[str, str] | None
     weights: str | None
     components: int
+    truncate: Mapping[str, float | str]
     _plan: Plan = field(compare=False, init=False)
 
     def __init__(
@@ -123,6 +140,7 @@ class Model:
         link: str | Mapping[str, str] | None = None,
         weights: str | None = None,
         components: int = 1,
+        truncate: Mapping[str, float | str] | None = None,
     ) -> None:
         is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
         if not is_whole or not 1 <= components <= MAX_COMPONENTS:
@@ -136,9 +154,11 @@ class Model:
             link=link if link is None or isinstance(link, str) else _named(link, "link", _text),
             weights=None if weights is None else _text(weights, "weights, the name of a column,"),
             components=int(components),
+            truncate=_truncation(truncate),
         )
+        options = {"components": self.components, "truncate": self.truncate}
         self.__dict__["_plan"] = make_plan(
-            get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, self.components
+            get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, options
         )
 
     def to_dict(self) -> dict[str, Any]:

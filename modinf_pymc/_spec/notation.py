@@ -31,6 +31,9 @@ def _response_lines(plan: Plan) -> list[Line]:
         lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
     if response.kind == "interval":
         lines.append(("", "", "known to lie in ({}, {}]".format(*response.columns)))
+    if bounds := plan.options["truncate"]:
+        chain = [bounds.get("lower"), left, bounds.get("upper")]
+        lines.append(("", "", "seen only if " + " ≤ ".join(str(part) for part in chain if part is not None)))
     return lines
 
 

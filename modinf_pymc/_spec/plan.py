@@ -40,7 +40,12 @@ class Plan:
     priors: Mapping[str, Prior]
     fixed: Mapping[str, Any]
     weights: str | None
-    components: int
+    options: Mapping[str, Any]  # those that wrappers read
+
+    @property
+    def components(self) -> int:
+        """The number of a mixture's components, or 1."""
+        return self.options["components"]
 
     @cached_property
     def has_groups(self) -> bool:
@@ -57,6 +62,15 @@ class Plan:
     @cached_property
     def predictor_columns(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
+        return tuple(dict.fromkeys([*self._parameter_columns, *self.family.bound_columns]))
+
+    @cached_property
+    def bound_columns(self) -> tuple[str, ...]:
+        """The columns that only bound the response. An empty cell in one is an open end, and is not missing."""
+        return tuple(name for name in self.family.bound_columns if name not in (*self._parameter_columns, self.weights))
+
+    @cached_property
+    def _parameter_columns(self) -> tuple[str, ...]:
         names = [name for predictor in self.predictors.values() for name in predictor.side.columns]
         return tuple(dict.fromkeys([*names, *(value for value in self.fixed.values() if isinstance(value, str))]))
 
@@ -196,6 +210,13 @@ def _links(
 def _check_combination(plan: Plan) -> None:
     """Refuse parts that are sound alone, and do not go together."""
     response, weights = plan.response, plan.weights
+    if bounds := plan.family.bound_columns:
+        if response is None:
+            raise SpecError(
+                f"truncate names the column {bounds[0]!r}, so name the response's column with a formula too."
+            )
+        if repeated := set(response.columns) & set(bounds):
+            raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also be its bound.")
     if response and (repeated := set(response.columns) & set(plan.predictor_columns)):
         raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
     if weights and response is None:
@@ -211,12 +232,12 @@ def make_plan(
     fixed: Mapping[str, Any],
     link: str | Mapping[str, str] | None,
     weights: str | None,
-    components: int,
+    options: Mapping[str, Any],
 ) -> Plan:
     """Parse and check the parts of a spec."""
     response, main = parse_formula(formulas[0]) if formulas else (None, None)
     left = response or Response(())
-    family = wrapped(family, {"censoring": left.kind, "transform": left.transform, "components": components})
+    family = wrapped(family, {"censoring": left.kind, "transform": left.transform, **options})
     parameters = (main and family.regression_parameters) or family.parameters
     sides = _right_sides(family, parameters, main, formulas[1:])
     links = _links(parameters, sides, {str(family.predicted): link} if isinstance(link, str) else link or {})
@@ -224,7 +245,7 @@ def make_plan(
         name: Predictor(side, links[name], "" if side is main else f"{name}.") for name, side in sides.items()
     }
     parsed = {name: parse_prior(text) for name, text in priors.items()}
-    plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, components)
+    plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, options)
     _check_combination(plan)
     plan.check()
     return plan

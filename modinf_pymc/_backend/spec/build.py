@@ -84,7 +84,8 @@ class _Likelihood:
         for j, arguments in enumerate(self.structure.components):
             own = {name: value for argument in arguments for name, value in self.parameter(argument, j).items()}
             components.append(family.native(own))
-        return family.joined(components, [self.read((share,)) for share in self.structure.shares])
+        bounds = {key.owner: self.variables.input(key) for key in self.rows if key.kind == "bound"}
+        return {**family.joined(components, [self.read((share,)) for share in self.structure.shares]), **bounds}
 
     def add_observed(self, name: str, parameters: Params) -> None:
         y = self.variables.input(OBSERVED)

@@ -89,7 +89,10 @@ class Whitening:
             self.unit.extend(own.unit)
 
     def _add_location(self, design: Design, name: str) -> None:
-        scale = next(design.guesses.values[item.name] for item in design.plan.parameters if item.role == "scale")
+        origin, scale = 0.0, 1.0  # a real parameter that is no location has no units
+        if design.layout.free[name].role == "location":
+            origin = self.shift
+            scale = next(design.guesses.values[item.name] for item in design.plan.parameters if item.role == "scale")
         basis = np.full((1, 1), float(scale))
-        self.maps.append(([name], {"origin": np.array([self.shift]), "basis": basis, "inverse": 1 / basis}))
+        self.maps.append(([name], {"origin": np.array([origin]), "basis": basis, "inverse": 1 / basis}))
         self.unit.append(1.0)

@@ -11,8 +11,9 @@ import numpy as np
 
 from modinf_pymc._families._base import Encoded, Family, Params, Recorded
 from modinf_pymc._families._ops import NUMPY, Array, tensor_ops
-from modinf_pymc._families._special import Tails, log_between
+from modinf_pymc._families._special import log_between
 from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._families.wrappers._tails import OPEN_ABOVE, OPEN_BELOW, acting_on, tails_at
 from modinf_pymc.errors import DataError, SpecError
 
 
@@ -29,7 +30,8 @@ class Censored(Wrapper):
             return base
         if not base.censors:
             raise SpecError(f"The {base.name} family takes no censored response.")
-        return cls(base, right_only=options["censoring"] == "censored")
+        # An upper bound closes the interval of a right-censored row.
+        return cls(base, right_only=options["censoring"] == "censored" and "upper" not in options["truncate"])
 
     def encode(self, response: Recorded) -> Encoded:
         assert response.high is not None
@@ -70,26 +72,12 @@ class Censored(Wrapper):
     def log_density(self, y: Array, p: Params) -> Array:
         xp, low, high = tensor_ops(), p["above"], p["at_most"]
         censored = low < high
-        density = self.base.log_density(y, self._acting_on(~censored, p))
-        lower = self._tails_at(low, censored & (low > -np.inf), y, p, open_end=(-np.inf, 0.0))
+        density = self.base.log_density(y, acting_on(self.base, ~censored, p))
+        lower = tails_at(self.base, low, censored & (low > -np.inf), y, p, OPEN_BELOW)
         if self.right_only:
             return xp.where(censored, lower[1], density)
-        upper = self._tails_at(high, censored & (high < np.inf), y, p, open_end=(0.0, -np.inf))
+        upper = tails_at(self.base, high, censored & (high < np.inf), y, p, OPEN_ABOVE)
         return xp.where(censored, log_between(lower, upper, xp), density)
-
-    def _tails_at(self, end: Array, closed: Array, y: Array, p: Params, open_end: Tails) -> Tails:
-        xp = tensor_ops()
-        log_cdf, log_sf = self.base.tails(xp.where(abs(end) < np.inf, end, y), self._acting_on(closed, p), xp)
-        return xp.where(closed, log_cdf, open_end[0]), xp.where(closed, log_sf, open_end[1])
-
-    def _acting_on(self, rows: Array, p: Params) -> Params:
-        """Stop derivatives at the other rows, where a term that is not used could overflow and give 0 * inf.
-
-        A probability cannot overflow, and is left alone so that PyTensor still sees its logistic function.
-        """
-        xp = tensor_ops()
-        names = [item.name for item in self.parameters if item.support in ("real", "positive")]
-        return {**p} | {name: xp.where(rows, p[name], xp.constant(p[name])) for name in names}
 
     def log_likelihood(self, y: Array, p: Params) -> Array:
         low, high = p["above"], p["at_most"]

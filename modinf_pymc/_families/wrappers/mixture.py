@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._families._base import Family, Params
+from modinf_pymc._families._base import Distribution, Family, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._pymc import logp_of, mixture_distribution
+from modinf_pymc._families._special import Tails
 from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._families.wrappers._tails import log_sum
 from modinf_pymc.errors import SpecError
 
 SHARE = "w"
@@ -52,6 +54,19 @@ class Mixture(Wrapper):
 
     def log_density(self, y: Array, p: Params) -> Array:
         return logp_of(self.distribution(p, y.shape[:1]), y)
+
+    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
+        each = [(xp.log(own[SHARE]), self.base.tails(y, own, xp)) for own in self._components(p)]
+        lower, upper = (log_sum([share + tails[side] for share, tails in each], xp) for side in (0, 1))
+        return lower, upper
+
+    def parts(self, p: Params) -> list[tuple[Array, Distribution, Params]]:
+        return [(own[SHARE], self.base, own) for own in self._components(p)]
+
+    def log_tails(self, y: Array, p: Params) -> Tails:
+        each = [(np.log(own[SHARE]), self.base.log_tails(y, own)) for own in self._components(p)]
+        lower, upper = (log_sum([share + tails[side] for share, tails in each], NUMPY) for side in (0, 1))
+        return lower, upper
 
     def _average(self, function: Callable[[Params], Array], p: Params) -> Array:
         return sum(np.where(own[SHARE] > 0, own[SHARE] * function(own), 0.0) for own in self._components(p))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from modinf_pymc._families._base import POSITIVES, Encoded, Family, Params, Recorded, Support
+from modinf_pymc._families._base import POSITIVES, Distribution, Encoded, Family, Params, Recorded, Support
 from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._special import Tails
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc.errors import SpecError
 
@@ -82,6 +83,9 @@ class Transformed(Wrapper):
     def decode(self, y: np.ndarray) -> np.ndarray:
         return self.transform.inverse(self.base.decode(y))
 
+    def on_model_scale(self, y: np.ndarray) -> np.ndarray:
+        return self.transform.extended(y)
+
     def distribution(self, p: Params, size: Any = None) -> Array:
         return super().distribution(p, size) if "log_jacobian" in p else self.base.distribution(p, size)
 
@@ -103,6 +107,15 @@ class Transformed(Wrapper):
 
     def ppf(self, q: Array, p: Params) -> Array:
         return self.transform.inverse(self.base.ppf(q, p))
+
+    def log_tails(self, y: Array, p: Params) -> Tails:
+        return self.base.log_tails(self.transform.extended(y), p)
+
+    def isf(self, q: Array, p: Params) -> Array:
+        return self.transform.inverse(self.base.isf(q, p))
+
+    def parts(self, p: Params) -> list[tuple[Array, Distribution, Params]]:
+        return [(1.0, self, p)]
 
     def bracket(self, q: float, p: Params) -> list[Array]:
         return [self.ppf(q, p)]

@@ -83,6 +83,8 @@ def _only_separation_is_infinite(problem: SpecProblem) -> bool:
     """Tell whether coefficients are finite unless rows are separated: one formula, whose link covers its range."""
     plan = problem.design.plan
     supports = {item.name: item.support for item in plan.parameters}
+    if plan.family.reshaped:  # rows may then be at their best, and still be far from certain
+        return False
     return len(plan.predictors) == 1 and all(
         LINKS[own.link].onto == supports[name] for name, own in plan.predictors.items()
     )

@@ -1,0 +1,164 @@
+"""A distribution cut to a window, in NumPy. All is computed from log tails, so that no window is too far out."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from modinf_pymc._families._base import Distribution, Params
+from modinf_pymc._families._ops import NUMPY, Array
+from modinf_pymc._families._special import Tails, log_between
+from modinf_pymc._families._summaries import PIECE
+from modinf_pymc._families.wrappers._tails import OPEN_ABOVE, OPEN_BELOW
+
+# The least tail probability that SciPy's quantile functions are trusted with, for a density and for a mass.
+LOG_LEAST_TAIL = {False: math.log(1e-150), True: math.log(1e-10)}
+WIDENINGS, BISECTIONS = 340, 64
+MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
+NEGLIGIBLE = 1e-18  # the probability that a sum over counts leaves out at each end
+UNSETTLED = 1e-7  # the share of a moment in the outermost node that shows that its integral does not converge
+
+# The tanh-sinh rule on (0, 1), by the log odds of its nodes. It reaches to 1e-101 from each end.
+_STEPS = np.arange(-5, 5.01, 0.2)
+_LOG_ODDS = np.pi * np.sinh(_STEPS)
+_WEIGHTS = np.cosh(_STEPS) * special.expit(_LOG_ODDS) * special.expit(-_LOG_ODDS)
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The distribution `whole`, with parameters `p`, given that its value lies in (above, at_most]."""
+
+    whole: Distribution
+    p: Params
+    above: Array
+    at_most: Array
+
+    @cached_property
+    def _ends(self) -> tuple[Tails, Tails]:
+        low = self.whole.log_tails(self.above, self.p) if np.isfinite(self.above).any() else OPEN_BELOW
+        high = self.whole.log_tails(self.at_most, self.p) if np.isfinite(self.at_most).any() else OPEN_ABOVE
+        return low, high
+
+    @cached_property
+    def log_mass(self) -> Array:
+        """The log probability of the window."""
+        return _between(*self._ends)
+
+    def holds(self, y: Array) -> Array:
+        """Mark the values that lie in the window. For a density, its lower end counts."""
+        return ((y > self.above) if self.whole.discrete else (y >= self.above)) & (y <= self.at_most)
+
+    def log_tails(self, y: Array) -> Tails:
+        """Give log P(Y <= y) and log P(Y > y)."""
+        (low, high), here = self._ends, self.whole.log_tails(np.clip(y, self.above, self.at_most), self.p)
+        lower, upper = _between(low, here) - self.log_mass, _between(here, high) - self.log_mass
+        return np.minimum(lower, 0.0), np.minimum(upper, 0.0)
+
+    def cells(self, marked: np.ndarray) -> "Window":
+        """Keep the marked cells of an array that the parameters are broadcast to."""
+
+        def picked(values: Array) -> np.ndarray:
+            return np.broadcast_to(values, marked.shape)[marked]
+
+        p = {name: picked(values) for name, values in self.p.items()}
+        return Window(self.whole, p, picked(self.above), picked(self.at_most))
+
+    def quantile(self, log_odds: Array) -> np.ndarray:
+        """Give the quantile at the level with these log odds."""
+        (low, high), whole = self._ends, self.whole
+        lower = np.logaddexp(low[0], self.log_mass + special.log_expit(log_odds))
+        upper = np.logaddexp(high[1], self.log_mass + special.log_expit(-log_odds))
+        too_far = np.minimum(lower, upper) < LOG_LEAST_TAIL[whole.discrete]
+        found = np.full(np.broadcast(lower, upper, *self.p.values()).shape, np.nan)
+        if len(whole.parts(self.p)) == 1 or whole.has_atom:
+            for side, inverse, tail in ((lower <= upper, whole.ppf, lower), (lower > upper, whole.isf, upper)):
+                if np.any(side & ~too_far):
+                    found = np.where(
+                        side & ~too_far, inverse(np.exp(np.where(side & ~too_far, tail, -1.0)), self.p), found
+                    )
+        if (left := np.asarray(np.isnan(found) & np.isfinite(self.log_mass))).any():
+            found[left] = self.cells(left)._searched(np.broadcast_to(log_odds, left.shape)[left])
+        return np.clip(found, self.above + whole.discrete, self.at_most)
+
+    def _searched(self, log_odds: np.ndarray) -> np.ndarray:
+        """Enclose the quantile in growing steps from an end of the window, and bisect."""
+
+        def reached(y: np.ndarray) -> np.ndarray:
+            lower, upper = self.log_tails(y)
+            return ~(lower - upper < log_odds)
+
+        anchor = np.select([np.isfinite(self.above), np.isfinite(self.at_most)], [self.above, self.at_most], 0.0)
+        low, high = anchor, anchor
+        step = np.ones(len(anchor)) if self.whole.discrete else np.where(anchor == 0, 1e-12, 1e-3 * np.abs(anchor))
+        for _ in range(WIDENINGS):
+            too_high, too_low = reached(low) & (low > self.above), ~reached(high)
+            if not (too_high | too_low).any():
+                break
+            low, high, step = np.where(too_high, low - step, low), np.where(too_low, high + step, high), 8 * step
+        for _ in range(BISECTIONS):
+            middle = np.ceil(low / 2 + high / 2) if self.whole.discrete else low / 2 + high / 2
+            if not ((middle > low) & (middle < high)).any():
+                break
+            past = reached(middle)
+            low, high = np.where(past, low, middle), np.where(past, middle, high)
+        return high
+
+    def moments(self) -> tuple[Array, Array]:
+        """Give the mean and the variance."""
+        if self.whole.discrete:
+            return self._summed_moments()
+        found = []
+        for share, part, p in self.whole.parts(self.p):
+            own = Window(part, p, self.above, self.at_most)
+            found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments()))
+        mean = sum(np.where(share == 0, 0.0, share * own) for share, own, _ in found)
+        spreads = [np.where(share == 0, 0.0, share * (variance + (own - mean) ** 2)) for share, own, variance in found]
+        return mean, np.where(np.isinf(mean), np.inf, sum(spreads))
+
+    def _summed_moments(self) -> tuple[Array, Array]:
+        first, centre, last = (self.quantile(sign * math.log(NEGLIGIBLE)) for sign in (1, 0, -1))
+        block, total, squares = np.ceil((last - first + 1) / MAX_SUMMANDS), 0.0, 0.0
+        for i in _batches(int(np.nanmax(np.ceil((last - first + 1) / block), initial=1)), centre):
+            start = first + i * block
+            if (block > 1).any():
+                mass = np.exp(_between(self.log_tails(start - 1), self.log_tails(start + block - 1)))
+            else:
+                mass = np.where(self.holds(start), np.exp(self.whole.logpdf(start, self.p) - self.log_mass), 0.0)
+            distance = start + (block - 1) / 2 - centre
+            total, squares = total + (mass * distance).sum(axis=0), squares + (mass * distance**2).sum(axis=0)
+        return centre + total, squares - total**2
+
+    def _integrated_moments(self) -> tuple[Array, Array]:
+        """Integrate the quantile function. A moment is infinite where a heavy tail keeps that from converging."""
+        centre, total, squares = self.quantile(0.0), 0.0, 0.0
+        for i in _batches(len(_WEIGHTS), centre):
+            distance = self.quantile(_LOG_ODDS[i]) - centre
+            terms = _WEIGHTS[i] * distance
+            total, squares = total + terms.sum(axis=0), squares + (terms * distance).sum(axis=0)
+        outermost = [self.quantile(log_odds) - centre for log_odds in _LOG_ODDS[[0, -1]]]
+        mean, variance = centre + total, squares - total**2
+        typical = np.abs(self.quantile(2.0) - self.quantile(-2.0)) + np.abs(total)
+        for distance in outermost:
+            # Where the whole has the moment, and the integral is only too slow to show it, it is left unknown.
+            endless = np.where(np.isfinite(self.whole.mean(self.p)), np.nan, np.copysign(np.inf, distance))
+            mean = mean + np.where(_WEIGHTS[0] * np.abs(distance) > UNSETTLED * typical, endless, 0.0)
+            endless = np.where(np.isfinite(self.whole.variance(self.p)), np.nan, np.inf)
+            variance = np.where(_WEIGHTS[0] * distance**2 > UNSETTLED * typical**2, endless, variance)
+        return mean, variance
+
+
+def _between(low: Tails, high: Tails) -> Array:
+    """Give the log probability between two points, which may be one and the same."""
+    empty = (high[0] == -np.inf) | (low[1] == -np.inf) | ((low[0] >= high[0]) & (low[1] <= high[1]))
+    return np.where(empty, -np.inf, log_between(low, high, NUMPY))
+
+
+def _batches(count: int, cells: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the numbers below `count` along a new first axis, as many at a time as keeps arrays small."""
+    size = max(1, PIECE // max(np.size(cells), 1))
+    for start in range(0, count, size):
+        yield np.arange(start, min(start + size, count)).reshape(-1, *np.ones(np.ndim(cells), int))
