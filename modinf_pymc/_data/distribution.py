@@ -65,6 +65,11 @@ class ResponseDistribution(ABC):
         """Whether `bracket` is sure to hold the quantile."""
         return False
 
+    @property
+    def has_atom(self) -> bool:
+        """Whether it has a mass at 0, and a density elsewhere."""
+        return False
+
     def is_simulated(self, method: str) -> bool:
         """Tell whether a method has no formula, and gives one estimate from simulated values for all draws."""
         return False
@@ -155,6 +160,10 @@ class FamilyDistribution(ResponseDistribution):
     @property
     def has_exact_brackets(self) -> bool:
         return self.n_draws == 1
+
+    @property
+    def has_atom(self) -> bool:
+        return self.family.has_atom
 
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows.take(index))

@@ -60,7 +60,7 @@ def _custom_operation(family: Any, names: tuple[Any, ...], core_ndims: tuple[int
     def logcdf(y: Array, *values: Array) -> Array:
         support = family.response
         y = pt.floor(y.astype("float64")) if family.discrete else y
-        below = y < support.low if family.discrete else y <= support.low
+        below = y < support.low if family.discrete or family.has_atom else y <= support.low
         inside, _ = family.tails(y, dict(zip(names, values, strict=True)), tensor_ops())
         return pt.where(below, -np.inf, pt.where(y >= support.high, 0.0, inside))
 

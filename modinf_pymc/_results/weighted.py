@@ -178,6 +178,9 @@ class WeightedDistributions:
             reached = self.cdf(values, np.zeros(len(values), int)) >= q - CDF_TOLERANCE
             return np.full(self.n_rows, values[np.argmax(reached)])
         low, high = self._enclose(q)
+        if any(own.has_atom for own in self.distributions):  # no root finder lands on a jump
+            at_zero = self.cdf(np.zeros(self.n_rows), np.arange(self.n_rows)) >= q - CDF_TOLERANCE
+            low[at_zero] = high[at_zero] = 0.0
         return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)
 
     def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.plan import Plan
 from modinf_pymc.errors import ModinfError, SpecError
 
 
@@ -43,6 +44,15 @@ def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
             f"{masses[0]!r} gives a probability mass and {densities[0]!r} a density. A mass and a density cannot be "
             "compared, because a density changes with the unit of the data. "
             "Compare discrete and continuous models apart."
+        )
+
+
+def _refuse_atoms(plans: Mapping[str, Plan]) -> None:
+    atoms, densities = ([name for name, own in plans.items() if own.family.has_atom == kind] for kind in (True, False))
+    if atoms and densities:
+        raise SpecError(
+            f"{atoms[0]!r} gives 0 a probability mass, and {densities[0]!r} only a density. They cannot be compared, "
+            "because a density changes with the unit of the data. Give every model zeros='hurdle', or none."
         )
 
 
@@ -90,6 +100,7 @@ def _shared_response(models: Mapping[str, Model | CustomModel]) -> set[str]:
     """Refuse specs that cannot be compared on any data. Give the columns that they name as their response."""
     plans = {name: plan_of(model) for name, model in models.items() if isinstance(model, Model)}
     _refuse_mixed({name: plan.family.discrete for name, plan in plans.items()})
+    _refuse_atoms(plans)
     if len(weights := {getattr(model, "weights", None) for model in models.values()}) > 1:
         raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
     return {plan.response.columns[0] for plan in plans.values() if plan.response}

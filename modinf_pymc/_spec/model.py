@@ -14,7 +14,7 @@ from modinf_pymc._spec.plan import Plan, make_plan
 from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
-_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate")
+_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate", "zeros")
 
 
 class FrozenDict[V](Mapping[str, V]):
@@ -112,6 +112,8 @@ class Model:
         The number of components, for a mixture.
     truncate : dict, optional
         ``lower`` and ``upper``, each a number or a column: only values from the one to the other could be seen.
+    zeros : {"hurdle", "inflated"}, optional
+        Adds ``psi``, the probability that a value comes from the family's own part and is no extra 0.
 
     Examples
     --------
@@ -128,6 +130,7 @@ class Model:
     weights: str | None
     components: int
     truncate: Mapping[str, float | str]
+    zeros: str | None
     _plan: Plan = field(compare=False, init=False)
 
     def __init__(
@@ -141,6 +144,7 @@ class Model:
         weights: str | None = None,
         components: int = 1,
         truncate: Mapping[str, float | str] | None = None,
+        zeros: str | None = None,
     ) -> None:
         is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
         if not is_whole or not 1 <= components <= MAX_COMPONENTS:
@@ -155,8 +159,9 @@ class Model:
             weights=None if weights is None else _text(weights, "weights, the name of a column,"),
             components=int(components),
             truncate=_truncation(truncate),
+            zeros=None if zeros is None else _text(zeros, "zeros"),
         )
-        options = {"components": self.components, "truncate": self.truncate}
+        options = {"components": self.components, "truncate": self.truncate, "zeros": self.zeros}
         self.__dict__["_plan"] = make_plan(
             get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, options
         )

@@ -9,16 +9,21 @@ from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError, suggest
 
 
+def family_title(model: Model) -> str:
+    """Name a model's family, with any extra zeros."""
+    return f"{model.zeros} {model.family}" if model.zeros else model.family
+
+
 def _default_names(models: Sequence[Model | CustomModel]) -> list[str]:
     """Name models by their family, unless their formulas differ."""
     specs = [model for model in models if isinstance(model, Model)]
     formulas_differ = len({model.formula for model in specs}) > 1
-    families_differ = len({model.family for model in specs}) > 1
+    families_differ = len(set(map(family_title, specs))) > 1
 
     def name(model: Model | CustomModel) -> str:
         if isinstance(model, CustomModel):
             return repr(model)
-        text = model.family
+        text = family_title(model)
         if formulas_differ:
             formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else str(model.formula)
             text = f"{text}: {formula}" if families_differ else formula

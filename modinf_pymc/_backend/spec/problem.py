@@ -185,7 +185,7 @@ class SpecProblem(Problem):
         design, plan = self.design, self.design.plan
         if not self.fits_exactly or self.goal.kind != "ml" or callable(self.goal.penalty):
             return None
-        if plan.family.discrete or plan.components > 1 or not self._all_seen:
+        if plan.family.discrete or plan.family.has_atom or plan.components > 1 or not self._all_seen:
             return None
         needed = [item.name for item in plan.parameters if item.role != "tail"]
         if len(needed) < 2 or design.guesses.known.keys() & set(needed):

@@ -17,6 +17,7 @@ from modinf_pymc._families.wrappers._tails import OPEN_ABOVE, OPEN_BELOW
 # The least tail probability that SciPy's quantile functions are trusted with, for a density and for a mass.
 LOG_LEAST_TAIL = {False: math.log(1e-150), True: math.log(1e-10)}
 WIDENINGS, BISECTIONS = 340, 64
+REJECTION_ROUNDS = 4  # what is still outside the window after these is drawn by inversion
 MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
 NEGLIGIBLE = 1e-18  # the probability that a sum over counts leaves out at each end
 UNSETTLED = 1e-7  # the share of a moment in the outermost node that shows that its integral does not converge
@@ -107,6 +108,17 @@ class Window:
             low, high = np.where(past, low, middle), np.where(past, middle, high)
         return high
 
+    def rvs(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Draw encoded values."""
+        whole, drawn = self.whole, np.array(self.whole.rvs(self.p, size, rng))
+        for _ in range(REJECTION_ROUNDS):
+            if not (outside := ~self.holds(whole.decode(drawn))).any():
+                return drawn
+            drawn[outside] = whole.rvs(self.cells(outside).p, (int(outside.sum()),), rng)
+        if (outside := ~self.holds(whole.decode(drawn))).any():
+            drawn[outside] = whole.on_model_scale(self.cells(outside).quantile(rng.logistic(size=outside.sum())))
+        return drawn
+
     def moments(self) -> tuple[Array, Array]:
         """Give the mean and the variance."""
         if self.whole.discrete:
@@ -134,7 +146,8 @@ class Window:
 
     def _integrated_moments(self) -> tuple[Array, Array]:
         """Integrate the quantile function. A moment is infinite where a heavy tail keeps that from converging."""
-        centre, total, squares = self.quantile(0.0), 0.0, 0.0
+        centre = self.quantile(0.0)
+        total = squares = np.zeros_like(centre)
         for i in _batches(len(_WEIGHTS), centre):
             distance = self.quantile(_LOG_ODDS[i]) - centre
             terms = _WEIGHTS[i] * distance

@@ -41,7 +41,7 @@ class Censored(Wrapper):
             response.forbid(low < support.low, f"the {self.name} family needs {support.text}")
         if self.discrete:
             low, high = np.floor(low), np.floor(high)
-        below_support = np.less if self.discrete else np.less_equal
+        below_support = np.less if self.discrete or self.has_atom else np.less_equal
         empty = below_support(high, support.low) | (low >= support.high) | (low == high)
         response.forbid(
             empty & ~seen, f"the interval holds no value of the {self.name} family, which needs {support.text}"

@@ -20,7 +20,6 @@ from modinf_pymc._families.wrappers._window import Window
 from modinf_pymc.errors import SpecError
 
 OPEN = {"lower": -np.inf, "upper": np.inf}
-REJECTION_ROUNDS = 4  # what is still outside its bounds after these is drawn by inversion
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Truncated(Wrapper):
         return {"lower": self.lower, "upper": self.upper}
 
     @property
-    def bound_columns(self) -> tuple[str, ...]:
+    def bound_columns(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(bound for bound in self._given.values() if isinstance(bound, str))
 
     def truncation(self, p: Params) -> tuple[Array, Array]:
@@ -133,7 +132,8 @@ class Truncated(Wrapper):
 
     def log_density(self, y: Array, p: Params) -> Array:
         xp = tensor_ops()
-        density = self.base.log_density(y, p) - self._log_mass(*self._tails_at_ends(y, p, xp), xp)
+        low, high = self._tails_at_ends(y, p, xp)
+        density = self.base.log_density(y, p) - self._log_mass(low, high, xp)
         if "above" in p:  # the value of a censored row only stands for its interval
             return density
         above, at_most = self._ends(*self.truncation({}))
@@ -183,14 +183,7 @@ class Truncated(Wrapper):
         return self._window(p).moments()[1]
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        window, drawn = self._window(p), np.array(self.base.rvs(p, size, rng))
-        for _ in range(REJECTION_ROUNDS):
-            if not (outside := ~window.holds(self.decode(drawn))).any():
-                return drawn
-            drawn[outside] = self.base.rvs(window.cells(outside).p, (int(outside.sum()),), rng)
-        if (outside := ~window.holds(self.decode(drawn))).any():
-            drawn[outside] = self.on_model_scale(window.cells(outside).quantile(rng.logistic(size=outside.sum())))
-        return drawn
+        return self._window(p).rvs(size, rng)
 
 
 WRAPPER = Truncated
