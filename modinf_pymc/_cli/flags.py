@@ -65,6 +65,14 @@ model_flags = _together(
     ),
     click.option("--link", metavar="LINK", help="The link of the main formula."),
     click.option("--weights", metavar="COLUMN", help="A column of frequencies."),
+    click.option(
+        "--truncate",
+        multiple=True,
+        metavar="SIDE=BOUND",
+        callback=named_values,
+        help='Only values within bounds could be seen: "lower=1", or "upper=COLUMN".',
+    ),
+    click.option("--zeros", type=click.Choice(["hurdle", "inflated"]), help="Give the family extra zeros."),
 )
 
 common_flags = _together(

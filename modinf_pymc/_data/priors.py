@@ -12,7 +12,7 @@ from modinf_pymc._data.layout import Free, Layout
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
-from modinf_pymc._spec.plan import SPREADS
+from modinf_pymc._spec.plan import SPREADS, Plan
 from modinf_pymc._spec.prior import Prior, dirichlet, in_order, make_prior, parse_prior
 from modinf_pymc._spec.syntax import plain
 from modinf_pymc.errors import SpecError, suggest
@@ -36,10 +36,12 @@ def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expres
     return None
 
 
-def _resolve(name: str, item: Free, prior: Prior, layout: Layout, gaussian: bool, hyper: Mapping[str, float]) -> Prior:
+def _resolve(name: str, item: Free, prior: Prior, layout: Layout, plan: Plan, hyper: Mapping[str, float]) -> Prior:
     replacements = {}
     for other in prior.names:
-        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, gaussian)
+        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, plan.family.gaussian)
+        if found is None and prior.is_kernel and plan.priors.get(other) is prior:
+            found = Expression("name", name)  # a key such as `coefficients` stands for each number that it covers
         if found is None:
             raise SpecError(
                 f"The prior {prior.text!r} for {name!r} reads {other!r}, which has no single value in this model. Only "
@@ -132,7 +134,7 @@ def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float])
     defaults, priors = _Defaults(guesses), {}
     for name, item in layout.free.items():
         if item.prior:
-            priors[name] = _resolve(name, item, item.prior, layout, guesses.plan.family.gaussian, hyper)
+            priors[name] = _resolve(name, item, item.prior, layout, guesses.plan, hyper)
         else:
             priors[name] = replace(defaults.prior(name, item), is_default=True)
-    return {name: priors[name] for name in in_order({name: prior.names for name, prior in priors.items()})}
+    return {name: priors[name] for name in in_order({name: prior.parents for name, prior in priors.items()})}

@@ -124,7 +124,7 @@ def _unclaimed_prior(bound: BoundModel, name: str, points: np.ndarray) -> np.nda
     if design := bound.design:
         free, vector = design.layout.free, name.partition("[")[0]
         if name in design.priors and not free[name].entries:
-            return design.priors[name].frozen(known).logpdf(known[name])
+            return design.priors[name].log_density(known, name)
         if vector in free and free[vector].support == "simplex":
             shares = np.array([known[entry] for entry in free[vector].entries])
             return stats.dirichlet(design.priors[vector].values()["a"]).logpdf(shares) / len(shares)

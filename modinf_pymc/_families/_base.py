@@ -86,6 +86,7 @@ class Distribution:
 
     discrete: bool = False
     has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
+    kinked: bool = False  # whether the density has a corner at its median, written as abs((y - location) / scale)
 
     def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
         """Give the SciPy distribution and its keyword arguments."""
@@ -184,7 +185,6 @@ class Family(Distribution):
     mixes: bool = True
     censors: bool = True
     labelled: bool = False  # whether the response is a label and not a number
-    kinked: bool = False  # whether the density has a corner, written as abs((y - location) / scale)
     reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
     bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 

@@ -8,6 +8,7 @@ from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.climb import FAR, Optimum
 from modinf_pymc._inference.maximum.edges import settle
 from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.propriety import level_tails
 from modinf_pymc._results.base import listed
 from modinf_pymc.errors import FitError
 
@@ -35,10 +36,19 @@ def log_mass(optimum: Optimum) -> float:
     return optimum.value + (len(optimum.u) * np.log(2 * np.pi) - np.linalg.slogdet(optimum.information)[1]) / 2
 
 
+def _improper_note(names: list[str]) -> str:
+    return (
+        f"The posterior is improper: the data and the priors do not pin {listed(names) or 'the parameters'} down, so "
+        "the draws mean nothing. Give proper priors, and for a spread one that is 0 at 0, such as LogNormal."
+    )
+
+
 def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     """Judge from the mode whether the posterior has finite mass."""
     if problem.n_dense < problem.dim:
         return "ok", ()
+    if mode.status == "ok" and (level := level_tails(problem, mode.u)):
+        return "unbounded", (_improper_note(level),)
     collapsed = problem.collapsed(problem.constrain(mode.u)) and mode.status != "not_converged"
     flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
     if not (collapsed or flat or mode.status == "unbounded"):
@@ -48,11 +58,7 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
         return "ok", ()
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
     names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]
-    note = (
-        f"The posterior is improper: the data and the priors do not pin {listed(names) or 'the parameters'} down, so "
-        "the draws mean nothing. Give proper priors, and for a spread one that is 0 at 0, such as LogNormal."
-    )
-    return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (note,)
+    return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (_improper_note(names),)
 
 
 def place(problem: Problem) -> Placement:

@@ -8,14 +8,17 @@ from scipy import special, stats
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import get_family
+from modinf_pymc._reference.kernels import beta_kernel, gamma_kernel
 from modinf_pymc._reference.predictives import BetaBinomial, BetaGeometric, Lomax
 from modinf_pymc._reference.solution import Solution, predictive
 from modinf_pymc._spec.prior import Prior
 from modinf_pymc.errors import FitError
 
 
-def as_gamma(prior: Prior) -> tuple[float, float] | None:
-    """Give a prior's shape and rate where it is a gamma distribution, under any name."""
+def as_gamma(prior: Prior, name: str) -> tuple[float, float] | None:
+    """Give the shape and rate where the prior of `name` is a gamma distribution, however it is written."""
+    if prior.is_kernel:
+        return gamma_kernel(prior, name)
     if prior.names:
         return None
     values = prior.values()
@@ -32,6 +35,8 @@ def as_gamma(prior: Prior) -> tuple[float, float] | None:
 
 
 def _as_beta(prior: Prior) -> tuple[float, float] | None:
+    if prior.is_kernel:
+        return beta_kernel(prior, "p")
     values = prior.values()
     if prior.distribution == "Beta":
         return values["alpha"], values["beta"]
@@ -56,6 +61,8 @@ def _beta(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
     n, geometric = trials(rows), design.plan.family.name == "geometric"
     successes, failures = (w.sum(), w @ (y - 1)) if geometric else (w @ y, w @ (n - y))
     a, b = prior[0] + successes, prior[1] + failures
+    if min(a, b) <= 0:
+        raise FitError("The posterior of 'p' is improper: under this prior, the data must hold more of each outcome.")
     orders = -w @ (np.log(n + 1) + special.betaln(y + 1, n - y + 1)) if design.plan.family.name == "binomial" else 0.0
     return Solution(
         f"Beta({a:g}, {b:g})",
@@ -97,14 +104,16 @@ def _dirichlet(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solu
 
 def _gamma(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
     (name,) = design.names
-    if (prior := as_gamma(design.priors[name])) is None:
+    if (prior := as_gamma(design.priors[name], name)) is None:
         return None
     poisson = design.plan.family.discrete
     a, b = (prior[0] + w @ y, prior[1] + w.sum()) if poisson else (prior[0] + w.sum(), prior[1] + w @ y)
     if b == 0:
         raise FitError(f"The posterior of {name!r} is improper: the data is all zeros, and its prior is flat.")
+    if a <= 0:
+        raise FitError(f"The posterior of {name!r} is improper: these rows cannot make up for its prior near 0.")
     constant = -w @ special.gammaln(y + 1) if poisson else np.sum(w * rows.response.get("log_jacobian", 0.0))
-    scale = special.xlogy(prior[0], prior[1]) - math.lgamma(prior[0])
+    scale = special.xlogy(prior[0], prior[1]) - special.gammaln(prior[0])
     params = {"mu": a / b, "alpha": a} if poisson else {"a": a, "b": b}
     return Solution(
         f"Gamma({a:g}, {b:g})",

@@ -25,17 +25,20 @@ _POWERS = {"sigma": 0.5, "variance": 1.0, "tau": -1.0}  # each as a power of the
 def _variance_prior(design: Design, name: str) -> tuple[float, float] | None:
     """Give the shape and scale of the inverse gamma that the spread's prior puts on the variance."""
     prior = design.priors[name]
-    if not prior.proper:
+    if prior.is_flat:
         return -_POWERS[name], 0.0
+    if prior.is_kernel and name != "tau":  # a power of the spread is a power of the variance
+        found = as_gamma(prior, name)
+        return (-_POWERS[name] * found[0], 0.0) if found and not found[1] else None
     if name == "variance" and prior.distribution == "InverseGamma" and not prior.names:
         return prior.values()["alpha"], prior.values()["beta"]
-    return as_gamma(prior) if name == "tau" else None
+    return as_gamma(prior, name) if name == "tau" else None
 
 
 def _coefficient_prior(design: Design, name: str, spread: str | None) -> tuple[float, float] | None:
     """Give a prior's mean and inverse spread; with an unknown variance, that is in units of sigma."""
     prior = design.priors[name]
-    if prior.distribution == "Flat":
+    if prior.distribution == "Flat" or (prior.is_kernel and not prior.names):
         return 0.0, 0.0
     if prior.distribution != "Normal" or prior.names - {spread} or dict(prior.arguments)["mu"].names:
         return None
@@ -210,7 +213,7 @@ def _update(
     if spread is None:
         log_evidence -= fit.squares / 2
     elif a <= 0 or b <= 0:
-        raise FitError(f"The posterior is improper: with a flat prior on {spread!r}, these rows cannot pin it down.")
+        raise FitError(f"The posterior is improper: with an improper prior on {spread!r}, these rows cannot pin it down.")
     else:
         log_evidence += special.xlogy(*variance_prior) - special.gammaln(variance_prior[0])
         log_evidence += math.lgamma(a) - a * math.log(b)

@@ -71,7 +71,7 @@ def _distinct_rows(design: Design) -> Design:
 
 
 def _log_posterior(design: Design, known: dict[str, np.ndarray]) -> np.ndarray:
-    total = sum(prior.frozen(known).logpdf(known[name]) for name, prior in design.priors.items() if prior.proper)
+    total = sum(prior.log_density(known, name) for name, prior in design.priors.items())
     known = known | {name: known[source] ** power for name, (source, power) in design.layout.derived.items()}
     values, every = np.column_stack([known[name] for name in design.names]), np.arange(design.rows.n)
     parts = [

@@ -124,4 +124,5 @@ PRIORS: dict[str, PriorKind] = {
     ),
     "Dirichlet": PriorKind({"a": None}, None, low=0, high=1),
     "LKJCorr": PriorKind({"eta": None}, None, low=-1, high=1),
+    "LogDensity": PriorKind({"expression": None}, None, signed=("expression",)),
 }

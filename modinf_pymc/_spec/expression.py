@@ -39,6 +39,11 @@ class Expression:
         """The names that it reads."""
         return frozenset([self.value]) if self.kind == "name" else frozenset().union(*(a.names for a in self.args))
 
+    @property
+    def functions(self) -> frozenset[str]:
+        """The functions that it calls."""
+        return frozenset([self.value] if self.kind == "call" else []).union(*(a.functions for a in self.args))
+
     def evaluate(
         self, values: Mapping[Any, Array], xp: Ops = NUMPY, functions: Mapping[str, Callable[..., Array]] | None = None
     ) -> Array:

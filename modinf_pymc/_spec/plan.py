@@ -151,7 +151,7 @@ class Plan:
         lower, upper = self.fixed.get("lower"), self.fixed.get("upper")
         if isinstance(lower, int | float) and isinstance(upper, int | float) and not self.predictors and lower >= upper:
             raise SpecError(f"'lower' is fixed at {lower}, which is not below 'upper' at {upper}.")
-        in_order({name: prior.names for name, prior in self.priors.items()})
+        in_order({name: prior.parents for name, prior in self.priors.items()})
 
     def _check_fixed(self, name: str, value: Any, support: str) -> None:
         if isinstance(value, str):

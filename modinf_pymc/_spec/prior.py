@@ -48,8 +48,35 @@ class Prior:
 
     @property
     def proper(self) -> bool:
-        """Whether it integrates to 1."""
-        return self.distribution not in ("Flat", "HalfFlat")
+        """Whether it is known to integrate to 1."""
+        return not (self.is_flat or self.is_kernel)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether its density is a constant, over an endless range."""
+        return self.distribution in ("Flat", "HalfFlat")
+
+    @property
+    def is_kernel(self) -> bool:
+        """Whether it is a log density up to a constant. That may read its own parameter, and any other."""
+        return self.distribution == "LogDensity"
+
+    @property
+    def kinked(self) -> bool:
+        """Whether its density has a corner."""
+        return self.distribution == "Laplace" or (self.is_kernel and "abs" in self.arguments[0][1].functions)
+
+    @property
+    def parents(self) -> frozenset[str]:
+        """The parameters that must have their values before it can give one."""
+        return frozenset() if self.is_kernel else self.names
+
+    def log_density(self, known: Mapping[str, Array], name: str) -> Array:
+        """Give the log density of `name`, as far as it is known, at the `known` values of all the parameters."""
+        if self.is_kernel:
+            density = self.values(known)["expression"]
+            return np.where(np.isnan(density), -np.inf, density)
+        return self.frozen(known).logpdf(known[name]) if self.proper else 0.0
 
     def values(self, known: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Compute its arguments."""
@@ -72,16 +99,16 @@ class Prior:
 
     def checked(self, parameter: str, support: str) -> "Prior":
         """Check all that is already a number, and give ``Flat()`` the parameter's support."""
-        if not self.proper:
+        if self.is_flat:
             if support in _FLAT_ON:
                 return replace(make_prior(*_FLAT_ON[support]), text=self.text)
             return replace(self, distribution="HalfFlat") if support == "positive" else self
         subject = f"The prior {shorten(self.text)} for {parameter!r}"
-        suits = self.distribution == _JOINT[support] if support in _JOINT else self.kind.scipy is not None
+        suits = self.distribution == _JOINT[support] if support in _JOINT else self.kind.scipy or self.is_kernel
         if not suits:
             raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")
         self._check_arguments(subject)
-        if support in BOUNDS:
+        if support in BOUNDS and not self.is_kernel:
             self._check_bounds(subject, support)
         return self
 
@@ -182,6 +209,6 @@ def in_order(reads: Mapping[str, Collection[str]]) -> list[str]:
 
 def listed_size(given: Any) -> int | None:
     """Count the entries in a simplex's fixed value or Dirichlet prior."""
-    if isinstance(given, Prior) and given.proper:
+    if isinstance(given, Prior) and given.distribution == "Dirichlet":
         return int(np.size(given.values(dict.fromkeys(given.names, np.float64(1)))["a"]))
     return len(given) if isinstance(given, tuple) else None

@@ -128,6 +128,9 @@ class _Formulator:
             if name not in self.whitened:
                 yield from self.free_blocks(name)
         yield from self.whitened_priors()
+        for name, prior in self.priors.items():
+            if prior.is_kernel:
+                yield parts.Kernel(self.layout.index[name], self.lifted(prior.arguments[0][1]))
         yield from self.effects
 
     def argument(self, item: Parameter, j: int) -> Argument:

@@ -68,8 +68,8 @@ class SpecProblem(Problem):
 
     def _describe(self) -> None:
         design, predictors = self.design, self.whitening.predictors
-        laplace_prior = any(prior.distribution == "Laplace" for prior in self._priors.values())
-        self.kinked = design.plan.family.kinked or laplace_prior or callable(self.goal.penalty)
+        kinked_prior = any(prior.kinked for prior in self._priors.values())
+        self.kinked = design.plan.family.kinked or kinked_prior or callable(self.goal.penalty)
         self.has_walls = bool(design.plan.walls)
         self.limits = design.guesses.limits
         self.aliased = sum(item.lost for item in predictors.values())
@@ -94,7 +94,8 @@ class SpecProblem(Problem):
         if name not in self.whitening.beliefs or callable(self.goal.penalty):
             return False
         penalised = self.goal.penalty and self.design.layout.free[name].kind == "coefficient"
-        return not penalised and not (name in self._priors and self._priors[name].proper)
+        in_kernel = any(prior.is_kernel and name in prior.names for prior in self._priors.values())
+        return not (penalised or in_kernel or (name in self._priors and self._priors[name].proper))
 
     def row_log_likelihood(self, values: np.ndarray, parameter: str | None = None, change: float = 0.0) -> np.ndarray:
         """Give each row's log-likelihood, with `change` added to the linear predictor of `parameter`."""

@@ -106,7 +106,15 @@ class WhitenedPrior:
     prior: PriorForm
 
 
-type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior
+@dataclass(frozen=True)
+class Kernel:
+    """A prior that is given as its log density. The number at `position` is flat but for this."""
+
+    position: int
+    density: Expression  # its names are positions and spans
+
+
+type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel
 
 
 class Argument(NamedTuple):

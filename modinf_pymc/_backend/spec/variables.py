@@ -115,6 +115,7 @@ class Variables:
             parts.Fixed: lambda block: self._keep(block.positions, self[block.values]),
             parts.Whitened: self._add_whitened,
             parts.WhitenedPrior: self._add_whitened_prior,
+            parts.Kernel: self._add_kernel,
             parts.Number: self._add_number,
             parts.Derived: self._add_derived,
             parts.Shares: self._add_shares,
@@ -147,6 +148,12 @@ class Variables:
             density = pm.logp(getattr(pm, block.prior.distribution).dist(**arguments), x, warn_rvs=False)
         pm.Potential(self.unused(f"prior from {self._names[block.positions[0]]}"), density)
 
+    def _add_kernel(self, block: parts.Kernel) -> None:
+        lookup: Any = self
+        density = block.density.evaluate(lookup, tensor_ops())
+        name = self.unused(f"log density of {self._names[block.position]}")
+        pm.Potential(name, pt.where(pt.isnan(density), -np.inf, density))
+
     def _interval(self, block: parts.Number, ends: tuple[parts.Bound, parts.Bound]) -> Any:
         constants = [end.constant and self[end.constant] for end in ends]
         names = list(PRIORS[block.prior.distribution].arguments) if block.prior else []
@@ -166,6 +173,8 @@ class Variables:
 
     def _variable(self, block: parts.Number, **options: Any) -> Array:
         label = self._label(self._names[block.position])
+        if block.prior is None and block.transform == "logodds" and self._frozen:  # it starts inside its range
+            return pm.Uniform(label, **options)
         if block.prior is None:
             return (pm.HalfFlat if block.transform == "log" else pm.Flat)(label, **options)
         return getattr(pm, block.prior.distribution)(label, **self._arguments(block.prior), **options)

@@ -1,5 +1,6 @@
 """A distribution cut to a window, in NumPy. All is computed from log tails, so that no window is too far out."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -125,8 +126,10 @@ class Window:
             return self._summed_moments()
         found = []
         for share, part, p in self.whole.parts(self.p):
-            own = Window(part, p, self.above, self.at_most)
-            found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments()))
+            corners = [np.clip(part.ppf(0.5, p), self.above, self.at_most)] if part.kinked else []
+            for above, at_most in itertools.pairwise([self.above, *corners, self.at_most]):
+                own = Window(part, p, above, at_most)
+                found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments()))
         mean = sum(np.where(share == 0, 0.0, share * own) for share, own, _ in found)
         spreads = [np.where(share == 0, 0.0, share * (variance + (own - mean) ** 2)) for share, own, variance in found]
         return mean, np.where(np.isinf(mean), np.inf, sum(spreads))

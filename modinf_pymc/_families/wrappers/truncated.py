@@ -137,7 +137,7 @@ class Truncated(Wrapper):
         if "above" in p:  # the value of a censored row only stands for its interval
             return density
         above, at_most = self._ends(*self.truncation({}))
-        inside = (y >= p.get("lower end", above) + self.discrete) & (y <= p.get("upper end", at_most))
+        inside = (y >= p.get("lower end", above) + int(self.discrete)) & (y <= p.get("upper end", at_most))
         return xp.where(inside, density, -np.inf)
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:

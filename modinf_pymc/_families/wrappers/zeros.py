@@ -215,7 +215,7 @@ class Zeros(Wrapper):
         return 0.0, self.base.support(p)[1]
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
-        return np.exp(self._log_shares(p, NUMPY)[1]) * self.base.mean(p)
+        return np.where(p["psi"] > 0, np.exp(self._log_shares(p, NUMPY)[1]) * self.base.mean(p), 0.0)
 
     def variance(self, p: Params) -> Array:
         factor, mean, variance = np.exp(self._log_shares(p, NUMPY)[1]), self.base.mean(p), self.base.variance(p)
