@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+SPEC = ("priors", "fixed", "link", "weights", "truncate", "zeros", "levels")  # the flags that are keywords of a Model
 READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet")
 
 
@@ -43,6 +44,14 @@ def named_values(ctx: click.Context, flag: click.Parameter, values: tuple[str, .
     }
 
 
+def _levels(ctx: click.Context, flag: click.Parameter, value: str | None) -> list[Any] | None:
+    if value is None:
+        return None
+    labels = [label.strip() for label in value.split(",")]
+    numbers = list(map(_number, labels))
+    return labels if any(isinstance(number, str) for number in numbers) else numbers
+
+
 def _header(ctx: click.Context, flag: click.Parameter, value: str | None) -> Any:
     return value and {"true": True, "false": False}.get(value.lower(), _number(value))
 
@@ -73,6 +82,7 @@ model_flags = _together(
         help='Only values within bounds could be seen: "lower=1", or "upper=COLUMN".',
     ),
     click.option("--zeros", type=click.Choice(["hurdle", "inflated"]), help="Give the family extra zeros."),
+    click.option("--levels", metavar="A,B,...", callback=_levels, help="The labels of the response, in order."),
 )
 
 common_flags = _together(

@@ -96,7 +96,7 @@ class Design:
         table = self.table.take(index)
         weights = self.weights[index] if weights is None and self.weights is not None else weights
         if self.plan.predictors:
-            encoder = Encoder(self.plan, self.encoder.response, learn(self.plan, table, weights, None))
+            encoder = Encoder(self.plan, self.encoder.response, learn(self.plan, table, weights, self.encoder.labels))
             return type(self)(
                 self.model, table, encoder, encoder.encode(table, weights), SpecLayout(encoder), self.hyper
             )

@@ -70,6 +70,11 @@ class ResponseDistribution(ABC):
         """Whether it has a mass at 0, and a density elsewhere."""
         return False
 
+    @property
+    def rows_are_alike(self) -> bool:
+        """Whether all rows are known to have one distribution."""
+        return False
+
     def is_simulated(self, method: str) -> bool:
         """Tell whether a method has no formula, and gives one estimate from simulated values for all draws."""
         return False
@@ -164,6 +169,10 @@ class FamilyDistribution(ResponseDistribution):
     @property
     def has_atom(self) -> bool:
         return self.family.has_atom
+
+    @property
+    def rows_are_alike(self) -> bool:
+        return not self.rows.arrays
 
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows.take(index))

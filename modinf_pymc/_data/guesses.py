@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.rows import Rows
+from modinf_pymc._families import Parameter
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.plan import Plan
@@ -52,11 +53,19 @@ class Guesses:
         centre = average(target, self.rows.weights)
         return centre, deviation(target, self.rows.weights, centre)
 
+    @cached_property
+    def _working_response(self) -> np.ndarray:
+        return self.plan.family.working(self.typical, self.known)
+
+    def target(self, item: Parameter) -> np.ndarray:
+        """Guess the predicted parameter from each row alone, at the same entry as `item`."""
+        return self._working_response if item.entry is None else self._working_response[:, item.entry]
+
     def working(self, parameter: str) -> np.ndarray:
         """Guess a linear predictor, less its offset, at each row."""
         family, link = self.plan.family, LINKS[self.plan.predictors[parameter].link]
-        if parameter == family.predicted:
-            target = link.forward(family.working(self.typical, self.known))
+        if (item := self.plan.parameter(parameter)).stem == family.predicted:
+            target = link.forward(self.target(item))
         else:
             target = link.forward(np.full(self.rows.n, self.values[parameter]))
         if not (usable := np.isfinite(target)).all():

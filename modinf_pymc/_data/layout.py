@@ -151,6 +151,9 @@ class SpecLayout(Layout):
             if item.support == "simplex":
                 assert encoder.labels is not None
                 self.slots[0][item.name] = self._add_simplex(item.name, "label", tuple(encoder.labels))
+            elif item.support == "ordered":
+                assert encoder.labels is not None
+                self.slots[0][item.name] = self._add_cuts(item.name, encoder.labels)
             elif item.name not in plan.predictors:
                 self._add_parameter(item)
         if plan.components > 1:
@@ -201,19 +204,19 @@ class SpecLayout(Layout):
         return [name] if self.plan.components == 1 else [f"{name}[{j}]" for j in range(self.plan.components)]
 
     def _add_coefficients(self, parameter: str, columns: Sequence[str], terms: Sequence[str]) -> None:
-        prefix = self.plan.predictors[parameter].prefix
+        prefix, suffix = self.plan.predictors[parameter].prefix, self.plan.predictors[parameter].suffix
         for slot in self.slots:
             slot[parameter] = ()
         for c, (column, term) in enumerate(zip(columns, terms, strict=True)):
             kind = "intercept" if term == "Intercept" else "coefficient"
-            keys = [prefix + column, prefix + term]
+            keys = [prefix + column + suffix, prefix + term + suffix, prefix + column, prefix + term]
             if kind == "coefficient":
                 keys += [f"{prefix}coefficients", "coefficients"]
-            names = self._each_component(prefix + column)
+            names = self._each_component(prefix + column + suffix)
             for j, name in enumerate(names):
                 self._add(name, keys, "real", parameter=parameter, kind=kind, column=c, component=j)
                 self.slots[j][parameter] += (name,)
-            self._declare(prefix + column, names, "component", range(len(names)))
+            self._declare(prefix + column + suffix, names, "component", range(len(names)))
         self._lookup([f"{prefix}coefficients", "coefficients"])  # these may rightly cover nothing
 
     def _name_as_written(self, name: str) -> str:
@@ -264,10 +267,23 @@ class SpecLayout(Layout):
         self._declare(base, names, dim, labels)
         return names
 
+    def _add_cuts(self, base: str, labels: Sequence[Any]) -> tuple[str, ...]:
+        between = tuple(f"{low}|{high}" for low, high in itertools.pairwise(labels))
+        names, given = tuple(f"{base}[{pair}]" for pair in between), self._lookup([base])
+        self._all.extend(names)
+        if not isinstance(given, tuple):
+            self.free[base] = Free("ordered", given, base, entries=names)
+        elif len(given) == len(names):
+            self.fixed |= zip(names, map(float, given), strict=True)
+        else:
+            raise DataError(f"{base!r} is fixed at {len(given)} numbers, but {list(labels)} need {len(names)}.")
+        self._declare(base, names, "between", between)
+        return names
+
     def _add_group(self, number: int, grouping: Grouping) -> Effects:
         by, parameter = grouping.term.name, grouping.parameter
-        prefix = self.plan.predictors[parameter].prefix
-        columns = [prefix + name for name in grouping.matrix.names]
+        prefix, suffix = self.plan.predictors[parameter].prefix, self.plan.predictors[parameter].suffix
+        columns = [prefix + name + suffix for name in grouping.matrix.names]
         sds = tuple(f"sd({column}|{by})" for column in columns)
         for c, (name, term) in enumerate(zip(sds, grouping.matrix.terms, strict=True)):
             keys = [f"sd({prefix}{term}|{by})", "sd"]

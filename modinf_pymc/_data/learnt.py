@@ -1,5 +1,6 @@
 """What a model learns from its training rows: transforms, levels and labels."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.matrix import Matrix
-from modinf_pymc._data.table import Table
+from modinf_pymc._data.table import Table, show
 from modinf_pymc._spec.formula import GroupTerm
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import listed_size
 from modinf_pymc._spec.syntax import quoted
 from modinf_pymc.errors import DataError
-
-MAX_LABELS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +65,37 @@ def _numeric_labels(labels: pd.Index, size: int | None) -> tuple[pd.Index, tuple
     return labels, ()
 
 
+def _require_order(table: Table, name: str) -> None:
+    if name not in table.columns:
+        raise DataError("Without data, an ordinal model needs its labels: pass levels=[...], from the lowest up.")
+    column = table.columns[name]
+    if not (table.is_numeric(name) or (isinstance(column, pd.Categorical) and column.ordered)):
+        raise DataError(
+            f"The labels of {name!r}, {table.levels(name)[:12].tolist()}, have no known order, and the alphabet is "
+            "none. Pass levels=[...] from the lowest up, or an ordered pandas Categorical."
+        )
+
+
 def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
-    """Find a categorical response's labels, with a note if some had to be assumed."""
+    """Find a response's labels, with a note if some had to be assumed."""
+    levels, (fewest, most) = plan.options["levels"], plan.family.label_limits
+    labels, notes = (pd.Index(levels), ()) if levels else _labels_in(plan, table, name)
+    model = plan.family.name + (" with predictors" if plan.predictors else "")
+    if len(labels) > most:
+        raise DataError(f"The data has {len(labels):,} different labels; the limit for {model} is {most:,}.")
+    if len(labels) < fewest:
+        raise DataError(f"The data has only the label {show(labels[0])}, but {model} needs more. Name them in levels.")
+    return labels, notes
+
+
+def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
+    if plan.family.ordered:
+        _require_order(table, name)
     named = [key[2:-1] for key in plan.fixed if key.startswith("p[")]
     size = listed_size(plan.priors.get("p") or plan.fixed.get("p"))
     if name not in table.columns:
         if not (size or named):
-            raise DataError("Without data, a categorical model needs a Dirichlet prior that counts its labels.")
+            raise DataError("Without data, a categorical model needs a Dirichlet prior that counts its labels, or levels.")
         return (pd.Index(named) if named else pd.RangeIndex(size)), ()
     column = table.columns[name]
     labels = column.categories if isinstance(column, pd.Categorical) else table.levels(name)
@@ -82,8 +105,6 @@ def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[s
         labels, notes = _numeric_labels(labels, size)
     elif named and set(labels) < set(named):
         labels = pd.Index(sorted(named))
-    if len(labels) > MAX_LABELS:
-        raise DataError(f"The data has {len(labels):,} different labels; the limit for categorical is {MAX_LABELS:,}.")
     return labels, notes
 
 
@@ -104,8 +125,10 @@ def _formula_notes(plan: Plan, matrices: Sequence[Matrix]) -> tuple[str, ...]:
 def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index | None) -> Learnt:
     """Learn the transforms and levels of every formula."""
     matrices, offsets, groupings = {}, {}, []
-    for name, predictor in plan.predictors.items():
-        matrices[name] = Matrix(predictor.side.terms, table, weights)
+    # The entries of a parameter share one formula, and so one matrix.
+    matrix = functools.cache(lambda terms, has_cuts: Matrix(terms, table, weights, has_cuts=has_cuts))
+    for name, predictor in plan.with_labels(labels).predictors.items():
+        matrices[name] = matrix(predictor.side.terms, predictor.has_cuts)
         offsets[name] = [Matrix([(factor,)], table, weights) for factor in predictor.side.offsets]
         for term in predictor.side.groups:
             groupings.append(Grouping(name, term, Matrix(term.terms, table, weights), group_levels(table, term.by)))

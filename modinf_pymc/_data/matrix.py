@@ -54,14 +54,17 @@ def _for_formulaic(learnt: LearntFactor, table: Table) -> Any:
 class Matrix:
     """Turns rows into the columns of some terms.
 
-    It learns from `table`, unless it is given what `saved` gave before.
+    It learns from `table`, unless it is given what `saved` gave before. With `has_cuts`, categories are coded as if
+    there were an intercept, which has no column.
     """
 
     factor_type: ClassVar[type[LearntFactor]] = LearntFactor
 
     def __init__(
-        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None
+        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None, *, has_cuts: bool = False
     ) -> None:
+        self._first = int(has_cuts)  # the first of formulaic's columns that is kept
+        terms = [(), *terms] if has_cuts else terms
         factors = dict.fromkeys(factor for term in terms for factor in term)
         self._text = " + ".join(map(term_name, terms))
         self._spec: Any = None
@@ -77,6 +80,7 @@ class Matrix:
             ]
         if self.factors:
             self._name_columns(terms, table)
+        self.names, self.terms = self.names[self._first :], self.terms[self._first :]
 
     @property
     def levels(self) -> dict[str, pd.Index]:
@@ -131,12 +135,12 @@ class Matrix:
         """Give the matrix for these rows."""
         if self._spec is None or not len(table):
             return np.ones((len(table), len(self.names)))
-        matrix = np.empty((len(table), len(self._spec.column_names)))
+        matrix = np.empty((len(table), len(self.names)))
         step = _CHUNK_CELLS // max(matrix.shape[1], 1)
         for start in range(0, len(table), step):
             rows = table if len(table) <= step else table.take(np.arange(start, min(start + step, len(table))))
             block = matrix[start : start + step]
-            block[:] = self._materialise(self._spec, rows).__wrapped__
+            block[:] = self._materialise(self._spec, rows).__wrapped__[:, self._first :]
             for column in np.flatnonzero(~np.isfinite(block).all(axis=0)):
                 refuse_not_finite(self.names[column], block[:, column], rows)
         return matrix

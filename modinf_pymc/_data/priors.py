@@ -77,6 +77,8 @@ class _Defaults:
             raise SpecError(
                 f"{name!r} has no prior, and a default one is scaled to the data. Give a prior, or pass data."
             )
+        if item.support == "ordered":
+            return self._cuts()
         if item.kind != "parameter":
             return self._coefficient(item)
         if text := self.plan.family.default_priors(self.guesses.typical).get(item.parameter):
@@ -86,6 +88,13 @@ class _Defaults:
             scales = [self.guesses.values[other.name] for other in self.plan.parameters if other.role == "scale"]
             return make_prior("Normal", centre, WIDTH * max(spread, *scales))
         return self._positive(name, item)
+
+    def _cuts(self) -> Prior:
+        """Like an intercept, the cuts lie where all predictors are zero, so they must allow for every slope."""
+        name = self.plan.family.predicted
+        levers = [mean / sd for mean, sd in map(self._moments, self.rows.get("matrix", name, np.empty((0, 0))).T)]
+        offset = average(self.rows.get("offset", name, np.zeros(self.rows.n)), self.rows.weights)
+        return make_prior("Normal", offset, WIDTH * math.hypot(1, *levers))
 
     def _positive(self, name: str, item: Free) -> Prior:
         guess, mixture = self.guesses.values[item.parameter], self.plan.components > 1
@@ -124,7 +133,8 @@ class _Defaults:
             levers = [mean / sd for mean, sd in map(self._moments, matrix.T)]
             return make_prior("Normal", centre, scale * math.hypot(*levers))
         mean, sd = self._moments(matrix[:, item.column])
-        if () not in self.plan.predictors[item.parameter].side.terms:
+        predictor = self.plan.predictors[item.parameter]
+        if () not in predictor.side.terms and not predictor.has_cuts:
             return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
         return make_prior("Normal", 0, scale / sd)
 

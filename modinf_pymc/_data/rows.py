@@ -68,15 +68,16 @@ class Encoder:
     """Turns tables into rows of numbers, with what was learnt from the training rows."""
 
     def __init__(self, plan: Plan, response: Response, learnt: Learnt) -> None:
-        self.plan, self.response, self.learnt = plan, response, learnt
+        self.plan, self.response, self.learnt = plan.with_labels(learnt.labels), response, learnt
         self.matrices, self.offsets = learnt.matrices, learnt.offsets
         self.groupings, self.labels = learnt.groupings, learnt.labels
 
     def encode(self, table: Table, weights: np.ndarray | None = None, *, response: bool = True) -> Rows:
         """Encode rows. A group's new levels get the positions after its known ones."""
         arrays = self._fixed_columns(table) | self._bounds(table)
+        encoded = {matrix: matrix.encode(table) for matrix in dict.fromkeys(self.matrices.values())}
         for name, matrix in self.matrices.items():
-            arrays[Key("matrix", name)] = matrix.encode(table)
+            arrays[Key("matrix", name)] = encoded[matrix]
             if self.offsets[name]:
                 arrays[Key("offset", name)] = np.sum([item.encode(table)[:, 0] for item in self.offsets[name]], axis=0)
         for number, grouping in enumerate(self.groupings):
@@ -118,9 +119,17 @@ class Encoder:
             response.forbid(bad, f"with fixed={dict(self.plan.fixed)} a value must be {need}")
         return replace(rows, response=encoded)
 
+    def label_counts(self, rows: Rows) -> np.ndarray:
+        """Count the rows that have each label."""
+        assert self.labels is not None
+        return np.bincount(rows.response["y"].astype(np.intp), rows.counts, len(self.labels))
+
     def known(self, rows: Rows) -> dict[str, Any]:
-        """Give the family's fixed parameters, each a number or one value a row."""
+        """Give the family's fixed parameters, each a number or one value a row, and any labels' rough shares."""
         known: dict[str, Any] = {} if self.labels is None else {"n_labels": len(self.labels)}
+        if self.labels is not None and rows.y is not None:
+            counts = self.label_counts(rows) + 0.5
+            known["shares"] = counts / counts.sum()
         for name, value in self.plan.fixed.items():
             is_spread = name in SPREADS and self.plan.family.gaussian
             own = "sigma" if is_spread else name

@@ -151,7 +151,9 @@ class Space:
         except SpecError:
             drawn = {}
         for name, item in layout.free.items():
-            if item.entries:
+            if item.support == "ordered":
+                values |= zip(item.entries, np.sort(rng.normal(0, 1.5, len(item.entries))), strict=True)
+            elif item.entries:
                 shares = rng.dirichlet(np.ones(len(item.entries))) * (item.support == "simplex")
                 values |= zip(item.entries, shares, strict=True)
             else:

@@ -35,7 +35,7 @@ def with_response(bound: BoundModel, rows: np.ndarray, y: np.ndarray, stop: np.n
     if design := bound.design:
         response, kind = design.encoder.response, "frame" if design.plan.response else "sequence"
         if bound.labels is not None:
-            new = {name: pd.Categorical.from_codes(y.astype(int), bound.labels)}
+            new = {name: pd.Categorical.from_codes(y.astype(int), bound.labels, ordered=design.plan.family.ordered)}
         elif response.kind == "censored":
             end = y if stop is None else stop
             new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}

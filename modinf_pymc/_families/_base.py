@@ -20,6 +20,7 @@ LARGEST_VALUE = 1e150  # its square is still a float
 SMALLEST_VALUE = 1e-150  # and its square is still not 0
 HUGE_COUNT = 1e7  # its log factorial has a rounding error of about 1e-7
 LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
+VECTORS = ("simplex", "ordered")
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
 
@@ -27,7 +28,8 @@ BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0
 class Parameter:
     """A parameter of a family.
 
-    `support` is ``real``, ``positive``, ``unit``, ``simplex`` or ``count`` (a whole number that must be fixed).
+    `support` is ``real``, ``positive``, ``unit``, ``count`` (a whole number that must be fixed), or that of a vector:
+    ``simplex`` or ``ordered``.
     `role` picks the default prior: ``location``, ``scale`` (no spread at 0), ``shape`` (no spread at infinity),
     ``tail`` (another family at infinity), or none.
     """
@@ -35,6 +37,18 @@ class Parameter:
     name: str
     support: str
     role: str = ""
+    link: str | None = None  # the one link that its formula has, where there is no choice
+    entry: int | None = None  # for one of several such as ``mu[a]``, the place of its label or column
+
+    @property
+    def stem(self) -> str:
+        """Its name without any label or column. A formula or a prior for this covers every entry."""
+        return self.name if self.entry is None else self.name.partition("[")[0]
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether its value at a row is a vector, along the last axis."""
+        return self.support in VECTORS
 
 
 @dataclass(frozen=True)
@@ -185,6 +199,9 @@ class Family(Distribution):
     mixes: bool = True
     censors: bool = True
     labelled: bool = False  # whether the response is a label and not a number
+    ordered: bool = False  # whether its labels have an order, with cuts between them in the place of an intercept
+    label_limits: tuple[int, int] = (1, 2000)  # the fewest and the most labels
+    links: tuple[str, ...] = ()  # those that it applies itself, in the place of the main formula's
     reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
     bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 
@@ -195,6 +212,14 @@ class Family(Distribution):
 
     def support(self, p: Params) -> tuple[Array, Array]:
         return self.response.low, self.response.high
+
+    def configured(self, options: Mapping[str, Any]) -> "Family":
+        """Give the form that a spec asks for, by its own ``link``, and whether it has a ``regression``."""
+        return self
+
+    def with_labels(self, labels: tuple[str, ...]) -> "Family":
+        """Give the form for a response with these labels."""
+        return self
 
     def native(self, p: Params) -> Params:
         """Turn a regression's parameters into the family's own."""
@@ -246,7 +271,7 @@ class Family(Distribution):
         raise NotImplementedError
 
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
-        """Guess the predicted parameter from each row alone."""
+        """Guess the predicted parameter from each row alone. Its entries, if it has any, run along the last axis."""
         return y
 
     def limits(self, y: np.ndarray) -> dict[str, tuple[float, float]]:

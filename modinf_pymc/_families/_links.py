@@ -36,6 +36,7 @@ def _cloglog_odds(eta: Array, xp: Ops) -> Array:
 
 LINKS = {
     "identity": Link(lambda x: x, lambda eta, xp: eta, "real", has_units=True),
+    "latent": Link(lambda x: x, lambda eta, xp: eta, "real"),  # the family itself turns it into probabilities
     "log": Link(np.log, lambda eta, xp: xp.exp(eta), "positive"),
     "inverse": Link(lambda x: 1 / x, lambda eta, xp: 1 / eta, "real", has_units=True),
     "sqrt": Link(np.sqrt, lambda eta, xp: xp.sign(eta) * eta**2, "real", has_units=True),

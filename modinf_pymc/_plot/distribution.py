@@ -81,9 +81,13 @@ def _masses(ax: Axes, at: np.ndarray, masses: Sequence[np.ndarray], forecasts: S
 
 def _labelled(ax: Axes, forecasts: Sequence[Forecast], labels: pd.Index) -> str:
     first = forecasts[0]
-    masses = [own.predict().thinned(4000).label_probabilities().reindex(labels).to_numpy() for own in forecasts]
+    masses = []
+    for own in forecasts:
+        by_row = own.predict().thinned(4000 if own.table is None else MAX_DRAWS).label_probabilities()
+        counts = own.bound.counts if own.table is not None and own.of_training_rows else None
+        masses.append(np.average(by_row.reindex(columns=labels), axis=0, weights=counts))
     shown = np.sort(np.argsort(-masses[0], kind="stable")[:MAX_ROWS])
-    if first.data is not None:
+    if first.data is not None and first.of_training_rows:
         values, _, counts = first.data
         seen = np.bincount(labels.get_indexer(values), counts, len(labels)) / counts.sum()
         ax.bar(np.arange(len(shown)), seen[shown], color=LIGHT, label="data")

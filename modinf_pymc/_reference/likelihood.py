@@ -22,7 +22,7 @@ def _parameters(design: Design, values: np.ndarray, rows: Rows) -> Params:
             if name in plan.predictors:
                 eta = get(names) @ rows.get("matrix", name).T + rows.get("offset", name, 0.0)
                 p |= LINKS[plan.predictors[name].link].apply(name, eta, NUMPY)
-            elif plan.family.labelled:
+            elif plan.parameter(name).is_vector:
                 p[name] = get(names)[:, None]
             else:
                 p[name] = rows.get("column", name, get(names))

@@ -37,6 +37,8 @@ def unordered_draws(design: Design, size: int, rng: np.random.Generator) -> np.n
         item = layout.free[name]
         if item.support == "simplex":
             drawn |= zip(item.entries, rng.dirichlet(prior.values()["a"], size).T, strict=True)
+        elif item.support == "ordered":
+            drawn |= zip(item.entries, np.sort(prior.frozen().rvs((len(item.entries), size), rng), axis=0), strict=True)
         elif item.support == "correlation":
             order = len(layout.effects[item.group].sds)
             drawn |= zip(item.entries, _lkj_draws(order, prior.values()["eta"], size, rng).T, strict=True)

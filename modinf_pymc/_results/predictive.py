@@ -138,10 +138,13 @@ class Predictive(Result):
         return values[:, 0] if self._table is None else values
 
     def summary(self) -> pd.DataFrame:
-        """Give each row's mean and central 95% interval, or each label's probability."""
+        """Give each row's mean and central 95% interval, or each label's probability, by row if rows differ."""
         if self._weighted.labels is not None:
             with quiet():
-                return self._weighted.label_probabilities().to_frame("probability")
+                table = self._weighted.label_probabilities()
+            if self._table is None or all(own.rows_are_alike for _, own in self._distributions):
+                return table.iloc[0].to_frame("probability")
+            return table.set_axis(self._table.labels)
         low, high = self.interval(0.95)
         index = pd.Index([self._bound.response_name]) if self._table is None else self._table.labels
         return pd.DataFrame({"mean": self.mean(), "2.5%": low, "97.5%": high}, index=index)
@@ -165,7 +168,7 @@ class Predictive(Result):
         if self._is_binary:  # an interval for one new 0 or 1 says nothing
             index = [self._bound.response_name] if self._table is None else self._table.labels
             return pd.DataFrame({"mean": self.mean()}, index=index)
-        if self._table is None or self._n_rows <= MAX_SUMMARISED_ROWS:
+        if self._table is None or self._weighted.labels is not None or self._n_rows <= MAX_SUMMARISED_ROWS:
             return self.summary()
         return pd.DataFrame({"mean": self.mean()}, index=self._table.labels)
 

@@ -1,5 +1,7 @@
 """The numerics of a prediction: distributions averaged over their parameter draws, and then over models."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,16 +36,18 @@ def _numeric_labels(labels: pd.Index, purpose: str) -> np.ndarray:
 
 
 def label_probabilities(distribution: ResponseDistribution) -> np.ndarray:
-    """Give the probability of each label of a categorical response."""
+    """Give the probability of each label, as rows by labels."""
     assert distribution.labels is not None
-    n_labels = len(distribution.labels)
-    return _in_chunks(distribution, n_labels, lambda codes: np.exp(distribution.logpdf(codes, 0 * codes)).mean(axis=0))
+    shape = (distribution.n_rows, len(distribution.labels))
+    rows, codes = np.indices((1 if distribution.rows_are_alike else shape[0], shape[1])).reshape(2, -1)
+    found = _in_chunks(distribution, len(rows), lambda i: np.exp(distribution.logpdf(codes[i], rows[i])).mean(axis=0))
+    return np.broadcast_to(found.reshape(-1, shape[1]), shape)
 
 
 def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
     """Give each row's predictive mean."""
     if (labels := distribution.labels) is not None:
-        return np.full(distribution.n_rows, label_probabilities(distribution) @ _numeric_labels(labels, "mean"))
+        return label_probabilities(distribution) @ _numeric_labels(labels, "mean")
     return _in_chunks(distribution, distribution.n_rows, lambda part: distribution.mean(part).mean(axis=0))
 
 
@@ -53,12 +57,13 @@ def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray
     codes = labels.get_indexer(x.astype(bool) if labels.dtype == bool else x)
     if (codes < 0).any() and labels.dtype.kind not in "biuf":
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
-    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution))[codes])
+    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution)[rows, codes]))
 
 
 def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if distribution.labels is not None:
-        return (_numeric_labels(distribution.labels, "cdf") <= x[:, None]) @ label_probabilities(distribution)
+        below = _numeric_labels(distribution.labels, "cdf") <= x[:, None]
+        return np.einsum("ij,ij->i", below, label_probabilities(distribution)[rows])
     return _in_chunks(distribution, len(x), lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0))
 
 
@@ -71,7 +76,8 @@ def _sf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> 
 def _mean_square(distribution: ResponseDistribution, centre: np.ndarray) -> np.ndarray:
     """Give each row's expected squared distance from `centre`."""
     if (labels := distribution.labels) is not None:
-        return (_numeric_labels(labels, "spread") - centre[:, None]) ** 2 @ label_probabilities(distribution)
+        squares = (_numeric_labels(labels, "spread") - centre[:, None]) ** 2
+        return np.einsum("ij,ij->i", squares, label_probabilities(distribution))
 
     def of_rows(part: np.ndarray) -> np.ndarray:
         variance, distance = distribution.variance(part), distribution.mean(part) - centre[part]
@@ -157,8 +163,11 @@ class WeightedDistributions:
         mean = self.mean()
         return np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0)
 
-    def label_probabilities(self) -> pd.Series:
-        return pd.Series(sum(weight * label_probabilities(own) for weight, own in self.members), index=self.labels)
+    def label_probabilities(self) -> pd.DataFrame:
+        """Give each label's probability, as rows by labels. Models may hold their labels in different orders."""
+        each = [weight * pd.DataFrame(label_probabilities(own), columns=own.labels) for weight, own in self.members]
+        labels = list(dict.fromkeys(label for own in each for label in own.columns))
+        return functools.reduce(operator.add, [own.reindex(columns=labels, fill_value=0.0) for own in each])
 
     def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw every row `size` times, along the first axis."""
@@ -174,9 +183,10 @@ class WeightedDistributions:
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""
         if self.labels is not None and len(self.members) == 1:
-            values = np.sort(_numeric_labels(self.labels, "interval"))
-            reached = self.cdf(values, np.zeros(len(values), int)) >= q - CDF_TOLERANCE
-            return np.full(self.n_rows, values[np.argmax(reached)])
+            values = _numeric_labels(self.labels, "quantile or interval")
+            order = np.argsort(values)
+            reached = label_probabilities(self.distributions[0])[:, order].cumsum(axis=1) >= q - CDF_TOLERANCE
+            return values[order][np.argmax(reached, axis=1)]
         low, high = self._enclose(q)
         if any(own.has_atom for own in self.distributions):  # no root finder lands on a jump
             at_zero = self.cdf(np.zeros(self.n_rows), np.arange(self.n_rows)) >= q - CDF_TOLERANCE

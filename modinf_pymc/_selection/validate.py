@@ -50,7 +50,7 @@ def _fits(bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampl
 def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
     """Give the mean squared error and the error rate, each where it applies. `seen` counts the uncensored rows."""
     if distribution.labels is not None:
-        wrong = truth != distribution.labels[np.argmax(label_probabilities(distribution))]
+        wrong = truth != distribution.labels[np.argmax(label_probabilities(distribution), axis=1)]
         return {"squared_error": np.nan, "error_rate": float(seen @ wrong / seen.sum())}
     mean = predictive_mean(distribution)
     squared = seen @ np.where(seen > 0, truth - mean, 0) ** 2 / seen.sum()

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,8 @@ from modinf_pymc._spec.plan import Plan, make_plan
 from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
-_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate", "zeros")
+MAX_LEVELS = 2000
+_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate", "zeros", "levels")
 
 
 class FrozenDict[V](Mapping[str, V]):
@@ -75,6 +77,21 @@ def _named(values: Any, what: str, check: Callable[[Any, str], Any]) -> FrozenDi
     return FrozenDict({_text(k, f"A name in {what}"): check(v, f"{what}[{k!r}]") for k, v in (values or {}).items()})
 
 
+def _levels(levels: Any) -> tuple[Any, ...]:
+    labels = levels.tolist() if hasattr(levels, "tolist") else levels
+    if not isinstance(labels, list | tuple | range) or len(labels) < 2:
+        raise SpecError(f"levels must be a list of two or more labels, in order, not {levels!r}.")
+    if len(labels) > MAX_LEVELS:
+        raise SpecError(f"levels holds {len(labels):,} labels; the limit is {MAX_LEVELS:,}.")
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    are_numbers = all(isinstance(label, int | float) and _is_finite(label) for label in labels)
+    if not are_numbers and not all(isinstance(label, str) for label in labels):
+        raise SpecError(f"levels must be all text or all finite numbers, not {levels!r}.")
+    if len(set(labels)) < len(labels):
+        raise SpecError(f"levels holds {Counter(labels).most_common(1)[0][0]!r} twice.")
+    return labels
+
+
 def _truncation(truncate: Any) -> FrozenDict[float | str]:
     if truncate is not None and not isinstance(truncate, Mapping):
         raise SpecError(f"truncate must be a dict, such as {{'lower': 1}} or {{'upper': 'limit'}}, not {truncate!r}.")
@@ -114,6 +131,8 @@ class Model:
         ``lower`` and ``upper``, each a number or a column: only values from the one to the other could be seen.
     zeros : {"hurdle", "inflated"}, optional
         Adds ``psi``, the probability that a value comes from the family's own part and is no extra 0.
+    levels : list, optional
+        The labels of an ``ordinal`` response from the lowest up, or of a ``categorical`` one with the reference first.
 
     Examples
     --------
@@ -131,6 +150,7 @@ class Model:
     components: int
     truncate: Mapping[str, float | str]
     zeros: str | None
+    levels: tuple[Any, ...] | None
     _plan: Plan = field(compare=False, init=False)
 
     def __init__(
@@ -145,6 +165,7 @@ class Model:
         components: int = 1,
         truncate: Mapping[str, float | str] | None = None,
         zeros: str | None = None,
+        levels: Sequence[Any] | None = None,
     ) -> None:
         is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
         if not is_whole or not 1 <= components <= MAX_COMPONENTS:
@@ -160,8 +181,9 @@ class Model:
             components=int(components),
             truncate=_truncation(truncate),
             zeros=None if zeros is None else _text(zeros, "zeros"),
+            levels=None if levels is None else _levels(levels),
         )
-        options = {"components": self.components, "truncate": self.truncate, "zeros": self.zeros}
+        options = {key: getattr(self, key) for key in ("components", "truncate", "zeros", "levels")}
         self.__dict__["_plan"] = make_plan(
             get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, options
         )

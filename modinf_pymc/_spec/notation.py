@@ -5,7 +5,7 @@ import html
 from modinf_pymc._spec.formula import Response, Term, term_name
 from modinf_pymc._spec.plan import SPREADS, Plan, Predictor
 
-_GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ"}
+_GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ", "eta": "η"}
 
 type Line = tuple[str, str, str]  # left side, relation, right side
 
@@ -22,6 +22,8 @@ def _indexed(name: str, plan: Plan) -> str:
 
 def _response_lines(plan: Plan) -> list[Line]:
     distribution = f"{plan.family.pymc_name}({', '.join(_indexed(item.name, plan) for item in plan.parameters)})"
+    if link := getattr(plan.family, "link", None):
+        distribution = f"{distribution[:-1]}; {link})"
     if plan.components > 1:
         distribution = f"Σₖ wₖ {distribution}, k = 0…{plan.components - 1}"
     response = plan.response or Response(("y",))
@@ -31,6 +33,8 @@ def _response_lines(plan: Plan) -> list[Line]:
         lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
     if response.kind == "interval":
         lines.append(("", "", "known to lie in ({}, {}]".format(*response.columns)))
+    if levels := plan.options["levels"]:
+        lines.append(("", "", "labels " + (" < " if plan.family.ordered else ", ").join(map(str, levels))))
     if bounds := plan.options["truncate"]:
         chain = [bounds.get("lower"), left, bounds.get("upper")]
         lines.append(("", "", "seen only if " + " ≤ ".join(str(part) for part in chain if part is not None)))
@@ -43,11 +47,11 @@ def _product(coefficient: str, term: Term) -> str:
 
 def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
     side, prefix = predictor.side, predictor.prefix
-    summands = [_product(f"β[{prefix}{term_name(term)}]", term) for term in side.terms]
+    summands = [_product(f"β[{prefix}{term_name(term)}{predictor.suffix}]", term) for term in side.terms]
     for group in side.groups:
         summands += [_product(f"u[{prefix}{term_name(term)}|{group.name}]", term) for term in group.terms]
     summands += [factor.text[2:-1] for factor in side.offsets]
-    target = symbol if predictor.link == "identity" else f"{predictor.link}({symbol})"
+    target = symbol if predictor.link in ("identity", "latent") else f"{predictor.link}({symbol})"
     effects = [(f"u[·|{group.name}]", "~", f"Normal(0, Σ[{group.name}])") for group in side.groups]
     return [(target, "=", " + ".join(summands) or "0"), *effects]
 

@@ -1,9 +1,10 @@
 """What a spec says before any data is seen: its parameters, predictors, links, priors and fixed values, checked."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,11 +23,16 @@ SPREADS = {"variance": 0.5, "tau": -0.5}
 
 @dataclass(frozen=True)
 class Predictor:
-    """The formula and link of one parameter. `prefix` starts the names of its coefficients."""
+    """The formula and link of one parameter. `prefix` starts the names of its coefficients, and `suffix` ends them.
+
+    With `has_cuts`, the family's cuts take the place of the intercept, and categories are coded as if there were one.
+    """
 
     side: RightSide
     link: str
     prefix: str
+    suffix: str = ""
+    has_cuts: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,17 @@ class Plan:
     def components(self) -> int:
         """The number of a mixture's components, or 1."""
         return self.options["components"]
+
+    def with_labels(self, labels: Iterable[Any] | None) -> "Plan":
+        """Give the plan for a response with these labels, which may each have a parameter."""
+        if labels is None or (family := self.family.with_labels(tuple(map(str, labels)))) == self.family:
+            return self
+        parameters = (family.regression_parameters if self.predictors else None) or family.parameters
+        return replace(self, family=family, parameters=parameters, predictors=_by_entry(parameters, self.predictors))
+
+    def parameter(self, name: str) -> Parameter:
+        """Give one of the family's parameters."""
+        return next(item for item in self.parameters if item.name == name)
 
     @cached_property
     def has_groups(self) -> bool:
@@ -155,13 +172,16 @@ class Plan:
 
     def _check_fixed(self, name: str, value: Any, support: str) -> None:
         if isinstance(value, str):
-            if name not in [item.name for item in self.parameters if item.support != "simplex"] + [*SPREADS]:
+            if name not in [item.name for item in self.parameters if not item.is_vector] + [*SPREADS]:
                 raise SpecError(f"{name!r} must be fixed at a number; only a family's parameter can take a column.")
             if self.response is None:
                 raise SpecError(f"{name!r} is fixed at the column {value!r}, so name the response with a formula.")
         elif support == "simplex":
             if not isinstance(value, tuple) or min(value) < 0 or abs(sum(value) - 1) > 1e-9:
                 raise SpecError(f"{name!r} is fixed at {value}, but must be a list of shares that add up to 1.")
+        elif support == "ordered":
+            if not isinstance(value, tuple) or any(a >= b for a, b in itertools.pairwise(value)):
+                raise SpecError(f"{name!r} is fixed at {value}, but must be a list of increasing numbers.")
         elif isinstance(value, tuple) or support == "correlation":
             raise SpecError(f"{name!r} cannot be fixed at {value}. Give one number for one parameter.")
         elif (need := fixed_requirement(support, value))[0]:
@@ -177,6 +197,16 @@ def fixed_requirement(support: str, value: Any) -> tuple[Any, str]:
     return (value <= BOUNDS[support][0]) | (value == math.inf), "above 0" if support == "positive" else "finite"
 
 
+def _by_entry(parameters: tuple[Parameter, ...], predictors: Mapping[str, Predictor]) -> dict[str, Predictor]:
+    """Give each entry of a parameter its own copy of the formula for them all."""
+    return {
+        item.name: replace(predictor, suffix=item.name.removeprefix(stem))
+        for stem, predictor in predictors.items()
+        for item in parameters
+        if item.stem == stem
+    }
+
+
 def _right_sides(
     family: Family, parameters: tuple[Parameter, ...], main: RightSide | None, further: tuple[str, ...]
 ) -> dict[str, RightSide]:
@@ -187,7 +217,7 @@ def _right_sides(
     for text in further:
         left, side = parse_formula(text)
         name = left.columns[0]
-        free = [item.name for item in parameters if item.support in SUITABLE and item.name not in sides]
+        free = list({item.stem: 0 for item in parameters if item.support in SUITABLE and item.stem not in sides})
         if side is None or left != Response((name,)) or name not in free:
             raise SpecError(f"The further formula {text!r} must predict another parameter. {suggest(name, free)}")
         sides[name] = side
@@ -198,18 +228,44 @@ def _links(
     parameters: tuple[Parameter, ...], sides: Mapping[str, RightSide], given: Mapping[str, str]
 ) -> dict[str, str]:
     """Give the link of each parameter that is predicted."""
-    suitable = {item.name: SUITABLE[item.support] for item in parameters if item.name in sides}
+    suitable = {item.stem: (item.link,) if item.link else SUITABLE[item.support] for item in parameters if item.stem in sides}
     for name, chosen in given.items():
         if name not in sides:
             raise SpecError(f"The link {chosen!r} has no formula to act on. Add one, such as 'y ~ x'.")
+        if suitable[name] == ("latent",):
+            raise SpecError(f"The link {chosen!r} cannot be used: this regression has a link of its own. Leave link out.")
         if chosen not in suitable[name]:
             raise SpecError(f"The link {chosen!r} does not suit {name!r}. {suggest(chosen, suitable[name])}")
     return {name: given.get(name, links[0]) for name, links in suitable.items()}
 
 
+def _formula_links(family: Family, link: str | Mapping[str, str] | None) -> dict[str, str]:
+    """Give the links that were asked for, by parameter, but for one that the family applies itself."""
+    given = {str(family.predicted): link} if isinstance(link, str) else link or {}
+    return {name: own for name, own in given.items() if not (family.links and name == family.predicted)}
+
+
+def _own_link(family: Family, link: str | Mapping[str, str] | None) -> str | None:
+    """Give the main link, where the family applies it itself."""
+    if not family.links or link is None:
+        return None
+    chosen = link if isinstance(link, str) else link.get(str(family.predicted))
+    if chosen is not None and chosen not in family.links:
+        raise SpecError(f"The link {chosen!r} does not suit the {family.name} family. {suggest(chosen, family.links)}")
+    return chosen
+
+
+def _predictor(name: str, side: RightSide, link: str, family: Family, *, is_main: bool) -> Predictor:
+    if is_main and family.ordered:
+        return Predictor(replace(side, terms=tuple(term for term in side.terms if term)), link, "", has_cuts=True)
+    return Predictor(side, link, "" if is_main else f"{name}.")
+
+
 def _check_combination(plan: Plan) -> None:
     """Refuse parts that are sound alone, and do not go together."""
     response, weights = plan.response, plan.weights
+    if plan.options["levels"] and not plan.family.labelled:
+        raise SpecError(f"levels belongs to an ordinal or categorical response, not to the {plan.family.name} family.")
     if bounds := plan.family.bound_columns:
         if response is None:
             raise SpecError(
@@ -237,13 +293,13 @@ def make_plan(
     """Parse and check the parts of a spec."""
     response, main = parse_formula(formulas[0]) if formulas else (None, None)
     left = response or Response(())
+    family = family.configured({"link": _own_link(family, link), "regression": main is not None})
     family = wrapped(family, {"censoring": left.kind, "transform": left.transform, **options})
     parameters = (main and family.regression_parameters) or family.parameters
     sides = _right_sides(family, parameters, main, formulas[1:])
-    links = _links(parameters, sides, {str(family.predicted): link} if isinstance(link, str) else link or {})
-    predictors = {
-        name: Predictor(side, links[name], "" if side is main else f"{name}.") for name, side in sides.items()
-    }
+    links = _links(parameters, sides, _formula_links(family, link))
+    each = {name: _predictor(name, side, links[name], family, is_main=side is main) for name, side in sides.items()}
+    predictors = _by_entry(parameters, each)
     parsed = {name: parse_prior(text) for name, text in priors.items()}
     plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, options)
     _check_combination(plan)

@@ -22,6 +22,7 @@ _ADVICE = {
     "positive": "HalfNormal, Gamma, LogNormal or TruncatedNormal(mu, sigma, lower=0)",
     "unit": "Beta, Uniform or TruncatedNormal(mu, sigma, lower=0, upper=1)",
     "real": "Normal or StudentT",
+    "ordered": "Normal or StudentT",
     "simplex": "Dirichlet([1, 1, ...])",
     "correlation": "LKJCorr(2)",
 }
@@ -105,7 +106,7 @@ class Prior:
             return replace(self, distribution="HalfFlat") if support == "positive" else self
         subject = f"The prior {shorten(self.text)} for {parameter!r}"
         suits = self.distribution == _JOINT[support] if support in _JOINT else self.kind.scipy or self.is_kernel
-        if not suits:
+        if not suits or (support == "ordered" and self.kind.spread is None):
             raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")
         self._check_arguments(subject)
         if support in BOUNDS and not self.is_kernel:

@@ -1,6 +1,7 @@
 """What a model learnt from its training rows, as a plain record and back."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -29,9 +30,10 @@ def read_learnt(record: Mapping[str, Any], plan: Plan, table: Table) -> Learnt:
     """Undo `learnt_record`."""
     kind = MisreadMatrix if record["misread"] else Matrix
     matrices, offsets, groupings, groups = {}, {}, [], iter(record["groups"])
-    for name, predictor in plan.predictors.items():
+    for name, predictor in plan.with_labels(record["labels"]).predictors.items():
         side = predictor.side
-        matrices[name] = kind(side.terms, table, None, record["terms"][name])
+        make = functools.partial(Matrix, has_cuts=True) if predictor.has_cuts else kind
+        matrices[name] = make(side.terms, table, None, record["terms"][name])
         pairs = zip(side.written_offsets if record["misread"] else side.offsets, record["offsets"][name], strict=True)
         offsets[name] = [kind([(factor,)], table, None, saved) for factor, saved in pairs]
         for term, saved in zip(side.groups, groups, strict=False):

@@ -31,7 +31,7 @@ def test_jeffreys_priors():
 
 
 def test_a_kernel_that_is_nearly_conjugate_has_no_closed_form():
-    with pytest.raises(mi.ModinfError, match="closed form"):
+    with pytest.raises(mi.ModinfError, match="no closed-form"):
         mi.exact(mi.Model("poisson", priors={"mu": "LogDensity(-log(mu + 0.000001))"}), [1, 2, 6])
 
 
@@ -47,7 +47,7 @@ def test_kernels_may_read_each_other():
 
 
 def test_evidence_and_prior_predictions_are_refused():
-    for call in (lambda: mi.evidence(JEFFREYS, [1, 2]), lambda: mi.prior_predictive(JEFFREYS)):
+    for call in (lambda: mi.evidence(mi.exact(JEFFREYS, [1, 2])), lambda: mi.prior_predictive(JEFFREYS)):
         with pytest.raises(mi.SpecError, match="LogDensity"):
             call()
     with pytest.raises(mi.SpecError, match="Dirichlet"):
@@ -77,7 +77,7 @@ def test_an_improper_closed_form_is_refused():
 
 def test_a_derivation_under_jeffreys_prior():
     for shape, passes in (("1 / 2", True), ("1", False)):
-        report = mi.check_derivation(JEFFREYS, {"posterior": f"Gamma(sum(x) + {shape}, n)"}, trials=8, seed=1)
+        report = mi.check_derivation(JEFFREYS, claims={"posterior": f"Gamma(sum(x) + {shape}, n)"}, trials=8, seed=1)
         assert report.passed == passes
 
 

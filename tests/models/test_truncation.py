@@ -67,7 +67,7 @@ def test_a_heavy_tail_keeps_its_infinite_mean_until_it_is_cut():
 
 
 def test_closed_forms_and_sufficient_statistics_are_not_used():
-    with pytest.raises(mi.ModinfError, match="closed form"):
+    with pytest.raises(mi.ModinfError, match="no closed-form"):
         mi.exact(mi.Model("poisson", priors={"mu": "Gamma(2, 1)"}, truncate={"lower": 1}), COUNTS)
     y = np.abs(np.random.default_rng(0).normal(size=100))
     fit = mi.fit_ml(mi.Model("normal", fixed={"mu": 0}, truncate={"lower": 0}), y)

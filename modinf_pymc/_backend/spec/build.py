@@ -73,11 +73,12 @@ class _Likelihood:
             found = LINKS[argument.link].apply(name, self.linear_predictor(argument, j), tensor_ops())
             return {name: self.within_walls(found[name], argument.walls)} if argument.walls else found
         if argument.whitened is not None:
-            return {name: self.variables.centred(argument.whitened)}
-        if not argument.positions:
+            vector = self.variables.centred(argument.whitened)
+        elif argument.positions:
+            vector = self.read(argument.positions)
+        else:
             return {name: self.variables.input(Key("column", name))}
-        vector = self.read(argument.positions)
-        return {name: vector[None] if self.structure.family.labelled else vector}
+        return {name: vector[None] if argument.is_vector else vector}
 
     def parameters(self) -> Params:
         family, components = self.structure.family, []

@@ -47,6 +47,7 @@ class _Formulator:
         self.numbers: list[float] = []
         self.constants: dict[Key, np.ndarray] = {}
         self.whitened: dict[str, parts.Whitened] = {}  # by the name of each of its numbers
+        self.cuts: dict[str, parts.Cuts] = {}  # by the name of the parameter
         self.effects = [
             parts.GroupEffects(tuple(map(self.layout.positions, group.names)), i, self.layout.positions(group.sds))
             for i, group in enumerate(self.layout.effects)
@@ -112,6 +113,17 @@ class _Formulator:
             self.whitened |= dict.fromkeys(names, block)
             yield block
 
+    def cut_blocks(self) -> Iterator[Block]:
+        for name, item in self.layout.free.items():
+            if item.support == "ordered":
+                prior, centred = self.priors.get(name), self.whitening.centred if self.whitening else {}
+                form = self.prior_form([prior]) if prior and prior.proper else None
+                anchor = self.whitening.anchor if self.whitening else 0
+                self.cuts[name] = parts.Cuts(self.layout.positions(item.entries), form, anchor, self.layout.positions(list(centred)))
+                if centred:
+                    self.constants[parts.COLUMN_MEANS] = np.array(list(centred.values()))
+                yield self.cuts[name]
+
     def whitened_priors(self) -> Iterator[Block]:
         """Yield one block for each run of neighbouring numbers whose priors differ only in their constants."""
         names = [name for name in self.whitened if name in self.priors and self.priors[name].proper]
@@ -124,8 +136,9 @@ class _Formulator:
             yield parts.Fixed(self.layout.positions(list(fixed)), self.span(list(fixed.values())))
         if self.whitening is not None:
             yield from self.whitened_blocks()
+        yield from self.cut_blocks()
         for name in self.priors or self.layout.free:
-            if name not in self.whitened:
+            if name not in self.whitened and name not in self.cuts:
                 yield from self.free_blocks(name)
         yield from self.whitened_priors()
         for name, prior in self.priors.items():
@@ -137,8 +150,10 @@ class _Formulator:
         names, predictor = self.layout.slots[j][item.name], self.design.plan.predictors.get(item.name)
         whitened = next((self.whitened[name] for name in names if name in self.whitened), None)
         raw = self.layout.positions([name for name in names if name not in self.whitened])
+        if item.name in self.cuts and self.cuts[item.name].slopes:
+            return Argument(item.name, (), self.cuts[item.name], is_vector=True)
         if predictor is None:
-            return Argument(item.name, raw, whitened)
+            return Argument(item.name, raw, whitened, is_vector=item.is_vector)
         groups = tuple(own for own in self.effects if self.layout.effects[own.group].parameter == item.name)
         return Argument(item.name, raw, whitened, predictor.link, groups, self.design.plan.walls.get(item.name))
 

@@ -37,12 +37,22 @@ class LinearPredictor:
         self._fixed = np.array([design.layout.fixed.get(name, np.nan) for name in self.raw_names])
         self._target, self._weights = design.guesses.working(parameter) - shift, design.rows.counts
         self.scale = 1.0  # the predictor's own
+        self.means: dict[str, float] = {}  # of the columns, where they are centred because cuts take up their level
         self.lost = 0  # the directions that change no row
         self.collinear: list[str] = []
         self.resolution = 0.0  # the smallest residual that rounding can show
         self.exact = False  # whether the residuals are below that
         if self.names:
-            self._whiten(matrix if unbounded.all() else matrix[:, unbounded], beliefs, curvature)
+            columns = matrix if unbounded.all() else matrix[:, unbounded]
+            if any(item.support == "ordered" for item in design.layout.free.values()):
+                columns = self._centred(columns, curvature)
+            self._whiten(columns, beliefs, curvature)
+
+    def _centred(self, columns: np.ndarray, curvature: np.ndarray | None) -> np.ndarray:
+        weights = self._weights if curvature is None else np.maximum(self._weights * curvature, 1e-300)
+        means = np.where(np.ptp(columns, axis=0) > 0, weights @ columns / weights.sum(), columns[0])
+        self.means = dict(zip(self.names, means, strict=True))
+        return columns - means
 
     def _whiten(self, columns: np.ndarray, beliefs: Beliefs, curvature: np.ndarray | None) -> None:
         intercepts = np.array([self._design.layout.free[name].kind == "intercept" for name in self.names])
@@ -112,4 +122,5 @@ class LinearPredictor:
         pull = weighted @ (target - fitted) + prior.T @ (trust * self._precision * (self._centre - self.origin))
         u = np.linalg.solve(normal, pull)
         values |= zip(self.names, self.origin + self.basis @ u, strict=True)
-        return values, fitted + self.matrix @ u + self.origin.sum()
+        level = self.origin.sum() + sum(mean * values[name] for name, mean in self.means.items())
+        return values, fitted + self.matrix @ u + level

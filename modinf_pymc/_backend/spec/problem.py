@@ -36,6 +36,8 @@ def _reaches(block: parts.Block) -> list[float]:
             return [LOG_REACH]
         case parts.Shares(positions):
             return [LOG_REACH] * (len(positions) - 1)
+        case parts.Cuts(positions, anchor=anchor):
+            return [math.inf if i == anchor else LOG_REACH for i in range(len(positions))]
         case parts.Correlations(positions):
             return [LOG_REACH] * len(positions)
         case parts.GroupEffects(columns):
@@ -164,7 +166,7 @@ class SpecProblem(Problem):
                 ends |= dict.fromkeys(item.entries, BOUNDS["unit"])
             elif item.support == "correlation":
                 ends |= dict.fromkeys(item.entries, (-1.0, 1.0))
-            else:
+            elif not item.entries:
                 low, high = self._bounds(name, values)
                 ends[name] = float(low), float(high)
         low, high = np.reshape(list(ends.values()), (-1, 2)).T

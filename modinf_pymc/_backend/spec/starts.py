@@ -33,7 +33,7 @@ def _component(
     for name, predictor in plan.predictors.items():
         coefficients, eta = predictors[name, j].start(weights, **options)
         values |= coefficients
-        if name == plan.family.predicted:
+        if plan.parameter(name).stem == plan.family.predicted:
             known[name] = LINKS[predictor.link].apply(name, eta + design.rows.get("offset", name, 0.0), NUMPY)[name]
     if weights is None and not plan.predictors and not centres:
         guess = guesses.values
@@ -47,8 +47,8 @@ def _component(
 
 def _as_numbers(design: Design, parameter: str, names: tuple[str, ...], guess: Any) -> dict[str, Any]:
     """Turn a guess of a parameter into values of the free numbers behind it."""
-    if design.plan.family.labelled:
-        return dict(zip(names, guess / np.sum(guess), strict=True))
+    if (item := design.plan.parameter(parameter)).is_vector:
+        return dict(zip(names, guess / np.sum(guess) if item.support == "simplex" else guess, strict=True))
     source, power = design.layout.derived.get(names[0], (names[0], 1.0))
     return {source: (guess if np.isfinite(guess) else design.guesses.values[parameter]) ** (1 / power)}
 

@@ -12,7 +12,7 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._families import Family
 from modinf_pymc._spec.expression import Expression
 
-CONSTANTS = Key("constants")
+CONSTANTS, COLUMN_MEANS = Key("constants"), Key("column means")
 
 type Positions = tuple[int, ...]
 
@@ -80,6 +80,20 @@ class Shares:
 
 
 @dataclass(frozen=True)
+class Cuts:
+    """Increasing numbers with one prior. Their variable is measured from the mean of a predictor that is centred.
+
+    `slopes` are the coefficients of its centred columns, whose means are an input. The variable's coordinates are
+    the cut at `anchor`, and the logs of the gaps.
+    """
+
+    positions: Positions
+    prior: PriorForm | None  # None is flat
+    anchor: int
+    slopes: Positions
+
+
+@dataclass(frozen=True)
 class Correlations:
     """The correlations of a group term, above the diagonal and row by row."""
 
@@ -114,7 +128,7 @@ class Kernel:
     density: Expression  # its names are positions and spans
 
 
-type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel
+type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel | Cuts
 
 
 class Argument(NamedTuple):
@@ -122,10 +136,11 @@ class Argument(NamedTuple):
 
     name: str
     positions: Positions = ()  # its numbers, or the coefficients of a predictor's raw columns
-    whitened: Whitened | None = None
+    whitened: Whitened | Cuts | None = None
     link: str | None = None
     groups: tuple[GroupEffects, ...] = ()
     walls: str | None = None  # the parameter's support, where the link can leave it
+    is_vector: bool = False
 
 
 class Structure(NamedTuple):

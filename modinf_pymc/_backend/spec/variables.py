@@ -1,6 +1,7 @@
 """Add a spec's parameters, with their priors, to a PyMC model."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from pymc.distributions import transforms
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.starts import moved_inside
 from modinf_pymc._backend.spec.structure import Formulation, Positions, PriorForm, Span
+from modinf_pymc._backend.spec.transforms import Increasing
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._data.rows import Key
@@ -38,7 +40,7 @@ class Variables:
         self._names = list(design.layout.index)
         self._reserved = {variable_name(name) for name in [*self._names, *design.layout.variables]}
         self.data: dict[Key, Array] = {}
-        self.coordinates: dict[parts.Whitened, Array] = {}
+        self.coordinates: dict[parts.Whitened | parts.Cuts, Array] = {}
         self._vectors: dict[int, tuple[Array, int]] = {}  # by position: a vector that holds the number, and where
         self._inverses: list[Callable[[Array], Array]] = []  # for each free variable, from the full vector of values
         self._factors: dict[int, tuple[Array, Callable[[Array], Array]]] = {}  # by group term, with their inverses
@@ -116,6 +118,7 @@ class Variables:
             parts.Whitened: self._add_whitened,
             parts.WhitenedPrior: self._add_whitened_prior,
             parts.Kernel: self._add_kernel,
+            parts.Cuts: self._add_cuts,
             parts.Number: self._add_number,
             parts.Derived: self._add_derived,
             parts.Shares: self._add_shares,
@@ -123,8 +126,10 @@ class Variables:
             parts.GroupEffects: self._add_effects,
         }
 
-    def centred(self, block: parts.Whitened) -> Array:
+    def centred(self, block: parts.Whitened | parts.Cuts) -> Array:
         """Give whitened numbers less their origin, with all their digits."""
+        if isinstance(block, parts.Cuts):
+            return self.coordinates[block]
         basis, z = self.input(Key("basis", block.positions[0])), self.coordinates[block]
         return basis[0] * z if len(block.positions) == 1 else basis @ z
 
@@ -140,12 +145,14 @@ class Variables:
         lookup: Any = self
         return {name: value.evaluate(lookup, tensor_ops()) for name, value in prior.arguments}
 
+    def _log_prior(self, prior: PriorForm, x: Array) -> Array:
+        arguments = self._arguments(prior)
+        if prior.distribution == "Laplace":  # as in the family, the kink is standardised
+            return -abs((x - arguments["mu"]) / arguments["b"]) - pt.log(2 * arguments["b"])
+        return pm.logp(getattr(pm, prior.distribution).dist(**arguments), x, warn_rvs=False)
+
     def _add_whitened_prior(self, block: parts.WhitenedPrior) -> None:
-        x, arguments = self.take(block.positions), self._arguments(block.prior)
-        if block.prior.distribution == "Laplace":  # as in the family, the kink is standardised
-            density = -abs((x - arguments["mu"]) / arguments["b"]) - pt.log(2 * arguments["b"])
-        else:
-            density = pm.logp(getattr(pm, block.prior.distribution).dist(**arguments), x, warn_rvs=False)
+        density = self._log_prior(block.prior, self.take(block.positions))
         pm.Potential(self.unused(f"prior from {self._names[block.positions[0]]}"), density)
 
     def _add_kernel(self, block: parts.Kernel) -> None:
@@ -219,6 +226,27 @@ class Variables:
             shares = pm.Dirichlet(name, self[block.concentration], shape=size, dims=dim)
         self._inverses.append(lambda full: pt.maximum(full[list(block.positions)], SMALLEST_SHARE))
         self._keep(block.positions, shares)
+
+    def _add_cuts(self, block: parts.Cuts) -> None:
+        (name, dim), size = self._vector_label(block.positions), len(block.positions)
+        options = {"shape": size, "dims": dim, "default_transform": Increasing(size, block.anchor)}
+        if self._frozen:
+            options["initval"] = np.arange(size) - (size - 1) / 2
+        prior = block.prior and getattr(pm, block.prior.distribution)
+        arguments = self._arguments(block.prior) if block.prior else {}
+        if block.slopes:
+            means = self.input(parts.COLUMN_MEANS)
+            self.coordinates[block] = pm.Flat(self.unused(f"centred {name}"), **options)
+            cuts = pm.Deterministic(name, self.coordinates[block] + means @ self.take(block.slopes), dims=dim)
+            self._inverses.append(lambda full: full[list(block.positions)] - means @ full[list(block.slopes)])
+            if block.prior:
+                pm.Potential(self.unused(f"prior of {name}"), self._log_prior(block.prior, cuts))
+        else:
+            cuts = (prior or pm.Flat)(name, **arguments, **options)
+            self._inverses.append(lambda full: full[list(block.positions)])
+        if block.prior:  # only one of their orders is allowed, and it takes all the probability
+            pm.Potential(self.unused(f"order of {name}"), pt.as_tensor(np.float64(math.lgamma(size + 1))))
+        self._keep(block.positions, cuts)
 
     def _add_correlations(self, block: parts.Correlations) -> None:
         i, j = np.triu_indices(block.order, 1)

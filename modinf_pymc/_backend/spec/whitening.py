@@ -52,7 +52,8 @@ class Whitening:
 
     Each of the `maps` gives some numbers as ``origin`` + ``basis`` @ z, with the basis' ``inverse``. `unit` is a
     large step in each of their coordinates. `arrays` are the rows' own, with each design matrix split by component
-    into its ``whitened`` and ``raw`` columns.
+    into its ``whitened`` and ``raw`` columns. Where cuts take the place of an intercept, columns are centred:
+    `centred` gives each one's mean by its coefficient, and `anchor` is the cut that the others are measured from.
     """
 
     def __init__(
@@ -76,6 +77,17 @@ class Whitening:
         for name in self.beliefs:
             if design.layout.free[name].kind == "parameter":
                 self._add_location(design, name)
+        self.centred = {name: mean for own in self.predictors.values() for name, mean in own.means.items()}
+        self.anchor = 0
+        for item in design.layout.free.values():
+            if item.support == "ordered":
+                self._add_cuts(design, len(item.entries))
+
+    def _add_cuts(self, design: Design, size: int) -> None:
+        """Anchor them at the middle one, or as near as lies between labels that were seen."""
+        seen = np.flatnonzero(design.encoder.label_counts(design.rows))
+        self.anchor = min(max(min(size // 2, int(seen[-1]) - 1), int(seen[0])), size - 1)
+        self.unit.extend(np.ones(size))
 
     def _add_predictor(self, design: Design, parameter: str, j: int, curvature: np.ndarray | None) -> None:
         shift = self.shift if parameter == "mu" else 0.0

@@ -13,7 +13,7 @@ from modinf_pymc._families._base import Distribution, Params
 from modinf_pymc._families._ops import NUMPY, Array
 from modinf_pymc._families._special import Tails, log_between
 from modinf_pymc._families._summaries import PIECE
-from modinf_pymc._families.wrappers._tails import OPEN_ABOVE, OPEN_BELOW
+from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW
 
 # The least tail probability that SciPy's quantile functions are trusted with, for a density and for a mass.
 LOG_LEAST_TAIL = {False: math.log(1e-150), True: math.log(1e-10)}

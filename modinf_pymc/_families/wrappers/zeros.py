@@ -16,7 +16,7 @@ from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails
 from modinf_pymc._families._summaries import Weights, average
 from modinf_pymc._families.wrappers._base import Wrapper
-from modinf_pymc._families.wrappers._tails import acting_on, log_sum
+from modinf_pymc._families._tails import acting_on, log_sum
 from modinf_pymc._families.wrappers._window import Window
 from modinf_pymc.errors import SpecError, suggest
 

@@ -76,14 +76,15 @@ def _separated(problem: SpecProblem, optimum: Optimum, test: SeparationTest, sep
 def _separation_test(problem: SpecProblem) -> SeparationTest | None:
     plan = problem.design.plan
     suits = plan.family.predicted in plan.predictors and plan.components == 1 and not callable(problem.goal.penalty)
-    return SeparationTest(problem) if suits else None
+    # With cuts, a row has two margins, and the test knows only one.
+    return SeparationTest(problem) if suits and not plan.family.ordered else None
 
 
 def _only_separation_is_infinite(problem: SpecProblem) -> bool:
     """Tell whether coefficients are finite unless rows are separated: one formula, whose link covers its range."""
     plan = problem.design.plan
     supports = {item.name: item.support for item in plan.parameters}
-    if plan.family.reshaped:  # rows may then be at their best, and still be far from certain
+    if plan.family.reshaped or plan.family.labelled:  # rows may then be at their best, and still be far from certain
         return False
     return len(plan.predictors) == 1 and all(
         LINKS[own.link].onto == supports[name] for name, own in plan.predictors.items()

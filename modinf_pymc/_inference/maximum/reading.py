@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import show
 from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._results.base import listed
@@ -61,11 +63,8 @@ def unidentified(names: Sequence[str]) -> Cause:
 def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, loose: np.ndarray, remark: str = "") -> Cause:
     """Say which numbers lie at an edge."""
     where = _assignments(problem, limit, moving) or "far out"
-    return Cause(
-        "boundary",
-        f"The {objective_name(problem)} is highest at the boundary, {where}. "
-        f"{remark}{named(problem, loose)} can have no standard error.",
-    )
+    errors = f"{named(problem, loose)} can have no standard error." if loose.any() else ""
+    return Cause("boundary", f"The {objective_name(problem)} is highest at the boundary, {where}. {remark}{errors}".strip())
 
 
 def separation_remark(problem: Problem, infinite: np.ndarray) -> str:
@@ -80,6 +79,13 @@ def not_converged(values: np.ndarray, objective: float, reason: str) -> Point:
     """Give the last point of a search that failed."""
     note = f"The search did not converge, so these numbers cannot be trusted: {reason}."
     return Point.without_errors(values, objective, Cause("not_converged", note))
+
+
+def _empty_labels(design: Design) -> np.ndarray:
+    """Give the positions of the labels that no row has, where their probabilities are not parameters themselves."""
+    if design.encoder.labels is None or design.plan.family.predicted is None:
+        return np.zeros(0, int)
+    return np.flatnonzero(design.encoder.label_counts(design.rows) == 0)
 
 
 class _Irregular:
@@ -131,6 +137,19 @@ class _Irregular:
             return self.point(limit, values, boundary(problem, limit, limit != values, self.loose, remark))
         return self._at_edge(limit, moving)
 
+    def _without_labels(self, design: Design, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray) -> Point:
+        """Explain an edge that labels with no rows have led to. The cuts on either side of one have met."""
+        assert design.encoder.labels is not None
+        cuts = next((item.entries for item in design.layout.free.values() if item.support == "ordered"), ())
+        beside = [cuts[j] for code in empty if 0 < code < len(cuts) for j in (code - 1, code)]
+        loose, labels = self.loose | np.isin(self.names, beside), listed(list(map(show, design.encoder.labels[empty])))
+        where = _assignments(self.problem, limit, moving) or "where the cuts on either side meet"
+        note = (
+            f"No row has the label {labels}, so the {objective_name(self.problem)} is highest at the boundary, {where}. "
+            f"{named(self.problem, loose)} can have no standard error. Leave the label out of the levels, or use sample."
+        )
+        return Point(limit, usable, self.cov, self.optimum.value).with_cause(Cause("boundary", note), loose)
+
     def _at_edge(self, limit: np.ndarray, moving: np.ndarray) -> Point:
         problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
         infinite = moving & np.isinf(low) & np.isinf(high)
@@ -145,6 +164,8 @@ class _Irregular:
             )
             return self.point(limit, usable, Cause("ok", note))
         remark = separation_remark(problem, infinite) if infinite.any() else ""
+        if (design := problem.bound.design) and len(empty := _empty_labels(design)):
+            return self._without_labels(design, empty, limit, usable, moving)
         return self.point(limit, usable, boundary(problem, limit, moving, self.loose, remark))
 
 
