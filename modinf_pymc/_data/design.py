@@ -142,6 +142,15 @@ class Design:
             raise DataError("The new data has no rows.")
         return table, notes + self.encoder.cautions(table, self.encoder.encode(table, response=False))
 
+    def observed_table(self, data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
+        """Check other rows that have their responses, and give them with notes. They need no weights."""
+        response = self.encoder.response
+        table = make_table(data, list(dict.fromkeys([*response.columns, *self.plan.predictor_columns])))
+        table, notes = without_gaps(table, response_gaps(table, response), missing)
+        if not len(table):
+            raise DataError("The new data has no rows.")
+        return table, notes
+
     def encoded(self, table: Table | None, *, response: bool) -> Rows:
         """Encode `table`. None stands for the training rows, or without a response for one row like any other."""
         if table is None and not response:

@@ -75,6 +75,15 @@ class ResponseDistribution(ABC):
         """Whether all rows are known to have one distribution."""
         return False
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Where a value is a vector, along the last axis, the names of its entries."""
+        return ()
+
+    def margin(self, column: int) -> Self:
+        """Give the distribution of one of the `columns`. A vector itself has only densities and draws."""
+        raise NotImplementedError
+
     def is_simulated(self, method: str) -> bool:
         """Tell whether a method has no formula, and gives one estimate from simulated values for all draws."""
         return False
@@ -174,6 +183,19 @@ class FamilyDistribution(ResponseDistribution):
     def rows_are_alike(self) -> bool:
         return not self.rows.arrays
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.family.columns
+
+    def margin(self, column: int) -> Self:
+        return replace(self, family=self.family.margin(column), log_likelihood=None, simulate=None)
+
+    def joint_terms(self) -> np.ndarray:
+        """Give the log of each component's share times its likelihood, as components by draws by rows."""
+        p = {**self.parameters(self.values, self.rows), **self.rows.response}
+        shape = (self.n_draws, self.n_rows)
+        return np.array([np.broadcast_to(terms, shape) for terms in self.family.joint_terms(self.rows.y, p)])
+
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows.take(index))
 
@@ -193,7 +215,8 @@ class FamilyDistribution(ResponseDistribution):
         return ~np.isnan(self._evaluate(lambda p: 0.0, index))
 
     def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
-        return self._evaluate(lambda p: np.where(np.isinf(x), -np.inf, self.family.logpdf(x, p)), index)
+        far = np.isinf(x).any(axis=-1) if self.columns else np.isinf(x)
+        return self._evaluate(lambda p: np.where(far, -np.inf, self.family.logpdf(x, p)), index)
 
     def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return self._evaluate(lambda p: self.family.cdf(x, p), index)
@@ -245,4 +268,6 @@ class FamilyDistribution(ResponseDistribution):
             drawn = self.family.decode(self.simulate(self.values[picks], self.rows, rng))
         else:
             drawn = self.family.decode(self.family.rvs(p, (len(picks), self.n_rows), rng))
-        return drawn if np.all(p.get(VALID, True)) else np.where(p[VALID], drawn, np.nan)
+        if np.all(p.get(VALID, True)):
+            return drawn
+        return np.where(p[VALID][..., None] if self.columns else p[VALID], drawn, np.nan)

@@ -46,10 +46,13 @@ class Guesses:
         known = {k: float(v.mean()) if isinstance(v, np.ndarray) else v for k, v in self.known.items()}
         return self.plan.family.start(self.typical, self.rows.weights, self.known) | known
 
-    @cached_property
-    def moments(self) -> tuple[float, float]:
-        """The response's mean and standard deviation, on the scale of the family's location."""
-        target = self.plan.family.working(self.typical, self.known)
+    def scales(self, item: Parameter) -> list[Any]:
+        """Give the values of the family's scales that go with `item`."""
+        return [self.values[own.name] for own in self.plan.parameters if own.role == "scale" and own.entry == item.entry]
+
+    def moments(self, item: Parameter) -> tuple[float, float]:
+        """Give the response's mean and standard deviation, on the scale of the location that goes with `item`."""
+        target = self.target(item)
         centre = average(target, self.rows.weights)
         return centre, deviation(target, self.rows.weights, centre)
 

@@ -17,6 +17,8 @@ from modinf_pymc._spec.prior import Prior, listed_size
 from modinf_pymc._spec.syntax import plain
 from modinf_pymc.errors import DataError, SpecError, suggest
 
+NO_GROUP = -1  # of the correlations between a response's columns
+
 
 @dataclass(frozen=True)
 class Free:
@@ -154,6 +156,8 @@ class SpecLayout(Layout):
             elif item.support == "ordered":
                 assert encoder.labels is not None
                 self.slots[0][item.name] = self._add_cuts(item.name, encoder.labels)
+            elif item.support == "correlation":
+                self._add_column_correlations(item.name, plan.family.columns)
             elif item.name not in plan.predictors:
                 self._add_parameter(item)
         if plan.components > 1:
@@ -235,7 +239,7 @@ class SpecLayout(Layout):
             return
         names, sources = self._each_component(item.name), self._each_component(written)
         for j, (name, source) in enumerate(zip(names, sources, strict=True)):
-            self._add(source, [written], item.support, parameter=item.name, role=item.role, component=j)
+            self._add(source, [written, item.stem], item.support, parameter=item.name, role=item.role, component=j)
             self.slots[j][item.name] = (name,)
             if written != item.name:
                 self._all.append(name)
@@ -279,6 +283,19 @@ class SpecLayout(Layout):
             raise DataError(f"{base!r} is fixed at {len(given)} numbers, but {list(labels)} need {len(names)}.")
         self._declare(base, names, "between", between)
         return names
+
+    def _add_column_correlations(self, base: str, columns: Sequence[str]) -> None:
+        pairs, given = [f"{base}({a},{b})" for a, b in itertools.combinations(columns, 2)], self._lookup([base])
+        by_pair = [self._each_component(pair) for pair in pairs]
+        self._all.extend(name for names in by_pair for name in names)
+        for j, names in enumerate(zip(*by_pair, strict=True)):
+            self.slots[j][base] = names
+            if isinstance(given, int | float):
+                self.fixed |= dict.fromkeys(names, float(given))
+            else:
+                self.free[names[0]] = Free("correlation", given, base, component=j, group=NO_GROUP, entries=names)
+        for pair, own in zip(pairs, by_pair, strict=True):
+            self._declare(pair, own, "component", range(len(own)))
 
     def _add_group(self, number: int, grouping: Grouping) -> Effects:
         by, parameter = grouping.term.name, grouping.parameter

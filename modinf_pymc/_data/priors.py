@@ -84,9 +84,9 @@ class _Defaults:
         if text := self.plan.family.default_priors(self.guesses.typical).get(item.parameter):
             return parse_prior(text)
         if item.role == "location":
-            centre, spread = self.guesses.moments
-            scales = [self.guesses.values[other.name] for other in self.plan.parameters if other.role == "scale"]
-            return make_prior("Normal", centre, WIDTH * max(spread, *scales))
+            parameter = self.plan.parameter(item.parameter)
+            centre, spread = self.guesses.moments(parameter)
+            return make_prior("Normal", centre, WIDTH * max(spread, *self.guesses.scales(parameter)))
         return self._positive(name, item)
 
     def _cuts(self) -> Prior:
@@ -99,7 +99,7 @@ class _Defaults:
     def _positive(self, name: str, item: Free) -> Prior:
         guess, mixture = self.guesses.values[item.parameter], self.plan.components > 1
         if item.role == "scale":
-            _, spread = self.guesses.moments
+            _, spread = self.guesses.moments(self.plan.parameter(item.parameter))
             if not mixture:
                 return make_prior("HalfNormal", WIDTH * max(spread, guess))
             guess = spread / self.plan.components

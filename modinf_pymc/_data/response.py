@@ -1,6 +1,6 @@
 """Read the response from its columns, for its family to encode."""
 
-import functools
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ def raw_bounds(response: Response, table: Table) -> tuple[np.ndarray, np.ndarray
     first, second = response.columns[0], response.columns[-1]
     if response.kind == "plain":
         return table.finite(first), None
+    if response.kind == "columns":
+        return np.array([table.finite(name) for name in response.columns]).T, None
     if response.kind == "censored":
         low, event = table.finite(first), table.numbers(second)
         if (bad := (event != 0) & (event != 1)).any():
@@ -38,7 +40,12 @@ def raw_bounds(response: Response, table: Table) -> tuple[np.ndarray, np.ndarray
 def recorded(response: Response, table: Table, labels: pd.Index | None) -> Recorded:
     """Give the response as numbers. A label becomes its position among the `labels`."""
     name = response.columns[0]
-    refuse = functools.partial(table.refuse, name)
+
+    def refuse(rows: np.ndarray, problem: str) -> NoReturn:
+        marks = np.reshape(rows, (len(rows), -1))  # a vector has a mark for each of its columns
+        column = int(marks.any(axis=0).argmax())
+        table.refuse(response.columns[column], marks[:, column], problem)
+
     if labels is not None:
         return Recorded(label_codes(table, name, labels), None, True, refuse)
     low, high = raw_bounds(response, table)
@@ -54,5 +61,7 @@ def as_columns(
         return {first: labels.to_numpy()[low.astype(int)]}
     if response.kind == "plain":
         return {first: low}
+    if response.kind == "columns":
+        return dict(zip(response.columns, low.T, strict=True))
     high = low if high is None else high
     return {first: low, second: low == high if response.kind == "censored" else high}

@@ -20,7 +20,7 @@ LARGEST_VALUE = 1e150  # its square is still a float
 SMALLEST_VALUE = 1e-150  # and its square is still not 0
 HUGE_COUNT = 1e7  # its log factorial has a rounding error of about 1e-7
 LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
-VECTORS = ("simplex", "ordered")
+VECTORS = ("simplex", "ordered", "correlation")
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
 
@@ -29,7 +29,7 @@ class Parameter:
     """A parameter of a family.
 
     `support` is ``real``, ``positive``, ``unit``, ``count`` (a whole number that must be fixed), or that of a vector:
-    ``simplex`` or ``ordered``.
+    ``simplex``, ``ordered`` or ``correlation``.
     `role` picks the default prior: ``location``, ``scale`` (no spread at 0), ``shape`` (no spread at infinity),
     ``tail`` (another family at infinity), or none.
     """
@@ -99,6 +99,7 @@ class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
     discrete: bool = False
+    columns: tuple[str, ...] = ()  # where a value is a vector, along the last axis, the names of its entries
     has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
     kinked: bool = False  # whether the density has a corner at its median, written as abs((y - location) / scale)
 
@@ -137,6 +138,14 @@ class Distribution:
     def parts(self, p: Params) -> list[tuple[Array, "Distribution", Params]]:
         """Give the distributions that it is a mixture of, each with its share and parameters."""
         return [(1.0, self, p)]
+
+    def margin(self, column: int) -> "Distribution":
+        """Give the distribution of one entry of a vector. It takes the same parameters."""
+        raise NotImplementedError
+
+    def joint_terms(self, y: Array, p: Params) -> list[Array]:
+        """Give for each component of a mixture the log of its share times the likelihood of encoded rows."""
+        return [self.log_likelihood(y, p)]
 
     def bracket(self, q: float, p: Params) -> list[Array]:
         """Give values whose range holds the `q` quantile."""
@@ -189,7 +198,6 @@ class Family(Distribution):
 
     parameters: tuple[Parameter, ...]
     response: Support = REALS
-    event_shape: tuple[int, ...] = ()  # the shape of one row's encoded response
     pymc_name: str
     # In a regression: the parameter that the main formula predicts, and the parameters where they differ.
     predicted: str | None = None
@@ -210,11 +218,16 @@ class Family(Distribution):
         """The name that a spec uses."""
         return type(self).__module__.rpartition(".")[2]
 
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        """The shape of one row's encoded response."""
+        return (len(self.columns),) if self.columns else ()
+
     def support(self, p: Params) -> tuple[Array, Array]:
         return self.response.low, self.response.high
 
     def configured(self, options: Mapping[str, Any]) -> "Family":
-        """Give the form that a spec asks for, by its own ``link``, and whether it has a ``regression``."""
+        """Give the form that a spec asks for, by its ``link``, its ``columns`` and whether it has a ``regression``."""
         return self
 
     def with_labels(self, labels: tuple[str, ...]) -> "Family":

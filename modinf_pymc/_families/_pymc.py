@@ -30,6 +30,15 @@ def mixture_distribution(shares: list[Array], components: list[Array], size: Any
     return pm.Mixture.dist(pm.math.stack(shares, axis=-1), components, size=size)
 
 
+def tensor_inverse_cholesky(matrix: Array, order: int) -> tuple[Array, Array]:
+    """Build the inverse of a matrix's Cholesky factor, and the log of the matrix's determinant."""
+    import pytensor.tensor as pt
+
+    factor = pt.linalg.cholesky(matrix)
+    inverse = pt.linalg.solve_triangular(factor, np.eye(order), lower=True, check_finite=False)
+    return inverse, 2 * pt.log((factor * np.eye(order)).sum(axis=-1)).sum(axis=-1)
+
+
 def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:
     """Make another unnamed variable of a `pm.CustomDist` that is already defined."""
     import pytensor.tensor as pt
@@ -40,6 +49,8 @@ def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:
 
 def custom_distribution(family: Any, p: Mapping[Any, Array], size: Any) -> Array:
     """Make a `pm.CustomDist` with the family's own density and tails."""
+    if family.event_shape:  # PyTensor reads the shape of a value from that of a last argument
+        p = {**p, "event": tensor_ops().array(np.zeros((1, *family.event_shape)))}
     operation = _custom_operation(family, tuple(p), tuple(value.ndim - 1 for value in p.values()))
     return new_variable(operation, *p.values(), size=size)
 
@@ -78,7 +89,7 @@ def _custom_operation(family: Any, names: tuple[Any, ...], core_ndims: tuple[int
         logp=logp,
         logcdf=logcdf if family.censors else None,
         random=random,
-        signature=f"{arguments}->{core(len(family.event_shape), 'y')}",
+        signature=f"{arguments}->{core(len(family.event_shape), f'p{len(names) - 1}')}",
         dtype="int64" if family.discrete else "float64",
         class_name=family.pymc_name,
     )

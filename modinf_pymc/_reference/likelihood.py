@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.distribution import FamilyDistribution
+from modinf_pymc._data.distribution import FamilyDistribution, chunks
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Params
 from modinf_pymc._families._links import LINKS
@@ -41,3 +42,11 @@ def scipy_distribution(design: Design, values: np.ndarray, rows: Rows) -> Family
         rows=rows,
         parameters=parameters,
     )
+
+
+def component_probabilities(design: Design, values: np.ndarray, rows: Rows) -> np.ndarray:
+    """Give the probability of each of a mixture's components, as rows by components, averaged over `values`."""
+    distribution, found = scipy_distribution(design, values, rows), []
+    for part in chunks(rows.n, len(values) * design.plan.components):
+        found.append(special.softmax(distribution.with_rows(part).joint_terms(), axis=0).mean(axis=1).T)
+    return np.concatenate(found)

@@ -9,6 +9,7 @@ from scipy import stats
 from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
 from modinf_pymc._data.design import Design
 from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._correlations import order_of
 from modinf_pymc.errors import SpecError
 
 NEVER_ORDERED = "These priors almost never put the components in order of location. Give component 0 the lowest."
@@ -40,7 +41,7 @@ def unordered_draws(design: Design, size: int, rng: np.random.Generator) -> np.n
         elif item.support == "ordered":
             drawn |= zip(item.entries, np.sort(prior.frozen().rvs((len(item.entries), size), rng), axis=0), strict=True)
         elif item.support == "correlation":
-            order = len(layout.effects[item.group].sds)
+            order = order_of(len(item.entries))
             drawn |= zip(item.entries, _lkj_draws(order, prior.values()["eta"], size, rng).T, strict=True)
         else:
             value = drawn[name] = prior.frozen(drawn).ppf((rng.permutation(size) + rng.random(size)) / size)

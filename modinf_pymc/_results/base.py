@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._calls import quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
+from modinf_pymc._reference.likelihood import component_probabilities
 from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model_space import family_title
 from modinf_pymc.errors import SpecError
 
 MAX_SHOWN_ROWS = 40
@@ -128,7 +131,8 @@ class Fitted(Result):
         if isinstance(model, CustomModel):
             return f"{model!r}, {plural(self.n_obs, 'observation')}"
         formula = "; ".join(model.formula) if isinstance(model.formula, tuple) else model.formula
-        family = f"{model.family} mixture of {model.components}" if model.components > 1 else model.family
+        family = ("truncated " if model.truncate else "") + family_title(model)
+        family += f" mixture of {model.components}" if model.components > 1 else ""
         return ", ".join(filter(None, [family, formula, plural(self.n_obs, "observation")]))
 
     def _default_priors_line(self) -> list[str]:
@@ -147,6 +151,30 @@ class Drawn(Fitted):
 
     def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
         return self._bound.distribution(self._draws, table, response=response, seed=seed)
+
+    def component_probabilities(self, data: Any = None, *, missing: str = "error") -> pd.DataFrame:
+        """Give the probability that each row came from each of a mixture's components, given its value.
+
+        Parameters
+        ----------
+        data : sequence or table, optional
+            Other rows, with their responses. By default, the training rows.
+        missing : {"error", "drop"}
+            What to do with rows that have missing values.
+
+        Examples
+        --------
+        >>> fit = mi.fit_ml(mi.Model("poisson", components=2), [0, 1, 1, 2, 18, 20, 25])
+        >>> fit.component_probabilities([1, 20]).idxmax(axis=1).tolist()
+        [0, 1]
+        """
+        if (design := self._bound.mixture) is None:
+            raise NotAvailableError("Only a mixture has components. Give the Model components=2 or more.")
+        with quiet():
+            table, notes = (design.table, ()) if data is None else design.observed_table(data, missing)
+            found = component_probabilities(design, self._draws, design.encoded(table, response=True))
+        warn(notes)
+        return pd.DataFrame(found, index=table.labels).rename_axis(columns="component")
 
     def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
         return self._bound.builder.heldout(self._draws, source.table, index, seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, share, warn, whole
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.table import Table
+from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import Result, plural
 from modinf_pymc._results.weighted import WeightedDistributions
@@ -34,6 +35,9 @@ class Predictive(Result):
     Where the model has predictors, or `new_data` was given, every method gives one value a row, and ``x`` is
     broadcast against the rows. Otherwise results have the shape of ``x``. Every method gives NaN for a row
     whose predicted parameter is outside its range.
+
+    The columns of a vector response run along a last axis, in ``x`` and in results. Its densities and draws are
+    joint, and all else is by column.
 
     Attributes
     ----------
@@ -60,32 +64,51 @@ class Predictive(Result):
     def _n_rows(self) -> int:
         return 1 if self._table is None else len(self._table)
 
-    def _per_row(self, values: np.ndarray) -> Any:
-        return float(values[0]) if self._table is None else values
+    def _per_row(self, function: Callable[[WeightedDistributions], np.ndarray]) -> Any:
+        with quiet():
+            values = self._weighted.by_column(function)
+        if self._table is not None:
+            return values
+        return values[0] if self._weighted.columns else float(values[0])
 
-    def _at(self, x: Any, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Any:
-        values = np.asarray(x)
+    def _vectors(self, x: Any) -> np.ndarray:
+        columns = list(self._weighted.columns)
+        values = make_table(x, columns).frame().to_numpy() if hasattr(x, "keys") or hasattr(x, "columns") else np.asarray(x)
+        if values.shape[-1:] != (len(columns),):
+            raise DataError(f"x has the shape {values.shape}, but its last axis must run over the columns {columns}.")
+        return values
+
+    def _tail(self, x: Any, method: Callable[[WeightedDistributions, np.ndarray, np.ndarray], np.ndarray]) -> Any:
+        if not self._weighted.columns:
+            return self._at(x, partial(method, self._weighted))
+        each = enumerate(np.moveaxis(self._vectors(x), -1, 0))
+        return np.stack([self._at(own, partial(method, self._weighted.margin(i))) for i, own in each], axis=-1)
+
+    def _at(self, x: Any, function: Callable[[np.ndarray, np.ndarray], np.ndarray], *, joint: bool = False) -> Any:
+        values = self._vectors(x) if joint else np.asarray(x)
         if all(distribution.labels is None for _, distribution in self._distributions):
             if values.dtype.kind not in "biuf":
                 raise DataError(f"x must be numbers, not {x!r}.")
             values = values.astype(float)
         if np.any(pd.isna(values)):
             raise DataError("x holds a missing value (NaN).")
+        rows, event = np.arange(self._n_rows), values.shape[-1:] if joint else ()
         try:
-            values, rows = np.broadcast_arrays(values, 0 if self._table is None else np.arange(self._n_rows))
+            shape = np.broadcast_shapes(values.shape[:-1] if joint else values.shape, () if self._table is None else rows.shape)
         except ValueError:
             raise DataError(
                 f"x has the shape {values.shape}, but there are {self._n_rows} rows. Give one value, one a row, "
                 "or a column of values to try at every row."
             ) from None
+        values, rows = np.broadcast_to(values, shape + event), np.broadcast_to(0 if self._table is None else rows, shape)
         require_memory(40 * values.size, f"{values.size:,} values", "Ask for fewer at a time.")
         with quiet():
-            result = function(values.ravel(), rows.ravel()).reshape(values.shape)
+            result = function(values.reshape(-1, *event), rows.ravel()).reshape(shape)
         return result if result.ndim else float(result)
 
     def logprob(self, x: Any) -> Any:
         """Give the log of the mass or density at `x`, averaged over the parameters."""
-        return self._at(x, self._weighted.logprob)
+        return self._at(x, self._weighted.logprob, joint=bool(self._weighted.columns))
 
     def prob(self, x: Any) -> Any:
         """Give the mass or density at `x`, averaged over the parameters."""
@@ -94,36 +117,32 @@ class Predictive(Result):
 
     def cdf(self, x: Any) -> Any:
         """Give the probability of a value at or below `x`."""
-        return self._at(x, self._weighted.cdf)
+        return self._tail(x, WeightedDistributions.cdf)
 
     def sf(self, x: Any) -> Any:
         """Give the probability of a value above `x`. It keeps its digits far into the upper tail."""
-        return self._at(x, self._weighted.sf)
+        return self._tail(x, WeightedDistributions.sf)
 
     def quantile(self, q: Any) -> Any:
         """Give the least value at which the cdf reaches `q`. Several levels run along the first axis."""
         levels = [share(level, "q") for level in np.ravel(np.asarray(q, dtype=object))]
-        with quiet():
-            found = [self._per_row(self._weighted.quantile(level)) for level in levels]
+        found = [self._per_row(partial(WeightedDistributions.quantile, q=level)) for level in levels]
         return np.array(found) if np.ndim(q) else found[0]
 
     def sd(self) -> Any:
         """Give the standard deviation. It is infinite or NaN where the distribution has none."""
         if any(own.is_simulated("variance") for _, own in self._distributions):
             warn(["PyMC has no formula for a variance, so this comes from simulation, and is good to about 1%."])
-        with quiet():
-            return self._per_row(np.sqrt(self._weighted.variance()))
+        return self._per_row(lambda own: np.sqrt(own.variance()))
 
     def mean(self) -> Any:
         """Give the mean. It is infinite or NaN where the distribution has none."""
-        with quiet():
-            return self._per_row(self._weighted.mean())
+        return self._per_row(WeightedDistributions.mean)
 
     def interval(self, prob: float = 0.95) -> Interval:
         """Give the central interval ``(lower, upper)`` with probability `prob`; for counts, with at least that."""
         tail = (1 - share(prob, "prob")) / 2
-        with quiet():
-            return Interval(*(self._per_row(self._weighted.quantile(q)) for q in (tail, 1 - tail)))
+        return Interval(*(self._per_row(partial(WeightedDistributions.quantile, q=q)) for q in (tail, 1 - tail)))
 
     def draws(self, size: int | None = None) -> np.ndarray:
         """Draw values, along the first axis: one for each posterior draw, or `size` of them. The seed fixes them."""
@@ -132,7 +151,7 @@ class Predictive(Result):
             size = n_draws if n_draws > 1 and self.kind == "posterior" else DEFAULT_DRAWS
         size = whole(size, "size")
         request = f"{size:,} draws of {plural(self._n_rows, 'row')}"
-        require_memory(48 * size * self._n_rows, request, "Pass a smaller size.")
+        require_memory(48 * size * self._n_rows * max(len(self._weighted.columns), 1), request, "Pass a smaller size.")
         with quiet():
             values = self._weighted.draws(size, np.random.default_rng(child_seed(self.seed or 0, "draws")))
         return values[:, 0] if self._table is None else values
@@ -146,8 +165,16 @@ class Predictive(Result):
                 return table.iloc[0].to_frame("probability")
             return table.set_axis(self._table.labels)
         low, high = self.interval(0.95)
-        index = pd.Index([self._bound.response_name]) if self._table is None else self._table.labels
-        return pd.DataFrame({"mean": self.mean(), "2.5%": low, "97.5%": high}, index=index)
+        return self._frame({"mean": self.mean(), "2.5%": low, "97.5%": high})
+
+    def _frame(self, values: dict[str, Any]) -> pd.DataFrame:
+        """Give a table with a line for each row, and within it for each column of a vector."""
+        columns = self._weighted.columns
+        if self._table is None:
+            index = pd.Index(columns or [self._bound.response_name])
+        else:
+            index = pd.MultiIndex.from_product([self._table.labels, columns]) if columns else self._table.labels
+        return pd.DataFrame({name: np.ravel(own) for name, own in values.items()}, index=index)
 
     @property
     def _is_binary(self) -> bool:
@@ -166,11 +193,10 @@ class Predictive(Result):
 
     def _shown(self) -> pd.DataFrame:
         if self._is_binary:  # an interval for one new 0 or 1 says nothing
-            index = [self._bound.response_name] if self._table is None else self._table.labels
-            return pd.DataFrame({"mean": self.mean()}, index=index)
+            return self._frame({"mean": self.mean()})
         if self._table is None or self._weighted.labels is not None or self._n_rows <= MAX_SUMMARISED_ROWS:
             return self.summary()
-        return pd.DataFrame({"mean": self.mean()}, index=self._table.labels)
+        return self._frame({"mean": self.mean()})
 
 
 def predicted_by(predictive: Predictive) -> tuple[WeightedDistributions, Table | None]:

@@ -136,6 +136,20 @@ class WeightedDistributions:
         """The labels of the response, where every model is categorical."""
         return None if any(own.labels is None for own in self.distributions) else self.distributions[0].labels
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of a vector response's entries."""
+        return self.distributions[0].columns
+
+    def margin(self, column: int) -> Self:
+        return replace(self, members=tuple((weight, own.margin(column)) for weight, own in self.members))
+
+    def by_column(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """Apply a function to the distribution of a number, or along a last axis to each column of a vector."""
+        if not self.columns:
+            return function(self)
+        return np.stack([function(self.margin(i)) for i in range(len(self.columns))], axis=-1)
+
     def thinned(self, most: int) -> Self:
         return replace(self, members=tuple((weight, _thinned(own, most)) for weight, own in self.members))
 
@@ -144,6 +158,8 @@ class WeightedDistributions:
 
     def undefined(self, rows: np.ndarray) -> np.ndarray:
         """Mark the undefined rows. The cdf tells them, since a mean may also be NaN because it does not exist."""
+        if self.columns:
+            return self.margin(0).undefined(rows)
         cdfs = [_cdf(own, np.ones(len(rows)), rows) for own in self.distributions if own.labels is None]
         return np.isnan(sum(cdfs, np.zeros(len(rows))))
 
@@ -178,7 +194,7 @@ class WeightedDistributions:
             return values
         # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
         undefined = self.undefined(np.arange(self.n_rows))
-        return np.where(undefined, np.nan, values) if undefined.any() else values
+        return np.where(undefined[:, None] if self.columns else undefined, np.nan, values) if undefined.any() else values
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""

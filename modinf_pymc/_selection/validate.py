@@ -52,6 +52,9 @@ def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndar
     if distribution.labels is not None:
         wrong = truth != distribution.labels[np.argmax(label_probabilities(distribution), axis=1)]
         return {"squared_error": np.nan, "error_rate": float(seen @ wrong / seen.sum())}
+    if distribution.columns:  # the squared distance between vectors
+        each = [_errors(distribution.margin(i), own, seen, binary)["squared_error"] for i, own in enumerate(truth.T)]
+        return {"squared_error": sum(each), "error_rate": np.nan}
     mean = predictive_mean(distribution)
     squared = seen @ np.where(seen > 0, truth - mean, 0) ** 2 / seen.sum()
     return {

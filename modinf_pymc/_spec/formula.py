@@ -23,12 +23,17 @@ def term_name(term: Term) -> str:
 
 @dataclass(frozen=True)
 class Response:
-    """A left side. `kind` is ``plain``, ``censored`` (time, event) or ``interval`` (low, high)."""
+    """A left side. `kind` is ``plain``, ``censored`` (time, event), ``interval`` (low, high) or ``columns``."""
 
     columns: tuple[str, ...]
     kind: str = "plain"
     transform: str | None = None
     bounds: tuple[str, ...] = ()  # the columns that only truncate it
+
+    @property
+    def name(self) -> str:
+        """What results call it."""
+        return f"({', '.join(self.columns)})" if self.kind == "columns" else self.columns[0]
 
 
 @dataclass(frozen=True)
@@ -247,9 +252,13 @@ def _response(node: ast.expr, text: str) -> Response:
     match node:
         case ast.Name(id=name):
             return Response((name.strip("`"),))
+        case ast.Call(func=ast.Name(id="columns"), args=entries, keywords=[]):
+            names = tuple(entry.id.strip("`") for entry in entries if isinstance(entry, ast.Name))
+            if entries and len(set(names)) == len(entries):
+                return Response(names, "columns")
         case ast.Call(func=ast.Name(id=function), args=[inner], keywords=[]):
             response, function = _response(inner, text), function.removeprefix("np.")
-            if function in TRANSFORMS and response.transform is None:
+            if function in TRANSFORMS and response.transform is None and response.kind != "columns":
                 return Response(response.columns, response.kind, function)
         case ast.Call(func=ast.Name(id="censored" | "interval" as kind), args=[first, second], keywords=[]):
             a, b = _response(first, text), _response(second, text)
@@ -257,7 +266,7 @@ def _response(node: ast.expr, text: str) -> Response:
                 return Response(a.columns + b.columns, kind, a.transform)
     raise SpecError(
         f"The left side of the formula {shorten(text)} is not allowed. Write a column, censored(time, event), "
-        f"interval(low, high), or one of {', '.join(TRANSFORMS)} of a column."
+        f"interval(low, high), columns(a, b) of different columns, or one of {', '.join(TRANSFORMS)} of a column."
     )
 
 

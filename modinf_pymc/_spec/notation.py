@@ -2,6 +2,7 @@
 
 import html
 
+from modinf_pymc._families import Parameter
 from modinf_pymc._spec.formula import Response, Term, term_name
 from modinf_pymc._spec.plan import SPREADS, Plan, Predictor
 
@@ -11,23 +12,26 @@ type Line = tuple[str, str, str]  # left side, relation, right side
 
 
 def _symbol(name: str) -> str:
-    return _GREEK.get(name, name)
+    stem, bracket, rest = name.partition("[")
+    return _GREEK.get(stem, stem) + bracket + rest
 
 
-def _indexed(name: str, plan: Plan) -> str:
+def _indexed(item: Parameter, plan: Plan) -> str:
     """Write a parameter with i where it varies by row, and k where it varies by component."""
-    row = "ᵢ" if name in plan.predictors or isinstance(plan.fixed.get(name), str) else ""
-    return _symbol(name) + row + ("ₖ" if plan.components > 1 else "")
+    row = "ᵢ" if item.name in plan.predictors or isinstance(plan.fixed.get(item.name), str) else ""
+    return _symbol(item.stem) + row + ("ₖ" if plan.components > 1 else "")
 
 
 def _response_lines(plan: Plan) -> list[Line]:
-    distribution = f"{plan.family.pymc_name}({', '.join(_indexed(item.name, plan) for item in plan.parameters)})"
+    distribution = f"{plan.family.pymc_name}({', '.join({item.stem: _indexed(item, plan) for item in plan.parameters}.values())})"
     if link := getattr(plan.family, "link", None):
         distribution = f"{distribution[:-1]}; {link})"
     if plan.components > 1:
         distribution = f"Σₖ wₖ {distribution}, k = 0…{plan.components - 1}"
     response = plan.response or Response(("y",))
     left = "yᵢ" if response.kind == "interval" else f"{response.columns[0]}ᵢ"
+    if response.kind == "columns":
+        left = f"({', '.join(response.columns)})ᵢ"
     lines = [(f"{response.transform}({left})" if response.transform else left, "~", distribution)]
     if response.kind == "censored":
         lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
@@ -59,11 +63,12 @@ def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
 def _lines(plan: Plan) -> list[Line]:
     lines = _response_lines(plan)
     for name, predictor in plan.predictors.items():
-        lines += _predictor_lines(_indexed(name, plan), predictor)
+        lines += _predictor_lines(_indexed(plan.parameter(name), plan) + predictor.suffix, predictor)
     lines += [(_symbol(name), "~", prior.text) for name, prior in plan.priors.items()]
     lines += [(_symbol(name), "=", str(value)) for name, value in plan.fixed.items()]
     given = {"sigma" if name in SPREADS else name for name in [*plan.priors, *plan.fixed, *plan.predictors]}
-    lines += [(_symbol(item.name), "~", "default prior") for item in plan.parameters if item.name not in given]
+    left = dict.fromkeys(item.stem for item in plan.parameters if not given & {item.name, item.stem})
+    lines += [(_symbol(stem), "~", "default prior") for stem in left]
     if plan.weights:
         lines.append(("", "", f"each row counts {plan.weights} times"))
     return lines

@@ -107,6 +107,7 @@ class Plan:
     def _supports(self) -> dict[str, str]:
         """Every name that is known without data, in its plain form."""
         known = {item.name: item.support for item in self.parameters if item.name not in self.predictors}
+        known |= {item.stem: item.support for item in self.parameters if item.name in known}
         if self.family.gaussian and "sigma" in known:
             known |= dict.fromkeys(SPREADS, "positive")
         for predictor in self.predictors.values():
@@ -129,13 +130,15 @@ class Plan:
         stem = re.sub(r"\[[^\[\]]*\](?=:|\[|$)", "", key)
         if self._supports.get(stem) == "simplex":
             return "unit"
-        is_term = self._supports.get(stem) == "real" and all(item.name != stem for item in self.parameters)
+        is_term = self._supports.get(stem) == "real" and all(item.stem != stem for item in self.parameters)
         return "real" if is_term else None
 
     def _known(self, name: str, what: str) -> str:
         support = self.support(name)
         if support is None and name in self.predictors:
             raise SpecError(f"{name!r} is predicted by a formula, so it takes no {what}. Name its coefficients.")
+        if support is None and self.family.columns and plain(name).startswith("cor("):
+            raise SpecError(f"{name!r} takes no {what} of its own. Give one for all the correlations, under 'cor'.")
         if support is None:
             raise SpecError(
                 f"There is a {what} for {name!r}, which is not a parameter. {suggest(name, self._supports)}"
@@ -172,8 +175,9 @@ class Plan:
 
     def _check_fixed(self, name: str, value: Any, support: str) -> None:
         if isinstance(value, str):
-            if name not in [item.name for item in self.parameters if not item.is_vector] + [*SPREADS]:
-                raise SpecError(f"{name!r} must be fixed at a number; only a family's parameter can take a column.")
+            scalars = [item.name for item in self.parameters if not item.is_vector and item.entry is None]
+            if name not in [*scalars, *SPREADS]:
+                raise SpecError(f"{name!r} must be fixed at a number; only a family's scalar parameter takes a column.")
             if self.response is None:
                 raise SpecError(f"{name!r} is fixed at the column {value!r}, so name the response with a formula.")
         elif support == "simplex":
@@ -182,7 +186,10 @@ class Plan:
         elif support == "ordered":
             if not isinstance(value, tuple) or any(a >= b for a, b in itertools.pairwise(value)):
                 raise SpecError(f"{name!r} is fixed at {value}, but must be a list of increasing numbers.")
-        elif isinstance(value, tuple) or support == "correlation":
+        elif support == "correlation":
+            if value != 0 or name != "cor" or self.has_groups:
+                raise SpecError(f"{name!r} cannot be fixed at {value}. Only a response's correlations can be, all at 0.")
+        elif isinstance(value, tuple):
             raise SpecError(f"{name!r} cannot be fixed at {value}. Give one number for one parameter.")
         elif (need := fixed_requirement(support, value))[0]:
             raise SpecError(f"{name!r} is fixed at {value}, but must be {need[1]}.")
@@ -293,8 +300,11 @@ def make_plan(
     """Parse and check the parts of a spec."""
     response, main = parse_formula(formulas[0]) if formulas else (None, None)
     left = response or Response(())
-    family = family.configured({"link": _own_link(family, link), "regression": main is not None})
-    family = wrapped(family, {"censoring": left.kind, "transform": left.transform, **options})
+    columns = left.columns if left.kind == "columns" else ()
+    family = family.configured({"link": _own_link(family, link), "regression": main is not None, "columns": columns})
+    if columns != family.columns:
+        raise SpecError(f"The {family.name} family models one column. For columns(...), use multivariate_normal.")
+    family = wrapped(family, {"censoring": "plain" if columns else left.kind, "transform": left.transform, **options})
     parameters = (main and family.regression_parameters) or family.parameters
     sides = _right_sides(family, parameters, main, formulas[1:])
     links = _links(parameters, sides, _formula_links(family, link))

@@ -99,7 +99,7 @@ class _Likelihood:
 
 def _observed_name(design: Design, variables: Variables) -> str:
     response = design.encoder.response
-    name = f"{response.transform}({response.columns[0]})" if response.transform else response.columns[0]
+    name = f"{response.transform}({response.columns[0]})" if response.transform else response.name
     return variables.unused(f"{name}_observed" if name in design.layout.variables else name)
 
 

@@ -121,7 +121,7 @@ def bind_design(design: Design) -> BoundModel:
         weights=design.weights,
         layout=design.layout,
         discrete=design.plan.family.discrete,
-        response_name=response,
+        response_name=design.encoder.response.name,
         response_column=response,
         predictor_columns=design.plan.predictor_columns,
         labels=design.encoder.labels,

@@ -14,8 +14,10 @@ from modinf_pymc._backend.spec.sufficient import summed_rows
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.components import average_row, exchangeable
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._families import Family, Parameter
+from modinf_pymc._families._correlations import order_of
 from modinf_pymc._families._ops import Array
 from modinf_pymc._families.wrappers._weighted import Weighted
 from modinf_pymc._spec.expression import Expression
@@ -95,8 +97,11 @@ class _Formulator:
         item, prior, index = self.layout.free[name], self.priors.get(name), self.layout.index
         if item.support == "simplex":
             yield parts.Shares(self.layout.positions(item.entries), self.span(prior.values()["a"]) if prior else None)
+        elif item.group == NO_GROUP and self.whitening is not None:
+            eta = self.span(prior.values()["eta"]) if prior else None
+            yield parts.ColumnCorrelations(self.layout.positions(item.entries), eta)
         elif item.support == "correlation":
-            order, eta = len(self.layout.effects[item.group].sds), prior.values()["eta"] if prior else 1.0
+            order, eta = order_of(len(item.entries)), prior.values()["eta"] if prior else 1.0
             yield parts.Correlations(self.layout.positions(item.entries), item.group, order, self.span(eta))
         else:
             form = self.prior_form([prior]) if prior and prior.proper else None
@@ -168,16 +173,17 @@ class _Formulator:
         return Formulation(structure, rows, self.constants)
 
 
-def row_inputs(rows: Rows) -> dict[Key, np.ndarray]:
+def row_inputs(rows: Rows, event_shape: tuple[int, ...]) -> dict[Key, np.ndarray]:
     """Give rows as they are. Those without a response get a stand-in, which only tells their number."""
     response = {Key("response", name): array for name, array in rows.response.items()}
-    return {OBSERVED: np.zeros(rows.n), **response, **rows.arrays}
+    return {OBSERVED: np.zeros((rows.n, *event_shape)), **response, **rows.arrays}
 
 
 def on_user_scale(design: Design, rows: Rows, *, priors: bool, within_data: bool = False) -> Formulation:
     """Describe the model of any `rows`, with one free variable for each number."""
     formulator = _Formulator(design, design.priors if priors else {}, None, within_data=within_data)
-    return formulator.formulation(design.plan.family, row_inputs(rows), ordered=priors and not exchangeable(design))
+    inputs = row_inputs(rows, design.plan.family.event_shape)
+    return formulator.formulation(design.plan.family, inputs, ordered=priors and not exchangeable(design))
 
 
 def whitened(design: Design, priors: Mapping[str, Prior], whitening: Whitening) -> Formulation:

@@ -94,7 +94,7 @@ class LinearPredictor:
         if not LINKS[design.plan.predictors[self._parameter].link].has_units:
             return 1.0
         for item in design.plan.parameters:
-            if item.role == "scale" and item.name in design.guesses.known:
+            if item.role == "scale" and item.entry is None and item.name in design.guesses.known:
                 return float(np.mean(design.guesses.known[item.name]))
         return deviation(target, design.weights, target.mean()) if self.exact else noise
 

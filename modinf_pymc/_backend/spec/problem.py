@@ -17,11 +17,14 @@ from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._backend.spec.whiten import EPS
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
+CORRELATION_REACH = 15.0  # 1 - r^2 is then about 1e-13
 NO_SPREAD = 4  # the factor by which a spread must have shrunk from its start
 
 
@@ -38,6 +41,8 @@ def _reaches(block: parts.Block) -> list[float]:
             return [LOG_REACH] * (len(positions) - 1)
         case parts.Cuts(positions, anchor=anchor):
             return [math.inf if i == anchor else LOG_REACH for i in range(len(positions))]
+        case parts.ColumnCorrelations(positions):
+            return [CORRELATION_REACH] * len(positions)
         case parts.Correlations(positions):
             return [LOG_REACH] * len(positions)
         case parts.GroupEffects(columns):
@@ -222,17 +227,24 @@ class SpecProblem(Problem):
         return self._no_spread() | ({} if design.plan.predictors else design.plan.family.point_mass(math.nan))
 
     def collapsed(self, values: np.ndarray) -> list[str]:
-        index = self.design.layout.index
-        return [
-            name
-            for name, role in self._spreads.items()
-            if (values[index[name]] <= self._resolution if role == "scale" else values[index[name]] > MAX_SHAPE)
-        ]
+        layout, found = self.design.layout, []
+        for name, role in self._spreads.items():
+            value = values[layout.index[name]]
+            if value <= self._resolution(name) if role == "scale" else value > MAX_SHAPE:
+                found.append(name)
+        for item in layout.free.values():
+            if item.group == NO_GROUP and least_eigenvalue(values[list(layout.positions(item.entries))]) < SINGULAR:
+                found += item.entries
+        return found
 
-    @cached_property
-    def _resolution(self) -> float:
-        """The smallest spread that the digits of the response can show."""
-        if main := self.whitening.predictors.get(("mu", 0)):
+    def _resolution(self, name: str) -> float:
+        """Give the smallest value of a scale that the digits of the response can show."""
+        design, free = self.design, self.design.layout.free.get(name)
+        entry = design.plan.parameter(free.parameter).entry if free else None
+        location = next((item.name for item in design.plan.parameters if (item.stem, item.entry) == ("mu", entry)), "")
+        if main := self.whitening.predictors.get((location, 0)):
             return main.resolution
+        if entry is not None:
+            return 4 * EPS * float(np.abs(design.guesses.typical[:, entry]).max())
         ends = self.design.plan.family.working(np.array(self.design.guesses.extent), {})
         return 4 * EPS * float(np.abs(ends - self.whitening.shift).max())

@@ -64,7 +64,8 @@ class _RowModel:
         return OBJECTIVES.get((formulation.structure, shapes, has_response), compile_functions)
 
     def _evaluate(self, function: BatchedFunction, values: np.ndarray, rows: Rows) -> list[np.ndarray]:
-        return function.at([self._design.layout.complete(values)], row_inputs(rows), len(values))
+        inputs = row_inputs(rows, self._design.plan.family.event_shape)
+        return function.at([self._design.layout.complete(values)], inputs, len(values))
 
     def parameters(self, values: np.ndarray, rows: Rows) -> Params:
         """Give the family's parameters, each as draws by rows."""
@@ -82,7 +83,9 @@ def _simulate(design: Design, values: np.ndarray, rows: Rows, rng: np.random.Gen
     with working_on_graphs():
         reported = graph.values.type()
         free_values = BatchedFunction(graph.free_values(reported), [reported], graph.data)
-    return predictive_draws(graph.model, free_values.at([values], formulation.constants, len(values)), len(values), rng)
+    free = free_values.at([values], formulation.constants, len(values))
+    shape = (len(values), rows.n, *design.plan.family.event_shape)
+    return predictive_draws(graph.model, free, len(values), rng).reshape(shape)
 
 
 def row_distribution(design: Design, values: np.ndarray, rows: Rows) -> FamilyDistribution:

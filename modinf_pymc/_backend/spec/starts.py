@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.spec.clusters import cluster_starts
 from modinf_pymc._backend.spec.predictor import Beliefs, LinearPredictor
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.design import Design
@@ -81,16 +82,36 @@ def _partitions(design: Design, predictors: Predictors) -> Iterator[np.ndarray]:
         yield cut(residual * np.sign(column), even)
 
 
+def _components(design: Design, predictors: Predictors, weights: np.ndarray, extra: float) -> dict[str, Any]:
+    """Estimate each component under its own row of `weights`. Each share counts `extra` rows more."""
+    sizes = weights.sum(axis=1) + extra
+    values = dict(zip(design.layout.shares, sizes / sizes.sum(), strict=True))
+    for j, own in enumerate(weights):
+        values |= _component(design, predictors, j, own, {})[0]
+    return values
+
+
 def _mixture(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]]:
     k = design.plan.components
     for labels in _partitions(design, predictors):
-        values: dict[str, Any] = {}
-        for j, share in enumerate(design.layout.shares):
-            # Every row keeps a little weight, so that no component starts empty or without spread.
-            weights = design.rows.counts * ((labels == j) + 1e-4 / k)
-            values |= _component(design, predictors, j, weights, {})[0] | {share: weights.sum() + 0.5}
-        total = sum(values[share] for share in design.layout.shares)
-        yield values | {share: values[share] / total for share in design.layout.shares}
+        # Every row keeps a little weight, so that no component starts empty or without spread.
+        yield _components(design, predictors, design.rows.counts * ((labels == np.arange(k)[:, None]) + 1e-4 / k), 0.5)
+
+
+def _clusters(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]]:
+    def estimate(weights: np.ndarray) -> np.ndarray:
+        found = _components(design, predictors, weights, 0.0)
+        return np.array([found[name] for name in design.names])
+
+    guesses, means = design.guesses, [item for item in design.plan.parameters if item.stem == design.plan.family.predicted]
+    residuals = [
+        guesses.working(item.name) - predictors[item.name, 0].start()[1]
+        if item.name in design.plan.predictors
+        else guesses.target(item) - guesses.moments(item)[0]
+        for item in means
+    ]
+    for values in cluster_starts(design, np.column_stack(residuals), estimate):
+        yield dict(zip(design.names, values, strict=True))
 
 
 def _single(design: Design, predictors: Predictors, beliefs: Beliefs) -> Iterator[dict[str, Any]]:
@@ -114,7 +135,10 @@ def _group_spreads(design: Design) -> dict[str, float]:
 def start_values(design: Design, predictors: Predictors, beliefs: Beliefs) -> np.ndarray:
     """Give reported values to start from, one start a row."""
     layout, spreads, is_mixture = design.layout, _group_spreads(design), design.plan.components > 1
-    starts = _mixture(design, predictors) if is_mixture else _single(design, predictors, beliefs)
+    if not is_mixture:
+        starts = _single(design, predictors, beliefs)
+    else:
+        starts = _clusters(design, predictors) if design.plan.family.columns else _mixture(design, predictors)
     values = np.array([[start.get(name, spreads.get(name, 0.0)) for name in layout.names] for start in starts])
     for name, (source, power) in layout.derived.items():
         values[:, layout.index[name]] = values[:, layout.index[source]] ** power

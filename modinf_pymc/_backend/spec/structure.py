@@ -95,12 +95,20 @@ class Cuts:
 
 @dataclass(frozen=True)
 class Correlations:
-    """The correlations of a group term, above the diagonal and row by row."""
+    """Correlations, above the diagonal and row by row. The variable is their Cholesky factor."""
 
     positions: Positions
     group: int
     order: int
     eta: Span
+
+
+@dataclass(frozen=True)
+class ColumnCorrelations:
+    """The correlations between a response's columns, as one variable."""
+
+    positions: Positions
+    eta: Span | None  # of an LKJ prior; None is flat
 
 
 @dataclass(frozen=True)
@@ -128,7 +136,7 @@ class Kernel:
     density: Expression  # its names are positions and spans
 
 
-type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel | Cuts
+type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel | Cuts | ColumnCorrelations
 
 
 class Argument(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
+from modinf_pymc._families._correlations import correlation_matrix, inverse_cholesky, placed_at
 from modinf_pymc._families._ops import Array
 
 
@@ -31,3 +32,47 @@ class Increasing(Transform):
 
     def log_jac_det(self, value: Array, *inputs: Array) -> Array:
         return value * self._is_gap
+
+
+class ToCorrelations(Transform):
+    """The correlations above a diagonal, by the rows of their Cholesky factor: each is (sinh(u), 1), scaled to length 1.
+
+    The variable is the correlations themselves, so a flat density is flat in them. That of `pm.LKJCorr` is their
+    factor, whose density holds a Jacobian that would move a maximum.
+    """
+
+    name = "correlations"
+
+    def __init__(self, order: int) -> None:
+        self._order = order
+        self._above = np.triu_indices(order, 1)
+        self._picks = placed_at(np.eye(len(self._above[0])), *self._above, order)
+
+    def _rows(self, value: Array) -> tuple[Array, Array]:
+        rows = np.eye(self._order) + placed_at(pt.sinh(value), *self._above[::-1], self._order)
+        return rows, (rows * rows).sum(axis=-1, keepdims=True)
+
+    def _entries(self, matrix: Array) -> Array:
+        return (matrix[..., None, :, :] * self._picks).sum(axis=(-2, -1))
+
+    def forward(self, value: Array, *inputs: Array) -> Array:
+        matrix = correlation_matrix(value, self._order)
+        transposed = inverse_cholesky(matrix, self._order)[0] @ matrix
+        diagonal = (transposed * np.eye(self._order)).sum(axis=-2, keepdims=True)
+        return pt.arcsinh(self._entries(transposed / diagonal))
+
+    def backward(self, value: Array, *inputs: Array) -> Array:
+        rows, squares = self._rows(value)
+        factor = rows / pt.sqrt(squares)
+        return self._entries(factor @ factor.swapaxes(-1, -2))
+
+    def log_jac_det(self, value: Array, *inputs: Array) -> Array:
+        return pt.log(pt.cosh(value)).sum() - (self._order + 1) / 2 * pt.log(self._rows(value)[1]).sum()
+
+
+def lkj_log_density(correlations: Array, order: int, eta: Array) -> Array:
+    """Give the density of Lewandowski, Kurowicka and Joe (2009), on the correlations themselves."""
+    left = order - np.arange(1.0, order)
+    shapes = eta + (left - 1) / 2
+    log_volume = (left * ((2 * eta - 2 + left) * np.log(2) + 2 * pt.gammaln(shapes) - pt.gammaln(2 * shapes))).sum()
+    return (eta - 1) * inverse_cholesky(correlation_matrix(correlations, order), order)[1] - log_volume

@@ -14,10 +14,11 @@ from pymc.distributions import transforms
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.starts import moved_inside
 from modinf_pymc._backend.spec.structure import Formulation, Positions, PriorForm, Span
-from modinf_pymc._backend.spec.transforms import Increasing
+from modinf_pymc._backend.spec.transforms import Increasing, ToCorrelations, lkj_log_density
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._data.rows import Key
+from modinf_pymc._families._correlations import order_of
 from modinf_pymc._families._ops import Array, tensor_ops
 from modinf_pymc._families._pymc import new_variable
 from modinf_pymc._spec.distributions import PRIORS
@@ -119,6 +120,7 @@ class Variables:
             parts.WhitenedPrior: self._add_whitened_prior,
             parts.Kernel: self._add_kernel,
             parts.Cuts: self._add_cuts,
+            parts.ColumnCorrelations: self._add_column_correlations,
             parts.Number: self._add_number,
             parts.Derived: self._add_derived,
             parts.Shares: self._add_shares,
@@ -262,6 +264,16 @@ class Variables:
         self._inverses.append(inverse)
         self._keep(block.positions, (factor @ factor.T)[i, j])
         self._name_each(block.positions)
+
+    def _add_column_correlations(self, block: parts.ColumnCorrelations) -> None:
+        first, size = self._names[block.positions[0]], len(block.positions)
+        transform = ToCorrelations(order_of(size))
+        correlations = pm.Flat(self.unused(f"correlations from {first}"), shape=size, default_transform=transform)
+        if block.eta is not None:
+            density = lkj_log_density(correlations, order_of(size), self[block.eta])
+            pm.Potential(self.unused(f"prior from {first}"), density)
+        self._inverses.append(lambda full: full[list(block.positions)])
+        self._keep(block.positions, correlations)
 
     def _add_effects(self, block: parts.GroupEffects) -> None:
         factor, inverse_factor = self._factors.get(block.group, (None, None))

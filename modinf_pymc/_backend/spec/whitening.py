@@ -104,7 +104,7 @@ class Whitening:
         origin, scale = 0.0, 1.0  # a real parameter that is no location has no units
         if design.layout.free[name].role == "location":
             origin = self.shift
-            scale = next(design.guesses.values[item.name] for item in design.plan.parameters if item.role == "scale")
+            scale = design.guesses.scales(design.plan.parameter(design.layout.free[name].parameter))[0]
         basis = np.full((1, 1), float(scale))
         self.maps.append(([name], {"origin": np.array([origin]), "basis": basis, "inverse": 1 / basis}))
         self.unit.append(1.0)

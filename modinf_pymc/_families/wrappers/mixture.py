@@ -1,7 +1,7 @@
 """A finite mixture. Component j has the parameters ``(name, j)`` and the share ``(SHARE, j)``."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,12 @@ class Mixture(Wrapper):
     def parts(self, p: Params) -> list[tuple[Array, Distribution, Params]]:
         return [(own[SHARE], self.base, own) for own in self._components(p)]
 
+    def margin(self, column: int) -> Distribution:
+        return replace(self, base=self.base.margin(column))  # type: ignore[arg-type]
+
+    def joint_terms(self, y: Array, p: Params) -> list[Array]:
+        return [np.log(own[SHARE]) + self.base.log_likelihood(y, own) for own in self._components(p)]
+
     def log_tails(self, y: Array, p: Params) -> Tails:
         each = [(np.log(own[SHARE]), self.base.log_tails(y, own)) for own in self._components(p)]
         lower, upper = (log_sum([share + tails[side] for share, tails in each], NUMPY) for side in (0, 1))
@@ -107,7 +113,8 @@ class Mixture(Wrapper):
         components = self._components(p)
         draws = [self.base.rvs(own, size, rng) for own in components]
         edges = np.cumsum([np.broadcast_to(own[SHARE], size) for own in components[:-1]], axis=0)
-        return np.choose((rng.random(size) > edges).sum(axis=0), draws)
+        chosen = (rng.random(size) > edges).sum(axis=0)
+        return np.choose(chosen[..., None] if self.columns else chosen, draws)
 
 
 WRAPPER = Mixture

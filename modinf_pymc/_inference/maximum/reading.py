@@ -169,6 +169,14 @@ class _Irregular:
         return self.point(limit, usable, boundary(problem, limit, moving, self.loose, remark))
 
 
+def _singular(problem: Problem, values: np.ndarray) -> Point:
+    cause = "Some column is a linear function of the others, or there are too few rows: drop a column"
+    if problem.bound.mixture:
+        cause = "The rows of a component lie in a line or a plane: try fewer components, or fewer columns"
+    note = f"The {objective_name(problem)} is unbounded: it grows without limit toward a singular covariance. {cause}."
+    return Point.without_errors(values, math.inf, Cause("unbounded", note))
+
+
 def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: list[str]) -> Point:
     mask = np.isin(problem.bound.names, names)
     # A shape that was already this large at the start comes from the data, and did not run away.
@@ -179,7 +187,10 @@ def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: li
             "Try the normal family"
         )
         return not_converged(values, optimum.value, reason)
-    return unbounded(problem, np.where(mask, np.where(values > HUGE_SHAPE, np.inf, 0.0), values), mask)
+    correlations = [name for item in problem.bound.layout.free.values() for name in item.entries if name in names]
+    spreads = mask & ~np.isin(problem.bound.names, correlations)
+    limit = np.where(spreads, np.where(values > HUGE_SHAPE, np.inf, 0.0), values)
+    return unbounded(problem, limit, spreads) if spreads.any() else _singular(problem, values)
 
 
 def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
