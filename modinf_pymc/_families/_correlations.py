@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from modinf_pymc._families._ops import Array
-from modinf_pymc._families._pymc import tensor_inverse_cholesky
 
 SINGULAR = 1e-10  # an eigenvalue below which a matrix has too few digits left to be told from a singular one
 
@@ -25,18 +24,16 @@ def placed_at(entries: Array, rows: np.ndarray, columns: np.ndarray, order: int)
 
 
 def correlation_matrix(correlations: Array, order: int) -> Array:
-    """Give the matrix with these entries above its diagonal, row by row."""
-    upper = placed_at(correlations, *np.triu_indices(order, 1), order)
+    """Give the matrix with these entries above its diagonal, row by row. It is never exactly singular."""
+    upper = placed_at((1 - 1e-14) * correlations, *np.triu_indices(order, 1), order)
     return np.eye(order) + upper + upper.swapaxes(-1, -2)
 
 
-def inverse_cholesky(matrix: Array, order: int) -> tuple[Array, Array]:
+def inverse_cholesky(matrix: np.ndarray, order: int) -> tuple[Array, Array]:
     """Give the inverse of a matrix's Cholesky factor, and the log of its determinant. Both are NaN if it has none.
 
-    In NumPy it is Gaussian elimination, because LAPACK would raise for a whole stack if one matrix had none.
+    It is Gaussian elimination, because LAPACK would raise for a whole stack if one matrix had none.
     """
-    if not isinstance(matrix, np.ndarray):
-        return tensor_inverse_cholesky(matrix, order)
     rest = np.concatenate([matrix, np.eye(order) + 0 * matrix], axis=-1)
     rows, log_determinant = [], 0.0
     for _ in range(order):

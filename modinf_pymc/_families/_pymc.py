@@ -30,13 +30,11 @@ def mixture_distribution(shares: list[Array], components: list[Array], size: Any
     return pm.Mixture.dist(pm.math.stack(shares, axis=-1), components, size=size)
 
 
-def tensor_inverse_cholesky(matrix: Array, order: int) -> tuple[Array, Array]:
-    """Build the inverse of a matrix's Cholesky factor, and the log of the matrix's determinant."""
+def inverse_and_log_determinant(matrix: Array) -> tuple[Array, Array]:
+    """Build both for a positive definite matrix. Their derivatives make far smaller graphs than a Cholesky factor's."""
     import pytensor.tensor as pt
 
-    factor = pt.linalg.cholesky(matrix)
-    inverse = pt.linalg.solve_triangular(factor, np.eye(order), lower=True, check_finite=False)
-    return inverse, 2 * pt.log((factor * np.eye(order)).sum(axis=-1)).sum(axis=-1)
+    return pt.specify_shape(pt.linalg.inv(matrix), matrix.type.shape), pt.log(pt.linalg.det(matrix))
 
 
 def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:

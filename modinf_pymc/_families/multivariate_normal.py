@@ -14,6 +14,7 @@ import numpy as np
 from modinf_pymc._families._base import Distribution, Family, Parameter, Params, Support
 from modinf_pymc._families._correlations import correlation_matrix, inverse_cholesky
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
+from modinf_pymc._families._pymc import inverse_and_log_determinant
 from modinf_pymc._families._summaries import Weights, average, deviation
 from modinf_pymc._families.normal import Normal
 from modinf_pymc.errors import SpecError
@@ -66,9 +67,9 @@ class MultivariateNormal(Family):
         # PyMC's MvNormal would factor a covariance matrix for each row that has its own sigma, in a loop.
         xp, size = tensor_ops(), len(self.columns)
         mu, sigma = (xp.concatenate([own[None] for own in self._each(stem, p)]) for stem in ("mu", "sigma"))
-        inverse, log_determinant = inverse_cholesky(correlation_matrix(p["cor"].sum(axis=0), size), size)
-        independent = inverse @ ((y.T - mu) * (1 / sigma))
-        squares = (independent * independent).sum(axis=0)
+        precision, log_determinant = inverse_and_log_determinant(correlation_matrix(p["cor"].sum(axis=0), size))
+        z = (y.T - mu) * (1 / sigma)
+        squares = (z * (precision @ z)).sum(axis=0)
         return -xp.log(sigma).sum(axis=0) - (squares + log_determinant + size * LOG_TWO_PI) / 2
 
     def logpdf(self, y: Array, p: Params) -> Array:
@@ -79,7 +80,7 @@ class MultivariateNormal(Family):
         return -sum(map(np.log, sds)) - (squares + log_determinant + size * LOG_TWO_PI) / 2
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        factor = np.linalg.cholesky(correlation_matrix(BELOW_ONE * p["cor"], len(self.columns)))
+        factor = np.linalg.cholesky(correlation_matrix(p["cor"], len(self.columns)))
         z = np.einsum("...ij,...j->...i", factor, rng.standard_normal((*size, len(self.columns))))
         pairs = zip(self._each("mu", p), self._each("sigma", p), strict=True)
         return np.stack([mu + sigma * z[..., i] for i, (mu, sigma) in enumerate(pairs)], axis=-1)

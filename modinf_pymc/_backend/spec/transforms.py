@@ -4,8 +4,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
-from modinf_pymc._families._correlations import correlation_matrix, inverse_cholesky, placed_at
+from modinf_pymc._families._correlations import correlation_matrix, placed_at
 from modinf_pymc._families._ops import Array
+from modinf_pymc._families._pymc import inverse_and_log_determinant
 
 
 class Increasing(Transform):
@@ -56,8 +57,7 @@ class ToCorrelations(Transform):
         return (matrix[..., None, :, :] * self._picks).sum(axis=(-2, -1))
 
     def forward(self, value: Array, *inputs: Array) -> Array:
-        matrix = correlation_matrix(value, self._order)
-        transposed = inverse_cholesky(matrix, self._order)[0] @ matrix
+        transposed = pt.linalg.cholesky(correlation_matrix(value, self._order)).T
         diagonal = (transposed * np.eye(self._order)).sum(axis=-2, keepdims=True)
         return pt.arcsinh(self._entries(transposed / diagonal))
 
@@ -75,4 +75,4 @@ def lkj_log_density(correlations: Array, order: int, eta: Array) -> Array:
     left = order - np.arange(1.0, order)
     shapes = eta + (left - 1) / 2
     log_volume = (left * ((2 * eta - 2 + left) * np.log(2) + 2 * pt.gammaln(shapes) - pt.gammaln(2 * shapes))).sum()
-    return (eta - 1) * inverse_cholesky(correlation_matrix(correlations, order), order)[1] - log_volume
+    return (eta - 1) * inverse_and_log_determinant(correlation_matrix(correlations, order))[1] - log_volume
