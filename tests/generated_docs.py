@@ -14,14 +14,21 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def families():
-    lines = ["| Family | Parameters | A value is | A formula predicts | Censoring | Mixtures |", "|---" * 6 + "|"]
+    lines = [
+        "| Family | Parameters | A value is | A formula predicts | Censoring, truncation | Mixtures |",
+        "|---" * 6 + "|",
+    ]
     for name in family_names():
-        family = get_family(name)
-        supports = {item.name: item.support for item in family.regression_parameters or family.parameters}
-        predicts = f"`{family.predicted}` ({SUITABLE[supports[family.predicted]][0]})" if family.predicted else ""
+        options = {"link": None, "columns": ("a", "b")}
+        family, regression = (get_family(name).configured(options | {"regression": own}) for own in (False, True))
+        supports = {item.stem: item.support for item in regression.regression_parameters or regression.parameters}
+        predicts = ""
+        if regression.predicted:
+            link = "logit" if family.labelled else SUITABLE[supports[regression.predicted]][0]
+            predicts = f"`{regression.predicted}` ({link})"
         if family.regression_parameters:
             predicts += "".join(f"; `{other}` stays" for other in supports if other != family.predicted)
-        parameters = ", ".join(f"`{item.name}`" for item in family.parameters)
+        parameters = ", ".join(dict.fromkeys(f"`{item.stem}`" for item in family.parameters))
         cells = [f"`{name}`", parameters, family.response.text, predicts, "yes" * family.censors, "yes" * family.mixes]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

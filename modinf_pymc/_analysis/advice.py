@@ -21,7 +21,7 @@ def _family(bound: BoundModel) -> str:
 
 def _spread_parameter(bound: BoundModel) -> str | None:
     parameters = bound.design.plan.parameters if bound.design else ()
-    return next((item.name for item in parameters if item.role in ("scale", "shape", "tail")), None)
+    return next((item.stem for item in parameters if item.role in ("scale", "shape", "tail")), None)
 
 
 def _for_dispersion(bound: BoundModel, *, too_high: bool) -> str:
@@ -55,9 +55,9 @@ def advice(statistic: Statistic, bound: BoundModel, *, too_high: bool) -> str:
         case "dispersion":
             return f"the data varies {more} than the model allows. {_for_dispersion(bound, too_high=too_high)}"
         case "zeros" if too_high:
-            return "there are too many zeros. Try zero inflation or a hurdle, or the negative_binomial family."
+            return "there are too many zeros. Try zeros='inflated' or 'hurdle', or the negative_binomial family."
         case "zeros":
-            return "there are too few zeros. Try a hurdle, or truncation if a zero could not have been seen."
+            return "there are too few zeros. Try zeros='hurdle', or truncation if a zero could not have been seen."
         case "outliers":
             heavier = (_WIDER | _HEAVIER).get(_family(bound), "a family with heavier tails")
             return f"a row lies too far out. Find it with residuals() and check its record, or try {heavier}."

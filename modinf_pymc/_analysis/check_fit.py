@@ -25,6 +25,7 @@ from modinf_pymc._analysis.statistics import (
 )
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, chosen_seed, public, whole
+from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.average import Average
@@ -68,8 +69,13 @@ class _Simulator:
             return np.empty((0, len(statistics)))
         return self._statistics(y[[own is not None for own in fits]], np.array(values), statistics)
 
+    def _completed(self, distribution: ResponseDistribution) -> np.ndarray:
+        if distribution.columns:  # a vector is never censored
+            return np.repeat(self.bound.response()[0][None], distribution.n_draws, axis=0)
+        return replicate.completed(self.bound, distribution, self.rng)
+
     def _of_data(self, statistics: Sequence[Statistic]) -> np.ndarray:
-        y = replicate.completed(self.bound, self.distribution, self.rng)
+        y = self._completed(self.distribution)
         if coded_response(self.bound)[1] is not None and len(refitted := self._after_refits(y, statistics)):
             return refitted
         return self._statistics(y, self.draws, statistics)
@@ -84,7 +90,7 @@ class _Simulator:
             else:
                 values = self.draws[self.rng.choice(len(self.draws), count, replace=count > len(self.draws))]
                 drawn = self.distribution.with_values(values)
-                both = replicate.completed(self.bound, drawn, self.rng), replicate.simulate(drawn, count, self.rng)
+                both = self._completed(drawn), replicate.simulate(drawn, count, self.rng)
                 parts.append(np.array([self._statistics(y, values, statistics) for y in both]))
             progress(count)
         return np.concatenate(parts, axis=1)
@@ -223,6 +229,8 @@ def check_fit(
         notes += sensitive
     if len(checked_columns(first.bound)) > MAX_PREDICTORS:
         notes.append(f"Patterns are checked along the first {MAX_PREDICTORS} predictors only.")
+    if first.distribution.columns:
+        notes.append("Each column is checked by itself. For how they vary together, pass statistics of your own.")
     subject = subject_of(first.fit) if len(fits) == 1 else f"an average of {len(fits)} models"
     return Report(
         kind="check_fit",

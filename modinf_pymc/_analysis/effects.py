@@ -60,7 +60,9 @@ def _groups(by: Any, at: Any, bounds: Sequence[BoundModel], n_rows: int) -> _Gro
 
 
 def _outcome(distribution: ResponseDistribution, label: int, rows: np.ndarray) -> np.ndarray:
-    """Give the mean, or the probability of one label."""
+    """Give the mean, the probability of one label, or the mean of one column of a vector."""
+    if distribution.columns:
+        return distribution.margin(label).mean(rows)
     if distribution.labels is not None:
         return np.exp(distribution.logpdf(np.full(len(rows), label), rows))
     require_formula(distribution, "mean", "an effect")
@@ -85,10 +87,18 @@ def _average_change(
     return found
 
 
+def _outcomes(bound: BoundModel) -> tuple[list[str], list[Any]]:
+    """Where each variable has several effects, name what they run over, and list that."""
+    if bound.labels is not None:
+        return ["label"], list(bound.labels)
+    columns = bound.design.plan.family.columns if bound.design else ()
+    return ["column"] if columns else [], list(columns)
+
+
 def _effect(bound: BoundModel, table: Table, contrast: Contrast, groups: _Groups, seed: int) -> Quantity:
     reads = contrast.column in bound.predictor_columns
     versions = [RowsAt(bound, own, seed) for own in contrast.tables(table)] if reads else []
-    outcomes = [()] if bound.labels is None else [(label,) for label in bound.labels]
+    outcomes = [(label,) for label in _outcomes(bound)[1]] or [()]
     labels = [(contrast.name, *key, *outcome) for outcome in outcomes for key in groups.keys]
     unbounded = Scale(np.full(len(labels), -np.inf), np.full(len(labels), np.inf))
     return Quantity(
@@ -147,7 +157,7 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
         table = tables[bounds.index(bound)]
         return [_effect(bound, table, own, groups, seed) for own, refusal in every.items() if not refusal]
 
-    levels = ["name", *groups.names] if bounds[0].labels is None else ["name", *groups.names, "label"]
+    levels = ["name", *groups.names, *_outcomes(bounds[0])[0]]
     return ask(result, question, options, levels, notes + refusals)
 
 
@@ -167,7 +177,7 @@ def effects(
 
     For a number, that is the slope. For a category it is the change from the reference level, for a column of 0
     and 1 the change from one to the other, and for a date the change over one day. A response of labels gets the
-    effect on each label's probability.
+    effect on each label's probability, and a vector the effect on each column's mean.
 
     Parameters
     ----------

@@ -70,11 +70,13 @@ class Steps:
         return np.clip(0.0, self.low, self.high)
 
 
-def score_steps(cdf: Tail, sf: Tail, low: np.ndarray, high: np.ndarray | None, *, discrete: bool) -> Steps:
+def score_steps(
+    cdf: Tail, sf: Tail, low: np.ndarray, high: np.ndarray | None, *, discrete: bool, has_atom: bool
+) -> Steps:
     """Give the steps of rows that were seen as `low`, or that lie in (low, high]."""
     high = low if high is None else high
     top = normal_scores(cdf, sf, high)
-    bottom = np.where(discrete & (low == high), low - 1, low)
+    bottom = np.where((discrete | (has_atom & (low == 0))) & (low == high), low - 1, low)
     return Steps(top if (bottom == high).all() else normal_scores(cdf, sf, bottom), top)
 
 
@@ -122,14 +124,24 @@ def _averaged_tails(predictive: WeightedDistributions) -> tuple[Tail, Tail]:
 
 
 def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.ndarray, list[str]]:
-    """Give one residual for each training row, and notes."""
+    """Give one residual for each training row, or for each column of a vector, and notes."""
     predictive, notes = _predictive(result), list(status_notes(result))
-    bound = bound_of(members(result, "residuals")[0][1])
-    low, high = coded_response(bound)
+    low, high = coded_response(bound_of(members(result, "residuals")[0][1]))
+    if not predictive.columns:
+        values, own = _of_numbers(predictive, low, high, kind, seed)
+        return values, notes + own
+    return np.array([_of_numbers(predictive.margin(i), y, None, kind, seed)[0] for i, y in enumerate(low.T)]).T, notes
+
+
+def _of_numbers(
+    predictive: WeightedDistributions, low: np.ndarray, high: np.ndarray | None, kind: str, seed: int
+) -> tuple[np.ndarray, list[str]]:
+    notes: list[str] = []
     if kind == "quantile":
-        steps = score_steps(*_averaged_tails(predictive), low, high, discrete=bound.discrete)
+        tails = _averaged_tails(predictive)
+        steps = score_steps(*tails, low, high, discrete=predictive.discrete, has_atom=predictive.has_atom)
         return steps.at_random(np.random.default_rng(child_seed(seed, "residuals")).random(len(low))), notes
-    if bound.labels is not None:
+    if predictive.labels is not None:
         raise SpecError(f"A response of labels has no {kind} residuals. Use kind='quantile'.")
     values = low - predictive.mean()
     if kind == "pearson":
@@ -143,7 +155,7 @@ def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.
     return values if high is None else np.where(low == high, values, np.nan), notes
 
 
-def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | None = None) -> pd.Series:
+def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | None = None) -> pd.Series | pd.DataFrame:
     """Give a residual for each training row.
 
     Parameters
@@ -159,7 +171,7 @@ def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | N
     Returns
     -------
     pandas.Series
-        By the rows' labels.
+        By the rows' labels. A vector response gets a DataFrame, with a residual for each of its columns.
 
     Examples
     --------
@@ -169,4 +181,7 @@ def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | N
     with quiet():
         values, notes = residual_values(result, choice(kind, "kind", KINDS), chosen_seed(seed))
     warn(notes)
-    return pd.Series(values, index=bound_of(members(result, "residuals")[0][1]).table.labels, name=f"{kind} residual")
+    bound = bound_of(members(result, "residuals")[0][1])
+    if bound.design and bound.design.plan.family.columns:
+        return pd.DataFrame(values, index=bound.table.labels, columns=list(bound.design.plan.family.columns))
+    return pd.Series(values, index=bound.table.labels, name=f"{kind} residual")

@@ -1,7 +1,7 @@
 """The statistics of a model check. Each is computed alike for the data and for data that the model has simulated."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,9 +30,16 @@ class Datasets:
     uniforms: np.ndarray
 
     @cached_property
+    def margins(self) -> list["Datasets"]:
+        """The data sets of each column of a vector response."""
+        columns = range(len(self.distribution.columns))
+        return [Datasets(self.y[..., i], self.distribution.margin(i), self.uniforms[..., i]) for i in columns]
+
+    @cached_property
     def steps(self) -> Steps:
         """The range of each row's normal score."""
-        return score_steps(*tails_of(self.distribution), self.y, None, discrete=self.distribution.discrete)
+        own = self.distribution
+        return score_steps(*tails_of(own), self.y, None, discrete=own.discrete, has_atom=own.has_atom)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -133,8 +140,17 @@ def _patterns(bound: BoundModel, *, with_spread: bool) -> list[Statistic]:
     return found
 
 
+def _of_column(statistic: Statistic, column: int, name: str) -> Statistic:
+    return replace(
+        statistic, name=f"{name}: {statistic.name}", compute=lambda sets: statistic.compute(sets.margins[column])
+    )
+
+
 def standard_statistics(bound: BoundModel, training: ResponseDistribution, n_params: int) -> list[Statistic]:
     """Choose the statistics that mean something for a model, whose `training` rows are given at one draw."""
+    if columns := training.columns:
+        each = [standard_statistics(bound, training.margin(i), n_params // len(columns)) for i in range(len(columns))]
+        return [_of_column(own, i, name) for i, name in enumerate(columns) for own in each[i]]
     rows, df = np.arange(training.n_rows), max(training.n_rows - n_params, 1)
     found = [Statistic("distribution", "distribution", _anderson_darling)]
     low, high = (np.zeros(1), np.zeros(1)) if bound.labels is not None else training.support(rows)
@@ -145,7 +161,7 @@ def standard_statistics(bound: BoundModel, training: ResponseDistribution, n_par
     dispersion = _pearson_dispersion if by_pearson else _score_dispersion
     by_chance = (1 - 2 / np.sqrt(df), len(rows) / df + 2 / np.sqrt(df))
     found.append(Statistic("dispersion", "dispersion", partial(dispersion, df), two_sided=True, harmless=by_chance))
-    if bound.discrete and (low <= 0).any():
+    if (bound.discrete or training.has_atom) and (low <= 0).any():
         found.append(Statistic("zeros", "zeros", lambda sets: (sets.y == 0).sum(axis=1), two_sided=True))
     found.append(Statistic("outliers", "outliers", lambda sets: np.abs(sets.steps.nearest).max(axis=1)))
     return found + _patterns(bound, with_spread=True)

@@ -16,6 +16,7 @@ import pandas as pd
 
 from modinf_pymc._batch.groups import Groups
 from modinf_pymc._data.design import Design, make_design, model_table, response_gaps
+from modinf_pymc._data.learnt import learn_labels
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table, without_gaps
 from modinf_pymc._results.base import listed
@@ -256,6 +257,23 @@ def _compare(model: Model, factors: Sequence[Factor], table: Table, tables: Mapp
     return {i: found[kind] for i, kind in kinds.items() if found[kind].reasons}
 
 
+def _other_references(model: Model, table: Table, tables: Mapping[int, Table]) -> dict[int, Recoding]:
+    """Find the groups that lack the label which a multinomial regression's coefficients are measured against."""
+    plan, name = plan_of(model), plan_of(model).columns[0]
+    labels = {i: learn_labels(plan, rows, name)[0] for i, rows in tables.items()}
+    reference, found = _reference(name, table, list(labels.values())), {}
+    for i, own in labels.items():
+        if own[0] != reference:
+            note = (
+                f"The reference label of {name} is '{own[0]}' here, since this group has no '{reference}', so no "
+                "coefficient means the same as in other groups."
+            )
+            found[i] = Recoding(
+                note, dict.fromkeys(make_design(model, tables[i]).names, f"{name} lacks its reference label")
+            )
+    return found
+
+
 def find_recodings(
     model: Model | CustomModel, table: Table, groups: Groups, fitted: Collection[int]
 ) -> dict[int, Recoding]:
@@ -263,6 +281,12 @@ def find_recodings(
     if isinstance(model, CustomModel) or len(fitted) < 2:
         return {}
     factors = [item for item in _factors(plan_of(model)) if _learns_levels(item, table) or _learns_numbers(item)]
-    if not factors:
+    plan = plan_of(model)
+    learns_reference = plan.family.labelled and bool(plan.predictors) and not (plan.family.ordered or model.levels)
+    if not factors and not learns_reference:
         return {}
-    return _compare(model, factors, table, {i: _fitted_rows(model, groups.group(table, i)) for i in sorted(fitted)})
+    tables = {i: _fitted_rows(model, groups.group(table, i)) for i in sorted(fitted)}
+    found = _compare(model, factors, table, tables) if factors else {}
+    for i, own in (_other_references(model, table, tables) if learns_reference else {}).items():
+        found[i] = Recoding(f"{own.note} {found[i].note}", {**found[i].reasons, **own.reasons}) if i in found else own
+    return found

@@ -16,6 +16,14 @@ from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.model_space import model_space
 from modinf_pymc.errors import DataError, ModinfError, SpecError
 
+ALL = "all"  # in the place of a family
+# Without --family, these are tried. The others are for more special data.
+USUAL = (
+    *("bernoulli", "binomial", "geometric", "negative_binomial", "poisson", "zero_inflated_poisson"),
+    *("beta", "exponential", "gamma", "laplace", "lognormal", "normal", "student_t", "weibull"),
+    *("categorical", "ordinal", "multivariate_normal"),
+)
+
 type Formulas = Sequence[list[str]]
 
 
@@ -25,19 +33,22 @@ def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
     for formula in formulas:
         sides = [parse_formula(text) for text in formula]
         names += [*sides[0][0].columns, *(name for _, side in sides if side for name in side.columns)]
-    others = [flags["weights"], *flags["fixed"].values(), flags["split_by"] or None]
+    others = [flags["weights"], *flags["fixed"].values(), *flags["truncate"].values(), flags["split_by"] or None]
     return names + [name for name in others if isinstance(name, str)]
 
 
 def _model(family: str, formula: list[str], components: int, flags: Mapping[str, Any]) -> Model:
     """Make a model with those of the priors, fixed values and link that it has a use for."""
     counts = {item.name: 1 for item in get_family(family).parameters if item.support == "count"}
-    plan = plan_of(Model(family, formula, fixed=counts, components=components))
+    shared: dict[str, Any] = {key: flags[key] for key in ("weights", "truncate", "zeros")} | {"components": components}
+    shared["levels"] = flags["levels"] if get_family(family).labelled else None
+    plan = plan_of(Model(family, formula, fixed=counts, **shared))
     priors, fixed = ({k: v for k, v in flags[key].items() if plan.support(k)} for key in ("priors", "fixed"))
-    link = flags["link"] if plan.family.predicted in plan.predictors else None
-    return Model(
-        family, formula, priors=priors, fixed=fixed, link=link, weights=flags["weights"], components=components
+    has_choice = any(
+        item.stem == plan.family.predicted and not item.link for item in map(plan.parameter, plan.predictors)
     )
+    link = flags["link"] if has_choice or plan.family.links else None
+    return Model(family, formula, priors=priors, fixed=fixed, link=link, **shared)
 
 
 def _numeric_families(suits: Callable[[Any], bool]) -> list[str]:
@@ -46,15 +57,19 @@ def _numeric_families(suits: Callable[[Any], bool]) -> list[str]:
     return [name for name, family in families.items() if not family.labelled and family.predicted and suits(family)]
 
 
-def _of_its_kind(frame: pd.DataFrame, formulas: Formulas) -> tuple[list[str], str]:
+def _of_its_kind(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any]) -> tuple[list[str], str]:
     """List the families for the response's kind of values, and name that kind."""
     responses = [parse_formula(formula[0])[0] for formula in formulas]
+    if responses[0].kind == "columns":
+        return ["multivariate_normal"], "vectors"
+    if flags["levels"]:
+        return ["categorical", "ordinal"], "labels"
     column = responses[0].columns[0]
     table = make_table(frame[[column]].dropna())
     try:
         y = table.numbers(column)
     except DataError:
-        return [name for name in family_names() if get_family(name).labelled], "labels"
+        return ["categorical"], "labels"
     if any(response.transform for response in responses):
         return _numeric_families(lambda family: family.shifts), "transformed measurements"
     if responses[0].kind != "plain" or not ((y >= 0) & (y == np.floor(y))).all():
@@ -64,9 +79,12 @@ def _of_its_kind(frame: pd.DataFrame, formulas: Formulas) -> tuple[list[str], st
     return _numeric_families(lambda family: family.discrete), "counts"
 
 
-def suitable_families(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any]) -> tuple[list[str], str]:
+def suitable_families(
+    frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any], *, every: bool
+) -> tuple[list[str], str]:
     """Find the families that can model the response, all by a mass or all by a density. Say what was chosen."""
-    names, kind = _of_its_kind(frame, formulas)
+    names, kind = _of_its_kind(frame, formulas, flags)
+    names = [name for name in names if every or name in USUAL]
     found, errors = [], {}
     for name in names:
         try:
@@ -93,4 +111,6 @@ def candidates(families: Sequence[str], formulas: Formulas, flags: Mapping[str, 
                     raise SpecError(f"No model has a use for {flag} {name}. {error}") from None
     if flags["link"] and not any(model.link for model in models):
         raise SpecError("--link needs a regression, such as --formula 'y ~ x'.")
+    if flags["levels"] and not any(model.levels for model in models):
+        raise SpecError("--levels needs the family ordinal or categorical.")
     return model_space(models)

@@ -30,7 +30,13 @@ def _content(result: Any) -> dict[str, Any]:
 @click.argument("data")
 @click.option("--column", metavar="NAME", help="The column to model.")
 @click.option("--formula", "formulas", multiple=True, help='A model\'s formula: "y ~ x", or "y ~ x; sigma ~ x".')
-@click.option("--family", "families", multiple=True, metavar="NAME", help="By default, those that suit the column.")
+@click.option(
+    "--family",
+    "families",
+    multiple=True,
+    metavar="NAME",
+    help="By default, the usual ones that suit the column; all, for every one that does.",
+)
 @click.option(
     "--criteria",
     metavar="A,B,...",
@@ -73,7 +79,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     modinf compare sales.csv --column units
     modinf compare sales.csv --family poisson --formula "units ~ 1" --formula "units ~ price"
     """
-    from modinf_pymc._cli.candidates import candidates, needed_columns, suitable_families
+    from modinf_pymc._cli.candidates import ALL, candidates, needed_columns, suitable_families
     from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
     from modinf_pymc._results.base import headline_of, shown_of
@@ -87,9 +93,10 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     source = Source(data, flags)
     each = source.formulas(column, formulas)
     frame = source.read(needed_columns(each, flags))
-    chosen = list(families)
-    if not chosen:
-        chosen, remark = suitable_families(frame, each, flags)
+    chosen = [name for name in families if name != ALL]
+    if ALL in families or not families:
+        suitable, remark = suitable_families(frame, each, flags, every=ALL in families)
+        chosen += suitable
         click.echo(remark, err=True)
     result = mi.compare(
         candidates(chosen, each, flags),

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import common_flags, given, model_flags
+from modinf_pymc._cli.flags import SPEC, common_flags, given, model_flags
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
@@ -154,7 +154,7 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
-    model = mi.Model(family, formula, **{k: flags[k] for k in ("priors", "fixed", "link", "weights", "components")})
+    model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})
     frame = source.read(plan_of(model).columns)
     function, options = _METHODS[method]
     result = getattr(mi, function)(model, frame, **{name: flags[name] for name in options})

@@ -48,7 +48,9 @@ class Guesses:
 
     def scales(self, item: Parameter) -> list[Any]:
         """Give the values of the family's scales that go with `item`."""
-        return [self.values[own.name] for own in self.plan.parameters if own.role == "scale" and own.entry == item.entry]
+        return [
+            self.values[own.name] for own in self.plan.parameters if own.role == "scale" and own.entry == item.entry
+        ]
 
     def moments(self, item: Parameter) -> tuple[float, float]:
         """Give the response's mean and standard deviation, on the scale of the location that goes with `item`."""

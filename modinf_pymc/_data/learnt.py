@@ -95,7 +95,9 @@ def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str
     size = listed_size(plan.priors.get("p") or plan.fixed.get("p"))
     if name not in table.columns:
         if not (size or named):
-            raise DataError("Without data, a categorical model needs a Dirichlet prior that counts its labels, or levels.")
+            raise DataError(
+                "Without data, a categorical model needs a Dirichlet prior that counts its labels, or levels."
+            )
         return (pd.Index(named) if named else pd.RangeIndex(size)), ()
     column = table.columns[name]
     labels = column.categories if isinstance(column, pd.Categorical) else table.levels(name)

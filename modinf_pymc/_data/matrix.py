@@ -61,7 +61,13 @@ class Matrix:
     factor_type: ClassVar[type[LearntFactor]] = LearntFactor
 
     def __init__(
-        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None, *, has_cuts: bool = False
+        self,
+        terms: Sequence[Term],
+        table: Table,
+        weights: np.ndarray | None,
+        saved: Mapping[str, Any] | None = None,
+        *,
+        has_cuts: bool = False,
     ) -> None:
         self._first = int(has_cuts)  # the first of formulaic's columns that is kept
         terms = [(), *terms] if has_cuts else terms

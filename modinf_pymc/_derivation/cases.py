@@ -173,14 +173,15 @@ class Space:
         values, rows = self._parameters(design, rng), pick_rows(bound, n, rng)
         y, family = draw_response(bound, values, rows, rng).astype(float), design.plan.family
         if shape == "lowest" and family.discrete:
-            y[:] = max(family.response.low, 0)
+            y[:] = np.maximum(design.truncation()[0][rows], max(family.response.low, 0))
         elif shape == "highest" and family.discrete:
             most = known.get("n", known.get("n_labels", family.response.high + 1) - 1)
             if np.ndim(most):
                 y[:] = most[rows]
             else:
                 y[:] = most if math.isfinite(most) else y.max() + 1
-        elif shape != "drawn":
+            y = np.minimum(y, design.truncation()[1][rows])
+        elif shape != "drawn" and not (family.columns or family.bound_columns):
             y[:] = {"lowest": y.min(), "highest": y.max()}.get(shape, y[0])
         censored = design.encoder.response.kind == "censored"
         return with_response(bound, rows, y, draw_response(bound, values, rows, rng) if censored else None)
@@ -234,7 +235,7 @@ class Space:
         for i in range(min(n, 8) if n > least else 0):
             yield table.take(np.delete(np.arange(n), i))
         name = case.bound.response_name
-        if table.is_numeric(name):
+        if name in table.columns and table.is_numeric(name):
             y = table.numbers(name)
             ranks = np.unique(y, return_inverse=True)[1].astype(float)
             options = [ranks, ranks + 1, np.round(y), np.round(y, 1), np.round(y, 2), np.round(y, 4)]

@@ -27,7 +27,7 @@ def columns(bound: BoundModel) -> dict[str, np.ndarray]:
         response = bound.response()[0]
         whole = bound.discrete and np.isfinite(response).all() and not (response % 1).any()
         response = response.astype(np.int64 if whole else float)
-    return {"x": response, "y": response} | found | ({column: response} if column else {})
+    return {"x": response, "y": response} | found | ({column: response} if column and response.ndim == 1 else {})
 
 
 def repeated_rows(bound: BoundModel) -> np.ndarray:

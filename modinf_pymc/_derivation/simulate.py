@@ -39,6 +39,8 @@ def with_response(bound: BoundModel, rows: np.ndarray, y: np.ndarray, stop: np.n
         elif response.kind == "censored":
             end = y if stop is None else stop
             new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}
+        elif response.kind == "columns":
+            new = dict(zip(response.columns, y.T, strict=True))
         elif response.kind == "interval":
             new[response.columns[1]] = y
         if design.plan.weights:

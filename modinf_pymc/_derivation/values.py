@@ -39,6 +39,7 @@ from modinf_pymc._derivation.simulate import draw_response, extended
 from modinf_pymc._derivation.truth import GOALS, Truth, integrate, log_density, log_evidence
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc.errors import SpecError
 
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
 
@@ -274,6 +275,8 @@ def _new_value(truth: Truth, values: np.ndarray, row: int, attempt: int, rng: np
 def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
     """Give the data with one more row, for each of a few new values."""
     bound, rng, found = truth.bound, truth.rng("new"), {}
+    if bound.response()[0].ndim > 1:
+        raise SpecError("A predictive claim is about one new number, and this response is a vector.")
     for attempt in range(3 * truth.effort.points):
         row = int(rng.integers(len(bound.table))) if len(bound.table.columns) > 1 else 0
         y = _new_value(truth, values, row, attempt, rng)

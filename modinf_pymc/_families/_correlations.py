@@ -35,7 +35,7 @@ def inverse_cholesky(matrix: np.ndarray, order: int) -> tuple[Array, Array]:
     It is Gaussian elimination, because LAPACK would raise for a whole stack if one matrix had none.
     """
     rest = np.concatenate([matrix, np.eye(order) + 0 * matrix], axis=-1)
-    rows, log_determinant = [], 0.0
+    rows, log_determinant = [], np.zeros(())
     for _ in range(order):
         pivot = rest[..., :1, :1]
         rows.append((rest[..., :1, :] / np.sqrt(pivot))[..., -order:])

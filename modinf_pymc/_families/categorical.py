@@ -16,7 +16,7 @@ from modinf_pymc._families._tails import log_sum
 
 
 class Categorical(Family):
-    parameters = (Parameter("p", "simplex"),)
+    parameters: tuple[Parameter, ...] = (Parameter("p", "simplex"),)
     response = Support("a label")
     pymc_name = "Categorical"
     discrete = True

@@ -1,11 +1,12 @@
 """A count with mean mu and variance mu + mu^2 / alpha. It is a Poisson where alpha is infinite."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
+from modinf_pymc._families._base import COUNTS, LARGEST_COUNT, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import LARGE_SHAPE, Tails, beta_tails, log_gamma_ratio
 from modinf_pymc._families._summaries import Weights, average
@@ -41,6 +42,24 @@ class NegativeBinomial(Family):
         usual = super().logpdf(y, p)
         delicate = (p["alpha"] > 1e4) & np.isfinite(p["alpha"]) & (p["mu"] > 0) & np.isfinite(usual)
         return np.where(delicate, _log_mass(y, p["mu"], p["alpha"], NUMPY), usual) if np.any(delicate) else usual
+
+    def ppf(self, q: Array, p: Params) -> Array:
+        return self._least_count(lambda y: self.cdf(y, p) >= q, q, p)
+
+    def isf(self, q: Array, p: Params) -> Array:
+        return self._least_count(lambda y: self.sf(y, p) <= q, q, p)
+
+    def _least_count(self, reached: Callable[[np.ndarray], np.ndarray], q: Array, p: Params) -> np.ndarray:
+        """Enclose and bisect. SciPy's own search can take minutes where alpha is tiny and mu is huge."""
+        high = np.ceil(np.minimum(p["mu"], LARGEST_COUNT) + 0 * q + np.zeros(np.shape(p["alpha"])))
+        low = np.full_like(high, -1.0)
+        while (short := ~reached(high) & (high < LARGEST_COUNT)).any():
+            low, high = np.where(short, high, low), np.where(short, np.minimum(4 * high + 1, LARGEST_COUNT), high)
+        while (wide := high - low > 1).any():
+            middle = np.floor(low + (high - low) / 2)
+            past = reached(middle)
+            low, high = np.where(wide & ~past, middle, low), np.where(wide & past, middle, high)
+        return np.where(np.isnan(self.cdf(high, p)), np.nan, high)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["mu"]

@@ -50,9 +50,15 @@ def _band_remark(table: pd.DataFrame) -> str:
     return "bands: pointwise 95% intervals" + (", where there are any" if table["lower"].isna().any() else "")
 
 
+def _refuse_vector(forecast: Forecast) -> None:
+    if forecast.columns:
+        raise SpecError("A vector response has no single curve. Try kind='band' or kind='fit', which go by column.")
+
+
 def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     """Draw each level's fitted survival, averaged over its own rows, on top of its Kaplan-Meier estimate."""
     assert forecast.data is not None
+    _refuse_vector(forecast)
     (low, high, counts), (codes, _, names) = forecast.data, _levels(forecast, by)
     high = low if high is None else high
     known = np.r_[low, high][np.isfinite(np.r_[low, high])]
@@ -60,6 +66,8 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     times = first + (known.max() - first) * np.linspace(0, 1, GRID) ** 1.5
     table, ax = survival_table(result, codes, times, _options(result)), canvas.single()
     has_steps = (np.isfinite(low) & ((low == high) | np.isinf(high))).all()
+    # Each row's curve starts from its own entry, which is not what Kaplan and Meier estimate.
+    has_steps &= forecast.entries is None or forecast.data[1] is None
     for level, name in enumerate(names):
         _curve(ax, times, table.loc[level], level, name)
         if has_steps:
@@ -75,6 +83,7 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
 
 def means(canvas: Canvas, result: Any, forecast: Forecast, x: Any, by: Any) -> None:
     """Draw the mean along a predictor for each level of another, with the rest held at typical values."""
+    _refuse_vector(forecast)
     columns, bound = Columns([forecast]), forecast.bound
     others = [name for name in columns.numeric if name != by]
     x = columns.chosen(others[0] if x is None and len(others) == 1 else x)

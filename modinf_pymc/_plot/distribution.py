@@ -1,7 +1,8 @@
 """The fitted or predictive distribution over the data."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from modinf_pymc._plot.canvas import (
     name_columns,
     spaced,
 )
-from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast
+from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast, by_column
 from modinf_pymc._plot.windows import bin_edges, data_window, quantiles, widened
 from modinf_pymc.errors import SpecError
 
@@ -137,7 +138,8 @@ def _density(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> tuple[float
     tallest = 0.0
     if data:
         edges = bin_edges(*data, *(seen if seen[0] < seen[1] else (seen[0], seen[0] + (high - low) / 10)))
-        heights = np.histogram(data[0], edges, weights=data[1])[0] / data[1].sum() / np.diff(edges)
+        counts = np.where(marginals[0].predicted.has_atom & (data[0] == 0), 0.0, data[1])
+        heights = np.histogram(data[0], edges, weights=counts)[0] / data[1].sum() / np.diff(edges)
         ax.stairs(heights, edges, fill=True, color=LIGHT, label="data")
         tallest = heights.max()
     grid = np.linspace(low, high, 300 if all(own.alike for own in marginals) else 150)
@@ -145,6 +147,7 @@ def _density(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> tuple[float
         # A model that is far narrower than the picture would fall between the points of its grid.
         own = np.clip(marginal.window, low, high)
         at = np.union1d(grid, np.linspace(own[0], own[1], 100)) if np.ptp(own) < (high - low) / 4 else grid
+        at = at[at > 0] if marginal.predicted.has_atom else at
         curve = marginal.density(at)
         ax.plot(at, np.where(np.isfinite(curve), curve, np.nan), linestyle=LINES[i % 4], **_style(i, marginal.forecast))
         tallest = max(tallest, np.sort(curve[np.isfinite(curve)])[-4:].min(initial=np.inf))  # short of any pole
@@ -154,14 +157,20 @@ def _density(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> tuple[float
     return low, high
 
 
-def kaplan_meier(times: np.ndarray, seen: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the distinct times, and the estimated share that outlasts each."""
+def kaplan_meier(
+    times: np.ndarray, seen: np.ndarray, counts: np.ndarray, entries: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the distinct times, and the estimated share that outlasts each. A row is at risk from its entry on."""
     distinct, place = np.unique(times, return_inverse=True)
     at_risk = np.bincount(place, counts)[::-1].cumsum()[::-1]
+    if entries is not None:
+        at_risk = (
+            at_risk - counts.sum() + np.bincount(np.searchsorted(distinct, entries), counts, len(distinct)).cumsum()
+        )
     return distinct, np.cumprod(1 - np.bincount(place, counts * seen) / at_risk)
 
 
-def _survival(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> None:
+def _survival(ax: Axes, marginals: Sequence[_Marginal], data: Any, entries: np.ndarray | None = None) -> None:
     low, high, counts = data
     ends = np.unique(np.concatenate([low, high]))
     ends = ends[np.isfinite(ends)]
@@ -169,7 +178,9 @@ def _survival(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> None:
     start = max(start, 0) if ends[0] >= 0 else start
     if ((low == high) | np.isinf(high)).all():
         kept = np.isfinite(low)
-        times, shares = kaplan_meier(low[kept], (low == high)[kept], counts[kept])
+        times, shares = kaplan_meier(
+            low[kept], (low == high)[kept], counts[kept], None if entries is None else entries[kept]
+        )
         ax.step([start, *times], [1, *shares], where="post", color=GREY, label="data (Kaplan–Meier)")
         marks = np.flatnonzero(np.isin(times, low[low < high]))
         marks = marks[spaced(len(marks), 200)]
@@ -184,6 +195,25 @@ def _survival(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> None:
     ax.set(ylabel="probability of a greater value", ylim=(0, 1.03))
 
 
+def _after_entry(ax: Axes, forecasts: Sequence[Forecast], data: Any, entries: np.ndarray) -> list[str]:
+    """Under delayed entry, Kaplan and Meier estimate survival from the first entry on, so the models must too."""
+    low, high, _ = data
+    has_estimate = (np.isfinite(low) & ((low == high) | np.isinf(high))).all()
+    if not has_estimate:
+        return _numeric(ax, list(map(_Marginal, forecasts)), data)
+    from_first = []
+    for own in forecasts:
+        name, table = getattr(own.bound.model, "truncate", {}).get("lower"), own.bound.table
+        if own.predict_new is None or not own.bound.design or name not in own.bound.design.plan.bound_columns:
+            raise SpecError(
+                "Under delayed entry, this picture needs the fit itself, and an entry that is no predictor."
+            )
+        table = replace(table, columns={**table.columns, name: np.full(len(table), entries.min())})
+        from_first.append(replace(own, predict=partial(own.predict_new, table)))
+    _survival(ax, list(map(_Marginal, from_first)), data, entries)
+    return ["allowing for delayed entry"]
+
+
 def _numeric(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> list[str]:
     """Draw the distributions of a response that is a number, and say what is left out."""
     remarks = [WITHOUT_UNDEFINED] if any(own.undefined.any() for own in marginals) else []
@@ -193,10 +223,15 @@ def _numeric(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> list[str]:
     if data:
         values, _, counts = data
         data = values, counts = values[counts > 0].astype(float), counts[counts > 0]
+    if marginals[0].predicted.has_atom:
+        shares = [f"{own.cdf(np.zeros(1))[0]:.0%} in {own.forecast.name}" for own in marginals]
+        seen = [f"{counts @ (values == 0) / counts.sum():.0%} of the data"] if data else []
+        remarks.append(f"not drawn: the mass at 0, {', '.join([*seen, *shares])}")
     draw = _counts if marginals[0].predicted.discrete else _density
     low, high = draw(ax, marginals, data)
     if data and (outside := counts @ ((values < low) | (values > high))):
         remarks.append(f"off the scale: {outside:,.0f} of {counts.sum():,.0f} values")
+    low = min(low, -1.0) if marginals[0].predicted.has_atom else low
     if len(marginals) == 1 and (beyond := 1 - np.diff(marginals[0].cdf(np.array([low, high])))[0]) > 0.02:
         remarks.append(f"{beyond:.0%} of the distribution lies off the scale")
     return remarks
@@ -204,11 +239,16 @@ def _numeric(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> list[str]:
 
 def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None:
     """Draw distributions over the data: masses, densities, or for censored data the share above each value."""
+    if forecasts[0].columns:
+        by_column(canvas, forecasts, partial(fit, remark=remark))
+        return
     first, ax = forecasts[0], canvas.single()
     data, remarks = first.data if first.of_training_rows else None, [remark, first.doubt]
     labels = [own.predict().labels for own in forecasts]
     if all(own is not None for own in labels):
         remarks.append(_labelled(ax, forecasts, labels[0]))
+    elif data and data[1] is not None and first.entries is not None:
+        remarks += _after_entry(ax, forecasts, data, first.entries)
     else:
         remarks += _numeric(ax, list(map(_Marginal, forecasts)), data)
     if any(np.nanmax(np.asarray(line.get_ydata()), initial=0) > ax.get_ylim()[1] for line in ax.lines):

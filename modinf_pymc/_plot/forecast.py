@@ -8,7 +8,7 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
-from modinf_pymc._plot.canvas import label
+from modinf_pymc._plot.canvas import Canvas, label
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of
 from modinf_pymc._results.estimate import Estimate
@@ -33,6 +33,24 @@ class Forecast:
     predict: Callable[[], WeightedDistributions]
     predict_new: Callable[[Table], WeightedDistributions] | None = None  # None where no other rows can be predicted
     doubt: str = ""
+    column: int | None = None  # where it is of one column of a vector response
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the entries, where it predicts a vector."""
+        return self.bound.design.plan.family.columns if self.bound.design and self.column is None else ()
+
+    def margin(self, column: int) -> "Forecast":
+        """Give the predictions of one column of a vector."""
+        new = self.predict_new
+        predict_new = None if new is None else lambda table: new(table).margin(column)
+        return replace(self, predict=lambda: self.predict().margin(column), predict_new=predict_new, column=column)
+
+    @property
+    def entries(self) -> np.ndarray | None:
+        """The lower bounds of the training rows, where they differ, as under delayed entry."""
+        low = self.bound.design.truncation()[0] if self.bound.design else np.zeros(1)
+        return low if (low != low[0]).any() else None
 
     @property
     def bound(self) -> BoundModel:
@@ -45,6 +63,7 @@ class Forecast:
         if self.bound.design and self.bound.design.rows.y is None:
             return None
         (low, high), counts = self.bound.response(), self.bound.counts
+        low = low if self.column is None else low[:, self.column]
         return low, None if high is None or (low == high).all() else high, counts
 
     @property
@@ -56,9 +75,18 @@ class Forecast:
     def response_label(self) -> str:
         """The name of the response, for an axis."""
         bound = self.bound
+        if bound.design and self.column is not None:
+            return label(bound.design.plan.family.columns[self.column])
         if bound.design and bound.design.encoder.response.kind == "interval":
             return label("value between {} and {}".format(*bound.design.encoder.response.columns), 60)
         return label(bound.response_name)
+
+
+def by_column(canvas: Canvas, forecasts: Sequence[Forecast], draw: Callable[[Canvas, list[Forecast]], None]) -> None:
+    """Draw a picture for each column of a vector response, each in a panel of its own."""
+    shown = canvas.fitting(forecasts[0].columns)
+    for i, ax in enumerate(canvas.panels(len(shown), width=4.8, height=3.6, columns=2)):
+        draw(Canvas(ax), [own.margin(i) for own in forecasts])
 
 
 def _status(fit: Fitted) -> str:

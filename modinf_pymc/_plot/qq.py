@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
-from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast
+from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles, widened
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
@@ -37,6 +37,9 @@ def _residuals(forecast: Forecast, predicted: WeightedDistributions) -> tuple[np
     if predicted.discrete:
         bottom = np.where(top == bottom, bottom - 1, bottom)
         remarks.append("counts are spread at random within their steps")
+    if predicted.has_atom:
+        bottom = np.where((top == bottom) & (top == 0), -1.0, bottom)
+        remarks.append("zeros are spread at random within their step")
     if high is not None:
         remarks.append("censored rows are filled in by the model, flattering it")
 
@@ -56,10 +59,13 @@ def _residuals(forecast: Forecast, predicted: WeightedDistributions) -> tuple[np
 
 def qq(canvas: Canvas, forecast: Forecast) -> None:
     """Draw the data's quantiles against the model's: on their own scale if that is possible, or as residuals."""
+    if forecast.columns:
+        by_column(canvas, [forecast], lambda panel, own: qq(panel, own[0]))
+        return
     assert forecast.data is not None
     (values, high, counts), predicted = forecast.data, forecast.predict().thinned(MAX_DRAWS)
     remarks: list[str] = []
-    continuous = high is None and not predicted.discrete
+    continuous = high is None and not predicted.discrete and not predicted.has_atom
     if forecast.table is None and continuous and not predicted.undefined(np.zeros(1, int)).any():
         n, name = int(counts.sum()), forecast.response_label
         quantile = np.vectorize(lambda q: predicted.quantile(q)[0], otypes=[float])

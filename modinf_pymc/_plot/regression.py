@@ -24,7 +24,7 @@ from modinf_pymc._plot.canvas import (
     number,
     spaced,
 )
-from modinf_pymc._plot.forecast import MAX_CURVES, Forecast
+from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.weighted import WeightedDistributions
@@ -84,6 +84,8 @@ class Columns:
             raise SpecError(f"Say which column to draw along with x=: one of {listed(list(self.values), 20)}.")
         if not isinstance(x, str) or x not in self.values:
             raise SpecError(f"x cannot be {x!r}, which is no predictor. {suggest(x, self.values)}")
+        if self.table.is_numeric(x) and not np.isfinite(self.table.numbers(x)).all():
+            raise SpecError(f"{x!r} has open ends, so nothing can be drawn along it. Try kind='fit'.")
         return x
 
     def typical(self, name: str, counts: np.ndarray) -> tuple[Any, str]:
@@ -266,6 +268,11 @@ def _response_label(forecast: Forecast, trials: str | None) -> str:
 
 def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = "") -> None:
     """Draw the predicted mean and intervals along a column, over the data. Several models get only their means."""
+    if forecasts[0].columns:
+        by_column(canvas, forecasts, lambda panel, own: band(panel, own, x, remark))
+        return
+    if any(own.bound.labels is not None for own in forecasts):
+        raise SpecError("A response of labels has no mean to draw a band around. Try kind='fit' or kind='effects'.")
     first, columns = forecasts[0], Columns(forecasts)
     x, new_rows = columns.chosen(x), all(forecast.predict_new for forecast in forecasts)
     table = columns.table if new_rows else first.table
@@ -294,6 +301,9 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
 
 def rows(canvas: Canvas, forecast: Forecast) -> None:
     """Draw each row's prediction, in the order of the rows."""
+    if forecast.columns:
+        by_column(canvas, [forecast], lambda panel, own: rows(panel, own[0]))
+        return
     assert forecast.table is not None
     total = len(forecast.table)
     shown = np.arange(min(total, MAX_PREDICTED_ROWS))

@@ -21,6 +21,7 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import MAX_DRAWS, Forecast
 from modinf_pymc._plot.regression import Columns
+from modinf_pymc.errors import SpecError
 
 ROWS_A_BIN, MAX_BINS = 15, 12
 EXTREME = 6.0
@@ -59,6 +60,8 @@ def _along_column(ax: Axes, columns: Columns, name: str, scores: np.ndarray) -> 
 def residuals(canvas: Canvas, result: Any, forecast: Forecast, x: Any) -> None:
     """Draw a panel for the fitted mean and for each predictor, or for the column `x` alone."""
     scores, columns = residual_values(result, "quantile", 0)[0], Columns([forecast])
+    if forecast.columns:
+        raise SpecError("A vector response has no single residual. Try kind='qq', or draw what residuals() gives.")
     every: list[str | None] = [None, *columns.terms, *columns.groups] if x is None else [columns.chosen(x)]
     names = canvas.fitting(every)
     for ax, name in zip(canvas.panels(len(names), width=3.7, height=3.4), names, strict=True):

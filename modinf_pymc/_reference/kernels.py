@@ -12,7 +12,9 @@ _POSITIVE = np.r_[_MODERATE, np.geomspace(1.3e-12, 1.7e12, 49)]
 _UNIT = np.r_[_MODERATE, np.geomspace(1.3e-6, 0.5, 25), 1 - np.geomspace(1.7e-6, 0.4, 25)]
 
 
-def _multiples(prior: Prior, name: str, x: np.ndarray, terms: Callable[[np.ndarray], list[np.ndarray]]) -> list[float] | None:
+def _multiples(
+    prior: Prior, name: str, x: np.ndarray, terms: Callable[[np.ndarray], list[np.ndarray]]
+) -> list[float] | None:
     """Solve for the multiple of each term at moderate values, and check the sum at all the others."""
     if prior.names - {name}:
         return None

@@ -213,7 +213,9 @@ def _update(
     if spread is None:
         log_evidence -= fit.squares / 2
     elif a <= 0 or b <= 0:
-        raise FitError(f"The posterior is improper: with an improper prior on {spread!r}, these rows cannot pin it down.")
+        raise FitError(
+            f"The posterior is improper: with an improper prior on {spread!r}, these rows cannot pin it down."
+        )
     else:
         log_evidence += special.xlogy(*variance_prior) - special.gammaln(variance_prior[0])
         log_evidence += math.lgamma(a) - a * math.log(b)

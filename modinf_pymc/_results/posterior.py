@@ -145,6 +145,8 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
         terms = np.hstack([chunk for _, chunk in bound.pointwise(draws_of(posterior))])[:, rows]
     terms = terms.reshape(*lead, -1) if bound.names else np.tile(terms, (*lead, 1))
     observed = bound.response()[0][rows]
+    columns = bound.design.plan.family.columns if bound.design else ()
+    entries = {f"{name}_column": np.array(columns)} if columns else {}
     if observed.dtype == object:
         observed = observed.astype(str)
     else:
@@ -152,7 +154,7 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
         observed = observed.astype(int if whole else float)
     return {
         "log_likelihood": xr.Dataset({name: ((*coords, *dim), terms)}, coords=coords | dim),
-        "observed_data": xr.Dataset({name: (tuple(dim), observed)}, coords=dim),
+        "observed_data": xr.Dataset({name: (tuple(dim | entries), observed)}, coords=dim | entries),
     }
 
 

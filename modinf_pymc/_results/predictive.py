@@ -73,7 +73,9 @@ class Predictive(Result):
 
     def _vectors(self, x: Any) -> np.ndarray:
         columns = list(self._weighted.columns)
-        values = make_table(x, columns).frame().to_numpy() if hasattr(x, "keys") or hasattr(x, "columns") else np.asarray(x)
+        values = (
+            make_table(x, columns).frame().to_numpy() if hasattr(x, "keys") or hasattr(x, "columns") else np.asarray(x)
+        )
         if values.shape[-1:] != (len(columns),):
             raise DataError(f"x has the shape {values.shape}, but its last axis must run over the columns {columns}.")
         return values
@@ -94,13 +96,18 @@ class Predictive(Result):
             raise DataError("x holds a missing value (NaN).")
         rows, event = np.arange(self._n_rows), values.shape[-1:] if joint else ()
         try:
-            shape = np.broadcast_shapes(values.shape[:-1] if joint else values.shape, () if self._table is None else rows.shape)
+            shape = np.broadcast_shapes(
+                values.shape[:-1] if joint else values.shape, () if self._table is None else rows.shape
+            )
         except ValueError:
             raise DataError(
                 f"x has the shape {values.shape}, but there are {self._n_rows} rows. Give one value, one a row, "
                 "or a column of values to try at every row."
             ) from None
-        values, rows = np.broadcast_to(values, shape + event), np.broadcast_to(0 if self._table is None else rows, shape)
+        values, rows = (
+            np.broadcast_to(values, shape + event),
+            np.broadcast_to(0 if self._table is None else rows, shape),
+        )
         require_memory(40 * values.size, f"{values.size:,} values", "Ask for fewer at a time.")
         with quiet():
             result = function(values.reshape(-1, *event), rows.ravel()).reshape(shape)

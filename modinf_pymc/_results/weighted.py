@@ -141,6 +141,10 @@ class WeightedDistributions:
         """The names of a vector response's entries."""
         return self.distributions[0].columns
 
+    @property
+    def has_atom(self) -> bool:
+        return any(own.has_atom for own in self.distributions)
+
     def margin(self, column: int) -> Self:
         return replace(self, members=tuple((weight, own.margin(column)) for weight, own in self.members))
 
@@ -194,7 +198,9 @@ class WeightedDistributions:
             return values
         # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
         undefined = self.undefined(np.arange(self.n_rows))
-        return np.where(undefined[:, None] if self.columns else undefined, np.nan, values) if undefined.any() else values
+        return (
+            np.where(undefined[:, None] if self.columns else undefined, np.nan, values) if undefined.any() else values
+        )
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""
@@ -204,7 +210,7 @@ class WeightedDistributions:
             reached = label_probabilities(self.distributions[0])[:, order].cumsum(axis=1) >= q - CDF_TOLERANCE
             return values[order][np.argmax(reached, axis=1)]
         low, high = self._enclose(q)
-        if any(own.has_atom for own in self.distributions):  # no root finder lands on a jump
+        if self.has_atom:  # no root finder lands on a jump
             at_zero = self.cdf(np.zeros(self.n_rows), np.arange(self.n_rows)) >= q - CDF_TOLERANCE
             low[at_zero] = high[at_zero] = 0.0
         return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)

@@ -34,7 +34,10 @@ class ComparisonData:
 
     def splitter(self, options: Splitting, seed: int) -> Splitter:
         """Give what makes the splits of these rows."""
-        return Splitter(options, self.whole, self.kept, self.first.counts, self.first.response()[0], seed)
+        response = self.first.response()[0]
+        if response.ndim > 1 and options.split == "stratified" and options.split_by is None:
+            raise SpecError("A vector response has no strata of its own. Name a column of them in split_by.")
+        return Splitter(options, self.whole, self.kept, self.first.counts, response, seed)
 
 
 def _refuse_mixed(discrete: Mapping[str, bool]) -> None:

@@ -23,7 +23,9 @@ def _indexed(item: Parameter, plan: Plan) -> str:
 
 
 def _response_lines(plan: Plan) -> list[Line]:
-    distribution = f"{plan.family.pymc_name}({', '.join({item.stem: _indexed(item, plan) for item in plan.parameters}.values())})"
+    distribution = (
+        f"{plan.family.pymc_name}({', '.join({item.stem: _indexed(item, plan) for item in plan.parameters}.values())})"
+    )
     if link := getattr(plan.family, "link", None):
         distribution = f"{distribution[:-1]}; {link})"
     if plan.components > 1:

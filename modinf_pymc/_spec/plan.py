@@ -188,7 +188,9 @@ class Plan:
                 raise SpecError(f"{name!r} is fixed at {value}, but must be a list of increasing numbers.")
         elif support == "correlation":
             if value != 0 or name != "cor" or self.has_groups:
-                raise SpecError(f"{name!r} cannot be fixed at {value}. Only a response's correlations can be, all at 0.")
+                raise SpecError(
+                    f"{name!r} cannot be fixed at {value}. Only a response's correlations can be, all at 0."
+                )
         elif isinstance(value, tuple):
             raise SpecError(f"{name!r} cannot be fixed at {value}. Give one number for one parameter.")
         elif (need := fixed_requirement(support, value))[0]:
@@ -235,12 +237,16 @@ def _links(
     parameters: tuple[Parameter, ...], sides: Mapping[str, RightSide], given: Mapping[str, str]
 ) -> dict[str, str]:
     """Give the link of each parameter that is predicted."""
-    suitable = {item.stem: (item.link,) if item.link else SUITABLE[item.support] for item in parameters if item.stem in sides}
+    suitable = {
+        item.stem: (item.link,) if item.link else SUITABLE[item.support] for item in parameters if item.stem in sides
+    }
     for name, chosen in given.items():
         if name not in sides:
             raise SpecError(f"The link {chosen!r} has no formula to act on. Add one, such as 'y ~ x'.")
         if suitable[name] == ("latent",):
-            raise SpecError(f"The link {chosen!r} cannot be used: this regression has a link of its own. Leave link out.")
+            raise SpecError(
+                f"The link {chosen!r} cannot be used: this regression has a link of its own. Leave link out."
+            )
         if chosen not in suitable[name]:
             raise SpecError(f"The link {chosen!r} does not suit {name!r}. {suggest(chosen, suitable[name])}")
     return {name: given.get(name, links[0]) for name, links in suitable.items()}

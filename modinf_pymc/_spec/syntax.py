@@ -13,7 +13,7 @@ MAX_CHAIN = 200  # depth of the tree: the operations that may follow one another
 STRING = r"""'[^'\\\n]*'|"[^"\\\n]*\""""
 QUOTED_NAME = r"`[^`\n]+`"
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-NAME = r"[^\W\d][\w\u0300-\u036f]*(?:\.[\w\u0300-\u036f]+)*"
+NAME = r"[^\W\d][\w\u0300-\u036f.]*"
 _TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>{QUOTED_NAME})|(?P<number>{NUMBER})|(?P<name>{NAME})|(?P<space>\s+)"
     r"|(?P<sign>\*\*|\|\||[<>=!]=|[-+*/^:~|<>=,()\[\]])"

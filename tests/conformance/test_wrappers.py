@@ -1,5 +1,6 @@
 """Every family under every wrapper, against SciPy. A seeded sample of the pairs runs by default."""
 
+import itertools
 import json
 from dataclasses import dataclass
 
@@ -75,7 +76,11 @@ class Oracle:
         with np.errstate(divide="ignore"):
             own = sum(share * np.exp(log_density(part, y)) for share, part in self.parts)
         if self.extra_zeros:
-            own = np.where(y == 0, self.extra_zeros + own * self.discrete, own) if self.discrete else np.where(y == 0, self.extra_zeros, own)
+            own = (
+                np.where(y == 0, self.extra_zeros + own * self.discrete, own)
+                if self.discrete
+                else np.where(y == 0, self.extra_zeros, own)
+            )
         return own / self.mass(lower)
 
     def expectation(self, function):
@@ -84,7 +89,10 @@ class Oracle:
             return function(y) @ self.density(y)
         ends = np.concatenate([part.ppf([0, 0.01, 0.2, 0.5, 0.8, 0.99, 1]) for _, part in self.parts])
         ends = np.unique(np.clip(ends, self.lower, self.upper))
-        pieces = [integrate.quad(lambda y: function(y) * self.density(y), a, b, epsabs=1e-11)[0] for a, b in zip(ends, ends[1:], strict=False)]
+        pieces = [
+            integrate.quad(lambda y: function(y) * self.density(y), a, b, epsabs=1e-11)[0]
+            for a, b in itertools.pairwise(ends)
+        ]
         return sum(pieces) + function(0.0) * self.extra_zeros / self.mass()
 
     def simulate(self, n, seed=0):
@@ -125,7 +133,9 @@ def oracle(family, wrapper):
         return Oracle(family, options, truth, [(1.0, twin)], **bounds)
     kind = wrapper.split()[0]
     share = 0.7 / (twin.sf(0) if kind == "hurdle" else 1)
-    return Oracle(family, options | {"zeros": kind}, truth | {"psi": 0.7}, [(share, twin)], **bounds, extra_zeros=1 - share)
+    return Oracle(
+        family, options | {"zeros": kind}, truth | {"psi": 0.7}, [(share, twin)], **bounds, extra_zeros=1 - share
+    )
 
 
 def rows(own, wrapper, n):

@@ -98,8 +98,8 @@ class _Formulator:
         if item.support == "simplex":
             yield parts.Shares(self.layout.positions(item.entries), self.span(prior.values()["a"]) if prior else None)
         elif item.group == NO_GROUP and self.whitening is not None:
-            eta = self.span(prior.values()["eta"]) if prior else None
-            yield parts.ColumnCorrelations(self.layout.positions(item.entries), eta)
+            span = self.span(prior.values()["eta"]) if prior else None
+            yield parts.ColumnCorrelations(self.layout.positions(item.entries), span)
         elif item.support == "correlation":
             order, eta = order_of(len(item.entries)), prior.values()["eta"] if prior else 1.0
             yield parts.Correlations(self.layout.positions(item.entries), item.group, order, self.span(eta))
@@ -124,7 +124,9 @@ class _Formulator:
                 prior, centred = self.priors.get(name), self.whitening.centred if self.whitening else {}
                 form = self.prior_form([prior]) if prior and prior.proper else None
                 anchor = self.whitening.anchor if self.whitening else 0
-                self.cuts[name] = parts.Cuts(self.layout.positions(item.entries), form, anchor, self.layout.positions(list(centred)))
+                self.cuts[name] = parts.Cuts(
+                    self.layout.positions(item.entries), form, anchor, self.layout.positions(list(centred))
+                )
                 if centred:
                     self.constants[parts.COLUMN_MEANS] = np.array(list(centred.values()))
                 yield self.cuts[name]

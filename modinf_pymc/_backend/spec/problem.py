@@ -127,11 +127,15 @@ class SpecProblem(Problem):
         """Give the problem of some rows alone, with the same columns and priors."""
         table, rows = self.design.table.take(index), self.design.rows.take(index)
         design = replace(self.design, table=table, rows=rows, inherited=self._priors)
-        return SpecProblem(replace(self.bound, table=table, weights=rows.weights, design=design), design, self.goal)
+        return self._of(design)
 
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "SpecProblem":
-        design = replace(self.design.with_response(low, high), inherited=self._priors)
-        return SpecProblem(replace(self.bound, table=design.table, design=design), design, self.goal)
+        return self._of(replace(self.design.with_response(low, high), inherited=self._priors))
+
+    def _of(self, design: Design) -> "SpecProblem":
+        builder = replace(self.bound.builder, design=design)  # type: ignore[type-var]
+        bound = replace(self.bound, builder=builder, table=design.table, weights=design.weights, design=design)
+        return SpecProblem(bound, design, self.goal)
 
     def on_every_row(self) -> "SpecProblem":
         problem = SpecProblem(self.bound, self.design, self.goal, self._curvatures)

@@ -103,7 +103,10 @@ def _clusters(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]
         found = _components(design, predictors, weights, 0.0)
         return np.array([found[name] for name in design.names])
 
-    guesses, means = design.guesses, [item for item in design.plan.parameters if item.stem == design.plan.family.predicted]
+    guesses, means = (
+        design.guesses,
+        [item for item in design.plan.parameters if item.stem == design.plan.family.predicted],
+    )
     residuals = [
         guesses.working(item.name) - predictors[item.name, 0].start()[1]
         if item.name in design.plan.predictors

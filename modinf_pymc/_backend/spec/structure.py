@@ -136,7 +136,19 @@ class Kernel:
     density: Expression  # its names are positions and spans
 
 
-type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior | Kernel | Cuts | ColumnCorrelations
+type Block = (
+    Fixed
+    | Whitened
+    | Number
+    | Derived
+    | Shares
+    | Correlations
+    | GroupEffects
+    | WhitenedPrior
+    | Kernel
+    | Cuts
+    | ColumnCorrelations
+)
 
 
 class Argument(NamedTuple):

@@ -36,7 +36,7 @@ class Increasing(Transform):
 
 
 class ToCorrelations(Transform):
-    """The correlations above a diagonal, by the rows of their Cholesky factor: each is (sinh(u), 1), scaled to length 1.
+    """Correlations, by the rows of their Cholesky factor: each is (sinh(u), 1), scaled to a length of 1.
 
     The variable is the correlations themselves, so a flat density is flat in them. That of `pm.LKJCorr` is their
     factor, whose density holds a Jacobian that would move a maximum.

@@ -12,8 +12,8 @@ import numpy as np
 from modinf_pymc._families._base import Encoded, Family, Params, Recorded
 from modinf_pymc._families._ops import NUMPY, Array, tensor_ops
 from modinf_pymc._families._special import log_between
-from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW, acting_on, tails_at
+from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc.errors import DataError, SpecError
 
 

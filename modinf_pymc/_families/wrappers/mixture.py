@@ -10,8 +10,8 @@ from modinf_pymc._families._base import Distribution, Family, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._pymc import logp_of, mixture_distribution
 from modinf_pymc._families._special import Tails
-from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families._tails import log_sum
+from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc.errors import SpecError
 
 SHARE = "w"

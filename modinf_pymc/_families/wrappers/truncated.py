@@ -14,8 +14,8 @@ from scipy import special
 from modinf_pymc._families._base import Encoded, Family, Params, Recorded
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails, log_between
-from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW, tails_at
+from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers._window import Window
 from modinf_pymc.errors import SpecError
 

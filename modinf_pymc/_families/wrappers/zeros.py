@@ -15,8 +15,8 @@ from modinf_pymc._families._base import Distribution, Encoded, Family, Parameter
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails
 from modinf_pymc._families._summaries import Weights, average
-from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families._tails import acting_on, log_sum
+from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers._window import Window
 from modinf_pymc.errors import SpecError, suggest
 
@@ -182,7 +182,9 @@ class Zeros(Wrapper):
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
         if self._has_own_zeros:
             return self._from_own(self.base.tails(y, p, xp), p, xp)
-        own = self.base.tails(xp.where(y > 0, y, self._inside), p if xp is NUMPY else acting_on(self.base, y > 0, p), xp)
+        own = self.base.tails(
+            xp.where(y > 0, y, self._inside), p if xp is NUMPY else acting_on(self.base, y > 0, p), xp
+        )
         return self._from_own((xp.where(y > 0, own[0], -np.inf), xp.where(y > 0, own[1], 0.0)), p, xp)
 
     def log_tails(self, y: Array, p: Params) -> Tails:

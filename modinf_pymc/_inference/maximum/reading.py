@@ -64,7 +64,9 @@ def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, loose: np.
     """Say which numbers lie at an edge."""
     where = _assignments(problem, limit, moving) or "far out"
     errors = f"{named(problem, loose)} can have no standard error." if loose.any() else ""
-    return Cause("boundary", f"The {objective_name(problem)} is highest at the boundary, {where}. {remark}{errors}".strip())
+    return Cause(
+        "boundary", f"The {objective_name(problem)} is highest at the boundary, {where}. {remark}{errors}".strip()
+    )
 
 
 def separation_remark(problem: Problem, infinite: np.ndarray) -> str:
@@ -137,7 +139,9 @@ class _Irregular:
             return self.point(limit, values, boundary(problem, limit, limit != values, self.loose, remark))
         return self._at_edge(limit, moving)
 
-    def _without_labels(self, design: Design, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray) -> Point:
+    def _without_labels(
+        self, design: Design, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray
+    ) -> Point:
         """Explain an edge that labels with no rows have led to. The cuts on either side of one have met."""
         assert design.encoder.labels is not None
         cuts = next((item.entries for item in design.layout.free.values() if item.support == "ordered"), ())
@@ -145,8 +149,8 @@ class _Irregular:
         loose, labels = self.loose | np.isin(self.names, beside), listed(list(map(show, design.encoder.labels[empty])))
         where = _assignments(self.problem, limit, moving) or "where the cuts on either side meet"
         note = (
-            f"No row has the label {labels}, so the {objective_name(self.problem)} is highest at the boundary, {where}. "
-            f"{named(self.problem, loose)} can have no standard error. Leave the label out of the levels, or use sample."
+            f"No row has the label {labels}, so the {objective_name(self.problem)} is highest at the boundary, "
+            f"{where}. {named(self.problem, loose)} can have no standard error. Leave the label out, or use sample."
         )
         return Point(limit, usable, self.cov, self.optimum.value).with_cause(Cause("boundary", note), loose)
 
