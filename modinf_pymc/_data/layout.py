@@ -225,7 +225,7 @@ class SpecLayout(Layout):
 
     def _name_as_written(self, name: str) -> str:
         """Give ``variance`` or ``tau`` for a normal's ``sigma``, where the spec uses one of them."""
-        if name != "sigma" or not self.plan.family.gaussian:
+        if name != "sigma" or not self.plan.family.has_spreads:
             return name
         stems = {key.partition("[")[0] for key in self._given}
         return next((spread for spread in SPREADS if spread in stems), name)

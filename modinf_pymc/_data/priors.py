@@ -20,13 +20,13 @@ from modinf_pymc.errors import SpecError, suggest
 WIDTH = 2.5  # how many of the data's own scales a default prior spans
 
 
-def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expression | None:
+def _reference(name: str, owner: Free, layout: Layout, has_spreads: bool) -> Expression | None:
     """Resolve a name in a prior. In a mixture, a bare name means the prior's own component."""
     known = layout.by_plain_name
     powers = {"sigma": 1.0, **SPREADS}
     stem, bracket, rest = plain(name).partition("[")
     for suffix in (bracket + rest, f"[{owner.component}]"):
-        spellings = [stem, *powers] if stem in powers and gaussian else [stem]
+        spellings = [stem, *powers] if stem in powers and has_spreads else [stem]
         for found in (known[item + suffix] for item in spellings if item + suffix in known):
             if found in layout.derived:
                 continue
@@ -39,7 +39,7 @@ def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expres
 def _resolve(name: str, item: Free, prior: Prior, layout: Layout, plan: Plan, hyper: Mapping[str, float]) -> Prior:
     replacements = {}
     for other in prior.names:
-        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, plan.family.gaussian)
+        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, plan.family.has_spreads)
         if found is None and prior.is_kernel and plan.priors.get(other) is prior:
             found = Expression("name", name)  # a key such as `coefficients` stands for each number that it covers
         if found is None:

@@ -131,7 +131,7 @@ class Encoder:
             counts = self.label_counts(rows) + 0.5
             known["shares"] = counts / counts.sum()
         for name, value in self.plan.fixed.items():
-            is_spread = name in SPREADS and self.plan.family.gaussian
+            is_spread = name in SPREADS and self.plan.family.has_spreads
             own = "sigma" if is_spread else name
             if isinstance(value, str):
                 known[own] = rows.get("column", own)

@@ -219,6 +219,11 @@ class Family(Distribution):
         return type(self).__module__.rpartition(".")[2]
 
     @property
+    def has_spreads(self) -> bool:
+        """Whether `sigma` is that of a normal, which may be given as a variance or a precision, under any wrapper."""
+        return self.gaussian
+
+    @property
     def event_shape(self) -> tuple[int, ...]:
         """The shape of one row's encoded response."""
         return (len(self.columns),) if self.columns else ()

@@ -108,7 +108,7 @@ class Plan:
         """Every name that is known without data, in its plain form."""
         known = {item.name: item.support for item in self.parameters if item.name not in self.predictors}
         known |= {item.stem: item.support for item in self.parameters if item.name in known}
-        if self.family.gaussian and "sigma" in known:
+        if self.family.has_spreads and "sigma" in known:
             known |= dict.fromkeys(SPREADS, "positive")
         for predictor in self.predictors.values():
             known |= {plain(predictor.prefix + term_name(term)): "real" for term in predictor.side.terms}
@@ -166,7 +166,7 @@ class Plan:
 
     def _check_consistent(self) -> None:
         given = {name.partition("[")[0] for name in [*self.priors, *self.fixed]}
-        if self.family.gaussian and len(spreads := sorted(given & {"sigma", *SPREADS})) > 1:
+        if self.family.has_spreads and len(spreads := sorted(given & {"sigma", *SPREADS})) > 1:
             raise SpecError(f"{' and '.join(map(repr, spreads))} are the same parameter. Give only one of them.")
         lower, upper = self.fixed.get("lower"), self.fixed.get("upper")
         if isinstance(lower, int | float) and isinstance(upper, int | float) and not self.predictors and lower >= upper:

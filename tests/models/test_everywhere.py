@@ -13,7 +13,7 @@ from matplotlib import pyplot
 from oracles import close
 
 import modinf_pymc as mi
-from modinf_pymc._cli import cli
+from modinf_pymc._cli import main
 
 ORDER = ["low", "mid", "high"]
 MODELS = {
@@ -121,10 +121,9 @@ def test_jobs_fit_each_group_as_if_alone(name, tmp_path):
     job = {
         "data": tmp_path / "rows.csv",
         "by": "site",
-        "out": tmp_path / "out",
         "models": {name: MODELS[name].to_dict()},
     }
-    table = mi.run_job(job, workers=1).estimates.query("site == 1")
+    table = mi.run_job(job, out=tmp_path / "out", workers=1).estimates.query("site == '1'")
     alone = mi.fit_ml(MODELS[name], DATA.query("site == 1"))
     assert dict(zip(table["parameter"], table["estimate"], strict=True)) == close(alone.params.to_dict())
 
@@ -154,8 +153,8 @@ def test_a_group_without_the_reference_label_is_noted():
         (
             mi.Model("ordinal", levels=[0, 1]),
             [0, 1, 1],
-            {"ml": "log(counts[0] / counts[1])"},
-            {"ml": "log(counts[1] / counts[0])"},
+            {"ml": "log(1 / mean(x) - 1)"},
+            {"ml": "-log(1 / mean(x) - 1)"},
         ),
         (
             mi.Model("multivariate_normal", "columns(a, b)"),
@@ -178,7 +177,7 @@ def test_derivations(model, data, right, wrong):
 
 def run(tmp_path, *arguments):
     DATA.to_csv(tmp_path / "rows.csv", index=False)
-    result = CliRunner().invoke(cli, [arguments[0], str(tmp_path / "rows.csv"), *arguments[1:], "--json"])
+    result = CliRunner().invoke(main, [arguments[0], str(tmp_path / "rows.csv"), *arguments[1:], "--json"])
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
 

@@ -72,6 +72,8 @@ def test_closed_forms_and_sufficient_statistics_are_not_used():
     y = np.abs(np.random.default_rng(0).normal(size=100))
     fit = mi.fit_ml(mi.Model("normal", fixed={"mu": 0}, truncate={"lower": 0}), y)
     assert fit.loglik == close(stats.halfnorm(0, np.sqrt(np.mean(y**2))).logpdf(y).sum())
+    free = mi.fit_ml(mi.Model("normal", truncate={"lower": 0}, priors={"tau": "Gamma(1, 1)"}), y + 0.3)
+    assert mi.intervals(free, "mu")["method"].tolist() == ["profile"]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def _shortened(design: Design, arrays: Arrays) -> Arrays | None:
         return None
     if len(arrays) == 1 and plan.family.discrete:
         return _distinct(y, weights, *design.guesses.extent)
-    if plan.family.gaussian and not plan.family.reshaped and plan.components == 1 and not plan.has_groups:
+    if plan.family.gaussian and plan.components == 1 and not plan.has_groups:
         return _shortened_normal(design, arrays)
     return None
 

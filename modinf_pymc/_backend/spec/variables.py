@@ -246,7 +246,8 @@ class Variables:
         else:
             cuts = (prior or pm.Flat)(name, **arguments, **options)
             self._inverses.append(lambda full: full[list(block.positions)])
-        if block.prior:  # only one of their orders is allowed, and it takes all the probability
+        # Only one of their orders is allowed, and it takes all the probability. That constant serves evidence alone.
+        if block.prior and not self._frozen:
             pm.Potential(self.unused(f"order of {name}"), pt.as_tensor(np.float64(math.lgamma(size + 1))))
         self._keep(block.positions, cuts)
 

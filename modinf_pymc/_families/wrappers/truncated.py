@@ -35,6 +35,7 @@ class Truncated(Wrapper):
     right_censored: bool
     layer = 95
     shifts = False
+    gaussian = False
     reshaped = True
 
     @classmethod

@@ -57,6 +57,7 @@ class Zeros(Wrapper):
 
     kind: str
     layer = 5
+    gaussian = False
     reshaped = True
 
     @classmethod

@@ -1,0 +1,67 @@
+"""Labelled and zero-inflated regressions against statsmodels, and a mixture of vectors against scikit-learn."""
+
+import numpy as np
+import pandas as pd
+from harness import timed
+
+import modinf_pymc as mi
+from modinf_pymc._backend.spec.clusters import SEEDS
+
+N, NAMES = 10_000, ["x0", "x1", "x2", "x3", "x4"]
+TERMS = " + ".join(NAMES)
+
+
+def _rows():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(N, len(NAMES))), columns=NAMES)
+    eta = frame.to_numpy() @ np.linspace(-0.5, 0.5, len(NAMES))
+    odds = frame.to_numpy() @ rng.normal(0, 0.5, (len(NAMES), 4))
+    return frame.assign(
+        grade=np.searchsorted([-1.5, -0.5, 0.5, 1.5], eta + rng.logistic(size=N)),
+        choice=np.argmax(odds + rng.gumbel(size=odds.shape), axis=1),
+        count=rng.poisson(np.exp(1 + eta)) * (rng.logistic(size=N) < 1 + frame.x0 / 2),
+    )
+
+
+def regressions():
+    import statsmodels.api as sm
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    frame, found = _rows(), []
+    x = sm.add_constant(frame[NAMES])
+    work = {
+        "ordinal, 5 labels, against `OrderedModel`": (
+            mi.Model("ordinal", f"grade ~ {TERMS}"),
+            lambda: OrderedModel.from_formula(f"grade ~ {TERMS}", frame, distr="logit").fit(method="bfgs", disp=0),
+        ),
+        "multinomial, 4 labels, against `MNLogit`": (
+            mi.Model("categorical", f"choice ~ {TERMS}"),
+            lambda: sm.MNLogit.from_formula(f"choice ~ {TERMS}", frame).fit(disp=0),
+        ),
+        "zero-inflated Poisson, against `ZeroInflatedPoisson`": (
+            mi.Model("poisson", [f"count ~ {TERMS}", f"psi ~ {TERMS}"], zeros="inflated"),
+            lambda: sm.ZeroInflatedPoisson(frame["count"], x, exog_infl=x).fit(maxiter=200, disp=0),
+        ),
+    }
+    for name, (model, theirs) in work.items():
+        mi.fit_ml(model, frame[:500])
+        (ours, fit), (peer, other) = timed(lambda model=model: mi.fit_ml(model, frame), 3), timed(theirs, 3)
+        agree = bool(fit.status == "ok" and -1e-6 < fit.loglik - other.llf < 1e-2)
+        found.append((f"`fit_ml`, 10,000 rows, {name}", f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", 1, agree))
+    return found
+
+
+def clusters():
+    from sklearn.mixture import GaussianMixture
+
+    rng = np.random.default_rng(0)
+    centres, factors = rng.normal(0, 2, (3, 4)), np.eye(4) + rng.normal(0, 0.3, (3, 4, 4))
+    own = rng.choice(3, N, p=[0.5, 0.3, 0.2])
+    y = centres[own] + np.einsum("nij,nj->ni", factors[own], rng.normal(size=(N, 4)))
+    frame, model = pd.DataFrame(y, columns=list("abcd")), mi.Model("multivariate_normal", "columns(a, b, c, d)", components=3)
+    mi.fit_ml(model, frame[:500])
+    ours, fit = timed(lambda: mi.fit_ml(model, frame), 3)
+    peer, other = timed(lambda: GaussianMixture(3, n_init=SEEDS, random_state=0).fit(y), 3)
+    agree = bool(fit.status == "ok" and fit.loglik > N * other.score(y) - 1e-6)
+    work = f"`fit_ml`, 3 components of 10,000 rows by 4, against `GaussianMixture`, {SEEDS} starts"
+    return [(work, f"{ours:.3g} s against {peer:.3g} s", ours / peer, "≤", 3, agree)]
