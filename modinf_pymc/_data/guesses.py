@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.rows import Rows
+from modinf_pymc._families import Parameter
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.plan import Plan
+from modinf_pymc.errors import SpecError
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,10 @@ class Guesses:
     @cached_property
     def limits(self) -> dict[str, tuple[float, float]]:
         """The bounds that the data put on parameters."""
-        return self.plan.family.limits(self.typical)
+        limits = self.plan.family.limits(self.rows.response.get("at_most", self.typical))
+        if predicted := limits.keys() & self.plan.predictors.keys():
+            raise SpecError(f"The data's extremes bound {min(predicted)!r}, so it takes no formula.")
+        return limits
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -41,18 +46,31 @@ class Guesses:
         known = {k: float(v.mean()) if isinstance(v, np.ndarray) else v for k, v in self.known.items()}
         return self.plan.family.start(self.typical, self.rows.weights, self.known) | known
 
-    @cached_property
-    def moments(self) -> tuple[float, float]:
-        """The response's mean and standard deviation, on the scale of the family's location."""
-        target = self.plan.family.working(self.typical, self.known)
+    def scales(self, item: Parameter) -> list[Any]:
+        """Give the values of the family's scales that go with `item`."""
+        return [
+            self.values[own.name] for own in self.plan.parameters if own.role == "scale" and own.entry == item.entry
+        ]
+
+    def moments(self, item: Parameter) -> tuple[float, float]:
+        """Give the response's mean and standard deviation, on the scale of the location that goes with `item`."""
+        target = self.target(item)
         centre = average(target, self.rows.weights)
         return centre, deviation(target, self.rows.weights, centre)
+
+    @cached_property
+    def _working_response(self) -> np.ndarray:
+        return self.plan.family.working(self.typical, self.known)
+
+    def target(self, item: Parameter) -> np.ndarray:
+        """Guess the predicted parameter from each row alone, at the same entry as `item`."""
+        return self._working_response if item.entry is None else self._working_response[:, item.entry]
 
     def working(self, parameter: str) -> np.ndarray:
         """Guess a linear predictor, less its offset, at each row."""
         family, link = self.plan.family, LINKS[self.plan.predictors[parameter].link]
-        if parameter == family.predicted:
-            target = link.forward(family.working(self.typical, self.known))
+        if (item := self.plan.parameter(parameter)).stem == family.predicted:
+            target = link.forward(self.target(item))
         else:
             target = link.forward(np.full(self.rows.n, self.values[parameter]))
         if not (usable := np.isfinite(target)).all():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +20,7 @@ LARGEST_VALUE = 1e150  # its square is still a float
 SMALLEST_VALUE = 1e-150  # and its square is still not 0
 HUGE_COUNT = 1e7  # its log factorial has a rounding error of about 1e-7
 LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
+VECTORS = ("simplex", "ordered", "correlation")
 BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
 
@@ -27,7 +28,8 @@ BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0
 class Parameter:
     """A parameter of a family.
 
-    `support` is ``real``, ``positive``, ``unit``, ``simplex`` or ``count`` (a whole number that must be fixed).
+    `support` is ``real``, ``positive``, ``unit``, ``count`` (a whole number that must be fixed), or that of a vector:
+    ``simplex``, ``ordered`` or ``correlation``.
     `role` picks the default prior: ``location``, ``scale`` (no spread at 0), ``shape`` (no spread at infinity),
     ``tail`` (another family at infinity), or none.
     """
@@ -35,6 +37,18 @@ class Parameter:
     name: str
     support: str
     role: str = ""
+    link: str | None = None  # the one link that its formula has, where there is no choice
+    entry: int | None = None  # for one of several such as ``mu[a]``, the place of its label or column
+
+    @property
+    def stem(self) -> str:
+        """Its name without any label or column. A formula or a prior for this covers every entry."""
+        return self.name if self.entry is None else self.name.partition("[")[0]
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether its value at a row is a vector, along the last axis."""
+        return self.support in VECTORS
 
 
 @dataclass(frozen=True)
@@ -60,13 +74,15 @@ COUNTS = Support("a whole number from 0 up", 0.0)
 class Recorded:
     """A response as it was written down. A row lies in (low, high], or was seen where there is no other `high`.
 
-    `refuse(rows, problem)` raises an error that names the first of the marked rows.
+    `refuse(rows, problem)` raises an error that names the first of the marked rows. `bounds` is what the
+    family's own `bounds` gave for these rows.
     """
 
     low: np.ndarray
     high: np.ndarray | None
     is_integer: bool
     refuse: Callable[[np.ndarray, str], NoReturn]
+    bounds: Encoded = field(default_factory=dict)
 
     @property
     def seen(self) -> np.ndarray | np.bool_:
@@ -83,6 +99,9 @@ class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
     discrete: bool = False
+    columns: tuple[str, ...] = ()  # where a value is a vector, along the last axis, the names of its entries
+    has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
+    kinked: bool = False  # whether the density has a corner at its median, written as abs((y - location) / scale)
 
     def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
         """Give the SciPy distribution and its keyword arguments."""
@@ -111,6 +130,22 @@ class Distribution:
     def ppf(self, q: Array, p: Params) -> Array:
         """Give the quantile function."""
         return self._call("ppf", p, q)
+
+    def isf(self, q: Array, p: Params) -> Array:
+        """Give the value that is exceeded with probability `q`."""
+        return self._call("isf", p, q)
+
+    def parts(self, p: Params) -> list[tuple[Array, "Distribution", Params]]:
+        """Give the distributions that it is a mixture of, each with its share and parameters."""
+        return [(1.0, self, p)]
+
+    def margin(self, column: int) -> "Distribution":
+        """Give the distribution of one entry of a vector. It takes the same parameters."""
+        raise NotImplementedError
+
+    def joint_terms(self, y: Array, p: Params) -> list[Array]:
+        """Give for each component of a mixture the log of its share times the likelihood of encoded rows."""
+        return [self.log_likelihood(y, p)]
 
     def bracket(self, q: float, p: Params) -> list[Array]:
         """Give values whose range holds the `q` quantile."""
@@ -145,6 +180,10 @@ class Distribution:
         """Put encoded values on the response's own scale."""
         return y
 
+    def on_model_scale(self, y: np.ndarray) -> np.ndarray:
+        """Undo `decode`."""
+        return y
+
     def log_likelihood(self, y: Array, p: Params) -> Array:
         """Give the log-likelihood of encoded rows."""
         return self.logpdf(y, p)
@@ -159,7 +198,6 @@ class Family(Distribution):
 
     parameters: tuple[Parameter, ...]
     response: Support = REALS
-    event_shape: tuple[int, ...] = ()  # the shape of one row's encoded response
     pymc_name: str
     # In a regression: the parameter that the main formula predicts, and the parameters where they differ.
     predicted: str | None = None
@@ -169,15 +207,37 @@ class Family(Distribution):
     mixes: bool = True
     censors: bool = True
     labelled: bool = False  # whether the response is a label and not a number
-    kinked: bool = False  # whether the density has a corner, written as abs((y - location) / scale)
+    ordered: bool = False  # whether its labels have an order, with cuts between them in the place of an intercept
+    label_limits: tuple[int, int] = (1, 2000)  # the fewest and the most labels
+    links: tuple[str, ...] = ()  # those that it applies itself, in the place of the main formula's
+    reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
+    bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 
     @property
     def name(self) -> str:
         """The name that a spec uses."""
         return type(self).__module__.rpartition(".")[2]
 
+    @property
+    def has_spreads(self) -> bool:
+        """Whether `sigma` is that of a normal, which may be given as a variance or a precision, under any wrapper."""
+        return self.gaussian
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        """The shape of one row's encoded response."""
+        return (len(self.columns),) if self.columns else ()
+
     def support(self, p: Params) -> tuple[Array, Array]:
         return self.response.low, self.response.high
+
+    def configured(self, options: Mapping[str, Any]) -> "Family":
+        """Give the form that a spec asks for, by its ``link``, its ``columns`` and whether it has a ``regression``."""
+        return self
+
+    def with_labels(self, labels: tuple[str, ...]) -> "Family":
+        """Give the form for a response with these labels."""
+        return self
 
     def native(self, p: Params) -> Params:
         """Turn a regression's parameters into the family's own."""
@@ -186,6 +246,14 @@ class Family(Distribution):
     def joined(self, components: list[Params], shares: list[Array]) -> Params:
         """Put the parameters of all components together. Only a mixture has more than one, and `shares`."""
         return components[0]
+
+    def bounds(self, columns: Mapping[str, np.ndarray], refuse: Callable[[str, np.ndarray, str], NoReturn]) -> Encoded:
+        """Check the `bound_columns`, and give the arrays that go among the parameters."""
+        return {}
+
+    def truncation(self, p: Params) -> tuple[Array, Array]:
+        """Give the lowest and the highest value that could be seen, given the arrays of `bounds`."""
+        return -math.inf, math.inf
 
     def encode(self, response: Recorded) -> Encoded:
         """Check the values that were seen against the support, and give the arrays that the density reads."""
@@ -221,7 +289,7 @@ class Family(Distribution):
         raise NotImplementedError
 
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
-        """Guess the predicted parameter from each row alone."""
+        """Guess the predicted parameter from each row alone. Its entries, if it has any, run along the last axis."""
         return y
 
     def limits(self, y: np.ndarray) -> dict[str, tuple[float, float]]:

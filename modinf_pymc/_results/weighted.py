@@ -1,5 +1,7 @@
 """The numerics of a prediction: distributions averaged over their parameter draws, and then over models."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,16 +36,18 @@ def _numeric_labels(labels: pd.Index, purpose: str) -> np.ndarray:
 
 
 def label_probabilities(distribution: ResponseDistribution) -> np.ndarray:
-    """Give the probability of each label of a categorical response."""
+    """Give the probability of each label, as rows by labels."""
     assert distribution.labels is not None
-    n_labels = len(distribution.labels)
-    return _in_chunks(distribution, n_labels, lambda codes: np.exp(distribution.logpdf(codes, 0 * codes)).mean(axis=0))
+    shape = (distribution.n_rows, len(distribution.labels))
+    rows, codes = np.indices((1 if distribution.rows_are_alike else shape[0], shape[1])).reshape(2, -1)
+    found = _in_chunks(distribution, len(rows), lambda i: np.exp(distribution.logpdf(codes[i], rows[i])).mean(axis=0))
+    return np.broadcast_to(found.reshape(-1, shape[1]), shape)
 
 
 def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
     """Give each row's predictive mean."""
     if (labels := distribution.labels) is not None:
-        return np.full(distribution.n_rows, label_probabilities(distribution) @ _numeric_labels(labels, "mean"))
+        return label_probabilities(distribution) @ _numeric_labels(labels, "mean")
     return _in_chunks(distribution, distribution.n_rows, lambda part: distribution.mean(part).mean(axis=0))
 
 
@@ -53,12 +57,13 @@ def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray
     codes = labels.get_indexer(x.astype(bool) if labels.dtype == bool else x)
     if (codes < 0).any() and labels.dtype.kind not in "biuf":
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
-    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution))[codes])
+    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution)[rows, codes]))
 
 
 def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if distribution.labels is not None:
-        return (_numeric_labels(distribution.labels, "cdf") <= x[:, None]) @ label_probabilities(distribution)
+        below = _numeric_labels(distribution.labels, "cdf") <= x[:, None]
+        return np.einsum("ij,ij->i", below, label_probabilities(distribution)[rows])
     return _in_chunks(distribution, len(x), lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0))
 
 
@@ -71,7 +76,8 @@ def _sf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> 
 def _mean_square(distribution: ResponseDistribution, centre: np.ndarray) -> np.ndarray:
     """Give each row's expected squared distance from `centre`."""
     if (labels := distribution.labels) is not None:
-        return (_numeric_labels(labels, "spread") - centre[:, None]) ** 2 @ label_probabilities(distribution)
+        squares = (_numeric_labels(labels, "spread") - centre[:, None]) ** 2
+        return np.einsum("ij,ij->i", squares, label_probabilities(distribution))
 
     def of_rows(part: np.ndarray) -> np.ndarray:
         variance, distance = distribution.variance(part), distribution.mean(part) - centre[part]
@@ -130,6 +136,24 @@ class WeightedDistributions:
         """The labels of the response, where every model is categorical."""
         return None if any(own.labels is None for own in self.distributions) else self.distributions[0].labels
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of a vector response's entries."""
+        return self.distributions[0].columns
+
+    @property
+    def has_atom(self) -> bool:
+        return any(own.has_atom for own in self.distributions)
+
+    def margin(self, column: int) -> Self:
+        return replace(self, members=tuple((weight, own.margin(column)) for weight, own in self.members))
+
+    def by_column(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """Apply a function to the distribution of a number, or along a last axis to each column of a vector."""
+        if not self.columns:
+            return function(self)
+        return np.stack([function(self.margin(i)) for i in range(len(self.columns))], axis=-1)
+
     def thinned(self, most: int) -> Self:
         return replace(self, members=tuple((weight, _thinned(own, most)) for weight, own in self.members))
 
@@ -138,6 +162,8 @@ class WeightedDistributions:
 
     def undefined(self, rows: np.ndarray) -> np.ndarray:
         """Mark the undefined rows. The cdf tells them, since a mean may also be NaN because it does not exist."""
+        if self.columns:
+            return self.margin(0).undefined(rows)
         cdfs = [_cdf(own, np.ones(len(rows)), rows) for own in self.distributions if own.labels is None]
         return np.isnan(sum(cdfs, np.zeros(len(rows))))
 
@@ -157,8 +183,11 @@ class WeightedDistributions:
         mean = self.mean()
         return np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0)
 
-    def label_probabilities(self) -> pd.Series:
-        return pd.Series(sum(weight * label_probabilities(own) for weight, own in self.members), index=self.labels)
+    def label_probabilities(self) -> pd.DataFrame:
+        """Give each label's probability, as rows by labels. Models may hold their labels in different orders."""
+        each = [weight * pd.DataFrame(label_probabilities(own), columns=own.labels) for weight, own in self.members]
+        labels = list(dict.fromkeys(label for own in each for label in own.columns))
+        return functools.reduce(operator.add, [own.reindex(columns=labels, fill_value=0.0) for own in each])
 
     def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw every row `size` times, along the first axis."""
@@ -169,15 +198,21 @@ class WeightedDistributions:
             return values
         # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
         undefined = self.undefined(np.arange(self.n_rows))
-        return np.where(undefined, np.nan, values) if undefined.any() else values
+        return (
+            np.where(undefined[:, None] if self.columns else undefined, np.nan, values) if undefined.any() else values
+        )
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""
         if self.labels is not None and len(self.members) == 1:
-            values = np.sort(_numeric_labels(self.labels, "interval"))
-            reached = self.cdf(values, np.zeros(len(values), int)) >= q - CDF_TOLERANCE
-            return np.full(self.n_rows, values[np.argmax(reached)])
+            values = _numeric_labels(self.labels, "quantile or interval")
+            order = np.argsort(values)
+            reached = label_probabilities(self.distributions[0])[:, order].cumsum(axis=1) >= q - CDF_TOLERANCE
+            return values[order][np.argmax(reached, axis=1)]
         low, high = self._enclose(q)
+        if self.has_atom:  # no root finder lands on a jump
+            at_zero = self.cdf(np.zeros(self.n_rows), np.arange(self.n_rows)) >= q - CDF_TOLERANCE
+            low[at_zero] = high[at_zero] = 0.0
         return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)
 
     def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:

@@ -2,35 +2,48 @@
 
 import html
 
+from modinf_pymc._families import Parameter
 from modinf_pymc._spec.formula import Response, Term, term_name
 from modinf_pymc._spec.plan import SPREADS, Plan, Predictor
 
-_GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ"}
+_GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ", "eta": "η"}
 
 type Line = tuple[str, str, str]  # left side, relation, right side
 
 
 def _symbol(name: str) -> str:
-    return _GREEK.get(name, name)
+    stem, bracket, rest = name.partition("[")
+    return _GREEK.get(stem, stem) + bracket + rest
 
 
-def _indexed(name: str, plan: Plan) -> str:
+def _indexed(item: Parameter, plan: Plan) -> str:
     """Write a parameter with i where it varies by row, and k where it varies by component."""
-    row = "ᵢ" if name in plan.predictors or isinstance(plan.fixed.get(name), str) else ""
-    return _symbol(name) + row + ("ₖ" if plan.components > 1 else "")
+    row = "ᵢ" if item.name in plan.predictors or isinstance(plan.fixed.get(item.name), str) else ""
+    return _symbol(item.stem) + row + ("ₖ" if plan.components > 1 else "")
 
 
 def _response_lines(plan: Plan) -> list[Line]:
-    distribution = f"{plan.family.pymc_name}({', '.join(_indexed(item.name, plan) for item in plan.parameters)})"
+    distribution = (
+        f"{plan.family.pymc_name}({', '.join({item.stem: _indexed(item, plan) for item in plan.parameters}.values())})"
+    )
+    if link := getattr(plan.family, "link", None):
+        distribution = f"{distribution[:-1]}; {link})"
     if plan.components > 1:
         distribution = f"Σₖ wₖ {distribution}, k = 0…{plan.components - 1}"
     response = plan.response or Response(("y",))
     left = "yᵢ" if response.kind == "interval" else f"{response.columns[0]}ᵢ"
+    if response.kind == "columns":
+        left = f"({', '.join(response.columns)})ᵢ"
     lines = [(f"{response.transform}({left})" if response.transform else left, "~", distribution)]
     if response.kind == "censored":
         lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
     if response.kind == "interval":
         lines.append(("", "", "known to lie in ({}, {}]".format(*response.columns)))
+    if levels := plan.options["levels"]:
+        lines.append(("", "", "labels " + (" < " if plan.family.ordered else ", ").join(map(str, levels))))
+    if bounds := plan.options["truncate"]:
+        chain = [bounds.get("lower"), left, bounds.get("upper")]
+        lines.append(("", "", "seen only if " + " ≤ ".join(str(part) for part in chain if part is not None)))
     return lines
 
 
@@ -40,11 +53,11 @@ def _product(coefficient: str, term: Term) -> str:
 
 def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
     side, prefix = predictor.side, predictor.prefix
-    summands = [_product(f"β[{prefix}{term_name(term)}]", term) for term in side.terms]
+    summands = [_product(f"β[{prefix}{term_name(term)}{predictor.suffix}]", term) for term in side.terms]
     for group in side.groups:
         summands += [_product(f"u[{prefix}{term_name(term)}|{group.name}]", term) for term in group.terms]
     summands += [factor.text[2:-1] for factor in side.offsets]
-    target = symbol if predictor.link == "identity" else f"{predictor.link}({symbol})"
+    target = symbol if predictor.link in ("identity", "latent") else f"{predictor.link}({symbol})"
     effects = [(f"u[·|{group.name}]", "~", f"Normal(0, Σ[{group.name}])") for group in side.groups]
     return [(target, "=", " + ".join(summands) or "0"), *effects]
 
@@ -52,11 +65,12 @@ def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
 def _lines(plan: Plan) -> list[Line]:
     lines = _response_lines(plan)
     for name, predictor in plan.predictors.items():
-        lines += _predictor_lines(_indexed(name, plan), predictor)
+        lines += _predictor_lines(_indexed(plan.parameter(name), plan) + predictor.suffix, predictor)
     lines += [(_symbol(name), "~", prior.text) for name, prior in plan.priors.items()]
     lines += [(_symbol(name), "=", str(value)) for name, value in plan.fixed.items()]
     given = {"sigma" if name in SPREADS else name for name in [*plan.priors, *plan.fixed, *plan.predictors]}
-    lines += [(_symbol(item.name), "~", "default prior") for item in plan.parameters if item.name not in given]
+    left = dict.fromkeys(item.stem for item in plan.parameters if not given & {item.name, item.stem})
+    lines += [(_symbol(stem), "~", "default prior") for stem in left]
     if plan.weights:
         lines.append(("", "", f"each row counts {plan.weights} times"))
     return lines
