@@ -52,6 +52,25 @@ FAMILIES = {
     "beta": ({"alpha": 2.5, "beta": 4.0}, lambda alpha, beta: stats.beta(alpha, beta), [0, 1, 1.2]),
     "uniform": ({"lower": -1.0, "upper": 3.0}, lambda lower, upper: stats.uniform(lower, upper - lower), []),
 }
+# The long tests of the other families are marked slow, and some other test files try those above alone.
+EVERY_FAMILY = FAMILIES | {
+    "beta_binomial": (
+        {"n": 12, "alpha": 1.5, "beta": 2.5},
+        lambda n, alpha, beta: stats.betabinom(n, alpha, beta),
+        [13, -1, 0.5],
+    ),
+    "logistic": ({"mu": 1.5, "s": 2.0}, lambda mu, s: stats.logistic(mu, s), []),
+    "loglogistic": ({"alpha": 2.8, "beta": 2.0}, lambda alpha, beta: stats.fisk(alpha, scale=beta), [0, -1]),
+    "gumbel": ({"mu": 1.5, "beta": 2.0}, lambda mu, beta: stats.gumbel_r(mu, beta), []),
+    "gev": ({"mu": 1.5, "sigma": 2.0, "xi": 0.15}, lambda mu, sigma, xi: stats.genextreme(-xi, mu, sigma), []),
+    "generalized_pareto": ({"sigma": 2.0, "xi": 0.3}, lambda sigma, xi: stats.genpareto(xi, scale=sigma), [-1]),
+    "inverse_gaussian": ({"mu": 1.5, "lam": 4.0}, lambda mu, lam: stats.invgauss(mu / lam, scale=lam), [0, -1]),
+    "pareto": ({"alpha": 2.5, "m": 0.8}, lambda alpha, m: stats.pareto(alpha, scale=m), [0, -1]),
+}
+
+
+def some_slow(names):
+    return [name if name in FAMILIES else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
 def log_density(distribution, y):
@@ -59,12 +78,12 @@ def log_density(distribution, y):
 
 
 def simulate(family, n, seed=0):
-    truth, make, _ = FAMILIES[family]
+    truth, make, _ = EVERY_FAMILY[family]
     return make(**truth).rvs(size=n, random_state=np.random.default_rng(seed))
 
 
 def free_model(family, formula=None, **options):
-    return mi.Model(family, formula, fixed={"n": 12} if family == "binomial" else None, **options)
+    return mi.Model(family, formula, fixed={"n": 12} if "n" in EVERY_FAMILY[family][0] else None, **options)
 
 
 def maximise(objective, start):

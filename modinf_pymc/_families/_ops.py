@@ -20,6 +20,7 @@ NUMPY: Ops = SimpleNamespace(
     softplus=lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     gammaln=special.gammaln,
     gamma=special.gamma,
+    erfcx=special.erfcx,
     log_ndtr=special.log_ndtr,
     log1mexp=lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     constant=lambda x: x,
@@ -40,6 +41,7 @@ def tensor_ops() -> Ops:
 
     return SimpleNamespace(
         **{name: getattr(pt, name) for name in [*_SHARED.split(), "sigmoid", "softplus", "gammaln", "gamma"]},
+        erfcx=pt.erfcx,
         log_ndtr=log_ndtr,
         log1mexp=lambda x: pt.log1mexp(pt.maximum(x, -300.0)),
         constant=disconnected_grad,

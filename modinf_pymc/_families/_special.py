@@ -35,7 +35,8 @@ def log_choose(n: Array, y: Array, xp: Ops) -> Array:
     return log_gamma_ratio(n - fewer + 1, fewer, xp) + fewer * xp.log(n - fewer + 1) - xp.gammaln(fewer + 1)
 
 
-def _from_smaller(log_small: Array, upper: Array, xp: Ops) -> Tails:
+def from_smaller(log_small: Array, upper: Array, xp: Ops) -> Tails:
+    """Give both tails from the smaller, which is the upper one where `upper` says so."""
     log_large = xp.log1mexp(log_small)
     return xp.where(upper, log_large, log_small), xp.where(upper, log_small, log_large)
 
@@ -46,7 +47,7 @@ def _integrated_tails(log_density: Callable[[Array], Array], t: Array, slope: Ar
     step = xp.constant(1 / (xp.maximum(slope, -slope) + xp.sqrt(bend)))
     peak = xp.constant(log_density(t))
     heights = xp.exp(log_density(t + xp.where(upper, step, -step) * _NODES) - peak)
-    return _from_smaller((peak + xp.log(step))[..., 0] + xp.log((heights * _WEIGHTS).sum(axis=-1)), upper[..., 0], xp)
+    return from_smaller((peak + xp.log(step))[..., 0] + xp.log((heights * _WEIGHTS).sum(axis=-1)), upper[..., 0], xp)
 
 
 def gamma_tails(log_x: Array, shape: Array, xp: Ops) -> Tails:
@@ -86,13 +87,24 @@ def normal_tails(z: Array, xp: Ops) -> Tails:
 
 def laplace_tails(z: Array, xp: Ops) -> Tails:
     """Give the tails of the standard Laplace distribution."""
-    return _from_smaller(xp.where(z > 0, -z, z) - math.log(2), z > 0, xp)
+    return from_smaller(xp.where(z > 0, -z, z) - math.log(2), z > 0, xp)
+
+
+def logistic_tails(z: Array, xp: Ops) -> Tails:
+    """Give the tails of the standard logistic distribution. Their sum is its log density."""
+    return -xp.softplus(-z), -xp.softplus(z)
 
 
 def hazard_tails(log_hazard: Array, xp: Ops) -> Tails:
     """Give the tails from the log of the cumulative hazard."""
     tiny = log_hazard < -35
     return xp.where(tiny, log_hazard, xp.log1mexp(-xp.exp(xp.clip(log_hazard, -35.0, 6.0)))), -xp.exp(log_hazard)
+
+
+def gumbel_tails(z: Array, xp: Ops) -> Tails:
+    """Give the tails of the standard Gumbel distribution of maxima."""
+    upper, lower = hazard_tails(-z, xp)
+    return lower, upper
 
 
 def log_between(low: Tails, high: Tails, xp: Ops) -> Array:

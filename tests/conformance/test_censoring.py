@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import FAMILIES, close, free_model, log_density, maximise, simulate
+from oracles import EVERY_FAMILY, close, free_model, log_density, maximise, simulate, some_slow
 from scipy import special, stats
 
 import modinf_pymc as mi
@@ -30,9 +30,9 @@ def censored_terms(distribution, frame):
     )
 
 
-@pytest.mark.parametrize("family", [name for name in family_names() if get_family(name).censors])
+@pytest.mark.parametrize("family", some_slow(name for name in family_names() if get_family(name).censors))
 def test_every_kind_of_censoring_for_every_family(family):
-    truth, make, _ = FAMILIES[family]
+    truth, make, _ = EVERY_FAMILY[family]
     frame, free = coarsened(family), [name for name in truth if name != "n"]
 
     def loglik(values):

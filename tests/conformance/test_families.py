@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import FAMILIES, close, free_model, log_density, maximise, simulate
+from oracles import EVERY_FAMILY, close, free_model, log_density, maximise, simulate, some_slow
 from scipy import integrate, stats
 
 import modinf_pymc as mi
@@ -16,19 +16,20 @@ from modinf_pymc._families._ops import NUMPY
 from modinf_pymc._families._special import beta_tails, gamma_tails, student_tails
 
 every_family = pytest.mark.parametrize("family", family_names())
+every_family_at_length = pytest.mark.parametrize("family", some_slow(family_names()))
 
 
 def fixed_model(family):
-    return mi.Model(family, fixed=FAMILIES[family][0])
+    return mi.Model(family, fixed=EVERY_FAMILY[family][0])
 
 
 def truth_of(family):
-    truth, make, _ = FAMILIES[family]
+    truth, make, _ = EVERY_FAMILY[family]
     return make(**truth)
 
 
 def test_the_suite_covers_every_family():
-    assert sorted(FAMILIES) == list(family_names())
+    assert sorted(EVERY_FAMILY) == list(family_names())
 
 
 @every_family
@@ -55,7 +56,7 @@ def test_total_mass_mean_and_quantiles(family):
     assert predictive.cdf([0.5, 1, 2]) == close(truth.cdf([0.5, 1, 2]))
 
 
-@every_family
+@every_family_at_length
 def test_draws_follow_the_distribution(family):
     y = simulate(family, 40)
     point = 0.4 if family == "beta" else 0 if family == "bernoulli" else 1
@@ -67,7 +68,7 @@ def test_draws_follow_the_distribution(family):
 
 @every_family
 def test_values_outside_the_support_name_their_row(family):
-    for value in [*FAMILIES[family][2], np.inf, np.nan]:
+    for value in [*EVERY_FAMILY[family][2], np.inf, np.nan]:
         y = simulate(family, 5).astype(float)
         y[3] = value
         with pytest.raises(mi.DataError, match="row 3"):
@@ -76,7 +77,7 @@ def test_values_outside_the_support_name_their_row(family):
 
 @every_family
 def test_parameters_are_recovered_and_the_likelihood_is_scipys(family):
-    truth, make, _ = FAMILIES[family]
+    truth, make, _ = EVERY_FAMILY[family]
     y = simulate(family, 3001)
     fit = mi.fit_ml(free_model(family), y)
     free = [name for name in truth if name != "n"]
@@ -92,9 +93,9 @@ def test_parameters_are_recovered_and_the_likelihood_is_scipys(family):
     assert (np.abs(fit.params.to_numpy() - np.hstack([truth[name] for name in free])) < 4.5 * errors).all()
 
 
-@pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"categorical", "uniform"}))
+@pytest.mark.parametrize("family", some_slow(sorted(set(EVERY_FAMILY) - {"categorical", "uniform"})))
 def test_the_optimum_equals_a_derivative_free_search(family):
-    truth, make, _ = FAMILIES[family]
+    truth, make, _ = EVERY_FAMILY[family]
     y, free = simulate(family, 61), [name for name in truth if name != "n"]
     best = maximise(
         lambda p: log_density(make(**truth | dict(zip(free, p, strict=True))), y).sum(), [truth[name] for name in free]
@@ -102,7 +103,7 @@ def test_the_optimum_equals_a_derivative_free_search(family):
     assert mi.fit_ml(free_model(family), y).params[free].to_numpy() == close(best)
 
 
-@every_family
+@every_family_at_length
 def test_weights_equal_repeated_rows(family):
     frame = pd.DataFrame({"y": simulate(family, 41), "w": np.random.default_rng(1).integers(0, 4, 41)})
     for fit in (mi.fit_ml, mi.fit_map):
@@ -113,7 +114,7 @@ def test_weights_equal_repeated_rows(family):
         assert (weighted.loglik, weighted.n_obs) == (close(repeated.loglik), frame.w.sum())
 
 
-@every_family
+@every_family_at_length
 def test_the_compiled_posterior_is_that_of_the_plain_pymc_model(family):
     y = simulate(family, 50)
     fit, model = mi.fit_map(free_model(family), y), mi.to_pymc(free_model(family), y)
@@ -145,7 +146,9 @@ def test_the_spec_round_trips(family):
 def test_tails_equal_scipy(family):
     y, truth = simulate(family, 30).astype(float), truth_of(family)
     with np.errstate(all="ignore"):
-        lower, upper = get_family(family).tails(y, {k: np.float64(v) for k, v in FAMILIES[family][0].items()}, NUMPY)
+        lower, upper = get_family(family).tails(
+            y, {k: np.float64(v) for k, v in EVERY_FAMILY[family][0].items()}, NUMPY
+        )
     assert np.exp(lower) == close(truth.cdf(y), 1e-8)
     assert np.exp(upper) == close(1 - truth.cdf(y), 1e-8)
 
