@@ -68,10 +68,11 @@ def test_regression_equals_a_derivative_free_search(family, censored):
 
     def loglik(p):
         twin = make(p[0] + p[1] * x, *p[2:])
-        return np.where(frame.seen, log_density(twin, frame.y), np.log(twin.sf(frame.y))).sum()
+        return log_density(twin, frame.y)[frame.seen].sum() + np.log(twin.sf(frame.y)[~frame.seen]).sum()
 
     fit = mi.fit_ml(free_model(family, "censored(y, seen) ~ x" if censored else "y ~ x"), frame)
-    best = maximise(loglik, fit.params * 0.99)
+    pinned = [y.min()] if family == "pareto" else []  # the likelihood rises with m, up to a wall
+    best = [*maximise(lambda p: loglik([*p, *pinned]), fit.params[: len(fit.params) - len(pinned)] * 0.99), *pinned]
     assert (fit.status, fit.loglik) == ("ok", close(loglik(best), 1e-8))
     assert fit.params.to_numpy() == close(best, 1e-4)
 
