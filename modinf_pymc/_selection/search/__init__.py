@@ -1,0 +1,1 @@
+"""Search the subsets of a formula's terms, and average over them."""

@@ -1,0 +1,87 @@
+"""From a spec to those of its models with fewer terms."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from modinf_pymc._data.design import Design
+from modinf_pymc._spec.formula import GroupTerm, Term, parse_formula, term_name
+from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.syntax import plain, quoted, tokenize
+from modinf_pymc.errors import SpecError, suggest
+
+
+def _named_terms(text: Any, terms: Sequence[Term]) -> list[Term]:
+    """Find the terms that one entry of `keep` names: by its name, or as a formula would write them."""
+    if not isinstance(text, str):
+        raise SpecError(f"keep must hold the names of terms, not {text!r}.")
+    if found := [term for term in terms if plain(term_name(term)) == plain(text)]:
+        return found
+    try:
+        side = parse_formula(f"y ~ 0 + {text}")[1]
+    except SpecError:
+        side = None
+    named = {frozenset(term) for term in side.terms} if side else set()
+    if not named or not named <= set(map(frozenset, terms)):
+        names = [term_name(term) for term in terms]
+        raise SpecError(f"keep names {text!r}, which is no term of the formula. {suggest(text, names)}")
+    return [term for term in terms if frozenset(term) in named]
+
+
+def kept_terms(terms: Sequence[Term], keep: Any) -> list[Term]:
+    """List the terms that are always in: the intercept, those in `keep`, and the lower terms of those."""
+    texts = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    named = [(), *(term for text in texts for term in _named_terms(text, terms))]
+    return [term for term in terms if any(set(term) <= set(own) for own in named)]
+
+
+def _term_text(term: Term) -> str:
+    return ":".join(factor.text if factor.tree else quoted(factor.text) for factor in term)
+
+
+def _summands(terms: Sequence[Term]) -> list[str]:
+    texts = [_term_text(term) for term in terms if term]
+    if () not in terms:
+        return ["0", *texts]
+    return texts or ["1"]
+
+
+def _group_text(group: GroupTerm) -> str:
+    bar = "|" if group.correlated else "||"
+    return f"({' + '.join(_summands(group.terms))} {bar} {':'.join(map(quoted, group.by))})"
+
+
+def _left_side(formula: str) -> str:
+    words = [word for _, word in tokenize(formula, "formula")]
+    return "".join(", " if word == "," else word for word in words[: words.index("~")])
+
+
+class ModelWriter:
+    """Writes a design's spec with some of its `optional` terms, and without the priors of the others."""
+
+    def __init__(self, design: Design, optional: Sequence[Term]) -> None:
+        self._spec, formula = design.model.to_dict(), design.model.formula
+        main, *self._further = [formula] if isinstance(formula, str) else formula or ()
+        parameter = str(design.plan.family.predicted)
+        side, matrix = design.plan.predictors[parameter].side, design.encoder.matrices[parameter]
+        self._left = _left_side(main)
+        self._rest = [f"offset{factor.text.removeprefix('I')}" for factor in side.offsets]
+        self._rest += [_group_text(group) for group in side.groups]
+        by_name = {term_name(term): term for term in optional}
+        pairs = zip([*matrix.names, *matrix.terms], [*matrix.terms, *matrix.terms], strict=True)
+        self._owners = {plain(name): by_name[term] for name, term in pairs if term in by_name}
+        for key in design.model.fixed:
+            if term := self._owner(key):
+                raise SpecError(f"{key!r} is fixed, so its term cannot be searched. Add {term_name(term)!r} to keep.")
+
+    def _owner(self, key: str) -> Term | None:
+        """Give the optional term that a prior or fixed value is for. Its key may end in a component or a label."""
+        return self._owners.get(plain(key)) or self._owners.get(plain(key).rpartition("[")[0])
+
+    def formula(self, terms: Sequence[Term]) -> str:
+        """Write the main formula."""
+        return f"{self._left} ~ {' + '.join([*_summands(terms), *self._rest])}"
+
+    def model(self, terms: Sequence[Term]) -> Model:
+        """Write the whole spec."""
+        priors = {key: text for key, text in self._spec.get("priors", {}).items() if self._owner(key) in (None, *terms)}
+        return Model.from_dict(self._spec | {"formula": [self.formula(terms), *self._further], "priors": priors})
