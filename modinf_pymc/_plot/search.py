@@ -36,7 +36,7 @@ def models(canvas: Canvas, result: Search) -> None:
     space, probabilities = scorer_of(result).space, result.table["probability"][:MAX_MODELS]
     names = list(result.inclusion.sort_values(ascending=False, kind="stable").index[:MAX_ROWS])
     terms = [set(map(term_name, space.terms_of(own))) for own in included_of(result)[:MAX_MODELS]]
-    rows, columns = np.nonzero([[name in own for name in names] for own in terms])
+    rows, columns = np.argwhere([[name in own for name in names] for own in terms]).T
     ax = canvas.panels(1, width=1.5 + 0.25 * len(names), height=rows_height(len(terms)) + 0.4)[0]
     ax.bar(columns, 0.84, width=0.84, bottom=rows - 0.42, color=BLUE)
     ax.set(xlim=(-0.5, len(names) - 0.5), ylabel="rank of the model")

@@ -92,7 +92,7 @@ class LinearScorer(Scorer):
     def score_all(self) -> Iterator[np.ndarray]:
         owners, size = self.space.term_of_column, self._n_columns + 1
         order = [*np.argsort(owners, kind="stable"), self._n_columns]
-        n_kept, *widths = np.bincount(owners + 1, minlength=len(self.space.terms) + 1)
+        n_kept, *widths = np.bincount(owners + 1, minlength=len(self.space.terms) + 1).tolist()
 
         def branch(state: State, j: int, may_add: np.ndarray) -> tuple[State, State]:
             left, inverse_diagonal = state

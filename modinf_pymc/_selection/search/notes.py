@@ -6,6 +6,7 @@ from modinf_pymc._results.base import listed, plural
 from modinf_pymc._selection.search.result import percent
 from modinf_pymc._selection.search.scores import BOUNDARY, COLLINEAR, FAILED, TOO_FEW_ROWS, UNBOUNDED, Scorer
 from modinf_pymc._selection.search.tally import Leaders, Tally
+from modinf_pymc._spec.formula import term_name
 
 ROWS_A_PARAMETER = 2  # with fewer, the best model by AIC or BIC is likely to be fitting noise
 _REASONS = {
@@ -24,18 +25,26 @@ def unranked(leaders: Leaders) -> str:
 
 def outcome_notes(scorer: Scorer, leaders: Leaders, tally: Tally) -> list[str]:
     """Say which models are left out, and which are ranked although the usual theory fails for them."""
-    notes, scored = [], plural(int(leaders.counts.sum()), "model")
+    notes, space, scored = [], scorer.space, plural(int(leaders.counts.sum()), "model")
     if reasons := unranked(leaders):
         notes.append(f"Of the {scored} scored, some cannot be ranked, and have probability 0: {reasons}.")
+        if never := [term_name(term) for term, own in zip(space.terms, leaders.ever_ranked, strict=True) if not own]:
+            notes.append(
+                f"No model with {listed(never)} could be ranked, so an inclusion probability of 0 says nothing about "
+                "the data there. Look for constant columns, and for empty cells in an interaction."
+            )
+    if leaders.counts[UNBOUNDED] and len(space.term_of_column) < len(space.design.table):
+        notes.append(
+            "Some models have an unbounded likelihood although there are rows to spare, so the ranking of the others "
+            "may mean little. Check that no term is computed from the response."
+        )
     if count := leaders.counts[BOUNDARY]:
         notes.append(
-            f"In {count:,} of the {scored} scored, the likelihood is highest at a boundary, as under separation. "
-            f"Those are ranked by its supremum, where the criterion is only a rough guide, and hold "
-            f"{percent(tally.at_boundary)} of the probability. by='evidence' with proper priors avoids this."
+            f"In {count:,} of the {scored} scored, the likelihood is highest at a boundary, as under separation or "
+            "at a family's limit. Those are ranked by its supremum, where the criterion is only a rough guide, and "
+            f"hold {percent(tally.at_boundary)} of the probability."
         )
-    if missing := [
-        name for name, sd in zip(scorer.space.coefficients, tally.moments()[1], strict=True) if np.isnan(sd)
-    ]:
+    if missing := [name for name, sd in zip(space.coefficients, tally.moments()[1], strict=True) if np.isnan(sd)]:
         notes.append(
             f"Probable models have no finite estimate or standard error for {listed(missing)}, so the averaged "
             "mean or sd is NaN."

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Problem
 from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.reading import read_optimum
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import log_mass
-from modinf_pymc._results.base import Fitted, listed
+from modinf_pymc._results.base import Fitted, bound_of, listed
 from modinf_pymc._results.estimate import values_of
 from modinf_pymc._selection.search.scores import FAILED, OUTCOME_OF_STATUS, Scorer
 from modinf_pymc._selection.search.space import Space
@@ -54,11 +55,11 @@ class LikelihoodScorer(_Refits):
         records = self._blank(included)
         settled = self._subspaces.maximise(records) if self._subspaces else np.zeros(len(records), bool)
         for index, bounds in self._bound_batches(records, np.flatnonzero(~settled)):
-            for i, bound, fit in zip(index, bounds, estimates(bounds, ML), strict=True):
+            for i, fit in zip(index, estimates(bounds, ML), strict=True):
                 record, (values, errors) = records[i], values_of(fit)
                 record["outcome"], record["n_params"] = OUTCOME_OF_STATUS[fit.status], fit.n_params
                 record["loglik"] = fit.loglik
-                self._set_moments(record, bound, values, errors**2)
+                self._set_moments(record, bound_of(fit), values, errors**2)
         return self._finished(records)
 
     def fit(self, bounds: list[BoundModel]) -> list[Fitted]:
@@ -93,7 +94,7 @@ class LaplaceScorer(_Refits):
                 self._record(records[i], problem, next(modes) if problem.dim else None)
         return self._finished(records)
 
-    def _record(self, record: Any, problem: Any, mode: Any) -> None:
+    def _record(self, record: Any, problem: Problem, mode: Optimum | None) -> None:
         bound, record["n_params"] = problem.bound, problem.dim
         if mode is None:
             record["log_weight"] = bound.log_likelihood(np.empty((1, 0)))[0]

@@ -86,6 +86,7 @@ class Leaders:
 
     def __init__(self, dtype: np.dtype, log_prior: np.ndarray, size: int) -> None:
         self.records, self.counts = np.empty(0, dtype), np.zeros(len(OUTCOMES), int)
+        self.ever_ranked = np.zeros(dtype["included"].shape, bool)  # whether each term was in a ranked model
         self._log_prior, self._size, self._floor = log_prior, size, -np.inf
 
     def log_posterior(self, records: np.ndarray) -> np.ndarray:
@@ -95,6 +96,7 @@ class Leaders:
     def add(self, records: np.ndarray) -> None:
         """Take in newly scored models. One that is already a leader is kept once."""
         self.counts += np.bincount(records["outcome"], minlength=len(OUTCOMES))
+        self.ever_ranked |= (records["outcome"] <= BOUNDARY) @ records["included"]
         if not len(good := records[self.log_posterior(records) > self._floor]):
             return
         both = np.concatenate([self.records, good], dtype=good.dtype)
