@@ -22,7 +22,7 @@ from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError, suggest
 
-BATCH, BATCH_CELLS = 2048, 500_000  # models, and the numbers that are carried for them
+BATCH, BATCH_CELLS = 2048, 200_000  # models, and the numbers that are carried for them
 NAMED_PRIORS = ("uniform", "beta-binomial")
 
 # What a walk carries for a batch of models, and how that changes: without the next term, and with it in some models.
