@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.design import make_design
-from modinf_pymc._selection.search.result import Members, Search, included_of, scorer_of
+from modinf_pymc._selection.search.result import Members, Search, included_of, sample_of, scorer_of
 from modinf_pymc._selection.search.run import make_scorer
 from modinf_pymc._selection.search.space import Space
 from modinf_pymc._spec.formula import term_name
@@ -28,6 +28,7 @@ def search_record(result: Search) -> dict[str, Any]:
         "keep": [term_name(term) for term in space.kept if term],
         "optional": [term_name(term) for term in space.terms],
         "included": included,
+        "sample": sample_of(result),
         "table": result.table,
         "terms": result.summary()[["inclusion", "inclusion_se"]],
         "coefficients": result.mean.to_frame().join(result.sd),
@@ -42,7 +43,8 @@ def read_search(record: dict[str, Any], given: Any) -> Search:
     assert isinstance(model, Model)
     space = Space(make_design(model, read_table(record["data"])), record["keep"])
     scorer, table = make_scorer(space, record["by"], record["g"]), record["table"]
-    included = record["included"][:, [record["optional"].index(term_name(term)) for term in space.terms]]
+    order = [record["optional"].index(term_name(term)) for term in space.terms]
+    included, sample = record["included"][:, order], record["sample"][:, order]
     if not np.allclose(scorer.score(included[:1])["log_weight"], record["check"], rtol=1e-6, atol=1e-6):
         raise DataError(
             "These libraries do not rebuild the saved search: its best model gets another score. "
@@ -52,7 +54,7 @@ def read_search(record: dict[str, Any], given: Any) -> Search:
         **{name: record[name] for name in _FIELDS},
         _notes=tuple(record["notes"]),
         _weights=table["probability"].to_dict(),
-        _members=Members(scorer, included, table["probability"]),
+        _members=Members(scorer, included, table["probability"], sample),
         _table=table,
         _included=included,
         _terms=record["terms"],

@@ -254,10 +254,18 @@ def test_chains_that_disagree_get_a_status():
 
 def test_predictions_intervals_and_effects_say_what_share_they_used(data):
     result = mi.search(mi.Model("normal", "y ~ a + b + e"), data, by="evidence", top=2)
-    said = f"hold {100 * result.table['probability'].sum():.3g}% of the probability"
+    said = f"with {100 * result.table['probability'].sum():.3g}% of the probability"
     assert said in " ".join(mi.predict(result, data[:1]).notes)
     assert said in mi.intervals(result, seed=1)["notes"].iloc[0]
     assert said in mi.effects(result, seed=1)["notes"].iloc[0]
+
+
+def test_a_sample_stands_for_the_models_that_the_table_lacks(data):
+    few, every = (mi.search(LINEAR, data, by="evidence", model_prior=0.8, top=top) for top in (1, 16))
+    rows = data.assign(a=3.0, b=-3.0)[:4]
+    found, expected = mi.predict(few, rows).mean(), mi.predict(every, rows).mean()
+    best_alone = mi.predict(mi.fit_ml(few.best, data), rows).mean()
+    assert np.abs(found - expected).max() < np.abs(best_alone - expected).max() / 4
 
 
 def test_intervals_and_effects_include_the_uncertainty_about_the_model(data):
@@ -267,7 +275,9 @@ def test_intervals_and_effects_include_the_uncertainty_about_the_model(data):
         assert table.loc[["a", "b"], "stderr"].tolist() == close(result.sd[["a", "b"]].tolist(), 0.02)
 
 
-@pytest.mark.parametrize("options", [{"by": "evidence", "g": 9, "keep": ["g"]}, {"method": "mcmc", "steps": 300}])
+@pytest.mark.parametrize(
+    "options", [{"by": "evidence", "g": 9, "keep": ["g"], "top": 2}, {"method": "mcmc", "steps": 300}]
+)
 def test_saving(data, tmp_path, options):
     result = mi.search(LINEAR, data, seed=1, **options)
     mi.save(result, tmp_path / "search.json")

@@ -13,6 +13,7 @@ from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, plural
 from modinf_pymc._selection.search.chains import CHAINS
 from modinf_pymc._selection.search.scores import Scorer
+from modinf_pymc._selection.search.tally import keys
 from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
 
@@ -28,13 +29,22 @@ def percent(share: float) -> str:
 
 
 class Members(Mapping[str, tuple[float, Fitted]]):
-    """The fits of the most probable models, with weights that add up to 1. They are made when one is first needed."""
+    """The fits that answers average, with weights that add up to 1. They are made when one is first needed.
 
-    def __init__(self, scorer: Scorer, included: np.ndarray, probabilities: pd.Series) -> None:
+    The best models have their own probabilities, which add up to `share`. The others in a `sample` from the posterior
+    stand for the rest, because the best alone would understate the uncertainty.
+    """
+
+    def __init__(self, scorer: Scorer, included: np.ndarray, probabilities: pd.Series, sample: np.ndarray) -> None:
         after = probabilities[::-1].cumsum()[::-1]
-        used = probabilities[after >= UNUSED * probabilities.sum()]
-        self.scorer, self.share = scorer, float(used.sum())
-        self._included, self._weights = included[: len(used)], (used / self.share).to_dict()
+        best = probabilities[after >= UNUSED * probabilities.sum()]
+        self.scorer, self.sample, self.n_best, self.share = scorer, sample, len(best), float(best.sum())
+        outside = ~np.isin(keys(sample), keys(included)) & (self.share < 1 - 10 * UNUSED)
+        others, counts = np.unique(sample[outside], axis=0, return_counts=True)
+        weights = np.r_[best, (1 - self.share) * counts / max(counts.sum(), 1)]
+        names = [*best.index, *map(scorer.space.formula, others)]
+        self._included = np.concatenate([included[: len(best)], others])
+        self._weights = dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
 
     @cached_property
     def _fits(self) -> dict[str, Fitted]:
@@ -162,11 +172,17 @@ class Search(Average):
         ]
 
     def _remarks(self) -> tuple[str, ...]:
-        notes = []
-        if self._members.share < 1 - 10 * UNUSED:
+        members, notes = self._members, []
+        if members.share < 1 - 10 * UNUSED:
+            n_others = len(members) - members.n_best
+            rest = (
+                f"A random sample of {plural(n_others, 'other')} stands for the rest"
+                if n_others
+                else "The rest is left out"
+            )
             notes.append(
-                f"This averages the {plural(len(self._members), 'most probable model')}, which hold "
-                f"{percent(self._members.share)} of the probability. Search with a larger top= to use more."
+                f"This uses the best {plural(members.n_best, 'model')}, with {percent(members.share)} of the "
+                f"probability. {rest}; a larger top= lowers the error of that."
             )
         if self.status != "ok":
             notes.append("The weights come from chains that did not converge, so they cannot be trusted.")
@@ -176,6 +192,11 @@ class Search(Average):
 def scorer_of(result: Search) -> Scorer:
     """Give what scored the models, with their space."""
     return result._members.scorer
+
+
+def sample_of(result: Search) -> np.ndarray:
+    """Mark the optional terms of models that were drawn from the posterior."""
+    return result._members.sample
 
 
 def included_of(result: Search) -> np.ndarray:

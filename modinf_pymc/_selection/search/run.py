@@ -131,7 +131,7 @@ def search(
     method : {"auto", "enumerate", "mcmc"}
         By default every model is scored where that is quick, and otherwise Markov chains run over the models.
     top : int, default 500
-        The most models that the table lists, and that predictions average.
+        The most models that the table lists. Predictions average these, and a random sample of the others.
     steps : int, optional
         The most steps of each chain. Chains stop sooner once every Monte Carlo error is at most 0.01.
     missing : {"error", "drop"}
@@ -180,7 +180,7 @@ def search(
         seed=seed,
         _notes=(*space.design.notes, *found.notes, *scorer.notes, *outcome_notes(scorer, leaders, found.tally)),
         _weights=table["probability"].to_dict(),
-        _members=Members(scorer, included, table["probability"]),
+        _members=Members(scorer, included, table["probability"], found.tally.sample),
         _table=table,
         _included=included,
         _terms=_term_table(space, found),

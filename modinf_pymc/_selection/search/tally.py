@@ -6,6 +6,7 @@ import numpy as np
 
 from modinf_pymc._selection.search.scores import BOUNDARY, OUTCOMES
 
+SAMPLE_SIZE = 500  # models
 NEGLIGIBLE = 1e-3  # the probability of models without a finite estimate, up to which an average leaves them out
 
 
@@ -30,11 +31,15 @@ class _Average:
 
 
 class Tally:
-    """Weighted averages over ranked models. Weights are held relative to the largest so far."""
+    """Weighted averages over ranked models. Weights are held relative to the largest so far.
+
+    `sample` holds independent draws of a model in proportion to its weight. They are the same in every run.
+    """
 
     def __init__(self, dtype: np.dtype) -> None:
         self._log_unit, self._total, self._at_boundary = -np.inf, 0.0, 0.0
         self._included = np.zeros(dtype["included"].shape)
+        self.sample, self._rng = np.zeros((SAMPLE_SIZE, len(self._included)), bool), np.random.default_rng(0)
         self._means, self._variances = (_Average(*dtype["mean"].shape) for _ in range(2))
 
     def add(self, records: np.ndarray, log_weights: np.ndarray) -> None:
@@ -48,6 +53,9 @@ class Tally:
         self._total += weights.sum()
         self._at_boundary += weights @ (records["outcome"] == BOUNDARY)
         self._included += weights @ records["included"]
+        # Each draw moves into this batch with the batch's share of all the weight so far.
+        picks = np.searchsorted(weights.cumsum(), self._total * self._rng.random(SAMPLE_SIZE), "right")
+        self.sample[picks < len(records)] = records["included"][picks[picks < len(records)]]
         ranked = (weights > 0)[:, None]
         self._means.add(np.where(ranked, records["mean"], 0.0), weights)
         self._variances.add(np.where(ranked, records["variance"], 0.0), weights)
