@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from modinf_pymc._selection.compare import compare
     from modinf_pymc._selection.comparison import Comparison
     from modinf_pymc._selection.evidence import evidence
+    from modinf_pymc._selection.search.result import Search
+    from modinf_pymc._selection.search.run import search
     from modinf_pymc._selection.tune import tune_penalty
     from modinf_pymc._spec.model import CustomModel, Model
     from modinf_pymc._store import load, save
@@ -64,6 +66,7 @@ _HOMES = {
     "Posterior": "_results.posterior",
     "Predictive": "_results.predictive",
     "Report": "_results.report",
+    "Search": "_selection.search.result",
     "Tuning": "_results.tuning",
     "average": "_selection.average",
     "calibrate": "_derivation.calibrate",
@@ -87,6 +90,7 @@ _HOMES = {
     "run_job": "_batch.run",
     "sample": "_inference.sample",
     "save": "_store",
+    "search": "_selection.search.run",
     "to_pymc": "_backend.to_pymc",
     "tune_penalty": "_selection.tune",
     "verify": "_inference.verify",
@@ -110,6 +114,7 @@ __all__ = [
     "Posterior",
     "Predictive",
     "Report",
+    "Search",
     "SpecError",
     "Tuning",
     "average",
@@ -134,6 +139,7 @@ __all__ = [
     "run_job",
     "sample",
     "save",
+    "search",
     "to_pymc",
     "tune_penalty",
     "verify",

@@ -11,7 +11,7 @@ import click
 from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
-COMMANDS = ("fit", "compare", "check", "run")  # each is defined in the module of its name
+COMMANDS = ("fit", "compare", "search", "check", "run")  # each is defined in the module of its name
 
 
 class _Commands(click.Group):

@@ -36,6 +36,7 @@ def plot(
         - Predictions: ``fit``, ``qq``, ``band``, ``rows``.
         - Answers: ``curves``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
         - Selection: ``criteria``, ``probabilities``, ``validation``, ``evidence``.
+        - A search: ``inclusion``, ``models``.
         - Checks: ``claims``, ``ranks``, ``checks``.
     ax : matplotlib.axes.Axes or array of them, optional
         Where to draw; by default, on a new figure. With fewer axes than parameters, the first ones are drawn.

@@ -16,6 +16,7 @@ from modinf_pymc._plot import (
     qq,
     regression,
     residuals,
+    search,
     selection,
 )
 from modinf_pymc._plot.canvas import Canvas
@@ -30,6 +31,7 @@ from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.report import Report, details_of
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.comparison import Comparison
+from modinf_pymc._selection.search.result import Search
 from modinf_pymc.errors import SpecError
 
 type Pictures = dict[str, Callable[[Canvas], None]]
@@ -122,6 +124,11 @@ def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) 
             return _fitted(result, parameter, x, by)
         case Predictive():
             return _predictions(forecast(result), x)
+        case Search():
+            return {
+                "inclusion": partial(search.inclusion, result=result),
+                "models": partial(search.models, result=result),
+            }
         case Average():
             weights = partial(selection.probabilities, result=result)
             own = forecast(result)

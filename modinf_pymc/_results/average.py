@@ -42,6 +42,14 @@ class Average(Result):
     def _headline(self) -> list[str]:
         return [f"Average of {plural(len(self._weights), 'model')}, weighted by {self.by}"]
 
+    def _remarks(self) -> tuple[str, ...]:
+        return ()
+
+
+def remarks_of(result: Result) -> tuple[str, ...]:
+    """Give what must be said of every answer from an average's members, such as that they are not all the models."""
+    return result._remarks() if isinstance(result, Average) else ()
+
 
 def members_of(average: Average) -> Mapping[str, tuple[float, Fitted]]:
     """Give the fits with a weight above 0, each with that weight, by name."""

@@ -13,7 +13,9 @@ from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.report import Report, details_of, heading_of
 from modinf_pymc._selection.comparison import Comparison, model_priors_of, models_of, pointwise_of
 from modinf_pymc._selection.pointwise import Pointwise
+from modinf_pymc._selection.search.result import Search
 from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, table_record
+from modinf_pymc._store.search import read_search, search_record
 from modinf_pymc.errors import SpecError
 
 type Record = dict[str, Any]
@@ -155,6 +157,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], Record], Callable[[Record, Any], A
     "posterior": (Posterior, _fit, _read_fit),
     "exact_posterior": (ExactPosterior, _fit, _read_fit),
     "comparison": (Comparison, _comparison, _read_comparison),
+    "search": (Search, search_record, read_search),
     "average": (Average, _average, _read_average),
     "report": (Report, _report, _read_report),
     "likelihood_ratio": (LikelihoodRatio, _test, _read_test),
@@ -167,8 +170,8 @@ def to_record(result: Any) -> tuple[str, Record]:
         if isinstance(result, own):
             return kind, write(result)
     raise SpecError(
-        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Report or LikelihoodRatio, and then "
-        f"the path; not a {type(result).__name__}. A table has its own to_parquet, and a Model has to_dict."
+        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio, "
+        f"and then the path; not a {type(result).__name__}. A table has its own to_parquet, and a Model has to_dict."
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from harness import in_process, peak_bytes, same_means, summarise, timed
 from scipy import special
+from searches import search_chains, search_linear, search_logistic
 
 import modinf_pymc as mi
 
@@ -361,5 +362,8 @@ CASES = {
         loo_memory,
         groups,
         derivation,
+        search_linear,
+        search_logistic,
+        search_chains,
     )
 }

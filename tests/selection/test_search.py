@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -285,6 +286,14 @@ def test_saving(data, tmp_path, options):
     assert (repr(again), again.best, again.median) == (repr(result), result.best, result.median)
     pd.testing.assert_frame_equal(again.table, result.table)
     assert mi.predict(again, data[:2]).cdf(1.0) == close(mi.predict(result, data[:2]).cdf(1.0), 1e-12)
+
+
+def test_a_saved_file_of_version_2_opens():
+    saved = mi.load(Path(__file__).parents[1] / "compatibility" / "formats" / "version_2" / "search.json")
+    data = {"x": [0, 1, 2, 3, 4, 5], "z": [1, 0, 0, 1, 1, 0], "y": [0.1, 1.2, 1.9, 3.2, 3.8, 5.1]}
+    fresh = mi.search(mi.Model("normal", "y ~ center(x) + z"), data, by="evidence")
+    assert saved.inclusion.tolist() == close(fresh.inclusion.tolist())
+    assert mi.predict(saved, data).mean() == close(mi.predict(fresh, data).mean())
 
 
 def test_pictures(data):
