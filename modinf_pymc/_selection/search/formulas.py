@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from modinf_pymc._data.design import Design
+from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._spec.formula import GroupTerm, Term, parse_formula, term_name
 from modinf_pymc._spec.model import Model
 from modinf_pymc._spec.syntax import plain, quoted, tokenize
@@ -56,30 +56,34 @@ def _left_side(formula: str) -> str:
 
 
 class ModelWriter:
-    """Writes a design's spec with some of its `optional` terms, and without the priors of the others."""
+    """Writes a spec with some of its `optional` terms, and without the priors of the others."""
 
-    def __init__(self, design: Design, optional: Sequence[Term]) -> None:
-        self._spec, formula = design.model.to_dict(), design.model.formula
-        main, *self._further = [formula] if isinstance(formula, str) else formula or ()
-        parameter = str(design.plan.family.predicted)
-        side, matrix = design.plan.predictors[parameter].side, design.encoder.matrices[parameter]
+    def __init__(self, model: Model, matrix: Matrix, optional: Sequence[Term]) -> None:
+        self._spec = model.to_dict()
+        main, *self._further = [model.formula] if isinstance(model.formula, str) else model.formula or ()
+        side = parse_formula(main)[1]
+        assert side is not None
+        self._intercept = [term for term in side.terms if not term]  # as written, even where it has no column
         self._left = _left_side(main)
         self._rest = [f"offset{factor.text.removeprefix('I')}" for factor in side.offsets]
         self._rest += [_group_text(group) for group in side.groups]
         by_name = {term_name(term): term for term in optional}
         pairs = zip([*matrix.names, *matrix.terms], [*matrix.terms, *matrix.terms], strict=True)
         self._owners = {plain(name): by_name[term] for name, term in pairs if term in by_name}
-        for key in design.model.fixed:
+        for key in model.fixed:
             if term := self._owner(key):
                 raise SpecError(f"{key!r} is fixed, so its term cannot be searched. Add {term_name(term)!r} to keep.")
 
     def _owner(self, key: str) -> Term | None:
         """Give the optional term that a prior or fixed value is for. Its key may end in a component or a label."""
-        return self._owners.get(plain(key)) or self._owners.get(plain(key).rpartition("[")[0])
+        name = plain(key)
+        while name and name not in self._owners:
+            name = name.rpartition("[")[0] if name.endswith("]") else ""
+        return self._owners.get(name)
 
     def formula(self, terms: Sequence[Term]) -> str:
         """Write the main formula."""
-        return f"{self._left} ~ {' + '.join([*_summands(terms), *self._rest])}"
+        return f"{self._left} ~ {' + '.join([*_summands([*self._intercept, *terms]), *self._rest])}"
 
     def model(self, terms: Sequence[Term]) -> Model:
         """Write the whole spec."""

@@ -46,10 +46,7 @@ class LikelihoodScorer(_Refits):
 
     def __init__(self, space: Space, by: str) -> None:
         super().__init__(space, by)
-        largest = space.bound(np.ones(len(space.terms), bool))
-        if reason := largest.builder.no_point_estimate("ml"):
-            raise SpecError(f"search needs each model's maximum likelihood. {reason}")
-        self._subspaces = Subspaces.of(space, largest)
+        self._subspaces = Subspaces.of(space)
 
     def score(self, included: np.ndarray) -> np.ndarray:
         records = self._blank(included)

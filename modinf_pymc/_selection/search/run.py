@@ -149,7 +149,7 @@ def search(
     --------
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "z": [1, 0, 0, 1, 1, 0], "y": [0.1, 1.2, 1.9, 3.2, 3.8, 5.1]}
     >>> mi.search(mi.Model("normal", "y ~ x + z"), data, by="evidence").inclusion.round(2).to_dict()
-    {'x': 0.96, 'z': 0.42}
+    {'x': 0.97, 'z': 0.42}
     """
     check_model(model)
     if not isinstance(model, Model):

@@ -14,6 +14,7 @@ from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import share
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import SpecLayout
+from modinf_pymc._data.learnt import learn
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.rows import Encoder, Key
 from modinf_pymc._data.table import Table
@@ -46,11 +47,12 @@ class Space:
     """`terms` may be left out. Each comes after those that it `needs`, and wide ones come early."""
 
     def __init__(self, design: Design, keep: Any) -> None:
-        self.design, self.parameter = design, str(design.plan.family.predicted)
-        if self.parameter not in design.plan.predictors:
+        # The main formula may predict several parameters, such as one for each label. They share one matrix.
+        self.design, self._parameters = design, [name for name, own in design.plan.predictors.items() if not own.prefix]
+        if not self._parameters:
             raise SpecError("search needs a regression with terms to choose among, such as 'y ~ a + b + c'.")
-        self.matrix = design.encoder.matrices[self.parameter]
-        self.all_terms = design.plan.predictors[self.parameter].side.terms
+        self.matrix = design.encoder.matrices[self._parameters[0]]
+        self.all_terms = design.plan.predictors[self._parameters[0]].side.terms
         self.kept = kept_terms(self.all_terms, keep)
         free = [term for term in self.all_terms if term not in self.kept]
         self.terms = sorted(free, key=lambda term: (len(term), -self.matrix.terms.count(term_name(term))))
@@ -60,17 +62,18 @@ class Space:
         self.needs = np.array([[lower < own for lower in factors] for own in factors])
         places = {term_name(term): j for j, term in enumerate(self.terms)}
         self.term_of_column = np.array([places.get(name, -1) for name in self.matrix.terms])  # -1: always in
-        self._writer = ModelWriter(design, self.terms)
+        self._writer = ModelWriter(design.model, self.matrix, self.terms)
         self._check_codings()
 
     def _check_codings(self) -> None:
         """Refuse a category whose columns depend on which other terms are in. Its smallest model shows that."""
+        design = self.design
         for j, term in enumerate(self.terms):
             if not any(factor.text in self.matrix.levels for factor in term):
                 continue
             smallest = self.needs[j] | (np.arange(len(self.terms)) == j)
-            own = Matrix(self.terms_of(smallest), self.design.table, self.design.weights)
-            if own.names != tuple(np.array(self.matrix.names)[self.columns(smallest)]):
+            learnt = learn(plan_of(self.model(smallest)), design.table, design.weights, design.encoder.labels)
+            if learnt.matrices[self._parameters[0]].names != tuple(np.array(self.matrix.names)[self.columns(smallest)]):
                 raise SpecError(
                     f"The columns of {term_name(term)} depend on which other terms are in, so it cannot enter whole. "
                     "Add the intercept and the lower terms of each interaction to the formula."
@@ -82,7 +85,7 @@ class Space:
         return {
             name: item.column
             for name, item in self.design.layout.free.items()
-            if item.parameter == self.parameter and item.kind in ("intercept", "coefficient")
+            if item.parameter in self._parameters and item.kind in ("intercept", "coefficient")
         }
 
     def columns(self, included: np.ndarray) -> np.ndarray:
@@ -105,10 +108,12 @@ class Space:
     def bound(self, included: np.ndarray) -> BoundModel:
         """Bind one model to the rows that all share, with their columns as they are already encoded."""
         design, model, columns = self.design, self.model(included), np.flatnonzero(self.columns(included))
-        learnt, key = design.encoder.learnt, Key("matrix", self.parameter)
-        matrices = {**learnt.matrices, self.parameter: _SomeColumns(self.matrix, columns, self.terms_of(included))}
-        encoder = Encoder(plan_of(model), design.encoder.response, replace(learnt, matrices=matrices))
-        rows = replace(design.rows, arrays={**design.rows.arrays, key: design.rows.arrays[key][:, columns]})
+        learnt, keys = design.encoder.learnt, [Key("matrix", name) for name in self._parameters]
+        matrices = dict.fromkeys(self._parameters, _SomeColumns(self.matrix, columns, self.terms_of(included)))
+        learnt = replace(learnt, matrices={**learnt.matrices, **matrices})
+        encoder = Encoder(plan_of(model), design.encoder.response, learnt)
+        arrays = dict.fromkeys(keys, design.rows.arrays[keys[0]][:, columns])
+        rows = replace(design.rows, arrays={**design.rows.arrays, **arrays})
         return bind_design(Design(model, design.table, encoder, rows, SpecLayout(encoder)))
 
     def allows(self, included: np.ndarray) -> np.ndarray:

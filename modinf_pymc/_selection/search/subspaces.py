@@ -7,7 +7,6 @@ climbs in all of them at once, each from where the largest model's curvature put
 import numpy as np
 from scipy import linalg
 
-from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._backend.spec.problem import SpecProblem
@@ -85,12 +84,12 @@ class Subspaces:
         self._slopes = problem.jacobian(self._centre)[self._places]
 
     @classmethod
-    def of(cls, space: Space, largest: BoundModel) -> "Subspaces | None":
+    def of(cls, space: Space) -> "Subspaces | None":
         """Give None where a maximum takes more than one smooth climb to find and to judge."""
         plan = space.design.plan
         if plan.has_groups or plan.components > 1 or plan.family.has_cautions or plan.family.kinked:
             return None
-        problem = SpecProblem(largest, space.design, ML)
+        problem = SpecProblem(space.bound(np.ones(len(space.terms), bool)), space.design, ML)
         return None if problem.limits or not problem.dim else cls(space, problem)
 
     def maximise(self, records: np.ndarray) -> np.ndarray:
