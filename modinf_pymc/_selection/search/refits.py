@@ -20,16 +20,18 @@ from modinf_pymc._selection.search.space import Space
 from modinf_pymc._selection.search.subspaces import Subspaces
 from modinf_pymc.errors import SpecError
 
-BATCH, BATCH_CELLS = 512, 10_000_000  # the models that are bound at a time, and the cells of their design matrices
+BATCH, QUICK_BATCH = 64, 512  # the models that are scored at a time: each on its own graph, or all on one
+BATCH_CELLS = 10_000_000  # in the design matrices of the models that are bound at a time
 
 
 class _Refits(Scorer):
     quick_enumeration, most_enumerated, most_steps = 2**13, 2**20, 1_000_000
+    _batch = BATCH
 
     def score_all(self) -> Iterator[np.ndarray]:
         for included, _ in self.space.walk():
             included = included[np.argsort(self.space.columns(included).sum(axis=1), kind="stable")]
-            yield from (self.score(included[i : i + BATCH]) for i in range(0, len(included), BATCH))
+            yield from (self.score(included[i : i + self._batch]) for i in range(0, len(included), self._batch))
 
     def _bound_batches(self, records: np.ndarray, index: np.ndarray) -> Iterator[tuple[np.ndarray, list[BoundModel]]]:
         size = max(BATCH_CELLS // (len(self.space.design.table) * len(self.space.term_of_column)), 1)
@@ -47,6 +49,7 @@ class LikelihoodScorer(_Refits):
     def __init__(self, space: Space, by: str) -> None:
         super().__init__(space, by)
         self._subspaces = Subspaces.of(space)
+        self._batch = QUICK_BATCH if self._subspaces else BATCH
 
     def score(self, included: np.ndarray) -> np.ndarray:
         records = self._blank(included)

@@ -24,14 +24,17 @@ from modinf_pymc.errors import FitError, SpecError
 
 CRITERIA = ("aic", "aicc", "bic", "evidence")
 METHODS = ("auto", "enumerate", "mcmc")
+LINEAR_SPEC = {"family", "formula", "link", "weights", "priors"}  # all that the closed forms allow for
 MAX_TOP = 2**16
 LEAST_STEPS = 30
 
 
 def make_scorer(space: Space, by: str, g: float | None) -> Scorer:
     """Choose the way of scoring that suits the spec."""
-    design = space.design
-    closed_form = is_linear_model(design) and not design.model.fixed and not (by == "evidence" and design.model.priors)
+    given = space.design.model.to_dict().keys()
+    closed_form = (
+        is_linear_model(space.design) and given <= LINEAR_SPEC and not (by == "evidence" and "priors" in given)
+    )
     if g is not None and not (closed_form and by == "evidence"):
         raise SpecError("g acts only with by='evidence', on a normal linear model with no priors or fixed values.")
     if closed_form:
