@@ -45,6 +45,8 @@ class Objective:
         self._inputs = {
             key: first.inputs[key][None] if len(problems) == 1 else _stacked(key, problems) for key in first.inputs
         }
+        self._integrals = [problem.integral for problem in problems if problem.integral]
+        self._units = np.array([problem.unit for problem in problems if problem.integral])
         self._constants = np.array([problem.constant for problem in problems])
         if weights is not None:
             self._inputs[WEIGHT], self._constants = weights, np.repeat(self._constants, len(weights))
@@ -79,7 +81,16 @@ class Objective:
             parts.append(joined(outputs, (points.shape[0] * points.shape[1],)))
         table = np.concatenate(parts)
         table[:, 0] += self._constants[owners]
+        if self._integrals:
+            self._add_integrals(table, u, owners)
         return table
+
+    def _add_integrals(self, table: np.ndarray, u: np.ndarray, owners: np.ndarray) -> None:
+        has_gradient = table.shape[1] > 1
+        for owner in np.unique(owners):
+            own = owners == owner
+            value, gradient = self._integrals[owner].evaluate(u[own], gradient=has_gradient)
+            table[own] += np.c_[value, gradient][:, : table.shape[1]]
 
     def value(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """Give the log density."""
@@ -93,7 +104,7 @@ class Objective:
     def information(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """Give minus the Hessian."""
         owners = self._owners(len(u), which)
-        exact = u.shape[1] == self._first.dim and self._compiled.curvature
+        exact = u.shape[1] == self._first.dim and not self._integrals and self._compiled.curvature
         hessian = self._hessian(u, owners) if exact else self._differenced_hessian(u, owners)
         return -(hessian + hessian.swapaxes(1, 2)) / 2
 
@@ -113,9 +124,9 @@ class Objective:
         return hessian
 
     def _differenced_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """Stand in where an operation has no second derivative, or where latent variables make it only a guide."""
+        """Stand in where an operation or an integral has no second derivative, or latent variables make it a guide."""
         count, dim = u.shape
-        steps = DIFFERENCE_STEP * np.maximum(np.abs(u), 1.0)[..., None]
+        steps = DIFFERENCE_STEP * np.maximum(np.abs(u), self._units[owners] if self._integrals else 1.0)[..., None]
         ahead, behind = (
             self.gradient((u[:, None] + sign * steps * np.eye(dim)).reshape(-1, dim), np.repeat(owners, dim))[1]
             for sign in (1, -1)

@@ -57,6 +57,7 @@ class Problem(ABC):
     unpinned: tuple[str, ...] = ()  # those of them that no prior or penalty tells apart
     aliased: int = 0  # directions of the design that change no row
     limits: Mapping[str, tuple[float, float]] = MappingProxyType({})  # bounds that the data puts on parameters
+    integral: Any = None  # the likelihood, where latent variables are integrated out of it; the model has the rest
 
     @abstractmethod
     def build(self) -> ModelGraph:

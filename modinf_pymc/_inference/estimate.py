@@ -8,10 +8,13 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
 from modinf_pymc._inference.maximum.edges import settle, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
+from modinf_pymc._inference.maximum.groups import read_groups
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
@@ -23,6 +26,7 @@ NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
 
 
 def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
+    bound = integrated(bound)
     if reason := bound.builder.no_point_estimate(goal.kind):
         raise SpecError(reason)
     return make_problem(bound, goal)
@@ -50,6 +54,8 @@ def _with_cautions(problem: Problem, point: Point) -> Point:
 
 
 def _as_estimate(problem: Problem, point: Point) -> Estimate:
+    if isinstance(problem, MarginalProblem):
+        point = read_groups(problem, point)
     point = _with_cautions(problem, point)
     goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
     if loglik == -np.inf and not problem.dim:
@@ -97,9 +103,10 @@ def fit_ml(
     data: Any,
     *,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    reml: bool = False,
     missing: str = "error",
 ) -> Estimate:
-    """Find the maximum-likelihood estimate. Priors are ignored.
+    """Find the maximum-likelihood estimate. Priors are ignored, and any group effects are integrated out.
 
     Parameters
     ----------
@@ -111,6 +118,9 @@ def fit_ml(
         γ in the L2 penalty γ/2 ‖θ‖², on the user's scale and not scaled by n. It covers every free parameter, or in
         a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
         returns the amount to take off the log-likelihood.
+    reml : bool
+        For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
+        having been estimated, and so gives less biased standard deviations.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
 
@@ -126,12 +136,16 @@ def fit_ml(
     {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
     """
     goal = ml_goal(penalty)
-    return estimate(bind(model, data, missing), goal)
+    if not isinstance(reml, bool | np.bool_):
+        raise SpecError(f"reml must be True or False, not {reml!r}.")
+    if reml and goal.penalty:
+        raise SpecError("REML integrates the coefficients out under no penalty. Give reml or penalty, not both.")
+    return estimate(integrated(bind(model, data, missing), restricted=bool(reml)), goal)
 
 
 @public
 def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") -> Estimate:
-    """Find the posterior mode, in the parameters that the priors are written in.
+    """Find the posterior mode, in the parameters that the priors are written in. Group effects are integrated out.
 
     Parameters
     ----------

@@ -1,0 +1,1 @@
+"""The likelihood of a model with its group effects integrated out."""

@@ -1,0 +1,113 @@
+"""Two views of a design with group effects, and the rules for how those are integrated out."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import Free, Layout
+from modinf_pymc._data.rows import Key, Rows
+from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._families.wrappers.transformed import Transformed
+from modinf_pymc._spec.plan import Plan
+from modinf_pymc._spec.prior import Prior, make_prior
+
+MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
+
+
+def grouped_parameters(plan: Plan) -> tuple[str, ...]:
+    """Name the parameters whose formulas have group effects."""
+    return tuple(name for name, predictor in plan.predictors.items() if predictor.side.groups)
+
+
+def is_linear_mixed(plan: Plan) -> bool:
+    """Tell whether the response is normal, with effects that are added to its mean alone."""
+    family = plan.family.base if isinstance(plan.family, Transformed) else plan.family
+    is_normal = family.gaussian and not isinstance(family, Wrapper)
+    return is_normal and grouped_parameters(plan) == ("mu",) and plan.predictors["mu"].link == "identity"
+
+
+def integration(design: Design) -> str:
+    """Choose ``exact``, ``quadrature`` or ``laplace``."""
+    if is_linear_mixed(design.plan):
+        return "exact"
+    return "quadrature" if sum(len(group.sds) for group in design.layout.effects) == 1 else "laplace"
+
+
+def effects_by_factor(design: Design) -> dict[frozenset[str], int]:
+    """Count the effects of each grouping factor, which may have several terms."""
+    counts: dict[frozenset[str], int] = {}
+    for grouping in design.encoder.groupings:
+        factor = frozenset(grouping.term.by)
+        counts[factor] = counts.get(factor, 0) + len(grouping.levels) * len(grouping.matrix.names)
+    return counts
+
+
+def obstacle(design: Design) -> str | None:
+    """Say why the effects cannot be integrated out, if they cannot."""
+    plan, counts = design.plan, effects_by_factor(design).values()
+    if plan.family.kinked:
+        return (
+            f"Group effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
+            "corner. Use sample, or the student_t family."
+        )
+    if walled := [name for name in grouped_parameters(plan) if name in plan.walls]:
+        return (
+            f"Under the {plan.predictors[walled[0]].link} link, normal group effects can take {walled[0]!r} out of its "
+            "range, so there is no smooth density to integrate them out of. Use the default link, or sample."
+        )
+    if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:
+        return (
+            f"Besides its largest grouping factor, this model has {others:,} group effects. The limit for ML and MAP "
+            f"is {MAX_OTHER_EFFECTS:,}. Drop a group term, or use sample."
+        )
+    return None
+
+
+def marginal_layout(joint: Layout) -> Layout:
+    """Leave the effects out. Their standard deviations and correlations stay."""
+    effects = {name for group in joint.effects for names in group.names for name in names}
+    layout = copy.copy(joint)
+    vars(layout).pop("by_plain_name", None)
+    layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
+    layout.names = tuple(name for name in joint.names if name not in effects)
+    layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}
+    layout.effects = [replace(group, names=()) for group in joint.effects]
+    return layout
+
+
+def with_offsets(rows: Rows, plan: Plan) -> Rows:
+    """Give each parameter with group effects an offset, which is where they are added."""
+    zeros = {Key("offset", name): np.zeros(rows.n) for name in grouped_parameters(plan)}
+    return replace(rows, arrays={**zeros, **rows.arrays})
+
+
+def _partial_priors(design: Design) -> dict[str, Prior]:
+    """Write each LKJ density as a product over partial correlations (Lewandowski, Kurowicka and Joe, 2009)."""
+    priors: dict[str, Prior] = {}
+    for name, prior in design.priors.items():
+        item = design.layout.free[name]
+        if item.support == "correlation":
+            eta = float(prior.values()["eta"])
+            priors |= dict.fromkeys(item.entries, make_prior("Beta", eta, eta))
+        else:
+            priors[name] = prior
+    return priors
+
+
+def conditional_design(design: Design, *, priors: bool) -> Design:
+    """Give the design of the rows given their effects, which join the offsets. `design` has a marginal layout.
+
+    Standard deviations and correlations keep their places, and act on no row. The place of a correlation holds a
+    partial correlation, mapped onto (0, 1).
+    """
+    layout = copy.copy(design.layout)
+    layout.effects, layout.free = [], {}
+    for name, item in design.layout.free.items():
+        if item.support == "correlation":
+            layout.free |= dict.fromkeys(item.entries, Free("unit", None, item.parameter, kind="covariance"))
+        else:
+            layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item
+    inherited = _partial_priors(design) if priors else {}
+    return replace(design, layout=layout, rows=with_offsets(design.rows, design.plan), inherited=inherited)

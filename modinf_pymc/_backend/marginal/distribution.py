@@ -1,0 +1,207 @@
+"""The distribution of rows under an estimate with group effects: at a known group's modes, or over new groups."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import special
+
+from modinf_pymc._backend.marginal.designs import grouped_parameters, is_linear_mixed
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution, chunks, invert_cdf
+from modinf_pymc._data.rows import Key, Rows
+from modinf_pymc._families import Params
+from modinf_pymc._families._ops import Array
+from modinf_pymc.errors import SpecError
+
+SETTLED = 1e-6  # the relative change from halving the spacing; the error of the finer rule is about its square
+MAX_NODES, MAX_AXES = 25_000, 4
+LINE_RADIUS, BALL_RADIUS = 12, 7  # in standard deviations; a log link moves the weight of a moment far out
+NEAR = 2.0  # standard deviations within which a search for a quantile starts
+
+type Method = Callable[[FamilyDistribution, np.ndarray, np.ndarray], np.ndarray]
+
+
+@cache
+def _lattice(axes: int, per_sd: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give evenly spaced nodes with their standard normal weights.
+
+    This trapezoid rule converges as quickly as a Gaussian one, and resolves a response that varies far less than
+    the effects do with fewer nodes.
+    """
+    radius = LINE_RADIUS if axes == 1 else BALL_RADIUS
+    line = np.arange(-radius * per_sd, radius * per_sd + 1) / per_sd
+    nodes = np.array(list(itertools.product(line, repeat=axes)))
+    nodes = nodes[(nodes**2).sum(axis=1) <= radius**2]
+    return nodes, special.softmax(-(nodes**2).sum(axis=1) / 2)
+
+
+@dataclass(frozen=True)
+class _OneDraw:
+    """Rows at one draw, whose offsets hold the known effects. `spreads` are the others' by parameter, where not 0."""
+
+    given: FamilyDistribution
+    spreads: dict[str, np.ndarray]
+
+    def at_nodes(self, method: Method, x: np.ndarray, index: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Evaluate a method with new effects at each node, which run along the first axis."""
+        parts = []
+        for part in chunks(len(index), len(nodes)):
+            rows = self.given.rows.take(np.tile(index[part], len(nodes)))
+            moved = {
+                Key("offset", name): rows.get("offset", name) + np.outer(own, spread[index[part]]).ravel()
+                for (name, spread), own in zip(self.spreads.items(), nodes.T, strict=True)
+            }
+            distribution = replace(self.given, rows=replace(rows, arrays={**rows.arrays, **moved}))
+            found = method(distribution, np.concatenate([x[part]] * len(nodes)), np.arange(rows.n))[0]
+            parts.append(found.reshape(len(nodes), len(part), *found.shape[1:]))
+        return np.concatenate(parts, axis=1)
+
+    def _by_rule(self, method: Method, x: np.ndarray, index: np.ndarray, per_sd: int, log: bool) -> np.ndarray:
+        (nodes, weights), parts = _lattice(len(self.spreads), per_sd), []
+        for part in chunks(len(index), len(nodes)):
+            terms = np.moveaxis(self.at_nodes(method, x[part], index[part], nodes), 0, -1)
+            parts.append(special.logsumexp(terms, axis=-1, b=weights) if log else terms @ weights)
+        return np.concatenate(parts)
+
+    def average(self, method: Method, x: np.ndarray, index: np.ndarray, *, log: bool = False) -> np.ndarray:
+        """Average a method over new effects, with ever closer nodes for the rows that have not settled."""
+        if not self.spreads or not len(index):
+            return method(self.given, x, index)[0]
+        axes, per_sd, left = len(self.spreads), 1, np.arange(len(index))
+        found = self._by_rule(method, x, index, per_sd, log)
+        while len(left) and len(_lattice(axes, per_sd)[0]) * 2**axes <= MAX_NODES:
+            per_sd *= 2
+            finer = self._by_rule(method, x[left], index[left], per_sd, log)
+            moved = np.abs(finer - found[left]) > SETTLED * (1 if log else np.abs(finer) + 1e-9)
+            found[left] = finer
+            left = left[moved.reshape(len(left), -1).any(axis=1)]
+        return found
+
+    def bracket(self, q: np.ndarray, index: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give the range of the quantiles of groups whose effects lie within `radius` standard deviations."""
+        nodes = _lattice(len(self.spreads), 1)[0]
+        nodes = nodes[(nodes**2).sum(axis=1) <= radius**2]
+        ends = self.at_nodes(lambda own, q, rows: own.quantile(q, rows), q, index, nodes)
+        return np.fmin.reduce(ends), np.fmax.reduce(ends)
+
+    def quantile(self, q: np.ndarray, index: np.ndarray) -> np.ndarray:
+        if not self.spreads:
+            return self.given.quantile(q, index)[0]
+        low, high = self.bracket(q, index, BALL_RADIUS)
+        return invert_cdf(
+            lambda x: self.average(FamilyDistribution.cdf, x, index), q, low, high, discrete=self.given.discrete
+        )
+
+
+def _mean(distribution: FamilyDistribution, _: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return distribution.mean(index)
+
+
+def _mean_square(distribution: FamilyDistribution, centre: np.ndarray, index: np.ndarray) -> np.ndarray:
+    variance = distribution.variance(index)
+    return np.where(np.isinf(variance), np.inf, variance + (distribution.mean(index) - centre) ** 2)
+
+
+def _observed(distribution: FamilyDistribution, _: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return distribution.observed(index)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupedDistribution(FamilyDistribution):
+    """`parameters` are those of a group without effects. A level past the known ones is a new group.
+
+    `design` has the marginal layout. `modes` gives each term's effects, as levels by columns, at one draw. `jointly`
+    gives the distribution under the model with its effects, in which new groups have theirs drawn from a seed.
+    """
+
+    design: Design
+    modes: Callable[[np.ndarray], list[np.ndarray]]
+    jointly: Callable[[np.ndarray, list[list[np.ndarray]], Rows, int], ResponseDistribution]
+
+    @cached_property
+    def _known(self) -> list[np.ndarray]:
+        """For each term, mark the rows that have an effect of a known group."""
+        return [
+            (self.rows.get("level", i) < len(own.levels)) & self.rows.get("group matrix", i).any(axis=1)
+            for i, own in enumerate(self.design.encoder.groupings)
+        ]
+
+    @cached_property
+    def _effects(self) -> list[list[np.ndarray]]:
+        if any(known.any() for known in self._known):
+            return [self.modes(values) for values in self.values]
+        unused = [np.zeros((len(own.levels), len(own.matrix.names))) for own in self.design.encoder.groupings]
+        return [unused for _ in self.values]
+
+    def _one_draw(self, values: np.ndarray, effects: list[np.ndarray]) -> _OneDraw:
+        rows, layout, arrays = self.rows, self.design.layout, dict(self.rows.arrays)
+        variances = {name: np.zeros(rows.n) for name in grouped_parameters(self.design.plan)}
+        for i, (group, known, own) in enumerate(zip(layout.effects, self._known, effects, strict=True)):
+            matrix, offset = rows.get("group matrix", i), Key("offset", group.parameter)
+            arrays[offset] = arrays[offset] + known * (matrix * own[known * rows.get("level", i)]).sum(axis=1)
+            loadings = matrix @ group.covariance_factor(layout.getter(values))
+            variances[group.parameter] += ~known * (loadings**2).sum(axis=1)
+        spreads = {name: np.sqrt(variance) for name, variance in variances.items() if variance.any()}
+        if len(spreads) > MAX_AXES:
+            raise SpecError(f"An estimate averages over new groups in at most {MAX_AXES} formulas. Use sample.")
+        shared = {"discrete": self.discrete, "labels": self.labels, "family": self.family, "values": values[None]}
+        if not (spreads and is_linear_mixed(self.design.plan)):
+            functions = {"parameters": self.parameters, "log_likelihood": self.log_likelihood}
+            return _OneDraw(FamilyDistribution(rows=replace(rows, arrays=arrays), **shared, **functions), spreads)
+        arrays[Key("spread", "mu")] = spreads["mu"]
+        return _OneDraw(FamilyDistribution(rows=replace(rows, arrays=arrays), **shared, parameters=self._widened), {})
+
+    def _widened(self, values: np.ndarray, rows: Rows) -> Params:
+        """A normal response about a normal effect is normal."""
+        p = self.parameters(values, rows)
+        return {**p, "sigma": np.hypot(p["sigma"], rows.get("spread", "mu"))}
+
+    @cached_property
+    def _only_draw(self) -> _OneDraw:
+        return self._one_draw(self.values[0], self._effects[0])
+
+    def _draws(self, x: Array, index: np.ndarray) -> Iterator[tuple[_OneDraw, np.ndarray]]:
+        """Yield each draw, with its own value for each position."""
+        draws = [self._only_draw] if self.n_draws == 1 else map(self._one_draw, self.values, self._effects)
+        return zip(draws, np.broadcast_to(x, (self.n_draws, len(index))), strict=True)
+
+    def _average(self, method: Method, x: Array, index: np.ndarray, *, log: bool = False) -> np.ndarray:
+        return np.array([draw.average(method, own, index, log=log) for draw, own in self._draws(x, index)])
+
+    @property
+    def has_exact_brackets(self) -> bool:
+        return self.n_draws == 1 and not self._only_draw.spreads
+
+    def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return self._average(FamilyDistribution.logpdf, x, index, log=True)
+
+    def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return self._average(FamilyDistribution.cdf, x, index)
+
+    def sf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return self._average(FamilyDistribution.sf, x, index)
+
+    def mean(self, index: np.ndarray) -> np.ndarray:
+        return self._average(_mean, 0.0, index)
+
+    def variance(self, index: np.ndarray) -> np.ndarray:
+        return self._average(_mean_square, self.mean(index), index)
+
+    def observed(self, index: np.ndarray) -> np.ndarray:
+        return self._average(_observed, 0.0, index, log=True)
+
+    def quantile(self, q: Array, index: np.ndarray) -> np.ndarray:
+        return np.array([draw.quantile(own, index) for draw, own in self._draws(q, index)])
+
+    def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        draw, own = next(self._draws(q, index))
+        return draw.bracket(own, index, NEAR) if draw.spreads else draw.given.bracket(q, index)
+
+    def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The rows of one new group share its effects."""
+        effects, seed = [self._effects[pick] for pick in picks], int(rng.integers(2**63))
+        joint = self.jointly(self.values[picks], effects, self.rows, seed)
+        return (joint.simulated() if self.simulates else joint).draw(np.arange(len(picks)), rng)

@@ -1,0 +1,87 @@
+"""The marginal log-likelihood of one problem, as a function of its coordinates."""
+
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.graph import Inputs
+from modinf_pymc._backend.marginal.laplace import Laplace
+from modinf_pymc._backend.marginal.modes import Modes, ModeSearch, NoModeError
+from modinf_pymc._backend.marginal.quadrature import Quadrature
+from modinf_pymc._backend.marginal.sparse import Pattern
+
+CELLS = 60_000  # of the rows' pairs of effects, or of the dense corner, in one pass
+
+
+class Integral:
+    """Methods take a point in each row of `u`. `restricted` holds the design's columns, for REML."""
+
+    def __init__(
+        self,
+        density: Any,
+        rows: Inputs,
+        constants: Inputs,
+        pattern: Pattern,
+        method: str,
+        restricted: np.ndarray | None,
+    ) -> None:
+        self._density, self._rows, self._constants, self._data = density, rows, constants, {**rows, **constants}
+        self.pattern, self.method, self._restricted = pattern, method, restricted
+        self._points_a_pass = max(1, CELLS // (pattern.slots.size + pattern.n_others**2))
+        self._best = -np.inf, np.zeros(pattern.size)  # the highest value so far, and its modes, to start from
+
+    def roots(self, u: np.ndarray) -> list[np.ndarray]:
+        """Give a root of each group term's covariance."""
+        return self._density.roots(u, self._data)
+
+    def modes(self, u: np.ndarray) -> Modes:
+        """Find the modes of the standardised effects, or raise `NoModeError`."""
+        search, start = ModeSearch(self._density, self._data, self.pattern, u), self._best[1]
+        if self.method == "exact":
+            return search.in_one_step()
+        try:
+            return search.climb(start)
+        except NoModeError:
+            if not start.any():
+                raise
+            return search.climb(np.zeros_like(start))
+
+    def passes(self, u: np.ndarray) -> list[np.ndarray]:
+        """Split points into as many at a time as the processor's cache will hold."""
+        return [u[first : first + self._points_a_pass] for first in range(0, len(u), self._points_a_pass)]
+
+    def _quadrature(self, modes: Modes) -> Quadrature:
+        return Quadrature(self._density, self._rows, self._constants, self.pattern, modes)
+
+    def unsettled(self, point: np.ndarray) -> float:
+        """Give the change in the log-likelihood from the last doubling of the nodes, where that has not settled."""
+        return float(self._quadrature(self.modes(point[None])).error[0]) if self.method == "quadrature" else 0.0
+
+    def _together(self, u: np.ndarray, gradient: bool) -> np.ndarray:
+        modes, table = self.modes(u), np.zeros((len(u), 1 + u.shape[1]))
+        if self.method == "quadrature":
+            quadrature = self._quadrature(modes)
+            table[:, 0], table[:, 1:] = quadrature.value, quadrature.gradient() if gradient else 0
+        else:
+            laplace = Laplace(self._density, self._data, self.pattern, modes, self._restricted)
+            table[:, 0], table[:, 1:] = (
+                laplace.value,
+                laplace.gradient(normal=self.method == "exact") if gradient else 0,
+            )
+        if table[0, 0] > self._best[0]:
+            self._best = table[0, 0], modes.at.effects[0]
+        return table
+
+    def _pass(self, u: np.ndarray, gradient: bool) -> np.ndarray:
+        """A point without a mode has no likelihood, and must not cost the others theirs."""
+        try:
+            return self._together(u, gradient)
+        except NoModeError:
+            if len(u) == 1:
+                return np.r_[-np.inf, np.full(u.shape[1], np.nan)][None]
+            return np.concatenate([self._pass(point[None], gradient) for point in u])
+
+    def evaluate(self, u: np.ndarray, *, gradient: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Give the log-likelihood and its gradient, or zeros for a gradient that is not wanted."""
+        table = np.concatenate([self._pass(points, gradient) for points in self.passes(u)])
+        return table[:, 0], table[:, 1:]

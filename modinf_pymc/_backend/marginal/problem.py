@@ -1,0 +1,188 @@
+"""A model with its group effects integrated out, made for a fit."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
+from modinf_pymc._backend.graph import WEIGHT, ModelGraph
+from modinf_pymc._backend.marginal.designs import conditional_design, integration
+from modinf_pymc._backend.marginal.integral import Integral
+from modinf_pymc._backend.marginal.sparse import Pattern
+from modinf_pymc._backend.marginal.starts import rough_roots
+from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.spec import structure as parts
+from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._backend.spec.starts import moved_inside
+from modinf_pymc._backend.spec.sufficient import every_row
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.rows import Key
+from modinf_pymc.errors import SpecError
+
+
+class MarginalProblem(SpecProblem):
+    """The coordinates are the coefficients, the family's other parameters, and the group terms' covariances.
+
+    The model is that of the rows given their effects. With no rows in it, it gives the priors and any penalty, and
+    `integral` gives the likelihood from the same graph. `joint` is the design with its effects, `rebind` binds
+    another such design, and `restricted` asks for REML.
+    """
+
+    integral: Integral
+
+    def __init__(
+        self,
+        bound: BoundModel,
+        joint: Design,
+        goal: Goal,
+        rebind: Callable[[Design], BoundModel],
+        *,
+        restricted: bool,
+        curvatures: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        assert bound.design is not None
+        if callable(goal.penalty):
+            raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
+        super().__init__(bound, conditional_design(bound.design, priors=goal.kind != "ml"), goal, curvatures)
+        self._joint, self._rebind, self._restricted = joint, rebind, restricted
+        self._groups, self.pattern = bound.layout.effects, Pattern(joint)
+        self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
+        self._all_rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
+        self._all_rows = {
+            key: rows for key, rows in self._all_rows.items() if key.kind not in ("level", "group matrix")
+        }
+        self.rows, self.has_walls = {key: rows[:0] for key, rows in self._all_rows.items()}, False
+        all_free = not any(name in bound.layout.fixed for group in self._groups for name in group.sds)
+        self.has_free_roots = goal.kind == "ml" and all_free
+        self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
+        self.constants = {**self.constants, **self._term_constants}
+        columns = self._restricted_columns() if restricted else None
+        self.integral = Integral(
+            self._density, self._all_rows, self.constants, self.pattern, integration(joint), columns
+        )
+
+    def _free_the_roots(self) -> dict[Key, np.ndarray]:
+        """Let the last coordinates be entries of whitened roots, each with a standard error of about 1."""
+        constants, units, positions = {}, [], set()
+        for i, (group, rough, places) in enumerate(
+            zip(self._groups, self.rough_roots, self.pattern.places, strict=True)
+        ):
+            unit, names = math.sqrt(2 * len(places)), [*group.sds, *group.correlations]
+            constants |= {Key("effect basis", i): rough / unit, Key("effect inverse", i): np.linalg.inv(rough) * unit}
+            units += [unit] * len(names)
+            positions |= set(self.design.layout.positions(names))
+        blocks = [
+            replace(block, transform="default") if getattr(block, "position", None) in positions else block
+            for block in self.structure.blocks
+        ]
+        self.structure = self.structure._replace(blocks=tuple(blocks))
+        self.unit[-len(units) :], self.reach[-len(units) :] = units, math.inf
+        return constants
+
+    def _fixed_sds(self) -> dict[Key, np.ndarray]:
+        fixed = self.design.layout.fixed
+        sds = [[fixed.get(name, 0.0) for name in group.sds] for group in self._groups]
+        return {Key("fixed sds", i): np.array(own) for i, own in enumerate(sds)}
+
+    def _restricted_columns(self) -> np.ndarray | None:
+        """Give the columns whose coefficients REML integrates out, and allow for their whitening."""
+        predictor = self.whitening.predictors["mu", 0]
+        if predictor.lost:
+            raise SpecError(
+                f"The columns of {', '.join(predictor.collinear)} are collinear, so the restricted likelihood does not "
+                "exist. Drop a term."
+            )
+        if not predictor.names:
+            return None
+        self.constant += float(np.linalg.slogdet(predictor.basis)[1])
+        return predictor.matrix.T
+
+    @cached_property
+    def _terms(self) -> tuple[Any, ...]:
+        from modinf_pymc._backend.marginal.covariance import FreeRoot, PartialCorrelations
+
+        layout, kind = self.design.layout, FreeRoot if self.has_free_roots else PartialCorrelations
+        sds = [tuple(layout.index[name] if name in layout.free else None for name in own.sds) for own in self._groups]
+        return tuple(kind(i, sds[i], layout.positions(own.correlations)) for i, own in enumerate(self._groups))
+
+    @cached_property
+    def key(self) -> Any:
+        return super().key, self._terms, self.pattern.parameters
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.rows.n
+
+    def _graph(self) -> Any:
+        from modinf_pymc._backend.marginal.graph import with_covariances
+        from modinf_pymc._backend.spec.build import build
+
+        graph = build(
+            self.design, parts.Formulation(self.structure, self.rows, self.constants), penalty=self.goal.penalty
+        )
+        return with_covariances(graph, self._terms, self._term_constants)
+
+    def build(self) -> ModelGraph:
+        from modinf_pymc._backend.marginal.graph import add_likelihood
+
+        graph = self._graph()
+        add_likelihood(graph.model, self.integral.evaluate)
+        return graph
+
+    def _compile(self) -> Any:
+        from modinf_pymc._backend.compiled.model import CompiledModel
+
+        with working_on_graphs():
+            return CompiledModel(self._graph(), jacobian=False, kinked=self.kinked)
+
+    @property
+    def _density(self) -> Any:
+        from modinf_pymc._backend.marginal.density import RowDensity
+
+        with working_on_graphs():
+            return OBJECTIVES.get((self.key, "rows"), lambda: RowDensity(self._graph(), self.pattern.parameters))
+
+    @cached_property
+    def start_values(self) -> np.ndarray:
+        values, layout = super().start_values, self.design.layout
+        for group, root in zip(self._groups, self.rough_roots, strict=True):
+            sds = np.linalg.norm(root, axis=1)
+            correlations = (root @ root.T / sds / sds[:, None])[np.triu_indices(len(sds), 1)]
+            values[:, list(layout.positions(group.correlations))] = correlations[: len(group.correlations)]
+            for name, sd in zip(group.sds, sds, strict=True):
+                if name in layout.free:
+                    values[:, layout.index[name]] = moved_inside(sd, *self._bounds(name, values))
+        return values
+
+    def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = super().supports(u)
+        low[[self.design.layout.index[name] for group in self._groups for name in group.correlations]] = -1
+        return low, high
+
+    def _of(self, joint: Design, curvatures: Mapping[str, np.ndarray] | None = None) -> "MarginalProblem":
+        """Give the problem of other rows, under the same priors."""
+        if self.goal.kind != "ml":
+            joint = replace(joint, inherited=self._joint.priors)
+        bound, restricted = self._rebind(joint), self._restricted
+        return MarginalProblem(bound, joint, self.goal, self._rebind, restricted=restricted, curvatures=curvatures)
+
+    def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
+        return self._of(self._joint, super().whitened_at(values)._curvatures)
+
+    def on_rows(self, index: np.ndarray) -> "MarginalProblem":
+        joint = self._joint
+        return self._of(replace(joint, table=joint.table.take(index), rows=joint.rows.take(index)))
+
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "MarginalProblem":
+        return self._of(self._joint.with_response(low, high))
+
+    def on_every_row(self) -> "MarginalProblem":
+        raise SpecError(
+            "The rows of a group are not independent, so a model with group effects cannot be bootstrapped by its "
+            "rows. Use the method 'profile' or 'wald'."
+        )

@@ -1,0 +1,188 @@
+"""The sparse algebra of group effects, for several points at once: each array has the points along its first axis.
+
+A row meets one level of each factor, so the precision matrix of the largest factor's effects is block diagonal. Those
+blocks are factored level by level, and what they leave of the other effects (their Schur complement) as one dense
+matrix. Time and memory so grow in line with the levels of the largest factor.
+"""
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from modinf_pymc._backend.marginal.designs import effects_by_factor, grouped_parameters
+from modinf_pymc._data.design import Design
+
+DENSE_CELLS = 4_000_000  # of a product that is needed only in part
+
+
+def sums(values: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
+    """Add each point's values into `size` places, as `index` says."""
+    return np.array([np.bincount(index.ravel(), own.ravel(), size) for own in values])
+
+
+class Pattern:
+    """Which effects act on which rows. A row has one effect for each column of each group term.
+
+    `index` is the effects' places, as columns by rows. The largest factor's come first, level by level. `slots` says
+    where each pair of them lies in a packed matrix: the blocks, then the cells that join a level to another effect,
+    then the dense corner.
+    """
+
+    def __init__(self, design: Design) -> None:
+        groupings, counts, rows = design.encoder.groupings, effects_by_factor(design), design.rows
+        self.parameters = grouped_parameters(design.plan)
+        self.matrices = [rows.get("group matrix", i).T for i in range(len(groupings))]
+        ends = np.cumsum([0, *map(len, self.matrices)])
+        self.columns = [slice(*pair) for pair in itertools.pairwise(ends)]  # of each term
+        self.acts_on = np.repeat([self.parameters.index(own.parameter) for own in groupings], np.diff(ends))
+        self.levels = [rows.get("level", i).astype(np.intp) for i in range(len(groupings))]
+        largest = next(own for own in groupings if counts[frozenset(own.term.by)] == max(counts.values()))
+        in_blocks = [own.term.by == largest.term.by for own in groupings]
+        self.n_levels, self.width = len(largest.levels), int(np.diff(ends) @ in_blocks)
+        self.n_blocked, self.size = self.n_levels * self.width, sum(counts.values())
+        self.n_others = self.size - self.n_blocked
+        self.places = self._places([len(own.levels) for own in groupings], in_blocks)
+        self.index = np.concatenate([places[level].T for places, level in zip(self.places, self.levels, strict=True)])
+        self._find_slots(np.repeat(in_blocks, np.diff(ends)))
+
+    def _places(self, sizes: list[int], in_blocks: list[bool]) -> list[np.ndarray]:
+        """Give each term's places, as levels by columns."""
+        places, column, start = [], 0, self.n_blocked
+        for size, matrix, blocked in zip(sizes, self.matrices, in_blocks, strict=True):
+            width = len(matrix)
+            if blocked:
+                places.append(np.arange(self.n_blocked).reshape(size, -1)[:, column : column + width])
+                column += width
+            else:
+                places.append(start + np.arange(size * width).reshape(size, width))
+                start += size * width
+        return places
+
+    def _find_slots(self, blocked: np.ndarray) -> None:
+        inside, outside = np.flatnonzero(blocked), np.flatnonzero(~blocked)
+        own, other = self.index[inside], self.index[outside] - self.n_blocked
+        cells, cell = np.unique(own[0] // self.width * self.n_others + other, return_inverse=True)
+        self.cell_level, self.cell_other = np.divmod(cells, max(self.n_others, 1))
+        self.ends = np.cumsum([self.n_blocked * self.width, self.width * len(cells), self.n_others**2])
+        joining = self.ends[0] + np.arange(self.width)[:, None, None] * len(cells) + cell.reshape(other.shape)
+        self.slots = np.empty((len(self.index), *self.index.shape), np.intp)
+        self.slots[np.ix_(inside, inside)] = own[:, None] * self.width + np.arange(self.width)[:, None]
+        self.slots[np.ix_(inside, outside)] = joining
+        self.slots[np.ix_(outside, inside)] = joining.swapaxes(0, 1)
+        self.slots[np.ix_(outside, outside)] = self.ends[1] + other[:, None] * self.n_others + other
+
+    def loadings(self, factors: list[np.ndarray]) -> np.ndarray:
+        """Give what a unit of each standardised effect adds to its row, from a root of each term's covariance."""
+        pairs = zip(factors, self.matrices, strict=True)
+        return np.concatenate([factor.swapaxes(1, 2) @ matrix for factor, matrix in pairs], axis=1)
+
+    def by_factors(self, by_loadings: np.ndarray) -> list[np.ndarray]:
+        """Turn derivatives by the loadings into those by the roots."""
+        pairs = zip(self.matrices, self.columns, strict=True)
+        return [matrix @ by_loadings[:, columns].swapaxes(1, 2) for matrix, columns in pairs]
+
+    def by_parameter(self, values: np.ndarray, axis: int = 1) -> np.ndarray:
+        """Add up the columns that act on each parameter. Those are neighbours."""
+        if len(self.parameters) == 1:
+            return values.sum(axis=axis, keepdims=True)
+        return np.add.reduceat(values, np.unique(self.acts_on, return_index=True)[1], axis=axis)
+
+    def shifts(self, loadings: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Give what standardised effects add to each linear predictor, as parameters by rows."""
+        return self.by_parameter(loadings * effects.take(self.index, axis=1))
+
+    def by_effects(self, loadings: np.ndarray, by_shifts: np.ndarray) -> np.ndarray:
+        """Turn derivatives by the shifts into those by the effects."""
+        return sums(loadings * by_shifts[:, self.acts_on], self.index, self.size)
+
+    def by_pair(self, weights: np.ndarray) -> np.ndarray:
+        """Spread a matrix over the parameters, for each row, to one over the columns."""
+        return weights if len(self.parameters) == 1 else weights[:, self.acts_on[:, None], self.acts_on]
+
+    def joining(self, values: np.ndarray, *, apart: bool = True) -> sparse.csr_array:
+        """Make a matrix of blocked effects by others, from its cells. Each point has its own rows, and may be apart."""
+        count, per_level = len(values), np.bincount(self.cell_level, minlength=self.n_levels)
+        columns = np.tile(self.cell_other, (count, self.width))
+        if apart:
+            columns += self.n_others * np.arange(count)[:, None]
+        starts = np.r_[0, np.cumsum(np.tile(per_level, count * self.width))]
+        shape = (count * self.n_blocked, count * self.n_others if apart else self.n_others)
+        return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=shape)
+
+
+def _log_determinant(roots: np.ndarray) -> np.ndarray:
+    return 2 * np.log(np.diagonal(roots, axis1=-2, axis2=-1)).reshape(len(roots), -1).sum(axis=1)
+
+
+class Precision:
+    """The factored precision of the standardised effects given the data: I + A'WA, for loadings A and weights W.
+
+    It raises `numpy.linalg.LinAlgError` unless that is positive definite at every point.
+    """
+
+    def __init__(self, pattern: Pattern, loadings: np.ndarray, weights: np.ndarray) -> None:
+        self._pattern, count, width = pattern, len(loadings), pattern.width
+        products = loadings[:, :, None] * loadings[:, None] * pattern.by_pair(weights)
+        packed = sums(products, pattern.slots, pattern.ends[-1])
+        if not np.isfinite(packed).all():
+            raise np.linalg.LinAlgError("The precision is not finite.")
+        blocks, cells, corner = np.split(packed, pattern.ends[:-1], axis=1)
+        blocks = blocks.reshape(count, -1, width, width) + np.eye(width)
+        self.log_determinant = _log_determinant(np.linalg.cholesky(blocks))
+        self._block_inverses = 1 / blocks if width == 1 else np.linalg.inv(blocks)
+        if pattern.n_others:
+            self._eliminate(cells.reshape(count, width, -1) / 2, corner)  # each cell was met from both sides
+
+    def _eliminate(self, cells: np.ndarray, corner: np.ndarray) -> None:
+        pattern, size = self._pattern, self._pattern.n_others
+        self._solved_cells = np.einsum("pkab,pbk->pak", self._block_inverses[:, pattern.cell_level], cells)
+        self._solved = pattern.joining(self._solved_cells)
+        explained = (self._solved.T @ pattern.joining(cells, apart=False)).toarray().reshape(-1, size, size)
+        self._roots = np.linalg.cholesky(corner.reshape(-1, size, size) - explained + np.eye(size))
+        self.log_determinant += _log_determinant(self._roots)
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply one vector a point by the inverse."""
+        pattern, count = self._pattern, len(vectors)
+        blocked = vectors[:, : pattern.n_blocked].reshape(count, -1, pattern.width)
+        first = np.einsum("pgab,pgb->pga", self._block_inverses, blocked).reshape(count, -1)
+        if not pattern.n_others:
+            return first
+        rest = vectors[:, pattern.n_blocked :] - (self._solved.T @ blocked.swapaxes(1, 2).ravel()).reshape(count, -1)
+        pairs = zip(self._roots, rest, strict=True)
+        second = np.array([linalg.cho_solve((root.T, False), own, check_finite=False) for root, own in pairs])
+        taken = (self._solved @ second.ravel()).reshape(count, pattern.width, -1)
+        return np.hstack([first - taken.swapaxes(1, 2).reshape(count, -1), second])
+
+    def _inverse_cells(self, corner: np.ndarray) -> np.ndarray:
+        """Give the inverse at the joining cells, from its dense corner, a few levels at a time."""
+        pattern, cells = self._pattern, np.empty_like(self._solved_cells)
+        count, stacked = len(cells), corner.reshape(-1, pattern.n_others)
+        step = max(1, DENSE_CELLS // (count * pattern.width * pattern.n_others))
+        for first in range(0, pattern.n_levels, step):
+            levels = np.arange(first, min(first + step, pattern.n_levels))
+            rows = np.add.outer(pattern.n_levels * np.arange(count * pattern.width), levels).ravel()
+            product = (self._solved[rows] @ stacked).reshape(count, pattern.width, len(levels), -1)
+            own = slice(*np.searchsorted(pattern.cell_level, [first, first + step]))
+            cells[..., own] = -product[:, :, pattern.cell_level[own] - first, pattern.cell_other[own]]
+        return cells
+
+    @cached_property
+    def _packed_inverse(self) -> np.ndarray:
+        """The inverse, in those places where the matrix itself is not 0 (Takahashi's equations)."""
+        pattern, count = self._pattern, len(self._block_inverses)
+        if not pattern.n_others:
+            return self._block_inverses.reshape(count, -1)
+        upper = np.array([linalg.lapack.dpotri(root.T)[0] for root in self._roots])
+        corner = upper + np.triu(upper, 1).swapaxes(1, 2)
+        cells = self._inverse_cells(corner)
+        products = (cells[:, :, None] * self._solved_cells[:, None]).reshape(-1, cells.shape[-1])
+        taken = sums(products, pattern.cell_level, pattern.n_levels).reshape(count, pattern.width, pattern.width, -1)
+        blocks = self._block_inverses - np.moveaxis(taken, -1, 1)
+        return np.hstack([part.reshape(count, -1) for part in (blocks, cells, corner)])
+
+    def row_covariances(self) -> np.ndarray:
+        """Give the inverse among each row's own effects, as columns by columns by rows."""
+        return self._packed_inverse.take(self._pattern.slots, axis=1)

@@ -1,0 +1,43 @@
+"""The rough size and shape of each group term's covariance, to start from and to measure steps by."""
+
+import numpy as np
+
+from modinf_pymc._backend.marginal.sparse import Pattern, Precision
+from modinf_pymc._backend.spec.whitening import Whitening
+from modinf_pymc._data.design import Design
+
+LOOSE = 3.0  # the effects' spread against the noise, in a fit that barely shrinks them
+USUAL = 0.3  # of a predictor's own scale, where the rows say nothing before they are fitted
+COLLINEAR = 1e-10
+
+
+def _standardising(matrix: np.ndarray, weights: np.ndarray, *, rotate: bool) -> np.ndarray:
+    """Give a basis in which a term's columns have a mean square of 1, and with `rotate` are orthogonal too."""
+    weighted = matrix.T * np.sqrt(weights / weights.sum())[:, None]
+    sizes = np.linalg.norm(weighted, axis=0)
+    sizes[sizes == 0] = 1
+    triangle = np.linalg.qr(weighted / sizes, mode="r")
+    if rotate and len(triangle) == len(sizes) and np.abs(np.diag(triangle)).min() > COLLINEAR:
+        return np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None] * sizes)
+    return np.diag(1 / sizes)
+
+
+def rough_roots(design: Design, whitening: Whitening, pattern: Pattern) -> list[np.ndarray]:
+    """Regress the working residuals on the group terms, and give the spread of the effects as roots of covariances."""
+    weights, groupings, order = design.rows.counts, design.encoder.groupings, len(pattern.parameters)
+    pairs = zip(pattern.matrices, groupings, strict=True)
+    bases = [_standardising(matrix, weights, rotate=own.term.correlated) for matrix, own in pairs]
+    predictors = [whitening.predictors[name, 0] for name in pattern.parameters]
+    working = np.array([design.guesses.working(name) for name in pattern.parameters])
+    residuals = (working - [predictor.start()[1] for predictor in predictors])[None]
+    loadings = pattern.loadings([LOOSE * basis[None] for basis in bases])
+    precision = Precision(pattern, loadings, np.eye(order)[None, :, :, None] * weights)
+    effects = precision.solve(pattern.by_effects(loadings, residuals * weights))
+    noise = (residuals - pattern.shifts(loadings, effects))[0] ** 2 @ weights / weights.sum()
+    roots = []
+    for basis, places, columns in zip(bases, pattern.places, pattern.columns, strict=True):
+        k = pattern.acts_on[columns.start]
+        sizes = np.sqrt(((LOOSE * effects[0, places]) ** 2).mean(axis=0) + noise[k] * len(places) / weights.sum())
+        scale = predictors[k].scale
+        roots.append(basis * np.where(sizes > COLLINEAR * scale, sizes, USUAL * scale))
+    return roots

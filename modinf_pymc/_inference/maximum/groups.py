@@ -1,0 +1,102 @@
+"""What must be said of an estimate whose group effects were integrated out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from modinf_pymc._backend.marginal.modes import NoModeError
+from modinf_pymc._backend.marginal.problem import MarginalProblem
+from modinf_pymc._backend.marginal.sparse import sums
+from modinf_pymc._data.layout import Effects
+from modinf_pymc._families._links import LINKS
+from modinf_pymc._inference.maximum import reading
+from modinf_pymc._inference.maximum.point import Cause, Point
+
+VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
+UNSETTLED = 1e-4  # in the log-likelihood
+LITTLE_INFORMATION = 3.0  # about a linear predictor without units: 12 tosses of a fair coin, or a count of 3
+FEW_ROWS = 5
+
+
+def _singular(problem: MarginalProblem, point: Point, group: Effects, rough: np.ndarray) -> Point:
+    """Put a covariance on its boundary, where the search has ended within rounding of that."""
+    layout, values = problem.bound.layout, point.usable.copy()
+    sds, correlations = list(layout.positions(group.sds)), list(layout.positions(group.correlations))
+    whitened = np.linalg.solve(rough, group.covariance_factor(layout.getter(values)))
+    if np.linalg.svd(whitened, compute_uv=False)[-1] > VANISHED and (np.abs(values[correlations]) < 1 - 1e-14).all():
+        return point
+    at_edge, loose, vanished = (np.zeros(len(values), bool) for _ in range(3))
+    at_edge[sds] = values[sds] < VANISHED * np.linalg.norm(rough, axis=1)
+    first, second = (index[: len(correlations)] for index in np.triu_indices(len(sds), 1))
+    vanished[correlations] = at_edge[sds][first] | at_edge[sds][second]
+    values[at_edge | vanished] = 0
+    at_edge[correlations] = np.abs(values[correlations]) > 1 - (1 if len(sds) == 2 else VANISHED**2)
+    values[at_edge] = np.sign(values[at_edge])
+    loose[correlations] = True
+    loose |= at_edge
+    remark = "The groups differ no more than chance allows in some direction, so a simpler group term fits as well. "
+    if at_edge.any():
+        cause = reading.boundary(problem, values, at_edge, loose, remark)
+    else:
+        where = f"where the matrix of {reading.named(problem, loose)} is singular"
+        cause = Cause(
+            "boundary", f"The likelihood is highest at the boundary, {where}. {remark}Those have no standard errors."
+        )
+    reported = np.select([vanished, at_edge], [np.nan, values], point.values)
+    return replace(point, values=reported, usable=values).with_cause(cause, loose)
+
+
+def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
+    if (change := problem.integral.unsettled(u)) < UNSETTLED:
+        return []
+    note = (
+        f"The integral over the group effects has not settled: the last doubling of the nodes moved the log-likelihood "
+        f"by {change:.2g}, so these numbers cannot be trusted. That happens where the groups all but decide the "
+        "response, and their standard deviation has no upper limit. Give it a prior, and use fit_map or sample."
+    )
+    return [Cause("not_converged", note)]
+
+
+def _thin_factors(problem: MarginalProblem, u: np.ndarray) -> list[str]:
+    """Name the factors whose typical level says little of each of its effects, which are then far from normal."""
+    design, pattern, modes, thin = problem.design, problem.pattern, problem.integral.modes(u[None]), []
+    for i, grouping in enumerate(design.encoder.groupings):
+        columns = pattern.columns[i]
+        k, width = pattern.acts_on[columns.start], columns.stop - columns.start
+        amounts, least = modes.at.weights[:, k, k], LITTLE_INFORMATION
+        if LINKS[design.plan.predictors[grouping.parameter].link].has_units:
+            amounts, least = design.rows.counts[None], FEW_ROWS
+        has_spread = np.abs(modes.roots[i]).max() > VANISHED * np.abs(problem.rough_roots[i]).max()
+        if has_spread and np.median(sums(amounts, pattern.levels[i], len(grouping.levels))) < least * width:
+            thin.append(repr(grouping.term.name))
+    return list(dict.fromkeys(thin))
+
+
+def _laplace_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
+    if not (thin := _thin_factors(problem, u)):
+        return []
+    note = (
+        f"The group effects were integrated out by Laplace's approximation, which is poor where a group says as little "
+        f"as the typical one of {' and '.join(thin)} does here, as with small binary clusters or low counts. Standard "
+        "deviations then tend to be too small, and the log-likelihood is off. Check the fit with sample."
+    )
+    return [Cause("ok", note)]
+
+
+def read_groups(problem: MarginalProblem, point: Point) -> Point:
+    """Add the boundaries of the covariances, and any doubt about the integral."""
+    if point.status == "unbounded" or not np.isfinite(problem.unconstrain(point.usable)).all():
+        return point
+    if problem.has_free_roots and point.status != "not_converged":
+        for group, rough in zip(problem.bound.layout.effects, problem.rough_roots, strict=True):
+            point = _singular(problem, point, group, rough)
+    if problem.integral.method == "exact":
+        return point
+    doubts = _quadrature_causes if problem.integral.method == "quadrature" else _laplace_causes
+    try:
+        causes = doubts(problem, problem.unconstrain(point.usable))
+    except NoModeError:
+        return point
+    for cause in causes:
+        point = point.with_cause(cause, np.full(len(point.values), cause.status != "ok"))
+    return point
