@@ -11,7 +11,7 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.graph import WEIGHT, ModelGraph
-from modinf_pymc._backend.marginal.designs import conditional_design, integration
+from modinf_pymc._backend.marginal.designs import conditional_design, integration, is_linear_mixed
 from modinf_pymc._backend.marginal.integral import Integral
 from modinf_pymc._backend.marginal.sparse import Pattern
 from modinf_pymc._backend.marginal.starts import rough_roots
@@ -23,6 +23,8 @@ from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Key
 from modinf_pymc.errors import SpecError
+
+FARTHEST = 30.0  # rough spreads; a binary response is then all but decided by its group
 
 
 class MarginalProblem(SpecProblem):
@@ -68,20 +70,21 @@ class MarginalProblem(SpecProblem):
 
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
         """Let the last coordinates be entries of whitened roots, each with a standard error of about 1."""
-        constants, units, positions = {}, [], set()
+        constants, units, reaches, positions = {}, [], [], set()
         for i, (group, rough, places) in enumerate(
             zip(self._groups, self.rough_roots, self.pattern.places, strict=True)
         ):
             unit, names = math.sqrt(2 * len(places)), [*group.sds, *group.correlations]
             constants |= {Key("effect basis", i): rough / unit, Key("effect inverse", i): np.linalg.inv(rough) * unit}
             units += [unit] * len(names)
+            reaches += [math.inf if is_linear_mixed(self.design.plan) else FARTHEST] * len(names)
             positions |= set(self.design.layout.positions(names))
         blocks = [
             replace(block, transform="default") if getattr(block, "position", None) in positions else block
             for block in self.structure.blocks
         ]
         self.structure = self.structure._replace(blocks=tuple(blocks))
-        self.unit[-len(units) :], self.reach[-len(units) :] = units, math.inf
+        self.unit[-len(units) :], self.reach[-len(units) :] = units, reaches
         return constants
 
     def _fixed_sds(self) -> dict[Key, np.ndarray]:

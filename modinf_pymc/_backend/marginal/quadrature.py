@@ -16,7 +16,7 @@ from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._backend.marginal.modes import Modes
 from modinf_pymc._backend.marginal.sparse import Pattern, sums
 
-NODES = (8, 16, 32, 64, 128, 256, 512, 1024)
+NODES = (8, 16, 32, 64, 128, 256, 512)
 SETTLED = 1e-7  # the change in a group's log-likelihood; the error of the finer rule is far smaller
 NEGLIGIBLE = 1e-18  # a node's share of its group's integral
 CELLS = 60_000  # nodes times rows in one pass

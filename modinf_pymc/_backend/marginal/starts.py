@@ -39,5 +39,7 @@ def rough_roots(design: Design, whitening: Whitening, pattern: Pattern) -> list[
         k = pattern.acts_on[columns.start]
         sizes = np.sqrt(((LOOSE * effects[0, places]) ** 2).mean(axis=0) + noise[k] * len(places) / weights.sum())
         scale = predictors[k].scale
+        if design.plan.family.discrete:  # a working response hides the effects on a rare event
+            sizes = np.maximum(sizes, USUAL * scale)
         roots.append(basis * np.where(sizes > COLLINEAR * scale, sizes, USUAL * scale))
     return roots

@@ -5,25 +5,51 @@ from dataclasses import replace
 import numpy as np
 
 from modinf_pymc._backend.marginal.modes import NoModeError
-from modinf_pymc._backend.marginal.problem import MarginalProblem
+from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
 from modinf_pymc._backend.marginal.sparse import sums
-from modinf_pymc._data.layout import Effects
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
 from modinf_pymc._inference.maximum.point import Cause, Point
+from modinf_pymc._results.base import listed
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
+NO_NOISE = 1e-6  # a residual standard deviation, against that without group effects
 UNSETTLED = 1e-4  # in the log-likelihood
 LITTLE_INFORMATION = 3.0  # about a linear predictor without units: 12 tosses of a fair coin, or a count of 3
 FEW_ROWS = 5
 
 
-def _singular(problem: MarginalProblem, point: Point, group: Effects, rough: np.ndarray) -> Point:
+def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -> np.ndarray:
+    """Give the standard deviations of a term's principal components, against the rough ones, from the largest."""
+    layout = problem.bound.layout
+    root = np.linalg.solve(problem.rough_roots[term], layout.effects[term].covariance_factor(layout.getter(values)))
+    return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
+
+
+def _runaway(problem: MarginalProblem, point: Point) -> Point | None:
+    """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
+    layout, values = problem.bound.layout, point.usable
+    if problem.integral.method == "exact":
+        sigma, scale = np.array(layout.names) == "sigma", problem.whitening.predictors["mu", 0].scale
+        if point.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
+            return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
+        return None
+    for term, group in enumerate(layout.effects):
+        if problem.has_free_roots and point.status != "ok" and _relative_spreads(problem, values, term)[0] > FARTHEST:
+            reason = (
+                f"{listed(group.sds)} grew without limit, as where each group has the same response throughout. "
+                "Give it a prior, and use fit_map or sample"
+            )
+            return reading.not_converged(values, point.objective, reason)
+    return None
+
+
+def _singular(problem: MarginalProblem, point: Point, term: int) -> Point:
     """Put a covariance on its boundary, where the search has ended within rounding of that."""
     layout, values = problem.bound.layout, point.usable.copy()
+    group, rough = layout.effects[term], problem.rough_roots[term]
     sds, correlations = list(layout.positions(group.sds)), list(layout.positions(group.correlations))
-    whitened = np.linalg.solve(rough, group.covariance_factor(layout.getter(values)))
-    if np.linalg.svd(whitened, compute_uv=False)[-1] > VANISHED and (np.abs(values[correlations]) < 1 - 1e-14).all():
+    if _relative_spreads(problem, values, term)[-1] > VANISHED and (np.abs(values[correlations]) < 1 - 1e-14).all():
         return point
     at_edge, loose, vanished = (np.zeros(len(values), bool) for _ in range(3))
     at_edge[sds] = values[sds] < VANISHED * np.linalg.norm(rough, axis=1)
@@ -85,11 +111,13 @@ def _laplace_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
 
 def read_groups(problem: MarginalProblem, point: Point) -> Point:
     """Add the boundaries of the covariances, and any doubt about the integral."""
-    if point.status == "unbounded" or not np.isfinite(problem.unconstrain(point.usable)).all():
+    if runaway := _runaway(problem, point):
+        return runaway
+    if point.status in ("unbounded", "not_converged"):
         return point
-    if problem.has_free_roots and point.status != "not_converged":
-        for group, rough in zip(problem.bound.layout.effects, problem.rough_roots, strict=True):
-            point = _singular(problem, point, group, rough)
+    if problem.has_free_roots:
+        for term in range(len(problem.rough_roots)):
+            point = _singular(problem, point, term)
     if problem.integral.method == "exact":
         return point
     doubts = _quadrature_causes if problem.integral.method == "quadrature" else _laplace_causes
