@@ -12,9 +12,10 @@ from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
+from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.edges import settle, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
-from modinf_pymc._inference.maximum.groups import read_groups
+from modinf_pymc._inference.maximum.groups import settle_groups
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
@@ -30,6 +31,10 @@ def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
     if reason := bound.builder.no_point_estimate(goal.kind):
         raise SpecError(reason)
     return make_problem(bound, goal)
+
+
+def _settled(problem: Problem, optimum: Optimum) -> Point:
+    return settle_groups(problem, optimum) if isinstance(problem, MarginalProblem) else settle(problem, optimum)
 
 
 def _loglik(problem: Problem, point: Point) -> float:
@@ -54,8 +59,6 @@ def _with_cautions(problem: Problem, point: Point) -> Point:
 
 
 def _as_estimate(problem: Problem, point: Point) -> Estimate:
-    if isinstance(problem, MarginalProblem):
-        point = read_groups(problem, point)
     point = _with_cautions(problem, point)
     goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
     if loglik == -np.inf and not problem.dim:
@@ -78,7 +81,7 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
 def estimate(bound: BoundModel, goal: Goal) -> Estimate:
     """Estimate one bound model, by `pm.find_MAP`."""
     problem = _point_problem(bound, goal)
-    return _as_estimate(problem, without_search(problem) or settle(problem, find_optimum(problem)))
+    return _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
 
 
 def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
@@ -87,7 +90,7 @@ def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
     points = [without_search(problem) for problem in problems]
     optima = iter(refit([problem for problem, point in zip(problems, points, strict=True) if point is None]))
     return [
-        _as_estimate(problem, point or settle(problem, next(optima)))
+        _as_estimate(problem, point or _settled(problem, next(optima)))
         for problem, point in zip(problems, points, strict=True)
     ]
 

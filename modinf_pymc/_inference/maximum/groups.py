@@ -9,6 +9,8 @@ from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
 from modinf_pymc._backend.marginal.sparse import sums
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
+from modinf_pymc._inference.maximum.climb import Optimum
+from modinf_pymc._inference.maximum.edges import settle
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._results.base import listed
 
@@ -26,22 +28,39 @@ def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -
     return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
 
 
-def _runaway(problem: MarginalProblem, point: Point) -> Point | None:
+def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
-    layout, values = problem.bound.layout, point.usable
+    layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
         sigma, scale = np.array(layout.names) == "sigma", problem.whitening.predictors["mu", 0].scale
-        if point.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
+        if optimum.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
             return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
     for term, group in enumerate(layout.effects):
-        if problem.has_free_roots and point.status != "ok" and _relative_spreads(problem, values, term)[0] > FARTHEST:
+        if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > FARTHEST:
             reason = (
                 f"{listed(group.sds)} grew without limit, as where each group has the same response throughout. "
-                "Give it a prior, and use fit_map or sample"
+                "Give the group term a prior, and use fit_map or sample"
             )
-            return reading.not_converged(values, point.objective, reason)
+            return reading.not_converged(values, optimum.value, reason)
     return None
+
+
+def _with_single_labels(problem: MarginalProblem, point: Point) -> Point:
+    """One label cannot vary more than its probabilities say, so it shows nothing of an effect of its own."""
+    design, names = problem.design, problem.bound.names
+    if problem.goal.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
+        return point
+    for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
+        if (sds := [name for name in group.sds if name in names]) and np.bincount(
+            levels, design.rows.counts
+        ).max() == 1:
+            note = (
+                f"With one such observation in each group, the data cannot tell {listed(sds)} from the scale of the "
+                "coefficients: only the shape of the link does. Drop the group term."
+            )
+            return point.with_cause(Cause("unidentified", note), np.ones(len(names), bool))
+    return point
 
 
 def _singular(problem: MarginalProblem, point: Point, term: int) -> Point:
@@ -109,10 +128,9 @@ def _laplace_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
     return [Cause("ok", note)]
 
 
-def read_groups(problem: MarginalProblem, point: Point) -> Point:
-    """Add the boundaries of the covariances, and any doubt about the integral."""
-    if runaway := _runaway(problem, point):
-        return runaway
+def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
+    """Do as `settle` does, and add the boundaries of the covariances and any doubt about the integral."""
+    point = _with_single_labels(problem, _runaway(problem, optimum) or settle(problem, optimum))
     if point.status in ("unbounded", "not_converged"):
         return point
     if problem.has_free_roots:
