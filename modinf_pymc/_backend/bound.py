@@ -76,6 +76,12 @@ class Builder(ABC):
         """Repeat each row as often as its weight says."""
         return bound
 
+    def with_latent(
+        self, bound: "BoundModel", values: np.ndarray, rng: np.random.Generator | None = None
+    ) -> tuple["BoundModel", np.ndarray]:
+        """Give the model and values with any variables that were integrated out: at their modes, or drawn by `rng`."""
+        return bound, values
+
     def evidence_cautions(self) -> tuple[str, ...]:
         """Say why the prior may not integrate to 1 although each variable's does."""
         return ()

@@ -46,13 +46,12 @@ def test_known_and_new_groups(schools):
     assert np.abs(draws[:, 1] - draws[:, 2]).max() < 0.01
 
 
-def test_point_estimates_are_refused_and_their_cells_empty(schools):
-    for fit in (mi.fit_ml, mi.fit_map):
-        with pytest.raises(mi.SpecError, match="joint mode is degenerate"):
-            fit(SCHOOLS, SCHOOL_DATA)
+def test_a_comparison_fills_every_cell_and_says_what_each_asks(schools):
     row = mi.compare({"groups": SCHOOLS}, SCHOOL_DATA, seed=1).table.loc["groups"]
-    assert row[["aic", "bic"]].isna().all()
-    assert "joint mode" in row["notes"]
+    y, sigma = np.array(SCHOOL_DATA["y"]), np.array(SCHOOL_DATA["sigma"])
+    pooled = stats.norm.logpdf(y, np.average(y, weights=sigma**-2.0), sigma).sum()
+    assert row["aic"] == close(4 - 2 * pooled)
+    assert row["notes"].count("ask about new groups") == 1
     assert np.isfinite(row["elpd_loo"])
 
 

@@ -1,5 +1,6 @@
 """Bind a design to its model with the group effects integrated out, for ML and MAP."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.designs import (
     conditional_design,
+    effect_labels,
     integration,
     is_linear_mixed,
     marginal_layout,
@@ -19,12 +21,13 @@ from modinf_pymc._backend.marginal.designs import (
 from modinf_pymc._backend.marginal.distribution import GroupedDistribution
 from modinf_pymc._backend.marginal.modes import Modes, NoModeError
 from modinf_pymc._backend.marginal.problem import MarginalProblem
-from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
+from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows, for_groups
 from modinf_pymc._backend.problem import ML, Goal
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.rows import Rows
+from modinf_pymc._data.layout import SpecLayout
+from modinf_pymc._data.rows import Encoder, Key, Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc.errors import FitError, SpecError
 
@@ -77,55 +80,69 @@ class MarginalBuilder(GroupsBuilder):
         problem = self._likelihood
         return problem.integral.evaluate(problem.unconstrain(values), gradient=False)[0] + problem.constant
 
-    def _modes(self, values: np.ndarray) -> Modes:
+    def _modes(self, values: np.ndarray) -> Iterator[Modes]:
+        problem = self._likelihood
         try:
-            return self._likelihood.integral.modes(self._likelihood.unconstrain(values[None]))
+            yield from map(problem.integral.modes, problem.integral.passes(problem.unconstrain(values)))
         except NoModeError:
             raise FitError("The group effects have no mode at these parameters. See the fit's notes.") from None
 
-    def _scaled(self, modes: Modes, standardised: np.ndarray) -> list[np.ndarray]:
-        pairs = zip(self._likelihood.pattern.places, modes.roots, strict=True)
-        return [standardised[places] @ root[0].T for places, root in pairs]
+    def effects(self, values: np.ndarray, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """Give each term's effects as draws by levels by columns: their modes given the data, or drawn about those."""
+        parts = []
+        for modes in self._modes(values):
+            standardised = modes.at.effects + (0 if rng is None else modes.precision.draw(rng))
+            pairs = zip(self._likelihood.pattern.places, modes.roots, strict=True)
+            parts.append([standardised[:, places] @ roots.swapaxes(1, 2) for places, roots in pairs])
+        return [np.concatenate(term) for term in zip(*parts, strict=True)]
 
-    def effects(self, values: np.ndarray) -> list[np.ndarray]:
-        """Give each term's conditional modes at one draw, as levels by columns."""
-        modes = self._modes(values)
-        return self._scaled(modes, modes.at.effects[0])
+    def _spreads(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each term's standard deviations given the data, as levels by columns, at one draw."""
+        (modes,), pattern = self._modes(values[None]), self._likelihood.pattern
+        covariances = modes.precision.row_covariances()[0]
+        for levels, columns, (root,) in zip(pattern.levels, pattern.columns, modes.roots, strict=True):
+            own = covariances[columns, columns][..., np.unique(levels, return_index=True)[1]]
+            yield np.sqrt(np.maximum(np.einsum("ca,abg,cb->gc", root, own, root), 0))
 
     def effects_table(self, values: np.ndarray) -> pd.DataFrame:
         """Give each effect's conditional mode and standard deviation, under the name that a posterior gives it."""
-        modes, pattern, tables = self._modes(values), self._likelihood.pattern, []
-        effects, covariances = self._scaled(modes, modes.at.effects[0]), modes.precision.row_covariances()[0]
-        for i, (grouping, group) in enumerate(
-            zip(self.design.encoder.groupings, self.design.layout.effects, strict=True)
-        ):
-            rows, columns, root = (
-                np.unique(pattern.levels[i], return_index=True)[1],
-                pattern.columns[i],
-                modes.roots[i][0],
-            )
-            variances = np.einsum("ca,abg,cb->cg", root, covariances[columns, columns][..., rows], root)
-            levels = [":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels]
-            for c, names in enumerate(group.names):
-                term = self.design.plan.predictors[group.parameter].prefix + grouping.matrix.names[c]
-                cells = {"group": grouping.term.name, "term": term, "level": levels}
-                numbers = {"mode": effects[i][:, c], "sd": np.sqrt(np.maximum(variances[c], 0))}
-                tables.append(pd.DataFrame(cells | numbers, index=list(names)))
-        return pd.concat(tables)
+        modes = np.concatenate([own[0].T.ravel() for own in self.effects(values[None])])
+        sds = np.concatenate([own.T.ravel() for own in self._spreads(values)])
+        return effect_labels(self.design).assign(mode=modes + 0.0, sd=sds)
 
-    def with_effects(self, values: np.ndarray, effects: list[list[np.ndarray]]) -> np.ndarray:
-        """Give the values of the model with its effects, from each draw's own."""
+    def _joint_values(self, values: np.ndarray, effects: list[np.ndarray]) -> np.ndarray:
         layout = self.design.layout
         joint = np.empty((len(values), len(layout.names)))
         joint[:, list(layout.positions(self._marginal.names))] = values
-        for i, group in enumerate(layout.effects):
-            joint[:, np.array([layout.positions(names) for names in group.names]).T] = [own[i] for own in effects]
+        for group, own in zip(layout.effects, effects, strict=True):
+            joint[:, np.array([layout.positions(names) for names in group.names]).T] = own
         return joint
 
-    def _jointly(
-        self, values: np.ndarray, effects: list[list[np.ndarray]], rows: Rows, seed: int
-    ) -> ResponseDistribution:
-        return distribution_of_rows(self.design, self.with_effects(values, effects), rows, seed)
+    def with_latent(
+        self, bound: BoundModel, values: np.ndarray, rng: np.random.Generator | None = None
+    ) -> tuple[BoundModel, np.ndarray]:
+        return for_groups(bind_design(self.design), self.groups), self._joint_values(values, self.effects(values, rng))
+
+    def _jointly(self, values: np.ndarray, effects: list[np.ndarray], rows: Rows, seed: int) -> ResponseDistribution:
+        return distribution_of_rows(self.design, self._joint_values(values, effects), rows, seed)
+
+    def resampled(self, clusters: np.ndarray, picks: np.ndarray) -> BoundModel:
+        """Bind the rows of the picked clusters, each of which holds whole groups. A copy has groups of its own."""
+        design, sizes = self.design, np.bincount(clusters)
+        members = np.split(np.argsort(clusters, kind="stable"), np.cumsum(sizes))
+        index, copies = (
+            np.concatenate([members[pick] for pick in picks]),
+            np.repeat(np.arange(len(picks)), sizes[picks]),
+        )
+        rows, groupings = design.rows.take(index), []
+        arrays = dict(rows.arrays)
+        for i, own in enumerate(design.encoder.groupings):
+            distinct, levels = np.unique(copies * len(own.levels) + rows.get("level", i), return_inverse=True)
+            arrays[Key("level", i)] = levels.astype(np.int32)
+            groupings.append(replace(own, levels=pd.RangeIndex(len(distinct))))
+        encoder = Encoder(design.plan, design.encoder.response, replace(design.encoder.learnt, groupings=groupings))
+        design = replace(design, table=design.table.take(index), rows=replace(rows, arrays=arrays))
+        return self._rebind(replace(design, encoder=encoder, layout=SpecLayout(encoder), notes=()))
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> GroupedDistribution:
         from modinf_pymc._backend.spec.row_model import row_distribution
@@ -133,7 +150,9 @@ class MarginalBuilder(GroupsBuilder):
         rows = with_offsets(self.encoded(table, response), self.design.plan)
         given = row_distribution(conditional_design(self._marginal, priors=False), values, rows)
         parts = {item.name: getattr(given, item.name) for item in fields(given)}
-        return GroupedDistribution(**parts, design=self._marginal, modes=self.effects, jointly=self._jointly)
+        return GroupedDistribution(
+            **parts, without_effects=given, design=self._marginal, modes=self.effects, jointly=self._jointly
+        )
 
 
 def _check_reml(design: Design | None) -> None:

@@ -4,6 +4,7 @@ Each kind reads the numbers that the conditional model keeps in the places of th
 correlations. It gives a root of the covariance, and the reported values, and can find the numbers again from those.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Covariance(ABC):
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         """The row and column of each correlation, below the diagonal."""
-        return list(zip(*np.triu_indices(self.order, 1)[::-1], strict=True))[: len(self.correlations)]
+        return [(j, i) for i, j in itertools.combinations(range(self.order), 2)][: len(self.correlations)]
 
     def _below(self, values: Array) -> Array:
         """Put the numbers in the places of the correlations below the diagonal of a matrix of zeros."""

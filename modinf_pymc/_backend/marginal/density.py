@@ -136,5 +136,5 @@ class RowDensity:
     def laplace_gradient(
         self, u: np.ndarray, data: Inputs, shifts: np.ndarray, variances: np.ndarray, moves: np.ndarray
     ) -> np.ndarray:
-        """Differentiate, by the coordinates: the log densities, minus half the log determinant, and slopes times `moves`."""
+        """Differentiate by the coordinates: log densities, less half the log determinant, plus slopes times `moves`."""
         return joined(self._call(self._laplace, u, data, shifts, variances, moves), (len(u),))

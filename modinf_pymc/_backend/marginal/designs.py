@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import Free, Layout
@@ -65,6 +66,17 @@ def obstacle(design: Design) -> str | None:
     return None
 
 
+def effect_labels(design: Design) -> pd.DataFrame:
+    """Give the group, term and level of each effect, by its name."""
+    tables = []
+    for grouping, group in zip(design.encoder.groupings, design.layout.effects, strict=True):
+        levels = [":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels]
+        for column, names in zip(grouping.matrix.names, group.names, strict=True):
+            term = design.plan.predictors[group.parameter].prefix + column
+            tables.append(pd.DataFrame({"group": grouping.term.name, "term": term, "level": levels}, list(names)))
+    return pd.concat(tables)
+
+
 def marginal_layout(joint: Layout) -> Layout:
     """Leave the effects out. Their standard deviations and correlations stay."""
     effects = {name for group in joint.effects for names in group.names for name in names}
@@ -73,7 +85,7 @@ def marginal_layout(joint: Layout) -> Layout:
     layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
     layout.names = tuple(name for name in joint.names if name not in effects)
     layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}
-    layout.effects = [replace(group, names=()) for group in joint.effects]
+    layout.effects = [replace(group, names=tuple(() for _ in group.sds)) for group in joint.effects]
     return layout
 
 

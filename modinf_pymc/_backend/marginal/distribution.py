@@ -111,15 +111,16 @@ def _observed(distribution: FamilyDistribution, _: np.ndarray, index: np.ndarray
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupedDistribution(FamilyDistribution):
-    """`parameters` are those of a group without effects. A level past the known ones is a new group.
+    """Its `parameters` are those of the distribution `without_effects`. A level past the known ones is a new group.
 
-    `design` has the marginal layout. `modes` gives each term's effects, as levels by columns, at one draw. `jointly`
+    `design` has the marginal layout. `modes` gives each term's effects, as draws by levels by columns. `jointly`
     gives the distribution under the model with its effects, in which new groups have theirs drawn from a seed.
     """
 
+    without_effects: FamilyDistribution
     design: Design
     modes: Callable[[np.ndarray], list[np.ndarray]]
-    jointly: Callable[[np.ndarray, list[list[np.ndarray]], Rows, int], ResponseDistribution]
+    jointly: Callable[[np.ndarray, list[np.ndarray], Rows, int], ResponseDistribution]
 
     @cached_property
     def _known(self) -> list[np.ndarray]:
@@ -130,13 +131,14 @@ class GroupedDistribution(FamilyDistribution):
         ]
 
     @cached_property
-    def _effects(self) -> list[list[np.ndarray]]:
+    def _effects(self) -> list[np.ndarray]:
         if any(known.any() for known in self._known):
-            return [self.modes(values) for values in self.values]
-        unused = [np.zeros((len(own.levels), len(own.matrix.names))) for own in self.design.encoder.groupings]
-        return [unused for _ in self.values]
+            return self.modes(self.values)
+        shapes = [(self.n_draws, len(own.levels), len(own.matrix.names)) for own in self.design.encoder.groupings]
+        return [np.broadcast_to(0.0, shape) for shape in shapes]
 
-    def _one_draw(self, values: np.ndarray, effects: list[np.ndarray]) -> _OneDraw:
+    def _one_draw(self, draw: int) -> _OneDraw:
+        values, effects = self.values[draw], [own[draw] for own in self._effects]
         rows, layout, arrays = self.rows, self.design.layout, dict(self.rows.arrays)
         variances = {name: np.zeros(rows.n) for name in grouped_parameters(self.design.plan)}
         for i, (group, known, own) in enumerate(zip(layout.effects, self._known, effects, strict=True)):
@@ -147,12 +149,11 @@ class GroupedDistribution(FamilyDistribution):
         spreads = {name: np.sqrt(variance) for name, variance in variances.items() if variance.any()}
         if len(spreads) > MAX_AXES:
             raise SpecError(f"An estimate averages over new groups in at most {MAX_AXES} formulas. Use sample.")
-        shared = {"discrete": self.discrete, "labels": self.labels, "family": self.family, "values": values[None]}
+        given = replace(self.without_effects, values=values[None], rows=replace(rows, arrays=arrays))
         if not (spreads and is_linear_mixed(self.design.plan)):
-            functions = {"parameters": self.parameters, "log_likelihood": self.log_likelihood}
-            return _OneDraw(FamilyDistribution(rows=replace(rows, arrays=arrays), **shared, **functions), spreads)
-        arrays[Key("spread", "mu")] = spreads["mu"]
-        return _OneDraw(FamilyDistribution(rows=replace(rows, arrays=arrays), **shared, parameters=self._widened), {})
+            return _OneDraw(given, spreads)
+        rows = replace(rows, arrays={**arrays, Key("spread", "mu"): spreads["mu"]})
+        return _OneDraw(replace(given, rows=rows, parameters=self._widened, log_likelihood=None), {})
 
     def _widened(self, values: np.ndarray, rows: Rows) -> Params:
         """A normal response about a normal effect is normal."""
@@ -161,11 +162,11 @@ class GroupedDistribution(FamilyDistribution):
 
     @cached_property
     def _only_draw(self) -> _OneDraw:
-        return self._one_draw(self.values[0], self._effects[0])
+        return self._one_draw(0)
 
     def _draws(self, x: Array, index: np.ndarray) -> Iterator[tuple[_OneDraw, np.ndarray]]:
         """Yield each draw, with its own value for each position."""
-        draws = [self._only_draw] if self.n_draws == 1 else map(self._one_draw, self.values, self._effects)
+        draws = [self._only_draw] if self.n_draws == 1 else map(self._one_draw, range(self.n_draws))
         return zip(draws, np.broadcast_to(x, (self.n_draws, len(index))), strict=True)
 
     def _average(self, method: Method, x: Array, index: np.ndarray, *, log: bool = False) -> np.ndarray:
@@ -202,6 +203,6 @@ class GroupedDistribution(FamilyDistribution):
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The rows of one new group share its effects."""
-        effects, seed = [self._effects[pick] for pick in picks], int(rng.integers(2**63))
+        effects, seed = [own[picks] for own in self._effects], int(rng.integers(2**63))
         joint = self.jointly(self.values[picks], effects, self.rows, seed)
         return (joint.simulated() if self.simulates else joint).draw(np.arange(len(picks)), rng)

@@ -8,7 +8,7 @@ from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._backend.marginal.laplace import Laplace
 from modinf_pymc._backend.marginal.modes import Modes, ModeSearch, NoModeError
 from modinf_pymc._backend.marginal.quadrature import Quadrature
-from modinf_pymc._backend.marginal.sparse import Pattern
+from modinf_pymc._backend.marginal.sparse import Pattern, sums
 
 CELLS = 60_000  # of the rows' pairs of effects, or of the dense corner, in one pass
 
@@ -29,10 +29,6 @@ class Integral:
         self.pattern, self.method, self._restricted = pattern, method, restricted
         self._points_a_pass = max(1, CELLS // (pattern.slots.size + pattern.n_others**2))
         self._best = -np.inf, np.zeros(pattern.size)  # the highest value so far, and its modes, to start from
-
-    def roots(self, u: np.ndarray) -> list[np.ndarray]:
-        """Give a root of each group term's covariance."""
-        return self._density.roots(u, self._data)
 
     def modes(self, u: np.ndarray) -> Modes:
         """Find the modes of the standardised effects, or raise `NoModeError`."""
@@ -57,11 +53,21 @@ class Integral:
         """Give the change in the log-likelihood from the last doubling of the nodes, where that has not settled."""
         return float(self._quadrature(self.modes(point[None])).error[0]) if self.method == "quadrature" else 0.0
 
+    def shares(self, u: np.ndarray) -> np.ndarray:
+        """Share the log-likelihood out among the rows, so that it is right for any rows that make up whole groups."""
+        modes, (places, first) = self.modes(u), np.unique(self.pattern.index, return_index=True)
+        rows = first % self.pattern.index.shape[1]
+        if self.method == "quadrature":
+            return sums(self._quadrature(modes).by_group[:, places], rows, self.pattern.index.shape[1])
+        of_effects = -(modes.at.effects**2) / 2 - modes.precision.log_diagonal
+        of_rows = self._density.value(u, self._data, modes.at.shifts)
+        return of_rows + sums(of_effects[:, places], rows, of_rows.shape[1])
+
     def _together(self, u: np.ndarray, gradient: bool) -> np.ndarray:
         modes, table = self.modes(u), np.zeros((len(u), 1 + u.shape[1]))
         if self.method == "quadrature":
             quadrature = self._quadrature(modes)
-            table[:, 0], table[:, 1:] = quadrature.value, quadrature.gradient() if gradient else 0
+            table[:, 0], table[:, 1:] = quadrature.by_group.sum(axis=1), quadrature.gradient() if gradient else 0
         else:
             laplace = Laplace(self._density, self._data, self.pattern, modes, self._restricted)
             table[:, 0], table[:, 1:] = (

@@ -46,7 +46,7 @@ class Laplace:
     ) -> None:
         self._density, self._data, self._pattern, self._modes = density, data, pattern, modes
         self._restriction = None if restricted is None else _restriction(pattern, modes, restricted)
-        self.value = modes.at.value - modes.precision.log_determinant / 2
+        self.value = modes.at.value - modes.precision.log_diagonal.sum(axis=1)
         if self._restriction:
             self.value += self._restriction.value
 

@@ -58,6 +58,7 @@ class MarginalProblem(SpecProblem):
         self._all_rows = {
             key: rows for key, rows in self._all_rows.items() if key.kind not in ("level", "group matrix")
         }
+        self._stretch_whitened()
         self.rows, self.has_walls = {key: rows[:0] for key, rows in self._all_rows.items()}, False
         all_free = not any(name in bound.layout.fixed for group in self._groups for name in group.sds)
         self.has_free_roots = goal.kind == "ml" and all_free
@@ -68,21 +69,32 @@ class MarginalProblem(SpecProblem):
             self._density, self._all_rows, self.constants, self.pattern, integration(joint), columns
         )
 
+    def _stretch_whitened(self) -> None:
+        """Give whitened coordinates the curvature of a log scale, about 1 a row. That halves L-BFGS's iterations."""
+        stretch = math.sqrt(self.bound.n_obs)
+        factors = {"whitened": stretch, "basis": stretch, "inverse": 1 / stretch}
+        self._all_rows, self.constants = (
+            {key: array * factors[key.kind] if key.kind in factors else array for key, array in inputs.items()}
+            for inputs in (self._all_rows, self.constants)
+        )
+        self.unit[: len(self.whitening.unit)] /= stretch
+
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
-        """Let the last coordinates be entries of whitened roots, each with a standard error of about 1."""
-        constants, units, reaches, positions = {}, [], [], set()
+        """Let the last coordinates be entries of whitened roots, with that curvature too."""
+        constants: dict[Key, np.ndarray] = {}
+        units, reaches, positions = [], [], set()
         for i, (group, rough, places) in enumerate(
             zip(self._groups, self.rough_roots, self.pattern.places, strict=True)
         ):
-            unit, names = math.sqrt(2 * len(places)), [*group.sds, *group.correlations]
+            unit, names = math.sqrt(2 * len(places) / self.bound.n_obs), [*group.sds, *group.correlations]
             constants |= {Key("effect basis", i): rough / unit, Key("effect inverse", i): np.linalg.inv(rough) * unit}
             units += [unit] * len(names)
             reaches += [math.inf if is_linear_mixed(self.design.plan) else FARTHEST] * len(names)
             positions |= set(self.design.layout.positions(names))
-        blocks = [
-            replace(block, transform="default") if getattr(block, "position", None) in positions else block
-            for block in self.structure.blocks
-        ]
+        blocks = list(self.structure.blocks)
+        for i, block in enumerate(blocks):
+            if isinstance(block, parts.Number) and block.position in positions:
+                blocks[i] = replace(block, transform="default")
         self.structure = self.structure._replace(blocks=tuple(blocks))
         self.unit[-len(units) :], self.reach[-len(units) :] = units, reaches
         return constants

@@ -51,13 +51,13 @@ class _Groups:
 
 
 class Quadrature:
-    """`value` is the log-likelihood at each point, and `error` the sum of the changes that have not settled."""
+    """`by_group` is each group's log-likelihood at each point. `error` sums the changes that have not settled."""
 
     def __init__(self, density: Any, rows: Inputs, constants: Inputs, pattern: Pattern, modes: Modes) -> None:
         self._density, self.rows, self.constants, self.pattern, self.modes = density, rows, constants, pattern, modes
         self._spreads = modes.precision.solve(np.ones_like(modes.at.effects)) ** 0.5
         self._settled: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # groups, nodes, and the nodes' shares
-        self.value, self.error = np.zeros(len(modes.u)), np.zeros(len(modes.u))
+        self.by_group, self.error = np.zeros_like(self._spreads), np.zeros(len(modes.u))
         groups, previous = np.unique(pattern.levels[0]), np.nan
         for size in NODES:
             effects, terms = self._terms(groups, size)
@@ -67,7 +67,7 @@ class Quadrature:
             if size == NODES[-1]:
                 self.error, done = change[:, ~done].sum(axis=1), np.ones_like(done)
             if done.any():
-                self.value += totals[:, done].sum(axis=1)
+                self.by_group[:, groups[done]] = totals[:, done]
                 self._settled.append((groups[done], effects[..., done], np.exp(terms - totals[:, None])[..., done]))
             if done.all():
                 break
@@ -86,7 +86,7 @@ class Quadrature:
 
     def gradient(self) -> np.ndarray:
         """Differentiate by the coordinates."""
-        modes, count = self.modes, len(self.value)
+        modes, count = self.modes, len(self.by_group)
         gradient, by_loadings = np.zeros_like(modes.u), np.zeros_like(modes.loadings)
         for groups, effects, shares in self._settled:
             some, counted = _Groups(self, groups), shares > NEGLIGIBLE
@@ -101,4 +101,4 @@ class Quadrature:
                 gradient += direct.reshape(count, own.shape[1], -1).sum(axis=1)
                 by_loadings[:, 0, some.rows] += (by_shifts.reshape(own.shape) * own).sum(axis=1)
         by_roots = self.pattern.by_factors(by_loadings)
-        return gradient + self._density.through_roots(modes.u, self.constants | self.rows, by_roots)
+        return gradient + self._density.through_roots(modes.u, {**self.constants, **self.rows}, by_roots)

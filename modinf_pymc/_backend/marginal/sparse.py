@@ -112,14 +112,15 @@ class Pattern:
         return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=shape)
 
 
-def _log_determinant(roots: np.ndarray) -> np.ndarray:
-    return 2 * np.log(np.diagonal(roots, axis1=-2, axis2=-1)).reshape(len(roots), -1).sum(axis=1)
+def _log_diagonal(roots: np.ndarray) -> np.ndarray:
+    return np.log(np.diagonal(roots, axis1=-2, axis2=-1)).reshape(len(roots), -1)
 
 
 class Precision:
     """The factored precision of the standardised effects given the data: I + A'WA, for loadings A and weights W.
 
-    It raises `numpy.linalg.LinAlgError` unless that is positive definite at every point.
+    It raises `numpy.linalg.LinAlgError` unless that is positive definite at every point. `log_diagonal` is that of its
+    Cholesky factor, and adds up to half its log determinant.
     """
 
     def __init__(self, pattern: Pattern, loadings: np.ndarray, weights: np.ndarray) -> None:
@@ -130,7 +131,7 @@ class Precision:
             raise np.linalg.LinAlgError("The precision is not finite.")
         blocks, cells, corner = np.split(packed, pattern.ends[:-1], axis=1)
         blocks = blocks.reshape(count, -1, width, width) + np.eye(width)
-        self.log_determinant = _log_determinant(np.linalg.cholesky(blocks))
+        self.log_diagonal = _log_diagonal(np.linalg.cholesky(blocks))
         self._block_inverses = 1 / blocks if width == 1 else np.linalg.inv(blocks)
         if pattern.n_others:
             self._eliminate(cells.reshape(count, width, -1) / 2, corner)  # each cell was met from both sides
@@ -141,7 +142,7 @@ class Precision:
         self._solved = pattern.joining(self._solved_cells)
         explained = (self._solved.T @ pattern.joining(cells, apart=False)).toarray().reshape(-1, size, size)
         self._roots = np.linalg.cholesky(corner.reshape(-1, size, size) - explained + np.eye(size))
-        self.log_determinant += _log_determinant(self._roots)
+        self.log_diagonal = np.hstack([self.log_diagonal, _log_diagonal(self._roots)])
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply one vector a point by the inverse."""
@@ -153,8 +154,21 @@ class Precision:
         rest = vectors[:, pattern.n_blocked :] - (self._solved.T @ blocked.swapaxes(1, 2).ravel()).reshape(count, -1)
         pairs = zip(self._roots, rest, strict=True)
         second = np.array([linalg.cho_solve((root.T, False), own, check_finite=False) for root, own in pairs])
-        taken = (self._solved @ second.ravel()).reshape(count, pattern.width, -1)
-        return np.hstack([first - taken.swapaxes(1, 2).reshape(count, -1), second])
+        return self._substituted(first, second)
+
+    def _substituted(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Correct the blocked effects for the others, and put both together."""
+        taken = (self._solved @ second.ravel()).reshape(len(first), self._pattern.width, -1)
+        return np.hstack([first - taken.swapaxes(1, 2).reshape(first.shape), second])
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw one vector a point from the normal distribution with this precision, about 0."""
+        roots = np.linalg.cholesky(self._block_inverses)
+        first = np.einsum("pgab,pgb->pga", roots, rng.standard_normal(roots.shape[:-1])).reshape(len(roots), -1)
+        if not self._pattern.n_others:
+            return first
+        second = [linalg.solve_triangular(root.T, rng.standard_normal(len(root))) for root in self._roots]
+        return self._substituted(first, np.array(second))
 
     def _inverse_cells(self, corner: np.ndarray) -> np.ndarray:
         """Give the inverse at the joining cells, from its dense corner, a few levels at a time."""

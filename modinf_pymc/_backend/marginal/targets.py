@@ -63,8 +63,8 @@ class GroupsBuilder(SpecBuilder):
         table = make_table(data)
         absent = [name for name in grouping_columns(self.design) if name not in table.columns or self.groups == "zero"]
         table = replace(table, columns={**table.columns, **dict.fromkeys(absent, np.arange(len(table)))}, kind="frame")
-        table, notes = super().new_table(table, missing)
-        return table, tuple(note for note in notes if "rows in new groups" not in note)
+        checked, notes = super().new_table(table, missing)
+        return checked, tuple(note for note in notes if "rows in new groups" not in note)
 
 
 def for_groups(bound: BoundModel, groups: str) -> BoundModel:

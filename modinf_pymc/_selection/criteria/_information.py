@@ -7,6 +7,11 @@ from modinf_pymc._selection.criteria._base import Criterion, Score
 from modinf_pymc._selection.model_fits import ModelFits
 from modinf_pymc._selection.splits import Split
 
+NEW_GROUPS = (
+    "AIC and BIC are by maximum likelihood with the group effects integrated out, so they ask about new groups, where "
+    "row-wise LOO asks about new rows of known ones. To validate on new groups, use kfold with split='grouped'."
+)
+
 
 class InformationCriterion(Criterion):
     """The deviance at the ML estimate, plus a charge for its parameters. `Estimate` has it under the same name."""
@@ -27,7 +32,8 @@ class InformationCriterion(Criterion):
         cells = {"n_params": fit.n_params, "loglik": fit.loglik, self.column: getattr(fit, self.name)}
         if fit.status == "unbounded":
             return Score(cells, failure="a model whose likelihood is unbounded is never ranked.")
-        return Score(cells, failure=self.undefined(fit.n_params, fit.n_obs))
+        has_groups = fits.bound.layout.effects and NEW_GROUPS not in fits.notes
+        return Score(cells, [NEW_GROUPS] if has_groups else [], failure=self.undefined(fit.n_params, fit.n_obs))
 
     def weights(self, table: pd.DataFrame) -> pd.Series:
         scores = table[self.column].dropna()
