@@ -76,11 +76,13 @@ class Builder(ABC):
         """Repeat each row as often as its weight says."""
         return bound
 
-    def with_latent(
-        self, bound: "BoundModel", values: np.ndarray, rng: np.random.Generator | None = None
-    ) -> tuple["BoundModel", np.ndarray]:
-        """Give the model and values with any variables that were integrated out: at their modes, or drawn by `rng`."""
+    def with_latent(self, bound: "BoundModel", values: np.ndarray) -> tuple["BoundModel", np.ndarray]:
+        """Give the model and its values with any variables that were integrated out put back, at their modes."""
         return bound, values
+
+    def uncertain(self, values: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+        """Give the distribution of new rows under draws that show an estimate's uncertainty."""
+        return self.distribution(values, table, False, seed)
 
     def evidence_cautions(self) -> tuple[str, ...]:
         """Say why the prior may not integrate to 1 although each variable's does."""

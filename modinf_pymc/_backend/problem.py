@@ -85,6 +85,15 @@ class Problem(ABC):
         """The problem itself, where it has design matrices to whiten afresh and to test for separation."""
         return None
 
+    def with_far_edges(self) -> "Problem":
+        """Give the same problem in coordinates in which every edge of the support lies at infinity."""
+        return self
+
+    @property
+    def work(self) -> float:
+        """The cost of one evaluation, in rows of an ordinary model."""
+        return self.n_rows if self.integral is None else self.integral.work
+
     def first_point(self, start: np.ndarray) -> np.ndarray:
         """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""
         return start

@@ -20,16 +20,20 @@ from modinf_pymc._backend.marginal.designs import (
 )
 from modinf_pymc._backend.marginal.distribution import GroupedDistribution
 from modinf_pymc._backend.marginal.modes import Modes, NoModeError
-from modinf_pymc._backend.marginal.problem import MarginalProblem
-from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows, for_groups
+from modinf_pymc._backend.marginal.problem import Marginal, MarginalProblem
+from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
 from modinf_pymc._backend.problem import ML, Goal
 from modinf_pymc._backend.spec.builder import bind_design
+from modinf_pymc._calls import child_seed
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.layout import SpecLayout
-from modinf_pymc._data.rows import Encoder, Key, Rows
+from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc.errors import FitError, SpecError
+
+FEW_DRAWS, FEWEST_POINTS = 256, 32
+DRAWN_EFFECTS = 20_000_000
+DRAWING_WORK = 1e9  # in rows of an ordinary model, which is a few seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class MarginalBuilder(GroupsBuilder):
     """`design` has the effects among its numbers, and `values` here do not. `restricted` asks for REML."""
 
     restricted: bool = False
+    by_laplace: bool = False  # whether to do without quadrature, so as to match a larger model
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}  # compiled functions cannot travel
@@ -55,13 +60,13 @@ class MarginalBuilder(GroupsBuilder):
     @property
     def integration(self) -> str:
         """How the effects are integrated out."""
-        return integration(self.design)
+        return "laplace" if self.by_laplace else integration(self.design)
 
     def no_point_estimate(self, method: str) -> str | None:
         return obstacle(self.design)
 
     def problem(self, bound: BoundModel, goal: Goal) -> MarginalProblem:
-        return MarginalProblem(bound, self.design, goal, self._rebind, restricted=self.restricted)
+        return MarginalProblem(bound, goal, Marginal(self.design, self.integration, self.restricted, self._rebind))
 
     def training(self, counts: np.ndarray) -> BoundModel:
         return self._rebind(self.design.training(counts))
@@ -87,13 +92,15 @@ class MarginalBuilder(GroupsBuilder):
         except NoModeError:
             raise FitError("The group effects have no mode at these parameters. See the fit's notes.") from None
 
-    def effects(self, values: np.ndarray, rng: np.random.Generator | None = None) -> list[np.ndarray]:
-        """Give each term's effects as draws by levels by columns: their modes given the data, or drawn about those."""
+    def effects(self, values: np.ndarray, rng: np.random.Generator | None = None, repeats: int = 1) -> list[np.ndarray]:
+        """Give each term's effects as draws by levels by columns: their modes given the data, or draws about those."""
         parts = []
         for modes in self._modes(values):
-            standardised = modes.at.effects + (0 if rng is None else modes.precision.draw(rng))
+            standardised = modes.at.effects[:, None]
+            if rng is not None:
+                standardised = standardised + np.stack([modes.precision.draw(rng) for _ in range(repeats)], axis=1)
             pairs = zip(self._likelihood.pattern.places, modes.roots, strict=True)
-            parts.append([standardised[:, places] @ roots.swapaxes(1, 2) for places, roots in pairs])
+            parts.append([np.concatenate(standardised[:, :, places] @ roots.mT[:, None]) for places, roots in pairs])
         return [np.concatenate(term) for term in zip(*parts, strict=True)]
 
     def _spreads(self, values: np.ndarray) -> Iterator[np.ndarray]:
@@ -118,31 +125,23 @@ class MarginalBuilder(GroupsBuilder):
             joint[:, np.array([layout.positions(names) for names in group.names]).T] = own
         return joint
 
-    def with_latent(
-        self, bound: BoundModel, values: np.ndarray, rng: np.random.Generator | None = None
-    ) -> tuple[BoundModel, np.ndarray]:
-        return for_groups(bind_design(self.design), self.groups), self._joint_values(values, self.effects(values, rng))
+    def with_latent(self, bound: BoundModel, values: np.ndarray) -> tuple[BoundModel, np.ndarray]:
+        return bind_design(self.design), self._joint_values(values, self.effects(values))
 
     def _jointly(self, values: np.ndarray, effects: list[np.ndarray], rows: Rows, seed: int) -> ResponseDistribution:
         return distribution_of_rows(self.design, self._joint_values(values, effects), rows, seed)
 
-    def resampled(self, clusters: np.ndarray, picks: np.ndarray) -> BoundModel:
-        """Bind the rows of the picked clusters, each of which holds whole groups. A copy has groups of its own."""
-        design, sizes = self.design, np.bincount(clusters)
-        members = np.split(np.argsort(clusters, kind="stable"), np.cumsum(sizes))
-        index, copies = (
-            np.concatenate([members[pick] for pick in picks]),
-            np.repeat(np.arange(len(picks)), sizes[picks]),
-        )
-        rows, groupings = design.rows.take(index), []
-        arrays = dict(rows.arrays)
-        for i, own in enumerate(design.encoder.groupings):
-            distinct, levels = np.unique(copies * len(own.levels) + rows.get("level", i), return_inverse=True)
-            arrays[Key("level", i)] = levels.astype(np.int32)
-            groupings.append(replace(own, levels=pd.RangeIndex(len(distinct))))
-        encoder = Encoder(design.plan, design.encoder.response, replace(design.encoder.learnt, groupings=groupings))
-        design = replace(design, table=design.table.take(index), rows=replace(rows, arrays=arrays))
-        return self._rebind(replace(design, encoder=encoder, layout=SpecLayout(encoder), notes=()))
+    def uncertain(self, values: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+        """Draw the known groups' effects too. In a large model, each draw of the parameters serves several of those."""
+        size = min(len(values), max(FEW_DRAWS, DRAWN_EFFECTS // len(self.design.names)))
+        distinct = min(size, max(FEWEST_POINTS, int(DRAWING_WORK / self._likelihood.work)))
+        repeats = size // distinct if len(values) > 1 else FEW_DRAWS
+        effects = self.effects(values[:distinct], np.random.default_rng(child_seed(seed, "known")), repeats)
+        values = np.repeat(values[:distinct], repeats, axis=0)
+        if len(values) >= FEW_DRAWS:
+            return self._jointly(values, effects, self.encoded(table, False), seed)
+        # So few draws of new groups would be too noisy, and there is time to average over them exactly.
+        return replace(self.distribution(values, table, False, seed), drawn=effects)
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> GroupedDistribution:
         from modinf_pymc._backend.spec.row_model import row_distribution
@@ -172,3 +171,8 @@ def integrated(bound: BoundModel, *, restricted: bool = False) -> BoundModel:
     if isinstance(bound.builder, MarginalBuilder) or bound.design is None or not bound.design.plan.has_groups:
         return bound
     return replace(MarginalBuilder(bound.design, restricted=restricted).bound(), source=bound.source)
+
+
+def marginal_builder(bound: BoundModel) -> MarginalBuilder | None:
+    """Give the builder of a model whose group effects are integrated out, and None for any other."""
+    return bound.builder if isinstance(bound.builder, MarginalBuilder) else None

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.layout import Free, Layout
-from modinf_pymc._data.rows import Key, Rows
+from modinf_pymc._data.layout import Free, Layout, SpecLayout
+from modinf_pymc._data.rows import Encoder, Key, Rows
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._spec.plan import Plan
@@ -123,3 +123,19 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
             layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item
     inherited = _partial_priors(design) if priors else {}
     return replace(design, layout=layout, rows=with_offsets(design.rows, design.plan), inherited=inherited)
+
+
+def resampled(design: Design, clusters: np.ndarray, picks: np.ndarray) -> Design:
+    """Give the rows of the picked clusters, each of which holds whole groups. Each copy has groups of its own."""
+    sizes = np.bincount(clusters)
+    members = np.split(np.argsort(clusters, kind="stable"), np.cumsum(sizes))
+    index, copies = np.concatenate([members[pick] for pick in picks]), np.repeat(np.arange(len(picks)), sizes[picks])
+    rows, groupings = design.rows.take(index), []
+    arrays = dict(rows.arrays)
+    for i, own in enumerate(design.encoder.groupings):
+        distinct, levels = np.unique(copies * len(own.levels) + rows.get("level", i), return_inverse=True)
+        arrays[Key("level", i)] = levels.astype(np.int32)
+        groupings.append(replace(own, levels=pd.RangeIndex(len(distinct))))
+    encoder = Encoder(design.plan, design.encoder.response, replace(design.encoder.learnt, groupings=groupings))
+    table, rows = design.table.take(index), replace(rows, arrays=arrays)
+    return replace(design, table=table, encoder=encoder, rows=rows, layout=SpecLayout(encoder), notes=())

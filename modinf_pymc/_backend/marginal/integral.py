@@ -11,6 +11,8 @@ from modinf_pymc._backend.marginal.quadrature import Quadrature
 from modinf_pymc._backend.marginal.sparse import Pattern, sums
 
 CELLS = 60_000  # of the rows' pairs of effects, or of the dense corner, in one pass
+# What a pair of effects in a row costs, and what an entry of the dense corner's factorisation does, in ordinary rows.
+WORK_A_PAIR, WORK_A_PRODUCT = {"exact": 30, "laplace": 120, "quadrature": 3000}, 1 / 40
 
 
 class Integral:
@@ -28,6 +30,7 @@ class Integral:
         self._density, self._rows, self._constants, self._data = density, rows, constants, {**rows, **constants}
         self.pattern, self.method, self._restricted = pattern, method, restricted
         self._points_a_pass = max(1, CELLS // (pattern.slots.size + pattern.n_others**2))
+        self.work = WORK_A_PAIR[method] * pattern.slots.size + WORK_A_PRODUCT * pattern.n_others**3
         self._best = -np.inf, np.zeros(pattern.size)  # the highest value so far, and its modes, to start from
 
     def modes(self, u: np.ndarray) -> Modes:

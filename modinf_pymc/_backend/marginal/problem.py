@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.graph import WEIGHT, ModelGraph
-from modinf_pymc._backend.marginal.designs import conditional_design, integration, is_linear_mixed
+from modinf_pymc._backend.marginal.designs import conditional_design, is_linear_mixed, resampled
 from modinf_pymc._backend.marginal.integral import Integral
 from modinf_pymc._backend.marginal.sparse import Pattern
 from modinf_pymc._backend.marginal.starts import rough_roots
@@ -27,12 +27,21 @@ from modinf_pymc.errors import SpecError
 FARTHEST = 30.0  # rough spreads; a binary response is then all but decided by its group
 
 
+@dataclass(frozen=True)
+class Marginal:
+    """A design with its effects, the `method` that integrates those out, and a way to `bind` another such design."""
+
+    joint: Design
+    method: str
+    restricted: bool  # whether the coefficients are integrated out too, for REML
+    bind: Callable[[Design], BoundModel]
+
+
 class MarginalProblem(SpecProblem):
     """The coordinates are the coefficients, the family's other parameters, and the group terms' covariances.
 
     The model is that of the rows given their effects. With no rows in it, it gives the priors and any penalty, and
-    `integral` gives the likelihood from the same graph. `joint` is the design with its effects, `rebind` binds
-    another such design, and `restricted` asks for REML.
+    `integral` gives the likelihood from the same graph.
     """
 
     integral: Integral
@@ -40,34 +49,28 @@ class MarginalProblem(SpecProblem):
     def __init__(
         self,
         bound: BoundModel,
-        joint: Design,
         goal: Goal,
-        rebind: Callable[[Design], BoundModel],
-        *,
-        restricted: bool,
+        marginal: Marginal,
         curvatures: Mapping[str, np.ndarray] | None = None,
+        *,
+        far_edges: bool = False,
     ) -> None:
         assert bound.design is not None
         if callable(goal.penalty):
             raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
         super().__init__(bound, conditional_design(bound.design, priors=goal.kind != "ml"), goal, curvatures)
-        self._joint, self._rebind, self._restricted = joint, rebind, restricted
-        self._groups, self.pattern = bound.layout.effects, Pattern(joint)
+        self._marginal, self._groups, self.pattern = marginal, bound.layout.effects, Pattern(marginal.joint)
         self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
-        self._all_rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
-        self._all_rows = {
-            key: rows for key, rows in self._all_rows.items() if key.kind not in ("level", "group matrix")
-        }
+        rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
+        self._all_rows = {key: array for key, array in rows.items() if key.kind not in ("level", "group matrix")}
         self._stretch_whitened()
-        self.rows, self.has_walls = {key: rows[:0] for key, rows in self._all_rows.items()}, False
-        all_free = not any(name in bound.layout.fixed for group in self._groups for name in group.sds)
-        self.has_free_roots = goal.kind == "ml" and all_free
+        self.rows, self.has_walls = {key: array[:0] for key, array in self._all_rows.items()}, False
+        any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
+        self.has_free_roots = goal.kind == "ml" and not (any_fixed or far_edges)
         self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
         self.constants = {**self.constants, **self._term_constants}
-        columns = self._restricted_columns() if restricted else None
-        self.integral = Integral(
-            self._density, self._all_rows, self.constants, self.pattern, integration(joint), columns
-        )
+        columns = self._restricted_columns() if marginal.restricted else None
+        self.integral = Integral(self._density, self._all_rows, self.constants, self.pattern, marginal.method, columns)
 
     def _stretch_whitened(self) -> None:
         """Give whitened coordinates the curvature of a log scale, about 1 a row. That halves L-BFGS's iterations."""
@@ -179,25 +182,29 @@ class MarginalProblem(SpecProblem):
         low[[self.design.layout.index[name] for group in self._groups for name in group.correlations]] = -1
         return low, high
 
-    def _of(self, joint: Design, curvatures: Mapping[str, np.ndarray] | None = None) -> "MarginalProblem":
-        """Give the problem of other rows, under the same priors."""
-        if self.goal.kind != "ml":
-            joint = replace(joint, inherited=self._joint.priors)
-        bound, restricted = self._rebind(joint), self._restricted
-        return MarginalProblem(bound, joint, self.goal, self._rebind, restricted=restricted, curvatures=curvatures)
+    def with_far_edges(self) -> "MarginalProblem":
+        return MarginalProblem(self.bound, self.goal, self._marginal, self._curvatures, far_edges=True)
 
     def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
-        return self._of(self._joint, super().whitened_at(values)._curvatures)
+        curvatures = super().whitened_at(values)._curvatures
+        return MarginalProblem(self.bound, self.goal, self._marginal, curvatures, far_edges=not self.has_free_roots)
+
+    def _of(self, joint: Design) -> "MarginalProblem":
+        """Give the problem of other rows, under the same priors."""
+        if self.goal.kind != "ml":
+            joint = replace(joint, inherited=self._marginal.joint.priors)
+        return MarginalProblem(self._marginal.bind(joint), self.goal, replace(self._marginal, joint=joint))
 
     def on_rows(self, index: np.ndarray) -> "MarginalProblem":
-        joint = self._joint
+        joint = self._marginal.joint
         return self._of(replace(joint, table=joint.table.take(index), rows=joint.rows.take(index)))
 
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "MarginalProblem":
-        return self._of(self._joint.with_response(low, high))
+        return self._of(self._marginal.joint.with_response(low, high))
+
+    def on_clusters(self, clusters: np.ndarray, picks: np.ndarray) -> "MarginalProblem":
+        """Give the problem of the picked clusters of rows, each of which holds whole groups."""
+        return self._of(resampled(self._marginal.joint, clusters, picks))
 
     def on_every_row(self) -> "MarginalProblem":
-        raise SpecError(
-            "The rows of a group are not independent, so a model with group effects cannot be bootstrapped by its "
-            "rows. Use the method 'profile' or 'wald'."
-        )
+        raise SpecError("The rows of a group are not independent, so they cannot be resampled one by one.")

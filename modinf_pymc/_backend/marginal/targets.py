@@ -69,8 +69,8 @@ class GroupsBuilder(SpecBuilder):
 
 def for_groups(bound: BoundModel, groups: str) -> BoundModel:
     """Give a model whose predictions treat any groups as `groups` says."""
-    if isinstance(bound.builder, GroupsBuilder):
-        return replace(bound, builder=replace(bound.builder, groups=groups))
-    if bound.design is None or not bound.design.plan.has_groups:
+    if groups == "conditional" or bound.design is None or not bound.design.plan.has_groups:
         return bound
-    return replace(bound, builder=GroupsBuilder(bound.design, groups))
+    builder = bound.builder if isinstance(bound.builder, GroupsBuilder) else GroupsBuilder(bound.design)
+    needed = tuple(name for name in bound.predictor_columns if name not in grouping_columns(bound.design))
+    return replace(bound, builder=replace(builder, groups=groups), predictor_columns=needed)
