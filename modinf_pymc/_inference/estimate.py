@@ -86,7 +86,11 @@ def estimate(bound: BoundModel, goal: Goal) -> Estimate:
 
 def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
     """Estimate many bound models together, by `refit`."""
-    problems = [_point_problem(bound, goal) for bound in bounds]
+    return fitted([_point_problem(bound, goal) for bound in bounds])
+
+
+def fitted(problems: Sequence[Problem]) -> list[Estimate]:
+    """Do the same for problems that are already made."""
     points = [without_search(problem) for problem in problems]
     optima = iter(refit([problem for problem, point in zip(problems, points, strict=True) if point is None]))
     return [

@@ -8,7 +8,7 @@ from oracles import close
 from scipy import integrate, optimize, special, stats
 
 import modinf_pymc as mi
-from modinf_pymc._backend.marginal import problem as marginal_problem
+from modinf_pymc._backend.marginal import builder
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import quiet
@@ -101,7 +101,7 @@ def test_cbpp_by_quadrature_and_by_laplace(monkeypatch):
     assert (fit.status, fit.integration) == ("ok", "quadrature")
     assert fit.loglik == close(-91.98336904, 0, 1e-7)
     assert fit.params[["Intercept", "sd(Intercept|herd)"]].tolist() == close([-1.3992305, 0.6475185], 0, 1e-6)
-    monkeypatch.setattr(marginal_problem, "integration", lambda design: "laplace")
+    monkeypatch.setattr(builder, "integration", lambda design: "laplace")
     assert mi.fit_ml(model, lme4("cbpp")).loglik == close(-92.026281871, 0, 1e-7)
 
 
@@ -170,6 +170,7 @@ def test_fixing_a_standard_deviation_at_its_estimate_changes_nothing_else():
     assert held.params.to_dict() == close(fit.params.drop("sd(x|g)").to_dict(), 1e-6)
 
 
+@pytest.mark.slow
 def test_map_is_the_mode_of_the_priors_times_the_marginal_likelihood():
     frame, rng = simulated()
     frame["z"] = rng.normal(size=len(frame))
@@ -228,15 +229,18 @@ SCALAR = {
 }
 
 
-@pytest.mark.parametrize("case", SCALAR)
+@pytest.mark.parametrize(
+    "case", [*list(SCALAR)[:2], *(pytest.param(case, marks=pytest.mark.slow) for case in list(SCALAR)[2:])]
+)
 def test_quadrature_agrees_with_direct_integration(case):
     (model, draw, log_density), (frame, rng) = SCALAR[case], simulated()
     frame = frame.assign(y=draw(0.5 * frame.x + frame.a, rng), seen=frame.e < 0.5)
     fit, effects = mi.fit_ml(model, frame), np.linspace(-9, 9, 3601)
 
+    columns = frame.to_records()
+
     def log_likelihood(p):
         eta = p["Intercept"] + p["x"] * frame.x.to_numpy() + p["sd(Intercept|g)"] * effects[:, None]
-        columns = type("Rows", (), {name: frame[name].to_numpy() for name in frame})
         by_group = log_density(columns, eta, p) @ np.eye(8)[frame.g]
         return np.log(integrate.simpson(np.exp(by_group.T) * stats.norm.pdf(effects), x=effects)).sum()
 
@@ -262,6 +266,7 @@ def test_laplace_is_that_of_the_dense_formula():
     assert_gradient_is_that_of_the_value(fit)
 
 
+@pytest.mark.slow
 def test_effects_on_two_parameters_are_close_to_direct_integration():
     frame, rng = simulated(rows=25)
     frame["y"] = frame.a + np.exp(0.6 * rng.normal(size=8))[frame.g] * frame.e
@@ -287,18 +292,23 @@ def test_laplace_on_small_binary_clusters_has_a_note():
 
 def test_fits_that_the_data_cannot_support_say_why():
     frame, _ = simulated()
-    binary = mi.Model("bernoulli", "y ~ x + (1 | g)")
     single = mi.fit_ml(INTERCEPTS, frame.assign(g=frame.row))
     assert single.status == "unidentified"
     assert single.stderr.isna().tolist() == [False, False, True, True]
     assert single.loglik == close(mi.fit_ml(mi.Model("normal", "y ~ x"), frame).loglik, 1e-10)
-    assert mi.fit_ml(binary, frame.assign(g=frame.row, y=frame.y > 0)).status == "unidentified"
     assert mi.fit_ml(INTERCEPTS, frame.assign(y=frame.a + frame.x)).status == "unbounded"
+
+
+@pytest.mark.slow
+def test_binary_groups_that_leave_the_standard_deviation_open_say_why():
+    (frame, _), binary = simulated(), mi.Model("bernoulli", "y ~ x + (1 | g)")
+    assert mi.fit_ml(binary, frame.assign(g=frame.row, y=frame.y > 0)).status == "unidentified"
     pure = mi.fit_ml(binary, frame.assign(y=frame.a > 0))
     assert (pure.status, pure.loglik < 0) == ("not_converged", True)
     assert "sd(Intercept|g) grew without limit" in pure.notes[0]
 
 
+@pytest.mark.slow
 def test_separation_leaves_the_fit_to_the_other_rows():
     frame, rng = simulated(rows=10)
     frame = frame.assign(y=(rng.logistic(size=len(frame)) < 2 * frame.a) & (frame.h > 0), x=1 * (frame.h == 0))

@@ -173,6 +173,15 @@ def integrated(bound: BoundModel, *, restricted: bool = False) -> BoundModel:
     return replace(MarginalBuilder(bound.design, restricted=restricted).bound(), source=bound.source)
 
 
+def integrated_alike(null: BoundModel, alternative: BoundModel) -> tuple[BoundModel, BoundModel]:
+    """Use Laplace's approximation for both models if the larger needs it, so that its error cancels in their ratio."""
+    null, alternative = integrated(null), integrated(alternative)
+    inner, outer = marginal_builder(null), marginal_builder(alternative)
+    if inner and outer and (inner.integration, outer.integration) == ("quadrature", "laplace"):
+        null = replace(null, builder=replace(inner, by_laplace=True))
+    return null, alternative
+
+
 def marginal_builder(bound: BoundModel) -> MarginalBuilder | None:
     """Give the builder of a model whose group effects are integrated out, and None for any other."""
     return bound.builder if isinstance(bound.builder, MarginalBuilder) else None

@@ -46,11 +46,11 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     return None
 
 
-def _with_single_labels(problem: MarginalProblem, point: Point) -> Point:
+def _single_labels(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """One label cannot vary more than its probabilities say, so it shows nothing of an effect of its own."""
     design, names = problem.design, problem.bound.names
     if problem.goal.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
-        return point
+        return None
     for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
         if (sds := [name for name in group.sds if name in names]) and np.bincount(
             levels, design.rows.counts
@@ -59,8 +59,8 @@ def _with_single_labels(problem: MarginalProblem, point: Point) -> Point:
                 f"With one such observation in each group, the data cannot tell {listed(sds)} from the scale of the "
                 "coefficients: only the shape of the link does. Drop the group term."
             )
-            return point.with_cause(Cause("unidentified", note), np.ones(len(names), bool))
-    return point
+            return Point.without_errors(problem.constrain(optimum.u), optimum.value, Cause("unidentified", note))
+    return None
 
 
 def _singular(problem: MarginalProblem, point: Point, term: int) -> Point:
@@ -130,7 +130,9 @@ def _laplace_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
 
 def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
     """Do as `settle` does, and add the boundaries of the covariances and any doubt about the integral."""
-    point = _with_single_labels(problem, _runaway(problem, optimum) or settle(problem, optimum))
+    if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
+        return hopeless
+    point = settle(problem, optimum)
     if point.status in ("unbounded", "not_converged"):
         return point
     if problem.has_free_roots:
