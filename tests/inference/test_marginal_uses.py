@@ -59,6 +59,12 @@ def test_rows_of_one_new_group_share_its_effects(sleep):
     assert np.corrcoef(draws.T)[0, 1:] == close([sd**2 / (sd**2 + sigma**2), 0], 0, 0.06)
 
 
+def test_a_standard_deviation_of_zero_can_be_drawn_from():
+    fit = mi.fit_ml(mi.Model("normal", "Yield ~ 1 + (1 | Batch)"), lme4("Dyestuff2"))
+    draws = mi.predict(fit, {"Batch": ["A", "new"]}, seed=1).draws()
+    assert stats.kstest(draws.ravel(), stats.norm(*fit.params[["Intercept", "sigma"]]).cdf).pvalue > 1e-4
+
+
 def test_a_marginal_prediction_is_the_integral_over_groups(cbpp):
     predictive = mi.predict(cbpp, {"period": [1], "size": [20]}, groups="marginal")
     masses = np.array([over_groups(lambda p, k=k: stats.binom.pmf(k, 20, p), cbpp) for k in range(21)])

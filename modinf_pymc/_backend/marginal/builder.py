@@ -32,6 +32,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc.errors import FitError, SpecError
 
 FEW_DRAWS, FEWEST_POINTS = 256, 32
+LEAST_SD = 1e-100  # the model with effects divides them by it
 DRAWN_EFFECTS = 20_000_000
 DRAWING_WORK = 1e9  # in rows of an ordinary model, which is a few seconds
 
@@ -123,6 +124,8 @@ class MarginalBuilder(GroupsBuilder):
         joint[:, list(layout.positions(self._marginal.names))] = values
         for group, own in zip(layout.effects, effects, strict=True):
             joint[:, np.array([layout.positions(names) for names in group.names]).T] = own
+            sds = [layout.index[name] for name in group.sds if name in layout.free]
+            joint[:, sds] = np.maximum(joint[:, sds], LEAST_SD)
         return joint
 
     def with_latent(self, bound: BoundModel, values: np.ndarray) -> tuple[BoundModel, np.ndarray]:
