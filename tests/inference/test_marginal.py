@@ -92,7 +92,7 @@ def test_dyestuff2_lies_on_the_boundary():
     assert fit.loglik == close(-81.436518327, 0, 1e-8)
     assert fit.params["sigma"] == close(3.653231, 1e-6)
     assert fit.stderr.isna().tolist() == [False, False, True]
-    assert fit.group_effects[["mode", "sd"]].to_numpy() == close(0, 0, 1e-12)
+    assert not fit.group_effects[["mode", "sd"]].to_numpy().any()
 
 
 def test_cbpp_by_quadrature_and_by_laplace(monkeypatch):

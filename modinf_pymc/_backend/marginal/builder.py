@@ -116,7 +116,9 @@ class MarginalBuilder(GroupsBuilder):
         """Give each effect's conditional mode and standard deviation, under the name that a posterior gives it."""
         modes = np.concatenate([own[0].T.ravel() for own in self.effects(values[None])])
         sds = np.concatenate([own.T.ravel() for own in self._spreads(values)])
-        return effect_labels(self.design).assign(mode=modes + 0.0, sd=sds)
+        get, groups = self._marginal.layout.getter(values), self.design.layout.effects
+        varies = np.concatenate([np.repeat(get(group.sds) > 0, len(group.names[0])) for group in groups])
+        return effect_labels(self.design).assign(mode=np.where(varies, modes, 0.0), sd=np.where(varies, sds, 0.0))
 
     def _joint_values(self, values: np.ndarray, effects: list[np.ndarray]) -> np.ndarray:
         layout = self.design.layout
