@@ -1,12 +1,13 @@
 """Evaluate a log density and its derivatives for many problems, or at many points, in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.graph import CONTROLS, WEIGHT, Inputs, joined, split
-from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._data.rows import Key
 
 CELLS = 40_000  # rows in one pass: enough to hide Python's overhead, few enough to stay in the processor's cache
@@ -32,6 +33,18 @@ def _of_problems(stacked: np.ndarray, which: np.ndarray) -> np.ndarray:
     return stacked[:, None] if len(which) == 1 else np.broadcast_to(stacked[:, None], (len(which), *stacked.shape))
 
 
+def _differenced(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], u: np.ndarray, owners: np.ndarray, unit: Any
+) -> np.ndarray:
+    """Give Hessians by central differences. `function` gives a row with the value and the gradient at each point."""
+    count, dim = u.shape
+    steps = DIFFERENCE_STEP * np.maximum(np.abs(u), unit)[..., None]
+    points = u[:, None] + np.array([1, -1])[:, None, None, None] * steps * np.eye(dim)
+    found = function(points.reshape(-1, dim), np.tile(np.repeat(owners, dim), 2))
+    ahead, behind = found[:, 1 : 1 + dim].reshape(points.shape)
+    return (ahead - behind) / (2 * steps)
+
+
 class Objective:
     """Problems of one structure. Methods take a point in each row of `u`, and `which` problem each belongs to.
 
@@ -47,6 +60,7 @@ class Objective:
         }
         self._integrals = [problem.integral for problem in problems if problem.integral]
         self._units = np.array([problem.unit for problem in problems if problem.integral])
+        self._is_all_integral = bool(self._integrals) and first.goal == ML  # flat priors add nothing
         self._constants = np.array([problem.constant for problem in problems])
         if weights is not None:
             self._inputs[WEIGHT], self._constants = weights, np.repeat(self._constants, len(weights))
@@ -71,42 +85,57 @@ class Objective:
             return np.zeros(count, int)
         return np.arange(count) if which is None else which
 
-    def _evaluate(self, function: Any, u: np.ndarray, which: np.ndarray | None) -> np.ndarray:
+    def _evaluate(self, function: Any, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """Give a row of the function's outputs for each point. The first is the log density."""
-        owners, u, parts = self._owners(len(u), which), self._whole(u), []
+        u, parts = self._whole(u), []
         for start in range(0, len(u), self._points_a_pass):
             points, own = u[start : start + self._points_a_pass], owners[start : start + self._points_a_pass]
             points, own = (points[None], own[:1]) if self._single else (points[:, None], own)
             outputs = function(points.shape[:2], split(points, self._compiled.shapes), self._data(function, own))
             parts.append(joined(outputs, (points.shape[0] * points.shape[1],)))
-        table = np.concatenate(parts)
-        table[:, 0] += self._constants[owners]
-        if self._integrals:
-            self._add_integrals(table, u, owners)
-        return table
+        return np.concatenate(parts)
 
-    def _add_integrals(self, table: np.ndarray, u: np.ndarray, owners: np.ndarray) -> None:
-        has_gradient = table.shape[1] > 1
+    def _integrated(self, u: np.ndarray, owners: np.ndarray, *, gradient: bool = True) -> np.ndarray:
+        """Give a row of each point's marginal log-likelihood and its gradient."""
+        table = np.empty((len(u), 1 + u.shape[1]))
         for owner in np.unique(owners):
             own = owners == owner
-            value, gradient = self._integrals[owner].evaluate(u[own], gradient=has_gradient)
-            table[own] += np.c_[value, gradient][:, : table.shape[1]]
+            table[own] = np.column_stack(self._integrals[owner].evaluate(u[own], gradient=gradient))
+        return table
+
+    def _total(self, u: np.ndarray, which: np.ndarray | None, *, gradient: bool) -> np.ndarray:
+        """Give a row of each point's log density and any gradient: the model's own, plus any integral's."""
+        owners, table = self._owners(len(u), which), np.zeros((len(u), 1 + u.shape[1]))
+        if not self._is_all_integral:
+            found = self._evaluate(self._compiled.gradient if gradient else self._compiled.value, u, owners)
+            table[:, : found.shape[1]] = found[:, : table.shape[1]]
+        if self._integrals:
+            table += self._integrated(u, owners, gradient=gradient)
+        table[:, 0] += self._constants[owners]
+        return table
 
     def value(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """Give the log density."""
-        return self._evaluate(self._compiled.value, u, which)[:, 0]
+        return self._total(u, which, gradient=False)[:, 0]
 
     def gradient(self, u: np.ndarray, which: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Give the log density and its gradient."""
-        table = self._evaluate(self._compiled.gradient, u, which)
-        return table[:, 0], table[:, 1 : 1 + u.shape[1]]
+        table = self._total(u, which, gradient=True)
+        return table[:, 0], table[:, 1:]
 
     def information(self, u: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """Give minus the Hessian."""
         owners = self._owners(len(u), which)
-        exact = u.shape[1] == self._first.dim and not self._integrals and self._compiled.curvature
-        hessian = self._hessian(u, owners) if exact else self._differenced_hessian(u, owners)
+        hessian = np.zeros((*u.shape, u.shape[1])) if self._is_all_integral else self._own_hessian(u, owners)
+        if self._integrals:
+            hessian += _differenced(self._integrated, u, owners, self._units[owners])
         return -(hessian + hessian.swapaxes(1, 2)) / 2
+
+    def _own_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Differences stand in where an operation has no second derivative, or latent variables make it a guide."""
+        if u.shape[1] == self._first.dim and self._compiled.curvature:
+            return self._hessian(u, owners)
+        return _differenced(partial(self._evaluate, self._compiled.gradient), u, owners, 1.0)
 
     def _hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
         (count, dim), function, shapes = u.shape, self._compiled.curvature, self._compiled.shapes
@@ -122,13 +151,3 @@ class Objective:
                 products = function(directions.shape[:2], [*split(directions, shapes), *points], data)
                 hessian[some, column : column + n_directions] = joined(products, directions.shape[:2])
         return hessian
-
-    def _differenced_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """Stand in where an operation or an integral has no second derivative, or latent variables make it a guide."""
-        count, dim = u.shape
-        steps = DIFFERENCE_STEP * np.maximum(np.abs(u), self._units[owners] if self._integrals else 1.0)[..., None]
-        ahead, behind = (
-            self.gradient((u[:, None] + sign * steps * np.eye(dim)).reshape(-1, dim), np.repeat(owners, dim))[1]
-            for sign in (1, -1)
-        )
-        return (ahead - behind).reshape(count, dim, dim) / (2 * steps)

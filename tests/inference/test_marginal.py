@@ -194,6 +194,16 @@ def test_map_is_the_mode_of_the_priors_times_the_marginal_likelihood():
     assert [(log_posterior(point + h) - log_posterior(point - h)) / 2e-5 for h in steps] == close([0] * 8, 0, 1e-5)
 
 
+@pytest.mark.slow
+def test_the_kink_of_a_prior_adds_no_information():
+    frame, _ = simulated()
+    priors, fixed = {"x": "Laplace(0, 0.001)", "Intercept": "Flat()"}, {"sigma": 1, "sd": 1}
+    fit = mi.fit_map(mi.Model("normal", "y ~ x + (1 | g)", priors=priors, fixed=fixed), frame)
+    x, v = np.c_[np.ones(len(frame)), frame.x], np.equal.outer(*[frame.g.to_numpy()] * 2) + np.eye(len(frame))
+    assert fit.params["x"] == close(0, 0, 1e-8)
+    assert fit.cov.to_numpy() == close(np.linalg.inv(x.T @ np.linalg.solve(v, x)))
+
+
 def _censored_weibull(frame, eta, p):
     law = stats.weibull_min(p["alpha"], scale=np.exp(eta))
     return np.where(frame.e < 0.5, law.logpdf(frame.y), law.logsf(frame.y))
