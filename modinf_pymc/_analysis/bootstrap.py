@@ -1,6 +1,8 @@
 """The bootstrap of rows or clusters, with percentile intervals. A resample is a set of weights on the one model."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import approximation, flat_travel
+from modinf_pymc._inference.estimate import fitted
 from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.refit import refit_from
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, goal_of, point_of
 from modinf_pymc.errors import SpecError
 
 
@@ -36,11 +41,28 @@ def _weights(counts: np.ndarray, clusters: np.ndarray | None, size: int, rng: np
     return counts * (times if clusters is None else times[:, clusters])
 
 
+def _resample_groups(fit: Estimate, clusters: np.ndarray, replicates: int, rng: np.random.Generator) -> Replicates:
+    """A cluster that is drawn twice has two sets of group effects, which no weights can stand for."""
+    problem: Any = make_problem(bound_of(fit), goal_of(fit))
+    sound, size, values = ("ok", "boundary", fit.status), clusters.max() + 1, []
+    with Progress("Bootstrap", replicates) as progress:
+        for done in range(1, replicates + 1):
+            with suppress(SpecError):  # REML refuses the collinear columns that a resample may have
+                (found,) = fitted([problem.on_clusters(clusters, rng.integers(size, size=size))])
+                if found.status in sound:
+                    values.append(point_of(found))
+            progress.update(done)
+    none = np.empty((0, problem.dim))
+    return Replicates(np.reshape(values, (-1, len(fit.params))), none, none, replicates - len(values))
+
+
 def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: int) -> Replicates:
     """Fit resamples. Transforms, levels and default priors stay as they were learnt from all rows."""
     near, rng = approximation(fit), np.random.default_rng(seed)
     if near.problem.limits:
         raise SpecError("The bootstrap fails for an estimate that the data's extremes set. Use method='profile'.")
+    if fit.integration and clusters is not None:
+        return _resample_groups(fit, clusters, replicates, rng)
     problem, counts = near.problem.on_every_row(), near.problem.bound.counts
     optima: list[Optimum] = []
     with Progress("Bootstrap", replicates) as progress:

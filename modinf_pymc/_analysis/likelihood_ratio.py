@@ -11,6 +11,8 @@ from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.nesting import nesting
 from modinf_pymc._analysis.residuals import coded_response
 from modinf_pymc._backend.bind import check_model
+from modinf_pymc._backend.marginal.builder import integrated_alike
+from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._inference.estimate import estimate
@@ -38,7 +40,8 @@ def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[st
     rows = assemble({"null": null, "alternative": alternative}, data, missing)
     for error in rows.failures.values():
         raise error
-    fits = {name: estimate(bound, ML) for name, bound in rows.bounds.items()}
+    bounds = integrated_alike(rows.bounds["null"], rows.bounds["alternative"])
+    fits = {name: estimate(bound, ML) for name, bound in zip(("null", "alternative"), bounds, strict=True)}
     for name, fit in fits.items():
         if fit.status in ("unbounded", "not_converged"):
             raise FitError(f"The {name}'s status is {fit.status}, so there is no ratio. {' '.join(fit.notes)}")
@@ -77,7 +80,7 @@ def _simulated_statistics(null: Estimate, alternative: Estimate, replicates: int
     """Fit both models to data that is drawn from the fitted null, and censored as the data was."""
     bounds = [bound_of(fit).builder.written_out(bound_of(fit)) for fit in (null, alternative)]
     inner, outer = (make_problem(bound, ML) for bound in bounds)
-    distribution, rng = bounds[0].distribution(draws_of(null)), np.random.default_rng(seed)
+    distribution, rng = for_groups(bounds[0], "marginal").distribution(draws_of(null)), np.random.default_rng(seed)
     found: list[float] = []
     with Progress("Parametric bootstrap", replicates) as progress:
         for size in replicate.in_parts(replicates, len(coded_response(bounds[0])[0]) * len(outer.starts)):

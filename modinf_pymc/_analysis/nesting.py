@@ -13,6 +13,7 @@ from scipy import optimize
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._inference.maximum.units import make_problem
@@ -56,8 +57,18 @@ def _starts(null: BoundModel, point: np.ndarray, problem: Problem) -> Iterator[n
 
 def _differences(null: BoundModel, point: np.ndarray, problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
     """Give the function from the alternative's coordinates in natural units, one point a row, to the differences."""
+    found = [_row_differences(null, point, problem, "conditional")]
+    if problem.bound.layout.effects or null.layout.effects:  # known groups show which rows share effects, new ones how
+        found.append(_row_differences(null, point, problem, "marginal"))
+    return lambda points: np.hstack([differences(points) for differences in found])
+
+
+def _row_differences(
+    null: BoundModel, point: np.ndarray, problem: Problem, groups: str
+) -> Callable[[np.ndarray], np.ndarray]:
+    null, alternative = for_groups(null, groups), for_groups(problem.bound, groups)
     rng, n = np.random.default_rng(0), len(null.table)
-    inner, outer = null.distribution(point[None]), problem.bound.distribution(problem.constrain(problem.starts[:1]))
+    inner, outer = null.distribution(point[None]), alternative.distribution(problem.constrain(problem.starts[:1]))
     values = inner.draw(np.zeros(max(2, -(-FEWEST_VALUES // n)), int), rng).astype(float)
     x, rows = values.ravel(), np.tile(np.arange(n), len(values))
     wanted = inner.logpdf(x, rows)[0]

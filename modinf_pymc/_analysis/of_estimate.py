@@ -8,12 +8,15 @@ import numpy as np
 
 from modinf_pymc._analysis import wald
 from modinf_pymc._analysis.bootstrap import Replicates, bootstrap, resample
+from modinf_pymc._analysis.clusters import whole_groups
 from modinf_pymc._analysis.columns import group_codes, training_column
 from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.profile import profile
 from modinf_pymc._analysis.quantity import Answer, Quantity
+from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import child_seed
 from modinf_pymc._inference.approximation import approximation
+from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
@@ -67,6 +70,10 @@ class EstimateAnswers:
             self.clusters, _ = group_codes(training_column(bound_of(fit), options.cluster, "cluster"))
             if not self.clusters.any():
                 raise DataError("All rows are in one cluster, so there is nothing to measure the spread by.")
+        if fit.reml and self.method == "robust":
+            raise SpecError("The sandwich needs a likelihood that is a sum over clusters. Leave reml out.")
+        if fit.integration and self.method in ("robust", "bootstrap"):
+            self.clusters = whole_groups(make_problem(bound_of(fit), ML).integral.pattern, self.clusters)
 
     @cached_property
     def _sandwich(self) -> np.ndarray:
@@ -93,7 +100,7 @@ class EstimateAnswers:
         """Give each entry's method, and mark those that have to do without their profile."""
         exact = self._is_exact(local)
         profiled = ~exact & (local.loose | bool(local.quantity.parameters))
-        too_slow = profiled.sum() * (local.problem.n_rows + local.problem.dim) * local.problem.dim**2 > MAX_PROFILE_WORK
+        too_slow = profiled.sum() * (local.problem.work + local.problem.dim) * local.problem.dim**2 > MAX_PROFILE_WORK
         spared = profiled & too_slow
         return np.select([exact, profiled & ~spared], ["t", "profile"], "wald"), spared
 

@@ -1,5 +1,7 @@
 """Intervals by the delta method: Wald's, Student's, and the sandwich of Huber and White."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import stats
 
@@ -70,6 +72,18 @@ def student(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
     return _symmetric(local, entries, "t", local.stderr[entries] * np.sqrt(local.fit.n_obs / df), df, prob)
 
 
+def _scores(near: Approximation) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield positions of rows with their scores. Under group effects, only sums over whole groups have a meaning."""
+    problem, points = near.problem, stencil(near.u, near.factor)
+    if problem.integral is None:
+        yield from (
+            (index, differentiated(terms).T) for index, terms in problem.bound.pointwise(problem.constrain(points))
+        )
+        return
+    shares = np.concatenate([problem.integral.shares(own) for own in problem.integral.passes(points)])
+    yield np.arange(problem.n_rows), differentiated(shares / problem.bound.counts).T
+
+
 def sandwich_factor(near: Approximation, clusters: np.ndarray | None) -> np.ndarray:
     """Give steps whose outer product is the HC0 covariance. With G clusters, that is multiplied by G / (G - 1)."""
     bound, size = near.problem.bound, near.factor.shape[1]
@@ -78,8 +92,8 @@ def sandwich_factor(near: Approximation, clusters: np.ndarray | None) -> np.ndar
     if not size:
         return near.factor
     meat, sums = np.zeros((size, size)), np.zeros((0 if clusters is None else clusters.max() + 1, size))
-    for index, terms in bound.pointwise(near.problem.constrain(stencil(near.u, near.factor))):
-        scores, counts = differentiated(terms).T, bound.counts[index, None]
+    for index, scores in _scores(near):
+        counts = bound.counts[index, None]
         if clusters is None:
             meat += scores.T @ (counts * scores)
         else:

@@ -37,7 +37,7 @@ def _differenced(
     function: Callable[[np.ndarray, np.ndarray], np.ndarray], u: np.ndarray, owners: np.ndarray, unit: Any
 ) -> np.ndarray:
     """Give Hessians by central differences. `function` gives a row with the value and the gradient at each point."""
-    count, dim = u.shape
+    dim = u.shape[1]
     steps = DIFFERENCE_STEP * np.maximum(np.abs(u), unit)[..., None]
     points = u[:, None] + np.array([1, -1])[:, None, None, None] * steps * np.eye(dim)
     found = function(points.reshape(-1, dim), np.tile(np.repeat(owners, dim), 2))

@@ -76,10 +76,11 @@ def _directions(estimate: Estimate, information: np.ndarray) -> tuple[np.ndarray
     return directions[:, firm] / np.sqrt(strengths[firm]) / size[:, None], directions[:, ~firm]
 
 
-@lru_cache(maxsize=1)
-def approximation(estimate: Estimate) -> Approximation:
-    """Measure the curvature at an estimate that is a maximum."""
+@lru_cache(maxsize=2)
+def approximation(estimate: Estimate, *, far_edges: bool = True) -> Approximation:
+    """Measure the curvature at an estimate that is a maximum. A profile needs `far_edges` to find its way to one."""
     problem, point = make_problem(bound_of(estimate), goal_of(estimate)), point_of(estimate)
+    problem = problem.with_far_edges() if far_edges else problem
     if not problem.dim:
         nothing = np.empty((0, 0))
         return Approximation(problem, np.empty(0), estimate.loglik, nothing, nothing, np.empty(0))
@@ -114,7 +115,7 @@ def parameter_draws(estimate: Estimate, size: int, seed: int) -> np.ndarray:
     bound = bound_of(estimate)
     if solution := classical(estimate):
         return solution.draws(bound.names, even_uniforms(size, len(bound.names), seed))
-    near = approximation(estimate)
+    near = approximation(estimate, far_edges=False)  # the log of a poorly known spread of groups is far from normal
     if not near.factor.size:
         return point_of(estimate)[None]
     scores = special.ndtri(even_uniforms(size, near.factor.shape[1], seed))

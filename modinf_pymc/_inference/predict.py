@@ -1,13 +1,15 @@
 """Prior, plug-in, posterior and exact predictive distributions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.bind import bind_for_prior
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._calls import child_seed, chosen_seed, public
+from modinf_pymc._backend.marginal.targets import GROUPS, for_groups
+from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
 from modinf_pymc._inference.uncertainty import plug_in_notes, uncertain_distribution, uncertainty_notes
@@ -25,9 +27,10 @@ PRIOR_DRAWS = 20_000
 
 
 def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
-    """Apply `missing` once for all models. A formula needs all its columns; PyMC code may do without some."""
+    """Apply `missing` once for all models. A formula needs its columns; PyMC code, or groups, may do without some."""
     needed = list(dict.fromkeys(name for bound in bounds if bound.design for name in bound.predictor_columns))
-    whole = make_table(data, needed if needed and all(bound.design for bound in bounds) else None)
+    only_needed = needed and all(bound.design and not bound.design.plan.has_groups for bound in bounds)
+    whole = make_table(data, needed if only_needed else None)
     return without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
 
 
@@ -74,6 +77,7 @@ def predict(
     new_data: Any = None,
     *,
     uncertainty: bool = False,
+    groups: str = "conditional",
     missing: str = "error",
     seed: int | None = None,
 ) -> Predictive:
@@ -88,6 +92,9 @@ def predict(
     uncertainty : bool
         Whether an estimate's predictive allows for the uncertainty of its parameters. That is exact for a normal
         linear model, and otherwise rests on the normal approximation. A posterior's always does.
+    groups : {"conditional", "marginal", "zero"}
+        For group effects: use each known group's own, average over new groups, or leave them out. The last two need
+        no column of groups.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
     seed : int, optional
@@ -111,6 +118,8 @@ def predict(
         raise SpecError(f"uncertainty must be True or False, not {uncertainty!r}.")
     seed = chosen_seed(seed)
     members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
+    if choice(groups, "groups", GROUPS) != "conditional":
+        members = [(weight, replace(fit, _bound=for_groups(bound_of(fit), groups))) for weight, fit in members]
     tables, notes = new_rows([bound_of(fit) for _, fit in members], new_data, missing)
     distributions = tuple(
         (weight, _distribution(fit, table, child_seed(seed, "groups"), uncertainty=uncertainty).simulated())

@@ -28,7 +28,7 @@ def uncertain_distribution(fit: Estimate, table: Table | None, seed: int, size: 
         raise FitError(f"An estimate whose status is {fit.status} has no measure of its uncertainty.")
     if bound.design is not None and (solution := classical(fit)):
         return solution.distribution(bound.design.encoded(table, response=False))
-    return bound.distribution(parameter_draws(fit, size, seed), table, response=False, seed=seed)
+    return bound.builder.uncertain(parameter_draws(fit, size, seed), table, seed)
 
 
 def uncertainty_notes(fit: Estimate) -> tuple[str, ...]:

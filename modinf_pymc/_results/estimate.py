@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.marginal.builder import marginal_builder
 from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import quiet, share
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of
+from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of, listed, plural
 from modinf_pymc._results.wald import wald_columns
 from modinf_pymc.errors import FitError, SpecError
+
+_INTEGRATIONS = {"exact": "exactly", "quadrature": "by adaptive quadrature", "laplace": "by Laplace's approximation"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +39,12 @@ class Estimate(Drawn):
         ``ml`` or ``map``.
     penalty : float, str or None
         The L2 penalty, or ``"custom"`` for a function.
+    reml : bool
+        Whether the estimate is by REML. `loglik` is then the restricted log-likelihood.
+    integration : str or None
+        How group effects were integrated out: ``exact``, ``quadrature`` or ``laplace``.
+    group_effects : pandas.DataFrame
+        For each effect: its ``group``, ``term`` and ``level``, and its ``mode`` and ``sd`` given the data.
 
     Examples
     --------
@@ -75,10 +84,34 @@ class Estimate(Drawn):
         return {} if self.method == "ml" else self._bound.prior_texts
 
     @property
+    def reml(self) -> bool:
+        """Whether the estimate is by restricted maximum likelihood."""
+        builder = marginal_builder(self._bound)
+        return builder is not None and builder.restricted
+
+    @property
+    def integration(self) -> str | None:
+        """How group effects were integrated out, or None where there are none."""
+        builder = marginal_builder(self._bound)
+        return None if builder is None else builder.integration
+
+    @property
+    def group_effects(self) -> pd.DataFrame:
+        """The conditional modes and standard deviations, which take the parameters to be known."""
+        if (builder := marginal_builder(self._bound)) is None:
+            raise NotAvailableError("This model has no group effects. A term such as (1 | g) adds them.")
+        with quiet():
+            return builder.effects_table(self._draws[0])
+
+    @property
     def _is_plain(self) -> bool:
-        return self.method == "ml" and not self.penalty
+        return self.method == "ml" and not self.penalty and not self.reml
 
     def _deviance(self) -> float:
+        if self.reml:
+            raise NotAvailableError(
+                "A REML likelihood cannot be compared across fixed effects, so it has no AIC or BIC. Leave reml out."
+            )
         if not self._is_plain:
             raise NotAvailableError(
                 "AIC, AICc and BIC are defined for unpenalised maximum likelihood only: use fit_ml."
@@ -138,14 +171,29 @@ class Estimate(Drawn):
             raise FitError(f"An estimate whose likelihood is unbounded cannot predict. {' '.join(self._notes)}")
         return self._point[None]
 
+    def _groups_line(self) -> list[str]:
+        if (builder := marginal_builder(self._bound)) is None:
+            return []
+        sizes = {own.term.name: len(own.levels) for own in builder.design.encoder.groupings}
+        groups = listed([f"{name} ({plural(size, 'group')})" for name, size in sizes.items()])
+        return [f"Effects of {groups} integrated out {_INTEGRATIONS[builder.integration]}: see .group_effects."]
+
     def _headline(self) -> list[str]:
         title = "Penalised ML estimate" if self.penalty else f"{self.method.upper()} estimate"
         scores = f"log-likelihood {self.loglik:.4f}"
+        if self.reml:
+            title, scores = "REML estimate", f"restricted {scores}"
         if self._is_plain and self.status != "unbounded":
             scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"
         scores += f", penalty {self.penalty}" if self.penalty else ""
         defaults = self._default_priors_line() if self.method == "map" else []
-        return [f"{title} ({self._subject()}): {self.status}", scores, *defaults, *self._intervals_line()]
+        return [
+            f"{title} ({self._subject()}): {self.status}",
+            scores,
+            *self._groups_line(),
+            *defaults,
+            *self._intervals_line(),
+        ]
 
 
 def point_of(estimate: Estimate) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.exact import require_exact
@@ -88,7 +89,7 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
     if isinstance(fit, Estimate):
         scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
         numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": point_of(fit)}
-        return record | scalars | numbers
+        return record | scalars | numbers | {"reml": fit.reml}
     if isinstance(fit, Posterior):
         draws = {"draws": chains_of(fit), "sample_stats": sampler_stats_of(fit), "diagnostics": diagnostics_of(fit)}
         return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
@@ -102,13 +103,18 @@ def _mismatch(bound: BoundModel, what: str) -> DataError:
     return DataError(f"These libraries do not rebuild the saved model: {what}. Use the versions that the file records.")
 
 
+def _as_fitted(bound: BoundModel, record: Mapping[str, Any]) -> BoundModel:
+    """A point estimate has its group effects integrated out."""
+    return integrated(bound, restricted=record.get("reml", False)) if record["method"] in ("ml", "map") else bound
+
+
 def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundModel:
     """Bind a fit's model to its rows, with what it learnt from them."""
     model = read_spec(record["spec"], given)
     learnt = read_learnt(record["learnt"], plan_of(model), table) if isinstance(model, Model) else None
     bound, priors = bind(model, table, learnt=learnt), record["priors"]
-    if sorted(bound.names) != sorted(record["names"]):
-        raise _mismatch(bound, f"the parameters are {listed(bound.names)}, not {listed(record['names'])}")
+    if sorted(names := _as_fitted(bound, record).names) != sorted(record["names"]):
+        raise _mismatch(bound, f"the parameters are {listed(names)}, not {listed(record['names'])}")
     if bound.n_obs != record["n_obs"]:
         raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
     if record["method"] == "ml":
@@ -123,7 +129,7 @@ def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundMod
 
 def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
     """Undo `fit_record`."""
-    bound, names = _bind_saved(record, table, given), record["names"]
+    bound, names = _as_fitted(_bind_saved(record, table, given), record), record["names"]
     order, check = pd.Index(names).get_indexer(bound.names), record["check"]
     shared = {"seed": record["seed"], "_notes": tuple(record["notes"])}
     fit: Fitted
