@@ -57,6 +57,7 @@ class Problem(ABC):
     unpinned: tuple[str, ...] = ()  # those of them that no prior or penalty tells apart
     aliased: int = 0  # directions of the design that change no row
     limits: Mapping[str, tuple[float, float]] = MappingProxyType({})  # bounds that the data puts on parameters
+    integral: Any = None  # the likelihood, where latent variables are integrated out of it; the model has the rest
 
     @abstractmethod
     def build(self) -> ModelGraph:
@@ -83,6 +84,15 @@ class Problem(ABC):
     def regression(self) -> Any:
         """The problem itself, where it has design matrices to whiten afresh and to test for separation."""
         return None
+
+    def with_far_edges(self) -> "Problem":
+        """Give the same problem in coordinates in which every edge of the support lies at infinity."""
+        return self
+
+    @property
+    def work(self) -> float:
+        """The cost of one evaluation, in rows of an ordinary model."""
+        return self.n_rows if self.integral is None else self.integral.work
 
     def first_point(self, start: np.ndarray) -> np.ndarray:
         """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""

@@ -8,10 +8,14 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
+from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.edges import settle, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
+from modinf_pymc._inference.maximum.groups import settle_groups
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
@@ -23,9 +27,14 @@ NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
 
 
 def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
+    bound = integrated(bound)
     if reason := bound.builder.no_point_estimate(goal.kind):
         raise SpecError(reason)
     return make_problem(bound, goal)
+
+
+def _settled(problem: Problem, optimum: Optimum) -> Point:
+    return settle_groups(problem, optimum) if isinstance(problem, MarginalProblem) else settle(problem, optimum)
 
 
 def _loglik(problem: Problem, point: Point) -> float:
@@ -72,16 +81,20 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
 def estimate(bound: BoundModel, goal: Goal) -> Estimate:
     """Estimate one bound model, by `pm.find_MAP`."""
     problem = _point_problem(bound, goal)
-    return _as_estimate(problem, without_search(problem) or settle(problem, find_optimum(problem)))
+    return _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
 
 
 def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
     """Estimate many bound models together, by `refit`."""
-    problems = [_point_problem(bound, goal) for bound in bounds]
+    return fitted([_point_problem(bound, goal) for bound in bounds])
+
+
+def fitted(problems: Sequence[Problem]) -> list[Estimate]:
+    """Do the same for problems that are already made."""
     points = [without_search(problem) for problem in problems]
     optima = iter(refit([problem for problem, point in zip(problems, points, strict=True) if point is None]))
     return [
-        _as_estimate(problem, point or settle(problem, next(optima)))
+        _as_estimate(problem, point or _settled(problem, next(optima)))
         for problem, point in zip(problems, points, strict=True)
     ]
 
@@ -97,9 +110,10 @@ def fit_ml(
     data: Any,
     *,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    reml: bool = False,
     missing: str = "error",
 ) -> Estimate:
-    """Find the maximum-likelihood estimate. Priors are ignored.
+    """Find the maximum-likelihood estimate. Priors are ignored, and any group effects are integrated out.
 
     Parameters
     ----------
@@ -111,6 +125,9 @@ def fit_ml(
         γ in the L2 penalty γ/2 ‖θ‖², on the user's scale and not scaled by n. It covers every free parameter, or in
         a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
         returns the amount to take off the log-likelihood.
+    reml : bool
+        For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
+        having been estimated, and so gives less biased standard deviations.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
 
@@ -126,12 +143,16 @@ def fit_ml(
     {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
     """
     goal = ml_goal(penalty)
-    return estimate(bind(model, data, missing), goal)
+    if not isinstance(reml, bool | np.bool_):
+        raise SpecError(f"reml must be True or False, not {reml!r}.")
+    if reml and goal.penalty:
+        raise SpecError("REML integrates the coefficients out under no penalty. Give reml or penalty, not both.")
+    return estimate(integrated(bind(model, data, missing), restricted=bool(reml)), goal)
 
 
 @public
 def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") -> Estimate:
-    """Find the posterior mode, in the parameters that the priors are written in.
+    """Find the posterior mode, in the parameters that the priors are written in. Group effects are integrated out.
 
     Parameters
     ----------

@@ -1,0 +1,210 @@
+"""A model with its group effects integrated out, made for a fit."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
+from modinf_pymc._backend.graph import WEIGHT, ModelGraph
+from modinf_pymc._backend.marginal.designs import conditional_design, is_linear_mixed, resampled
+from modinf_pymc._backend.marginal.integral import Integral
+from modinf_pymc._backend.marginal.sparse import Pattern
+from modinf_pymc._backend.marginal.starts import rough_roots
+from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.spec import structure as parts
+from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._backend.spec.starts import moved_inside
+from modinf_pymc._backend.spec.sufficient import every_row
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.rows import Key
+from modinf_pymc.errors import SpecError
+
+FARTHEST = 30.0  # rough spreads; a binary response is then all but decided by its group
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A design with its effects, the `method` that integrates those out, and a way to `bind` another such design."""
+
+    joint: Design
+    method: str
+    restricted: bool  # whether the coefficients are integrated out too, for REML
+    bind: Callable[[Design], BoundModel]
+
+
+class MarginalProblem(SpecProblem):
+    """The coordinates are the coefficients, the family's other parameters, and the group terms' covariances.
+
+    The model is that of the rows given their effects. With no rows in it, it gives the priors and any penalty, and
+    `integral` gives the likelihood from the same graph.
+    """
+
+    integral: Integral
+
+    def __init__(
+        self,
+        bound: BoundModel,
+        goal: Goal,
+        marginal: Marginal,
+        curvatures: Mapping[str, np.ndarray] | None = None,
+        *,
+        far_edges: bool = False,
+    ) -> None:
+        assert bound.design is not None
+        if callable(goal.penalty):
+            raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
+        super().__init__(bound, conditional_design(bound.design, priors=goal.kind != "ml"), goal, curvatures)
+        self._marginal, self._groups, self.pattern = marginal, bound.layout.effects, Pattern(marginal.joint)
+        self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
+        rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
+        self._all_rows = {key: array for key, array in rows.items() if key.kind not in ("level", "group matrix")}
+        self._stretch_whitened()
+        self.rows, self.has_walls = {key: array[:0] for key, array in self._all_rows.items()}, False
+        any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
+        self.has_free_roots = goal.kind == "ml" and not (any_fixed or far_edges)
+        self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
+        self.constants = {**self.constants, **self._term_constants}
+        columns = self._restricted_columns() if marginal.restricted else None
+        self.integral = Integral(self._density, self._all_rows, self.constants, self.pattern, marginal.method, columns)
+
+    def _stretch_whitened(self) -> None:
+        """Give whitened coordinates the curvature of a log scale, about 1 a row. That halves L-BFGS's iterations."""
+        stretch = math.sqrt(self.bound.n_obs)
+        factors = {"whitened": stretch, "basis": stretch, "inverse": 1 / stretch}
+        self._all_rows, self.constants = (
+            {key: array * factors[key.kind] if key.kind in factors else array for key, array in inputs.items()}
+            for inputs in (self._all_rows, self.constants)
+        )
+        self.unit[: len(self.whitening.unit)] /= stretch
+
+    def _free_the_roots(self) -> dict[Key, np.ndarray]:
+        """Let the last coordinates be entries of whitened roots, with that curvature too."""
+        constants: dict[Key, np.ndarray] = {}
+        units, reaches, positions = [], [], set()
+        for i, (group, rough, places) in enumerate(
+            zip(self._groups, self.rough_roots, self.pattern.places, strict=True)
+        ):
+            unit, names = math.sqrt(2 * len(places) / self.bound.n_obs), [*group.sds, *group.correlations]
+            constants |= {Key("effect basis", i): rough / unit, Key("effect inverse", i): np.linalg.inv(rough) * unit}
+            units += [unit] * len(names)
+            reaches += [math.inf if is_linear_mixed(self.design.plan) else FARTHEST] * len(names)
+            positions |= set(self.design.layout.positions(names))
+        blocks = list(self.structure.blocks)
+        for i, block in enumerate(blocks):
+            if isinstance(block, parts.Number) and block.position in positions:
+                blocks[i] = replace(block, transform="default")
+        self.structure = self.structure._replace(blocks=tuple(blocks))
+        self.unit[-len(units) :], self.reach[-len(units) :] = units, reaches
+        return constants
+
+    def _fixed_sds(self) -> dict[Key, np.ndarray]:
+        fixed = self.design.layout.fixed
+        sds = [[fixed.get(name, 0.0) for name in group.sds] for group in self._groups]
+        return {Key("fixed sds", i): np.array(own) for i, own in enumerate(sds)}
+
+    def _restricted_columns(self) -> np.ndarray | None:
+        """Give the columns whose coefficients REML integrates out, and allow for their whitening."""
+        predictor = self.whitening.predictors["mu", 0]
+        if predictor.lost:
+            raise SpecError(
+                f"The columns of {', '.join(predictor.collinear)} are collinear, so the restricted likelihood does not "
+                "exist. Drop a term."
+            )
+        if not predictor.names:
+            return None
+        self.constant += float(np.linalg.slogdet(predictor.basis)[1])
+        return predictor.matrix.T
+
+    @cached_property
+    def _terms(self) -> tuple[Any, ...]:
+        from modinf_pymc._backend.marginal.covariance import FreeRoot, PartialCorrelations
+
+        layout, kind = self.design.layout, FreeRoot if self.has_free_roots else PartialCorrelations
+        sds = [tuple(layout.index[name] if name in layout.free else None for name in own.sds) for own in self._groups]
+        return tuple(kind(i, sds[i], layout.positions(own.correlations)) for i, own in enumerate(self._groups))
+
+    @cached_property
+    def key(self) -> Any:
+        return super().key, self._terms, self.pattern.parameters
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.rows.n
+
+    def _graph(self) -> Any:
+        from modinf_pymc._backend.marginal.graph import with_covariances
+        from modinf_pymc._backend.spec.build import build
+
+        graph = build(
+            self.design, parts.Formulation(self.structure, self.rows, self.constants), penalty=self.goal.penalty
+        )
+        return with_covariances(graph, self._terms, self._term_constants)
+
+    def build(self) -> ModelGraph:
+        from modinf_pymc._backend.marginal.graph import add_likelihood
+
+        graph = self._graph()
+        add_likelihood(graph.model, self.integral.evaluate)
+        return graph
+
+    def _compile(self) -> Any:
+        from modinf_pymc._backend.compiled.model import CompiledModel
+
+        with working_on_graphs():
+            return CompiledModel(self._graph(), jacobian=False, kinked=self.kinked)
+
+    @property
+    def _density(self) -> Any:
+        from modinf_pymc._backend.marginal.density import RowDensity
+
+        with working_on_graphs():
+            return OBJECTIVES.get((self.key, "rows"), lambda: RowDensity(self._graph(), self.pattern.parameters))
+
+    @cached_property
+    def start_values(self) -> np.ndarray:
+        values, layout = super().start_values, self.design.layout
+        for group, root in zip(self._groups, self.rough_roots, strict=True):
+            sds = np.linalg.norm(root, axis=1)
+            correlations = (root @ root.T / sds / sds[:, None])[np.triu_indices(len(sds), 1)]
+            values[:, list(layout.positions(group.correlations))] = correlations[: len(group.correlations)]
+            for name, sd in zip(group.sds, sds, strict=True):
+                if name in layout.free:
+                    values[:, layout.index[name]] = moved_inside(sd, *self._bounds(name, values))
+        return values
+
+    def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = super().supports(u)
+        low[[self.design.layout.index[name] for group in self._groups for name in group.correlations]] = -1
+        return low, high
+
+    def with_far_edges(self) -> "MarginalProblem":
+        return MarginalProblem(self.bound, self.goal, self._marginal, self._curvatures, far_edges=True)
+
+    def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
+        curvatures = super().whitened_at(values)._curvatures
+        return MarginalProblem(self.bound, self.goal, self._marginal, curvatures, far_edges=not self.has_free_roots)
+
+    def _of(self, joint: Design) -> "MarginalProblem":
+        """Give the problem of other rows, under the same priors."""
+        if self.goal.kind != "ml":
+            joint = replace(joint, inherited=self._marginal.joint.priors)
+        return MarginalProblem(self._marginal.bind(joint), self.goal, replace(self._marginal, joint=joint))
+
+    def on_rows(self, index: np.ndarray) -> "MarginalProblem":
+        joint = self._marginal.joint
+        return self._of(replace(joint, table=joint.table.take(index), rows=joint.rows.take(index)))
+
+    def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "MarginalProblem":
+        return self._of(self._marginal.joint.with_response(low, high))
+
+    def on_clusters(self, clusters: np.ndarray, picks: np.ndarray) -> "MarginalProblem":
+        """Give the problem of the picked clusters of rows, each of which holds whole groups."""
+        return self._of(resampled(self._marginal.joint, clusters, picks))
+
+    def on_every_row(self) -> "MarginalProblem":
+        raise SpecError("The rows of a group are not independent, so they cannot be resampled one by one.")
