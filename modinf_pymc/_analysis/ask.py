@@ -10,7 +10,7 @@ from modinf_pymc._analysis import of_draws, of_estimate
 from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.quantity import Answer, Quantity, Question
 from modinf_pymc._calls import choice, chosen_seed, share, whole
-from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.average import Average, members_of, remarks_of
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
@@ -32,7 +32,7 @@ def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
 
 def status_notes(result: Fitted | Average) -> tuple[str, ...]:
     """Carry what is wrong with a fit into an answer."""
-    notes = tuple(result.notes) if isinstance(result, Average) else ()
+    notes = (*result.notes, *remarks_of(result)) if isinstance(result, Average) else ()
     statuses = sorted({getattr(fit, "status", "ok") for _, fit in members(result, "")} - {"ok"})
     if statuses:
         notes += (f"This comes from a fit whose status is {' and '.join(statuses)}; see its notes.",)

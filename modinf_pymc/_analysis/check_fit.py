@@ -24,6 +24,7 @@ from modinf_pymc._analysis.statistics import (
     users_statistics,
 )
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._calls import child_seed, chosen_seed, public, whole
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.maximum.units import make_problem
@@ -49,7 +50,11 @@ class _Simulator:
             raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
         self.bound = bound_of(fit).builder.written_out(bound_of(fit))
         self.draws = draws_of(fit) if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
-        self.distribution = self.bound.distribution(self.draws[:1])
+        # An estimate simulates new groups, and every data set is judged at the modes of its own groups' effects.
+        is_refitted = isinstance(fit, Estimate) and fit.n_params
+        self.source = for_groups(self.bound, "marginal" if is_refitted else "conditional").distribution(self.draws[:1])
+        with_effects, self.draws = self.bound.builder.with_latent(self.bound, self.draws)
+        self.distribution = with_effects.distribution(self.draws[:1])
         if self.bound.labels is None:
             require_formula(self.distribution, "cdf", "check_fit")
         self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
@@ -64,7 +69,8 @@ class _Simulator:
         if self.problem is None:
             return self._statistics(y, np.repeat(self.draws, len(y), axis=0), statistics)
         fits = replicate.refitted(self.problem, [(own, None) for own in y], self.start)
-        values = [problem.constrain(optimum.u) for problem, optimum in filter(None, fits)]
+        pairs = [(problem.bound, problem.constrain(optimum.u[None])) for problem, optimum in filter(None, fits)]
+        values = [bound.builder.with_latent(bound, own)[1][0] for bound, own in pairs]
         if not values:
             return np.empty((0, len(statistics)))
         return self._statistics(y[[own is not None for own in fits]], np.array(values), statistics)
@@ -85,7 +91,7 @@ class _Simulator:
         parts, of_data = [], self._of_data(statistics) if isinstance(self.fit, Estimate) else None
         for count in replicate.in_parts(size, len(self.bound.table)):
             if of_data is not None:
-                simulated = self._after_refits(replicate.simulate(self.distribution, count, self.rng), statistics)
+                simulated = self._after_refits(replicate.simulate(self.source, count, self.rng), statistics)
                 parts.append(np.array(np.broadcast_arrays(of_data, simulated)))
             else:
                 values = self.draws[self.rng.choice(len(self.draws), count, replace=count > len(self.draws))]

@@ -13,7 +13,7 @@ from modinf_pymc._analysis.ask import ask, checked_options, members
 from modinf_pymc._analysis.columns import group_codes, training_column, without_missing
 from modinf_pymc._analysis.contrasts import Contrast, contrasts, default_variables
 from modinf_pymc._analysis.of_estimate import Options
-from modinf_pymc._analysis.quantity import Quantity, RowsAt, require_formula
+from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, require_formula
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
@@ -140,7 +140,8 @@ def _possible(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence
 
 def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, options: Options) -> pd.DataFrame:
     """Do the work of `effects`, and raise no warning."""
-    bounds = [bound_of(fit) for _, fit in members(result, "effects")]
+    fitted = [bound_of(fit) for _, fit in members(result, "effects")]
+    bounds = [asked_about(bound) for bound in fitted]
     names = _variables(variables, bounds)
     found, notes = new_rows(bounds, at, "error")
     tables = [bound.table if table is None else table for table, bound in zip(found, bounds, strict=True)]
@@ -154,7 +155,7 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
         raise DataError(next(iter(refusals), "The variables have one level each, so they have no effect."))
 
     def question(bound: BoundModel) -> list[Quantity]:
-        table = tables[bounds.index(bound)]
+        table = tables[fitted.index(bound)]
         return [_effect(bound, table, own, groups, seed) for own, refusal in every.items() if not refusal]
 
     levels = ["name", *groups.names, *_outcomes(bounds[0])[0]]

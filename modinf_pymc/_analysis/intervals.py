@@ -8,9 +8,10 @@ import pandas as pd
 from modinf_pymc._analysis import written
 from modinf_pymc._analysis.ask import ask, checked_options, members
 from modinf_pymc._analysis.of_estimate import Options
-from modinf_pymc._analysis.quantity import Quantity, RowsAt
+from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
+from modinf_pymc._data.table import make_table
 from modinf_pymc._inference.predict import new_rows
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
@@ -33,6 +34,17 @@ def _meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
     return ("The models differ in family or link, so a parameter may not mean the same in each. mean() always does.",)
 
 
+def _group_notes(bounds: Sequence[BoundModel], at: Any) -> tuple[str, ...]:
+    """Say so where rows name their groups, and those play no part."""
+    unused = set().union(*({*own.predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds))
+    if not unused or (at is not None and unused.isdisjoint(make_table(at).columns)):
+        return ()
+    return (
+        "The response is averaged over new groups, whichever group a row names. For a known group, use "
+        "predict(fit, uncertainty=True), or a posterior.",
+    )
+
+
 def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], options: Options) -> pd.DataFrame:
     names = written.shared_names(bounds)
     if not names and len(bounds) > 1:
@@ -51,8 +63,8 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
     notes = _meaning_notes(bounds) if any(tree.names for tree in trees.values()) else ()
     tables: list[Any] = [None] * len(bounds)
     if any(map(response_calls, trees.values())):
-        tables, cautions = new_rows(bounds, at, "error")
-        notes += cautions
+        tables, cautions = new_rows([asked_about(bound) for bound in bounds], at, "error")
+        notes += cautions + _group_notes(bounds, at)
     elif at is not None:
         raise SpecError("at gives rows for quantities of the response, such as 'mean()', and none was asked for.")
     places = [()] if tables[0] is None else [(label,) for label in tables[0].labels]

@@ -70,7 +70,7 @@ def _row_differences(
     rng, n = np.random.default_rng(0), len(null.table)
     inner, outer = null.distribution(point[None]), alternative.distribution(problem.constrain(problem.starts[:1]))
     values = inner.draw(np.zeros(max(2, -(-FEWEST_VALUES // n)), int), rng).astype(float)
-    x, rows = values.ravel(), np.tile(np.arange(n), len(values))
+    x, rows = values.reshape(-1, *values.shape[2:]), np.tile(np.arange(n), len(values))
     wanted = inner.logpdf(x, rows)[0]
     x, rows, wanted = (own[np.isfinite(wanted)] for own in (x, rows, wanted))
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import marginal_builder
+from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
@@ -72,11 +74,16 @@ class Answer:
         self.remarks.append((np.broadcast_to(marked, len(self.entries)), note))
 
 
+def asked_about(bound: BoundModel) -> BoundModel:
+    """An estimate's response is averaged over new groups: only then is it a function of the parameters alone."""
+    return bound if marginal_builder(bound) is None else for_groups(bound, "marginal")
+
+
 class RowsAt:
     """The distribution of some rows at any values of the parameters. The rows are encoded once."""
 
     def __init__(self, bound: BoundModel, table: Table | None, seed: int, *, response: bool = False) -> None:
-        self._bound, self._table, self._seed, self._response = bound, table, seed, response
+        self._bound, self._table, self._seed, self._response = asked_about(bound), table, seed, response
         self._first: ResponseDistribution | None = None
 
     def __call__(self, values: np.ndarray) -> ResponseDistribution:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.problem import MAP
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._batch.groups import Batch
@@ -121,7 +122,7 @@ def check_method(model: Model | CustomModel, method: str, tables: Iterable[Table
     def prepare(table: Table) -> None:
         bound = bind(model, table, missing)
         if method in ("ml", "map"):
-            reasons.append(bound.builder.no_point_estimate(method))
+            reasons.append(integrated(bound).builder.no_point_estimate(method))
         if method != "ml":
             _ = bound.prior_texts  # resolving them is the check
         if method == "exact":

@@ -69,7 +69,7 @@ def _fits(piece: Piece, name: str) -> dict[str, Iterator[Fit | Failure]]:
     """Give one model's fits by method, group after group."""
     job, model = piece.job, piece.job.models[name]
     # Information criteria need the ML fits too, and here they can be stacked.
-    scored = job.comparison and "ml" in job.comparison.fits and not plan_of(model).has_groups
+    scored = job.comparison and "ml" in job.comparison.fits
     methods = dict.fromkeys([*job.methods, "ml"] if scored else job.methods)
     bounds = bind_groups(model, piece.batch, job.missing) if methods else []
     bounds = [_stray(piece, i, plan_of(model).columns) or bound for i, bound in enumerate(bounds)]

@@ -10,7 +10,7 @@ from modinf_pymc._cli.flags import SPEC, common_flags, given, model_flags
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
-    "ml": ("fit_ml", ["penalty", "missing"]),
+    "ml": ("fit_ml", ["penalty", "reml", "missing"]),
     "map": ("fit_map", ["missing"]),
     "sample": ("sample", ["draws", "chains", "seed", "missing"]),
     "exact": ("exact", ["missing"]),
@@ -37,8 +37,13 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
     }
     if point:
         content |= {"loglik": result.loglik, "n_params": result.n_params}
+    if point and result.integration:
+        content |= {"integration": result.integration, "reml": result.reml}
+        content["group_effects"] = None if result.status == "unbounded" else result.group_effects
     if method == "ml":
-        scores = {} if result.penalty else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
+        scores = (
+            {} if result.penalty or result.reml else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
+        )
         return content | scores | {"penalty": result.penalty}
     content["priors"] = result.priors
     if method == "exact":
@@ -135,6 +140,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
 @model_flags
 @click.option("--components", type=int, default=1, help="The number of components, for a mixture.")
 @click.option("--penalty", type=float, help="The L2 penalty, for ml.")
+@click.option("--reml", is_flag=True, help="Restricted maximum likelihood, for a normal model with group effects.")
 @click.option("--quantity", "quantities", multiple=True, metavar="NAME=TEXT", help='Its interval: "odds=exp(x)".')
 @click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
 @click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
@@ -152,6 +158,8 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
 
     if flags["penalty"] is not None and method != "ml":
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
+    if flags["reml"] and method != "ml":
+        raise click.UsageError(f"--reml belongs to --method ml, not to {method}.")
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})

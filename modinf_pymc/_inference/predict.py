@@ -14,7 +14,7 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
 from modinf_pymc._inference.uncertainty import plug_in_notes, uncertain_distribution, uncertainty_notes
 from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.average import Average, members_of, remarks_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
@@ -31,7 +31,11 @@ def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Tab
     needed = list(dict.fromkeys(name for bound in bounds if bound.design for name in bound.predictor_columns))
     only_needed = needed and all(bound.design and not bound.design.plan.has_groups for bound in bounds)
     whole = make_table(data, needed if only_needed else None)
-    return without_gaps(whole, gaps(make_table(whole, needed)) if needed else {}, missing)
+    plans = [bound.design.plan for bound in bounds if bound.design]
+    strict = [
+        name for name in needed if any(name in set(plan.predictor_columns) - set(plan.bound_columns) for plan in plans)
+    ]
+    return without_gaps(whole, gaps(make_table(whole, strict)) if strict else {}, missing)
 
 
 def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
@@ -133,14 +137,14 @@ def predict(
     doubts = sorted({status for _, fit in members if (status := getattr(fit, "status", "ok")) != "ok"})
     if doubts:
         notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
-    kinds = {Average: "averaged", Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
+    kinds = {Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
     return Predictive(
-        kind=kinds.get(type(result), "exact"),
+        kind="averaged" if isinstance(result, Average) else kinds.get(type(result), "exact"),
         seed=seed,
         _distributions=distributions,
         _table=tables[0],
         _bound=bound_of(members[0][1]),
-        _notes=notes,
+        _notes=notes + remarks_of(result),
     )
 
 
@@ -151,7 +155,8 @@ def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> Re
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
     values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
     distribution = bound.distribution(values, table, response=False, seed=child_seed(seed, "groups"))
-    if bound.labels is None and (invalid := np.isnan(distribution.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001:
+    scalar = distribution.margin(0) if distribution.columns else distribution
+    if bound.labels is None and (invalid := np.isnan(scalar.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001:
         raise SpecError(
             f"{invalid:.1%} of the prior draws are no valid parameters of the family. Narrow the priors, "
             "or use the default link."
@@ -200,7 +205,8 @@ def prior_predictive(
     models = {"model": model} if isinstance(model, Model | CustomModel) else model_space(model)
     weights = prior_probabilities(list(models), model_priors)
     bounds = [bind_for_prior(item, data, missing) for item in models.values()]
-    if len({bound.discrete for bound in bounds}) > 1 or len({len(bound.table) for bound in bounds}) > 1:
+    kinds = {(bound.discrete, bool(bound.design and bound.design.plan.family.has_atom)) for bound in bounds}
+    if len(kinds) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
     tables, _ = new_rows(bounds, None, missing)
     distributions = tuple(

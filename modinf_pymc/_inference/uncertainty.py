@@ -54,8 +54,14 @@ def _coverage(fit: Estimate, table: Table | None) -> np.ndarray:
     """Give the share of new values that each row's plug-in 95% interval holds, once the uncertainty is allowed for."""
     plug_in = WeightedDistributions(((1.0, distribution_of(fit, table, response=False)),))
     wider = WeightedDistributions(((1.0, uncertain_distribution(fit, table, 0, FEW_DRAWS)),))
+    pairs = [(plug_in.margin(i), wider.margin(i)) for i in range(len(plug_in.columns))] or [(plug_in, wider)]
+    return np.min([_covered(*pair) for pair in pairs], axis=0)
+
+
+def _covered(plug_in: WeightedDistributions, wider: WeightedDistributions) -> np.ndarray:
     low, high, rows = plug_in.quantile(0.025), plug_in.quantile(0.975), np.arange(plug_in.n_rows)
-    return wider.cdf(high, rows) - wider.cdf(low - plug_in.discrete, rows)
+    has_mass = plug_in.discrete | (plug_in.has_atom & (low == 0))
+    return wider.cdf(high, rows) - wider.cdf(low - has_mass, rows)
 
 
 def plug_in_notes(fit: Estimate, table: Table | None) -> tuple[str, ...]:

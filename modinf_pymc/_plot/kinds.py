@@ -11,6 +11,7 @@ from modinf_pymc._plot import (
     checks,
     curves,
     distribution,
+    group_effects,
     parameters,
     posterior,
     qq,
@@ -22,7 +23,7 @@ from modinf_pymc._plot import (
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Drawn, Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
@@ -39,7 +40,7 @@ type Pictures = dict[str, Callable[[Canvas], None]]
 TAKES = {
     "x": ("band", "curves", "residuals"),
     "by": ("survival", "curves", "effects"),
-    "parameter": ("posterior", "coefficients", "trace", "claims", "ranks", "profile", "effects"),
+    "parameter": ("posterior", "coefficients", "trace", "groups", "claims", "ranks", "profile", "effects"),
 }
 _INTERVAL_COLUMNS = {"estimate", "lower", "upper", "p_value", "method", "notes"}
 
@@ -95,6 +96,8 @@ def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
     is_maximum = isinstance(result, Estimate) and result.status != "not_converged"
     if isinstance(result, Estimate) and is_maximum and bound.names and result.method == "ml" and not result.penalty:
         own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
+    if bound.layout.effects and isinstance(result, Drawn):
+        own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
     if bound.joint:
         return own  # its rows have no densities to draw
     predicted = forecast(result)

@@ -47,7 +47,9 @@ def regressions():
         mi.fit_ml(model, frame[:500])
         (ours, fit), (peer, other) = timed(lambda model=model: mi.fit_ml(model, frame), 3), timed(theirs, 3)
         agree = bool(fit.status == "ok" and -1e-6 < fit.loglik - other.llf < 1e-2)
-        found.append((f"`fit_ml`, 10,000 rows, {name}", f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", 1, agree))
+        found.append(
+            (f"`fit_ml`, 10,000 rows, {name}", f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", 1, agree)
+        )
     return found
 
 
@@ -58,7 +60,10 @@ def clusters():
     centres, factors = rng.normal(0, 2, (3, 4)), np.eye(4) + rng.normal(0, 0.3, (3, 4, 4))
     own = rng.choice(3, N, p=[0.5, 0.3, 0.2])
     y = centres[own] + np.einsum("nij,nj->ni", factors[own], rng.normal(size=(N, 4)))
-    frame, model = pd.DataFrame(y, columns=list("abcd")), mi.Model("multivariate_normal", "columns(a, b, c, d)", components=3)
+    frame, model = (
+        pd.DataFrame(y, columns=list("abcd")),
+        mi.Model("multivariate_normal", "columns(a, b, c, d)", components=3),
+    )
     mi.fit_ml(model, frame[:500])
     ours, fit = timed(lambda: mi.fit_ml(model, frame), 3)
     peer, other = timed(lambda: GaussianMixture(3, n_init=SEEDS, random_state=0).fit(y), 3)

@@ -9,20 +9,43 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Constant, FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.rewriting import blockwise, subtensor
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
 from modinf_pymc._backend.compiled.interpreter import node_function
 from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._families._ops import Array
 
+_LOOPING = (Alloc, Reshape, Subtensor, IncSubtensor, AdvancedIncSubtensor)
 _WITHOUT_LOOPS = in2out(
     blockwise.local_blockwise_alloc,
     blockwise.local_blockwise_reshape,
     subtensor.local_blockwise_of_subtensor,
     subtensor.local_blockwise_inc_subtensor,
 )
+
+
+@node_rewriter([Blockwise])
+def _without_loop(fgraph: FunctionGraph, node: Array) -> list[Array] | None:
+    """Rewrite one node apart from its graph. In place, each rewrite would infer the shapes of all its ancestors."""
+    if not isinstance(node.op.core_op, _LOOPING):
+        return None
+    stand_ins = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
+    alone = FunctionGraph(outputs=node.op.make_node(*stand_ins).outputs, clone=False)
+    _WITHOUT_LOOPS.rewrite(alone)
+    if has_op(alone.outputs[0], "Blockwise"):
+        return None
+    pairs = {own: x for own, x in zip(stand_ins, node.inputs, strict=True) if own is not x}
+    for step in alone.toposort():
+        pairs |= zip(
+            step.outputs, step.clone_with_new_inputs([pairs.get(x, x) for x in step.inputs]).outputs, strict=True
+        )
+    return [pairs.get(x, x) for x in alone.outputs]
 
 
 def _folded(node: Array) -> list[Array]:
@@ -72,5 +95,5 @@ def _simplified(graphs: Sequence[Array], known: dict[Array, Array]) -> list[Arra
 def vectorised(graphs: Sequence[Array], batched: Mapping[Array, Array]) -> list[Array]:
     """Rewrite graphs for inputs that have leading axes."""
     graph = FunctionGraph(outputs=vectorize_graph(_simplified(graphs, {}), batched), clone=True, copy_inputs=False)
-    _WITHOUT_LOOPS.rewrite(graph)
+    in2out(_without_loop).rewrite(graph)
     return graph.outputs

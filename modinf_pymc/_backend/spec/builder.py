@@ -91,12 +91,7 @@ class SpecBuilder(Builder):
         return log_ordered_mass(self.design, rng)
 
     def no_point_estimate(self, method: str) -> str | None:
-        if not self.design.plan.has_groups:
-            return None
-        return (
-            "A model with group effects has no useful ML or MAP estimate: its joint mode is degenerate, with the "
-            "groups' standard deviation at 0 or at an arbitrary value. Use sample, and compare by loo or kfold."
-        )
+        return None
 
     def training(self, counts: np.ndarray) -> BoundModel:
         return bind_design(self.design.training(counts))
