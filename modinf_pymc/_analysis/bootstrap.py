@@ -15,6 +15,7 @@ from modinf_pymc._inference.approximation import approximation, flat_travel
 from modinf_pymc._inference.estimate import fitted
 from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.refit import refit_from
+from modinf_pymc._inference.maximum.reweighted import quick_optima
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import bound_of
@@ -64,14 +65,21 @@ def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: 
     if fit.integration and clusters is not None:
         return _resample_groups(fit, clusters, replicates, rng)
     problem, counts = near.problem.on_every_row(), near.problem.bound.counts
-    optima: list[Optimum] = []
+    is_smooth = not (near.flat.size or problem.kinked or problem.has_walls or problem.bound.mixture)
+    quick, optima = [], list[Optimum]()
     with Progress("Bootstrap", replicates) as progress:
         for part in chunks(replicates, max(len(counts), problem.dim**2)):
-            objective = Objective([problem], _weights(counts, clusters, len(part), rng))
-            optima += refit_from(problem, objective, near.inside, np.tile(near.inside, (len(part), 1)))
-            progress.update(len(optima))
+            weights = _weights(counts, clusters, len(part), rng)
+            if is_smooth:
+                found = quick_optima(problem, weights, near.u, near.factor)
+                weights = weights[left := np.isnan(found).any(axis=1)]
+                quick += list(found[~left])
+            if len(weights):
+                starts = np.tile(near.inside, (len(weights), 1))
+                optima += refit_from(problem, Objective([problem], weights), near.inside, starts)
+            progress.update(part[-1] + 1)
     sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
-    values = problem.constrain(np.reshape([own.u for own in optima if own.status in sound], (-1, problem.dim)))
+    values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
     if problem.bound.mixture is not None and len(values):
         values = relabelled(problem.bound.mixture, values)
     edges = [own for own in optima if own.status == "boundary"]
