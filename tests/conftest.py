@@ -9,6 +9,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import pandas as pd
 import pytest
 import threadpoolctl
+from costly import KEPT
 
 threadpoolctl.threadpool_limits(1)  # a plugin may have loaded NumPy already
 
@@ -26,3 +27,13 @@ def reference():
         return data, json.loads((folder / "expected.json").read_text())["recomputed"]
 
     return load
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for name, count in KEPT.items():
+        cases = [item for item in items if item.originalname == name and not item.get_closest_marker("slow")]
+        kept = {len(cases) * i // count for i in range(count)}
+        for i, item in enumerate(cases):
+            if i not in kept:
+                item.add_marker(pytest.mark.slow)

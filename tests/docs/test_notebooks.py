@@ -34,8 +34,8 @@ def n_pictures(path):
     return sum("image/png" in output.get("data", {}) for output in outputs(path))
 
 
-def test_there_are_five():
-    assert [path.name[0] for path in NOTEBOOKS] == list("12345")
+def test_they_are_numbered_in_order():
+    assert [path.name[0] for path in NOTEBOOKS] == list("1234567")
 
 
 @each_notebook
