@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from modinf_pymc._analysis.residuals import residuals
     from modinf_pymc._backend.to_pymc import to_pymc
     from modinf_pymc._batch.fit_many import fit_many
+    from modinf_pymc._batch.predict_many import predict_many
     from modinf_pymc._batch.result import JobResult
     from modinf_pymc._batch.run import run_job
     from modinf_pymc._data.files import read_data
@@ -84,6 +85,7 @@ _HOMES = {
     "load": "_store",
     "plot": "_plot",
     "predict": "_inference.predict",
+    "predict_many": "_batch.predict_many",
     "prior_predictive": "_inference.predict",
     "read_data": "_data.files",
     "residuals": "_analysis.residuals",
@@ -133,6 +135,7 @@ __all__ = [
     "load",
     "plot",
     "predict",
+    "predict_many",
     "prior_predictive",
     "read_data",
     "residuals",

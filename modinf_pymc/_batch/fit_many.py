@@ -1,6 +1,6 @@
 """One model on many groups, in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from modinf_pymc._backend.bind import check_model
 from modinf_pymc._batch.fits import (
     COLUMNS,
     Failure,
+    Fit,
     Method,
     Row,
     bind_groups,
@@ -33,7 +34,7 @@ from modinf_pymc.errors import DataError, SpecError
 STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the memory
 
 
-def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
+def keys_and_columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
     """Give the keys, and the columns that the model reads."""
     check_model(model)
     named = isinstance(model, Model) and plan_of(model).columns
@@ -49,6 +50,26 @@ def _columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.D
         table = make_table(table, named or [name for name in table.columns if name not in by])
         table = with_spellings(model_table(model, table)[0])
     return keys, table
+
+
+def each_fit(
+    model: Model | CustomModel,
+    table: Table,
+    groups: Groups,
+    how: Method,
+    *,
+    missing: str,
+    seed: int,
+    progress: bool | None,
+) -> Iterator[Fit | Failure]:
+    """Yield each group's fit, with a progress bar."""
+    most = STACK_GROUPS if isinstance(model, Model) else 1  # a CustomModel's group holds compiled code
+    with Progress("Fitting", len(groups), progress) as bar:
+        for span in groups.spans(most, STACK_ROWS):
+            batch = groups.batch(table, span, seed)
+            for i, fit in enumerate(fit_groups(bind_groups(model, batch, missing), how, batch)):
+                yield fit
+                bar.update(span.start + i + 1)
 
 
 def _note_recodings(model: Model | CustomModel, table: Table, groups: Groups, found: list[list[Row] | Failure]) -> None:
@@ -147,17 +168,11 @@ def fit_many(
     if not (names := key_names(by, COLUMNS)):
         raise SpecError("by must name at least one column.")
     with quiet():
-        keys, table = _columns(model, data, names)
+        keys, table = keys_and_columns(model, data, names)
         groups = split(keys)
         check_method(model, method, groups.tables(table), missing)
-        found: list[list[Row] | Failure] = []
-        most = STACK_GROUPS if isinstance(model, Model) else 1  # a CustomModel's group holds compiled code
-        with Progress("Fitting", len(groups), progress) as bar:
-            for span in groups.spans(most, STACK_ROWS):
-                batch = groups.batch(table, span, seed)
-                for fit in fit_groups(bind_groups(model, batch, missing), how, batch):
-                    found.append(fit if isinstance(fit, Failure) else fit_rows(fit))
-                    bar.update(len(found))
+        fits = each_fit(model, table, groups, how, missing=missing, seed=seed, progress=progress)
+        found: list[list[Row] | Failure] = [fit if isinstance(fit, Failure) else fit_rows(fit) for fit in fits]
         _note_recodings(model, table, groups, found)
         notes = _notes(groups, found)
         if len(groups.keyless):

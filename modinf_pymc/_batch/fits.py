@@ -19,7 +19,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.exact import require_exact
 from modinf_pymc._inference.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.base import bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -143,6 +143,20 @@ def fit_rows(fit: Fit) -> list[Row]:
     numbers: list[tuple[str | None, float, float]]
     numbers = list(zip(bound_of(fit).names, centre.tolist(), spread.tolist(), strict=True))
     return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
+
+
+def fit_limits(fit: Fit) -> tuple[list[float], list[float]]:
+    """Give the ends of each parameter's 95% interval: Wald's or Student's for an estimate, and else the central one."""
+    names = bound_of(fit).names
+    if not names or getattr(fit, "penalty", None):
+        return [np.nan] * max(len(names), 1), [np.nan] * max(len(names), 1)
+    if isinstance(fit, Estimate):
+        ends = fit.summary(prob=0.95)[["lower", "upper"]].to_numpy().T
+    elif isinstance(fit, Posterior):
+        ends = np.quantile(draws_of(fit), [0.025, 0.975], axis=0)
+    else:
+        ends = np.array([fit.marginal(name).ppf([0.025, 0.975]) for name in names]).T
+    return ends[0].tolist(), ends[1].tolist()
 
 
 def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, Any]) -> pd.DataFrame:

@@ -29,16 +29,22 @@ class Groups:
         """Give the positions of some neighbouring groups' rows."""
         return self.order[self.edges[span.start] : self.edges[span.stop]]
 
+    def select(self, numbers: Sequence[int]) -> "Groups":
+        """Keep some of the groups."""
+        index = np.asarray(numbers, int)
+        order = np.concatenate([self.order[:0], *(self.rows(range(i, i + 1)) for i in index)])
+        edges = np.append(0, np.cumsum(np.diff(self.edges)[index]))
+        return Groups(self.keys.iloc[index].reset_index(drop=True), order, edges, self.keyless[:0])
+
     def batch(self, table: Table, span: range, seed: int) -> "Batch":
         """Cut some neighbouring groups out of `table`."""
-        columns = [self.keys[name].iloc[span.start : span.stop].tolist() for name in self.keys]
-        keys = [tuple(_key_text(column[i]) for column in columns) for i in range(len(span))]
+        keys = key_texts(self.keys.iloc[span.start : span.stop])
         edges = self.edges[span.start : span.stop + 1]
         return Batch(table.take(self.rows(span)), edges - edges[0], keys, seed)
 
     def group(self, table: Table, i: int) -> Table:
         """Give one group's rows."""
-        return _on_their_own(table.take(self.rows(range(i, i + 1))))
+        return on_their_own(table.take(self.rows(range(i, i + 1))))
 
     def tables(self, table: Table) -> Iterator[Table]:
         """Yield each group's rows."""
@@ -46,33 +52,19 @@ class Groups:
 
     def spans(self, most_groups: int, most_rows: int) -> Iterator[range]:
         """Cut the groups into runs of a limited size."""
-        start = 0
-        while start < len(self):
-            fitting = int(np.searchsorted(self.edges, self.edges[start] + most_rows, "right")) - 1
-            stop = max(start + 1, min(start + most_groups, fitting))
-            yield range(start, stop)
-            start = stop
+        return runs(self.edges, most_groups, most_rows)
 
     def keyed(self, owners: Sequence[int] | np.ndarray, body: pd.DataFrame) -> pd.DataFrame:
         """Put the keys of each row's group ahead of it. The owner -1 has empty keys."""
-        keys = self.keys
-        if -1 in owners:  # NumPy's integers and booleans cannot be empty, and floats would round long keys
-            keys = keys.apply(lambda column: column.convert_dtypes() if column.dtype.kind in "biu" else column)
-        return pd.concat([keys.reindex(owners).reset_index(drop=True), body], axis=1)
+        return keyed(self.keys, owners, body)
 
     def name(self, i: int) -> str:
         """Name a group in a message."""
-        return ", ".join(f"{name}={_shown(self.keys[name].iloc[i])}" for name in self.keys) or "the data"
+        return group_name(self.keys, i)
 
     def keyless_note(self, table: Table) -> str:
         """Say which rows have an empty key."""
-        rows = [show(label) for label in table.labels[self.keyless[:10]]]
-        if len(self.keyless) > 10:
-            rows.append(f"{len(self.keyless) - 10:,} more")
-        return (
-            f"Left out {plural(len(self.keyless), 'row')} with an empty group key "
-            f"({' or '.join(map(repr, self.keys))}): row {listed(rows, 11)}."
-        )
+        return keyless_note(list(self.keys), table.labels[self.keyless[:10]], len(self.keyless))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,17 +85,48 @@ class Batch:
 
     def group(self, i: int) -> Table:
         """Give a group's rows."""
-        return _on_their_own(self.table.take(self.positions(i)))
+        return on_their_own(self.table.take(self.positions(i)))
 
     def group_seed(self, i: int) -> int:
         """Give a group's seed, which depends on its key and on no other group."""
         return child_seed(self.seed, *self.keys[i])
 
 
-def _on_their_own(table: Table) -> Table:
+def on_their_own(table: Table) -> Table:
     """Give columns the types that these rows alone would have: a word in another group does not make them text."""
     mixed = {name: own for name, own in table.columns.items() if own.dtype == object and not own.dtype.metadata}
     return replace(table, columns={**table.columns, **make_table(mixed).columns}) if mixed else table
+
+
+def runs(edges: np.ndarray, most_groups: int, most_rows: int) -> Iterator[range]:
+    """Cut groups into runs of a limited size, given where each one's rows start and end."""
+    start = 0
+    while start < len(edges) - 1:
+        fitting = int(np.searchsorted(edges, edges[start] + most_rows, "right")) - 1
+        stop = max(start + 1, min(start + most_groups, fitting))
+        yield range(start, stop)
+        start = stop
+
+
+def keyed(keys: pd.DataFrame, owners: Sequence[int] | np.ndarray, body: pd.DataFrame) -> pd.DataFrame:
+    """Put the keys of each row's group ahead of it. The owner -1 has empty keys."""
+    if -1 in owners:  # NumPy's integers and booleans cannot be empty, and floats would round long keys
+        keys = keys.apply(lambda column: column.convert_dtypes() if column.dtype.kind in "biu" else column)
+    return pd.concat([keys.reindex(owners).reset_index(drop=True), body], axis=1)
+
+
+def group_name(keys: pd.DataFrame, i: int) -> str:
+    """Name the group of one row of keys in a message."""
+    return ", ".join(f"{name}={_shown(keys[name].iloc[i])}" for name in keys) or "the data"
+
+
+def keyless_note(by: Sequence[str], labels: Sequence[Any], count: int) -> str:
+    """Say which rows have an empty key, given the labels of the first ten."""
+    rows = [show(label) for label in labels[:10]]
+    if count > 10:
+        rows.append(f"{count - 10:,} more")
+    names = " or ".join(map(repr, by))
+    return f"Left out {plural(count, 'row')} with an empty group key ({names}): row {listed(rows, 11)}."
 
 
 def _shown(key: Any) -> str:
@@ -113,6 +136,12 @@ def _shown(key: Any) -> str:
 def _key_text(value: Any) -> str:
     """Write a key for its seed. One gap turns a column of integers into floats, so 7.0 is written as 7."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def key_texts(keys: pd.DataFrame) -> list[tuple[str, ...]]:
+    """Write each row of keys as text, by which a group is known in every table."""
+    columns = [column.tolist() for _, column in keys.items()]
+    return [tuple(_key_text(column[i]) for column in columns) for i in range(len(keys))]
 
 
 def key_names(by: Any, reserved: Collection[str]) -> list[str]:

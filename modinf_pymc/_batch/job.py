@@ -1,29 +1,35 @@
 """A job file: read, and checked as a whole."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
+from modinf_pymc._analysis.written import named_texts
+from modinf_pymc._batch.custom import custom_record
 from modinf_pymc._batch.fits import COLUMNS, METHODS
+from modinf_pymc._batch.forecast import QUANTILES, Forecasting, checked_quantiles
 from modinf_pymc._batch.groups import key_names
-from modinf_pymc._calls import choice, whole
+from modinf_pymc._batch.sources import Files, find_files
+from modinf_pymc._calls import amount, choice, whole
 from modinf_pymc._data.files.options import Options, character, names
 from modinf_pymc._inference.sample import Sampling
-from modinf_pymc._selection.criteria import table_columns
+from modinf_pymc._selection.criteria import all_criteria, table_columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import prior_probabilities
 from modinf_pymc._spec.settings import read_settings, require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
 VERSION = 1
 ESTIMATE_COLUMNS: dict[str, Any] = {"model": str, "method": str} | COLUMNS
+INTERVAL_COLUMNS: dict[str, Any] = {"lower": float, "upper": float, "n_obs": "int64"}  # after those
 FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
+LATER_KEYS = {"penalty": None, "quantities": {}, "keep": False, "predict": None}  # not in folders of version 1
 _COMPARISON_KEYS = ("model_priors", "folds", "test_size", "refit", "split", "split_by")
 
 
@@ -40,6 +46,15 @@ class _ReadKeys(_Keys):
     header: bool | int | None = None
     footer: int | None = None
     sheet: str | int | None = None
+
+
+class _PredictKeys(_Keys):
+    data: str | None = None
+    quantiles: float | list[float] = list(QUANTILES)
+    method: str | None = None
+    criterion: str | None = None
+    average: bool = False
+    uncertainty: bool = False
 
 
 class _JobKeys(_Keys):
@@ -61,27 +76,54 @@ class _JobKeys(_Keys):
     refit: str = "posterior"
     split: str = "shuffled"
     split_by: str | None = None
+    penalty: float | None = None
+    quantities: dict[str, str] | list[str] = {}
+    keep: bool = False
+    predict: _PredictKeys | None = None
+
+
+_TABLES: dict[Any, type[_Keys]] = {"read": _ReadKeys, "predict": _PredictKeys}
 
 
 @dataclass(frozen=True)
 class Job:
     """A checked job. `settings` is the same as plain data, with every default written out."""
 
-    data: Path
+    folder: Path  # that its paths are relative to
+    data: str
+    new_data: str | None
     read: Options
     by: list[str]
-    models: dict[str, Model]
+    models: dict[str, Model | CustomModel]
     methods: tuple[str, ...]
     comparison: CompareOptions | None
     sampling: Sampling
     missing: str
     seed: int | None
+    penalty: float | None
+    quantities: dict[str, str]
+    keep: bool
+    forecasting: Forecasting
     settings: dict[str, Any]
+
+    def files(self, name: str) -> Files:
+        """List the files that one of the job's paths stands for."""
+        return find_files(self.folder, name)
+
+    @property
+    def specs(self) -> list[Model]:
+        """The models that are not written in PyMC."""
+        return [model for model in self.models.values() if isinstance(model, Model)]
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        """The names of the criteria."""
+        return self.comparison.criteria if self.comparison else ()
 
     @property
     def score_columns(self) -> dict[str, Any]:
         """The columns of the scores after the keys, with their types."""
-        return {"model": str} | table_columns(self.comparison.criteria if self.comparison else ())
+        return {"model": str} | table_columns(self.criteria)
 
 
 def is_complete(settings: Any) -> bool:
@@ -96,17 +138,19 @@ def _complaint(error: Mapping[str, Any]) -> str:
     """Put one of pydantic's errors in our words."""
     if error["type"] == "string_unicode":
         return f"The text {error['input']!r} is not valid Unicode."
-    nested = error["loc"][0] == "read" and len(error["loc"]) > 1
-    key, known = (error["loc"][1], _ReadKeys.model_fields) if nested else (error["loc"][0], _JobKeys.model_fields)
+    table = error["loc"][0] if error["loc"][0] in _TABLES and len(error["loc"]) > 1 else None
+    key, known = (error["loc"][1], _TABLES[table].model_fields) if table else (error["loc"][0], _JobKeys.model_fields)
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        if not nested and key in _ReadKeys.model_fields:
+        if not table and key in _ReadKeys.model_fields:
             return f"The key {key!r} belongs in the table [read]."
-        return f"{'[read]' if nested else 'A job'} has no key {key!r}. {suggest(key, known)}"
+        if table and key in _JobKeys.model_fields:
+            return f"[{table}] has no key {key!r}. In TOML, the job's own keys must come before the first table."
+        return f"{f'[{table}]' if table else 'A job'} has no key {key!r}. {suggest(key, known)}"
     if error["type"] == "missing":
         return f"A job needs the key {key!r}."
     need = "a table" if "dict" in error["msg"] else error["msg"].removeprefix("Input should be ")
     need = "a name or a list of names" if known[key].annotation == str | list[str] else need
-    return f"{'read.' if nested else ''}{key} must be {need}, not {error['input']!r}."
+    return f"{f'{table}.' if table else ''}{key} must be {need}, not {error['input']!r}."
 
 
 def _plain(value: Any) -> Any:
@@ -137,11 +181,11 @@ def _keys(content: Any) -> _JobKeys:
         raise SpecError(_complaint(errors[0])) from None
 
 
-def _model(name: str, spec: Any) -> Model:
+def _model(name: str, spec: Any) -> Model | CustomModel:
     if name.encode(errors="replace").decode() != name:
         raise SpecError(f"The model's name {name!r} is not valid Unicode.")
     try:
-        return Model.from_dict(spec)
+        return spec if isinstance(spec, CustomModel) else Model.from_dict(spec)
     except SpecError as error:
         astray = [key for key in spec if key in _JobKeys.model_fields] if isinstance(spec, dict) else []
         hint = f" In TOML, the job's own key {astray[0]!r} must come before the first table." if astray else ""
@@ -164,6 +208,33 @@ def _comparison(keys: _JobKeys, sampling: Sampling) -> CompareOptions | None:
     )
 
 
+def checked_forecasting(
+    given: Mapping[str, Any] | None, methods: Sequence[str], criteria: Sequence[str]
+) -> Forecasting:
+    """Check the keys of [predict] against the job's methods and criteria."""
+    keys = _PredictKeys.model_construct(**(given or {}))
+    if given is not None and not methods:
+        raise SpecError("Predictions need fits, but the job has no methods.")
+    method, criterion = keys.method or next(iter(methods), "ml"), keys.criterion
+    if keys.method is not None and choice(method, "predict.method", METHODS) not in methods:
+        raise SpecError(f"predict.method is {method!r}, which is not among the job's methods. Add it to methods.")
+    if criterion is not None and choice(criterion, "predict.criterion", all_criteria()) not in criteria:
+        raise SpecError(f"predict.criterion is {criterion!r}, which is not among the job's criteria. Add it there.")
+    if keys.average and criterion is None:
+        raise SpecError("predict.average needs a predict.criterion to weight the models by.")
+    return Forecasting(checked_quantiles(keys.quantiles), keys.uncertainty, method, criterion, keys.average)
+
+
+def _penalty(keys: _JobKeys, methods: tuple[str, ...]) -> float | None:
+    if keys.penalty is None:
+        return None
+    if "ml" not in methods:
+        raise SpecError("A penalty belongs to the method 'ml', which the job does not have. Use a prior instead.")
+    if amount(keys.penalty, "penalty") and keys.criteria:
+        raise SpecError("The criteria score unpenalised fits, so a job cannot have both them and a penalty.")
+    return keys.penalty
+
+
 def _checked(keys: _JobKeys, folder: Path) -> Job:
     whole(keys.version, "version")
     if not keys.models:
@@ -177,14 +248,25 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
     given = keys.read.model_dump()
     given |= {key: character(given[key]) for key in ("sep", "thousands")}
     given["text"] = names("text", [*by, *names("text", given["text"])])
-    written = {
+    written: dict[str, Any] = {
         "by": by,
         "methods": list(methods),
         "criteria": list(comparison.criteria if comparison else ()),
-        "models": {name: model.to_dict() for name, model in models.items()},
+        "models": {
+            name: own.to_dict() if isinstance(own, Model) else custom_record(own) for name, own in models.items()
+        },
+        "quantities": named_texts(keys.quantities) if keys.quantities else {},
     }
+    forecasting = checked_forecasting(keys.predict and keys.predict.model_dump(), methods, written["criteria"])
+    forecasting.check_uncertainty(keys.penalty)
+    if keys.predict and keys.predict.data is None and not keys.keep:
+        raise SpecError("[predict] needs the key 'data': the file of rows to predict.")
+    if (keys.keep or keys.quantities) and not methods:
+        raise SpecError("keep and quantities act on fits, but the job has no methods.")
     job = Job(
-        data=folder / os.path.expanduser(keys.data),
+        folder=folder,
+        data=keys.data,
+        new_data=keys.predict.data if keys.predict else None,
         read=Options(columns=(), **given),
         by=by,
         models=models,
@@ -193,6 +275,10 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         sampling=sampling,
         missing=choice(keys.missing, "missing", ("error", "drop")),
         seed=None if keys.seed is None else whole(keys.seed, "seed", 0),
+        penalty=_penalty(keys, methods),
+        quantities=written["quantities"],
+        keep=keys.keep,
+        forecasting=forecasting,
         settings=keys.model_dump() | written,
     )
     key_names(by, ESTIMATE_COLUMNS | FAILURE_COLUMNS | job.score_columns)

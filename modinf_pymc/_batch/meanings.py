@@ -6,7 +6,7 @@ less Monday in a group that has no Fridays. The standard is the coding of all th
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from modinf_pymc._batch.groups import Groups
 from modinf_pymc._data.design import Design, make_design, model_table, response_gaps
 from modinf_pymc._data.learnt import learn_labels
 from modinf_pymc._data.matrix import Matrix
-from modinf_pymc._data.table import Table, without_gaps
+from modinf_pymc._data.table import Table, make_table, without_gaps
 from modinf_pymc._results.base import listed
 from modinf_pymc._spec.factor import Factor
 from modinf_pymc._spec.formula import Term, term_name
@@ -274,19 +274,54 @@ def _other_references(model: Model, table: Table, tables: Mapping[int, Table]) -
     return found
 
 
+def _learning_factors(model: Model, table: Table) -> list[Factor]:
+    return [item for item in _factors(plan_of(model)) if _learns_levels(item, table) or _learns_numbers(item)]
+
+
+def _learns_reference(model: Model) -> bool:
+    plan = plan_of(model)
+    return plan.family.labelled and bool(plan.predictors) and not (plan.family.ordered or model.levels)
+
+
+def may_be_recoded(model: Model | CustomModel, table: Table) -> bool:
+    """Tell whether a model learns anything from a group that could change what its coefficients mean."""
+    return isinstance(model, Model) and bool(_learning_factors(model, table) or _learns_reference(model))
+
+
 def find_recodings(
     model: Model | CustomModel, table: Table, groups: Groups, fitted: Collection[int]
 ) -> dict[int, Recoding]:
     """Find, by its number, each of the `fitted` groups in which some parameter has a meaning of its own."""
-    if isinstance(model, CustomModel) or len(fitted) < 2:
+    if isinstance(model, CustomModel) or len(fitted) < 2 or not may_be_recoded(model, table):
         return {}
-    factors = [item for item in _factors(plan_of(model)) if _learns_levels(item, table) or _learns_numbers(item)]
-    plan = plan_of(model)
-    learns_reference = plan.family.labelled and bool(plan.predictors) and not (plan.family.ordered or model.levels)
-    if not factors and not learns_reference:
+    return recodings_among(model, ((i, groups.group(table, i)) for i in sorted(fitted)))
+
+
+def _examples(model: Model, groups: Iterable[tuple[int, Table]]) -> tuple[dict[int, Table], dict[int, int]]:
+    """Keep the rows of a few groups that between them show every difference, and say which stands for each group."""
+    plan, tables, stands_for = plan_of(model), dict[int, Table](), {}
+    firsts: dict[Any, int] = {}
+    alike = [item for item in _factors(plan) if _learns_numbers(item)]  # so far, these have had the same values
+    for i, rows in groups:
+        rows = _fitted_rows(model, rows)
+        labels = tuple(rows.levels(plan.columns[0])) if _learns_reference(model) else ()
+        stands_for[i] = firsts.setdefault((_kind(plan, _factors(plan), rows), labels), i)
+        first = next(iter(tables.values()), rows)
+        differing = [item for item in alike if _values_differ(item, [first, rows], model.weights)]
+        alike = [item for item in alike if item not in differing]
+        if stands_for[i] == i or differing:
+            tables[i] = rows
+    return tables, stands_for
+
+
+def recodings_among(model: Model, groups: Iterable[tuple[int, Table]]) -> dict[int, Recoding]:
+    """Do the work of `find_recodings` on numbered groups, which need not all fit in memory."""
+    tables, stands_for = _examples(model, groups)
+    if len(tables) < 2:
         return {}
-    tables = {i: _fitted_rows(model, groups.group(table, i)) for i in sorted(fitted)}
+    table = make_table(pd.concat([rows.frame() for rows in tables.values()]))
+    factors = _learning_factors(model, table)
     found = _compare(model, factors, table, tables) if factors else {}
-    for i, own in (_other_references(model, table, tables) if learns_reference else {}).items():
+    for i, own in (_other_references(model, table, tables) if _learns_reference(model) else {}).items():
         found[i] = Recoding(f"{own.note} {found[i].note}", {**found[i].reasons, **own.reasons}) if i in found else own
-    return found
+    return {i: found[example] for i, example in stands_for.items() if example in found}

@@ -3,18 +3,19 @@
 import keyword
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells, Table, shown
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.numerals import NUMBER
 from modinf_pymc._data.files.options import Options
-from modinf_pymc._data.files.read import read_file
+from modinf_pymc._data.files.read import Excerpt, read_file
 from modinf_pymc._data.files.values import MISSING
 from modinf_pymc._results.base import listed
 from modinf_pymc._spec.model import Model, plan_of
@@ -81,12 +82,31 @@ def _without_strays(table: Table, cells: Cells, name: str, numeric: bool) -> tup
     return Cells(text, cells.native & ~marked), strays
 
 
-def read_rows(path: str, options: Options, numeric: Collection[str] | None = None) -> tuple[pd.DataFrame, list[Stray]]:
+def _with_constants(table: Table, constants: Mapping[str, str]) -> Table:
+    """Add the columns that a file lacks, and that have one value in all its rows."""
+    added = [name for name in constants if not candidates(name, table.names)]
+
+    def load(position: int, as_typed: bool) -> Cells | pd.Series:
+        if position < len(table.names):
+            return table.load(position, as_typed)
+        return Cells.of(pa.repeat(constants[added[position - len(table.names)]], len(table.lines)))
+
+    return replace(table, names=[*table.names, *added], load=load)
+
+
+def read_rows(
+    path: str,
+    options: Options,
+    numeric: Collection[str] | None = None,
+    excerpt: Excerpt | None = None,
+    constants: Mapping[str, str] | None = None,
+) -> tuple[pd.DataFrame, list[Stray]]:
     """Read a file, with each row labelled by its line. Given the `numeric` columns, set stray cells aside."""
     strays: list[Stray] = []
     seen: list[Table] = []
 
     def screen(table: Table) -> Table:
+        table = _with_constants(table, constants or {})
         seen.append(table)
         if numeric is None:
             return table
@@ -100,9 +120,18 @@ def read_rows(path: str, options: Options, numeric: Collection[str] | None = Non
                     strays.extend(own)
         return replace(table, load=lambda i, as_text: cleaned[i] if i in cleaned else table.load(i, as_text))
 
-    frame = read_file(path, options, screen)
+    frame = read_file(path, options, screen, excerpt)
     frame.index = pd.Index(seen[0].lines)
     return frame, strays
+
+
+def column_names(path: str, options: Options, excerpt: Excerpt | None = None) -> list[str]:
+    """Name a file's columns, whatever is in them."""
+
+    def screen(table: Table) -> Table:
+        return replace(table, load=lambda position, as_typed: pd.Series([], dtype=float))
+
+    return [str(name) for name in read_file(path, replace(options, columns=(), text=()), screen, excerpt)]
 
 
 def column_formula(name: str) -> str:
@@ -112,9 +141,9 @@ def column_formula(name: str) -> str:
     return name if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
-def only_column(path: str, options: Options, keys: Collection[str], advice: str) -> str:
+def only_column(path: str, options: Options, keys: Collection[str], advice: str, excerpt: Excerpt | None = None) -> str:
     """Name a file's one column apart from the `keys`."""
-    header = [str(name) for name in read_rows(path, replace(options, columns=()), ())[0]]
+    header = [str(name) for name in read_rows(path, replace(options, columns=()), (), excerpt)[0]]
     taken = {position for name in keys for position in candidates(name, header)}
     others = [name for position, name in enumerate(header) if position not in taken]
     if len(others) != 1:

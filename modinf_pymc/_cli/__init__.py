@@ -11,7 +11,7 @@ import click
 from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
-COMMANDS = ("fit", "compare", "search", "check", "run")  # each is defined in the module of its name
+COMMANDS = ("fit", "predict", "compare", "search", "check", "run")  # each is defined in the module of its name
 
 
 class _Commands(click.Group):
@@ -48,5 +48,5 @@ class _Commands(click.Group):
 def main() -> None:
     """Fit, compare and check probabilistic models.
 
-    Exit status 0: done. 1: a check or some fits failed. 2: bad input.
+    Exit status 0: done. 1: a check or some fits or predictions failed. 2: bad input.
     """

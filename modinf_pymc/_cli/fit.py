@@ -144,6 +144,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
 @click.option("--quantity", "quantities", multiple=True, metavar="NAME=TEXT", help='Its interval: "odds=exp(x)".')
 @click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
 @click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
+@click.option("--save", metavar="FILE", help="Save the fit, for `modinf predict`.")
 @common_flags
 def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], method: str, **flags: Any) -> None:
     """Fit one model to DATA, a CSV, TSV, Excel, Parquet or JSON file.
@@ -166,6 +167,8 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     frame = source.read(plan_of(model).columns)
     function, options = _METHODS[method]
     result = getattr(mi, function)(model, frame, **{name: flags[name] for name in options})
+    if flags["save"] is not None:
+        mi.save(result, flags["save"])
     idle = given("priors") if method == "ml" else []
     if method != "sample":
         idle += given("draws", "chains")

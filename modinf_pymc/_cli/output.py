@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +16,7 @@ import pandas as pd
 from rich.cells import cell_len
 
 from modinf_pymc._results.base import format_number
+from modinf_pymc.errors import DataError
 
 
 def _width() -> int:
@@ -75,9 +78,52 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
-    return None if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)) else value
+    return (
+        None if value is pd.NA or value is pd.NaT or (isinstance(value, float) and not math.isfinite(value)) else value
+    )
 
 
 def print_json(content: Mapping[str, Any]) -> None:
     """Print one object, with null for NaN and the infinities."""
     click.echo(json.dumps(_strict(content), indent=2, allow_nan=False))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Print notes on standard error, where standard output holds data."""
+    for note in notes:
+        click.echo(_wrapped(note, "! "), err=True)
+
+
+def _as_typed(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-=+@＝＋－＠]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
+
+
+def as_csv(table: pd.DataFrame, sep: str = ",") -> str:
+    """Write a table as CSV in which users' text stays text in a spreadsheet."""
+    safe = table.copy()
+    for name, column in table.items():
+        if column.dtype.kind == "O":
+            safe[name] = pd.Series([_as_typed(cell) for cell in column], table.index, object)
+    # With both characters as the end of a line, a cell that holds either is quoted.
+    text = safe.rename(columns=_as_typed).to_csv(index=False, sep=sep, lineterminator="\r\n")
+    return re.sub(r'("[^"]*")|\r\n', lambda found: found[1] or "\n", text)
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a table in the format of the file's suffix. The file appears whole or not at all."""
+    from modinf_pymc._store.files import write_atomically
+
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        content = table.to_parquet(index=False)
+    elif suffix in (".csv", ".tsv"):
+        content = as_csv(table, "," if suffix == ".csv" else "\t").encode()
+    else:
+        rows = [json.dumps(_strict(row), allow_nan=False, default=str) for row in table.to_dict("records")]
+        content = ("\n".join(rows) + "\n" if suffix == ".jsonl" else "[" + ",\n".join(rows) + "]\n").encode()
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise DataError(f"{path}: The file cannot be written ({error.strerror or error}).") from error

@@ -3,12 +3,14 @@
 import click
 
 
-@click.command(short_help="Run or resume a job on many groups.")
+@click.command(short_help="Run, resume or update a job on many groups.")
 @click.argument("job")
 @click.option("--out", required=True, metavar="DIR", help="The folder for the results.")
+@click.option("--update", is_flag=True, help="Accept changed data or models, and fit only what is new.")
 @click.option("--workers", type=int, metavar="N", help="The number of local processes; by default, one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
-def run(job: str, out: str, workers: int | None, scheduler: str | None) -> None:
+@click.option("--wait", type=float, default=600, show_default=True, metavar="SECONDS", help="For a Dask worker.")
+def run(job: str, out: str, update: bool, workers: int | None, scheduler: str | None, wait: float) -> None:
     """Run JOB, a TOML or JSON file. The same command resumes a job that was stopped.
 
     \b
@@ -20,13 +22,17 @@ def run(job: str, out: str, workers: int | None, scheduler: str | None) -> None:
     [models.poisson]
     family = "poisson"
     formula = "units"
+    [predict]
+    data = "next_week.csv"
     """
+    from modinf_pymc._batch.result import closing_lines_of, opening_lines_of
     from modinf_pymc._batch.run import run_job
     from modinf_pymc._cli.output import print_text
-    from modinf_pymc._results.base import headline_of
 
-    result = run_job(job, out=out, workers=workers, scheduler=scheduler, progress=True)
+    result = run_job(job, out=out, update=update, workers=workers, scheduler=scheduler, wait=wait, progress=True)
     table = result.summary().reset_index()
-    print_text(headline_of(result), table.set_index("model"), result.notes)
-    if len(result.failures):
+    print_text(opening_lines_of(result), table.set_index("model"), result.notes)
+    if closing := closing_lines_of(result):
+        print_text(["", *closing], table[:0], ())
+    if len(result.failures) or (result.predictions is not None and (result.predictions["status"] == "failed").any()):
         click.get_current_context().exit(1)

@@ -10,6 +10,7 @@ import pandas as pd
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, few_ticks, first_of, label, name_rows, rows_height
 from modinf_pymc._plot.windows import bin_edges, data_window
+from modinf_pymc._report.attention import harmless_limits, needs_care, ranked
 from modinf_pymc._report.page import aside, element, folded, notes, page, picture, table
 from modinf_pymc._results.base import plural
 from modinf_pymc._selection.criteria import all_criteria
@@ -61,6 +62,32 @@ def _kinds(frame: pd.DataFrame, by: list[str], kind: str, text: str) -> str:
     ]
     found = pd.DataFrame(rows, columns=["groups", kind, "for example", "its message"])
     return table(found.sort_values("groups", ascending=False, kind="stable"), MAX_KINDS, "The rest are rarer.")
+
+
+def _ranking(attention: pd.DataFrame) -> list[str]:
+    if attention.empty:
+        return []
+    rest = "In Python, the result's .attention has them all."
+    return [element("h2", "Groups to look at, the most urgent first"), table(attention, MAX_KINDS, rest)]
+
+
+def _limits(limits: pd.DataFrame) -> list[str]:
+    if limits.empty:
+        return []
+    remark = "At these limits a model becomes a simpler one, which fits as well. Its scores and predictions are sound."
+    return [element("h2", "Harmless limits"), aside(remark), table(limits)]
+
+
+def _predictions(predictions: pd.DataFrame | None, by: list[str]) -> list[str]:
+    if predictions is None:
+        return []
+    counts = predictions.fillna({"model": "(none)"}).groupby(["model", "status"], sort=False).size()
+    return [
+        element("h2", "Predictions"),
+        aside("The number of new rows with each status."),
+        table(counts.unstack(fill_value=0).reset_index()),
+        folded(f"Predictions by row ({len(predictions):,})", _listing(predictions, by, "predictions.parquet")),
+    ]
 
 
 def _problems(failures: pd.DataFrame, doubts: pd.DataFrame, by: list[str]) -> list[str]:
@@ -189,6 +216,7 @@ def job_report(
     failures: pd.DataFrame,
     manifest: Mapping[str, Any],
     unlike: Sequence[str] = (),
+    predictions: pd.DataFrame | None = None,
 ) -> str:
     """Give the HTML report of a job, from the tables and the manifest that it writes.
 
@@ -205,8 +233,7 @@ def job_report(
         if len(scores):  # a model that could not be fitted has no score either, though that is told only once
             each.append(failures.dropna(subset="model").assign(method="compare", status="failed"))
         fits = pd.concat([own.reindex(columns=kept) for own in each if len(own)] or [pd.DataFrame(columns=kept)])
-        flagged = (fits["status"] != "failed") & ((fits["status"] != "ok") | (fits["notes"].fillna("") != ""))
-        doubts, counts = _once(fits[flagged], "model", "method"), manifest.get("counts", {})
+        doubts, counts = _once(fits[needs_care(fits)], "model", "method"), manifest.get("counts", {})
         n_failed = counts.get("failed_groups", failures.index.nunique())
         lead = plural(counts.get("groups", fits.index.nunique()), "group")
         lead += f" ({plural(counts['rows'], 'row')})" if "rows" in counts else ""
@@ -214,9 +241,12 @@ def job_report(
         lead += f", {doubts.index.nunique():,} with results that need care." if len(doubts) else "."
         parts = [
             element("p", lead, "lead"),
+            *_ranking(ranked(estimates, scores, failures, predictions, by)),
             notes(manifest.get("notes", ())),
             _statuses(fits) if len(fits) else aside("There are no results."),
             *_problems(failures, doubts, by),
+            *_limits(harmless_limits(estimates, scores, by)),
+            *_predictions(predictions, by),
             *_choice(scores, by),
             *_estimates(estimates, by, unlike),
             *_record(manifest),

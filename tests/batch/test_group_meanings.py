@@ -3,14 +3,16 @@
 import html
 import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import prepared, run
+from modinf_pymc._batch import prepared, schedule
 from modinf_pymc._batch.groups import split
+from modinf_pymc._batch.job import LATER_KEYS, load_job
 from modinf_pymc._batch.meanings import find_recodings
 from modinf_pymc._data.table import make_table
 
@@ -192,16 +194,18 @@ def test_the_report_pools_no_transform_that_each_group_learns(tmp_path, term):
 def test_notes_do_not_depend_on_the_pieces(tmp_path, monkeypatch):
     data = pd.concat([WEEK, WEEK[3:].assign(g="C")]).assign(k=[2, 9, 10, 9, 10, 9, 10])
     together = job(data, "y ~ C(k)", tmp_path / "together", methods=["ml", "map"])
-    monkeypatch.setattr(prepared, "QUICK_PIECE", (1, 100))
+    monkeypatch.setattr(schedule, "QUICK_PIECE", (1, 100))
     apart = job(data, "y ~ C(k)", tmp_path / "apart", methods=["ml", "map"])
     pd.testing.assert_frame_equal(apart.estimates, together.estimates, rtol=1e-6)
     assert "is '9' here, since this group has no '2'" in apart.estimates.notes.iloc[-1]
 
 
-def test_a_folder_that_was_written_without_these_notes_opens_with_one(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(run, "find_recodings", lambda *arguments: {})
-        job(WEEK, "y ~ day", tmp_path / "out")
-    assert json.loads((tmp_path / "out" / "manifest.json").read_text())["notes"] == []
+def test_a_folder_that_was_written_without_these_notes_opens_with_one(tmp_path):
+    manifest = job(WEEK, "y ~ day", tmp_path / "out").manifest
+    settings = {key: value for key, value in manifest["job"].items() if key not in LATER_KEYS}
+    fingerprint = prepared.version_1_fingerprint(prepared.prepare(load_job(settings), None))
+    old = manifest | {"version": 1, "job": settings, "notes": [], "fingerprint": fingerprint}
+    (tmp_path / "out" / "manifest.json").write_text(json.dumps(old))
+    shutil.rmtree(tmp_path / "out" / "parts")
     (note,) = job(WEEK, "y ~ day", tmp_path / "out").notes
     assert "is 'Mon' here" in note and "its report pools them" in note

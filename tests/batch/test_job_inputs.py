@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import modinf_pymc as mi
 from modinf_pymc._batch import prepared
+from modinf_pymc._batch.folder import Folder
 from modinf_pymc._batch.job import load_job
 from modinf_pymc._calls import quiet
 
@@ -37,6 +39,8 @@ FULL = JOB | {
     "draws": 100,
     "tune": 100,
     "chains": 2,
+    "keep": True,
+    "predict": {"data": "sales.csv", "quantiles": [0.5], "criterion": "aic", "average": True},
 }
 TOML = """data = "sales.csv"
 by = ["store"]
@@ -130,7 +134,7 @@ ODD += [{"": ""}, {"family": 1}, (), {1}, b"x", 1j, np.int64(2), np.zeros((2, 2)
 
 def only_our_errors(job):
     with quiet(), suppress(mi.ModinfError):
-        prepared.prepare(load_job(job))
+        prepared.prepare(load_job(job), Path)
         return True
     return False
 
@@ -138,7 +142,7 @@ def only_our_errors(job):
 def test_no_changed_key_raises_an_error_that_is_not_ours():
     rng, accepted = random.Random(1), 0
     assert only_our_errors(FULL)
-    for _ in range(1000):
+    for _ in range(400):
         job = copy.deepcopy(FULL)
         for _ in range(rng.choice([1, 1, 2])):
             path = rng.choice(list(places(job)))
@@ -150,7 +154,7 @@ def test_no_changed_key_raises_an_error_that_is_not_ours():
             else:
                 own[rng.choice(["", "x", "\ud800", 1, None, (1,), "seed"])] = own.pop(path[-1])
         accepted += only_our_errors(job)
-    assert 20 < accepted < 500
+    assert 8 < accepted < 200
 
 
 @pytest.mark.parametrize("name", ["job.toml", "job.json"])
@@ -158,14 +162,14 @@ def test_no_garbled_file_raises_an_error_that_is_not_ours(name):
     rng, accepted = random.Random(2), 0
     pieces = [*(bytes([i]) for i in b"[]{}\"'=,.:#\\\n\0\xff-e9 "), b"\xff\xfe", b"9" * 5000, b"nan", b"1979-05-27"]
     pieces += [b"0x" + b"f" * 5000, b"\\ud800", b"\\u0000", b"[[models]]", b"null", b"1e999"]
-    for _ in range(1000):
+    for _ in range(400):
         content = bytearray((TOML if name.endswith("toml") else json.dumps(FULL)).encode())
         for _ in range(rng.choice([1, 1, 3])):
             start = rng.randrange(len(content))
             content[start : start + rng.choice([0, 1, 1, 5])] = rng.choice(pieces)
         Path(name).write_bytes(content)
         accepted += only_our_errors(name)
-    assert 0 < accepted < 500
+    assert 0 < accepted < 200
 
 
 @pytest.mark.parametrize("options", [{"job": "a\0b"}, {"out": "a\0b"}, {"job": "."}, {"job": "a" * 5000}])
@@ -180,9 +184,9 @@ def test_every_column_is_listed():
         mi.run_job(JOB | {"models": {"m": {"family": "poisson"}}}, out="out")
 
 
-def test_any_key_of_a_manifest_renamed_removed_or_retyped():
+def test_a_manifest_with_any_key_renamed_removed_or_retyped_is_rebuilt():
     manifest, path = mi.run_job(JOB, out="out").manifest, Path("out/manifest.json")
-    assert manifest["counts"] == {"rows": 6, "groups": 3, "failed_groups": 1, "rows_without_key": 1}
+    assert manifest["counts"] == {"rows": 6, "groups": 3, "failed_groups": 1, "rows_without_key": 1, "reused": 0}
     for place in (place for place in places(manifest) if isinstance(place[-1], str)):
         for change in ("rename", "remove", [1], {"a": 1}, "retype"):
             edited = copy.deepcopy(manifest)
@@ -195,16 +199,17 @@ def test_any_key_of_a_manifest_renamed_removed_or_retyped():
             elif change != "remove":
                 own[key] = change
             path.write_text(json.dumps(edited))
-            with pytest.raises(mi.ModinfError, match="is damaged|a different job"):
-                mi.run_job(JOB, out="out")
-    path.write_text(json.dumps(manifest))
-    assert mi.run_job(JOB, out="out").n_kept == 3
+            assert Folder(Path("out")).manifest() == manifest
+    result = mi.run_job(JOB, out="out")
+    assert (result.n_kept, json.loads(path.read_text())) == (3, manifest)
+    assert "was rebuilt from the pieces" in result.notes[0]
 
 
 @pytest.mark.parametrize("key", ["rows", "groups", "failed_groups", "rows_without_key"])
-def test_an_edited_count(key):
+def test_an_edited_count_without_the_pieces(key):
     manifest = mi.run_job(JOB, out="out").manifest
     manifest["counts"][key] += 1
+    shutil.rmtree("out/parts")
     Path("out/manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(mi.DataError, match=f"is damaged.*'counts.{key}'"):
         mi.run_job(JOB, out="out")

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import modinf_pymc as mi
-from modinf_pymc._batch import fits, prepared, run, work
+from modinf_pymc._batch import fits, schedule, work
 from modinf_pymc._batch.folder import Folder
 
 POISSON = {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 1)"}}
@@ -35,8 +35,8 @@ def pieces(monkeypatch):
         done.append(piece.first)
         return work.do_piece(piece)
 
-    monkeypatch.setattr(prepared, "QUICK_PIECE", (1, 100))
-    monkeypatch.setattr(run, "do_piece", recorded)
+    monkeypatch.setattr(schedule, "QUICK_PIECE", (1, 100))
+    monkeypatch.setattr(schedule, "do_piece", recorded)
     return done
 
 
@@ -53,7 +53,8 @@ def reasons(result):
 def test_outputs():
     result = job(methods=["ml", "map", "exact"], criteria=["aic", "evidence"])
     estimates = result.estimates
-    assert list(estimates) == ["store", "model", "method", "parameter", "estimate", "stderr", "status", "notes"]
+    released = ["store", "model", "method", "parameter", "estimate", "stderr", "status", "notes"]
+    assert list(estimates) == [*released, "lower", "upper", "n_obs"]
     assert estimates.store.unique().tolist() == ["007", "7", "NA"]
     np.testing.assert_allclose(estimates.estimate, [2, 5 / 3, 2, 8, 17 / 3, 6, 4, 3, 10 / 3], rtol=1e-7)
     groups = np.array([[1, 3], [6, 10], [4, 4]])
@@ -70,6 +71,7 @@ def test_outputs():
     assert "3 groups, none failed" in repr(result)
 
 
+@pytest.mark.slow
 def test_every_criterion_and_the_seeds_of_fit_many():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"store": np.repeat([1, 2], 20), "units": rng.poisson(3, 40)})
@@ -151,6 +153,7 @@ def test_scores_use_the_rows_that_all_models_share():
     assert result.estimates.estimate[0] == pytest.approx(45 / 6)
 
 
+@pytest.mark.slow
 def test_ten_thousand_groups_with_a_hundred_bad():
     rng = np.random.default_rng(0)
     units = rng.poisson(6, (10_000, 5)) + 1
@@ -181,6 +184,18 @@ def test_ten_thousand_groups_with_a_hundred_bad():
         ({"draws": 0}, "draws must be"),
         ({"folds": 5}, "has none"),
         ({"version": 2}, "newer"),
+        ({"predict": {}}, "needs the key 'data'"),
+        ({"predict": {"data": "sales.csv", "quantile": 0.5}}, "Did you mean 'quantiles'"),
+        ({"predict": {"data": "sales.csv", "quantiles": [90]}}, "between 0 and 1"),
+        ({"predict": {"data": "sales.csv", "method": "map"}}, "not among the job's methods"),
+        ({"predict": {"data": "sales.csv", "criterion": "aic"}}, "not among the job's criteria"),
+        ({"predict": {"data": "sales.csv", "average": True}}, "needs a predict.criterion"),
+        ({"predict": {"data": "absent.csv"}}, "does not exist"),
+        ({"penalty": 1, "methods": "map"}, "belongs to the method 'ml'"),
+        ({"penalty": 1, "criteria": "aic"}, "unpenalised"),
+        ({"quantities": {"q": "2 * nu"}}, "In quantities.q: .*no parameter"),
+        ({"quantities": {"mu": "2 * mu"}}, "name of a parameter"),
+        ({"data": "absent/*.csv"}, "No data file"),
         ({"models": {}}, "at least one model"),
         ({"models": {"m": POISSON | {"prior": {}}}}, "In models.m: .*Did you mean 'priors'"),
         ({"models": {"m": POISSON | {"seed": 1}}}, "before the first table"),
@@ -213,7 +228,7 @@ def test_changes_are_never_mixed_in():
     before = {path: path.read_bytes() for path in Path("out").rglob("*.*") if path.name != ".lock"}
     other = {"poisson": POISSON | {"priors": {}}}
     for keys, text in [({"seed": 2}, "seed"), ({"models": other}, "models"), ({"methods": "map"}, "methods")]:
-        with pytest.raises(mi.SpecError, match=f"its {text} changed"):
+        with pytest.raises(mi.SpecError, match=f"its {text} changed.*--update"):
             job(**keys)
     for data in (SALES.replace("10", "11"), SALES.replace("NA", "N")):
         with pytest.raises(mi.SpecError, match="its data changed"):
@@ -221,6 +236,7 @@ def test_changes_are_never_mixed_in():
     assert job(SALES.replace(",", ";")).n_kept == 3
     assert {path: path.read_bytes() for path in before} == before
     Path("out/manifest.json").unlink()
+    shutil.rmtree("out/parts")
     with pytest.raises(mi.SpecError, match="would be overwritten"):
         job()
     Path("out/estimates.parquet").rename("out/manifest.json")
@@ -229,12 +245,12 @@ def test_changes_are_never_mixed_in():
 
 
 def test_one_run_at_a_time():
-    with Folder(Path("out")).locked(), pytest.raises(mi.SpecError, match="Another run"):
+    with Folder(Path("out")).open(), pytest.raises(mi.SpecError, match="Another run"):
         job()
     assert len(job().estimates) == 3
 
 
-@pytest.mark.parametrize("writes", range(9))
+@pytest.mark.parametrize("writes", range(11))
 def test_a_disk_that_fills_at_any_write(pieces, monkeypatch, writes):
     left = iter(range(writes))
 
@@ -248,14 +264,14 @@ def test_a_disk_that_fills_at_any_write(pieces, monkeypatch, writes):
             job()
     pieces.clear()
     np.testing.assert_allclose(job().estimates.estimate, [2, 8, 4], rtol=1e-7)
-    assert pieces == [0, 1, 2][max(writes - 1, 0) :]
+    assert pieces == [0, 1, 2][max(writes - 2, 0) :]
     assert not list(Path("out").rglob("*.partial"))
 
 
 def test_damaged_files_are_made_again_with_the_same_seed(pieces):
     first = job(seed=None, criteria="holdout", refit="ml", test_size=1)
-    part = sorted(Path("out/parts").iterdir())[1]
-    part.write_bytes(part.read_bytes().replace(b'"ml"', b'"mm"'))
+    part = sorted(Path("out/parts").glob("*.json"))[1]
+    part.write_bytes(part.read_bytes().replace(b'"mu"', b'"mm"'))
     Path("out/scores.parquet").write_bytes(b"")
     second = job(seed=None, criteria="holdout", refit="ml", test_size=1)
     assert (pieces, second.seed) == ([0, 1, 2, 1], first.seed)
@@ -279,9 +295,10 @@ def test_a_version_1_folder(pieces):
     np.testing.assert_allclose(result.estimates.estimate, [2, 8])
     assert result.failures.store.tolist() == ["NA"]
     path = Path("kept/out/manifest.json")
-    path.write_text(json.dumps(result.manifest | {"version": 2}))
+    path.write_text(json.dumps(result.manifest | {"version": 3}))
     with pytest.raises(mi.DataError, match="newer"):
         mi.run_job("kept/job.toml", out="kept/out")
     path.write_text(json.dumps(result.manifest | {"retry": True, "versions": {"modinf_pymc": "0.0.1"}}))
-    with pytest.raises(mi.SpecError, match="unfinished work of modinf_pymc 0.0.1"):
-        mi.run_job("kept/job.toml", out="kept/out")
+    resumed = mi.run_job("kept/job.toml", out="kept/out", workers=1)
+    assert "earlier version" in resumed.notes[0]
+    pd.testing.assert_frame_equal(resumed.estimates[list(result.estimates)], result.estimates)

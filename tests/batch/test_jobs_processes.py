@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,13 @@ import psutil
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import pools, prepared, run, work
+from modinf_pymc._batch import pools, schedule, work
+from modinf_pymc._batch.ledger import Ledger
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
 
-GROUPS = 60
-JOB = """
+GROUPS = 24
+NUTS_JOB = """
 data = "sales.csv"
 by = ["store"]
 methods = ["ml", "sample"]
@@ -33,6 +35,19 @@ family = "poisson"
 formula = "units"
 priors = { mu = "Gamma(2, 0.5)" }
 """
+# Closed forms need no PyMC, so workers start quickly. The evidence makes each group a piece.
+JOB = NUTS_JOB.replace('"ml", "sample"', '"exact"').replace('"aic", "loo"', '"evidence"')
+NIGHTLY = JOB + '[predict]\ndata = "next.csv"\n'
+# The command, with a pause after each piece, so that it can be stopped part-way.
+SLOWLY = """
+import time
+from modinf_pymc._batch.ledger import Ledger
+from modinf_pymc._cli import main
+from modinf_pymc._report import job
+add, job.picture = Ledger.add, lambda *arguments: ""
+Ledger.add = lambda *arguments: (add(*arguments), time.sleep(0.15))
+main()
+"""
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -43,11 +58,12 @@ def write_job(folder, groups, text=JOB):
     return folder / "job.toml"
 
 
-@pytest.fixture(scope="module")
-def local(tmp_path_factory):
+@pytest.fixture(scope="module", params=["exact", pytest.param("nuts", marks=pytest.mark.slow)])
+def local(request, tmp_path_factory):
     """The job's file, and its results from one undisturbed process."""
     folder = tmp_path_factory.mktemp("job")
-    return write_job(folder, GROUPS), mi.run_job(folder / "job.toml", out=folder / "out", workers=1)
+    path = write_job(folder, GROUPS, JOB if request.param == "exact" else NUTS_JOB)
+    return path, mi.run_job(path, out=folder / "out", workers=1)
 
 
 @contextmanager
@@ -80,7 +96,7 @@ def alive(process):
 
 
 def assert_same(out, expected):
-    for name in ("estimates", "scores", "failures"):
+    for name in ("estimates", "scores", "failures", *(["predictions"] if expected.predictions is not None else [])):
         pd.testing.assert_frame_equal(
             pd.read_parquet(out / f"{name}.parquet"), getattr(expected, name), check_exact=True
         )
@@ -88,9 +104,9 @@ def assert_same(out, expected):
 
 def test_sigkill_and_ctrl_c_lose_nothing(local, tmp_path):
     (path, expected), out = local, tmp_path / "out"
-    command = ["-m", "modinf_pymc", "run", path, "--out", out, "--workers", "2"]
+    command = ["-c", SLOWLY, "run", path, "--out", out, "--workers", "2"]
     with started(*command) as process:
-        wait_for(lambda: len(parts(out)) >= 10, process)
+        wait_for(lambda: len(parts(out)) >= 3, process)
         with pytest.raises(mi.SpecError, match="Another run"):
             mi.run_job(path, out=out)
         children = psutil.Process(process.pid).children(recursive=True)
@@ -99,7 +115,7 @@ def test_sigkill_and_ctrl_c_lose_nothing(local, tmp_path):
     first = parts(out)
     assert len(children) >= 2
     assert not (out / "estimates.parquet").exists()
-    with started(*command, stderr=subprocess.PIPE, text=True) as process:
+    with started(*command[:-1], "1", stderr=subprocess.PIPE, text=True) as process:
         wait_for(lambda: len(parts(out)) > len(first), process)
         os.killpg(process.pid, signal.SIGINT)
         message = process.communicate()[1]
@@ -110,50 +126,148 @@ def test_sigkill_and_ctrl_c_lose_nothing(local, tmp_path):
     assert_same(out, expected)
 
 
-def test_a_dask_cluster_that_loses_a_worker(local, tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A client of a real scheduler, and its two workers, which share no folder with the job."""
     from distributed import Client
 
-    (path, expected), out, card = local, tmp_path / "out", tmp_path / "scheduler.json"
-    (elsewhere := tmp_path / "elsewhere").mkdir()
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    card = elsewhere / "scheduler.json"
     with ExitStack() as stack:
 
         def dask(*arguments):
             return stack.enter_context(started("-m", "dask", *arguments, *LOOPBACK, cwd=elsewhere))
 
+        def add_worker():
+            # Without a limit of memory, nothing but a test pauses a worker or lets it go on.
+            return dask("worker", address, "--no-nanny", "--nthreads", 1, "--memory-limit", 0)
+
         scheduler = dask("scheduler", "--port", "0", "--scheduler-file", card)
         wait_for(lambda: card.exists() and card.read_text().rstrip().endswith("}"), scheduler)
         address = json.loads(card.read_text())["address"]
-        workers = [dask("worker", address, "--no-nanny", "--nthreads", threads) for threads in (1, 2)]
-        job = stack.enter_context(started("-m", "modinf_pymc", "run", path, "--out", out, "--scheduler", address))
-        with Client(address, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-            wait_for(lambda: len(parts(out)) >= 10 and all(client.processing().values()), job)
-        sockets = [
-            own for process in (scheduler, *workers, job) for own in psutil.Process(process.pid).net_connections()
-        ]
-        workers[0].kill()
-        assert len(parts(out)) < GROUPS
-        assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
-        assert job.wait(300) == 0
+        client = stack.enter_context(Client(address, set_as_default=False))
+        workers = [add_worker(), add_worker()]
+        client.wait_for_workers(2, timeout=120)
+        yield SimpleNamespace(client=client, address=address, scheduler=scheduler, workers=workers, add=add_worker)
+
+
+def set_status(client, status, workers=None):
+    def change(dask_worker):
+        dask_worker.status = type(dask_worker.status)[status]
+
+    client.run(change, workers=workers)
+
+
+def nights(folder):
+    """Write three nights' data in turn: rows are added, changed and removed. Yield the number of unchanged groups."""
+    write_job(folder, 12, NIGHTLY)
+    pd.DataFrame({"store": range(14)}).to_csv(folder / "next.csv", index=False)
+    sales = pd.read_csv(folder / "sales.csv")
+    yield 0
+    sales = pd.concat([sales[sales.store != 11], pd.DataFrame({"store": [*range(8), 12], "units": 5})])
+    sales.to_csv(folder / "sales.csv", index=False)
+    yield 3
+    sales.iloc[0, 1] += 1
+    sales[:-2].to_csv(folder / "sales.csv", index=False)
+    yield 9
+
+
+def test_three_nights_with_a_kill(tmp_path):
+    path, out = tmp_path / "job.toml", tmp_path / "out"
+    for night, n_unchanged in enumerate(nights(tmp_path)):
+        if night == 1:
+            before = {own: own.read_bytes() for own in out.glob("[!.]*.*")}
+            with started("-c", SLOWLY, "run", path, "--out", out, "--update", "--workers", 1) as process:
+                wait_for(lambda: len(parts(out)) >= 12 + 2, process)
+                process.kill()
+            assert {own: own.read_bytes() for own in before} == before
+            n_unchanged += len(parts(out)) - 12
+            assert n_unchanged < 12
+        result = mi.run_job(path, out=out, update=True, workers=1)
+        assert result.manifest["counts"]["reused"] == n_unchanged
+        assert_same(out, mi.run_job(path, out=tmp_path / f"fresh{night}", workers=1))
+
+
+def test_three_nights_on_dask_with_a_worker_paused(cluster, tmp_path, monkeypatch, capsys):
+    path, out, client = tmp_path / "job.toml", tmp_path / "out", cluster.client
+    add, first = Ledger.add, next(iter(client.nthreads()))
+
+    def add_and_pause(*arguments):
+        add(*arguments)
+        set_status(client, "paused", [first])
+
+    monkeypatch.setattr(pools, "LOOK_SECONDS", 0)
+    for night, n_unchanged in enumerate(nights(tmp_path)):
+        with monkeypatch.context() as patch:
+            if night == 1:
+                patch.setattr(Ledger, "add", add_and_pause)
+            result = mi.run_job(path, out=out, update=True, scheduler=cluster.address, wait=60)
+        assert result.n_kept == n_unchanged
+        assert_same(out, mi.run_job(path, out=tmp_path / f"fresh{night}", workers=1))
+    assert f"The worker {first} has paused" in capsys.readouterr().err
+    set_status(client, "running")
+
+
+def test_a_job_stops_when_every_worker_stays_paused(cluster, tmp_path, monkeypatch):
+    path, add = write_job(tmp_path, GROUPS), Ledger.add
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "add", lambda *arguments: (add(*arguments), set_status(cluster.client, "paused")))
+        with pytest.raises(mi.FitError, match="No worker could work for 0.5 s: .*has paused.*Finished work is kept"):
+            mi.run_job(path, out=tmp_path / "out", scheduler=cluster.address, wait=0.5)
+    set_status(cluster.client, "running")
+    assert 0 < mi.run_job(path, out=tmp_path / "out", scheduler=cluster.address).n_kept < GROUPS
+
+
+def test_the_work_of_a_frozen_worker_is_moved(cluster, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(pools, "SILENT_SECONDS", 3)
+    cluster.workers[0].send_signal(signal.SIGSTOP)
+    try:
+        result = mi.run_job(write_job(tmp_path, 8), out=tmp_path / "out", scheduler=cluster.address, wait=60)
+    finally:
+        cluster.workers[0].send_signal(signal.SIGCONT)
+    assert len(result.estimates) == 8
+    assert "has been silent" in capsys.readouterr().err
+
+
+def test_a_dask_cluster_that_loses_one_worker_and_then_all(cluster, local, tmp_path, monkeypatch):
+    (path, expected), out, add = local, tmp_path / "out", Ledger.add
+    while len(workers := [own for own in cluster.workers if own.poll() is None]) < 2:
+        cluster.workers.append(cluster.add())
+    cluster.client.wait_for_workers(2, timeout=120)
+    sockets = [
+        own for process in (cluster.scheduler, *workers) for own in psutil.Process(process.pid).net_connections()
+    ]
+    assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
+
+    def add_and_kill(*arguments):
+        add(*arguments)
+        if len(parts(out)) == 3:
+            workers[0].kill()
+
+    monkeypatch.setattr(Ledger, "add", add_and_kill)
+    mi.run_job(path, out=out, scheduler=cluster.address)
     assert_same(out, expected)
+    workers[1].kill()
+    with pytest.raises(mi.FitError, match="No worker could work for 0.5 s: the scheduler has none"):
+        mi.run_job(path, out=tmp_path / "alone", scheduler=cluster.address, wait=0.5)
 
 
-def test_no_scheduler_at_the_address(local, tmp_path, monkeypatch):
+def test_no_scheduler_at_the_address(tmp_path, monkeypatch):
     monkeypatch.setattr(pools, "CONNECT_SECONDS", 1)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(mi.SpecError, match="No Dask scheduler answers"):
-            mi.run_job(local[0], out=tmp_path, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+            mi.run_job(write_job(tmp_path, 2), out=tmp_path, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
 
 
 def test_a_script_without_a_main_guard(tmp_path):
-    write_job(tmp_path, 300, JOB.replace('"ml", "sample"', '"exact"').replace('"aic", "loo"', ""))
+    write_job(tmp_path, 3)
     script = (
         "import modinf_pymc as mi\nprint('started')\nprint(len(mi.run_job('job.toml', out='out', workers=2).estimates))"
     )
     (tmp_path / "script.py").write_text(script)
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == ("started\n300\n", "")
+    assert (done.stdout, done.stderr) == ("started\n3\n", "")
 
 
 def test_a_local_pool_outlives_a_worker():
@@ -168,9 +282,9 @@ def test_a_group_that_kills_its_worker_fails_alone(tmp_path, monkeypatch):
     def fragile(piece):
         return None if deadly & set(piece.batch.keys) else work.do_piece(piece)
 
-    path = write_job(tmp_path, 10, JOB.replace(', "sample"', "").replace(', "loo"', ""))
-    monkeypatch.setattr(run, "do_piece", fragile)
-    monkeypatch.setattr(prepared, "QUICK_PIECE", (3, 1000))
+    path = write_job(tmp_path, 10, JOB.replace('"evidence"', ""))
+    monkeypatch.setattr(schedule, "do_piece", fragile)
+    monkeypatch.setattr(schedule, "QUICK_PIECE", (3, 1000))
     result = mi.run_job(path, out=tmp_path / "out", workers=1)
     assert result.failures[["store", "error"]].values.tolist() == [["4", "WorkerDied"]]
     assert result.estimates.store.tolist() == list("012356789")
@@ -179,7 +293,7 @@ def test_a_group_that_kills_its_worker_fails_alone(tmp_path, monkeypatch):
         mi.run_job(path, out=tmp_path / "hopeless", workers=1)
     deadly.clear()
     result = mi.run_job(path, out=tmp_path / "out", workers=1)
-    assert (result.n_kept, len(result.estimates)) == (7, 10)
+    assert (result.n_kept, len(result.estimates)) == (9, 10)
 
 
 @pytest.mark.slow
@@ -193,7 +307,7 @@ def test_workers_start_together_on_a_cold_cache(local, tmp_path):
 
 @pytest.mark.slow
 def test_memory_stays_flat_over_thousands_of_fits(tmp_path):
-    path, out, sizes = write_job(tmp_path, 2000), Path(tmp_path / "out"), []
+    path, out, sizes = write_job(tmp_path, 2000, NUTS_JOB), Path(tmp_path / "out"), []
     with started("-m", "modinf_pymc", "run", path, "--out", out, "--workers", "1") as process:
         for count in (25, 245):
             while len(parts(out)) < count:

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 import charset_normalizer
@@ -29,6 +30,15 @@ from modinf_pymc.errors import DataError, SpecError
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONTROLS = [chr(code) for code in (*range(9), *range(14, 28))]
 _NOT_TEXT = "It is binary or damaged: it is not CSV, TSV, Excel, Parquet or JSON"
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A block of a large file, written as a file of its own. `skipped` counts the lines or records above it."""
+
+    content: bytes
+    skipped: int
+    is_last: bool = True
 
 
 def read_data(
@@ -119,14 +129,25 @@ def read_data(
     return frame
 
 
-def read_file(name: str, options: Options, screen: Callable[[Table], Table] = lambda table: table) -> pd.DataFrame:
-    """Read a file. `screen` sees its cells before they get their types."""
+def read_file(
+    name: str,
+    options: Options,
+    screen: Callable[[Table], Table] = lambda table: table,
+    excerpt: Excerpt | None = None,
+) -> pd.DataFrame:
+    """Read a file, or an excerpt of it. `screen` sees its cells before they get their types."""
     notes: list[str] = []
+    skipped = excerpt.skipped if excerpt else 0
+    if excerpt and not excerpt.is_last:
+        options = replace(options, footer=0)
+    place = f"{name} (add {skipped:,} to the number of any line below the header)" if skipped else name
     try:
-        raw, inner_name = expand(_load(name), PurePath(name))
-        frame = _frame(screen(_table(raw, inner_name.suffix.lower(), options, notes)), options, notes)
+        raw, inner_name = expand(excerpt.content if excerpt else _load(name), PurePath(name))
+        table = _table(raw, inner_name.suffix.lower(), options, notes)
+        place = name
+        frame = _frame(screen(replace(table, lines=table.lines + skipped) if skipped else table), options, notes)
     except DataError as error:
-        raise DataError(f"{name}: {error}") from error.__cause__
+        raise DataError(f"{place}: {error}") from error.__cause__
     frame.attrs["notes"] = notes
     return frame
 

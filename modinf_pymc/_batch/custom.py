@@ -1,0 +1,76 @@
+"""Tell whether a CustomModel is still the one that finished work was made with."""
+
+import functools
+import hashlib
+import inspect
+import pickle
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from modinf_pymc._spec.model import CustomModel
+from modinf_pymc.errors import SpecError
+
+
+def _code_parts(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_parts(constant)
+
+
+def _is_installed(value: Any) -> bool:
+    """Tell whether a function or class is a library's, and not the user's."""
+    path = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
+    return "site-packages" in path or value.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
+def _function_parts(function: Any) -> list[Any]:
+    """Give a function's instructions, and every value that it reads from outside its arguments."""
+    codes = list(_code_parts(function.__code__))
+    constants = [[item for item in code.co_consts if not isinstance(item, CodeType)] for code in codes]
+    names = [name for code in codes for name in code.co_names]
+    outer = [function.__globals__[name] for name in names if name in function.__globals__]
+    outer += [cell.cell_contents for cell in function.__closure__ or ()]
+    return [[code.co_code for code in codes], constants, names, outer, function.__defaults__, function.__kwdefaults__]
+
+
+def _described(value: Any, seen: list[Any]) -> Any:
+    """Describe a value in a way that is the same in every process, wherever its source lies."""
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [_described(item, seen) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_described(item, seen)) for item in value)
+    if isinstance(value, dict):
+        return _described(list(value.items()), seen)
+    if isinstance(value, functools.partial):
+        return _described([value.func, value.args, value.keywords], seen)
+    if inspect.ismethod(value):
+        return _described([value.__func__, value.__self__], seen)
+    if inspect.ismodule(value):
+        return value.__name__
+    is_code = inspect.isfunction(value) or inspect.isclass(value)
+    if is_code and (_is_installed(value) or any(value is other for other in seen)):
+        return value.__qualname__
+    if inspect.isfunction(value):
+        return _described(_function_parts(value), [*seen, value])
+    if inspect.isclass(value):
+        return _described([item for _, item in inspect.getmembers(value, inspect.isfunction)], [*seen, value])
+    if not _is_installed(type(value)) and hasattr(value, "__dict__"):
+        return _described([type(value), vars(value)], seen)
+    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+
+
+def custom_record(model: CustomModel) -> dict[str, str]:
+    """Give a CustomModel's name and a digest of its code, which stand for it in the manifest."""
+    try:
+        cloudpickle.dumps(model)
+        description = repr(_described(model.build, []))
+    except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
+        raise SpecError(f"{model!r} cannot be sent to a worker ({error}). Let it read plain values only.") from None
+    return {"custom": repr(model), "code": hashlib.sha256(description.encode()).hexdigest()}

@@ -1,0 +1,83 @@
+"""Rank a job's groups by how much they need a person, and keep harmless limits apart."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+# From the most urgent to the least.
+NEEDS = (
+    "no result",
+    "some fits failed",
+    "predictions failed",
+    "unbounded",
+    "not_converged",
+    "unidentified",
+    "boundary",
+    "has notes",
+)
+# At these limits a model is a simpler one that fits as well: no overdispersion, normal tails, no extra zeros, or no
+# differences between groups.
+_LIMIT = r"(?:(?:alpha|nu) = inf|alpha = inf and beta = inf|psi = 1|sd\([^=]*\) = 0)"
+_HARMLESS = re.compile(rf"at the boundary, {_LIMIT}(?:(?:, | and ){_LIMIT})*\. ")
+
+
+def is_harmless(rows: pd.DataFrame) -> np.ndarray:
+    """Mark the estimates or scores whose only limits make their model a simpler one."""
+    marked = (rows["status"] == "boundary").to_numpy(bool, copy=True)
+    notes = rows["notes"][marked].fillna("")
+    marked[marked] = [0 < len(_HARMLESS.findall(f"{own} ")) == own.count("at the boundary") for own in notes]
+    return marked
+
+
+def needs_care(rows: pd.DataFrame) -> np.ndarray:
+    """Mark the results that have notes, or a status which is neither ``ok`` nor harmless."""
+    flagged = (rows["status"] != "failed") & ((rows["status"] != "ok") | (rows["notes"].fillna("") != ""))
+    return flagged.to_numpy(bool) & ~is_harmless(rows)
+
+
+def _findings(rows: pd.DataFrame, by: list[str], need: pd.Series | str, why: str) -> pd.DataFrame:
+    return rows[[*by, "model"]].astype(object).assign(need=need, why=rows[why])
+
+
+def _is_among(rows: pd.DataFrame, others: pd.DataFrame, by: list[str]) -> np.ndarray:
+    if not by:
+        return np.full(len(rows), bool(len(others)))
+    return pd.MultiIndex.from_frame(rows[by].astype(object)).isin(pd.MultiIndex.from_frame(others[by].astype(object)))
+
+
+def ranked(
+    estimates: pd.DataFrame,
+    scores: pd.DataFrame,
+    failures: pd.DataFrame,
+    predictions: pd.DataFrame | None,
+    by: list[str],
+) -> pd.DataFrame:
+    """Give a row for each group that needs a person, with its gravest trouble. Ties go to more models in trouble."""
+    keys = [f"key {i}" for i in range(len(by))]  # a key may have the name of one of our columns
+
+    def renamed(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.rename(columns=dict(zip(by, keys, strict=True))).reset_index(drop=True)
+
+    estimates, scores, failures = map(renamed, (estimates, scores, failures))
+    has_result = _is_among(failures, estimates, keys) | _is_among(failures, scores[scores["status"] != "failed"], keys)
+    found = [_findings(failures, keys, pd.Series(np.where(has_result, NEEDS[1], NEEDS[0])), "reason")]
+    if predictions is not None:
+        found.append(_findings(renamed(predictions[predictions["status"] == "failed"]), keys, NEEDS[2], "notes"))
+    for rows in (estimates, scores):
+        rows = rows[needs_care(rows)]
+        found.append(_findings(rows, keys, rows["status"].replace("ok", NEEDS[-1]), "notes"))
+    each = pd.concat(found, ignore_index=True).assign(job=0)
+    each["rank"] = pd.Index(NEEDS).get_indexer(each["need"])
+    each["breadth"] = -each.groupby([*keys, "job", "rank"], dropna=False)["model"].transform("nunique")
+    table = each.sort_values(["rank", "breadth"], kind="stable").drop_duplicates([*keys, "job"])
+    return table[[*keys, "need", "model", "why"]].set_axis([*by, "need", "model", "why"], axis=1).reset_index(drop=True)
+
+
+def harmless_limits(estimates: pd.DataFrame, scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Count, for each model and harmless limit, the groups that are at it."""
+    rows = pd.concat([own.loc[is_harmless(own), [*by, "model", "notes"]] for own in (estimates, scores)])
+    rows = rows.drop_duplicates([*by, "model"])
+    limits = [str(_HARMLESS.findall(f"{own} ")[0]).removeprefix("at the boundary, ")[:-2] for own in rows["notes"]]
+    found = pd.DataFrame({"model": rows["model"].to_numpy(), "limit": limits})
+    return found.groupby(["model", "limit"], sort=False).size().rename("groups").reset_index()
