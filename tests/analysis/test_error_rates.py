@@ -8,6 +8,7 @@ from scipy import special
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import ML
+from modinf_pymc._calls import quiet
 from modinf_pymc._inference.estimate import estimates
 
 pytestmark = pytest.mark.slow
@@ -53,7 +54,8 @@ def fits(model, draw, n, runs):
     for _ in range(runs):
         frame, eta = predictors(rng, n)
         frames.append(frame.assign(**draw(rng, eta, frame)))
-    return estimates([bind(model, frame) for frame in frames], ML)
+    with quiet():
+        return estimates([bind(model, frame) for frame in frames], ML)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,9 @@ def test_coverage(draw, alpha, mean):
 
 
 def failure_rate(model, draw, runs):
-    return np.mean([not mi.check_fit(fit, seed=i).passed for i, fit in enumerate(fits(model, draw, 200, runs))])
+    return np.mean(
+        [not mi.check_fit(fit, replicates=200, seed=i).passed for i, fit in enumerate(fits(model, draw, 200, runs))]
+    )
 
 
 @pytest.mark.parametrize("draw", MODELS, ids=lambda draw: draw.__name__)
