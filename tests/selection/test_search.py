@@ -99,6 +99,28 @@ def test_scores_equal_those_of_the_sixteen_models_written_out(data, family, left
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "formula", "options"),
+    [
+        ("ordinal", "w ~ a + g", {}),
+        ("categorical", "g ~ a + h", {}),
+        ("multivariate_normal", "columns(y, e) ~ a + h", {}),
+        ("normal", "y ~ a + g", {"truncate": {"lower": -3}}),
+        ("poisson", "k ~ a + h", {"zeros": "hurdle"}),
+        ("normal", "y ~ a + h + (1 | g)", {}),
+    ],
+)
+def test_other_kinds_of_regression_score_as_their_own_fits(data, family, formula, options):
+    result = mi.search(mi.Model(family, formula, **options), data)
+    fits = {name: mi.fit_ml(mi.Model(family, name, **options), data) for name in result.table.index}
+    assert (len(fits), formula in fits) == (4, True)
+    assert result.table["bic"].to_dict() == close({name: fit.bic for name, fit in fits.items()}, 1e-8)
+    expected = sum(result.weights[name] * fit.params.reindex(result.mean.index).fillna(0) for name, fit in fits.items())
+    assert result.mean.tolist() == close(expected.tolist(), 1e-4, 1e-8)
+    assert mi.predict(result, data[:2]).kind == "averaged"
+
+
+@pytest.mark.slow
 def test_laplace_scores_equal_those_of_compare(data):
     models = written_out("poisson", "k", ["a", "b"])
     result = mi.search(models["k ~ a + b"], data, by="evidence")

@@ -22,6 +22,8 @@ MAX_R_HAT = 1.05
 SWAP_SHARE = 0.3
 WARM_UP, LEAST_ROUND = 10, 400  # steps for each term; and the fewest steps of any round
 GROWTH = (1.5, 6.0)  # of a round beside the one before
+ROWS_A_COLUMN = 4  # at least, in a start. Chains seldom leave the models that fit almost any response exactly
+FAIR_TRIAL = 0.1  # the share of the limit on steps after which chains that still disagree are given up
 BLOCK = 50  # steps between updates of the totals
 CACHE_BYTES = 30_000_000
 FEW_VISITS = 100
@@ -46,6 +48,10 @@ class _Round:
         within = (self.inclusion * (1 - self.inclusion)).mean(axis=0)
         return np.sqrt(1 + self.inclusion.var(axis=0, ddof=1) / np.maximum(within, 1e-12))
 
+    @property
+    def apart(self) -> np.ndarray:
+        return (self.errors > TARGET_SE) & (self.r_hat > MAX_R_HAT)
+
 
 class _Chains:
     """All chains step together, so that their proposals are scored in one batch."""
@@ -69,7 +75,7 @@ class _Chains:
     def _starts(self) -> np.ndarray:
         """Start from models of every size that the rows can bear. A start that cannot be ranked loses terms."""
         space, rng = self._space, self._rng
-        shares = np.linspace(0, min(1.0, self._scorer.n_obs / 2 / len(space.term_of_column)), CHAINS)
+        shares = np.linspace(0, min(1.0, self._scorer.n_obs / ROWS_A_COLUMN / len(space.term_of_column)), CHAINS)
         included = rng.random((CHAINS, len(space.terms))) < shares[:, None]
         while True:
             included &= ~(~included @ space.needs.T)
@@ -118,7 +124,7 @@ class _Chains:
 def _judged(last: _Round, names: list[str]) -> tuple[str, list[str]]:
     """Give the status and the notes of the last round."""
     status, notes, rough = "ok", [], last.errors > TARGET_SE
-    if (apart := rough & (last.r_hat > MAX_R_HAT)).any():
+    if (apart := last.apart).any():
         status = "not_converged"
         notes.append(
             f"The chains disagree on {listed([names[j] for j in np.flatnonzero(apart)])} (R-hat up to "
@@ -148,10 +154,15 @@ def run_chains(scorer: Scorer, leaders: Leaders, most_steps: int, seed: int, pro
         # What would be too little for a further round goes to this one.
         length = wanted if steps + wanted * (1 + GROWTH[0]) <= most_steps else most_steps - steps
         last, steps = chains.run(length, progress), steps + length
-        if last.errors.max() <= TARGET_SE:
+        if last.errors.max() <= TARGET_SE or (last.apart.any() and length >= FAIR_TRIAL * most_steps):
             break
     # The share of visits to a set of models whose weights are known gives the total (George and McCulloch, 1997).
     log_total = last.log_leader_weight - math.log(max(last.leader_visits, 1) / (length * CHAINS))
     log_total = np.logaddexp.reduce(leaders.log_posterior(leaders.records), initial=-np.inf).clip(min=log_total)
     status, notes = _judged(last, [term_name(term) for term in scorer.space.terms])
+    if len(scorer.space.term_of_column) >= scorer.n_obs:
+        notes.append(
+            "There are as many columns as observations, or more. The chains start from small models, and may miss "
+            "those that are large enough to fit almost any response. model_prior=0.05, say, rules those out."
+        )
     return Findings(last.tally, float(log_total), last.errors, length, status, tuple(notes))

@@ -28,7 +28,7 @@ TINY_PIVOT = 1e-100  # stands in for 0, so that the triangle of a collinear mode
 class LinearScorer(Scorer):
     """Columns are scaled to length 1 before they are centred, because that length sets their rounding error."""
 
-    quick_enumeration, most_enumerated, most_steps = 2**22, 2**28, 8_000_000
+    quick_enumeration, most_enumerated = 2**22, 2**28
 
     def __init__(self, space: Space, by: str, g: float | None) -> None:
         super().__init__(space, by)

@@ -25,7 +25,7 @@ BATCH_CELLS = 10_000_000  # in the design matrices of the models that are bound 
 
 
 class _Refits(Scorer):
-    quick_enumeration, most_enumerated, most_steps = 2**13, 2**20, 1_000_000
+    quick_enumeration, most_enumerated = 2**13, 2**20
     _batch = BATCH
 
     def score_all(self) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from modinf_pymc._calls import amount, child_seed, choice, chosen_seed, public, 
 from modinf_pymc._data.design import make_design
 from modinf_pymc._progress import Progress
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._selection.search.chains import CHAINS, run_chains
+from modinf_pymc._selection.search.chains import run_chains
 from modinf_pymc._selection.search.linear import LinearScorer
 from modinf_pymc._selection.search.notes import outcome_notes, unranked
 from modinf_pymc._selection.search.refits import LaplaceScorer, LikelihoodScorer
@@ -26,7 +26,7 @@ CRITERIA = ("aic", "aicc", "bic", "evidence")
 METHODS = ("auto", "enumerate", "mcmc")
 LINEAR_SPEC = {"family", "formula", "link", "weights", "priors"}  # all that the closed forms allow for
 MAX_TOP = 2**16
-LEAST_STEPS = 30
+LEAST_STEPS, DEFAULT_STEPS, STEPS_A_TERM = 30, 50_000, 1000
 
 
 def make_scorer(space: Space, by: str, g: float | None) -> Scorer:
@@ -166,7 +166,13 @@ def search(
     if count := _count_to_enumerate(scorer, method):
         found = _enumerate(scorer, leaders, count, progress)
     else:
-        found = run_chains(scorer, leaders, steps or scorer.most_steps // CHAINS, child_seed(seed, "chains"), progress)
+        found = run_chains(
+            scorer,
+            leaders,
+            steps or max(STEPS_A_TERM * len(space.terms), DEFAULT_STEPS),
+            child_seed(seed, "chains"),
+            progress,
+        )
     if not len(leaders.records):
         raise FitError(f"No model can be ranked: {unranked(leaders)}. Fit the smallest model to see why.")
 

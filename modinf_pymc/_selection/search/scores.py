@@ -33,7 +33,6 @@ class Scorer(ABC):
     notes: tuple[str, ...] = ()
     quick_enumeration: int  # the number of models up to which all are scored by default
     most_enumerated: int  # and up to which all may be
-    most_steps: int  # of all chains together, by default
 
     def __init__(self, space: Space, by: str) -> None:
         self.space, self.by, self.n_obs = space, by, float(space.design.rows.counts.sum())
