@@ -41,7 +41,7 @@ class Members(Mapping[str, tuple[float, Fitted]]):
         self.scorer, self.sample, self.n_best, self.share = scorer, sample, len(best), float(best.sum())
         outside = ~np.isin(keys(sample), keys(included)) & (self.share < 1 - 10 * UNUSED)
         others, counts = np.unique(sample[outside], axis=0, return_counts=True)
-        weights = np.r_[best, (1 - self.share) * counts / max(counts.sum(), 1)]
+        weights = np.r_[best, (1 - self.share) * counts / max(int(counts.sum()), 1)]
         names = [*best.index, *map(scorer.space.formula, others)]
         self._included = np.concatenate([included[: len(best)], others])
         self._weights = dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
