@@ -20,9 +20,10 @@ from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.exact import require_exact
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._results.base import bound_of, draws_of
-from modinf_pymc._results.estimate import Estimate, values_of
+from modinf_pymc._results.estimate import Estimate, residual_df, values_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.wald import wald_limits
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, NotConjugateError, SpecError
 
@@ -151,7 +152,7 @@ def fit_limits(fit: Fit) -> tuple[list[float], list[float]]:
     if not names or getattr(fit, "penalty", None):
         return [np.nan] * max(len(names), 1), [np.nan] * max(len(names), 1)
     if isinstance(fit, Estimate):
-        ends = fit.summary(prob=0.95)[["lower", "upper"]].to_numpy().T
+        ends = np.array(wald_limits(bound_of(fit), *values_of(fit), 0.95, residual_df(fit)))
     elif isinstance(fit, Posterior):
         ends = np.quantile(draws_of(fit), [0.025, 0.975], axis=0)
     else:

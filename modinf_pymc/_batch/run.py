@@ -28,7 +28,7 @@ from modinf_pymc.errors import FitError, SpecError
 
 _RESUME = "Finished work is kept: run the same command again to resume."
 
-type PoolMaker = Callable[[int, bool], Pool]  # from the number of pieces, and whether any killed a worker before
+type PoolMaker = Callable[[int, bool], Pool]  # from the number of pieces, and whether a group may kill its worker
 type Manifest = dict[str, Any]
 type Tables = dict[str, pd.DataFrame]
 

@@ -1,0 +1,62 @@
+"""Updates, and data larger than memory. The rows are as in cases.py. MODINF_SCALE=0.1 runs a tenth of each."""
+
+import os
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import in_process, peak_bytes, timed
+
+import modinf_pymc as mi
+
+SCALE = float(os.environ.get("MODINF_SCALE", 1))
+WORKERS = int(os.environ.get("MODINF_WORKERS", 2))
+ROWS_A_GROUP, ROWS_A_FILE = 500, 500_000
+POISSON = {"m": {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 0.5)"}}}
+
+
+def _run(folder, data, method):
+    """Run or update a job. Give its time, the largest process, the groups reused, and the mean of the estimates."""
+    job = {"data": f"{folder}/{data}", "by": "store", "methods": method, "seed": 1, "models": POISSON}
+    seconds, result = timed(lambda: mi.run_job(job, out=f"{folder}/out", update=True, workers=WORKERS, progress=False))
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return seconds, max(peak_bytes(), workers), result.n_kept, result.estimates.estimate.mean()
+
+
+def nightly_update():
+    n_groups, rng = round(2000 * SCALE), np.random.default_rng(0)
+    sales = pd.DataFrame({"store": np.repeat(np.arange(n_groups), 30), "units": rng.poisson(4, 30 * n_groups)})
+    added = pd.DataFrame({"store": np.arange(0, n_groups, 100), "units": 5})
+    with tempfile.TemporaryDirectory() as folder:
+        sales.to_parquet(f"{folder}/1.parquet")
+        full = in_process(_run, folder, "*.parquet", "sample")[0]
+        added.to_parquet(f"{folder}/2.parquet")
+        update, _, reused, _ = in_process(_run, folder, "*.parquet", "sample")
+    work = f"An update of 1% of {n_groups:,} NUTS groups, against the full run"
+    return [(work, f"{update:.3g} s against {full:.3g} s", update / full, "≤", 0.1, reused == n_groups - len(added))]
+
+
+def _shuffled(n_groups):
+    rng, n_rows, sums, counts = np.random.default_rng(0), n_groups * ROWS_A_GROUP, 0, 0
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sales").mkdir()
+        for i in range(n_rows // ROWS_A_FILE):
+            store = rng.integers(n_groups, size=ROWS_A_FILE)
+            units = rng.poisson(1 + store % 7)
+            pd.DataFrame({"store": store, "units": units}).to_parquet(f"{folder}/sales/{i}.parquet")
+            sums, counts = sums + np.bincount(store, units, n_groups), counts + np.bincount(store, None, n_groups)
+        seconds, peak, _, mean = in_process(_run, folder, "sales", "ml")
+    return seconds, peak, bool(np.isclose(mean, np.mean(sums / counts), rtol=1e-6))
+
+
+def larger_than_memory():
+    n_groups = round(100_000 * SCALE)
+    (tenth, _, right), (whole, peak, also_right) = _shuffled(n_groups // 10), _shuffled(n_groups)
+    work, agree = f"{n_groups * ROWS_A_GROUP:,} shuffled rows in {n_groups:,} groups by ML", right and also_right
+    return [
+        (f"{work}, against a tenth", f"{whole:.3g} s against {tenth:.3g} s", whole / tenth, "≤", 12, agree),
+        (f"{work}: the largest process, in GB", f"{peak / 1e9:.2f} GB", peak / 1e9, "≤", 1.5, agree),
+    ]
