@@ -127,8 +127,8 @@ def test_sigkill_and_ctrl_c_lose_nothing(local, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """A client of a real scheduler, and its two workers, which share no folder with the job."""
+def servers(tmp_path_factory):
+    """A client of a real scheduler, and a way to add workers, which share no folder with the job."""
     from distributed import Client
 
     elsewhere = tmp_path_factory.mktemp("elsewhere")
@@ -146,9 +146,17 @@ def cluster(tmp_path_factory):
         wait_for(lambda: card.exists() and card.read_text().rstrip().endswith("}"), scheduler)
         address = json.loads(card.read_text())["address"]
         client = stack.enter_context(Client(address, set_as_default=False))
-        workers = [add_worker(), add_worker()]
-        client.wait_for_workers(2, timeout=120)
-        yield SimpleNamespace(client=client, address=address, scheduler=scheduler, workers=workers, add=add_worker)
+        yield SimpleNamespace(client=client, address=address, scheduler=scheduler, workers=[], add=add_worker)
+
+
+@pytest.fixture
+def cluster(servers):
+    """The scheduler with two running workers, whatever an earlier test did to them."""
+    servers.workers = [own for own in servers.workers if own.poll() is None]
+    servers.workers += [servers.add() for _ in range(2 - len(servers.workers))]
+    wait_for(lambda: len(servers.client.nthreads()) == 2, servers.scheduler)
+    set_status(servers.client, "running")
+    return servers
 
 
 def set_status(client, status, workers=None):
@@ -229,11 +237,10 @@ def test_the_work_of_a_frozen_worker_is_moved(cluster, tmp_path, monkeypatch, ca
     assert "has been silent" in capsys.readouterr().err
 
 
-def test_a_dask_cluster_that_loses_one_worker_and_then_all(cluster, local, tmp_path, monkeypatch):
-    (path, expected), out, add = local, tmp_path / "out", Ledger.add
-    while len(workers := [own for own in cluster.workers if own.poll() is None]) < 2:
-        cluster.workers.append(cluster.add())
-    cluster.client.wait_for_workers(2, timeout=120)
+@pytest.mark.parametrize("text", [JOB, pytest.param(NUTS_JOB, marks=pytest.mark.slow)], ids=["exact", "nuts"])
+def test_a_dask_cluster_that_loses_one_worker_and_then_all(cluster, text, tmp_path, monkeypatch):
+    path, out, add, workers = write_job(tmp_path, 12, text), tmp_path / "out", Ledger.add, cluster.workers
+    expected = mi.run_job(path, out=tmp_path / "local", workers=1)
     sockets = [
         own for process in (cluster.scheduler, *workers) for own in psutil.Process(process.pid).net_connections()
     ]
@@ -248,6 +255,7 @@ def test_a_dask_cluster_that_loses_one_worker_and_then_all(cluster, local, tmp_p
     mi.run_job(path, out=out, scheduler=cluster.address)
     assert_same(out, expected)
     workers[1].kill()
+    workers[1].wait()
     with pytest.raises(mi.FitError, match="No worker could work for 0.5 s: the scheduler has none"):
         mi.run_job(path, out=tmp_path / "alone", scheduler=cluster.address, wait=0.5)
 
@@ -260,6 +268,7 @@ def test_no_scheduler_at_the_address(tmp_path, monkeypatch):
             mi.run_job(write_job(tmp_path, 2), out=tmp_path, scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard(tmp_path):
     write_job(tmp_path, 3)
     script = (
