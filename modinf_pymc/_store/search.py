@@ -11,7 +11,6 @@ from modinf_pymc._selection.search.space import Space
 from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
 from modinf_pymc._store.fits import read_spec, read_table, table_record
-from modinf_pymc.errors import DataError
 
 _FIELDS = ("by", "status", "method", "model_prior", "g", "n_models", "steps", "seed")
 
@@ -45,14 +44,15 @@ def read_search(record: dict[str, Any], given: Any) -> Search:
     scorer, table = make_scorer(space, record["by"], record["g"]), record["table"]
     order = [record["optional"].index(term_name(term)) for term in space.terms]
     included, sample = record["included"][:, order], record["sample"][:, order]
+    notes = tuple(record["notes"])
     if not np.allclose(scorer.score(included[:1])["log_weight"], record["check"], rtol=1e-6, atol=1e-6):
-        raise DataError(
-            "These libraries do not rebuild the saved search: its best model gets another score. "
-            "Use the versions that the file records."
+        notes += (
+            "This version gives the best model another score than the saved one. The tables are as they were saved, "
+            "but predictions come from new fits under the old weights. Search again.",
         )
     return Search(
         **{name: record[name] for name in _FIELDS},
-        _notes=tuple(record["notes"]),
+        _notes=notes,
         _weights=table["probability"].to_dict(),
         _members=Members(scorer, included, table["probability"], sample),
         _table=table,
