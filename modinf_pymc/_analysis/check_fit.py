@@ -13,7 +13,7 @@ from modinf_pymc._analysis.advice import advice
 from modinf_pymc._analysis.ask import members, status_notes
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
-from modinf_pymc._analysis.residuals import coded_response
+from modinf_pymc._analysis.residuals import coded_response, ends_on_extremes
 from modinf_pymc._analysis.sensitivity import prior_sensitivities
 from modinf_pymc._analysis.statistics import (
     MAX_PREDICTORS,
@@ -61,7 +61,7 @@ class _Simulator:
         self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
 
     def _statistics(self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
-        sets = Datasets(y, self.distribution.with_values(values), self.rng.random(y.shape))
+        sets = Datasets(y, self.distribution.with_values(values), self.rng.random(y.shape), ends_on_extremes(self.fit))
         return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
 
     def _after_refits(self, y: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:

@@ -13,6 +13,7 @@ from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of
+from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
@@ -97,6 +98,20 @@ def tails_of(distribution: ResponseDistribution) -> tuple[Tail, Tail]:
     return (distribution.cdf, distribution.sf) if distribution.labels is None else label_tails(distribution)
 
 
+def ends_on_extremes(fit: Fitted) -> bool:
+    """Tell whether an estimate puts an end of the support on a value of the data, as that of a uniform does."""
+    design = bound_of(fit).design
+    if design is None or not isinstance(fit, Estimate):
+        return False
+    return any(item.parameter in design.guesses.limits for item in design.layout.free.values())
+
+
+def within_sample(scores: np.ndarray) -> np.ndarray:
+    """Give a row that sits on a fitted end of the support the score that the extreme of such a sample has."""
+    reach = -special.ndtri(1 / (scores.shape[-1] + 1))
+    return np.clip(scores, -reach, reach)
+
+
 def coded_response(bound: BoundModel) -> tuple[np.ndarray, np.ndarray | None]:
     """Give the response as distributions take it: a label is its position among the labels."""
     low, high = bound.response()
@@ -129,6 +144,8 @@ def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.
     low, high = coded_response(bound_of(members(result, "residuals")[0][1]))
     if not predictive.columns:
         values, own = _of_numbers(predictive, low, high, kind, seed)
+        if kind == "quantile" and any(ends_on_extremes(fit) for _, fit in members(result, "residuals")):
+            values = within_sample(values)
         return values, notes + own
     return np.array([_of_numbers(predictive.margin(i), y, None, kind, seed)[0] for i, y in enumerate(low.T)]).T, notes
 

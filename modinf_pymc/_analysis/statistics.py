@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special, stats
 
-from modinf_pymc._analysis.residuals import Steps, score_steps, tails_of
+from modinf_pymc._analysis.residuals import Steps, score_steps, tails_of, within_sample
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.factors import LearntFactor
@@ -28,6 +28,7 @@ class Datasets:
     y: np.ndarray
     distribution: ResponseDistribution
     uniforms: np.ndarray
+    ends_on_extremes: bool = False
 
     @cached_property
     def margins(self) -> list["Datasets"]:
@@ -39,7 +40,8 @@ class Datasets:
     def steps(self) -> Steps:
         """The range of each row's normal score."""
         own = self.distribution
-        return score_steps(*tails_of(own), self.y, None, discrete=own.discrete, has_atom=own.has_atom)
+        steps = score_steps(*tails_of(own), self.y, None, discrete=own.discrete, has_atom=own.has_atom)
+        return Steps(within_sample(steps.low), within_sample(steps.high)) if self.ends_on_extremes else steps
 
     @cached_property
     def scores(self) -> np.ndarray:

@@ -210,6 +210,7 @@ class Family(Distribution):
     ordered: bool = False  # whether its labels have an order, with cuts between them in the place of an intercept
     label_limits: tuple[int, int] = (1, 2000)  # the fewest and the most labels
     links: tuple[str, ...] = ()  # those that it applies itself, in the place of the main formula's
+    has_moving_end: bool = False  # whether the support ends where the parameters say, with no bound on any one
     reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
     bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 

@@ -16,6 +16,7 @@ from modinf_pymc._families._summaries import Weights, average, median
 class GeneralizedPareto(Family):
     parameters = (Parameter("sigma", "positive", "scale"), Parameter("xi", "real"))
     response = Support("a number from 0 up", 0.0)
+    has_moving_end = True
     pymc_name = "GeneralizedPareto"
     predicted = "sigma"
     mixes = False

@@ -20,6 +20,7 @@ GAMMA, ZETA2, ZETA3 = np.euler_gamma, special.zeta(2), special.zeta(3)
 
 class GeneralizedExtremeValue(Family):
     parameters = (Parameter("mu", "real", "location"), Parameter("sigma", "positive", "scale"), Parameter("xi", "real"))
+    has_moving_end = True
     pymc_name = "GeneralizedExtremeValue"
     predicted = "mu"
     shifts = True

@@ -22,6 +22,7 @@ MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 # A run that fails its checks at the default settings is repeated with these: target acceptance, and thinning.
 RETRIES = ((0.95, 2), (0.99, 5))
+MAX_OVERSTEPS = 0.05  # the share of transitions. Against importance sampling, even 20% moved no mean by 0.03 sd
 HOPELESS_R_HAT = 1.3
 DISPERSION = 2.0  # chains start within this many standard deviations of a mode
 MAX_RETRY_WORK = 2e9  # gradient evaluations times rows, in the run that failed
@@ -67,6 +68,14 @@ def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.nda
     if divergences:
         faults.append(f"{plural(divergences, 'transition')} diverged")
     return faults
+
+
+def _only_overstepped(problem: Problem, stats: dict[str, np.ndarray]) -> bool:
+    """Tell whether a few divergences are to be expected: a step past an end of the support counts as one."""
+    design = problem.bound.design
+    if design is None or not design.plan.family.has_moving_end or problem.n_dense < problem.dim:
+        return False
+    return bool(0 < stats["diverging"].mean() <= MAX_OVERSTEPS)
 
 
 def _run_chains(problem: Problem, placement: Placement, sampler: str, run: Run) -> Chains:
@@ -117,7 +126,12 @@ def _sample_until_sound(
         run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
         values, stats = _attempt(problem, placement, options.sampler, run, thin)
         checks = check_draws(values)
-        faults = _faults(problem.bound.names, values, checks, int(stats["diverging"].sum()))
+        faults = _faults(
+            problem.bound.names,
+            values,
+            checks,
+            0 if _only_overstepped(problem, stats) else int(stats["diverging"].sum()),
+        )
         too_long = float(stats["n_steps"].sum()) * thin * problem.n_rows > MAX_RETRY_WORK
         if not faults or not may_retry or too_long or not np.nanmax(checks["r_hat"]) < HOPELESS_R_HAT:
             break
@@ -140,6 +154,11 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
     status, notes = placement.status, bound.notes + placement.notes
     if problem.collinear and status == "ok":
         notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)
+    if _only_overstepped(problem, stats):
+        notes += (
+            f"{plural(int(stats['diverging'].sum()), 'transition')} diverged, as is usual where a step passes the end "
+            "of this family's support. Such a step is rejected, and so few do not count against the draws.",
+        )
     if faults and status == "ok":
         status, advice = "not_converged", "Try more draws, tighter priors or a simpler model"
         notes += (f"The sampler did not converge, so these draws cannot be trusted: {'; '.join(faults)}. {advice}.",)

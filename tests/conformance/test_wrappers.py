@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import FAMILIES, close, log_density
+from oracles import EVERY_FAMILY as FAMILIES
+from oracles import close, log_density
 from scipy import integrate, stats
 
 import modinf_pymc as mi

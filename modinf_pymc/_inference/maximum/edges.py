@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
@@ -41,6 +41,14 @@ def _in_doubt(problem: SpecProblem, optimum: Optimum) -> bool:
     )
 
 
+def _is_rounding(problem: SpecProblem, found: Optimum, before: Optimum) -> bool:
+    """Tell a gain that only rounding errors in the whitened columns give, once a coefficient has become immense."""
+    if problem.goal != ML or found.value <= before.value + BETTER:
+        return False
+    true = problem.row_log_likelihood(problem.constrain(found.u)) @ problem.design.rows.counts
+    return not true > (found.value + before.value) / 2
+
+
 def _climbed_on(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Optimum]:
     """Whiten afresh and climb, until a climb ends where it began."""
     m = len(problem.whitening.unit)
@@ -49,7 +57,7 @@ def _climbed_on(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Op
         again = problem.whitened_at(values)
         point = np.r_[again.unconstrain(values)[:m], optimum.u[m:]]
         ((found,),) = climb([again], [np.r_[point[:m], optimum.start[m:]][None]], point[None], patient=True)
-        if not found.value >= optimum.value - BETTER:
+        if not found.value >= optimum.value - BETTER or _is_rounding(again, found, optimum):
             break
         problem, optimum = again, found
         if np.abs((found.u - point) / again.unit)[:m].max() < 1:
