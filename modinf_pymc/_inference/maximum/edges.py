@@ -14,6 +14,7 @@ from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
 from modinf_pymc._inference.maximum.climb import BETTER, NO_INFORMATION, Optimum, climb
+from modinf_pymc._inference.maximum.margins import labels_are_separated
 from modinf_pymc._inference.maximum.point import Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.separation import Separation, SeparationTest
@@ -84,7 +85,7 @@ def _separated(problem: SpecProblem, optimum: Optimum, test: SeparationTest, sep
 def _separation_test(problem: SpecProblem) -> SeparationTest | None:
     plan = problem.design.plan
     suits = plan.family.predicted in plan.predictors and plan.components == 1 and not callable(problem.goal.penalty)
-    # With cuts, a row has two margins, and the test knows only one.
+    # This test knows one margin for each row. Labels have several, and a test of their own.
     return SeparationTest(problem) if suits and not plan.family.ordered else None
 
 
@@ -123,6 +124,8 @@ def _settled(problem: SpecProblem, optimum: Optimum, *, may_separate: bool) -> P
         if separation:
             return _separated(problem, optimum, test, separation)
     if optimum.on_wall or problem.without_spread(problem.constrain(optimum.u)):
+        return reading.read_optimum(problem, optimum)
+    if optimum.status == "boundary" and labels_are_separated(problem):
         return reading.read_optimum(problem, optimum)
     last, found = _climbed_on(problem, optimum)
     if test is not None and may_separate and (separation := test.complete(last.constrain(found.u))):
