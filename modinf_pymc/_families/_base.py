@@ -99,6 +99,7 @@ class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
     discrete: bool = False
+    least_tail: float = 1e-150  # the smallest tail probability that `ppf` and `isf` can be trusted with
     columns: tuple[str, ...] = ()  # where a value is a vector, along the last axis, the names of its entries
     has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
     kinked: bool = False  # whether the density has a corner at its median, written as abs((y - location) / scale)
@@ -344,6 +345,6 @@ class Family(Distribution):
             return lower, upper
         far_lower, far_upper = self.tails(y, p, NUMPY)
         return (
-            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower), far_lower, lower),
+            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower) & (y >= self.response.low), far_lower, lower),
             np.where((upper < LOG_UNDERFLOW) & np.isfinite(far_upper), far_upper, upper),
         )

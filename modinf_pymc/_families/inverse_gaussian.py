@@ -18,6 +18,7 @@ class InverseGaussian(Family):
     # lam has the response's units, so it has none of the roles, whose limits are plain numbers.
     parameters = (Parameter("mu", "positive"), Parameter("lam", "positive"))
     response = POSITIVES
+    least_tail = 1e-10
     pymc_name = "Wald"
     predicted = "mu"
 

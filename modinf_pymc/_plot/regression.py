@@ -95,6 +95,8 @@ class Columns:
         if name in self.categories:
             value = pd.Series(counts).groupby(np.asarray(self.values[name])).sum().idxmax()
             return value, f"{label(name)} = {label(value)}"
+        if (is_open := ~np.isfinite(self.table.numbers(name))).any():
+            return self.table.numbers(name)[is_open][0], f"no bound in {label(name)}"
         value = quantiles(self.table.numbers(name), counts, [0.5])[0]
         return value, f"{label(name)} = {number(value, self.table.numbers(name).std())}"
 

@@ -33,7 +33,7 @@ def suits(family, wrapper):
     if family == "zero_inflated_poisson":
         return wrapper in WRAPPERS[:5]
     if wrapper == "mixture":
-        return family != "pareto"
+        return family not in ("gev", "generalized_pareto", "pareto")
     if wrapper == "inflated":
         return is_discrete(family)
     return not wrapper.startswith("hurdle") or (plain(family).support()[0] >= 0 and family != "gev")
@@ -74,7 +74,7 @@ class Oracle:
         return (self.whole_cdf(np.minimum(y, self.upper)) - self.whole_cdf(self.lower - self.discrete)) / self.mass()
 
     def density(self, y, lower=None):
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             own = sum(share * np.exp(log_density(part, y)) for share, part in self.parts)
         if self.extra_zeros:
             own = (

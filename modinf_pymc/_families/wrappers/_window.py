@@ -15,8 +15,7 @@ from modinf_pymc._families._special import Tails, log_between
 from modinf_pymc._families._summaries import PIECE
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW
 
-# The least tail probability that SciPy's quantile functions are trusted with, for a density and for a mass.
-LOG_LEAST_TAIL = {False: math.log(1e-150), True: math.log(1e-10)}
+LEAST_DISCRETE_TAIL = 1e-10  # SciPy finds the upper quantiles of counts from 1 - q
 WIDENINGS, BISECTIONS = 340, 64
 REJECTION_ROUNDS = 4  # what is still outside the window after these is drawn by inversion
 MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
@@ -74,7 +73,7 @@ class Window:
         (low, high), whole = self._ends, self.whole
         lower = np.logaddexp(low[0], self.log_mass + special.log_expit(log_odds))
         upper = np.logaddexp(high[1], self.log_mass + special.log_expit(-log_odds))
-        too_far = np.minimum(lower, upper) < LOG_LEAST_TAIL[whole.discrete]
+        too_far = np.minimum(lower, upper) < math.log(LEAST_DISCRETE_TAIL if whole.discrete else whole.least_tail)
         found = np.full(np.broadcast(lower, upper, *self.p.values()).shape, np.nan)
         if len(whole.parts(self.p)) == 1 or whole.has_atom:
             for side, inverse, tail in ((lower <= upper, whole.ppf, lower), (lower > upper, whole.isf, upper)):
