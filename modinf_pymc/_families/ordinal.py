@@ -50,12 +50,14 @@ class Ordinal(Family):
     def with_labels(self, labels: tuple[str, ...]) -> Family:
         return Ordinal(self.link, len(labels) - 1)
 
-    def _tails_at(self, code: Array, p: Params, xp: Ops) -> Tails:
-        """Give the tails at a label's position. Those before the first cut and after the last have no cut to read."""
+    def _cut_at(self, code: Array, p: Params, xp: Ops) -> Array:
+        """Give the cut above a label's position, or 0 where there is none."""
         chosen = xp.where(abs(code[..., None] - np.arange(self.n_cuts)) < 0.5, 1.0, 0.0)
         # A product of matrices has far cheaper derivatives than an index has.
-        cut = np.where(chosen, p["cut"], 0.0).sum(axis=-1) if xp is NUMPY else chosen @ p["cut"][0]
-        inside = _TAILS[self.link](cut - p.get("eta", 0.0), xp)
+        return np.where(chosen, p["cut"], 0.0).sum(axis=-1) if xp is NUMPY else chosen @ p["cut"][0]
+
+    def _tails_at(self, code: Array, p: Params, xp: Ops) -> Tails:
+        inside = _TAILS[self.link](self._cut_at(code, p, xp) - p.get("eta", 0.0), xp)
         lower, upper = (
             xp.where(code < 0, below, xp.where(code >= self.n_cuts, above, own))
             for below, own, above in zip(OPEN_BELOW, inside, OPEN_ABOVE, strict=True)
@@ -67,7 +69,13 @@ class Ordinal(Family):
 
     def log_density(self, y: Array, p: Params) -> Array:
         xp = tensor_ops()
-        return log_between(self._tails_at(y - 1, p, xp), self._tails_at(y, p, xp), xp)
+        if self.link != "logit":
+            return log_between(self._tails_at(y - 1, p, xp), self._tails_at(y, p, xp), xp)
+        # F(b) - F(a) = F(b) F(-a) (1 - exp(a - b)) for the logistic, which is half the work.
+        low, high, eta = self._cut_at(y - 1, p, xp), self._cut_at(y, p, xp), p.get("eta", 0.0)
+        has_low, has_high = y > 0, y < self.n_cuts
+        ends = has_low * xp.softplus(low - eta) + has_high * xp.softplus(eta - high)
+        return xp.log1mexp(xp.where(has_low & has_high, low - high, -np.inf)) - ends
 
     def log_tails(self, y: Array, p: Params) -> Tails:
         return self._tails_at(np.floor(np.asarray(y, float)), p, NUMPY)

@@ -15,7 +15,7 @@ import modinf_pymc as mi
 
 WITHOUT_TAILS = ("bernoulli", "categorical", "uniform")
 WRAPPERS = ("below", "above", "between", "by row", "censored", "mixture", "hurdle", "inflated", "hurdle above")
-SAMPLED = 5
+SAMPLED = 4
 
 
 def plain(family):

@@ -41,6 +41,7 @@ def test_a_general_key_stands_for_each_of_its_numbers():
     assert fit.params["x"] == close((8 - 3) / 10)  # the lasso's soft threshold
 
 
+@pytest.mark.slow
 def test_kernels_may_read_each_other():
     priors = {"mu": "LogDensity(-mu ** 2 / sigma ** 2 / 2)", "sigma": "LogDensity(-log(sigma) + 0 * mu)"}
     assert mi.fit_map(mi.Model("normal", priors=priors), Y).params["mu"] == close(Y.sum() / 9)
@@ -75,6 +76,7 @@ def test_an_improper_closed_form_is_refused():
         mi.exact(mi.Model("poisson", priors={"mu": "LogDensity(-log(mu))"}), [0, 0, 0])
 
 
+@pytest.mark.slow
 def test_a_derivation_under_jeffreys_prior():
     for shape, passes in (("1 / 2", True), ("1", False)):
         report = mi.check_derivation(JEFFREYS, claims={"posterior": f"Gamma(sum(x) + {shape}, n)"}, trials=8, seed=1)

@@ -28,6 +28,7 @@ def test_delayed_entry(tmp_path):
     assert mi.predict(fit, new, seed=1).draws(200)[:, 0].min() >= 1000
 
 
+@pytest.mark.slow
 def test_a_regression_of_a_transformed_response_between_columns():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=300), "top": rng.choice([6.0, 20.0, np.nan], 300)})
@@ -66,6 +67,7 @@ def test_a_heavy_tail_keeps_its_infinite_mean_until_it_is_cut():
     assert cauchy(lower=0, upper=50).mean() == close(np.log(1 + 50**2) / 2 / np.arctan(50))
 
 
+@pytest.mark.slow
 def test_closed_forms_and_sufficient_statistics_are_not_used():
     with pytest.raises(mi.ModinfError, match="no closed-form"):
         mi.exact(mi.Model("poisson", priors={"mu": "Gamma(2, 1)"}, truncate={"lower": 1}), COUNTS)

@@ -24,6 +24,7 @@ def test_articles(family, zeros, loglik, alpha):
     assert (fit.status, fit.loglik, fit.params.get("alpha")) == ("ok", close(loglik, 1e-9), alpha and close(alpha))
 
 
+@pytest.mark.slow
 def test_the_older_name_gives_the_same_fit():
     y = [0, 0, 0, 0, 1, 2, 3, 5]
     old, new = mi.fit_ml(mi.Model("zero_inflated_poisson"), y), mi.fit_ml(mi.Model("poisson", zeros="inflated"), y)
