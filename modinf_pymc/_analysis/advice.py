@@ -65,6 +65,11 @@ def advice(statistic: Statistic, bound: BoundModel, *, too_high: bool) -> str:
             return f"the residuals' mean changes with {column}. {_for_mean(bound, column)}"
         case "spread":
             return f"the residuals' spread changes with {column}. {_for_spread(bound, column)}"
+        case "survival":
+            return (
+                "events come at other times than the model expects. See plot(fit, kind='survival'), and try another "
+                "family, or a mixture if some rows may never have the event."
+            )
         case "distribution":
             return "the quantile residuals are not normal. Mend any other failure first; then try another family."
     return f"it is {'higher' if too_high else 'lower'} than in the data that the model makes."

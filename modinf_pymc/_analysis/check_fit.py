@@ -17,6 +17,7 @@ from modinf_pymc._analysis.residuals import coded_response, ends_on_extremes
 from modinf_pymc._analysis.sensitivity import prior_sensitivities
 from modinf_pymc._analysis.statistics import (
     MAX_PREDICTORS,
+    SURVIVAL,
     Datasets,
     Statistic,
     checked_columns,
@@ -58,22 +59,38 @@ class _Simulator:
         if self.bound.labels is None:
             require_formula(self.distribution, "cdf", "check_fit")
         self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
+        self.censors = isinstance(fit, Estimate) and self._has_times_to_events()
         self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
 
-    def _statistics(self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
-        sets = Datasets(y, self.distribution.with_values(values), self.rng.random(y.shape), ends_on_extremes(self.fit))
+    def _has_times_to_events(self) -> bool:
+        """Tell whether simulated data can be censored on the right as the data was. If not, rows are filled in."""
+        model, (low, high) = self.bound.model, coded_response(self.bound)
+        if high is None or self.bound.discrete or self.distribution.has_atom or getattr(model, "truncate", None):
+            return False
+        return bool(np.isfinite(low).all() and np.isinf(high[low < high]).all() and (low == high).any())
+
+    def _statistics(
+        self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic], high: np.ndarray | None = None
+    ) -> np.ndarray:
+        uniforms = self.rng.random(y.shape)
+        sets = Datasets(y, self.distribution.with_values(values), uniforms, ends_on_extremes(self.fit), high)
         return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
 
     def _after_refits(self, y: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
         """Estimate the parameters afresh for each data set, as they were for the data."""
+        responses = [replicate.censored_like(self.bound, own, self.rng) if self.censors else (own, None) for own in y]
+        y, high = np.array([low for low, _ in responses]), np.array([high for _, high in responses])
         if self.problem is None:
-            return self._statistics(y, np.repeat(self.draws, len(y), axis=0), statistics)
-        fits = replicate.refitted(self.problem, [(own, None) for own in y], self.start)
+            return self._statistics(
+                y, np.repeat(self.draws, len(y), axis=0), statistics, high if self.censors else None
+            )
+        fits = replicate.refitted(self.problem, responses, self.start)
         pairs = [(problem.bound, problem.constrain(optimum.u[None])) for problem, optimum in filter(None, fits)]
         values = [bound.builder.with_latent(bound, own)[1][0] for bound, own in pairs]
         if not values:
             return np.empty((0, len(statistics)))
-        return self._statistics(y[[own is not None for own in fits]], np.array(values), statistics)
+        kept = [own is not None for own in fits]
+        return self._statistics(y[kept], np.array(values), statistics, high[kept] if self.censors else None)
 
     def _completed(self, distribution: ResponseDistribution) -> np.ndarray:
         if distribution.columns:  # a vector is never censored
@@ -81,6 +98,9 @@ class _Simulator:
         return replicate.completed(self.bound, distribution, self.rng)
 
     def _of_data(self, statistics: Sequence[Statistic]) -> np.ndarray:
+        if self.censors:
+            low, high = self.bound.response()
+            return self._statistics(low[None], self.draws, statistics, np.atleast_2d(high))
         y = self._completed(self.distribution)
         if coded_response(self.bound)[1] is not None and len(refitted := self._after_refits(y, statistics)):
             return refitted
@@ -157,6 +177,8 @@ def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFra
 def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
     fit, bound = simulator.fit, simulator.bound
     found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
+    if simulator.censors:
+        found.insert(1, SURVIVAL)
     own = users_statistics(given, bound)
     if taken := {item.name for item in found} & {item.name for item in own}:
         raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
@@ -227,6 +249,8 @@ def check_fit(
     replicates = whole(replicates, "replicates", FEWEST_REPLICATES)
     sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
     simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
+    for simulator in simulators:  # all must give the same statistics
+        simulator.censors = all(own.censors for own in simulators)
     first, chosen = simulators[0], _statistics(simulators[0], statistics)
     pairs, notes = _simulated_pairs(simulators, sizes, chosen)
     table = _table(_tests(pairs, chosen), chosen, first.bound)

@@ -1,5 +1,6 @@
 """The statistics of a model check. Each is computed alike for the data and for data that the model has simulated."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,18 +18,23 @@ from modinf_pymc.errors import SpecError
 
 MAX_PREDICTORS = 50
 BY_CHANCE = 0.05  # how often unrelated values explain more than a pattern must
+BANDS = 6  # of the cumulative hazard, each with as many events
 MAX_SCORE = 5.0  # one wild row must not pass for a pattern
 FAR_PREDICTOR = 0.01  # the share of a predictor's values at each end that are pulled in
 
 
 @dataclass(frozen=True, eq=False)
 class Datasets:
-    """Responses `y`, one data set a row, each with its own draw of the `distribution`."""
+    """Responses `y`, one data set a row, each with its own draw of the `distribution`.
+
+    `high` holds the upper ends, where the data sets are censored.
+    """
 
     y: np.ndarray
     distribution: ResponseDistribution
     uniforms: np.ndarray
     ends_on_extremes: bool = False
+    high: np.ndarray | None = None
 
     @cached_property
     def margins(self) -> list["Datasets"]:
@@ -40,7 +46,7 @@ class Datasets:
     def steps(self) -> Steps:
         """The range of each row's normal score."""
         own = self.distribution
-        steps = score_steps(*tails_of(own), self.y, None, discrete=own.discrete, has_atom=own.has_atom)
+        steps = score_steps(*tails_of(own), self.y, self.high, discrete=own.discrete, has_atom=own.has_atom)
         return Steps(within_sample(steps.low), within_sample(steps.high)) if self.ends_on_extremes else steps
 
     @cached_property
@@ -74,6 +80,22 @@ def _anderson_darling(sets: Datasets) -> np.ndarray:
     return -n - (special.log_ndtr(z) + special.log_ndtr(-z[:, ::-1])) @ (2 * np.arange(n) + 1) / n
 
 
+def _events_by_hazard(sets: Datasets) -> np.ndarray:
+    """Compare the events with those expected, in bands of each row's cumulative hazard (Akritas, 1988)."""
+    hazards, seen = -special.log_ndtr(-sets.steps.low), sets.y == sets.high
+    edges = np.nanquantile(np.where(seen, hazards, np.nan), np.arange(1, BANDS) / BANDS, axis=1)[..., None]
+    ends = [0.0, *edges, np.inf]
+    total = np.zeros(len(hazards))
+    for low, high in itertools.pairwise(ends):
+        expected = np.clip(hazards - low, 0, high - low).sum(axis=1)
+        events = (seen & (hazards > low) & (hazards <= high)).sum(axis=1)
+        total += (events - expected) ** 2 / np.maximum(events + expected, 1) * 2
+    return total
+
+
+SURVIVAL = Statistic("survival curve", "survival", _events_by_hazard)
+
+
 def _pearson_dispersion(df: int, sets: Datasets) -> np.ndarray:
     rows = np.arange(sets.y.shape[1])
     squares, variance = (sets.y - sets.distribution.mean(rows)) ** 2, sets.distribution.variance(rows)
@@ -87,7 +109,7 @@ def _score_dispersion(df: int, sets: Datasets) -> np.ndarray:
 def _explained(basis: Any, values: np.ndarray) -> np.ndarray:
     """Give the share of each row's variance that orthonormal columns explain: an R², which the spread leaves alone."""
     centred = values - values.mean(axis=1, keepdims=True)
-    return np.nan_to_num(((centred @ basis) ** 2).sum(axis=1) / (centred**2).sum(axis=1))
+    return np.nan_to_num(((centred @ basis) ** 2).sum(axis=1) / (centred**2).sum(axis=1)).round(12)
 
 
 def _mean_pattern(basis: Any, sets: Datasets) -> np.ndarray:

@@ -86,6 +86,13 @@ def test_censoring_and_weights():
     assert (report.passed, report.table.loc["zeros", "statistic"]) == (True, 109)
 
 
+def test_a_plateau_that_heavy_censoring_would_hide():
+    rng = np.random.default_rng(0)
+    times, stops = np.where(rng.random(300) < 0.5, np.inf, rng.weibull(2, 300)), rng.uniform(1, 5, 300)
+    frame = {"t": np.minimum(times, stops), "e": times < stops}
+    assert "survival curve" in failed(check(mi.Model("weibull", "censored(t, e)"), frame))
+
+
 def test_a_users_statistic():
     walk = {"y": np.random.default_rng(0).normal(size=100).cumsum()}
     statistics = {"lag": lambda y: np.corrcoef(y[1:], y[:-1])[0, 1]}

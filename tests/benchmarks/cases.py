@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from answers import bootstrap
+from group_effects import crossed, mixed
 from harness import in_process, peak_bytes, same_means, summarise, timed
+from models import clusters, regressions
 from scipy import special
 from searches import search_chains, search_linear, search_logistic
 
@@ -365,5 +368,10 @@ CASES = {
         search_linear,
         search_logistic,
         search_chains,
+        bootstrap,
+        regressions,
+        clusters,
+        mixed,
+        crossed,
     )
 }
