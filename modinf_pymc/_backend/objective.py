@@ -13,6 +13,7 @@ from modinf_pymc._data.rows import Key
 CELLS = 40_000  # rows in one pass: enough to hide Python's overhead, few enough to stay in the processor's cache
 COLUMNS_A_DIRECTION = 16  # a wide design is read once for one direction in this many, however long it is
 DIFFERENCE_STEP = 1e-5  # about the cube root of the rounding error, which suits a central difference
+LOPSIDED = 0.1  # the asymmetry of a Hessian by differences, against its diagonal, that no rounding error explains
 
 
 def _stacked(key: Key, problems: Sequence[Problem]) -> np.ndarray:
@@ -43,6 +44,14 @@ def _differenced(
     found = function(points.reshape(-1, dim), np.tile(np.repeat(owners, dim), 2))
     ahead, behind = found[:, 1 : 1 + dim].reshape(points.shape)
     return (ahead - behind) / (2 * steps)
+
+
+def _if_smooth(hessian: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Give NaN, which ends a search, for differences that are far from symmetric: they have straddled a jump."""
+    natural = hessian * unit[:, None] * unit[..., None]
+    size = np.sqrt(np.abs(np.diagonal(natural, axis1=1, axis2=2)) + 1)
+    jumps = (np.abs(natural - natural.mT) > LOPSIDED * size[:, None] * size[..., None]).any(axis=(1, 2))
+    return np.where(jumps[:, None, None], np.nan, hessian)
 
 
 class Objective:
@@ -128,7 +137,7 @@ class Objective:
         owners = self._owners(len(u), which)
         hessian = np.zeros((*u.shape, u.shape[1])) if self._is_all_integral else self._own_hessian(u, owners)
         if self._integrals:
-            hessian += _differenced(self._integrated, u, owners, self._units[owners])
+            hessian += _if_smooth(_differenced(self._integrated, u, owners, self._units[owners]), self._units[owners])
         return -(hessian + hessian.swapaxes(1, 2)) / 2
 
     def _own_hessian(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:

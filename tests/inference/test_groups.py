@@ -46,6 +46,14 @@ def test_known_and_new_groups(schools):
     assert np.abs(draws[:, 1] - draws[:, 2]).max() < 0.01
 
 
+def test_a_posterior_predicts_for_new_groups_or_none_without_their_column(schools):
+    mu, tau = schools._draws[:, :2].T
+    assert mi.predict(schools, {"sigma": [1.0]}, groups="zero").cdf(3.0) == close([stats.norm.cdf(3, mu).mean()])
+    for rows in ({"sigma": [1e-3]}, {"sigma": [1e-3], "school": ["A"]}):
+        draws = mi.predict(schools, rows, groups="marginal", seed=1).draws()
+        assert stats.kstest((draws[:, 0] - mu) / np.hypot(tau, 1e-3), "norm").pvalue > 1e-4
+
+
 def test_a_comparison_fills_every_cell_and_says_what_each_asks(schools):
     row = mi.compare({"groups": SCHOOLS}, SCHOOL_DATA, seed=1).table.loc["groups"]
     y, sigma = np.array(SCHOOL_DATA["y"]), np.array(SCHOOL_DATA["sigma"])

@@ -260,6 +260,17 @@ def test_quadrature_agrees_with_direct_integration(case):
         assert log_likelihood(fit.params + step) - log_likelihood(fit.params - step) == close(0, 0, 1e-9)
 
 
+def test_quadrature_keeps_its_digits_where_the_groups_are_known_almost_exactly():
+    """With counts in the millions, the logs of the groups' means are a normal sample."""
+    rng = np.random.default_rng(0)
+    y = rng.poisson(1e6 * np.exp(rng.normal(size=(10, 1))), (10, 6))
+    fit = mi.fit_ml(mi.Model("poisson", "y ~ 1 + (1 | g)"), {"y": y.ravel(), "g": np.arange(60) // 6})
+    logs = np.log(y.mean(axis=1))
+    assert fit.status == "ok"
+    assert fit.params.tolist() == close([logs.mean(), logs.std()], 1e-5)
+    assert fit.stderr.tolist() == close(logs.std() / np.sqrt([10, 20]), 1e-3)
+
+
 def test_laplace_is_that_of_the_dense_formula():
     frame, rng = simulated()
     frame["y"] = rng.poisson(np.exp(1 + frame.eta))

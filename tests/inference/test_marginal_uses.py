@@ -218,3 +218,16 @@ def test_the_command_line(tmp_path):
     found = json.loads(CliRunner().invoke(main, arguments).stdout)
     assert (found["loglik"], found["integration"], "aic" in found) == (close(-871.81413598), "exact", False)
     assert len(found["group_effects"]) == 36
+
+
+@pytest.mark.slow
+def test_a_job_fits_and_scores_each_part(tmp_path):
+    parts = [simulated(seed)[0].assign(part=seed) for seed in range(2)]
+    pd.concat(parts).to_csv(tmp_path / "parts.csv", index=False)
+    models = {"intercepts": INTERCEPTS.to_dict(), "slopes": SLOPES.to_dict()}
+    job = {"data": str(tmp_path / "parts.csv"), "by": ["part"], "methods": ["ml", "map"], "criteria": ["aic"]}
+    result = mi.run_job(job | {"models": models}, out=tmp_path / "out")
+    assert result.failures.empty
+    assert result.scores.query("model == 'slopes'")["aic"].tolist() == close(
+        [mi.fit_ml(SLOPES, own).aic for own in parts]
+    )

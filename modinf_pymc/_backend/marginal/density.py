@@ -111,6 +111,16 @@ class RowDensity:
         by_shift, *by_coordinates = self._call(self._averaged, u, data, shifts, shares)
         return joined(by_coordinates, (len(u),)), by_shift
 
+    @cached_property
+    def _mixed(self) -> BatchedFunction:
+        with working_on_graphs():
+            moves = pt.dvector()
+            return self._function(_gradient([moves * self._slopes[0]], self._coordinates), self._shifts, [moves])
+
+    def mixed_gradient(self, u: np.ndarray, data: Inputs, shifts: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """Differentiate the slopes in the only shift, times `moves`, by the coordinates."""
+        return joined(self._call(self._mixed, u, data, shifts, moves), (len(u),))
+
     def _volume(self, variances: Sequence[Array]) -> list[Array]:
         """Give terms with the derivatives of minus half the log determinant, at these variances of the shifts."""
         return [-variance * weight / 2 for variance, weight in zip(variances, self._weights, strict=True)]

@@ -84,21 +84,34 @@ class Quadrature:
             terms[:, part] += by_group.reshape(len(terms), -1, len(groups))
         return effects, np.where(np.isnan(terms), -np.inf, terms)  # a far node has overflowed
 
-    def gradient(self) -> np.ndarray:
-        """Differentiate by the coordinates."""
+    def _at_fixed_nodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Average the joint log density's derivatives: by the coordinates, by the loadings, and by the effects."""
         modes, count = self.modes, len(self.by_group)
-        gradient, by_loadings = np.zeros_like(modes.u), np.zeros_like(modes.loadings)
+        gradient, by_loadings, by_shifts = np.zeros_like(modes.u), *np.zeros((2, *modes.loadings.shape))
+        means = np.zeros_like(self.by_group)
         for groups, effects, shares in self._settled:
             some, counted = _Groups(self, groups), shares > NEGLIGIBLE
-            needed = counted.any(axis=(0, 2))
-            effects, shares = (
-                np.where(counted, effects, modes.at.effects[:, None, groups])[:, needed],
-                shares[:, needed],
-            )
+            means[:, groups], needed = (shares * effects).sum(axis=1), counted.any(axis=(0, 2))
+            effects = np.where(counted, effects, modes.at.effects[:, None, groups])[:, needed]
             for part, u, own, shifts in some.passes(effects):
-                by_row = shares[:, part].take(some.levels, axis=2).reshape(shifts.shape)
-                direct, by_shifts = self._density.weighted_gradient(u, some.data, shifts, by_row)
+                by_row = shares[:, needed][:, part].take(some.levels, axis=2).reshape(shifts.shape)
+                direct, slopes = self._density.weighted_gradient(u, some.data, shifts, by_row)
                 gradient += direct.reshape(count, own.shape[1], -1).sum(axis=1)
-                by_loadings[:, 0, some.rows] += (by_shifts.reshape(own.shape) * own).sum(axis=1)
-        by_roots = self.pattern.by_factors(by_loadings)
-        return gradient + self._density.through_roots(modes.u, {**self.constants, **self.rows}, by_roots)
+                by_shifts[:, 0, some.rows] += slopes.reshape(own.shape).sum(axis=1)
+                by_loadings[:, 0, some.rows] += (slopes.reshape(own.shape) * own).sum(axis=1)
+        return gradient, by_loadings, self.pattern.by_effects(modes.loadings, by_shifts) - means
+
+    def gradient(self) -> np.ndarray:
+        """Differentiate by the coordinates.
+
+        The nodes move with the modes. That adds nothing to an exact integral, but here it cancels rounding errors,
+        which a group with much information would magnify.
+        """
+        modes, at, pattern, data = self.modes, self.modes.at, self.pattern, {**self.constants, **self.rows}
+        gradient, by_loadings, by_effects = self._at_fixed_nodes()
+        movement = modes.precision.solve(by_effects)
+        moves = pattern.shifts(modes.loadings, movement)
+        by_loadings += at.slopes * movement.take(pattern.index, axis=1)
+        by_loadings -= at.weights[:, 0] * moves * at.effects.take(pattern.index, axis=1)
+        gradient += self._density.mixed_gradient(modes.u, data, at.shifts, moves)
+        return gradient + self._density.through_roots(modes.u, data, pattern.by_factors(by_loadings))

@@ -1,5 +1,6 @@
 """What must be said of an estimate whose group effects were integrated out."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,20 @@ def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -
     layout = problem.bound.layout
     root = np.linalg.solve(problem.rough_roots[term], layout.effects[term].covariance_factor(layout.getter(values)))
     return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
+
+
+def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
+    """Explain a search that failed where some row's log density is not concave in its effects."""
+    if optimum.status != "not_converged" or problem.integral.method != "laplace":
+        return None
+    with suppress(NoModeError):
+        if (np.einsum("pkkn->n", problem.integral.modes(optimum.u[None]).at.weights) < 0).any():
+            reason = (
+                "under this family a group's effects can have several modes, as where its rows disagree, and "
+                "Laplace's approximation then fails. Use one scalar effect, which needs no such approximation, or sample"
+            )
+            return reading.not_converged(problem.constrain(optimum.u), optimum.value, reason)
+    return None
 
 
 def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
@@ -133,7 +148,9 @@ def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
     if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
         return hopeless
     point = settle(problem, optimum)
-    if point.status in ("unbounded", "not_converged"):
+    if point.status == "not_converged":
+        return _between_modes(problem, optimum) or point
+    if point.status == "unbounded":
         return point
     if problem.has_free_roots:
         for term in range(len(problem.rough_roots)):
