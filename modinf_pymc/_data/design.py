@@ -86,12 +86,17 @@ class Design:
             return np.asarray(self.table.columns[self.encoder.response.columns[0]]), None
         return raw_bounds(self.encoder.response, self.table)
 
+    def truncation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the lowest and the highest value that could be seen in each row."""
+        low, high = self.plan.family.truncation(self.rows.bounds)
+        return np.broadcast_to(low, self.rows.n), np.broadcast_to(high, self.rows.n)
+
     def subset(self, index: np.ndarray, weights: np.ndarray | None = None) -> Self:
         """Start afresh from the rows at these positions, with their own weights or with new ones."""
         table = self.table.take(index)
         weights = self.weights[index] if weights is None and self.weights is not None else weights
         if self.plan.predictors:
-            encoder = Encoder(self.plan, self.encoder.response, learn(self.plan, table, weights, None))
+            encoder = Encoder(self.plan, self.encoder.response, learn(self.plan, table, weights, self.encoder.labels))
             return type(self)(
                 self.model, table, encoder, encoder.encode(table, weights), SpecLayout(encoder), self.hyper
             )
@@ -132,10 +137,19 @@ class Design:
         if data is None:
             return (self.table if needed else None), self.encoder.learnt.doubts
         table = make_table(data, needed or None)
-        table, notes = without_gaps(table, gaps(table) if needed else {}, missing)
+        table, notes = without_gaps(table, gaps(table, optional=self.plan.bound_columns) if needed else {}, missing)
         if not len(table):
             raise DataError("The new data has no rows.")
         return table, notes + self.encoder.cautions(table, self.encoder.encode(table, response=False))
+
+    def observed_table(self, data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
+        """Check other rows that have their responses, and give them with notes. They need no weights."""
+        response = self.encoder.response
+        table = make_table(data, list(dict.fromkeys([*response.columns, *self.plan.predictor_columns])))
+        table, notes = without_gaps(table, response_gaps(table, response), missing)
+        if not len(table):
+            raise DataError("The new data has no rows.")
+        return table, notes
 
     def encoded(self, table: Table | None, *, response: bool) -> Rows:
         """Encode `table`. None stands for the training rows, or without a response for one row like any other."""
@@ -155,12 +169,12 @@ def model_table(model: Model, data: Any) -> tuple[Table, Response]:
             f"The data has the columns {list(table.columns)}, but the model does not say which to use. "
             f"Name one, as in Model({model.family!r}, {next(iter(table.columns))!r})."
         )
-    return table, plan.response or Response(tuple(table.columns))
+    return table, replace(plan.response, bounds=plan.bound_columns) if plan.response else Response(tuple(table.columns))
 
 
 def response_gaps(table: Table, response: Response) -> dict[str, np.ndarray]:
-    """Mark the values that are missing, as against the open ends of intervals."""
-    return gaps(table, response.columns if response.kind == "interval" else ())
+    """Mark the values that are missing, as against the open ends of intervals and of truncation."""
+    return gaps(table, response.columns if response.kind == "interval" else (), response.bounds)
 
 
 def _check_magnitudes(encoder: Encoder, rows: Rows) -> None:
@@ -223,7 +237,7 @@ def design_without_response(
     if data is None and plan.predictor_columns:
         raise DataError(f"This model needs data with the columns {list(plan.predictor_columns)}.")
     table = Table({}, pd.RangeIndex(1)) if data is None else make_table(data, plan.predictor_columns)
-    table, notes = without_gaps(table, gaps(table), missing)
+    table, notes = without_gaps(table, gaps(table, optional=plan.bound_columns), missing)
     labels = learn_labels(plan, table, "")[0] if plan.family.labelled else None
     encoder = Encoder(plan, plan.response or Response(("y",)), learn(plan, table, None, labels))
     notes += encoder.learnt.notes

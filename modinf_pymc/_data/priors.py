@@ -12,7 +12,7 @@ from modinf_pymc._data.layout import Free, Layout
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
-from modinf_pymc._spec.plan import SPREADS
+from modinf_pymc._spec.plan import SPREADS, Plan
 from modinf_pymc._spec.prior import Prior, dirichlet, in_order, make_prior, parse_prior
 from modinf_pymc._spec.syntax import plain
 from modinf_pymc.errors import SpecError, suggest
@@ -20,13 +20,13 @@ from modinf_pymc.errors import SpecError, suggest
 WIDTH = 2.5  # how many of the data's own scales a default prior spans
 
 
-def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expression | None:
+def _reference(name: str, owner: Free, layout: Layout, has_spreads: bool) -> Expression | None:
     """Resolve a name in a prior. In a mixture, a bare name means the prior's own component."""
     known = layout.by_plain_name
     powers = {"sigma": 1.0, **SPREADS}
     stem, bracket, rest = plain(name).partition("[")
     for suffix in (bracket + rest, f"[{owner.component}]"):
-        spellings = [stem, *powers] if stem in powers and gaussian else [stem]
+        spellings = [stem, *powers] if stem in powers and has_spreads else [stem]
         for found in (known[item + suffix] for item in spellings if item + suffix in known):
             if found in layout.derived:
                 continue
@@ -36,10 +36,12 @@ def _reference(name: str, owner: Free, layout: Layout, gaussian: bool) -> Expres
     return None
 
 
-def _resolve(name: str, item: Free, prior: Prior, layout: Layout, gaussian: bool, hyper: Mapping[str, float]) -> Prior:
+def _resolve(name: str, item: Free, prior: Prior, layout: Layout, plan: Plan, hyper: Mapping[str, float]) -> Prior:
     replacements = {}
     for other in prior.names:
-        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, gaussian)
+        found = number(hyper[other]) if other in hyper else _reference(other, item, layout, plan.family.has_spreads)
+        if found is None and prior.is_kernel and plan.priors.get(other) is prior:
+            found = Expression("name", name)  # a key such as `coefficients` stands for each number that it covers
         if found is None:
             raise SpecError(
                 f"The prior {prior.text!r} for {name!r} reads {other!r}, which has no single value in this model. Only "
@@ -75,20 +77,29 @@ class _Defaults:
             raise SpecError(
                 f"{name!r} has no prior, and a default one is scaled to the data. Give a prior, or pass data."
             )
+        if item.support == "ordered":
+            return self._cuts()
         if item.kind != "parameter":
             return self._coefficient(item)
         if text := self.plan.family.default_priors(self.guesses.typical).get(item.parameter):
             return parse_prior(text)
         if item.role == "location":
-            centre, spread = self.guesses.moments
-            scales = [self.guesses.values[other.name] for other in self.plan.parameters if other.role == "scale"]
-            return make_prior("Normal", centre, WIDTH * max(spread, *scales))
+            parameter = self.plan.parameter(item.parameter)
+            centre, spread = self.guesses.moments(parameter)
+            return make_prior("Normal", centre, WIDTH * max(spread, *self.guesses.scales(parameter)))
         return self._positive(name, item)
+
+    def _cuts(self) -> Prior:
+        """Like an intercept, the cuts lie where all predictors are zero, so they must allow for every slope."""
+        name = self.plan.family.predicted
+        levers = [mean / sd for mean, sd in map(self._moments, self.rows.get("matrix", name, np.empty((0, 0))).T)]
+        offset = average(self.rows.get("offset", name, np.zeros(self.rows.n)), self.rows.weights)
+        return make_prior("Normal", offset, WIDTH * math.hypot(1, *levers))
 
     def _positive(self, name: str, item: Free) -> Prior:
         guess, mixture = self.guesses.values[item.parameter], self.plan.components > 1
         if item.role == "scale":
-            _, spread = self.guesses.moments
+            _, spread = self.guesses.moments(self.plan.parameter(item.parameter))
             if not mixture:
                 return make_prior("HalfNormal", WIDTH * max(spread, guess))
             guess = spread / self.plan.components
@@ -122,7 +133,8 @@ class _Defaults:
             levers = [mean / sd for mean, sd in map(self._moments, matrix.T)]
             return make_prior("Normal", centre, scale * math.hypot(*levers))
         mean, sd = self._moments(matrix[:, item.column])
-        if () not in self.plan.predictors[item.parameter].side.terms:
+        predictor = self.plan.predictors[item.parameter]
+        if () not in predictor.side.terms and not predictor.has_cuts:
             return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
         return make_prior("Normal", 0, scale / sd)
 
@@ -132,7 +144,7 @@ def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float])
     defaults, priors = _Defaults(guesses), {}
     for name, item in layout.free.items():
         if item.prior:
-            priors[name] = _resolve(name, item, item.prior, layout, guesses.plan.family.gaussian, hyper)
+            priors[name] = _resolve(name, item, item.prior, layout, guesses.plan, hyper)
         else:
             priors[name] = replace(defaults.prior(name, item), is_default=True)
-    return {name: priors[name] for name in in_order({name: prior.names for name, prior in priors.items()})}
+    return {name: priors[name] for name in in_order({name: prior.parents for name, prior in priors.items()})}

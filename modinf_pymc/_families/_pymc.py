@@ -30,6 +30,13 @@ def mixture_distribution(shares: list[Array], components: list[Array], size: Any
     return pm.Mixture.dist(pm.math.stack(shares, axis=-1), components, size=size)
 
 
+def inverse_and_log_determinant(matrix: Array) -> tuple[Array, Array]:
+    """Build both for a positive definite matrix. Their derivatives make far smaller graphs than a Cholesky factor's."""
+    import pytensor.tensor as pt
+
+    return pt.specify_shape(pt.linalg.inv(matrix), matrix.type.shape), pt.log(pt.linalg.det(matrix))
+
+
 def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:
     """Make another unnamed variable of a `pm.CustomDist` that is already defined."""
     import pytensor.tensor as pt
@@ -40,6 +47,8 @@ def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:
 
 def custom_distribution(family: Any, p: Mapping[Any, Array], size: Any) -> Array:
     """Make a `pm.CustomDist` with the family's own density and tails."""
+    if family.event_shape:  # PyTensor reads the shape of a value from that of a last argument
+        p = {**p, "event": tensor_ops().array(np.zeros((1, *family.event_shape)))}
     operation = _custom_operation(family, tuple(p), tuple(value.ndim - 1 for value in p.values()))
     return new_variable(operation, *p.values(), size=size)
 
@@ -60,7 +69,7 @@ def _custom_operation(family: Any, names: tuple[Any, ...], core_ndims: tuple[int
     def logcdf(y: Array, *values: Array) -> Array:
         support = family.response
         y = pt.floor(y.astype("float64")) if family.discrete else y
-        below = y < support.low if family.discrete else y <= support.low
+        below = y < support.low if family.discrete or family.has_atom else y <= support.low
         inside, _ = family.tails(y, dict(zip(names, values, strict=True)), tensor_ops())
         return pt.where(below, -np.inf, pt.where(y >= support.high, 0.0, inside))
 
@@ -78,7 +87,7 @@ def _custom_operation(family: Any, names: tuple[Any, ...], core_ndims: tuple[int
         logp=logp,
         logcdf=logcdf if family.censors else None,
         random=random,
-        signature=f"{arguments}->{core(len(family.event_shape), 'y')}",
+        signature=f"{arguments}->{core(len(family.event_shape), f'p{len(names) - 1}')}",
         dtype="int64" if family.discrete else "float64",
         class_name=family.pymc_name,
     )

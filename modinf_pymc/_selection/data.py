@@ -1,5 +1,6 @@
 """Bind all the models of a comparison to the same rows, and refuse a comparison that would not be fair."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind, gaps_for
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.plan import Plan
 from modinf_pymc.errors import ModinfError, SpecError
 
 
@@ -31,7 +34,10 @@ class ComparisonData:
 
     def splitter(self, options: Splitting, seed: int) -> Splitter:
         """Give what makes the splits of these rows."""
-        return Splitter(options, self.whole, self.kept, self.first.counts, self.first.response()[0], seed)
+        response = self.first.response()[0]
+        if response.ndim > 1 and options.split == "stratified" and options.split_by is None:
+            raise SpecError("A vector response has no strata of its own. Name a column of them in split_by.")
+        return Splitter(options, self.whole, self.kept, self.first.counts, response, seed)
 
 
 def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
@@ -41,6 +47,15 @@ def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
             f"{masses[0]!r} gives a probability mass and {densities[0]!r} a density. A mass and a density cannot be "
             "compared, because a density changes with the unit of the data. "
             "Compare discrete and continuous models apart."
+        )
+
+
+def _refuse_atoms(plans: Mapping[str, Plan]) -> None:
+    atoms, densities = ([name for name, own in plans.items() if own.family.has_atom == kind] for kind in (True, False))
+    if atoms and densities:
+        raise SpecError(
+            f"{atoms[0]!r} gives 0 a probability mass, and {densities[0]!r} only a density. They cannot be compared, "
+            "because a density changes with the unit of the data. Give every model zeros='hurdle', or none."
         )
 
 
@@ -59,6 +74,25 @@ def _refuse_unlike(bounds: Mapping[str, BoundModel]) -> None:
             )
 
 
+def _lies_within(design: Design, other: Design) -> bool:
+    """Tell whether a model rules out all the values that the other's truncation does."""
+    family, (low, high), (other_low, other_high) = design.plan.family, design.truncation(), other.truncation()
+    least, most = family.decode(np.array([family.response.low, family.response.high]))
+    return bool((np.maximum(low, least) >= other_low).all() and (np.minimum(high, most) <= other_high).all())
+
+
+def _refuse_unlike_truncation(bounds: Mapping[str, BoundModel]) -> None:
+    designs = {name: bound.design for name, bound in bounds.items() if bound.design}
+    truncated = {name: design for name, design in designs.items() if design.model.truncate}
+    for (name, design), (other, other_design) in itertools.product(truncated.items(), designs.items()):
+        if not _lies_within(other_design, design):
+            shown = [dict(own.model.truncate) or "none" for own in (design, other_design)]
+            raise SpecError(
+                f"{name!r} and {other!r} are truncated differently ({shown[0]} and {shown[1]}), so their scores cannot "
+                "be compared. Truncation says how the data was collected: give every model the same."
+            )
+
+
 def _own_data(model: Model | CustomModel, table: Table, responses: set[str]) -> Table:
     """A model that names no column takes the response that the others share."""
     borrows = isinstance(model, Model) and model.formula is None and len(table.columns) > 1 and len(responses) == 1
@@ -69,6 +103,7 @@ def _shared_response(models: Mapping[str, Model | CustomModel]) -> set[str]:
     """Refuse specs that cannot be compared on any data. Give the columns that they name as their response."""
     plans = {name: plan_of(model) for name, model in models.items() if isinstance(model, Model)}
     _refuse_mixed({name: plan.family.discrete for name, plan in plans.items()})
+    _refuse_atoms(plans)
     if len(weights := {getattr(model, "weights", None) for model in models.values()}) > 1:
         raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
     return {plan.response.columns[0] for plan in plans.values() if plan.response}
@@ -104,4 +139,5 @@ def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str)
     bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
     _refuse_unlike(bounds)
+    _refuse_unlike_truncation(bounds)
     return ComparisonData(bounds, failures, whole, kept, notes)

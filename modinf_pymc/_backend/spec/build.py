@@ -73,18 +73,20 @@ class _Likelihood:
             found = LINKS[argument.link].apply(name, self.linear_predictor(argument, j), tensor_ops())
             return {name: self.within_walls(found[name], argument.walls)} if argument.walls else found
         if argument.whitened is not None:
-            return {name: self.variables.centred(argument.whitened)}
-        if not argument.positions:
+            vector = self.variables.centred(argument.whitened)
+        elif argument.positions:
+            vector = self.read(argument.positions)
+        else:
             return {name: self.variables.input(Key("column", name))}
-        vector = self.read(argument.positions)
-        return {name: vector[None] if self.structure.family.labelled else vector}
+        return {name: vector[None] if argument.is_vector else vector}
 
     def parameters(self) -> Params:
         family, components = self.structure.family, []
         for j, arguments in enumerate(self.structure.components):
             own = {name: value for argument in arguments for name, value in self.parameter(argument, j).items()}
             components.append(family.native(own))
-        return family.joined(components, [self.read((share,)) for share in self.structure.shares])
+        bounds = {key.owner: self.variables.input(key) for key in self.rows if key.kind == "bound"}
+        return {**family.joined(components, [self.read((share,)) for share in self.structure.shares]), **bounds}
 
     def add_observed(self, name: str, parameters: Params) -> None:
         y = self.variables.input(OBSERVED)
@@ -97,7 +99,7 @@ class _Likelihood:
 
 def _observed_name(design: Design, variables: Variables) -> str:
     response = design.encoder.response
-    name = f"{response.transform}({response.columns[0]})" if response.transform else response.columns[0]
+    name = f"{response.transform}({response.columns[0]})" if response.transform else response.name
     return variables.unused(f"{name}_observed" if name in design.layout.variables else name)
 
 

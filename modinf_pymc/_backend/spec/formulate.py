@@ -14,8 +14,10 @@ from modinf_pymc._backend.spec.sufficient import summed_rows
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.components import average_row, exchangeable
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._families import Family, Parameter
+from modinf_pymc._families._correlations import order_of
 from modinf_pymc._families._ops import Array
 from modinf_pymc._families.wrappers._weighted import Weighted
 from modinf_pymc._spec.expression import Expression
@@ -47,6 +49,7 @@ class _Formulator:
         self.numbers: list[float] = []
         self.constants: dict[Key, np.ndarray] = {}
         self.whitened: dict[str, parts.Whitened] = {}  # by the name of each of its numbers
+        self.cuts: dict[str, parts.Cuts] = {}  # by the name of the parameter
         self.effects = [
             parts.GroupEffects(tuple(map(self.layout.positions, group.names)), i, self.layout.positions(group.sds))
             for i, group in enumerate(self.layout.effects)
@@ -94,8 +97,11 @@ class _Formulator:
         item, prior, index = self.layout.free[name], self.priors.get(name), self.layout.index
         if item.support == "simplex":
             yield parts.Shares(self.layout.positions(item.entries), self.span(prior.values()["a"]) if prior else None)
+        elif item.group == NO_GROUP and self.whitening is not None:
+            span = self.span(prior.values()["eta"]) if prior else None
+            yield parts.ColumnCorrelations(self.layout.positions(item.entries), span)
         elif item.support == "correlation":
-            order, eta = len(self.layout.effects[item.group].sds), prior.values()["eta"] if prior else 1.0
+            order, eta = order_of(len(item.entries)), prior.values()["eta"] if prior else 1.0
             yield parts.Correlations(self.layout.positions(item.entries), item.group, order, self.span(eta))
         else:
             form = self.prior_form([prior]) if prior and prior.proper else None
@@ -112,6 +118,19 @@ class _Formulator:
             self.whitened |= dict.fromkeys(names, block)
             yield block
 
+    def cut_blocks(self) -> Iterator[Block]:
+        for name, item in self.layout.free.items():
+            if item.support == "ordered":
+                prior, centred = self.priors.get(name), self.whitening.centred if self.whitening else {}
+                form = self.prior_form([prior]) if prior and prior.proper else None
+                anchor = self.whitening.anchor if self.whitening else 0
+                self.cuts[name] = parts.Cuts(
+                    self.layout.positions(item.entries), form, anchor, self.layout.positions(list(centred))
+                )
+                if centred:
+                    self.constants[parts.COLUMN_MEANS] = np.array(list(centred.values()))
+                yield self.cuts[name]
+
     def whitened_priors(self) -> Iterator[Block]:
         """Yield one block for each run of neighbouring numbers whose priors differ only in their constants."""
         names = [name for name in self.whitened if name in self.priors and self.priors[name].proper]
@@ -124,18 +143,24 @@ class _Formulator:
             yield parts.Fixed(self.layout.positions(list(fixed)), self.span(list(fixed.values())))
         if self.whitening is not None:
             yield from self.whitened_blocks()
+        yield from self.cut_blocks()
         for name in self.priors or self.layout.free:
-            if name not in self.whitened:
+            if name not in self.whitened and name not in self.cuts:
                 yield from self.free_blocks(name)
         yield from self.whitened_priors()
+        for name, prior in self.priors.items():
+            if prior.is_kernel:
+                yield parts.Kernel(self.layout.index[name], self.lifted(prior.arguments[0][1]))
         yield from self.effects
 
     def argument(self, item: Parameter, j: int) -> Argument:
         names, predictor = self.layout.slots[j][item.name], self.design.plan.predictors.get(item.name)
         whitened = next((self.whitened[name] for name in names if name in self.whitened), None)
         raw = self.layout.positions([name for name in names if name not in self.whitened])
+        if item.name in self.cuts and self.cuts[item.name].slopes:
+            return Argument(item.name, (), self.cuts[item.name], is_vector=True)
         if predictor is None:
-            return Argument(item.name, raw, whitened)
+            return Argument(item.name, raw, whitened, is_vector=item.is_vector)
         groups = tuple(own for own in self.effects if self.layout.effects[own.group].parameter == item.name)
         return Argument(item.name, raw, whitened, predictor.link, groups, self.design.plan.walls.get(item.name))
 
@@ -150,16 +175,17 @@ class _Formulator:
         return Formulation(structure, rows, self.constants)
 
 
-def row_inputs(rows: Rows) -> dict[Key, np.ndarray]:
+def row_inputs(rows: Rows, event_shape: tuple[int, ...]) -> dict[Key, np.ndarray]:
     """Give rows as they are. Those without a response get a stand-in, which only tells their number."""
     response = {Key("response", name): array for name, array in rows.response.items()}
-    return {OBSERVED: np.zeros(rows.n), **response, **rows.arrays}
+    return {OBSERVED: np.zeros((rows.n, *event_shape)), **response, **rows.arrays}
 
 
 def on_user_scale(design: Design, rows: Rows, *, priors: bool, within_data: bool = False) -> Formulation:
     """Describe the model of any `rows`, with one free variable for each number."""
     formulator = _Formulator(design, design.priors if priors else {}, None, within_data=within_data)
-    return formulator.formulation(design.plan.family, row_inputs(rows), ordered=priors and not exchangeable(design))
+    inputs = row_inputs(rows, design.plan.family.event_shape)
+    return formulator.formulation(design.plan.family, inputs, ordered=priors and not exchangeable(design))
 
 
 def whitened(design: Design, priors: Mapping[str, Prior], whitening: Whitening) -> Formulation:

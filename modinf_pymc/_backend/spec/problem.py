@@ -17,11 +17,14 @@ from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._backend.spec.whiten import EPS
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
+CORRELATION_REACH = 15.0  # 1 - r^2 is then about 1e-13
 NO_SPREAD = 4  # the factor by which a spread must have shrunk from its start
 
 
@@ -36,6 +39,10 @@ def _reaches(block: parts.Block) -> list[float]:
             return [LOG_REACH]
         case parts.Shares(positions):
             return [LOG_REACH] * (len(positions) - 1)
+        case parts.Cuts(positions, anchor=anchor):
+            return [math.inf if i == anchor else LOG_REACH for i in range(len(positions))]
+        case parts.ColumnCorrelations(positions):
+            return [CORRELATION_REACH] * len(positions)
         case parts.Correlations(positions):
             return [LOG_REACH] * len(positions)
         case parts.GroupEffects(columns):
@@ -68,8 +75,8 @@ class SpecProblem(Problem):
 
     def _describe(self) -> None:
         design, predictors = self.design, self.whitening.predictors
-        laplace_prior = any(prior.distribution == "Laplace" for prior in self._priors.values())
-        self.kinked = design.plan.family.kinked or laplace_prior or callable(self.goal.penalty)
+        kinked_prior = any(prior.kinked for prior in self._priors.values())
+        self.kinked = design.plan.family.kinked or kinked_prior or callable(self.goal.penalty)
         self.has_walls = bool(design.plan.walls)
         self.limits = design.guesses.limits
         self.aliased = sum(item.lost for item in predictors.values())
@@ -94,7 +101,8 @@ class SpecProblem(Problem):
         if name not in self.whitening.beliefs or callable(self.goal.penalty):
             return False
         penalised = self.goal.penalty and self.design.layout.free[name].kind == "coefficient"
-        return not penalised and not (name in self._priors and self._priors[name].proper)
+        in_kernel = any(prior.is_kernel and name in prior.names for prior in self._priors.values())
+        return not (penalised or in_kernel or (name in self._priors and self._priors[name].proper))
 
     def row_log_likelihood(self, values: np.ndarray, parameter: str | None = None, change: float = 0.0) -> np.ndarray:
         """Give each row's log-likelihood, with `change` added to the linear predictor of `parameter`."""
@@ -119,11 +127,15 @@ class SpecProblem(Problem):
         """Give the problem of some rows alone, with the same columns and priors."""
         table, rows = self.design.table.take(index), self.design.rows.take(index)
         design = replace(self.design, table=table, rows=rows, inherited=self._priors)
-        return SpecProblem(replace(self.bound, table=table, weights=rows.weights, design=design), design, self.goal)
+        return self._of(design)
 
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "SpecProblem":
-        design = replace(self.design.with_response(low, high), inherited=self._priors)
-        return SpecProblem(replace(self.bound, table=design.table, design=design), design, self.goal)
+        return self._of(replace(self.design.with_response(low, high), inherited=self._priors))
+
+    def _of(self, design: Design) -> "SpecProblem":
+        builder = replace(self.bound.builder, design=design)  # type: ignore[type-var]
+        bound = replace(self.bound, builder=builder, table=design.table, weights=design.weights, design=design)
+        return SpecProblem(bound, design, self.goal)
 
     def on_every_row(self) -> "SpecProblem":
         problem = SpecProblem(self.bound, self.design, self.goal, self._curvatures)
@@ -163,7 +175,7 @@ class SpecProblem(Problem):
                 ends |= dict.fromkeys(item.entries, BOUNDS["unit"])
             elif item.support == "correlation":
                 ends |= dict.fromkeys(item.entries, (-1.0, 1.0))
-            else:
+            elif not item.entries:
                 low, high = self._bounds(name, values)
                 ends[name] = float(low), float(high)
         low, high = np.reshape(list(ends.values()), (-1, 2)).T
@@ -185,7 +197,7 @@ class SpecProblem(Problem):
         design, plan = self.design, self.design.plan
         if not self.fits_exactly or self.goal.kind != "ml" or callable(self.goal.penalty):
             return None
-        if plan.family.discrete or plan.components > 1 or not self._all_seen:
+        if plan.family.discrete or plan.family.has_atom or plan.components > 1 or not self._all_seen:
             return None
         needed = [item.name for item in plan.parameters if item.role != "tail"]
         if len(needed) < 2 or design.guesses.known.keys() & set(needed):
@@ -219,17 +231,24 @@ class SpecProblem(Problem):
         return self._no_spread() | ({} if design.plan.predictors else design.plan.family.point_mass(math.nan))
 
     def collapsed(self, values: np.ndarray) -> list[str]:
-        index = self.design.layout.index
-        return [
-            name
-            for name, role in self._spreads.items()
-            if (values[index[name]] <= self._resolution if role == "scale" else values[index[name]] > MAX_SHAPE)
-        ]
+        layout, found = self.design.layout, []
+        for name, role in self._spreads.items():
+            value = values[layout.index[name]]
+            if value <= self._resolution(name) if role == "scale" else value > MAX_SHAPE:
+                found.append(name)
+        for item in layout.free.values():
+            if item.group == NO_GROUP and least_eigenvalue(values[list(layout.positions(item.entries))]) < SINGULAR:
+                found += item.entries
+        return found
 
-    @cached_property
-    def _resolution(self) -> float:
-        """The smallest spread that the digits of the response can show."""
-        if main := self.whitening.predictors.get(("mu", 0)):
+    def _resolution(self, name: str) -> float:
+        """Give the smallest value of a scale that the digits of the response can show."""
+        design, free = self.design, self.design.layout.free.get(name)
+        entry = design.plan.parameter(free.parameter).entry if free else None
+        location = next((item.name for item in design.plan.parameters if (item.stem, item.entry) == ("mu", entry)), "")
+        if main := self.whitening.predictors.get((location, 0)):
             return main.resolution
+        if entry is not None:
+            return 4 * EPS * float(np.abs(design.guesses.typical[:, entry]).max())
         ends = self.design.plan.family.working(np.array(self.design.guesses.extent), {})
         return 4 * EPS * float(np.abs(ends - self.whitening.shift).max())

@@ -12,7 +12,7 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._families import Family
 from modinf_pymc._spec.expression import Expression
 
-CONSTANTS = Key("constants")
+CONSTANTS, COLUMN_MEANS = Key("constants"), Key("column means")
 
 type Positions = tuple[int, ...]
 
@@ -80,13 +80,35 @@ class Shares:
 
 
 @dataclass(frozen=True)
+class Cuts:
+    """Increasing numbers with one prior. Their variable is measured from the mean of a predictor that is centred.
+
+    `slopes` are the coefficients of its centred columns, whose means are an input. The variable's coordinates are
+    the cut at `anchor`, and the logs of the gaps.
+    """
+
+    positions: Positions
+    prior: PriorForm | None  # None is flat
+    anchor: int
+    slopes: Positions
+
+
+@dataclass(frozen=True)
 class Correlations:
-    """The correlations of a group term, above the diagonal and row by row."""
+    """Correlations, above the diagonal and row by row. The variable is their Cholesky factor."""
 
     positions: Positions
     group: int
     order: int
     eta: Span
+
+
+@dataclass(frozen=True)
+class ColumnCorrelations:
+    """The correlations between a response's columns, as one variable."""
+
+    positions: Positions
+    eta: Span | None  # of an LKJ prior; None is flat
 
 
 @dataclass(frozen=True)
@@ -106,7 +128,27 @@ class WhitenedPrior:
     prior: PriorForm
 
 
-type Block = Fixed | Whitened | Number | Derived | Shares | Correlations | GroupEffects | WhitenedPrior
+@dataclass(frozen=True)
+class Kernel:
+    """A prior that is given as its log density. The number at `position` is flat but for this."""
+
+    position: int
+    density: Expression  # its names are positions and spans
+
+
+type Block = (
+    Fixed
+    | Whitened
+    | Number
+    | Derived
+    | Shares
+    | Correlations
+    | GroupEffects
+    | WhitenedPrior
+    | Kernel
+    | Cuts
+    | ColumnCorrelations
+)
 
 
 class Argument(NamedTuple):
@@ -114,10 +156,11 @@ class Argument(NamedTuple):
 
     name: str
     positions: Positions = ()  # its numbers, or the coefficients of a predictor's raw columns
-    whitened: Whitened | None = None
+    whitened: Whitened | Cuts | None = None
     link: str | None = None
     groups: tuple[GroupEffects, ...] = ()
     walls: str | None = None  # the parameter's support, where the link can leave it
+    is_vector: bool = False
 
 
 class Structure(NamedTuple):
