@@ -186,7 +186,7 @@ class MarginalProblem(SpecProblem):
         return MarginalProblem(self.bound, self.goal, self._marginal, self._curvatures, far_edges=True)
 
     def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
-        curvatures = super().whitened_at(values)._curvatures
+        curvatures = self.curvatures_at(values)
         return MarginalProblem(self.bound, self.goal, self._marginal, curvatures, far_edges=not self.has_free_roots)
 
     def _of(self, joint: Design) -> "MarginalProblem":

@@ -114,14 +114,18 @@ class SpecProblem(Problem):
             rows = replace(rows, arrays={**rows.arrays, Key("offset", parameter): offset})
         return row_distribution(self.design, values[None], rows).observed(np.arange(rows.n))[0]
 
-    def whitened_at(self, values: np.ndarray) -> "SpecProblem":
-        """Give the same problem, whitened by the curvature that each row has at `values`."""
+    def curvatures_at(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the curvature of each row's log-likelihood in each linear predictor."""
         here, curvatures = self.row_log_likelihood(values), {}
         for name in self.design.plan.predictors:
             step = CURVATURE_STEP * self.whitening.predictors[name, 0].scale
             below, above = (self.row_log_likelihood(values, name, change) for change in (-step, step))
             curvatures[name] = np.nan_to_num(np.abs(below + above - 2 * here) / CURVATURE_STEP**2, nan=1.0, posinf=1.0)
-        return SpecProblem(self.bound, self.design, self.goal, curvatures)
+        return curvatures
+
+    def whitened_at(self, values: np.ndarray) -> "SpecProblem":
+        """Give the same problem, whitened by the curvature that each row has at `values`."""
+        return SpecProblem(self.bound, self.design, self.goal, self.curvatures_at(values))
 
     def on_rows(self, index: np.ndarray) -> "SpecProblem":
         """Give the problem of some rows alone, with the same columns and priors."""
