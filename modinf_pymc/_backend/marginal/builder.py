@@ -162,7 +162,7 @@ class MarginalBuilder(GroupsBuilder):
 def _check_reml(design: Design | None) -> None:
     if design is None or not design.plan.has_groups:
         raise SpecError("REML is for a Model with group effects, such as 'y ~ x + (1 | g)'. Leave reml out.")
-    if not is_linear_mixed(design.plan):
+    if not is_linear_mixed(design.plan) or design.plan.family.columns:
         raise SpecError(
             "REML is for the normal family, with the identity link, group effects on the mean alone, and a response "
             "that is seen in full. Leave reml out to fit by maximum likelihood."

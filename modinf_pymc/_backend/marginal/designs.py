@@ -23,10 +23,13 @@ def grouped_parameters(plan: Plan) -> tuple[str, ...]:
 
 
 def is_linear_mixed(plan: Plan) -> bool:
-    """Tell whether the response is normal, with effects that are added to its mean alone."""
+    """Tell whether the response is normal, with effects that are added to its means alone."""
     family = plan.family.base if isinstance(plan.family, Transformed) else plan.family
-    is_normal = family.gaussian and not isinstance(family, Wrapper)
-    return is_normal and grouped_parameters(plan) == ("mu",) and plan.predictors["mu"].link == "identity"
+    is_normal = (family.gaussian or bool(family.columns)) and not isinstance(family, Wrapper)
+    means = [item.name for item in plan.parameters if item.role == "location"]
+    return is_normal and all(
+        name in means and plan.predictors[name].link == "identity" for name in grouped_parameters(plan)
+    )
 
 
 def integration(design: Design) -> str:
@@ -95,12 +98,17 @@ def with_offsets(rows: Rows, plan: Plan) -> Rows:
     return replace(rows, arrays={**zeros, **rows.arrays})
 
 
+def _is_of_effects(item: Free, layout: Layout) -> bool:
+    """Tell the correlations of a group term from everything else, which includes those of a response."""
+    return item.support == "correlation" and any(item.entries == group.correlations for group in layout.effects)
+
+
 def _partial_priors(design: Design) -> dict[str, Prior]:
     """Write each LKJ density as a product over partial correlations (Lewandowski, Kurowicka and Joe, 2009)."""
     priors: dict[str, Prior] = {}
     for name, prior in design.priors.items():
         item = design.layout.free[name]
-        if item.support == "correlation":
+        if _is_of_effects(item, design.layout):
             eta = float(prior.values()["eta"])
             priors |= dict.fromkeys(item.entries, make_prior("Beta", eta, eta))
         else:
@@ -117,7 +125,7 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
     layout = copy.copy(design.layout)
     layout.effects, layout.free = [], {}
     for name, item in design.layout.free.items():
-        if item.support == "correlation":
+        if _is_of_effects(item, design.layout):
             layout.free |= dict.fromkeys(item.entries, Free("unit", None, item.parameter, kind="covariance"))
         else:
             layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item

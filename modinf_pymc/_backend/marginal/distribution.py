@@ -17,26 +17,35 @@ from modinf_pymc._families import Params
 from modinf_pymc._families._ops import Array
 from modinf_pymc.errors import SpecError
 
-SETTLED = 1e-6  # the relative change from halving the spacing; the error of the finer rule is about its square
-MAX_NODES, MAX_AXES = 25_000, 4
+SETTLED = 1e-6  # the relative change from one rule to the next; the error of the finer one is far smaller
+GAUSSIAN_SIZES = (7, 12, 21)  # odd and even in turn, or two rules would agree on any step near the middle
+MAX_NODES, MAX_AXES = 50_000, 4
 LINE_RADIUS, BALL_RADIUS = 12, 7  # in standard deviations; a log link moves the weight of a moment far out
 NEAR = 2.0  # standard deviations within which a search for a quantile starts
 
 type Method = Callable[[FamilyDistribution, np.ndarray, np.ndarray], np.ndarray]
+type Rule = tuple[np.ndarray, np.ndarray]  # nodes by axes, and their standard normal weights
+
+
+def _product(line: np.ndarray, weights: np.ndarray, axes: int) -> Rule:
+    places = np.indices([len(line)] * axes).reshape(axes, -1).T
+    return line[places], (weights / weights.sum())[places].prod(axis=1)
 
 
 @cache
-def _lattice(axes: int, per_sd: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give evenly spaced nodes with their standard normal weights.
+def _rules(axes: int) -> list[Rule]:
+    """Give Gauss-Hermite rules, and then ever closer evenly spaced nodes.
 
-    This trapezoid rule converges as quickly as a Gaussian one, and resolves a response that varies far less than
-    the effects do with fewer nodes.
+    Those resolve a response that varies far less than the effects do, with fewer nodes than a Gaussian rule.
     """
-    radius = LINE_RADIUS if axes == 1 else BALL_RADIUS
-    line = np.arange(-radius * per_sd, radius * per_sd + 1) / per_sd
-    nodes = np.array(list(itertools.product(line, repeat=axes)))
-    nodes = nodes[(nodes**2).sum(axis=1) <= radius**2]
-    return nodes, special.softmax(-(nodes**2).sum(axis=1) / 2)
+    lines, radius = (
+        [special.roots_hermitenorm(size) for size in GAUSSIAN_SIZES],
+        LINE_RADIUS if axes == 1 else BALL_RADIUS,
+    )
+    for per_sd in 2 ** np.arange(1, 11):
+        line = np.arange(-radius * per_sd, radius * per_sd + 1) / per_sd
+        lines.append((line, np.exp(-(line**2) / 2)))
+    return [_product(line, weights, axes) for line, weights in lines if len(line) ** axes <= MAX_NODES]
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,8 @@ class _OneDraw:
             parts.append(found.reshape(len(nodes), len(part), *found.shape[1:]))
         return np.concatenate(parts, axis=1)
 
-    def _by_rule(self, method: Method, x: np.ndarray, index: np.ndarray, per_sd: int, log: bool) -> np.ndarray:
-        (nodes, weights), parts = _lattice(len(self.spreads), per_sd), []
+    def _by_rule(self, method: Method, x: np.ndarray, index: np.ndarray, rule: Rule, log: bool) -> np.ndarray:
+        (nodes, weights), parts = rule, []
         for part in chunks(len(index), len(nodes)):
             terms = np.moveaxis(self.at_nodes(method, x[part], index[part], nodes), 0, -1)
             parts.append(special.logsumexp(terms, axis=-1, b=weights) if log else terms @ weights)
@@ -71,20 +80,20 @@ class _OneDraw:
         """Average a method over new effects, with ever closer nodes for the rows that have not settled."""
         if not self.spreads or not len(index):
             return method(self.given, x, index)[0]
-        axes, per_sd, left = len(self.spreads), 1, np.arange(len(index))
-        found = self._by_rule(method, x, index, per_sd, log)
-        while len(left) and len(_lattice(axes, per_sd)[0]) * 2**axes <= MAX_NODES:
-            per_sd *= 2
-            finer = self._by_rule(method, x[left], index[left], per_sd, log)
+        (first, *rules), left = _rules(len(self.spreads)), np.arange(len(index))
+        found = self._by_rule(method, x, index, first, log)
+        for rule in rules:
+            finer = self._by_rule(method, x[left], index[left], rule, log)
             moved = np.abs(finer - found[left]) > SETTLED * (1 if log else np.abs(finer) + 1e-9)
             found[left] = finer
             left = left[moved.reshape(len(left), -1).any(axis=1)]
+            if not len(left):
+                break
         return found
 
     def bracket(self, q: np.ndarray, index: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
         """Give the range of the quantiles of groups whose effects lie within `radius` standard deviations."""
-        nodes = _lattice(len(self.spreads), 1)[0]
-        nodes = nodes[(nodes**2).sum(axis=1) <= radius**2]
+        nodes = _product(np.linspace(-radius, radius, 5), np.ones(5), len(self.spreads))[0]
         ends = self.at_nodes(lambda own, q, rows: own.quantile(q, rows), q, index, nodes)
         return np.fmin.reduce(ends), np.fmax.reduce(ends)
 
@@ -151,18 +160,28 @@ class GroupedDistribution(FamilyDistribution):
             loadings = matrix @ group.covariance_factor(layout.getter(values))
             variances[group.parameter] += ~known * (loadings**2).sum(axis=1)
         spreads = {name: np.sqrt(variance) for name, variance in variances.items() if variance.any()}
+        given = replace(self.without_effects, values=values[None], rows=replace(rows, arrays=arrays))
+        if spreads and is_linear_mixed(self.design.plan):
+            arrays = arrays | {Key("spread", name): spread for name, spread in spreads.items()}
+            given = replace(given, rows=replace(rows, arrays=arrays), parameters=self._widened, log_likelihood=None)
+            return _OneDraw(given, {})
         if len(spreads) > MAX_AXES:
             raise SpecError(f"An estimate averages over new groups in at most {MAX_AXES} formulas. Use sample.")
-        given = replace(self.without_effects, values=values[None], rows=replace(rows, arrays=arrays))
-        if not (spreads and is_linear_mixed(self.design.plan)):
-            return _OneDraw(given, spreads)
-        rows = replace(rows, arrays={**arrays, Key("spread", "mu"): spreads["mu"]})
-        return _OneDraw(replace(given, rows=rows, parameters=self._widened, log_likelihood=None), {})
+        return _OneDraw(given, spreads)
 
     def _widened(self, values: np.ndarray, rows: Rows) -> Params:
-        """A normal response about a normal effect is normal."""
-        p = self.parameters(values, rows)
-        return {**p, "sigma": np.hypot(p["sigma"], rows.get("spread", "mu"))}
+        """A normal response about a normal effect is normal. The columns of a vector keep their covariances."""
+        p, kept = dict(self.parameters(values, rows)), []
+        for suffix in [f"[{column}]" for column in self.design.plan.family.columns] or [""]:
+            wider = np.hypot(p[f"sigma{suffix}"], rows.get("spread", f"mu{suffix}", np.zeros(rows.n)))
+            kept.append(p[f"sigma{suffix}"] / wider)
+            p[f"sigma{suffix}"] = wider
+        if "cor" in p:
+            p["cor"] = p["cor"] * np.stack([a * b for a, b in itertools.combinations(kept, 2)], axis=-1)
+        return p
+
+    def margin(self, column: int) -> Self:
+        return replace(super().margin(column), without_effects=self.without_effects.margin(column))
 
     @cached_property
     def _only_draw(self) -> _OneDraw:
@@ -171,7 +190,8 @@ class GroupedDistribution(FamilyDistribution):
     def _draws(self, x: Array, index: np.ndarray) -> Iterator[tuple[_OneDraw, np.ndarray]]:
         """Yield each draw, with its own value for each position."""
         draws = [self._only_draw] if self.n_draws == 1 else map(self._one_draw, range(self.n_draws))
-        return zip(draws, np.broadcast_to(x, (self.n_draws, len(index))), strict=True)
+        event = (len(self.columns),) if self.columns else ()
+        return zip(draws, np.broadcast_to(x, (self.n_draws, len(index), *event)), strict=True)
 
     def _average(self, method: Method, x: Array, index: np.ndarray, *, log: bool = False) -> np.ndarray:
         return np.array([draw.average(method, own, index, log=log) for draw, own in self._draws(x, index)])

@@ -47,7 +47,10 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
     layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
-        sigma, scale = np.array(layout.names) == "sigma", problem.whitening.predictors["mu", 0].scale
+        sigma, scale = (
+            np.array(layout.names) == "sigma",
+            problem.whitening.predictors[problem.pattern.parameters[0], 0].scale,
+        )
         if optimum.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
             return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
