@@ -60,6 +60,14 @@ def _method_for_all(fit: Estimate, options: Options) -> str | None:
     return method if method or kind == "an ML estimate" else METHODS[kind][0]
 
 
+class _AtSingularCovariance(LocalQuantity):
+    """The response is smooth in a root of the groups' covariance, so it has a standard error where that is singular."""
+
+    def __init__(self, fit: Estimate, quantity: Quantity) -> None:
+        self.fit, self.quantity, self.near = fit, quantity, approximation(fit, far_edges=False)
+        self.problem = self.near.problem
+
+
 class EstimateAnswers:
     """Answers for one estimate. All its quantities share one sandwich, and one set of resamples."""
 
@@ -112,6 +120,13 @@ class EstimateAnswers:
             return bootstrap(local, entries, prob, self._replicates)
         return {"profile": profile, "t": wald.student}.get(method, wald.wald)(local, entries, prob)
 
+    def _local(self, quantity: Quantity) -> LocalQuantity:
+        fit, by_slopes = self.fit, quantity.reads_response and self.method in (None, "wald")
+        may_be_singular = fit.integration and fit.status == "boundary"
+        if by_slopes and may_be_singular and not approximation(fit, far_edges=False).flat.size:
+            return _AtSingularCovariance(fit, quantity)
+        return LocalQuantity(fit, quantity)
+
     def _without_maximum(self, quantity: Quantity) -> Answer:
         estimate = np.full(len(quantity.labels), np.nan)
         if not quantity.reads_response or self.fit.status == "not_converged":
@@ -125,7 +140,7 @@ class EstimateAnswers:
         self._check(quantity)
         if self.fit.status in ("unbounded", "not_converged"):
             return [self._without_maximum(quantity)]
-        local = LocalQuantity(self.fit, quantity)
+        local = self._local(quantity)
         if self.method == "t" and not self._is_exact(local).all():
             raise SpecError(
                 "method='t' is only for what is linear in the coefficients of a normal linear model with a free "

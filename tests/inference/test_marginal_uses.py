@@ -154,6 +154,13 @@ def test_effects_and_means_are_averaged_over_groups(sleep, cbpp):
     )
 
 
+def test_where_groups_do_not_differ_an_effect_is_that_without_them():
+    frame = pd.DataFrame({"g": np.arange(24) // 6, "x": [0, 1, 2] * 8, "y": [1, 2, 6, 3, 2, 5] * 4})
+    grouped, plain = (mi.fit_ml(mi.Model("poisson", text), frame) for text in ("y ~ x + (1 | g)", "y ~ x"))
+    found, expected = (mi.effects(fit).loc["x", ["estimate", "stderr"]].tolist() for fit in (grouped, plain))
+    assert (grouped.status, found) == ("boundary", close(expected, 1e-6))
+
+
 def test_the_sandwich_sums_the_scores_of_whole_groups(sleep):
     """In a balanced design the estimate is the mean of the subjects' own lines."""
     data = lme4("sleepstudy")

@@ -17,6 +17,7 @@ from modinf_pymc._results.base import listed
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
 NO_NOISE = 1e-6  # a residual standard deviation, against that without group effects
+RUNAWAY = FARTHEST / 2
 UNSETTLED = 1e-4  # in the log-likelihood
 LITTLE_INFORMATION = 3.0  # about a linear predictor without units: 12 tosses of a fair coin, or a count of 3
 FEW_ROWS = 5
@@ -55,7 +56,7 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
             return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
     for term, group in enumerate(layout.effects):
-        if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > FARTHEST:
+        if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > RUNAWAY:
             reason = (
                 f"{listed(group.sds)} grew without limit, as where each group has the same response throughout. "
                 "Give the group term a prior, and use fit_map or sample"
