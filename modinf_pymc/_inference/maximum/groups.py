@@ -38,7 +38,7 @@ def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
         if (np.einsum("pkkn->n", problem.integral.modes(optimum.u[None]).at.weights) < 0).any():
             reason = (
                 "under this family a group's effects can have several modes, as where its rows disagree, and "
-                "Laplace's approximation then fails. Use one scalar effect, which is integrated by quadrature, or sample"
+                "Laplace's approximation then fails. Use one scalar effect, which gets quadrature, or sample"
             )
             return reading.not_converged(problem.constrain(optimum.u), optimum.value, reason)
     return None
