@@ -137,6 +137,7 @@ def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, h
         reasons = _unusable(result, new)
         usable = np.setdiff1d(usable, list(reasons))
         found = attempt(_predicted, result, new.take(usable).table, how, seed) if len(usable) else ({}, "")
+    numbers: dict[str, Any]
     if isinstance(found, Failure):
         (numbers, notes), status = ({}, found.reason), "failed"
     else:

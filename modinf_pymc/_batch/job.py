@@ -29,7 +29,8 @@ VERSION = 1
 ESTIMATE_COLUMNS: dict[str, Any] = {"model": str, "method": str} | COLUMNS
 INTERVAL_COLUMNS: dict[str, Any] = {"lower": float, "upper": float, "n_obs": "int64"}  # after those
 FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
-LATER_KEYS = {"penalty": None, "quantities": {}, "keep": False, "predict": None}  # not in folders of version 1
+# The keys that folders of version 1 lack, with their defaults.
+LATER_KEYS: dict[str, Any] = {"penalty": None, "quantities": {}, "keep": False, "predict": None}
 _COMPARISON_KEYS = ("model_priors", "folds", "test_size", "refit", "split", "split_by")
 
 
@@ -257,7 +258,7 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         },
         "quantities": named_texts(keys.quantities) if keys.quantities else {},
     }
-    forecasting = checked_forecasting(keys.predict and keys.predict.model_dump(), methods, written["criteria"])
+    forecasting = checked_forecasting(keys.model_dump()["predict"], methods, written["criteria"])
     forecasting.check_uncertainty(keys.penalty)
     if keys.predict and keys.predict.data is None and not keys.keep:
         raise SpecError("[predict] needs the key 'data': the file of rows to predict.")

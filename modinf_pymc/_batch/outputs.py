@@ -76,7 +76,7 @@ def find_job_recodings(prepared: Prepared, tasks: Tasks, fitted: set[tuple[int, 
                 if (start + i, name) in fitted:
                     yield start + i, shard.groups.group(shard.table, i)
 
-    found = {}
+    found: dict[tuple[int, str], Recoding] = {}
     for name, model in prepared.job.models.items():
         if isinstance(model, Model) and may_be_recoded(model, prepared.shard(0).table):
             found |= {(group, name): own for group, own in recodings_among(model, groups(name)).items()}

@@ -19,6 +19,9 @@ from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._spec.model_space import family_title
 from modinf_pymc._store import load
@@ -36,7 +39,7 @@ def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any
         raise SpecError(f"--{idle[0]} chooses among a job's fits, but {source} is one saved result.")
     if source.lower().endswith(".toml"):
         raise SpecError(f"{source} is a job file. Give the folder of its results, from a run with keep = true.")
-    if not isinstance(result := load(source), Fitted | Average):
+    if not isinstance(result := load(source), Estimate | Posterior | ExactPosterior | Average):
         raise SpecError(f"{source} holds a {type(result).__name__}, which cannot predict. Save a fit or an average.")
     how = Forecasting(checked_quantiles(given.get("quantiles", Forecasting.quantiles)), "uncertainty" in given)
     fits = fits_in(result)

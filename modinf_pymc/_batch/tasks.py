@@ -84,8 +84,8 @@ def _definitions(prepared: Prepared, seed: int) -> dict[Task, str]:
             own = [name, settings["models"][name], method, options, prepared.quantities[name]]
             found[Task(method, name)] = _digest(shared, own)
     if job.comparison:
-        options = [settings[key] for key in _SCORING], scoring_methods(job), how.criterion, how.average
-        found[SCORES] = _digest(shared, settings["models"], options, None if _ignores_order(job, SCORES) else sampling)
+        scoring = [settings[key] for key in _SCORING], scoring_methods(job), how.criterion, how.average
+        found[SCORES] = _digest(shared, settings["models"], scoring, None if _ignores_order(job, SCORES) else sampling)
     return found
 
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
 from modinf_pymc._inference.maximum.climb import BETTER, NO_INFORMATION, Optimum, climb
+from modinf_pymc._inference.maximum.margins import labels_are_separated
 from modinf_pymc._inference.maximum.point import Point
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.separation import Separation, SeparationTest
@@ -41,6 +42,14 @@ def _in_doubt(problem: SpecProblem, optimum: Optimum) -> bool:
     )
 
 
+def _is_rounding(problem: SpecProblem, found: Optimum, before: Optimum) -> bool:
+    """Tell a gain that only rounding errors in the whitened columns give, once a coefficient has become immense."""
+    if problem.goal != ML or found.value <= before.value + BETTER:
+        return False
+    true = problem.row_log_likelihood(problem.constrain(found.u)) @ problem.design.rows.counts
+    return not true > (found.value + before.value) / 2
+
+
 def _climbed_on(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Optimum]:
     """Whiten afresh and climb, until a climb ends where it began."""
     m = len(problem.whitening.unit)
@@ -49,7 +58,7 @@ def _climbed_on(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Op
         again = problem.whitened_at(values)
         point = np.r_[again.unconstrain(values)[:m], optimum.u[m:]]
         ((found,),) = climb([again], [np.r_[point[:m], optimum.start[m:]][None]], point[None], patient=True)
-        if not found.value >= optimum.value - BETTER:
+        if not found.value >= optimum.value - BETTER or _is_rounding(again, found, optimum):
             break
         problem, optimum = again, found
         if np.abs((found.u - point) / again.unit)[:m].max() < 1:
@@ -76,7 +85,7 @@ def _separated(problem: SpecProblem, optimum: Optimum, test: SeparationTest, sep
 def _separation_test(problem: SpecProblem) -> SeparationTest | None:
     plan = problem.design.plan
     suits = plan.family.predicted in plan.predictors and plan.components == 1 and not callable(problem.goal.penalty)
-    # With cuts, a row has two margins, and the test knows only one.
+    # This test knows one margin for each row. Labels have several, and a test of their own.
     return SeparationTest(problem) if suits and not plan.family.ordered else None
 
 
@@ -115,6 +124,8 @@ def _settled(problem: SpecProblem, optimum: Optimum, *, may_separate: bool) -> P
         if separation:
             return _separated(problem, optimum, test, separation)
     if optimum.on_wall or problem.without_spread(problem.constrain(optimum.u)):
+        return reading.read_optimum(problem, optimum)
+    if optimum.status == "boundary" and labels_are_separated(problem):
         return reading.read_optimum(problem, optimum)
     last, found = _climbed_on(problem, optimum)
     if test is not None and may_separate and (separation := test.complete(last.constrain(found.u))):

@@ -1,5 +1,6 @@
 """What must be said of an estimate whose group effects were integrated out."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from modinf_pymc._results.base import listed
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
 NO_NOISE = 1e-6  # a residual standard deviation, against that without group effects
+RUNAWAY = FARTHEST / 2
 UNSETTLED = 1e-4  # in the log-likelihood
 LITTLE_INFORMATION = 3.0  # about a linear predictor without units: 12 tosses of a fair coin, or a count of 3
 FEW_ROWS = 5
@@ -28,16 +30,33 @@ def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -
     return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
 
 
+def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
+    """Explain a search that failed where some row's log density is not concave in its effects."""
+    if optimum.status != "not_converged" or problem.integral.method != "laplace":
+        return None
+    with suppress(NoModeError):
+        if (np.einsum("pkkn->n", problem.integral.modes(optimum.u[None]).at.weights) < 0).any():
+            reason = (
+                "under this family a group's effects can have several modes, as where its rows disagree, and "
+                "Laplace's approximation then fails. Use one scalar effect, which gets quadrature, or sample"
+            )
+            return reading.not_converged(problem.constrain(optimum.u), optimum.value, reason)
+    return None
+
+
 def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
     layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
-        sigma, scale = np.array(layout.names) == "sigma", problem.whitening.predictors["mu", 0].scale
+        sigma, scale = (
+            np.array(layout.names) == "sigma",
+            problem.whitening.predictors[problem.pattern.parameters[0], 0].scale,
+        )
         if optimum.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
             return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
     for term, group in enumerate(layout.effects):
-        if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > FARTHEST:
+        if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > RUNAWAY:
             reason = (
                 f"{listed(group.sds)} grew without limit, as where each group has the same response throughout. "
                 "Give the group term a prior, and use fit_map or sample"
@@ -133,7 +152,9 @@ def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
     if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
         return hopeless
     point = settle(problem, optimum)
-    if point.status in ("unbounded", "not_converged"):
+    if point.status == "not_converged":
+        return _between_modes(problem, optimum) or point
+    if point.status == "unbounded":
         return point
     if problem.has_free_roots:
         for term in range(len(problem.rough_roots)):
