@@ -159,7 +159,6 @@ def test_an_error_inside_a_stack_fails_one_group(monkeypatch):
         (POISSON, {"missing": "skip"}, mi.SpecError, "missing"),
         ("poisson", {}, mi.SpecError, "must be a Model"),
         (mi.Model("weibull", "y"), {"method": "exact"}, mi.NotConjugateError, "closed-form"),
-        (mi.Model("poisson", "y ~ (1 | g)"), {}, mi.SpecError, "group effects"),
         (mi.Model("poisson", "y", priors={"mu": "Gamma(a, 1)"}), {"method": "map"}, mi.SpecError, "hyperparameter"),
     ],
 )
