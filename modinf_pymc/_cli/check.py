@@ -8,7 +8,8 @@ import click
 import modinf_pymc as mi
 from modinf_pymc.errors import SpecError, suggest
 
-KEYS = ("model", "claims", "data", "vary", "trials", "missing", "seed")
+KEYS = ("model", "claims", "data", "vary", "define", "penalty", "estimator", "trials", "missing", "seed")
+TABLES = ("model", "claims", "vary", "define")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -23,11 +24,11 @@ def _read(path: Path) -> dict[str, Any]:
     for key in settings:
         if key not in KEYS:
             raise SpecError(f"{path} has the unknown key {key!r}. {suggest(key, KEYS)}")
-    for table in ("model", "claims", "vary"):
-        own = settings.get(table, {} if table == "vary" else None)
+    for table in TABLES:
+        own = settings.get(table, {} if table in ("vary", "define") else None)
         if not isinstance(own, dict):
             raise SpecError(f"{path} needs a table [{table}].")
-        if misplaced := [key for key in own if key in ("data", "trials", "missing", "seed") and table != "vary"]:
+        if misplaced := [key for key in own if key in KEYS and key not in TABLES and table in ("model", "claims")]:
             raise SpecError(f"In {path}, {misplaced[0]!r} falls within [{table}]. Move it above the first table.")
     return settings
 
@@ -47,8 +48,11 @@ def check(file: Path) -> None:
     a = [1, 10]
     b = [1, 10]
     n = [1, 200]
+    [define]
+    N1 = "sum(x)"
     [claims]
-    posterior = "Beta(a + sum(x), b + n - sum(x))"
+    "log_kernel: step 1" = "(N1 + a - 1) * log(p) + (n - N1 + b - 1) * log(1 - p)"
+    posterior = "Beta(a + N1, b + n - N1)"
     """
     from modinf_pymc._spec.model import plan_of
 

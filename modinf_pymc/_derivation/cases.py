@@ -12,7 +12,7 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import MAP
 from modinf_pymc._backend.spec.builder import bind_design
-from modinf_pymc._calls import child_seed, choice
+from modinf_pymc._calls import amount, child_seed, choice
 from modinf_pymc._data.design import Design, design_without_response, make_design
 from modinf_pymc._data.layout import Free
 from modinf_pymc._data.table import Table
@@ -25,6 +25,7 @@ from modinf_pymc.errors import DataError, ModinfError, SpecError, suggest
 DEFAULT_ROWS = (1, 50)
 CORNER_SHARE = 0.3
 ATTEMPTS = 20
+TRIALS = "n_trials"  # a binomial's own n
 _RESERVED = ("x", "n", "x_new", "data", "params")
 _SHAPES = ("lowest", "highest", "equal", "drawn")
 
@@ -33,7 +34,10 @@ type Range = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A model bound to one data set and one choice of hyperparameters. `given` data is the user's own."""
+    """A model bound to one data set and one choice of what varies. `given` data is the user's own.
+
+    `hyper` holds the hyperparameters, and any fixed values or penalty that vary.
+    """
 
     bound: BoundModel
     hyper: Mapping[str, float]
@@ -54,6 +58,8 @@ def _range(name: str, value: Any) -> Range:
         raise SpecError(f"vary[{name!r}] is {value!r}, which is too wide for a float to hold its width.")
     if name == "n" and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1 or ends[1] > 1e7):
         raise SpecError(f"vary['n'] counts rows, so it takes whole numbers from 1 to 10 million, not {value!r}.")
+    if name == TRIALS and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1):
+        raise SpecError(f"vary[{name!r}] counts trials, so it takes whole numbers from 1 up, not {value!r}.")
     return float(ends[0]), float(ends[1])
 
 
@@ -89,16 +95,24 @@ def _complexity(values: np.ndarray) -> list[float]:
     return np.sum([_digits(value) for value in values[:50]], axis=0).tolist()
 
 
+def _fixed_numbers(model: Model | CustomModel) -> dict[str, str]:
+    """Give the keys of the values that are fixed at one number, by the names that claims know them by."""
+    fixed = model.fixed if isinstance(model, Model) else {}
+    return {TRIALS if key == "n" else key: key for key, value in fixed.items() if isinstance(value, int | float)}
+
+
 class Space:
     """The inputs that `data` and `vary` allow."""
 
-    def __init__(self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str) -> None:
+    def __init__(
+        self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str, penalty: Any = None
+    ) -> None:
         require_within_limits(vary, "vary")
         if not isinstance(vary, Mapping | None):
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
         self.has_data = data is not None
         self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
-        self.hyper = plan_of(model).hyperparameters if isinstance(model, Model) else ()
+        self.hyper: tuple[str, ...] = plan_of(model).hyperparameters if isinstance(model, Model) else ()
         self.refused: list[ModinfError] = []
         if clash := [name for name in self.hyper if name in _RESERVED]:
             raise SpecError(f"Claims use {clash[0]!r} for something else, so rename that hyperparameter.")
@@ -111,12 +125,31 @@ class Space:
             self.template = bind_design(design_without_response(model))
         else:
             self.template = bind(model, data, missing)
+        self.fixed = _fixed_numbers(model)
+        self.penalty = self._name_penalty(penalty)
         self._check_ranges()
+        also = [name for name in self.ranges if name in self.fixed or name == self.penalty]
+        self.hyper = tuple(dict.fromkeys([*self.hyper, *also]))
         if data is None:
             self.ranges.setdefault("n", DEFAULT_ROWS)
 
+    def _name_penalty(self, penalty: Any) -> str | None:
+        """Give the name under which `ranges` holds the penalty."""
+        if penalty is None:
+            return None
+        name = penalty if isinstance(penalty, str) else "penalty"
+        if not isinstance(penalty, str):
+            if name in self.ranges:
+                raise SpecError("penalty is a number, and is also in vary. To vary it, pass penalty='penalty'.")
+            self.ranges[name] = _range(name, amount(penalty, "penalty"))
+        if name in (*_RESERVED, "y", "X", *self.fixed, *self.template.names, *self.template.table.columns):
+            raise SpecError(f"Claims use {name!r} for something else, so give the penalty another name.")
+        if name not in self.ranges or self.ranges[name][0] < 0:
+            raise SpecError(f"The penalty {name!r} needs a range from 0 up, as in vary={{{name!r}: (0.1, 10)}}.")
+        return name
+
     def _check_ranges(self) -> None:
-        allowed = [*self.hyper, "n", *self.template.names, "x_new", "y_new"]
+        allowed = [*self.hyper, *self.fixed, "n", *self.template.names, "x_new", "y_new", *filter(None, [self.penalty])]
         if unknown := [name for name in self.ranges if name not in allowed]:
             raise SpecError(f"vary holds {unknown[0]!r}, which is not in the model. {suggest(unknown[0], allowed)}")
         if lacking := [name for name in self.hyper if name not in self.ranges]:
@@ -130,13 +163,28 @@ class Space:
         """Whether there is more than one data set or prior to try."""
         return "n" in self.ranges or any(self.ranges[name][0] < self.ranges[name][1] for name in self.hyper)
 
+    def _design(self, table: Table | None, hyper: Mapping[str, float]) -> Design:
+        """Give the design of `table`, or of the template's rows, with these hyperparameters and fixed values."""
+        design = self.template.design
+        assert design is not None
+        fixed = {
+            key: int(hyper[name]) if key == "n" else hyper[name] for name, key in self.fixed.items() if name in hyper
+        }
+        hyper = {name: value for name, value in hyper.items() if name not in self.fixed}
+        if table is None and not fixed:
+            return replace(design, hyper=hyper)
+        model = design.model
+        if fixed:
+            model = Model.from_dict(model.to_dict() | {"fixed": {**model.fixed, **fixed}})
+        if table is None and not self.has_data:
+            return design_without_response(model, hyper=hyper)
+        return make_design(model, design.table if table is None else table, hyper=hyper)
+
     def _bind(self, table: Table | None, hyper: Mapping[str, float], seed: int) -> Case:
         """Make a case, and raise unless its priors and data are valid together."""
         bound = self.template
-        if design := bound.design:
-            bound = bind_design(
-                replace(design, hyper=hyper) if table is None else make_design(design.model, table, hyper=hyper)
-            )
+        if bound.design:
+            bound = bind_design(self._design(table, hyper))
             if bound.names != self.template.names:
                 raise DataError("The rows lack a level of the data.")
             make_problem(bound, MAP)
@@ -167,8 +215,7 @@ class Space:
         return np.array([values.get(name, rng.normal(0, 0.5)) for name in design.names])
 
     def _table(self, hyper: Mapping[str, float], n: int, shape: str, rng: np.random.Generator) -> Table:
-        assert self.template.design is not None
-        design = replace(self.template.design, hyper=hyper)
+        design = self._design(None, hyper)
         bound, known = bind_design(design), design.guesses.known
         values, rows = self._parameters(design, rng), pick_rows(bound, n, rng)
         y, family = draw_response(bound, values, rows, rng).astype(float), design.plan.family
@@ -192,6 +239,8 @@ class Space:
             hyper = {name: self.ranges[name][side] for name, side in zip(self.hyper, sides, strict=True)}
         else:
             hyper = {name: within(self.ranges[name], rng) for name in self.hyper}
+        if TRIALS in hyper and TRIALS in self.fixed:
+            hyper[TRIALS] = round(hyper[TRIALS])
         if "n" not in self.ranges or (self.has_data and i % 10 == 0):
             return self._bind(None, hyper, seed)
         low, high = self.ranges["n"]
@@ -253,7 +302,7 @@ class Space:
             low, high = self.ranges[name]
             rounder = {0.0, 1.0, 2.0, 3.0, 0.5, low, high, *(round(value, digits) for digits in range(3))}
             for other in sorted(rounder, key=_digits):
-                if low <= other <= high and _digits(other) < _digits(value):
+                if low <= other <= high and _digits(other) < _digits(value) and not (name == TRIALS and other % 1):
                     options.append((None if case.given else case.bound.table, {**case.hyper, name: other}))
         for table, hyper in options:
             try:

@@ -1,86 +1,31 @@
-"""The forms of a claim: a function filled by name, text, a constant, or a dict of these."""
+"""The forms of a claim: a function filled by name, text, a SymPy expression, a constant, or a dict of these."""
 
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._derivation.kinds import KINDS, Kind, kind_of
 from modinf_pymc._derivation.names import LazyFrame, columns, parameter_names, vectors
-from modinf_pymc._derivation.outcome import ClaimError
+from modinf_pymc._derivation.outcome import ClaimError, ShapeError
+from modinf_pymc._derivation.symbolic import as_function, is_symbolic
+from modinf_pymc._derivation.text import COUNTS, FUNCTIONS, VECTORS, in_prior_language
 from modinf_pymc._results.base import plural
+from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior
 from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc._spec.syntax import plain, shorten
 from modinf_pymc.errors import SpecError, suggest
 
-DENSITIES = ("prior", "posterior", "predictive")
-KINDS = ("loglik", "gradient", "ml", "map", "mean", "variance", "prior", "posterior", "log_evidence", "predictive")
-_ONE_NUMBER = ("loglik", "log_evidence", "predictive")
-
 type Scope = Mapping[str, Any]
-
-
-def _wide(function: Callable[..., Any], count: int = 1) -> Callable[..., Any]:
-    """Adapt one of SciPy's functions to text, which is computed in the widest floats so that Γ(200) is a number."""
-
-    def call(*args: Any) -> Any:
-        if len(args) != count:
-            raise TypeError(f"a function of {plural(count, 'argument')} was given {len(args)}")
-        return np.asarray(function(*(np.asarray(arg, float) for arg in args)), np.longdouble)[()]
-
-    return call
-
-
-def _extreme(pairwise: np.ufunc) -> Callable[..., Any]:
-    return lambda *args: functools.reduce(pairwise, args) if len(args) > 1 else pairwise.reduce(np.ravel(args[0]))
-
-
-_log_gamma, _log_beta = _wide(special.gammaln), _wide(special.betaln, 2)
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": np.abs,
-    "beta": lambda a, b: np.exp(_log_beta(a, b)),
-    "betaln": _log_beta,
-    "choose": _wide(special.binom, 2),
-    "comb": _wide(special.binom, 2),
-    "count": lambda values, value: np.longdouble(np.sum(values == value)),
-    "digamma": _wide(special.digamma),
-    "erf": _wide(special.erf),
-    "exp": np.exp,
-    "factorial": lambda k: np.exp(_log_gamma(k + 1)),
-    "floor": lambda value: np.floor(value),
-    "gamma": lambda a: _wide(special.gammasgn)(a) * np.exp(_log_gamma(a)),
-    "gammaln": _log_gamma,
-    "len": lambda values: np.longdouble(len(values)),
-    "lgamma": _log_gamma,
-    "log": np.log,
-    "log1p": np.log1p,
-    "max": _extreme(np.maximum),
-    "mean": lambda values: np.mean(values),
-    "median": lambda values: np.median(values),
-    "min": _extreme(np.minimum),
-    "prod": lambda values: np.prod(values),
-    "sqrt": np.sqrt,
-    "std": lambda values: np.std(values),
-    "sum": lambda values: np.sum(values),
-    "var": lambda values: np.var(values),
-}
-# What a predictive may be besides the distributions of priors, with PyMC's order of arguments.
-COUNTS: dict[str, Callable[..., Any]] = {
-    "Bernoulli": lambda p: stats.bernoulli(float(p)),
-    "BetaBinomial": lambda n, alpha, beta: stats.betabinom(float(n), float(alpha), float(beta)),
-    "Binomial": lambda n, p: stats.binom(float(n), float(p)),
-    "Geometric": lambda p: stats.geom(float(p)),
-    "NegativeBinomial": lambda mu, alpha: stats.nbinom(float(alpha), float(alpha / (alpha + mu))),
-    "Poisson": lambda mu: stats.poisson(float(mu)),
-}
 
 
 @dataclass(frozen=True)
@@ -120,11 +65,11 @@ def _widened(scope: Scope) -> dict[str, Any]:
     return {k: np.asarray(v, np.longdouble)[()] if np.asarray(v).dtype.kind in "biuf" else v for k, v in scope.items()}
 
 
-def _distribution(prior: Prior, scope: Scope) -> Any:
+def _distribution(prior: Prior, scope: Scope, *, vectors: bool) -> Any:
     wide = _widened(scope)
     values = {name: np.asarray(item.evaluate(wide, functions=FUNCTIONS), float)[()] for name, item in prior.arguments}
     for name, value in values.items():
-        if np.ndim(value) != (prior.distribution == "Dirichlet"):
+        if np.ndim(value) != (prior.distribution == "Dirichlet") and not (vectors and np.ndim(value) == 1):
             need = "a list" if prior.distribution == "Dirichlet" else "one number; is a sum(...) missing?"
             raise ClaimError(f"{name} in the claimed {prior.distribution} must be {need}")
         if np.isnan(value).any() or (name not in prior.kind.signed and not np.all(value > 0)):
@@ -133,18 +78,48 @@ def _distribution(prior: Prior, scope: Scope) -> Any:
     return stats.dirichlet(values["a"]) if prior.kind.scipy is None else prior.kind.scipy(**values)
 
 
-def _text(text: str, kind: str) -> Formula:
-    start = re.match(r"\s*([A-Z]\w*)\s*\(", text)
-    functions = FUNCTIONS | COUNTS if kind == "predictive" else FUNCTIONS
-    if start and kind in DENSITIES and start[1] not in functions:
-        prior = parse_prior(text, tuple(FUNCTIONS))
+def _traits(key: str) -> Kind:
+    """Describe a claim by its key. That of a definition is of no kind."""
+    return KINDS.get(key.partition(":")[0].strip(), Kind())
+
+
+def _text(text: str, key: str) -> Formula:
+    text, traits = in_prior_language(text), _traits(key)
+    start, functions = re.match(r"\s*([A-Z]\w*)\s*\(", text), FUNCTIONS
+    if traits.density:
+        functions = FUNCTIONS | (COUNTS if traits.at_new_row else VECTORS)
+    if start and traits.density and start[1] not in functions:
+        prior, is_conditional = parse_prior(text, tuple(FUNCTIONS)), traits is KINDS["conditional"]
+        if prior.is_kernel and is_conditional:
+            return _expression(prior.arguments[0][1], functions)
         if prior.kind.scipy is None and prior.distribution != "Dirichlet":
             raise SpecError(f"A claim cannot be {shorten(text)}. Give a proper distribution, or write its density.")
-        return Formula(functools.partial(_distribution, prior), prior.names, prior.names)
-    expression = parse_expression(text, tuple(functions))
+        return Formula(functools.partial(_distribution, prior, vectors=is_conditional), prior.names, prior.names)
+    return _expression(parse_expression(text, tuple(functions)), functions)
+
+
+def _expression(expression: Expression, functions: Mapping[str, Callable[..., Any]]) -> Formula:
     return Formula(
         lambda scope: expression.evaluate(_widened(scope), functions=functions), expression.names, expression.names
     )
+
+
+def _listed(items: Sequence[Any], key: str) -> Formula:
+    """Make one formula of a list of them, such as a row of a matrix."""
+    forms = [make_form(item, key) for item in items]
+    parts = [formula for form in forms for formula in formulas(form)]
+    return Formula(
+        lambda scope: np.array([np.squeeze(evaluate(form, scope)) for form in forms], float),
+        frozenset().union(*(part.needs for part in parts)),
+        frozenset().union(*(part.reads for part in parts)),
+        any(part.takes_all for part in parts),
+    )
+
+
+def _holds_formulas(claim: Any) -> bool:
+    if isinstance(claim, list | tuple):
+        return any(map(_holds_formulas, claim))
+    return isinstance(claim, str) or is_symbolic(claim)
 
 
 def _function(function: Callable[..., Any]) -> Formula:
@@ -176,11 +151,16 @@ def make_form(claim: Any, kind: str) -> Any:
         return {str(key): make_form(value, kind) for key, value in claim.items()}
     if isinstance(claim, str):
         return _text(claim, kind)
+    if is_symbolic(claim):
+        compute, names = as_function(claim)
+        return Formula(compute, names, names)
+    if _holds_formulas(claim):
+        return _listed(claim, kind)
     if getattr(claim, "__name__", "") in ("pdf", "pmf") and is_distribution(getattr(claim, "__self__", None)):
         claim = claim.__self__
     if is_distribution(claim):
-        if isinstance(claim, stats.rv_continuous | stats.rv_discrete) or kind not in DENSITIES:
-            need = "a frozen one, such as stats.beta(2, 3)" if kind in DENSITIES else "a number"
+        if isinstance(claim, stats.rv_continuous | stats.rv_discrete) or not _traits(kind).density:
+            need = "a frozen one, such as stats.beta(2, 3)" if _traits(kind).density else "a number"
             raise SpecError(f"The claim {kind!r} is a distribution, but must be {need}.")
         return claim
     if callable(claim):
@@ -191,37 +171,44 @@ def make_form(claim: Any, kind: str) -> Any:
         raise SpecError(f"The claim {kind!r} must be a function, text, a number or a dict, not {claim!r}.") from None
 
 
-def _formulas(form: Any) -> Iterator[Formula]:
+def formulas(form: Any) -> Iterator[Formula]:
+    """Yield the formulas within a form."""
     if isinstance(form, Formula):
         yield form
     elif isinstance(form, dict):
         for item in form.values():
-            yield from _formulas(item)
+            yield from formulas(item)
 
 
-def check_names(form: Any, kind: str, bound: BoundModel, scope: Scope) -> None:
-    """Refuse a claim that reads or gives a name that the model does not have. `scope` is what every claim may read."""
-    if not bound.names and kind not in _ONE_NUMBER:
-        raise SpecError(f"The model has nothing free, so the claim {kind!r} has no meaning.")
-    available = list(scope)
-    if kind in ("loglik", "gradient", "prior", "posterior"):
-        available += parameter_names(bound, np.zeros(len(bound.names)), scope)
-    if kind == "predictive":
-        available += [f"{name}_new" for name in [*columns(bound), "X"] if name in scope]
-    for formula in _formulas(form):
+def readable(bound: BoundModel, scope: Scope, kind: Kind) -> list[str]:
+    """List the names that a claim of some kind may read. `scope` is what every claim may."""
+    names = list(scope)
+    if kind.at_parameters:
+        names += parameter_names(bound, np.zeros(len(bound.names)), scope)
+    if kind.at_new_row:
+        names += [f"{name}_new" for name in [*columns(bound), "X"] if name in scope]
+    return names
+
+
+def check_names(form: Any, key: str, bound: BoundModel, scope: Scope, defined: Sequence[str] = ()) -> None:
+    """Refuse a claim that reads or gives a name that the model does not have."""
+    kind = KINDS[kind_of(key)]
+    if not bound.names and (not kind.one_number or kind_of(key).endswith("kernel")):
+        raise SpecError(f"The model has nothing free, so the claim {key!r} has no meaning.")
+    available = readable(bound, scope, kind)
+    for formula in formulas(form):
         if unknown := formula.needs - set(available):
-            shown = [name for name in available if not name.startswith("params[")]
-            raise SpecError(
-                f"The claim {kind!r} reads {min(unknown)!r}, which it is not given. {suggest(min(unknown), shown)}"
-            )
+            shown = [name for name in [*defined, *available] if not name.startswith("params[")]
+            advice = suggest(min(unknown), shown)
+            raise SpecError(f"The claim {key!r} reads {min(unknown)!r}, which it is not given. {advice}")
     if isinstance(form, dict):
-        if kind in _ONE_NUMBER:
-            raise SpecError(f"The claim {kind!r} is one number, so it cannot be a dict.")
+        if kind.one_number:
+            raise SpecError(f"The claim {key!r} is one number, so it cannot be a dict.")
         try:
-            for key in form:
-                locate(key, bound)
+            for name in form:
+                locate(name, bound)
         except ClaimError as error:
-            raise SpecError(f"In {kind!r}, {error}.") from None
+            raise SpecError(f"In {key!r}, {error}.") from None
 
 
 def evaluate(form: Any, scope: Scope) -> Any:
@@ -245,7 +232,7 @@ def numbers(value: Any) -> np.ndarray:
 def number(value: Any) -> float:
     """Read what a claim gave as one number."""
     if len(array := numbers(value)) != 1:
-        raise ClaimError(f"the claim gives {len(array)} numbers where one is needed; is a sum missing?")
+        raise ShapeError(f"the claim gives {len(array)} numbers where one is needed; is a sum missing?")
     return float(array[0])
 
 
@@ -258,7 +245,7 @@ def locate(key: str, bound: BoundModel) -> list[int]:
         advice = f"Claim 'sigma', or put a prior on {key!r} so that the model has it"
     else:
         advice = suggest(key, known).rstrip(".")
-    raise ClaimError(f"the claim names {key!r}, which is not a free parameter. {advice}")
+    raise ShapeError(f"the claim names {key!r}, which is not a free parameter. {advice}")
 
 
 def by_position(value: Any, bound: BoundModel) -> tuple[np.ndarray, np.ndarray]:
@@ -268,13 +255,13 @@ def by_position(value: Any, bound: BoundModel) -> tuple[np.ndarray, np.ndarray]:
         if len(array) != len(own):
             names = [bound.names[i] for i in own]
             advice = f"give a dict with the keys {names}" if len(own) > 1 else "is a sum missing?"
-            raise ClaimError(f"the claim gives {plural(len(array), 'number')} and not {len(own)}; {advice}")
+            raise ShapeError(f"the claim gives {plural(len(array), 'number')} and not {len(own)}; {advice}")
         return np.array(own), array
     found: dict[int, float] = {}
     for key, item in value.items():
         places, array = locate(str(key), bound), numbers(item)
         if len(places) != len(array):
-            raise ClaimError(f"the claim gives {len(array)} numbers for {key!r}, which has {len(places)}")
+            raise ShapeError(f"the claim gives {len(array)} numbers for {key!r}, which has {len(places)}")
         found |= zip(places, array, strict=True)
     if not found:
         raise ClaimError("the claim gives an empty dict")

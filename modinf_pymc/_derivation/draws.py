@@ -19,7 +19,7 @@ HEAVY = 0.6  # the Pareto shape of a tail from which a standard error means noth
 DRAWS_PER_CONTROL = 25
 
 
-def _tail_shapes(terms: np.ndarray) -> np.ndarray:
+def tail_shapes(terms: np.ndarray) -> np.ndarray:
     """Estimate each column's generalised Pareto shape, by probability-weighted moments."""
     size = int(4 * np.sqrt(len(terms)))
     top = np.sort(np.abs(terms - np.median(terms, axis=0)), axis=0)[-size - 1 :]
@@ -84,7 +84,7 @@ class Draws:
             # What is left over lies mostly in the tails, where a sample understates it.
             reduced = 2 * self._errors(terms - means - design @ fitted)
             means, errors = np.where(reduced < errors, means + fitted[0], means), np.minimum(reduced, errors)
-        return means, np.where(_tail_shapes(terms) > HEAVY, np.inf, self._critical * errors)
+        return means, np.where(tail_shapes(terms) > HEAVY, np.inf, self._critical * errors)
 
     def moments(self, power: int) -> tuple[np.ndarray, np.ndarray]:
         """Give each number's mean (1) or variance (2), and its error."""

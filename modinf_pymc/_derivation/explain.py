@@ -12,6 +12,11 @@ CONFUSED = {
     "ml": {"map": "the MAP estimate, and not the ML one", "mean": "the posterior mean, and not the ML estimate"},
     "map": {"mean": "the posterior mean, and not the mode", "ml": "the ML estimate, which leaves out the prior"},
     "mean": {"map": "the posterior mode, and not the mean", "ml": "the ML estimate, which leaves out the prior"},
+    "log_kernel": {"loglik_kernel": "the kernel of the likelihood, which leaves out the prior"},
+    "loglik_kernel": {"log_kernel": "the kernel of the posterior, which includes the prior"},
+    "aic": {"bic": "BIC, and not AIC"},
+    "bic": {"aic": "AIC, and not BIC"},
+    "prior_predictive": {"predictive": "the posterior predictive, which has seen the data"},
     "posterior": {"prior": "the prior, which leaves out the data"},
 }
 _LOGS = ("loglik", "log_evidence")
@@ -71,6 +76,11 @@ def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> s
     claimed, true, n = _wrong_values(own)
     if kind in ("prior", "posterior") or not len(true):
         return ""
+    if kind.endswith("kernel"):  # only a factor means anything in the rise of a log density
+        ratio = claimed[0] / true[0]
+        if not ratio or not _same(claimed / true, ratio):
+            return ""
+        return "the sign is wrong" if _same(ratio, -1) else f"it is off by a constant factor of {ratio:.6g}"
     if slip := _slip(claimed, true, n):
         return f"for {name}, {slip}" if isinstance(own[0][1].true, dict) else slip
     per_row = (claimed - true) / n

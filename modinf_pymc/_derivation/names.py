@@ -10,6 +10,8 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table
 from modinf_pymc._memory import require_memory
 
+MAX_EFFECT_CELLS = 10_000_000
+
 
 def _main_matrix(bound: BoundModel) -> np.ndarray | None:
     design = bound.design
@@ -46,6 +48,18 @@ def _known_names(design: Design, rows: np.ndarray) -> dict[str, Any]:
     return names
 
 
+def _effects_matrix(design: Design, rows: np.ndarray) -> np.ndarray | None:
+    """Give the design matrix of the group effects, with columns in the order of their names, unless it is huge."""
+    groupings = design.encoder.groupings
+    if not 0 < len(rows) * sum(len(item.levels) * len(item.matrix.names) for item in groupings) <= MAX_EFFECT_CELLS:
+        return None
+    blocks = []
+    for number, item in enumerate(groupings):
+        member = design.rows.get("level", number)[rows, None] == np.arange(len(item.levels))
+        blocks += [member * column[:, None] for column in design.rows.get("group matrix", number)[rows].T]
+    return np.hstack(blocks)
+
+
 def data_names(bound: BoundModel) -> dict[str, Any]:
     """Give what every claim may read. Weighted rows are written out."""
     require_memory(8 * bound.n_obs * (len(bound.table.columns) + 2), "Writing out the rows", "Use smaller weights.")
@@ -54,6 +68,8 @@ def data_names(bound: BoundModel) -> dict[str, Any]:
     names = {} if design is None else _known_names(design, rows)
     if (matrix := _main_matrix(bound)) is not None:
         names["X"] = matrix[rows]
+    if design is not None and (matrix := _effects_matrix(design, rows)) is not None:
+        names["Z"] = matrix
     names |= {name: values[rows] for name, values in columns(bound).items()}
     if design is not None:
         names |= {name: np.float64(value) for name, value in design.hyper.items()}
@@ -88,6 +104,8 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     if bound.design and bound.design.plan.predictors and not bound.mixture:
         main = next(iter(bound.design.plan.predictors))
         found["coef"] = [index[name] for name in bound.layout.slots[0][main] if name in index]
+    effects = [name for group in bound.layout.effects for names in group.names for name in names]
+    found.setdefault("effects", [index[name] for name in effects if name in index])
     return {key: places for key, places in found.items() if places and key not in index}
 
 

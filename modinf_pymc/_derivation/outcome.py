@@ -19,6 +19,10 @@ class ClaimError(Exception):
         self.at = at or {}
 
 
+class ShapeError(ClaimError):
+    """The claim gave too many numbers or too few, or gave them under a name that the model lacks."""
+
+
 class UndefinedError(Exception):
     """What is claimed does not exist on this input."""
 
@@ -47,6 +51,8 @@ class Outcome:
     pairs: np.ndarray = field(default_factory=lambda: np.full((1, 2), np.nan))
     at: Mapping[str, Any] = field(default_factory=dict)
     unchecked: tuple[str, ...] = ()  # the parameters that the claim says nothing about
+    # For a kernel, a row for each point: the claimed less the true log density, and then the parameters.
+    excess: np.ndarray = field(default_factory=lambda: np.empty((0, 1)))
 
 
 def by_name(names: Sequence[str], values: np.ndarray) -> Any:

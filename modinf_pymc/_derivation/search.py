@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from modinf_pymc._derivation import shapes, values
+from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._derivation import estimators, information, kernels, scores, shapes, values
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.explain import CONFUSED, pattern
+from modinf_pymc._derivation.kinds import KINDS
 from modinf_pymc._derivation.names import columns, repeated_rows
-from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, UndefinedError
+from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, ShapeError, UndefinedError
+from modinf_pymc._derivation.repeated import SIMULATION
 from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc._results.base import listed, plural
-from modinf_pymc.errors import ModinfError
+from modinf_pymc.errors import ModinfError, SpecError
 
 JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
     "loglik": values.judge_loglik,
@@ -26,9 +29,21 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
     "posterior": shapes.judge_posterior,
     "log_evidence": values.judge_evidence,
     "predictive": values.judge_predictive,
+    "prior_predictive": values.judge_predictive,
+    "loglik_kernel": kernels.judge_kernel,
+    "log_kernel": kernels.judge_kernel,
+    "conditional": kernels.judge_conditional,
+    "hessian": information.judge_information,
+    "fisher": information.judge_information,
+    "bias": estimators.judge_sampling,
+    "sampling_variance": estimators.judge_sampling,
+    "aic": scores.judge_criterion,
+    "bic": scores.judge_criterion,
+    "exact_loo": scores.judge_loo,
 }
 COLUMNS = ["verdict", "error", "tolerance", "trials", "failed", "skipped", "undecided", "method", "detail"]
-MONTE_CARLO = ("NUTS", "bridge sampling")
+MONTE_CARLO = ("NUTS", "bridge sampling", SIMULATION)
+WRONG = "the value is wrong"
 # A wrong number teaches more than an exception in a corner does.
 _NO_NUMBER = ("raised", "nan")
 
@@ -38,8 +53,10 @@ type Trial = tuple[Case, Outcome]
 def judge(kind: str, form: Any, truth: Truth) -> Outcome:
     """Try one claim on one input."""
     try:
-        return JUDGES[kind](form, truth, kind)
+        return JUDGES[kind](form, truth.marginal if KINDS[kind].integrated else truth, kind)
     except ClaimError as error:
+        if isinstance(error, ShapeError) and not KINDS[kind].shape_fails:
+            raise SpecError(f"In {kind!r}, {error}".rstrip(".") + ("" if str(error).endswith("?") else ".")) from None
         return Outcome("fail", "raised", str(error), tolerance=TOLERANCE, at=error.at)
     except UndefinedError as error:
         return Outcome("skipped", why=str(error))
@@ -58,7 +75,9 @@ def shrink(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort
     case, outcome = min(
         (t for t in failures if _family(t[1]) == chosen), key=lambda t: (not t[0].given, t[0].bound.n_obs)
     )
-    budget = 20 if outcome.method in MONTE_CARLO else 150
+    budget = 20 if outcome.method in MONTE_CARLO or KINDS[kind].refits else 150
+    if outcome.method == SIMULATION:
+        return case, outcome
     candidates = space.simpler(case)
     for _ in range(budget):
         if (candidate := next(candidates, None)) is None:
@@ -75,6 +94,11 @@ def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effor
     if not plain:
         return ""
     picks = [plain[i][0] for i in sorted({len(plain) // 2, len(plain) * 3 // 4, len(plain) - 1})]
+    if kind in ("hessian", "fisher"):
+        try:
+            return information.information_slip(form, [Truth(case, effort).marginal for case in picks], kind)
+        except (ClaimError, UndefinedError, ImpreciseError):
+            return ""
     for other, text in CONFUSED.get(kind, {}).items():
         try:
             outcomes = (judge(other, form, Truth(case, effort)) for case in picks)
@@ -93,21 +117,32 @@ def counterexample(case: Case, outcome: Outcome) -> dict[str, Any]:
     data = {name: item[rows] for name, item in columns(bound).items() if name in ("x", *own) and name != weights}
     data = {name: item.astype(str) if item.dtype.kind not in "biuf" else item for name, item in data.items()}
     found = {"claimed": outcome.claimed, "true": outcome.true}
-    if outcome.name and len(bound.layout.primary) > 1:
+    if outcome.name and len(bound.layout.primary) > 1 and not len(outcome.excess):
         found = {key: own if isinstance(own, dict) else {outcome.name: own} for key, own in found.items()}
-    return {**data, "n": bound.n_obs, **case.hyper, **outcome.at, **found, "why": outcome.why}
+    varied = {f"params[{name}]" if name in data else name: value for name, value in case.hyper.items()}
+    return {**data, "n": bound.n_obs, **varied, **outcome.at, **found, "why": outcome.why}
 
 
 def _commonest(outcomes: Sequence[Outcome]) -> str:
     return Counter(outcome.why for outcome in outcomes).most_common(1)[0][0]
 
 
+def _log_density_slip(case: Case, outcome: Outcome) -> str:
+    whole = outcome.excess.shape[1] - 1 == len(case.bound.names)
+    term = kernels.added_term(outcome, (case.bound if whole else integrated(case.bound)).names)
+    return term.replace("it has", "its log density has") if outcome.reason == "conditional" else term
+
+
 def _explained(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort: Effort) -> Trial:
     """Give the simplest failure, with the slip that explains it."""
     case, outcome = shrink(kind, form, failures, space, effort)
     slip = _mistaken_for(kind, form, failures, effort) or pattern(kind, outcome.name, failures)
+    if outcome.reason == "conditional":
+        outcome = replace(outcome, why="; ".join(filter(None, [outcome.why, _log_density_slip(case, outcome)])))
+    elif len(outcome.excess):
+        slip = slip or _log_density_slip(case, outcome)
     reasons = [slip] if slip and outcome.reason == "value" else [slip, outcome.why]
-    why = "; ".join(filter(None, reasons)) or "the value is wrong"
+    why = "; ".join(filter(None, reasons)) or WRONG
     if outcome.reason == "nan" and case.bound.n_obs > 100:
         why += ", as when a product or a gamma function overflows"
     return case, replace(outcome, why=why)
@@ -127,9 +162,9 @@ def _without_failure(
 
 
 def conclude(
-    kind: str, form: Any, trials: Sequence[Trial], space: Space, effort: Effort
+    kind: str, form: Any, trials: Sequence[Trial], space: Space, effort: Effort, fault: str = ""
 ) -> tuple[list[Any], dict[str, Any] | None]:
-    """Give a claim's row of the table, and its counterexample if it fails."""
+    """Give a claim's row of the table, and its counterexample if it fails. `fault` is any slip in its text."""
 
     def having(verdict: str) -> list[Outcome]:
         return [outcome for _, outcome in trials if outcome.verdict == verdict]
@@ -138,6 +173,8 @@ def conclude(
     example = None
     if failures := [trial for trial in trials if trial[1].verdict == "fail"]:
         case, shown = _explained(kind, form, failures, space, effort)
+        if fault:
+            shown = replace(shown, why=fault if shown.why == WRONG else f"{fault}; {shown.why}")
         example, remarks = counterexample(case, shown), [shown.why]
         if others := [item for item in having("fail") if item.reason in _NO_NUMBER and item.reason != shown.reason]:
             remarks.append(f"in {plural(len(others), 'trial')} {_commonest(others)}")

@@ -3,38 +3,45 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.graph import WEIGHT
+from modinf_pymc._backend.marginal.builder import integrated, marginal_builder
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.cases import Case, Range, within
+from modinf_pymc._derivation.claims import evaluate
 from modinf_pymc._derivation.draws import Draws
-from modinf_pymc._derivation.names import data_names, shown_point
+from modinf_pymc._derivation.names import data_names, derived, parameter_names, shown_point
 from modinf_pymc._derivation.outcome import ClaimError, ImpreciseError, UndefinedError
 from modinf_pymc._derivation.quadrature import Grid
-from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.estimate import fitted, ml_goal
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import place
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import FitError, SpecError
 
-GOALS = {"ml": ML, "map": MAP}
+ESTIMATES = {"ml": "ml", "map": "map", "aic": "unpenalised", "bic": "unpenalised"}  # that each claim rests on
 
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard each trial is worked: the points that a function is tried at, and the settings for Monte Carlo."""
+    """How hard each trial is worked: the points that a function is tried at, and the settings for Monte Carlo.
+
+    It also says which estimator claims are about.
+    """
 
     ranges: Mapping[str, Range]
     points: int
     draws: int
     critical: float
+    penalty: str | None = None  # the name under which a case holds it
+    estimator: str = "ml"
 
 
 def integrate(problem: Problem) -> Grid:
@@ -78,6 +85,8 @@ class Truth:
         self.case, self.bound, self.effort = case, case.bound, effort
         self.found: dict[str, Estimate] = {}
         self._problems: dict[Goal, Problem] = {}
+        self._points: dict[tuple[Goal, int], np.ndarray] = {}
+        self.repeated: Any = None  # samples like this one, once a claim has asked for them
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Give random numbers that do not depend on which other claims are checked."""
@@ -86,7 +95,38 @@ class Truth:
     @cached_property
     def scope(self) -> dict[str, Any]:
         """What every claim may read."""
-        return data_names(self.bound)
+        names = data_names(self.bound)
+        if self.effort.penalty:
+            names[self.effort.penalty] = np.float64(self.case.hyper[self.effort.penalty])
+        return names
+
+    @cached_property
+    def _integrated(self) -> "Truth":
+        return Truth(replace(self.case, bound=integrated(self.bound)), self.effort)
+
+    @property
+    def marginal(self) -> "Truth":
+        """The same case with any group effects integrated out, as ML and MAP fit it."""
+        if not self.bound.design or not self.bound.design.plan.has_groups or marginal_builder(self.bound):
+            return self
+        builder = marginal_builder(self._integrated.bound)
+        assert builder is not None
+        if reason := builder.no_point_estimate("ml"):
+            raise ImpreciseError(reason.rstrip("."))
+        if builder.integration == "laplace":
+            raise ImpreciseError("these group effects are integrated out only by Laplace's approximation")
+        return self._integrated
+
+    def goal(self, kind: str) -> Goal:
+        """Give what an estimate maximises: ``ml`` with any penalty, ``unpenalised``, or else the posterior density."""
+        if kind == "ml" and self.effort.penalty:
+            return ml_goal(self.case.hyper[self.effort.penalty])
+        return ML if kind in ("ml", "unpenalised") else MAP
+
+    def claim_at(self, form: Any, point: np.ndarray) -> Any:
+        """Compute a claim at some values of the parameters."""
+        with self.trying(point):
+            return evaluate(form, self.scope | parameter_names(self.bound, point, self.scope))
 
     @contextmanager
     def trying(self, point: np.ndarray) -> Iterator[None]:
@@ -103,9 +143,9 @@ class Truth:
         return self._problems[goal]
 
     def estimate(self, kind: str) -> Estimate:
-        """Give the ``ml`` or ``map`` estimate."""
+        """Give an estimate, by the name that `goal` takes."""
         if kind not in self.found:
-            (self.found[kind],) = estimates([self.bound], GOALS[kind])
+            find_estimates([self], kind)
         return self.found[kind]
 
     def natural(self, goal: Goal) -> np.ndarray:
@@ -113,20 +153,27 @@ class Truth:
         problem = self.problem(goal)
         return np.linalg.norm(problem.jacobian(problem.starts[0]) * problem.unit, axis=1)
 
-    @cached_property
-    def points(self) -> np.ndarray:
-        """Parameter values to try a likelihood at: around the data's own estimates, or in the ranges given."""
-        problem, rng, count = self.problem(ML), self.rng("points"), self.effort.points
+    def points_for(self, goal: Goal, count: int) -> np.ndarray:
+        """Give parameter values to try a density at: around the data's own estimates, or in the ranges given."""
+        if (goal, count) not in self._points:
+            self._points[goal, count] = self._new_points(goal, count)
+        return self._points[goal, count]
+
+    def _new_points(self, goal: Goal, count: int) -> np.ndarray:
+        problem, rng = self.problem(goal), self.rng("points")
         if not problem.dim:
             return np.empty((1, 0))
         steps = rng.normal(size=(3 * count, problem.dim)) * np.resize([0.5, 1.0, 2.0], 3 * count)[:, None]
-        values = rounded(problem, problem.constrain(problem.starts[0] + steps * problem.unit), self.natural(ML))
+        values = rounded(problem, problem.constrain(problem.starts[0] + steps * problem.unit), self.natural(goal))
         ranged = {i: self.effort.ranges[name] for i, name in enumerate(self.bound.names) if name in self.effort.ranges}
         for i, ends in ranged.items():
             values[:, i] = [ends[k // 2] if k in (1, 2) else within(ends, rng) for k in range(len(values))]
+        for i, (source, power) in derived(self.bound).items():
+            if i in ranged and source not in ranged:
+                values[:, source] = values[:, i] ** (1 / power)
         values = values[inside(problem, values)][:count]
         again = problem.constrain(problem.unconstrain(values))
-        kept = np.abs(again - values) <= 1e-12 * (np.abs(values) + self.natural(ML))
+        kept = np.abs(again - values) <= 1e-12 * (np.abs(values) + self.natural(goal))
         if not kept[:, list(ranged)].all():
             name = self.bound.names[next(i for i in ranged if not kept[:, i].all())]
             raise SpecError(f"{name!r} follows from other parameters, so vary cannot hold it.")
@@ -181,7 +228,10 @@ def log_density(problem: Problem, values: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def find_estimates(truths: Sequence[Truth], kind: str) -> None:
     """Estimate all trials together."""
-    for truth, estimate in zip(truths, estimates([item.bound for item in truths], GOALS[kind]), strict=True):
+    if reason := truths[0].bound.builder.no_point_estimate(truths[0].goal(kind).kind):
+        raise SpecError(reason)
+    problems = [make_problem(truth.bound, truth.goal(kind)) for truth in truths]
+    for truth, estimate in zip(truths, fitted(problems), strict=True):
         truth.found[kind] = estimate
 
 

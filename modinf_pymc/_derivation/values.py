@@ -16,10 +16,10 @@ from modinf_pymc._derivation.draws import Draws
 from modinf_pymc._derivation.names import (
     derived,
     new_names,
-    parameter_names,
     shown_point,
     simplexes,
     unclaimed,
+    vectors,
 )
 from modinf_pymc._derivation.outcome import (
     DENSITY,
@@ -36,40 +36,66 @@ from modinf_pymc._derivation.outcome import (
 )
 from modinf_pymc._derivation.quadrature import Grid
 from modinf_pymc._derivation.simulate import draw_response, extended
-from modinf_pymc._derivation.truth import GOALS, Truth, integrate, log_density, log_evidence
+from modinf_pymc._derivation.truth import Truth, integrate, log_density, log_evidence
 from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc.errors import SpecError
 
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
 
 
-def _at_point(form: Any, truth: Truth, point: np.ndarray) -> Any:
-    with truth.trying(point):
-        return evaluate(form, truth.scope | parameter_names(truth.bound, point, truth.scope))
+def likelihood_at_points(
+    form: Any, truth: Truth, count: int
+) -> tuple[Truth, np.ndarray, np.ndarray, np.ndarray, np.ndarray, str]:
+    """Give the case, some points, the claimed and true log-likelihoods there, the rounding error and the method.
+
+    Any group effects are integrated out, unless the claim reads them.
+    """
+    if _reads_effects(form, truth):
+        points, method = truth.points_for(POSTERIOR, count), f"{DENSITY}, given the effects"
+        true = truth.bound.log_likelihood(points)
+        noise = 1e-13 * np.abs(true)
+    else:
+        method = DENSITY if truth.marginal is truth else f"{DENSITY}, effects integrated out"
+        truth = truth.marginal
+        points = truth.points_for(ML, count)
+        true, noise = log_density(truth.problem(ML), points)
+    if not (kept := np.isfinite(true + noise)).any():
+        raise UndefinedError("the data has probability 0 at every value that was tried")
+    claimed = np.array([number(truth.claim_at(form, point)) for point in points[kept]])
+    return truth, points[kept], claimed, true[kept], noise[kept], method
+
+
+def _reads_effects(form: Any, truth: Truth) -> bool:
+    """Tell whether a claim changes with the group effects. A function may read them from ``params``."""
+    if not truth.bound.layout.effects:
+        return False
+    point = truth.points_for(POSTERIOR, truth.effort.points)[0]
+    moved = point.copy()
+    moved[vectors(truth.bound)["effects"]] *= 0.5
+    return number(truth.claim_at(form, point)) != number(truth.claim_at(form, moved))
 
 
 def judge_loglik(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log-likelihood at several parameter values."""
-    true, noise = log_density(truth.problem(ML), truth.points)
-    if not (kept := np.isfinite(true + noise)).any():
-        raise UndefinedError("the data has probability 0 at every value that was tried")
-    points, true, noise = truth.points[kept], true[kept], noise[kept]
-    claimed, size = np.array([number(_at_point(form, truth, point)) for point in points]), log_size(true)
-    outcome, i = compare(claimed, true, size, noise, method=DENSITY, precise=bool((noise < Grid.enough * size).any()))
+    truth, points, claimed, true, noise, method = likelihood_at_points(form, truth, truth.effort.points)
+    size = log_size(true)
+    outcome, i = compare(claimed, true, size, noise, method=method, precise=bool((noise < Grid.enough * size).any()))
     return replace(outcome, at=shown_point(truth.bound, points[i], truth.scope))
 
 
 def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log-likelihood's derivatives by the user's parameters."""
     problem, bound, own = truth.problem(ML), truth.bound, truth.bound.layout.primary
-    u, stack, outcomes = problem.unconstrain(truth.points), Objective([problem]), []
+    points = truth.points_for(ML, truth.effort.points)
+    u, stack, outcomes = problem.unconstrain(points), Objective([problem]), []
     slopes = stack.gradient(u)[1]
     if problem.kinked:  # a rounded point can sit on a data value, where the slope jumps
         nudge = 1e-9 * problem.unit * np.sqrt(np.arange(2, problem.dim + 2))
         jump = np.abs(stack.gradient(u + nudge)[1] - stack.gradient(u - nudge)[1])
         slopes[~(jump <= 1e-6 * (np.abs(slopes) + 1 / problem.unit)).all(axis=1)] = np.nan
-    for point, at, slope in zip(truth.points, u, slopes, strict=True):
+    for point, at, slope in zip(points, u, slopes, strict=True):
         jacobian = problem.jacobian(at)
         steps = np.linalg.norm(jacobian * problem.unit, axis=1)
         if not np.isfinite(slope).all() or not np.isfinite(1 / steps[own]).all():
@@ -79,7 +105,7 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
         true[own] = np.linalg.lstsq(scaled.T, slope * problem.unit, rcond=1e-14)[0] / steps[own]
         for i, (j, power) in derived(bound).items():
             true[i] = true[j] * point[j] / (power * point[i])
-        places, claimed = by_position(_at_point(form, truth, point), bound)
+        places, claimed = by_position(truth.claim_at(form, point), bound)
         given = dict(zip(places, claimed, strict=True))
         for shares in simplexes(bound):
             # Shares add up to 1, so their gradient is defined only up to a constant. Leaving the last share out
@@ -99,7 +125,7 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
 
 def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> tuple[str, bool]:
     """Say which claimed value lies outside its support, if any, and whether one lies on an edge."""
-    problem = truth.problem(GOALS.get(kind, MAP))
+    problem = truth.problem(truth.goal(kind))
     low, high = (end[places] for end in problem.supports(problem.starts[0]))
     near = 1e-9 * truth.natural(problem.goal)[places]
     on_edge = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
@@ -116,7 +142,7 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
 
 def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> float:
     """Give the objective at the claimed values, less that at the estimate."""
-    problem, best = truth.problem(GOALS[kind]), point_of(truth.estimate(kind))
+    problem, best = truth.problem(truth.goal(kind)), point_of(truth.estimate(kind))
     point = best.copy()
     point[places] = claimed
     for i, (source, power) in derived(truth.bound).items():
@@ -143,7 +169,7 @@ def _no_maximum(estimate: Estimate) -> UndefinedError:
 
 def _ties(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray, spread: np.ndarray) -> bool:
     """Tell whether values that differ from the estimate maximise the objective just as well."""
-    estimate, problem, n = truth.estimate(kind), truth.problem(GOALS[kind]), truth.bound.n_obs
+    estimate, problem, n = truth.estimate(kind), truth.problem(truth.goal(kind)), truth.bound.n_obs
     gain, true = _gain(truth, kind, places, claimed), estimate.params.to_numpy()[places]
     if gain > 1e-6 * n:
         raise ImpreciseError(f"the claim has a higher {_OBJECTIVES[kind]} than the maximum that the search found")
@@ -192,7 +218,7 @@ def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
             raise
         raise _no_maximum(estimate) from None
     true, stderr = estimate.params.to_numpy()[places], estimate.stderr.to_numpy()[places]
-    natural = truth.natural(GOALS[kind])[places]
+    natural = truth.natural(truth.goal(kind))[places]
     spread = np.fmin(stderr, natural) if estimate.status == "ok" else natural / math.sqrt(bound.n_obs)
     size = size_of(np.where(np.isfinite(true), true, 0.0), spread)
     outcome, _ = compare(claimed, true, size, 0.0, method="Newton", names=[bound.names[i] for i in places])
@@ -328,18 +354,40 @@ def _claimed_predictive(form: Any, truth: Truth, longer: BoundModel) -> tuple[fl
         raise ClaimError(str(error), at) from error
 
 
+def _prior_predictive(truth: Truth, longer: BoundModel) -> tuple[float, float, float, str]:
+    """Give the evidence of the last row alone, its error, the relative error that allows a pass, and the method."""
+    alone = longer.reweighted((np.arange(len(longer.table)) == len(longer.table) - 1).astype(float))
+    own = Truth(replace(truth.case, bound=alone), truth.effort)
+    if own.problem(POSTERIOR).dim > 1 and (solution := solve(alone.design)):
+        return math.exp(solution.log_evidence), 0.0, Grid.enough, "closed form"
+    true, slack = log_evidence(own.problem(POSTERIOR), own.posterior_if_free)
+    return math.exp(true), math.exp(true) * slack, *_standard(own)
+
+
+def _standard(truth: Truth) -> tuple[float, str]:
+    posterior = truth.posterior_if_free
+    return (posterior.enough, posterior.method) if posterior else (Grid.enough, DENSITY)
+
+
 def judge_predictive(form: Any, truth: Truth, kind: str) -> Outcome:
-    """Compare the posterior predictive mass or density at new values."""
-    posterior, outcomes = truth.posterior_if_free, []
-    enough, method = (posterior.enough, posterior.method) if posterior else (Grid.enough, DENSITY)
-    for longer in _new_rows(truth, posterior.points(8) if posterior else np.empty((1, 0))):
-        true, slack = _predictive(truth, longer)
+    """Compare the posterior or the prior predictive mass or density at new values."""
+    outcomes = []
+    if kind == "prior_predictive":
+        truth.require_proper("the prior predictive")
+        values = truth.points_for(POSTERIOR, 8)
+    else:
+        values = truth.posterior.points(8) if truth.posterior_if_free else np.empty((1, 0))
+    for longer in _new_rows(truth, values):
+        if kind == "prior_predictive":
+            true, slack, enough, method = _prior_predictive(truth, longer)
+        else:
+            (true, slack), (enough, method) = _predictive(truth, longer), _standard(truth)
         claimed, at = _claimed_predictive(form, truth, longer)
         size = np.array([max(true, 1e-290)])
         precise = slack <= enough * size[0]
         outcome, _ = compare(np.array([claimed]), np.array([true]), size, slack, method=method, precise=precise)
         outcomes.append(replace(outcome, at=at))
     # Draws say little about a value far in the tail, so such a value counts only if it is all there is.
-    sharp = [item for item in outcomes if item.verdict != "undecided"] if isinstance(posterior, Draws) else []
+    sharp = [item for item in outcomes if item.verdict != "undecided"] if method == Draws.method else []
     chosen = worst(sharp or outcomes)
     return replace(chosen, pairs=np.vstack([chosen.pairs, *(item.pairs for item in outcomes if item is not chosen)]))

@@ -14,8 +14,9 @@ from modinf_pymc.errors import NotConjugateError
 
 _KNOWN = (
     "Closed forms are known for: Beta with bernoulli, binomial and geometric; Dirichlet with categorical; Gamma with "
-    "poisson and exponential; and the normal or a linear regression, with Normal priors and a fixed sigma, or with "
-    "InverseGamma on 'variance' (or Gamma on 'tau') and prior spreads that are multiples of sigma. "
+    "poisson (also one rate with exposures), exponential (also right-censored) and a gamma's rate; Pareto with a "
+    "uniform from 0; and the normal or a linear regression, with Normal priors and a fixed sigma, or with InverseGamma "
+    "on 'variance' (or Gamma on 'tau', or LogDensity(-log(sigma))) and prior spreads that are multiples of sigma. "
     "Use sample for the rest."
 )
 

@@ -1,6 +1,7 @@
-"""The conjugate pairs with one parameter: Beta, Dirichlet and Gamma priors."""
+"""The conjugate pairs with one parameter: Beta, Dirichlet, Gamma and Pareto priors."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -8,8 +9,9 @@ from scipy import special, stats
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import get_family
-from modinf_pymc._reference.kernels import beta_kernel, gamma_kernel
-from modinf_pymc._reference.predictives import BetaBinomial, BetaGeometric, Lomax
+from modinf_pymc._families.wrappers.censored import Censored
+from modinf_pymc._reference.kernels import beta_kernel, gamma_kernel, log_gamma_kernel
+from modinf_pymc._reference.predictives import BetaBinomial, BetaGeometric, BetaPrime, Lomax, UniformPareto
 from modinf_pymc._reference.solution import Solution, predictive
 from modinf_pymc._spec.prior import Prior
 from modinf_pymc.errors import FitError
@@ -102,25 +104,98 @@ def _dirichlet(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solu
     )
 
 
-def _gamma(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
-    (name,) = design.names
-    if (prior := as_gamma(design.priors[name], name)) is None:
-        return None
-    poisson = design.plan.family.discrete
-    a, b = (prior[0] + w @ y, prior[1] + w.sum()) if poisson else (prior[0] + w.sum(), prior[1] + w @ y)
+def _updated(name: str, prior: tuple[float, float], events: float, exposure: float) -> tuple[float, float, float]:
+    """Give a rate's shape and rate after a likelihood rate^events exp(-rate exposure), and the log of its mean."""
+    a, b = prior[0] + events, prior[1] + exposure
     if b == 0:
         raise FitError(f"The posterior of {name!r} is improper: the data is all zeros, and its prior is flat.")
     if a <= 0:
         raise FitError(f"The posterior of {name!r} is improper: these rows cannot make up for its prior near 0.")
-    constant = -w @ special.gammaln(y + 1) if poisson else np.sum(w * rows.response.get("log_jacobian", 0.0))
     scale = special.xlogy(prior[0], prior[1]) - special.gammaln(prior[0])
-    params = {"mu": a / b, "alpha": a} if poisson else {"a": a, "b": b}
+    return a, b, float(scale + math.lgamma(a) - a * math.log(b))
+
+
+def _gamma_solution(name: str, a: float, b: float, log_evidence: float, distribution: Any) -> Solution:
+    mode = {name: max(a - 1, 0) / b}
+    return Solution(f"Gamma({a:g}, {b:g})", lambda _: stats.gamma(a, scale=1 / b), mode, log_evidence, distribution)
+
+
+def _exposures(design: Design, rows: Rows) -> np.ndarray | None:
+    """Give what multiplies the one rate in each row's mean, if the model has that form."""
+    if not design.plan.predictors:
+        return np.ones(rows.n)
+    matrix, offset, link = rows.get("matrix", "mu"), rows.get("offset", "mu"), design.plan.predictors["mu"].link
+    if matrix.shape[1] == 1 and link == "log" and design.names == ("Intercept",):
+        return np.ones(rows.n) if offset is None else np.exp(offset)
+    if matrix.shape[1] == 1 and link == "identity" and offset is None:
+        return np.where(matrix[:, 0] < 0, np.nan, matrix[:, 0])
+    return None
+
+
+def _poisson(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
+    name, exposures = design.names[0], _exposures(design, rows)
+    on_logs = any(item.link == "log" for item in design.plan.predictors.values())
+    prior = (log_gamma_kernel if on_logs else as_gamma)(design.priors[name], name)
+    if prior is None or exposures is None or not (exposures > 0).all():
+        return None
+    a, b, log_mean = _updated(name, prior, w @ y, w @ exposures)
+    log_evidence = log_mean + float(w @ (special.xlogy(y, exposures) - special.gammaln(y + 1)))
+
+    def parameters(of: Rows) -> dict[str, Any]:
+        return {"mu": a / b * (np.asarray(_exposures(design, of)) if design.plan.predictors else 1.0), "alpha": a}
+
+    distribution = predictive(design, get_family("negative_binomial"), parameters)
+    if not on_logs:
+        return _gamma_solution(name, a, b, log_evidence, distribution)
+    marginal, description = stats.loggamma(a, loc=-math.log(b)), f"exp({name}) is Gamma({a:g}, {b:g})"
+    return Solution(description, lambda _: marginal, {name: math.log(a / b)}, log_evidence, distribution)
+
+
+def _exponential(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
+    if (prior := as_gamma(design.priors["lam"], "lam")) is None:
+        return None
+    family: Any = Lomax()
+    seen = np.ones(len(y), bool)
+    if design.encoder.response.kind == "censored":
+        family = Censored(family, right_only=True)
+        if len(y):  # a row that is censored at 0 is open at both ends
+            seen, y = rows.response["above"] == rows.response["at_most"], np.maximum(rows.response["above"], 0)
+    a, b, log_mean = _updated("lam", prior, w @ seen, w @ y)
+    log_evidence = log_mean + float(np.sum(w * rows.response.get("log_jacobian", 0.0)))
+    return _gamma_solution("lam", a, b, log_evidence, predictive(design, family, lambda of: {"a": a, "b": b}))
+
+
+def _gamma_rate(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
+    if design.names != ("beta",) or (prior := as_gamma(design.priors["beta"], "beta")) is None:
+        return None
+    shapes = np.broadcast_to(design.encoder.known(rows)["alpha"], rows.n)
+    a, b, log_mean = _updated("beta", prior, w @ shapes, w @ y)
+    constants = (shapes - 1) * np.log(y) - special.gammaln(shapes) + rows.response.get("log_jacobian", 0.0)
+    distribution = predictive(design, BetaPrime(), lambda of: {"a": a, "b": b, **design.encoder.known(of)})
+    return _gamma_solution("beta", a, b, log_mean + float(w @ constants), distribution)
+
+
+def _as_pareto(prior: Prior) -> tuple[float, float] | None:
+    """Give the index and the lower end. A power of the parameter is the limit of a lower end of 0."""
+    if prior.distribution == "Pareto" and not prior.names:
+        return prior.values()["alpha"], prior.values()["m"]
+    found = (1.0, 0.0) if prior.is_flat else as_gamma(prior, "upper")
+    return (-found[0], 0.0) if found and not found[1] else None
+
+
+def _uniform_end(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
+    if design.plan.fixed.get("lower") != 0 or (prior := _as_pareto(design.priors["upper"])) is None:
+        return None
+    a, m = prior[0] + w.sum(), max(prior[1], y.max(initial=0.0))
+    if a <= 0 or m == 0:
+        raise FitError("The posterior of 'upper' is improper: these rows cannot make up for its improper prior.")
+    log_evidence = np.log(prior[0] / a) + special.xlogy(*prior) - a * math.log(m)
     return Solution(
-        f"Gamma({a:g}, {b:g})",
-        lambda name: stats.gamma(a, scale=1 / b),
-        {name: max(a - 1, 0) / b},
-        float(constant + scale + math.lgamma(a) - a * math.log(b)),
-        predictive(design, get_family("negative_binomial") if poisson else Lomax(), lambda of: params),
+        f"Pareto({a:g}, {m:g})",
+        lambda _: stats.pareto(a, scale=m),
+        {"upper": m},
+        float(log_evidence + np.sum(w * rows.response.get("log_jacobian", 0.0))),
+        predictive(design, UniformPareto(), lambda of: {"a": a, "m": m}),
     )
 
 
@@ -129,12 +204,16 @@ _PAIRS = {
     "binomial": _beta,
     "geometric": _beta,
     "categorical": _dirichlet,
-    "poisson": _gamma,
-    "exponential": _gamma,
+    "poisson": _poisson,
+    "exponential": _exponential,
+    "gamma": _gamma_rate,
+    "uniform": _uniform_end,
 }
 
 
 def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
     """Update the prior with rows whose responses are `y` and weights `w`."""
     pair = _PAIRS.get(design.plan.family.name)
-    return None if pair is None or design.plan.predictors else pair(design, rows, y, w)
+    if pair is None or (design.plan.predictors and pair is not _poisson):
+        return None
+    return pair(design, rows, y, w)

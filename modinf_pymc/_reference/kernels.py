@@ -35,6 +35,14 @@ def gamma_kernel(prior: Prior, name: str) -> tuple[float, float] | None:
     return (found[0] + 1, found[1]) if found and found[1] >= 0 else None
 
 
+def log_gamma_kernel(prior: Prior, name: str) -> tuple[float, float] | None:
+    """Give a and b where the log density is a x - b exp(x), with b from 0 up: exp(x) is then Gamma(a, b)."""
+    if not prior.is_kernel:
+        return (0.0, 0.0) if prior.distribution == "Flat" else None
+    found = _multiples(prior, name, np.log(_POSITIVE), lambda x: [x, -np.exp(x)])
+    return (found[0], found[1]) if found and found[1] >= 0 else None
+
+
 def beta_kernel(prior: Prior, name: str) -> tuple[float, float] | None:
     """Give a and b where the log density is (a - 1) log x + (b - 1) log(1 - x)."""
     found = _multiples(prior, name, _UNIT, lambda x: [np.log(x), np.log1p(-x)])

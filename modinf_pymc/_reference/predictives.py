@@ -54,6 +54,52 @@ class BetaGeometric(Distribution):
         return rng.geometric(np.maximum(rng.beta(p["a"], p["b"], size), 1e-18))
 
 
+class BetaPrime(Distribution):
+    """A gamma variable of shape `alpha` whose rate is Gamma(a, b)."""
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return stats.betaprime, {"a": p["alpha"], "b": p["a"], "scale": p["b"]}
+
+    def mgf(self, t: float, p: Params) -> Array:
+        return np.inf
+
+
+class _UniformPareto(stats.rv_continuous):
+    """Flat up to 1, and a power law from there."""
+
+    def _pdf(self, x: Array, a: Array) -> Array:
+        return a / (a + 1) * np.maximum(x, 1) ** -(a + 1)
+
+    def _logpdf(self, x: Array, a: Array) -> Array:
+        return -np.log1p(1 / a) - (a + 1) * np.log(np.maximum(x, 1))
+
+    def _sf(self, x: Array, a: Array) -> Array:
+        return (np.maximum(x, 1) ** -a + a * np.maximum(1 - x, 0)) / (a + 1)
+
+    def _cdf(self, x: Array, a: Array) -> Array:
+        return np.where(x < 1, x * a / (a + 1), 1 - self._sf(x, a))
+
+    def _ppf(self, q: Array, a: Array) -> Array:
+        return np.where(q < a / (a + 1), q * (a + 1) / a, ((1 - q) * (a + 1)) ** (-1 / a))
+
+    def _stats(self, a: Array) -> tuple[Array, Array, None, None]:
+        mean, square = (np.where(a > k, a / ((k + 1) * (a - k)), np.inf) for k in (1, 2))
+        return mean, np.where(a > 2, square - mean**2, np.inf), None, None
+
+
+_uniform_pareto = _UniformPareto(a=0.0, name="uniform_pareto")
+
+
+class UniformPareto(Distribution):
+    """A uniform variable from 0 up to an end that is Pareto(a, m)."""
+
+    def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
+        return _uniform_pareto, {"a": p["a"], "scale": p["m"]}
+
+    def mgf(self, t: float, p: Params) -> Array:
+        return np.inf
+
+
 class Lomax(Distribution):
     """A waiting time whose rate is Gamma(a, b)."""
 

@@ -22,9 +22,11 @@ def solve(design: Design | None, *, prior: bool = False) -> Solution | None:
         return None
     if not design.names:
         return _nothing_free(design)
-    if design.plan.components > 1 or design.plan.has_groups or design.encoder.response.kind != "plain":
+    if design.plan.components > 1 or design.plan.has_groups or design.plan.family.reshaped:
         return None
-    if design.plan.family.reshaped:
+    response = design.encoder.response
+    is_survival = response.kind == "censored" and design.plan.family.name == "exponential" and not response.transform
+    if response.kind != "plain" and not is_survival:
         return None
     rows = design.rows.take(np.arange(0)) if prior else design.rows
     y = np.empty(0) if rows.y is None else rows.y

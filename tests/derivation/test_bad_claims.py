@@ -10,9 +10,11 @@ from scipy import stats
 
 import modinf_pymc as mi
 from modinf_pymc._cli.check import check
-from modinf_pymc._derivation.claims import COUNTS, FUNCTIONS, KINDS
+from modinf_pymc._derivation import kinds
+from modinf_pymc._derivation.text import COUNTS, FUNCTIONS
 from modinf_pymc._spec.distributions import PRIORS
 
+KINDS = [name for name, kind in kinds.KINDS.items() if not kind.refits]  # the others take seconds each
 COIN = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
 WAITS = mi.Model("exponential", priors={"lam": "Gamma(2, 1)"})
 ATOMS = ["x", "n", "p", "lam", "x_new", "data", "params", "params[p]", "0", "1", "2", "0.5", "1e308", "inf", "[1, 2]"]

@@ -1,0 +1,60 @@
+"""A derivation as a chain of labelled claims: which step is the first that is wrong, and what changed there."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from modinf_pymc._derivation.claims import make_form
+from modinf_pymc._derivation.definitions import Definitions
+from modinf_pymc._derivation.kinds import kind_of
+from modinf_pymc._derivation.search import MONTE_CARLO, Trial, judge
+from modinf_pymc._derivation.text import repairs
+from modinf_pymc._derivation.truth import Effort, Truth
+from modinf_pymc.errors import SpecError
+
+MAX_REPAIRS = 80
+WITNESSES = 4  # failed trials, and as many others, on which a repair must hold
+
+
+def _spread_out(trials: Sequence[Trial]) -> Sequence[Trial]:
+    return trials[:: -max(1, len(trials) // WITNESSES)][:WITNESSES]
+
+
+def repair(key: str, claim: Any, definitions: Definitions, trials: Sequence[Trial], effort: Effort) -> str:
+    """Find a sign, a term or a factor in a step's text, whose change makes the step hold."""
+    failed, passed = ([trial for trial in trials if trial[1].verdict == verdict] for verdict in ("fail", "pass"))
+    if not failed or not isinstance(claim, str) or any(outcome.method in MONTE_CARLO for _, outcome in failed):
+        return ""
+    kind = kind_of(key)
+    truths = [Truth(case, effort) for case, _ in [*_spread_out(failed), *_spread_out(passed)]]
+    for text, fault in itertools.islice(repairs(claim), MAX_REPAIRS):
+        try:
+            form = definitions.apply(make_form(text, key))
+        except SpecError:  # the change took the text past a limit
+            continue
+        if all(judge(kind, form, truth).verdict == "pass" for truth in truths):
+            return fault
+    return ""
+
+
+def _first_wrong(verdicts: pd.Series, chain: str) -> str:
+    keys = list(verdicts.index)
+    position = list(verdicts).index("fail")
+    note = f"The first step{chain} that is wrong is {keys[position]!r}"
+    if open_steps := [key for key in keys[:position] if verdicts[key] != "pass"]:
+        return f"{note}, unless it is {open_steps[0]!r}, which is undecided."
+    return f"{note}; it holds up to {keys[position - 1]!r}." if position else f"{note}."
+
+
+def first_wrong_steps(verdicts: pd.Series) -> list[str]:
+    """Name the first wrong step of the whole chain, and that of each other quantity which has several steps."""
+    failed = list(verdicts.index[verdicts == "fail"])
+    if not failed or len(verdicts) < 2 or not any(":" in key for key in verdicts.index):
+        return []
+    notes = [_first_wrong(verdicts, "")]
+    for kind, own in verdicts.groupby(kind_of, sort=False):
+        if len(own) > 1 and kind != kind_of(failed[0]) and (own == "fail").any():
+            notes.append(_first_wrong(own, f" of {kind}"))
+    return notes
