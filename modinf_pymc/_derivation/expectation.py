@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 
 MAX_NODES = 2_000_000  # over all rows
@@ -35,10 +35,21 @@ def require_plain_rows(bound: BoundModel, subject: str) -> None:
         raise ImpreciseError(f"{subject} is computed only for independent rows, and these share effects or a density")
 
 
+def _at_nodes(distribution: ResponseDistribution, method: str, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Call a method on each row at each of its nodes, and give draws by rows by nodes."""
+    count = nodes.shape[1]
+    if isinstance(distribution, FamilyDistribution):
+        found = getattr(distribution, method)(nodes.reshape(-1, *nodes.shape[2:]), np.repeat(rows, count))
+        return found.reshape(-1, len(rows), count)
+    # A model written in PyMC takes one value a row, so each node goes with a copy of the parameters.
+    copies = distribution.with_values(np.repeat(distribution.values, count, axis=0))
+    found = getattr(copies, method)(np.tile(nodes.T, (distribution.n_draws, 1)), rows)
+    return found.reshape(-1, count, len(rows)).swapaxes(1, 2)
+
+
 def log_densities(distribution: ResponseDistribution, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Give the log density of each row at each of its nodes, as draws by rows by nodes."""
-    flat = nodes.reshape(-1, *nodes.shape[2:])
-    return distribution.logpdf(flat, np.repeat(rows, nodes.shape[1])).reshape(-1, *nodes.shape[:2])
+    return _at_nodes(distribution, "logpdf", rows, nodes)
 
 
 def summed(distribution: ResponseDistribution, rows: np.ndarray) -> Rule:
@@ -64,8 +75,7 @@ def _by_quantiles(distribution: ResponseDistribution, rows: np.ndarray, step: fl
     half = special.expit(np.pi * np.sinh(t))
     levels, weights = np.r_[half, 1 + half] / 2, np.tile(step * np.pi * np.cosh(t) * half * half[::-1] / 2, 2)
     atom = distribution.cdf(np.zeros(len(rows)), rows).T if distribution.has_atom else np.zeros((len(rows), 1))
-    nodes = distribution.quantile((atom + (1 - atom) * levels).ravel(), np.repeat(rows, len(levels)))
-    nodes, weights = nodes.reshape(len(rows), -1), (1 - atom) * weights
+    nodes, weights = _at_nodes(distribution, "quantile", rows, atom + (1 - atom) * levels)[0], (1 - atom) * weights
     if distribution.has_atom:
         nodes, weights = np.hstack([0 * atom, nodes]), np.hstack([atom, weights])
     return Rule(nodes, weights, exact=False)

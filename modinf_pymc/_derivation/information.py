@@ -143,8 +143,10 @@ def _comparisons(form: Any, truth: Truth, kind: str) -> list[_Compared]:
             found.append(_compared_at(form, truth, kind, point))
         except ImpreciseError as error:
             doubts.append(error)
-        if len(found) >= truth.effort.points:
+        if len(found) >= min(truth.effort.points, CANDIDATES // 2):
             break
+    if not found and kind == "fisher":  # the response plays no part in it, so other trials stand for this one
+        raise UndefinedError(str(doubts[0]))
     if not found:
         raise doubts[0]
     return found

@@ -159,7 +159,7 @@ RESULTS = [
     results(
         "hurdle",
         mi.Model("exponential", zeros="hurdle"),
-        {"fisher": ("n * diag([psi / lam^2, 1 / (psi * (1 - psi))])", "psi / lam", "1 / lam")},
+        {"fisher": ("n * diag([1 / (psi * (1 - psi)), psi / lam^2])", "psi / lam", "1 / lam")},
         slow=True,
     ),
     results(
@@ -301,7 +301,7 @@ RESULTS = [
         GROUPS,
         {
             "conditional: effects": (
-                f"Normal(Z.T @ (y - Intercept) / variance / P, tau=P + 0 * {SD})",
+                "Normal(Z.T @ (y - Intercept) / variance / P, tau=P)",
                 "(y - Intercept)",
                 "y",
             ),
