@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import modinf_pymc as mi
 from modinf_pymc._cli.check import check
+from modinf_pymc._derivation import repeated
 
 COIN = mi.Model("bernoulli", priors={"p": "Beta(a, b)"})
 AB = {"a": (1, 10), "b": (1, 10)}
@@ -50,7 +51,7 @@ def test_a_report_of_steps_is_saved_and_drawn(tmp_path):
     import matplotlib.pyplot as plt
 
     report = coin({"log_kernel: one": "N1 * log(p)", "conditional": "Beta(a, b)", "fisher": "n"})
-    report.save(tmp_path / "report.json")
+    mi.save(report, tmp_path / "report.json")
     assert str(mi.load(tmp_path / "report.json")) == str(report)
     assert mi.plot(report) is not None
     plt.close("all")
@@ -184,14 +185,25 @@ S = "sum(x)"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "n", "claims"),
+    ("model", "n", "estimator", "bias", "variance"),
     [
-        (mi.Model("exponential"), 8, {"bias": "lam / 7", "sampling_variance": "64 * lam^2 / (49 * 6)"}),
-        (mi.Model("uniform", fixed={"lower": 0}), 3, {"bias": "-upper / 4", "sampling_variance": "3 * upper^2 / 80"}),
+        (mi.Model("exponential"), 12, lambda x: 1 / x.mean(axis=1), "lam / 11", "144 * lam^2 / (121 * 10)"),
+        (mi.Model("uniform", fixed={"lower": 0}), 3, lambda x: x.max(axis=1), "-upper / 4", "3 * upper^2 / 80"),
+        (
+            mi.Model("normal", fixed={"mu": 0}),
+            1,
+            lambda x: abs(x[:, 0]),
+            "sigma * (sqrt(2 / pi) - 1)",
+            "sigma^2 * (1 - 2 / pi)",
+        ),
     ],
 )
-def test_simulated_claims_seldom_raise_a_false_alarm(model, n, claims):
-    data = np.linspace(1, 2, n)
-    verdicts = [checked(model, claims, data, seed=seed).table["verdict"] for seed in range(101)]
-    assert sum((own == "fail").any() for own in verdicts) <= 1
-    assert sum((own == "pass").all() for own in verdicts) > 80
+def test_simulated_claims_seldom_raise_a_false_alarm(model, n, estimator, bias, variance, monkeypatch):
+    """The estimator's formula stands in for the fits, which leaves the Monte Carlo error as it is."""
+    monkeypatch.setattr(repeated, "_estimates", lambda problem, samples: estimator(samples)[:, None])
+    claims, data = {"bias": bias, "sampling_variance": variance}, np.linspace(1, 2, n)
+    verdicts = [checked(model, claims, data, seed=seed).table["verdict"] for seed in range(200)]
+    alarms, passes = sum((own == "fail").any() for own in verdicts), sum((own == "pass").all() for own in verdicts)
+    print(f"{alarms} false alarms and {passes} passes in 200 seeds")
+    assert alarms <= 1
+    assert passes > 180

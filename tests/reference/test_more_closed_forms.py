@@ -60,7 +60,7 @@ def test_against_quadrature(name):
     assert posterior.mode.item() == pytest.approx(mi.fit_map(model, ROWS).params.item(), 1e-6)
     if name != "log rate":
         assert posterior.log_evidence == pytest.approx(np.log(evidence), 1e-7)
-    loo = mi.compare({"m": model}, ROWS, criteria=["exact_loo"]).table["exact_loo"].item()
+    loo = mi.compare({"m": model}, ROWS, criteria=["exact_loo"]).table["elpd_exact_loo"].item()
     assert loo == pytest.approx(np.log(evidence / np.array(without)).sum(), 1e-7)
 
 
