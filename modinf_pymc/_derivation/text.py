@@ -98,7 +98,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda values: np.sum(values),
     "trigamma": _wide(lambda a: special.polygamma(1, a)),
     "var": lambda values: np.var(values),
-    "where": lambda condition, then, otherwise: np.where(condition, then, otherwise)[()],
+    "where": lambda condition, then, otherwise: np.asarray(np.where(condition, then, otherwise))[()],
     **{name: _indicator(getattr(np, name)) for name in _COMPARISONS.values()},
     "det": _wide(lambda matrix: np.linalg.det(np.atleast_2d(matrix))),
     "diag": _wide(_diagonal),

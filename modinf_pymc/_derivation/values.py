@@ -42,6 +42,7 @@ from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc.errors import SpecError
 
+PRIOR_VALUES = 5  # at which a prior predictive is tried; each takes a posterior of its own
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
 
 
@@ -298,8 +299,8 @@ def _new_value(truth: Truth, values: np.ndarray, row: int, attempt: int, rng: np
     return float(f"{y:.3g}") if abs(y) < 100 else float(np.round(y, 1))
 
 
-def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
-    """Give the data with one more row, for each of a few new values."""
+def _new_rows(truth: Truth, values: np.ndarray, count: int) -> list[BoundModel]:
+    """Give the data with one more row, for each of up to `count` new values."""
     bound, rng, found = truth.bound, truth.rng("new"), {}
     if bound.response()[0].ndim > 1:
         raise SpecError("A predictive claim is about one new number, and this response is a vector.")
@@ -312,7 +313,7 @@ def _new_rows(truth: Truth, values: np.ndarray) -> list[BoundModel]:
                 longer = extended(bound, row, y)
                 make_problem(longer, MAP)
                 found[row, y] = longer
-        if len(found) >= truth.effort.points * 2 // 3:
+        if len(found) >= count:
             break
     if not found:
         raise UndefinedError("no new value that was tried lies inside the support")
@@ -371,13 +372,13 @@ def _standard(truth: Truth) -> tuple[float, str]:
 
 def judge_predictive(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the posterior or the prior predictive mass or density at new values."""
-    outcomes = []
+    outcomes, count = [], truth.effort.points * 2 // 3
     if kind == "prior_predictive":
         truth.require_proper("the prior predictive")
-        values = truth.points_for(POSTERIOR, 8)
+        values, count = truth.points_for(POSTERIOR, 8), min(count, PRIOR_VALUES)
     else:
         values = truth.posterior.points(8) if truth.posterior_if_free else np.empty((1, 0))
-    for longer in _new_rows(truth, values):
+    for longer in _new_rows(truth, values, count):
         if kind == "prior_predictive":
             true, slack, enough, method = _prior_predictive(truth, longer)
         else:
