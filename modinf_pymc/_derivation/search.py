@@ -100,6 +100,8 @@ def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effor
         except (ClaimError, UndefinedError, ImpreciseError):
             return ""
     for other, text in CONFUSED.get(kind, {}).items():
+        if other == "mean" and picks[0].bound.layout.effects:  # a hint is not worth sampling group effects for
+            continue
         try:
             outcomes = (judge(other, form, Truth(case, effort)) for case in picks)
             if all(outcome.verdict == "pass" and outcome.tolerance < 0.02 for outcome in outcomes):
