@@ -99,6 +99,7 @@ class Distribution:
     """A distribution evaluated with SciPy, broadcast over its parameters."""
 
     discrete: bool = False
+    least_tail: float = 1e-150  # the smallest tail probability that `ppf` and `isf` can be trusted with
     columns: tuple[str, ...] = ()  # where a value is a vector, along the last axis, the names of its entries
     has_atom: bool = False  # whether it has a mass at 0, and a density elsewhere
     kinked: bool = False  # whether the density has a corner at its median, written as abs((y - location) / scale)
@@ -210,6 +211,7 @@ class Family(Distribution):
     ordered: bool = False  # whether its labels have an order, with cuts between them in the place of an intercept
     label_limits: tuple[int, int] = (1, 2000)  # the fewest and the most labels
     links: tuple[str, ...] = ()  # those that it applies itself, in the place of the main formula's
+    has_moving_end: bool = False  # whether the support ends where the parameters say, with no bound on any one
     reshaped: bool = False  # whether a wrapper has changed the distribution, so that no closed form holds
     bound_columns: tuple[str, ...] = ()  # the columns that bound each row's value; an empty cell is an open end
 
@@ -343,6 +345,6 @@ class Family(Distribution):
             return lower, upper
         far_lower, far_upper = self.tails(y, p, NUMPY)
         return (
-            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower), far_lower, lower),
+            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower) & (y >= self.response.low), far_lower, lower),
             np.where((upper < LOG_UNDERFLOW) & np.isfinite(far_upper), far_upper, upper),
         )
