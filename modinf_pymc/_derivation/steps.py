@@ -15,6 +15,7 @@ from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc.errors import SpecError
 
 MAX_REPAIRS = 80
+REFITTED = ("predictive", "prior_predictive", "exact_loo")  # each try at these would integrate posteriors afresh
 WITNESSES = 4  # failed trials, and as many others, on which a repair must hold
 
 
@@ -27,7 +28,8 @@ def repair(key: str, claim: Any, definitions: Definitions, trials: Sequence[Tria
     failed, passed = ([trial for trial in trials if trial[1].verdict == verdict] for verdict in ("fail", "pass"))
     if not failed or not isinstance(claim, str) or any(outcome.method in MONTE_CARLO for _, outcome in failed):
         return ""
-    kind = kind_of(key)
+    if (kind := kind_of(key)) in REFITTED:
+        return ""
     truths = [Truth(case, effort) for case, _ in [*_spread_out(failed), *_spread_out(passed)]]
     for text, fault in itertools.islice(repairs(claim), MAX_REPAIRS):
         try:
