@@ -366,7 +366,7 @@ RESULTS = [
         {
             "fisher": ("n / rate^2", "^2", ""),
             "hessian": ("-n / rate^2", "-n", "n"),
-            "bias": ("rate / (n - 1)", "(n - 1)", "n"),
+            "bias": ("rate / (n - 1)", "(n - 1)", "(n - 3)"),
             "prior_predictive": ("2 / (1 + x_new)^3", "^3", "^2"),
             "exact_loo": ("sum(log((n + 1) * (1 + sum(x) - x)^(n + 1) / (1 + sum(x))^(n + 2)))", "n + 2", "n + 1"),
         },
