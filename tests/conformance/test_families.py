@@ -1,4 +1,4 @@
-"""One conformance suite, which every family passes."""
+"""One conformance suite, which every family of single numbers passes."""
 
 import itertools
 import json
@@ -15,8 +15,10 @@ from modinf_pymc._families import family_names, get_family
 from modinf_pymc._families._ops import NUMPY
 from modinf_pymc._families._special import beta_tails, gamma_tails, student_tails
 
-every_family = pytest.mark.parametrize("family", family_names())
-every_family_at_length = pytest.mark.parametrize("family", some_slow(family_names()))
+WITH_THEIR_OWN_SUITES = ["multivariate_normal", "ordinal"]  # their parameters are vectors and matrices
+
+every_family = pytest.mark.parametrize("family", sorted(EVERY_FAMILY))
+every_family_at_length = pytest.mark.parametrize("family", some_slow(sorted(EVERY_FAMILY)))
 
 
 def fixed_model(family):
@@ -29,7 +31,7 @@ def truth_of(family):
 
 
 def test_the_suite_covers_every_family():
-    assert sorted(EVERY_FAMILY) == list(family_names())
+    assert sorted([*EVERY_FAMILY, *WITH_THEIR_OWN_SUITES]) == list(family_names())
 
 
 @every_family
