@@ -12,6 +12,7 @@ from answers import bootstrap
 from group_effects import crossed, mixed
 from harness import in_process, peak_bytes, same_means, summarise, timed
 from models import clusters, regressions
+from nightly import larger_than_memory, nightly_update
 from scipy import special
 from searches import search_chains, search_linear, search_logistic
 
@@ -373,5 +374,7 @@ CASES = {
         clusters,
         mixed,
         crossed,
+        nightly_update,
+        larger_than_memory,
     )
 }
