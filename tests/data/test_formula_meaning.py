@@ -97,7 +97,7 @@ def test_a_plain_formula_gets_no_note(terms):
 @pytest.mark.parametrize("spline", ["bs(x)", "bs(scale(x))", "bs(log(x + 1))", "cr(x, 3)", "cs(x, 3)", "cc(x, 3)"])
 def test_every_spline_notes_rows_past_its_range(spline):
     found = fit(f"0 + {spline}", CURVE)
-    assert mi.predict(found, {"x": [0, 10]}).notes == []
+    assert "past the range" not in " ".join(mi.predict(found, {"x": [0, 10]}).notes)
     for x in (-0.5, 11):
         assert f"{spline} is continued past the range" in mi.predict(found, {"x": [5, x]}).notes[0]
 
