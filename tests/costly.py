@@ -5,18 +5,31 @@ others get the marker ``slow``.
 """
 
 KEPT = {
+    # analysis
+    "test_a_posterior_and_the_prior_that_drives_it": 0,
+    "test_profiles_of_families_against_scipy": 4,
     # backend
+    "test_a_gamma_whose_tail_has_a_free_shape": 1,
+    "test_it_compares_like_the_same_spec_and_folds_do_not_recompile": 0,
+    "test_scores_do_not_depend_on_the_size_of_a_chunk": 0,
     "test_an_ordered_transform_gets_its_constant": 0,
     # compatibility
-    "test_posterior_means_within_their_monte_carlo_error": 1,
-    "test_values": 45,
+    "test_a_released_value": 16,
+    "test_posterior_means_within_their_monte_carlo_error": 0,
     # conformance
     "test_every_kind_of_censoring_for_every_family": 3,
     "test_nuts_on_censored_rows_matches_quadrature": 0,
     "test_weights_equal_repeated_rows": 6,
     # derivation
+    "test_any_of_several_maxima_will_do": 0,
+    "test_mutations_fail": 8,
+    "test_right_results_pass": 8,
     "test_three_parameters_go_to_nuts": 0,
     # inference
+    "test_a_posterior_predicts_labels": 0,
+    "test_an_improper_posterior_is_not_ok": 0,
+    "test_ml_agrees_with_statsmodels": 27,
+    "test_units_origin_and_row_order_leave_the_maximum_unchanged": 0,
     "test_a_change_of_unit_changes_only_the_unit": 4,
     "test_collinear_columns_under_flat_priors_are_improper": 0,
     "test_correlated_effects_against_the_marginal_likelihood": 0,
@@ -36,6 +49,7 @@ KEPT = {
     "test_an_outlier_is_repaired": 1,
     "test_bridge_sampling_gets_the_constants_of_transforms": 1,
     "test_roaches": 0,
+    "test_without_a_budget_an_outlier_is_flagged": 0,
     # store
     "test_a_posterior_with_awkward_column_names": 0,
     "test_loading_learns_nothing": 0,

@@ -69,7 +69,6 @@ class Matrix:
         *,
         has_cuts: bool = False,
     ) -> None:
-        self._first = int(has_cuts)  # the first of formulaic's columns that is kept
         terms = [(), *terms] if has_cuts else terms
         factors = dict.fromkeys(factor for term in terms for factor in term)
         self._text = " + ".join(map(term_name, terms))
@@ -86,7 +85,12 @@ class Matrix:
             ]
         if self.factors:
             self._name_columns(terms, table)
-        self.names, self.terms = self.names[self._first :], self.terms[self._first :]
+        self._kept = [i for i in range(int(has_cuts), len(self.names)) if self._is_kept(self.names[i])]
+        self.names, self.terms = tuple(self.names[i] for i in self._kept), tuple(self.terms[i] for i in self._kept)
+
+    def _is_kept(self, name: str) -> bool:
+        """Tell whether one of formulaic's columns belongs in the matrix."""
+        return True
 
     @property
     def levels(self) -> dict[str, pd.Index]:
@@ -146,7 +150,7 @@ class Matrix:
         for start in range(0, len(table), step):
             rows = table if len(table) <= step else table.take(np.arange(start, min(start + step, len(table))))
             block = matrix[start : start + step]
-            block[:] = self._materialise(self._spec, rows).__wrapped__[:, self._first :]
+            block[:] = self._materialise(self._spec, rows).__wrapped__[:, self._kept]
             for column in np.flatnonzero(~np.isfinite(block).all(axis=0)):
                 refuse_not_finite(self.names[column], block[:, column], rows)
         return matrix

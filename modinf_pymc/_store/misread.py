@@ -5,7 +5,7 @@ Nothing else uses this file.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from modinf_pymc._data.factors import LearntFactor
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table
 from modinf_pymc._spec.factor import Transform
-from modinf_pymc._spec.formula import Term
 
 MISREAD = (
     "This fit was saved by an earlier version that misread its formula, so its numbers, scores and predictions may "
@@ -62,12 +61,5 @@ class MisreadMatrix(Matrix):
 
     factor_type = MisreadFactor
 
-    def __init__(
-        self, terms: Sequence[Term], table: Table, weights: np.ndarray | None, saved: Mapping[str, Any] | None = None
-    ) -> None:
-        super().__init__(terms, table, weights, saved)
-        self._kept = [i for i, name in enumerate(self.names) if not _LOST_LEVEL.search(name)]
-        self.names, self.terms = tuple(self.names[i] for i in self._kept), tuple(self.terms[i] for i in self._kept)
-
-    def encode(self, table: Table) -> np.ndarray:
-        return super().encode(table)[:, self._kept]
+    def _is_kept(self, name: str) -> bool:
+        return not _LOST_LEVEL.search(name)

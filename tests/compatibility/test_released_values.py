@@ -34,7 +34,7 @@ def test_the_check_sees_a_small_change():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values(name):
+def test_a_released_value(name):
     found, expected = CASES[name](), recorded("values.json")[name]
     if name == "estimate: separation":  # beside an infinite slope, any finite intercept fits as well
         assert np.isfinite([own["ml"]["params"].pop("Intercept") for own in (found, expected)]).all()

@@ -89,7 +89,7 @@ def test_an_interval_inverts_the_averaged_cdf(model):
     assert (predictive.cdf(ends - 1e-3) <= np.array([0.001, 0.999]) + 1e-9).all()
 
 
-def test_labels():
+def test_a_posterior_predicts_labels():
     posterior = mi.sample(mi.Model("categorical", priors={"p": "Dirichlet([2, 1, 3])"}), list("abacca"), seed=1)
     predictive = mi.predict(posterior, seed=1)
     assert predictive.prob("b") == close(posterior.mean["p[b]"])

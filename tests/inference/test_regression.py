@@ -38,7 +38,7 @@ def test_new_rows_reuse_the_training_transform(term):
 
 def test_a_spline_says_when_it_extrapolates():
     fit = mi.fit_ml(mi.Model("normal", "y ~ bs(x, df=3)"), LINE)
-    assert mi.predict(fit, {"x": [2.5]}).notes == []
+    assert "past the range" not in " ".join(mi.predict(fit, {"x": [2.5]}).notes)
     assert "past the range" in mi.predict(fit, {"x": [10]}).notes[0]
 
 

@@ -40,8 +40,20 @@ class StandIn(ResponseDistribution):
     def cdf(self, x, index):
         return self._at(index).cdf(x)
 
+    def sf(self, x, index):
+        return self._at(index).sf(x)
+
+    def quantile(self, q, index):
+        return self._at(index).ppf(q)
+
     def mean(self, index):
         return self._at(index).mean()
+
+    def variance(self, index):
+        return self._at(index).var()
+
+    def support(self, index):
+        return np.full(len(index), self.family(1).ppf(0) + self.discrete), np.full(len(index), np.inf)
 
     def bracket(self, q, index):
         first = self._at(index).ppf(q)[0]

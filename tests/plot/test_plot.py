@@ -215,7 +215,7 @@ def test_a_band_along_the_number_of_trials():
 def test_coefficients_leave_a_large_intercept_off_the_scale():
     ax, line = drawn(mi.fit_ml(mi.Model("normal", "y ~ x"), LINE), kind="coefficients"), stats.linregress(X, LINE["y"])
     assert names(ax) == ["Intercept", "x", "sigma"]
-    expected = stats.norm.interval(0.95, line.slope, line.stderr * np.sqrt(38 / 40))
+    expected = stats.t.interval(0.95, 38, line.slope, line.stderr)
     assert_allclose(ax.collections[0].get_segments()[1][:, 0], expected, rtol=1e-5)
     assert ax.get_xlim()[1] < 10
     assert names(ax.child_axes[0])[0].startswith(f"{line.intercept:.1f}")
@@ -311,7 +311,8 @@ def test_a_prior_predictive_needs_no_data():
         ({"kind": ["fit"]}, "no picture"),
         ({"parameter": "q"}, "no parameter 'q'"),
         ({"kind": "fit", "parameter": "p"}, "parameter= acts only on"),
-        ({"x": "t"}, "x= acts only on"),
+        ({"kind": "trace", "x": "t"}, "x= acts only on"),
+        ({"x": "t"}, "no predictor"),
         ({"ax": "left"}, "ax must be"),
     ],
 )
