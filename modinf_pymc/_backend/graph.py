@@ -23,7 +23,8 @@ class ModelGraph:
 
     `data` holds its `pm.Data`. `values` is the vector of the numbers that results report, and `free_values` undoes
     that: from such a vector, it gives the value of each free variable. `walls` are the distances of predicted
-    parameters from the ends of their ranges, where a link can cross them.
+    parameters from the ends of their ranges, where a link can cross them. `designs` are the inputs that multiply a
+    value variable to give a linear predictor, in the order of those variables.
     """
 
     model: Any
@@ -31,6 +32,7 @@ class ModelGraph:
     values: Array
     free_values: Callable[[Array], list[Array]]
     walls: Sequence[Array] = field(default_factory=tuple)
+    designs: Sequence[Key] = ()
 
     @property
     def observed(self) -> Array:
@@ -42,7 +44,7 @@ def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """Cut the last axis of a NumPy array, or a PyTensor vector, into arrays of these shapes."""
     parts, start = [], 0
     for shape in shapes:
-        stop = start + int(np.prod(shape))
+        stop = start + math.prod(shape)
         if len(shape) < 2:
             parts.append(flat[..., start:stop] if shape else flat[..., start])
         else:

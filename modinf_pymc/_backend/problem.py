@@ -1,5 +1,6 @@
 """A PyMC model made for one goal, with all that an optimiser or a sampler needs to work on it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
 LOG_REACH, INTERVAL_REACH = 60.0, 30.0
 # The coordinates of a value that has rounded to its bound: the log of the smallest float, and the log odds of 1 - eps.
 LOWEST_COORDINATE, HIGHEST_COORDINATE = -690.0, 36.7
+
+
+def off_infinity(u: np.ndarray) -> np.ndarray:
+    """Give finite coordinates to the values that have rounded to their bounds."""
+    return np.nan_to_num(u, nan=np.nan, neginf=LOWEST_COORDINATE, posinf=HIGHEST_COORDINATE)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,11 @@ class Problem(ABC):
     @abstractmethod
     def starts(self) -> np.ndarray:
         """Points to optimise from, one a row."""
+
+    @property
+    def start_values(self) -> np.ndarray | None:
+        """The reported values of the starts, where those come first. Many problems then share their conversion."""
+        return None
 
     @abstractmethod
     def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,15 +159,14 @@ class Problem(ABC):
     def constrain(self, u: np.ndarray) -> np.ndarray:
         """Give the reported values at coordinates, along the last axis."""
         lead = u.shape[:-1]
-        values = self.compiled.constrain(u.reshape(int(np.prod(lead)), self.dim), self.inputs)
+        values = self.compiled.constrain(u.reshape(math.prod(lead), self.dim), self.inputs)
         return values.reshape(*lead, len(self.bound.names))
 
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
         """Give the coordinates of reported values, along the last axis."""
         lead = values.shape[:-1]
-        u = self.compiled.unconstrain(values.reshape(int(np.prod(lead)), values.shape[-1]), self.inputs)
-        u[u == -np.inf], u[u == np.inf] = LOWEST_COORDINATE, HIGHEST_COORDINATE
-        return u.reshape(*lead, self.dim)
+        u = self.compiled.unconstrain(values.reshape(math.prod(lead), values.shape[-1]), self.inputs)
+        return off_infinity(u).reshape(*lead, self.dim)
 
     def jacobian(self, u: np.ndarray) -> np.ndarray:
         """Give the derivative of each reported value by each coordinate, at one point."""

@@ -20,7 +20,7 @@ from modinf_pymc._batch.result import JobResult
 from modinf_pymc._batch.schedule import Schedule, make_schedule
 from modinf_pymc._batch.tasks import Tasks, list_tasks
 from modinf_pymc._calls import amount, chosen_seed, public, whole
-from modinf_pymc._inference.samplers import available_cores
+from modinf_pymc._cores import available_cores
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import listed
 from modinf_pymc._store.files import versions

@@ -123,7 +123,7 @@ class Matrix:
         aliases = {own.factor: types.Factor(f"_f{i}_", eval_method="lookup") for i, own in enumerate(self.factors)}
         intercept = [types.Factor("1", eval_method="literal")]
         originals = {types.Term([aliases[factor] for factor in term] or intercept): term for term in terms}
-        spec = ModelSpec(formula=SimpleFormula(list(originals)), na_action="ignore", output="numpy")
+        spec = ModelSpec(formula=SimpleFormula(list(originals)), na_action="ignore", output="pandas")
         self._spec = self._materialise(spec, table.take(np.arange(min(len(table), 1)))).model_spec
         self.names = tuple(_ALIAS.sub(self._real_name, name) for name in self._spec.column_names)
         self.terms = tuple(term_name(originals[part.term]) for part in self._spec.structure for _ in part.columns)
@@ -145,12 +145,13 @@ class Matrix:
         """Give the matrix for these rows."""
         if self._spec is None or not len(table):
             return np.ones((len(table), len(self.names)))
-        matrix = np.empty((len(table), len(self.names)))
+        matrix = np.empty((len(table), len(self.names)), order="F")  # it is made and checked a column at a time
         step = _CHUNK_CELLS // max(matrix.shape[1], 1)
         for start in range(0, len(table), step):
-            rows = table if len(table) <= step else table.take(np.arange(start, min(start + step, len(table))))
+            rows = table if len(table) <= step else table.take(slice(start, start + step))
             block = matrix[start : start + step]
-            block[:] = self._materialise(self._spec, rows).__wrapped__[:, self._kept]
+            made = self._materialise(self._spec, rows).__wrapped__.to_numpy(float)
+            block[:] = made if len(self._kept) == made.shape[1] else made[:, self._kept]
             for column in np.flatnonzero(~np.isfinite(block).all(axis=0)):
                 refuse_not_finite(self.names[column], block[:, column], rows)
         return matrix

@@ -51,7 +51,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, index: np.ndarray) -> "Table":
+    def take(self, index: np.ndarray | slice) -> "Table":
         """Give the rows at these positions."""
         columns = {name: values[index] for name, values in self.columns.items()}
         return Table(columns, self.labels[index], self.kind, self.scalars)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.objective import DIFFERENCE_STEP, Objective
+from modinf_pymc._backend.hessian import DIFFERENCE_STEP
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._derivation.expectation import Rule, log_densities, require_plain_rows, rules
 from modinf_pymc._derivation.matrices import Entries, free_places, read_matrix

@@ -34,7 +34,9 @@ def inverse_and_log_determinant(matrix: Array) -> tuple[Array, Array]:
     """Build both for a positive definite matrix. Their derivatives make far smaller graphs than a Cholesky factor's."""
     import pytensor.tensor as pt
 
-    return pt.specify_shape(pt.linalg.inv(matrix), matrix.type.shape), pt.log(pt.linalg.det(matrix))
+    inverse = pt.specify_shape(pt.linalg.inv(matrix), matrix.type.shape)
+    # Made symmetric, it stays an inverse. PyTensor would otherwise solve a system for every row, which is far slower.
+    return (inverse + inverse.T) / 2, pt.log(pt.linalg.det(matrix))
 
 
 def new_variable(operation: Any, *arguments: Array, size: Any = None) -> Array:

@@ -41,5 +41,10 @@ class Bernoulli(Family):
     def logp(self, y: Array, p: Array) -> Array:
         return log_trials(y, 1 - y, p, tensor_ops())
 
+    def log_density(self, y: Array, p: Params) -> Array:
+        if "logit_p" not in p:
+            return super().log_density(y, p)
+        return -tensor_ops().softplus((1 - 2 * y) * p["logit_p"])
+
 
 FAMILY = Bernoulli()

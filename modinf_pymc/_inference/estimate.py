@@ -13,7 +13,7 @@ from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
 from modinf_pymc._calls import amount, public
 from modinf_pymc._inference.maximum.climb import Optimum
-from modinf_pymc._inference.maximum.edges import settle, without_search
+from modinf_pymc._inference.maximum.edges import settle, settle_plain, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
 from modinf_pymc._inference.maximum.groups import settle_groups
 from modinf_pymc._inference.maximum.point import Cause, Point
@@ -92,11 +92,13 @@ def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
 def fitted(problems: Sequence[Problem]) -> list[Estimate]:
     """Do the same for problems that are already made."""
     points = [without_search(problem) for problem in problems]
-    optima = iter(refit([problem for problem, point in zip(problems, points, strict=True) if point is None]))
-    return [
-        _as_estimate(problem, point or _settled(problem, next(optima)))
-        for problem, point in zip(problems, points, strict=True)
-    ]
+    searched = [problem for problem, point in zip(problems, points, strict=True) if point is None]
+    optima = refit(searched)
+    found = (
+        plain or _settled(problem, optimum)
+        for problem, optimum, plain in zip(searched, optima, settle_plain(searched, optima), strict=True)
+    )
+    return [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
 
 
 def ml_goal(penalty: Any) -> Goal:

@@ -1,6 +1,5 @@
 """Run NUTS, by nutpie or by PyMC, on a placed problem."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from modinf_pymc._backend.cache import SAMPLERS as COMPILED
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Problem
+from modinf_pymc._cores import available_cores
 from modinf_pymc._inference.placement import Placement
 from modinf_pymc._progress import Progress
 from modinf_pymc.errors import FitError
@@ -41,11 +41,6 @@ class Run:
     low_rank: bool
     seed: int
     progress: bool | None
-
-
-def available_cores() -> int:
-    """Count the cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _compiled(problem: Problem, placement: Placement) -> tuple[Any, str]:

@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import show
@@ -21,7 +20,10 @@ LARGEST_VALUE = 1e300
 
 def log_mean_exp(terms: np.ndarray) -> np.ndarray:
     """Average densities over the first axis, on the log scale."""
-    return terms[0] if len(terms) == 1 else special.logsumexp(terms, axis=0) - np.log(len(terms))
+    if len(terms) == 1:
+        return terms[0]
+    top = np.nan_to_num(terms.max(axis=0), posinf=0.0, neginf=0.0)  # SciPy's logsumexp takes five times as long
+    return top + np.log(np.exp(terms - top).mean(axis=0))
 
 
 def _in_chunks(distribution: ResponseDistribution, n: int, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

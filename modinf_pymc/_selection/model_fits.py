@@ -72,7 +72,7 @@ class ModelFits:
         posterior = self.get("posterior")
         if posterior.status not in ("ok", "not_converged"):
             raise FitError("the posterior is improper.")
-        return score_rows(posterior, loo="loo" in self.options.criteria, progress=self.options.sampling.progress)
+        return score_rows(posterior, self.options.sampling, loo="loo" in self.options.criteria)
 
     def name_rows(self, mask: np.ndarray) -> str:
         """Count and list the marked rows."""

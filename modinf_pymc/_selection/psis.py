@@ -1,10 +1,12 @@
 """PSIS-LOO with repairs, and WAIC, from one pass over the log-likelihood that never holds all of it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from modinf_pymc._calls import child_seed
+from modinf_pymc._cores import available_cores, shared_map
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.exact import exact_posterior
 from modinf_pymc._inference.sample import Sampling, draw_posterior
@@ -13,9 +15,11 @@ from modinf_pymc._results.base import bound_of, distribution_of, draws_of, heldo
 from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
 from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
+from modinf_pymc._selection.smoothing import Weights, importance_weights, leave_one_out
 from modinf_pymc.errors import ModinfError
 
 MAX_EXACT_REPAIRS = 1000
+ROWS_A_HELPER = 6000  # they take about as long to smooth as another process takes to start
 
 
 @dataclass(frozen=True)
@@ -35,40 +39,33 @@ def pareto_limit(n_draws: int) -> float:
     return min(1 - 1 / np.log10(max(n_draws, 11)), 0.7)
 
 
-def _psis(terms: np.ndarray, efficiency: float) -> tuple[float, float]:
-    from arviz_stats.base import array_stats
-
-    low, high = terms.min(), terms.max()
-    if not np.isfinite(low):
-        return -np.inf, np.inf if high > low else 0.0
-    if high - low > 1e-8:
-        try:
-            weights, k = array_stats.psislw(terms, r_eff=efficiency)
-            if np.isfinite(k):
-                return float(np.max(both := weights + terms) + np.log(np.exp(both - both.max()).sum())), float(k)
-        except ValueError:  # the largest weights are all equal, or there are too few draws to fit a tail
-            pass
-    return float(low - np.log(np.exp(low - terms).mean())), 0.0 if high - low < 1 else np.inf
+def _efficiency(posterior: Posterior) -> float:
+    """Give the effective share of the draws, on average over the parameters."""
+    n_draws = len(draws_of(posterior))
+    return float(np.nanmean(diagnostic("ess", chains_of(posterior), "mean")) / n_draws) if n_draws > 1 else 1.0
 
 
-def score_rows(posterior: Posterior, *, loo: bool, progress: bool | None) -> RowScores:
-    """Score every distinct training row."""
+def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScores:
+    """Score every distinct training row. With many, the smoothing runs on all cores."""
     first, inverse = bound_of(posterior).distinct_rows()
-    distribution = distribution_of(posterior, None)
-    efficiency = (
-        float(np.nanmean(diagnostic("ess", chains_of(posterior), "mean")) / distribution.n_draws)
-        if distribution.n_draws > 1
-        else 1.0
-    )
-    scores = np.full((4, len(first)), np.nan)
-    with Progress("Scoring rows", len(first), progress) as bar:
+    distribution, efficiency = distribution_of(posterior, None), _efficiency(posterior)
+    lpd, variance = np.zeros((2, len(first)))
+
+    def one_pass(bar: Progress) -> Iterator[Weights]:
         for part in chunks(len(first), distribution.n_draws):
             terms = distribution.observed(first[part])
-            scores[:2, part] = log_mean_exp(terms), terms.var(axis=0, ddof=1) if len(terms) > 1 else np.zeros(len(part))
+            lpd[part] = log_mean_exp(terms)
+            if len(terms) > 1:
+                variance[part] = terms.var(axis=0, ddof=1)
             if loo:
-                scores[2:, part] = np.transpose([_psis(row, efficiency) for row in np.ascontiguousarray(terms.T)])
+                yield importance_weights(np.ascontiguousarray(terms.T), efficiency)
             bar.update(part[-1] + 1)
-    return RowScores(first, inverse, *scores)
+
+    cores = min(options.cores or available_cores(), 1 + len(first) // ROWS_A_HELPER) if loo else 1
+    with Progress("Scoring rows", len(first), options.progress) as bar:
+        found = list(shared_map(leave_one_out, one_pass(bar), cores))
+    densities, pareto_k = np.hstack(found) if loo else np.full((2, len(first)), np.nan)
+    return RowScores(first, inverse, lpd, variance, densities, pareto_k)
 
 
 def _left_out(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:

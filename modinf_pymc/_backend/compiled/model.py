@@ -4,6 +4,7 @@ Coordinates are the model's value variables side by side. Its `pm.Data` become a
 serves every problem of its structure, and keeps none of their numbers.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -15,10 +16,13 @@ from pytensor.graph.utils import MethodNotDefined
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
+from modinf_pymc._backend.compiled.predictors import Predictor, linear_predictors, only_through
 from modinf_pymc._backend.compiled.rewrites import as_tensor, lowered, softened, stabilised
 from modinf_pymc._backend.graph import CONTROLS, Inputs, ModelGraph, joined, split
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
+
+NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
 
 
 def _gradient(output: Array, inputs: Sequence[Array]) -> list[Array]:
@@ -36,18 +40,21 @@ class CompiledModel:
         model = graph.model
         self._coordinates, self._check_bounds = list(model.value_vars), model.check_bounds
         self.shapes = [variable.type.shape for variable in self._coordinates]
+        self._dim = sum(math.prod(shape) for shape in self.shapes)
         self._data = {key: variable.type() for key, variable in graph.data.items()}
         self._data |= {Key("control", name): pt.dscalar(name) for name in CONTROLS}
         self._reported = graph.values.type()
         free = graph.free_values(self._reported)
-        outputs = [self._objective(graph, jacobian, kinked), *model.replace_rvs_by_values([graph.values])]
+        outputs = [*self._objective(graph, jacobian, kinked), *model.replace_rvs_by_values([graph.values])]
         outputs += [*free, *self._unconstrained(graph, free)]
         if graph.data:
             outputs = graph_replace(outputs, {old: self._data[key] for key, old in graph.data.items()}, strict=False)
-        self._density, self._values, *inverses = lowered(outputs)
+        self._density, self._likelihood, self._values, *inverses = lowered(outputs)
         self._free, self._inverse = inverses[: len(free)], inverses[len(free) :]
+        self._designs = {key: self._data[key] for key in graph.designs}
 
-    def _objective(self, graph: ModelGraph, jacobian: bool, kinked: bool) -> Array:
+    def _objective(self, graph: ModelGraph, jacobian: bool, kinked: bool) -> tuple[Array, Array]:
+        """Give the log density, and the rows' terms in it."""
         model, (smooth, expected, barrier) = graph.model, (self._data[Key("control", name)] for name in CONTROLS)
         variables = [graph.observed, *model.free_RVs, *model.potentials]
         terms = list(map(as_tensor, model.logp(variables, jacobian=jacobian, sum=False)))
@@ -56,7 +63,7 @@ class CompiledModel:
         if graph.walls:
             walls = model.replace_rvs_by_values(graph.walls)
             terms += [barrier * pt.log(pt.where(barrier > 0, wall, 1.0)) for wall in walls]
-        return pt.add(*(term.sum() for term in terms), np.float64(0))
+        return pt.add(*(term.sum() for term in terms), np.float64(0)), terms[0]
 
     @staticmethod
     def _unconstrained(graph: ModelGraph, free: list[Array]) -> list[Array]:
@@ -93,20 +100,50 @@ class CompiledModel:
             directions = [variable.type() for variable in self._coordinates]
             try:
                 products = _gradient(_dot(self._slopes, directions), self._coordinates)
-            except (NotImplementedError, NullTypeGradError, MethodNotDefined):
+            except NO_DERIVATIVE:
                 return None
             return BatchedFunction(products, directions, self._data, fixed=self._coordinates)
+
+    @cached_property
+    def _predictors(self) -> list[Predictor]:
+        written = linear_predictors(self._likelihood, self._designs, self._coordinates)
+        if not written or not only_through(self._likelihood, written):
+            return []
+        return linear_predictors(self._stable_density, self._designs, self._coordinates)
+
+    @cached_property
+    def coefficients(self) -> dict[Key, slice]:
+        """The coordinates that each design matrix multiplies, in their order."""
+        places = dict(zip(self._coordinates, split(np.arange(self._dim), self.shapes), strict=True))
+        blocks = {own.key: places[own.coefficients] for own in self._predictors}
+        return {key: slice(block[0], block[-1] + 1) for key, block in blocks.items()}
+
+    @cached_property
+    def row_curvature(self) -> BatchedFunction | None:
+        """Each row's Hessian in the linear predictors, times a direction among them. None if there are no such."""
+        with working_on_graphs():
+            if not (products := [own.product for own in self._predictors]):
+                return None
+            direction = pt.tensor(dtype="float64", shape=(len(products),))
+            try:
+                slopes = _gradient(self._stable_density, products)
+                seconds = _gradient(_dot(slopes, list(direction)), products)
+            except NO_DERIVATIVE:
+                return None
+            return BatchedFunction(seconds, [direction], self._data, fixed=self._coordinates)
 
     def _map(self, outputs: Sequence[Array], points: Sequence[Array]) -> BatchedFunction:
         with working_on_graphs():
             return BatchedFunction(outputs, points, self._data)
 
     @cached_property
-    def _to_values(self) -> BatchedFunction:
+    def to_values(self) -> BatchedFunction:
+        """The reported values at coordinates."""
         return self._map([self._values], self._coordinates)
 
     @cached_property
-    def _to_coordinates(self) -> BatchedFunction:
+    def to_coordinates(self) -> BatchedFunction:
+        """The coordinates of reported values."""
         return self._map(self._inverse, [self._reported])
 
     @cached_property
@@ -114,7 +151,8 @@ class CompiledModel:
         return self._map(self._free, [self._reported])
 
     @cached_property
-    def _pullback(self) -> BatchedFunction:
+    def pullback(self) -> BatchedFunction:
+        """The derivatives by the coordinates of a direction among the reported values."""
         with working_on_graphs():
             direction = self._reported.type()
             slopes = _gradient(_dot([self._values], [direction]), self._coordinates)
@@ -122,11 +160,11 @@ class CompiledModel:
 
     def constrain(self, u: np.ndarray, data: Inputs) -> np.ndarray:
         """Give the reported values at each row of coordinates."""
-        return np.array(self._to_values.at(split(u, self.shapes), data, len(u))[0])
+        return np.array(self.to_values.at(split(u, self.shapes), data, len(u))[0])
 
     def unconstrain(self, values: np.ndarray, data: Inputs) -> np.ndarray:
         """Give the coordinates of each row of reported values."""
-        return joined(self._to_coordinates.at([values], data, len(values)), (len(values),))
+        return joined(self.to_coordinates.at([values], data, len(values)), (len(values),))
 
     def free_values(self, values: np.ndarray, data: Inputs) -> list[np.ndarray]:
         """Give the value of each free variable, from one vector of reported values."""
@@ -136,4 +174,4 @@ class CompiledModel:
         """Give the derivative of each reported value by each coordinate, at one point."""
         size = self._reported.type.shape[0]
         points = [np.eye(size), *split(np.tile(u, (size, 1)), self.shapes)]
-        return joined(self._pullback.at(points, data, size), (size,))
+        return joined(self.pullback.at(points, data, size), (size,))

@@ -151,6 +151,7 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
         values,
         variables.free_values,
         likelihood.walls,
+        designs=() if likelihood.walls else [key for key in formulation.rows if key.kind == "whitened"],
         parameters=parameters,
         reads=likelihood.reads,
     )

@@ -117,9 +117,10 @@ class LinearPredictor:
         if not self.names:
             return values, fitted
         prior = (trust * self._precision)[:, None] * self.basis
-        weighted = self.matrix.T * (w / self.scale**2)
-        normal = weighted @ self.matrix + prior.T @ prior + 1e-12 * np.eye(len(prior))
-        pull = weighted @ (target - fitted) + prior.T @ (trust * self._precision * (self._centre - self.origin))
+        weighted = self.matrix.T if weights is None and self._design.weights is None else self.matrix.T * w
+        normal = weighted @ self.matrix / self.scale**2 + prior.T @ prior + 1e-12 * np.eye(len(prior))
+        pull = weighted @ (target - fitted) / self.scale**2
+        pull += prior.T @ (trust * self._precision * (self._centre - self.origin))
         u = np.linalg.solve(normal, pull)
         values |= zip(self.names, self.origin + self.basis @ u, strict=True)
         level = self.origin.sum() + sum(mean * values[name] for name, mean in self.means.items())

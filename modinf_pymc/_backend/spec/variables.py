@@ -23,6 +23,7 @@ from modinf_pymc._families._ops import Array, tensor_ops
 from modinf_pymc._families._pymc import new_variable
 from modinf_pymc._spec.distributions import PRIORS
 
+MAX_NAMED = 32  # a fit holds more numbers in one labelled vector: PyMC's time grows with the square of its variables
 SMALLEST_SHARE = 1e-300
 BELOW_ONE = 1 - 1e-14  # keeps a matrix of correlations that have rounded to 1 positive definite
 
@@ -73,7 +74,10 @@ class Variables:
             value = (self._formulation.rows if is_rows else self._formulation.constants)[key]
             shape = (None, *value.shape[1:]) if is_rows else value.shape
             name = self.unused(key.kind if key.owner is None else f"{key.kind} {key.owner}")
-            self.data[key] = pm.Data(name, value, shape=shape, borrow=True)
+            is_design = is_rows and value.ndim == 2  # PyMC would copy it, which takes longer than a gradient
+            self.data[key] = pm.Data(name, value[:1] if is_design else value, shape=shape, borrow=True)
+            if is_design:
+                self.data[key].set_value(value, borrow=True)
         return self.data[key]
 
     def __getitem__(self, key: int | Span) -> Array:
@@ -99,8 +103,13 @@ class Variables:
         self._vectors |= {position: (vector, place) for place, position in enumerate(positions)}
 
     def _name_each(self, positions: Positions) -> None:
-        for position in positions:
-            pm.Deterministic(self._label(self._names[position]), self[position])
+        names = [self._names[position] for position in positions]
+        if len(names) <= MAX_NAMED or self._frozen:
+            for name, position in zip(names, positions, strict=True):
+                pm.Deterministic(self._label(name), self[position])
+        else:
+            self.model.add_coord(dim := self.unused(f"names from {names[0]}"), names)
+            pm.Deterministic(self.unused(f"values from {names[0]}"), self.take(positions), dims=dim)
 
     def free_values(self, values: Array) -> list[Array]:
         """Give the value of each free variable, from a vector of reported values."""

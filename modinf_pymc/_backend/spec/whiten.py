@@ -6,6 +6,8 @@ import numpy as np
 from scipy import linalg
 
 EPS = float(np.finfo(float).eps)
+WELL_CONDITIONED = 1e4  # the condition number of the columns' correlations
+SMALLEST_COLUMN = 1e-100  # its squares still have all their digits
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,29 @@ class Factored:
     def residual(self, target: np.ndarray) -> tuple[float, np.ndarray]:
         """Fit `target` by least squares. Give the root mean square residual and the coefficients."""
         weighted = target * self.root_weights
-        projection = self.q.T @ weighted
-        projection[: self.lost] = 0
-        rest = weighted - self.q @ projection
+        projection, rest = np.zeros(len(self.r)), weighted
+        for _ in range(2):  # the second round removes what the first leaves where `q` is not quite orthogonal
+            part = self.q.T @ rest
+            projection, rest = projection + part, rest - self.q @ part
         kept = slice(self.lost, None)
         coefficients = self.basis[:, kept] @ linalg.solve_triangular(self.r[kept, kept], projection[kept])
         return float(np.sqrt(rest @ rest / (self.root_weights @ self.root_weights))), coefficients
+
+
+def _qr(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factor a matrix, which is overwritten.
+
+    Where its columns are far from collinear, the Cholesky factor of their cross products gives `r` several times
+    as fast as Householder's method. The error in q'q is the rounding error times those products' condition number.
+    """
+    products = columns.T @ columns
+    sizes = np.sqrt(np.diag(products))
+    if (sizes > SMALLEST_COLUMN).all():
+        strengths = np.linalg.eigvalsh(products / sizes / sizes[:, None])
+        if strengths[0] * WELL_CONDITIONED > strengths[-1]:
+            r = np.linalg.cholesky(products, upper=True)
+            return linalg.blas.dtrsm(1.0, r, columns, side=1, overwrite_b=True), r
+    return linalg.qr(columns, mode="economic", overwrite_a=True, check_finite=False)
 
 
 def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None) -> Factored:
@@ -39,10 +58,14 @@ def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None
         means = w @ matrix / w.sum()
         means[intercept] = 0
     # Columns are measured against their size before centring, because that sets their rounding error.
-    norms = np.sqrt(np.einsum("i,ij,ij->j", w, matrix, matrix))
+    norms = np.sqrt([column @ column if weights is None else (column * w) @ column for column in matrix.T])
     norms[norms == 0] = 1
     root = np.sqrt(w)
-    q, r = linalg.qr((matrix - means) * (root[:, None] / norms), mode="economic", overwrite_a=True, check_finite=False)
+    columns = np.subtract(matrix, means, order="F")
+    columns /= norms
+    if weights is not None:
+        columns *= root[:, None]
+    q, r = _qr(columns)
     shear = np.outer(np.arange(p) == intercept, means)
     basis, inverse = (np.eye(p) - shear) / norms, norms[:, None] * (np.eye(p) + shear)
     left, singular, right = np.linalg.svd(r)
@@ -58,7 +81,8 @@ def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None
 def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find coordinates in which rows with noise `scale`, and priors with these inverse spreads, give unit information.
 
-    Give the design in those coordinates, the basis that turns them into coefficients, and its inverse.
+    Give the design in those coordinates, the basis that turns them into coefficients, and its inverse. The design
+    may take the place of `factored.q`.
     """
     r, lost = factored.r / scale, factored.lost
     prior = precision[:, None] * factored.basis
@@ -71,9 +95,10 @@ def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.
             prior = np.vstack([prior, np.eye(lost, len(r)) * np.maximum(reach, 1 / scale)[:, None]])
     if prior.any():
         triangle = np.linalg.qr(np.vstack([r, prior]), mode="r")
-        matrix = factored.q @ linalg.solve_triangular(triangle, factored.r.T, trans="T").T
+        matrix = (linalg.solve_triangular(triangle, factored.r.T, trans="T") @ factored.q.T).T
     else:
-        triangle, matrix = r, factored.q * scale
+        triangle, matrix = r, factored.q
+        matrix *= scale
     basis = linalg.solve_triangular(triangle, factored.basis.T, trans="T").T
     matrix /= factored.root_weights[:, None]
     return matrix, basis, triangle @ factored.inverse

@@ -5,12 +5,14 @@ to infinity. So separation is claimed only by its own test, and otherwise the cl
 whitened by each row's curvature, as in iteratively reweighted least squares.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._backend.stack import alike
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
 from modinf_pymc._inference.maximum.climb import BETTER, NO_INFORMATION, Optimum, climb
@@ -33,13 +35,10 @@ def _coefficient_strengths(problem: SpecProblem, optimum: Optimum) -> np.ndarray
 def _in_doubt(problem: SpecProblem, optimum: Optimum) -> bool:
     if not problem.design.plan.predictors or not problem.whitening.unit or optimum.status == "unbounded":
         return False
-    if not np.isfinite(optimum.value) or problem.collapsed(problem.constrain(optimum.u)):
+    unfinished = optimum.on_wall or optimum.status == "not_converged"
+    if not np.isfinite(optimum.value) or not (unfinished or (_coefficient_strengths(problem, optimum) < WEAK).any()):
         return False
-    return (
-        optimum.on_wall
-        or optimum.status == "not_converged"
-        or bool((_coefficient_strengths(problem, optimum) < WEAK).any())
-    )
+    return not problem.collapsed(problem.constrain(optimum.u))
 
 
 def _is_rounding(problem: SpecProblem, found: Optimum, before: Optimum) -> bool:
@@ -161,3 +160,20 @@ def settle(problem: Problem, optimum: Optimum) -> Point:
         else _settled(regression, optimum, may_separate=True)
     )
     return _with_collinearity(problem, point)
+
+
+def _is_plain(problem: Problem, optimum: Optimum) -> bool:
+    if optimum.status != "ok" or optimum.on_wall or problem.kinked or problem.unpinned or problem.integral:
+        return False
+    return problem.regression is None or not _in_doubt(problem.regression, optimum)
+
+
+def settle_plain(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list[Point | None]:
+    """Give the estimates of which nothing need be said, in a pass for each structure. The others are None."""
+    points: list[Point | None] = [None] * len(problems)
+    for members in alike(problems):
+        if plain := [i for i in members if _is_plain(problems[i], optima[i])]:
+            found = reading.read_regular([problems[i] for i in plain], [optima[i] for i in plain])
+            for i, point in zip(plain, found, strict=True):
+                points[i] = point
+    return points

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._backend.stack import Stack
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import show
 from modinf_pymc._inference.maximum.climb import Optimum
@@ -197,6 +198,13 @@ def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: li
     return unbounded(problem, limit, spreads) if spreads.any() else _singular(problem, values)
 
 
+def _covariance(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """Invert the information, and carry it to the reported values. Any leading axes are those of several optima."""
+    scale = np.sqrt(np.abs(np.diagonal(information, axis1=-2, axis2=-1)))[..., None, :]  # entries may differ widely
+    slopes = jacobian / scale
+    return slopes @ np.linalg.solve(information / scale / scale.mT, slopes.mT)
+
+
 def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
     information = optimum.information
     if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
@@ -205,11 +213,17 @@ def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
             "so it has no standard errors."
         )
         return Point.without_errors(values, optimum.value, Cause("ok", note))
-    scale = np.sqrt(np.abs(np.diag(information)))  # its entries may differ widely in size
-    slopes = problem.jacobian(optimum.u) / scale
-    return Point(
-        values, values, slopes @ np.linalg.solve(information / scale / scale[:, None], slopes.T), optimum.value
-    )
+    return Point(values, values, _covariance(information, problem.jacobian(optimum.u)), optimum.value)
+
+
+def read_regular(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list[Point | None]:
+    """Read smooth, regular optima of one structure in one pass. Give None where a spread has collapsed after all."""
+    stack, u, which = Stack(problems), np.array([own.u for own in optima]), np.arange(len(problems))
+    covariances = _covariance(np.array([own.information for own in optima]), stack.jacobians(u, which))
+    return [
+        None if problem.collapsed(values) else Point(values, values, cov, optimum.value)
+        for problem, optimum, values, cov in zip(problems, optima, stack.constrain(u, which), covariances, strict=True)
+    ]
 
 
 def read_optimum(problem: Problem, optimum: Optimum) -> Point:

@@ -3,17 +3,26 @@
 It is batched Newton on the vectorised graph of the PyMC model.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.problem import Problem
+from modinf_pymc._backend.stack import Stack, alike
 from modinf_pymc._inference.maximum.climb import Optimum, climb
 from modinf_pymc._inference.maximum.modes import choose
 
 NEARBY_ITERATIONS = 70  # from a good start, enough to reach an edge
+
+
+def _starts(problems: Sequence[Problem]) -> list[np.ndarray]:
+    values = [problem.start_values for problem in problems if problem.start_values is not None]
+    if len(values) < 2:
+        return [problem.starts for problem in problems]
+    counts = [len(own) for own in values]
+    u = Stack(problems).unconstrain(np.concatenate(values), np.repeat(np.arange(len(problems)), counts))
+    return np.split(u, np.cumsum(counts)[:-1])
 
 
 def refit(
@@ -24,13 +33,10 @@ def refit(
     Every run takes its own steps, so no problem can sway another. `starts` stand in for the problems' own.
     `rough` is as for `climb`.
     """
-    batches = defaultdict(list)
-    for i, problem in enumerate(problems):
-        batches[problem.key, problem.n_rows.bit_length()].append(i)
     best: dict[int, Optimum] = {}
-    for members in batches.values():
+    for members in alike(problems):
         own = [problems[i] for i in members]
-        found = climb(own, [problems[i].starts if starts is None else starts[i] for i in members], rough=rough)
+        found = climb(own, _starts(own) if starts is None else [starts[i] for i in members], rough=rough)
         best |= {i: choose(problems[i], optima) for i, optima in zip(members, found, strict=True)}
     return [best[i] for i in range(len(problems))]
 

@@ -1,0 +1,35 @@
+"""Share work between this process and helpers on the other cores."""
+
+import multiprocessing
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+IDLE_SECONDS = 30  # after which a helper ends
+TASKS_A_HELPER = 2  # one to work on, and one that is ready for it
+
+
+def available_cores() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def shared_map[T](function: Callable[[Any], T], tasks: Iterable[Any], cores: int) -> Iterator[T]:
+    """Yield the results in order. This process takes each task that no helper is free for, as while they start."""
+    if cores == 1 or multiprocessing.current_process().daemon:  # a daemon may not start processes
+        yield from map(function, tasks)
+        return
+    import loky
+
+    helpers, results = loky.get_reusable_executor(cores - 1, timeout=IDLE_SECONDS), deque[Future[T]]()
+    for task in tasks:
+        if sum(not own.done() for own in results) < TASKS_A_HELPER * (cores - 1):
+            results.append(helpers.submit(function, task))
+        else:
+            results.append(Future())
+            results[-1].set_result(function(task))
+        while results and results[0].done():
+            yield results.popleft().result()
+    yield from (own.result() for own in results)
