@@ -105,6 +105,10 @@ class Problem(ABC):
         """The cost of one evaluation, in rows of an ordinary model."""
         return self.n_rows if self.integral is None else self.integral.work
 
+    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
+        """Give the PyMC model for `pm.find_MAP`, and the factors that turn its coordinates into the problem's."""
+        return self.build().model, np.ones(self.dim)
+
     def first_point(self, start: np.ndarray) -> np.ndarray:
         """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""
         return start

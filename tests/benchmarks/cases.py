@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from answers import bootstrap
 from group_effects import crossed, mixed
-from harness import in_process, peak_bytes, same_means, summarise, timed
+from harness import faster, in_process, peak_bytes, same_means, summarise, timed
+from large import command, loo, many_columns, million_rows
 from models import clusters, regressions
 from nightly import larger_than_memory, nightly_update
 from scipy import special
@@ -18,12 +19,8 @@ from searches import search_chains, search_linear, search_logistic
 
 import modinf_pymc as mi
 
-GAMMA_PRIORS = {"alpha": "HalfNormal(5)", "beta": "HalfNormal(5)"}
+PRIORS = {"alpha": "HalfNormal(5)", "beta": "HalfNormal(5)"}
 RNG = np.random.default_rng(0)
-
-
-def faster(work, ours, peer, goal, agree):
-    return work, f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", goal, agree
 
 
 def grouped(values):
@@ -35,7 +32,7 @@ def regression_data(n, columns):
     return frame.assign(y=1 + 0.5 * frame.sum(axis=1) + RNG.normal(size=n))
 
 
-def effective_draws(work, model, peer, datasets):
+def effective_draws(work, model, peer, datasets, goal):
     """Compare the smallest bulk ESS a second. The first data set only warms both up."""
     rates, agree = [], True
     for data in datasets:
@@ -47,19 +44,15 @@ def effective_draws(work, model, peer, datasets):
         rates.append([mine["ess_bulk"].min() / ours, other["ess_bulk"].min() / theirs])
         agree &= same_means(mine, other) and posterior.status == "ok"
     ours, theirs = np.median(rates[1:], axis=0)
-    return [(work, f"{ours:,.0f} against {theirs:,.0f} effective draws/s", ours / theirs, "≥", 10, agree)]
+    return [(work, f"{ours:,.0f} against {theirs:,.0f} effective draws/s", ours / theirs, "≥", goal, agree)]
 
 
 def resample():
     import peers
 
-    datasets = [RNG.gamma(2, 2, n) for n in (150, 180, 200, 220, 250, 300)]
-    return effective_draws(
-        "`sample` again, gamma, against `pm.sample`",
-        mi.Model("gamma", priors=GAMMA_PRIORS),
-        peers.sample_gamma,
-        datasets,
-    )
+    datasets = [4 * RNG.weibull(2, n) for n in (150, 180, 200, 220, 250, 300)]
+    model = mi.Model("weibull", priors=PRIORS)
+    return effective_draws("`sample` again, Weibull, against `pm.sample`", model, peers.sample_weibull, datasets, 30)
 
 
 def bambi():
@@ -72,6 +65,7 @@ def bambi():
         mi.Model("normal", "y ~ a + b + c", priors=priors),
         peers.bambi_regression,
         datasets,
+        10,
     )
 
 
@@ -112,7 +106,7 @@ def many_ml():
     exact = np.allclose(estimates, [peers.weibull_root(y) for y in values], rtol=1e-6, atol=0)
     work = "`fit_many`, ML, 2,000 Weibull groups, against "
     return [
-        faster(work + "a SciPy loop", ours, scipy, 5, exact and np.allclose(errors, fits[:, 1], rtol=1e-3)),
+        faster(work + "a SciPy loop", ours, scipy, 15, exact and np.allclose(errors, fits[:, 1], rtol=1e-3)),
         faster(
             work + "a `find_MAP` loop (40 groups, scaled)",
             ours,
@@ -128,13 +122,13 @@ def many_nuts():
 
     values, model, sample = (
         RNG.gamma(2, 2, (200, 50)),
-        mi.Model("gamma", "y", priors=GAMMA_PRIORS),
+        mi.Model("gamma", "y", priors=PRIORS),
         peers.sample_gamma,
     )
     sample(values[0])
     ours, table = timed(lambda: mi.fit_many(model, grouped(values), by="g", method="sample", seed=1))
     peer, traces = timed(lambda: [sample(y) for y in values[:8]])
-    theirs = pd.concat([summarise(trace, GAMMA_PRIORS) for trace in traces])
+    theirs = pd.concat([summarise(trace, PRIORS) for trace in traces])
     agree = (
         same_means(theirs.assign(mean=table["estimate"].to_numpy()[:16]), theirs) and (table["status"] == "ok").all()
     )
@@ -146,7 +140,7 @@ def many_nuts():
 
 
 def workers():
-    model = mi.Model("gamma", "y", priors=GAMMA_PRIORS)
+    model = mi.Model("gamma", "y", priors=PRIORS)
     mi.sample(model, {"y": [1.0, 2.0, 3.0]}, seed=1)
     with tempfile.TemporaryDirectory() as folder:
         grouped(RNG.gamma(2, 2, (1500, 100))).to_parquet(data := Path(folder) / "data.parquet")
@@ -352,6 +346,10 @@ def derivation():
 CASES = {
     case.__name__: case
     for case in (
+        many_columns,
+        million_rows,
+        loo,
+        command,
         resample,
         bambi,
         folds,

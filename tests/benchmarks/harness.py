@@ -21,6 +21,11 @@ def timed(function, repeats=1):
     return float(np.median(times)), result
 
 
+def faster(work, ours, peer, goal, agree):
+    """Give the row for a goal of being `goal` times as fast as the peer."""
+    return work, f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", goal, bool(agree)
+
+
 def in_process(function, *args, env=None):
     """Call a function of the benchmarks in a new interpreter, and give its result."""
     code = (

@@ -17,6 +17,12 @@ def sample_gamma(y):
         return pm.sample(nuts_sampler="nutpie", **NUTS)
 
 
+def sample_weibull(y):
+    with pm.Model():
+        pm.Weibull("y", pm.HalfNormal("alpha", 5), pm.HalfNormal("beta", 5), observed=y)
+        return pm.sample(nuts_sampler="nutpie", **NUTS)
+
+
 def bambi_regression(frame):
     import bambi
 

@@ -185,6 +185,21 @@ class _NumPyLinker(JITLinker):
         return [storage_map[variable] for variable in self.fgraph.inputs]
 
 
-def interpreted_mode() -> Mode:
+class _RememberingLinker(_NumPyLinker):
+    """For functions of one array, whose data never changes. `pm.find_MAP` asks for its first point three times."""
+
+    def jit_compile(self, fn: Function) -> Function:
+        last: dict[bytes, list[np.ndarray]] = {}
+
+        def remembering(point: np.ndarray, *data: np.ndarray) -> list[np.ndarray]:
+            if (key := point.tobytes()) not in last:
+                last.clear()
+                last[key] = fn(point, *data)
+            return [result.copy() for result in last[key]]
+
+        return remembering
+
+
+def interpreted_mode(*, deterministic: bool = False) -> Mode:
     """Give the mode in which PyMC's own functions compile to the interpreter."""
-    return Mode(_NumPyLinker(), "merge")
+    return Mode(_RememberingLinker() if deterministic else _NumPyLinker(), "merge")

@@ -82,6 +82,9 @@ class MarginalProblem(SpecProblem):
         )
         self.unit[: len(self.whitening.unit)] /= stretch
 
+    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
+        return self.build().model, np.ones(self.dim)
+
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
         """Let the last coordinates be entries of whitened roots, with that curvature too."""
         constants: dict[Key, np.ndarray] = {}
@@ -138,12 +141,8 @@ class MarginalProblem(SpecProblem):
 
     def _graph(self) -> Any:
         from modinf_pymc._backend.marginal.graph import with_covariances
-        from modinf_pymc._backend.spec.build import build
 
-        graph = build(
-            self.design, parts.Formulation(self.structure, self.rows, self.constants), penalty=self.goal.penalty
-        )
-        return with_covariances(graph, self._terms, self._term_constants)
+        return with_covariances(super().build(), self._terms, self._term_constants)
 
     def build(self) -> ModelGraph:
         from modinf_pymc._backend.marginal.graph import add_likelihood

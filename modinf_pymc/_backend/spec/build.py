@@ -122,11 +122,13 @@ def _penalty(design: Design, variables: Variables, penalty: float | Callable[[di
     return variables.input(PENALTY) / 2 * (penalised**2).sum()
 
 
-def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_user: bool = False) -> SpecGraph:
+def build(
+    design: Design, formulation: Formulation, *, penalty: Any = None, for_user: bool = False, stretch: float = 1.0
+) -> SpecGraph:
     """Build a model. One `for_user` has its priors' numbers as constants, and keeps PyMC's checks of parameters."""
     structure = formulation.structure
     with working_on_graphs(), pm.Model(model=None, check_bounds=for_user) as model:
-        variables = Variables(design, formulation, frozen=for_user)
+        variables = Variables(design, formulation, frozen=for_user, stretch=stretch)
         for block in structure.blocks:
             variables.add(block)
         likelihood = _Likelihood(variables, formulation)

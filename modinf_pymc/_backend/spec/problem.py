@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -87,10 +88,19 @@ class SpecProblem(Problem):
         self.fits_exactly = bool(main.exact if main else design.guesses.extent[0] == design.guesses.extent[1])
 
     def build(self) -> ModelGraph:
+        return self._built(stretch=1.0)
+
+    def _built(self, stretch: float) -> ModelGraph:
         from modinf_pymc._backend.spec.build import build
 
         formulation = parts.Formulation(self.structure, self.rows, self.constants)
-        return build(self.design, formulation, penalty=self.goal.penalty)
+        return build(self.design, formulation, penalty=self.goal.penalty, stretch=stretch)
+
+    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
+        """Give coefficients the curvature of the other coordinates, about 1 a row. That halves L-BFGS's steps."""
+        factors, stretch = np.ones(self.dim), math.sqrt(self.bound.n_obs)
+        factors[: sum(len(own.names) for own in self.whitening.predictors.values())] = stretch
+        return self._built(stretch).model, factors
 
     @property
     def regression(self) -> "SpecProblem | None":
