@@ -52,7 +52,7 @@ def _coefficient_prior(design: Design, name: str, spread: str | None) -> tuple[f
     )
 
 
-def _columns(design: Design, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def free_columns(design: Design, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Give the columns of the free coefficients, and the part of the mean that is known."""
     layout, names = design.layout, design.layout.slots[0]["mu"]
     matrix = rows.get("matrix", "mu", np.ones((rows.n, len(names))))
@@ -62,8 +62,8 @@ def _columns(design: Design, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class _Fit:
-    """Least squares about a centre: coefficients = shear @ solution, plus `shift` on the intercept."""
+class LeastSquares:
+    """Least squares about a centre: `triangle` is R for the centred columns, and `shear` undoes the centring."""
 
     coefficients: np.ndarray
     triangle: np.ndarray
@@ -75,7 +75,10 @@ class _Fit:
         return np.linalg.norm(linalg.solve_triangular(self.triangle, (rows @ self.shear).T, trans="T"), axis=0)
 
 
-def _least_squares(x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> _Fit:
+def least_squares(
+    x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarray, precisions: np.ndarray
+) -> LeastSquares:
+    """Fit with weights `w`, and normal priors of these `means` and inverse standard deviations, 0 where flat."""
     p = x.shape[1]
     shear, origin = np.eye(p), np.zeros(p)
     if len(x) and p and (x[:, 0] == 1).all():
@@ -91,16 +94,16 @@ def _least_squares(x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarra
     if not precisions.all() and (np.abs(np.diag(triangle)) <= 1e-13 * sizes[:p]).any():
         raise FitError("The posterior is improper: some columns are collinear, and their priors are flat.")
     squares = 0.0 if abs(full[p, p]) < 1e-15 * sizes[p] else float(full[p, p]) ** 2
-    return _Fit(origin + shear @ linalg.solve_triangular(triangle, full[:p, p]), triangle, shear, squares)
+    return LeastSquares(origin + shear @ linalg.solve_triangular(triangle, full[:p, p]), triangle, shear, squares)
 
 
 @dataclass(frozen=True)
-class _Posterior:
+class LinearPosterior:
     """Normal coefficients. Where the `spread` is free, they are so given a variance that is InverseGamma(a, b)."""
 
     design: Design
     names: list[str]
-    fit: _Fit
+    fit: LeastSquares
     spread: str | None
     a: float
     b: float
@@ -135,7 +138,7 @@ class _Posterior:
         return {name: variance**power for name, power in _POWERS.items()} | dict(zip(self.names, drawn, strict=True))
 
     def predictive_parameters(self, rows: Rows) -> Params:
-        columns, offset = _columns(self.design, rows)
+        columns, offset = free_columns(self.design, rows)
         sigma = self.scale * np.hypot(self.design.encoder.known(rows).get("sigma", 1.0), self.fit.spread(columns))
         return {"nu": 2 * self.a, "mu": columns @ self.fit.coefficients + offset, "sigma": sigma}
 
@@ -145,10 +148,9 @@ class _Posterior:
             family, rows = Transformed(family, "log"), _logged(rows)
         return predictive(self.design, family, self.predictive_parameters)(rows)
 
-    def description(self) -> str:
-        if self.spread is None:
-            return "normal"
-        return "normal-inverse-gamma" if self.names else "inverse gamma"
+    def solution(self, description: str, log_evidence: float) -> Solution:
+        """Give this posterior in the form that all closed forms share."""
+        return Solution(description, self.marginal, self.mode(), log_evidence, self.distribution, self.joint)
 
 
 def _logged(rows: Rows) -> Rows:
@@ -171,7 +173,7 @@ def is_linear_model(design: Design | None) -> bool:
     return design.plan.components == 1 and not design.plan.has_groups and _is_linear(design)
 
 
-def _free_names(design: Design) -> tuple[list[str], str | None]:
+def free_names(design: Design) -> tuple[list[str], str | None]:
     """Name the free coefficients, and the spread if it is free."""
     layout = design.layout
     spread = next((name for name, item in layout.free.items() if item.parameter == "sigma"), None)
@@ -182,7 +184,7 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
     """Update the prior with rows whose responses are `y` and weights `w`."""
     if not _is_linear(design):
         return None
-    names, spread = _free_names(design)
+    names, spread = free_names(design)
     beliefs = [_coefficient_prior(design, name, spread) for name in names]
     variance_prior = _variance_prior(design, spread) if spread else (math.inf, math.inf)
     if None in beliefs or variance_prior is None:
@@ -192,20 +194,20 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
 
 def classical_solution(design: Design) -> Solution:
     """Give the posterior of a linear model under the prior 1 / sigma. Its intervals are the classical t intervals."""
-    rows, beliefs = design.rows, [(0.0, 0.0)] * len(_free_names(design)[0])
+    rows, beliefs = design.rows, [(0.0, 0.0)] * len(free_names(design)[0])
     return _update(design, rows, rows.response["y"], rows.counts, beliefs, (0.0, 0.0))
 
 
 def _update(
     design: Design, rows: Rows, y: np.ndarray, w: np.ndarray, beliefs: list[Any], variance_prior: tuple[float, float]
 ) -> Solution:
-    names, spread = _free_names(design)
+    names, spread = free_names(design)
     means, precisions = np.array(beliefs, dtype=float).reshape(-1, 2).T
     if not design.plan.family.shifts:
         rows, y = _logged(rows), np.log(y)
-    x, known = _columns(design, rows)
+    x, known = free_columns(design, rows)
     sigma = np.broadcast_to(design.encoder.known(rows).get("sigma", 1.0), rows.n)
-    fit = _least_squares(x, y - known, w / sigma**2, means, precisions)
+    fit = least_squares(x, y - known, w / sigma**2, means, precisions)
     a, b = variance_prior[0] + (w.sum() - (precisions == 0).sum()) / 2, variance_prior[1] + fit.squares / 2
 
     log_evidence = w @ (rows.response.get("log_jacobian", 0.0) - np.log(sigma * math.sqrt(2 * math.pi)))
@@ -219,7 +221,7 @@ def _update(
     else:
         log_evidence += special.xlogy(*variance_prior) - special.gammaln(variance_prior[0])
         log_evidence += math.lgamma(a) - a * math.log(b)
-    found = _Posterior(design, names, fit, spread, a, b)
-    return Solution(
-        found.description(), found.marginal, found.mode(), float(log_evidence), found.distribution, found.joint
-    )
+    description = "normal"
+    if spread is not None:
+        description = "normal-inverse-gamma" if names else "inverse gamma"
+    return LinearPosterior(design, names, fit, spread, a, b).solution(description, float(log_evidence))
