@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from modinf_pymc._backend.marginal.builder import integrated
-from modinf_pymc._derivation import estimators, information, kernels, scores, shapes, values
+from modinf_pymc._derivation import estimators, information, kernels, predictive, scores, shapes, values
 from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.explain import CONFUSED, pattern
 from modinf_pymc._derivation.kinds import KINDS
@@ -28,8 +29,8 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
     "prior": shapes.judge_prior,
     "posterior": shapes.judge_posterior,
     "log_evidence": values.judge_evidence,
-    "predictive": values.judge_predictive,
-    "prior_predictive": values.judge_predictive,
+    "predictive": predictive.judge_predictive,
+    "prior_predictive": predictive.judge_predictive,
     "loglik_kernel": kernels.judge_kernel,
     "log_kernel": kernels.judge_kernel,
     "conditional": kernels.judge_conditional,
@@ -44,6 +45,7 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
 COLUMNS = ["verdict", "error", "tolerance", "trials", "failed", "skipped", "undecided", "method", "detail"]
 MONTE_CARLO = ("NUTS", "bridge sampling", SIMULATION)
 WRONG = "the value is wrong"
+HINT_TOLERANCE = 0.02  # the widest at which a claim is said to answer another question
 # A wrong number teaches more than an exception in a corner does.
 _NO_NUMBER = ("raised", "nan")
 
@@ -88,6 +90,14 @@ def shrink(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort
     return case, outcome
 
 
+def _answers(kind: str, form: Any, truth: Truth) -> bool:
+    """Tell whether a claim would hold as one of another kind. A hint is not worth sampling for."""
+    if kind in ("mean", "predictive") and truth.needs_sampling:
+        return kind == "mean" and values.is_closed_form_mean(form, truth)
+    outcome = judge(kind, form, truth)
+    return outcome.verdict == "pass" and outcome.tolerance < HINT_TOLERANCE
+
+
 def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effort) -> str:
     """See whether the claim is the right answer to another question."""
     plain = sorted((t for t in failures if t[1].reason == "value"), key=lambda t: t[0].bound.n_obs)
@@ -100,14 +110,9 @@ def _mistaken_for(kind: str, form: Any, failures: Sequence[Trial], effort: Effor
         except (ClaimError, UndefinedError, ImpreciseError):
             return ""
     for other, text in CONFUSED.get(kind, {}).items():
-        if other == "mean" and picks[0].bound.layout.effects:  # a hint is not worth sampling group effects for
-            continue
-        try:
-            outcomes = (judge(other, form, Truth(case, effort)) for case in picks)
-            if all(outcome.verdict == "pass" and outcome.tolerance < 0.02 for outcome in outcomes):
+        with suppress(ModinfError, ClaimError):
+            if all(_answers(other, form, Truth(case, effort)) for case in picks):
                 return f"this is {text}"
-        except ModinfError:
-            continue
     return ""
 
 

@@ -1,7 +1,7 @@
 """A derivation as a chain of labelled claims: which step is the first that is wrong, and what changed there."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -23,17 +23,27 @@ def _spread_out(trials: Sequence[Trial]) -> Sequence[Trial]:
     return trials[:: -max(1, len(trials) // WITNESSES)][:WITNESSES]
 
 
+def _variants(claim: Any) -> Iterator[tuple[Any, str]]:
+    """Yield a claim with one small change in its text, or in that of one of its entries, and what that would mend."""
+    if isinstance(claim, str):
+        yield from repairs(claim)
+    elif isinstance(claim, Mapping):
+        for name, entry in claim.items():
+            for changed, fault in _variants(entry):
+                yield {**claim, name: changed}, f"for {name}, {fault}"
+
+
 def repair(key: str, claim: Any, definitions: Definitions, trials: Sequence[Trial], effort: Effort) -> str:
     """Find a sign, a term or a factor in a step's text, whose change makes the step hold."""
     failed, passed = ([trial for trial in trials if trial[1].verdict == verdict] for verdict in ("fail", "pass"))
-    if not failed or not isinstance(claim, str) or any(outcome.method in MONTE_CARLO for _, outcome in failed):
+    if not failed or any(outcome.method in MONTE_CARLO for _, outcome in failed):
         return ""
     if (kind := kind_of(key)) in REFITTED:
         return ""
     truths = [Truth(case, effort) for case, _ in [*_spread_out(failed), *_spread_out(passed)]]
-    for text, fault in itertools.islice(repairs(claim), MAX_REPAIRS):
+    for changed, fault in itertools.islice(_variants(claim), MAX_REPAIRS):
         try:
-            form = definitions.apply(make_form(text, key))
+            form = definitions.apply(make_form(changed, key))
         except SpecError:  # the change took the text past a limit
             continue
         if all(judge(kind, form, truth).verdict == "pass" for truth in truths):

@@ -181,11 +181,17 @@ class Truth:
             raise UndefinedError("no value in the range given lies inside the parameter's support")
         return np.where(kept, values, again)
 
+    @property
+    def needs_sampling(self) -> bool:
+        """Whether the posterior has too many coordinates for quadrature."""
+        problem = self.problem(POSTERIOR)
+        return not problem.n_dense == problem.dim <= (1 if self.bound.mixture else 2)
+
     @cached_property
     def _posterior(self) -> Grid | Draws | Exception:
         problem, effort = self.problem(POSTERIOR), self.effort
         try:
-            if problem.n_dense == problem.dim <= (1 if self.bound.mixture else 2):
+            if not self.needs_sampling:
                 return integrate(problem)
             return Draws(problem, effort.draws, effort.critical, child_seed(self.case.seed, "draws"))
         except FitError as error:

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import modinf_pymc as mi
 from modinf_pymc._cli.check import check
-from modinf_pymc._derivation import repeated
+from modinf_pymc._derivation import draws, repeated
 
 COIN = mi.Model("bernoulli", priors={"p": "Beta(a, b)"})
 AB = {"a": (1, 10), "b": (1, 10)}
@@ -207,3 +207,18 @@ def test_simulated_claims_seldom_raise_a_false_alarm(model, n, estimator, bias, 
     print(f"{alarms} false alarms and {passes} passes in 200 seeds")
     assert alarms <= 1
     assert passes > 180
+
+
+def test_a_slip_is_found_within_one_entry_of_a_step():
+    gradient = {"mu": "sum(x - mu) / sigma^2", "sigma": "-n / sigma - sum((x - mu)^2) / sigma^3"}
+    detail = checked(mi.Model("normal"), {"gradient: step": gradient}, [1.0, 3.0, 4.0]).table["detail"].iloc[0]
+    assert detail.startswith("for sigma, the sign before sum((x - mu) ** 2) / sigma ** 3 is wrong")
+
+
+def test_a_wrong_estimate_is_explained_without_sampling(monkeypatch):
+    monkeypatch.setattr(draws, "draw_posterior", lambda *arguments: pytest.fail("It sampled."))
+    die = mi.Model("categorical", priors={"p": "Dirichlet([2, 2, 2, 2])"})
+    claims = {"map": {"p": "(counts + 2) / (n + 8)"}, "ml": {"p": "counts / (n + 1)"}}
+    details = checked(die, claims, list("aaabbcd")).table["detail"]
+    assert details["map"].startswith("this is the posterior mean")
+    assert "posterior mean" not in details["ml"]
