@@ -54,13 +54,18 @@ def check(file: Path) -> None:
     "log_kernel: step 1" = "(N1 + a - 1) * log(p) + (n - N1 + b - 1) * log(1 - p)"
     posterior = "Beta(a + N1, b + n - N1)"
     """
+    from modinf_pymc._cli.output import print_notes
+    from modinf_pymc._cli.source import Source
     from modinf_pymc._spec.model import plan_of
 
     settings = _read(file)
     model, data = mi.Model.from_dict(settings.pop("model")), settings.pop("data", None)
+    notes = []
     if isinstance(data, str):
-        data = mi.read_data(file.parent / data, columns=plan_of(model).columns)
+        data = Source(str(file.parent / data), {}).read(plan_of(model).columns)
+        notes = data.attrs["notes"]
     report = mi.check_derivation(model, data, **settings)
     click.echo(report)
+    print_notes(notes)
     if not report.passed:
         raise click.exceptions.Exit(1)

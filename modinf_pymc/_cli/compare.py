@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import common_flags, model_flags, named_values
+from modinf_pymc._cli.flags import check_output, common_flags, model_flags, named_values, sampling_flags
 from modinf_pymc.errors import FitError
 
 _OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing", "seed")
@@ -69,6 +69,7 @@ def _content(result: Any) -> dict[str, Any]:
     help="How rows are split.",
 )
 @click.option("--split-by", metavar="COLUMN", help="The column of strata, groups or times.")
+@sampling_flags
 @common_flags
 def compare(data: str, column: str | None, formulas: tuple[str, ...], families: tuple[str, ...], **flags: Any) -> None:
     """Compare models on DATA: one for each --family, --formula and --components.
@@ -86,10 +87,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     from modinf_pymc._selection.criteria import criteria_named
 
     report, size = flags["report"], flags["test_size"]
-    if report and not report.parent.is_dir():
-        raise click.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
-    if report and report.resolve() == Path(data).resolve():
-        raise click.BadParameter("It would overwrite the data.", param_hint="--report")
+    check_output("--report", report, data)
     source = Source(data, flags)
     each = source.formulas(column, formulas)
     frame = source.read(needed_columns(each, flags))

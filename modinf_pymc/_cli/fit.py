@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import SPEC, common_flags, given, model_flags
+from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, model_flags, sampling_flags
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
@@ -145,6 +145,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
 @click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
 @click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
 @click.option("--save", metavar="FILE", help="Save the fit, for `modinf predict`.")
+@sampling_flags
 @common_flags
 def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], method: str, **flags: Any) -> None:
     """Fit one model to DATA, a CSV, TSV, Excel, Parquet or JSON file.
@@ -161,6 +162,8 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
     if flags["reml"] and method != "ml":
         raise click.UsageError(f"--reml belongs to --method ml, not to {method}.")
+    check_output("--report", flags["report"], data)
+    check_output("--save", flags["save"], data)
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})

@@ -1,8 +1,10 @@
-"""The flags that `fit` and `compare` share."""
+"""The flags that several commands share."""
 
 import functools
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -85,18 +87,14 @@ model_flags = _together(
     click.option("--levels", metavar="A,B,...", callback=_levels, help="The labels of the response, in order."),
 )
 
-common_flags = _together(
+sampling_flags = _together(
     click.option("--draws", type=int, default=1000, show_default=True, help="The draws to keep from each chain."),
     click.option("--chains", type=int, default=4, show_default=True, help="The number of chains."),
-    click.option("--seed", type=int, help="Equal seeds give equal results."),
-    click.option(
-        "--missing",
-        type=click.Choice(["error", "drop"]),
-        default="error",
-        show_default=True,
-        help="What to do with rows that have missing values.",
-    ),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+)
+
+seed_flag = click.option("--seed", type=int, help="Equal seeds give equal results.")
+
+reading_flags = _together(
     click.option("--text", multiple=True, metavar="COLUMN", help="Read this column as labels."),
     click.option("--sep", metavar="CHAR", help="The separator: a character, tab or space."),
     click.option("--decimal", metavar="CHAR", help="The decimal mark."),
@@ -106,6 +104,30 @@ common_flags = _together(
     click.option("--footer", type=int, metavar="N", help="The rows to skip at the end."),
     click.option("--sheet", metavar="NAME|N", callback=_sheet, help="A workbook's sheet, or its position from 1."),
 )
+
+common_flags = _together(
+    seed_flag,
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "drop"]),
+        default="error",
+        show_default=True,
+        help="What to do with rows that have missing values.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    reading_flags,
+)
+
+
+def check_output(flag: str, path: str | Path | None, source: str) -> None:
+    """Refuse, before any work, a file that has no folder to go in, or that would take the place of the `source`."""
+    if path is None:
+        return
+    target, source = Path(os.path.expanduser(path)), os.path.expanduser(source)
+    if not os.path.isdir(target.parent):
+        raise click.BadParameter(f"The folder {target.parent} does not exist.", param_hint=flag)
+    if os.path.exists(target) and os.path.exists(source) and os.path.samefile(target, source):
+        raise click.BadParameter(f"It would overwrite {source}, which the command reads.", param_hint=flag)
 
 
 def given(*names: str) -> list[str]:

@@ -88,10 +88,10 @@ def print_json(content: Mapping[str, Any]) -> None:
     click.echo(json.dumps(_strict(content), indent=2, allow_nan=False))
 
 
-def print_notes(notes: Iterable[str]) -> None:
-    """Print notes on standard error, where standard output holds data."""
+def print_notes(notes: Iterable[str], *, err: bool = False) -> None:
+    """Print notes alone. With `err` they go to standard error, for a command whose output is data."""
     for note in notes:
-        click.echo(_wrapped(note, "! "), err=True)
+        click.echo(_wrapped(note, "! "), err=err)
 
 
 def _as_typed(cell: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from modinf_pymc._cli.flags import READING, common_flags
+from modinf_pymc._cli.flags import check_output, reading_flags, seed_flag
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl")
 
@@ -17,14 +17,6 @@ def _levels(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) 
         raise click.BadParameter("Give numbers between 0 and 1, as in 0.1,0.5,0.9.") from None
 
 
-def _reading_flags(command: click.Command) -> click.Command:
-    """Add those of the common flags that say how to read a file, and the seed."""
-    common = click.command()(common_flags(lambda: None))
-    command.params += [flag for flag in common.params if flag.name in (*READING, "seed")]
-    return command
-
-
-@_reading_flags
 @click.command(short_help="Predict new rows from a saved fit or a job.")
 @click.argument("source", metavar="FILE_OR_JOB")
 @click.argument("data")
@@ -34,6 +26,8 @@ def _reading_flags(command: click.Command) -> click.Command:
 @click.option("--criterion", metavar="NAME", help="For a job: pick each group's model by this criterion.")
 @click.option("--average/--no-average", default=None, help="For a job: weight the models by the criterion.")
 @click.option("--out", metavar="FILE", help="Write CSV, TSV, Parquet, JSON or JSON Lines, by the suffix.")
+@seed_flag
+@reading_flags
 def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
     """Predict the rows of DATA, and print them as CSV.
 
@@ -51,6 +45,7 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
 
     if out is not None and Path(out).suffix.lower() not in _SUFFIXES:
         raise click.UsageError(f"--out must end in one of {', '.join(_SUFFIXES)}.")
+    check_output("--out", out, source)
     given = {key: flags[key] for key in ("quantiles", "method", "criterion", "average") if flags[key] is not None}
     if flags["uncertainty"]:
         given["uncertainty"] = True
@@ -61,6 +56,6 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
         click.echo(as_csv(table), nl=False)
     else:
         write_table(table, Path(out).expanduser())
-    print_notes(notes)
+    print_notes(notes, err=True)
     if (table["status"] == "failed").any():
         click.get_current_context().exit(1)

@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import common_flags, model_flags
+from modinf_pymc._cli.flags import SPEC, check_output, common_flags, model_flags
 
-_SPEC = ("priors", "fixed", "link", "weights", "components", "truncate", "zeros", "levels")
 _OPTIONS = ("by", "keep", "model_prior", "g", "method", "top", "steps", "missing", "seed")
 _FACTS = ("status", "by", "method", "model_prior", "g", "n_models", "n_obs", "steps", "seed")
 _TABLES = ("table", "inclusion", "inclusion_se", "mean", "sd")
@@ -71,13 +70,10 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
     from modinf_pymc._results.base import headline_of, shown_of
     from modinf_pymc._spec.model import plan_of
 
-    if report and not report.parent.is_dir():
-        raise click.BadParameter(f"The folder {report.parent} does not exist.", param_hint="--report")
-    if report and report.resolve() == Path(data).resolve():
-        raise click.BadParameter("It would overwrite the data.", param_hint="--report")
+    check_output("--report", report, data)
     source = Source(data, flags)
     formula = [item for own in source.formulas(None, formulas) for item in own]
-    model = mi.Model(family, formula, **{name: flags[name] for name in _SPEC if name in flags})
+    model = mi.Model(family, formula, **{name: flags[name] for name in (*SPEC, "components")})
     frame = source.read(plan_of(model).columns)
     result = mi.search(model, frame, **{name: flags[name] for name in _OPTIONS})
     notes = [*frame.attrs["notes"], *result.notes]
@@ -94,6 +90,3 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
         write_search_report(result, report)
     if result.status != "ok":
         click.get_current_context().exit(1)
-
-
-search.params = [flag for flag in search.params if flag.name not in ("draws", "chains")]  # those are for NUTS

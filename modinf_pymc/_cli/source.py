@@ -17,8 +17,8 @@ class Source:
     """A data file, with the flags that say how to read it."""
 
     def __init__(self, path: str, flags: Mapping[str, Any]) -> None:
-        given: dict[str, Any] = {key: flags[key] for key in READING}
-        given |= {key: character(flags[key]) for key in ("sep", "thousands")}
+        given: dict[str, Any] = {key: flags.get(key) for key in READING} | {"text": flags.get("text", ())}
+        given |= {key: character(given[key]) for key in ("sep", "thousands")}
         self.path, self.options = path, Options(columns=(), **given)
 
     def formulas(self, column: str | None, formulas: Sequence[str]) -> list[list[str]]:

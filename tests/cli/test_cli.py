@@ -188,3 +188,9 @@ for command in sys.argv[1:]:
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     found = [line.removeprefix("found ") for line in lines if line.startswith("found ")]
     assert found == ["0 False False False", "2 True False False", "0 True False False", "0 True False False"]
+
+
+@pytest.mark.parametrize("command", ["fit --save", "fit --report", "compare --report", "search --report"])
+def test_no_output_takes_the_place_of_the_data(command):
+    assert "overwrite" in modinf(command, "./line.csv", "line.csv", "--family=normal", "--formula=y~x", code=2).stderr
+    assert Path("line.csv").read_text() == FILES["line.csv"]

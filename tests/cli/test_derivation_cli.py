@@ -74,3 +74,9 @@ def test_bad_input_exits_with_2(run, text, words):
 def test_a_file_that_is_not_there(tmp_path):
     result = CliRunner().invoke(main, ["check", str(tmp_path / "absent.toml")])
     assert result.exit_code == 2 and "Cannot read" in result.stderr
+
+
+def test_it_says_how_it_read_the_data(run, tmp_path):
+    (tmp_path / "waits.csv").write_text("Waits\n\nday,minutes\n1,1\n2,2\n3,3\n")
+    text = 'data = "waits.csv"\n' + WAITS.replace("priors", 'formula = "minutes"\npriors')
+    assert "! Skipped what is above the header" in run(text).stdout
