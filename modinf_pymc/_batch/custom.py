@@ -14,6 +14,8 @@ import cloudpickle
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import SpecError
 
+_PYTHONS_OWN = ("__", "_abc_")  # how the names start under which Python keeps its records of a class
+
 
 def _code_parts(code: CodeType) -> Iterator[CodeType]:
     yield code
@@ -38,6 +40,12 @@ def _function_parts(function: Any) -> list[Any]:
     return [[code.co_code for code in codes], constants, names, outer, function.__defaults__, function.__kwdefaults__]
 
 
+def _class_parts(kind: type) -> list[Any]:
+    """Give the methods and the values of a class, with those of the user's classes that it inherits from."""
+    members = [pair for own in kind.__mro__ if not _is_installed(own) for pair in vars(own).items()]
+    return [(name, item) for name, item in members if not name.startswith(_PYTHONS_OWN) or inspect.isfunction(item)]
+
+
 def _described(value: Any, seen: list[Any]) -> Any:
     """Describe a value in a way that is the same in every process, wherever its source lies."""
     if isinstance(value, str | bytes | int | float | None):
@@ -52,17 +60,24 @@ def _described(value: Any, seen: list[Any]) -> Any:
         return _described([value.func, value.args, value.keywords], seen)
     if inspect.ismethod(value):
         return _described([value.__func__, value.__self__], seen)
+    if isinstance(value, property):
+        return _described(value.fget, seen)
+    if isinstance(value, functools.cached_property):
+        return _described(value.func, seen)
     if inspect.ismodule(value):
         return value.__name__
-    is_code = inspect.isfunction(value) or inspect.isclass(value)
-    if is_code and (_is_installed(value) or any(value is other for other in seen)):
+    if any(value is other for other in seen):
+        return getattr(value, "__qualname__", "itself")
+    if (inspect.isfunction(value) or inspect.isclass(value)) and _is_installed(value):
         return value.__qualname__
     if inspect.isfunction(value):
         return _described(_function_parts(value), [*seen, value])
     if inspect.isclass(value):
-        return _described([item for _, item in inspect.getmembers(value, inspect.isfunction)], [*seen, value])
+        return _described(_class_parts(value), [*seen, value])
     if not _is_installed(type(value)) and hasattr(value, "__dict__"):
-        return _described([type(value), vars(value)], seen)
+        return _described([type(value), vars(value)], [*seen, value])
+    if hasattr(value, "__wrapped__"):  # a static, class or cached function, of which a pickle holds only the name
+        return _described(value.__wrapped__, seen)
     return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
 
 
