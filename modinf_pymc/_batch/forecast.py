@@ -123,7 +123,9 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
 
 def _predicted(result: Fit | Average, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], str]:
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
-    return _numbers(predictive, options), " ".join(predictive.notes)
+    # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
+    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit.notes]
+    return _numbers(predictive, options), " ".join(dict.fromkeys([*predictive.notes, *reasons]))
 
 
 def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
@@ -141,7 +143,7 @@ def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, h
     if isinstance(found, Failure):
         (numbers, notes), status = ({}, found.reason), "failed"
     else:
-        (numbers, notes), status = found, gravest(getattr(fit, "status", "ok") for fit in fits_in(result))
+        (numbers, notes), status = found, gravest(fit.status for fit in fits_in(result))
     columns: Forecast = {"model": [model] * size}
     for name, values in numbers.items():
         spread = np.full(size, np.nan)
@@ -200,9 +202,14 @@ class ForecastTable:
 
 def forecast_notes(table: pd.DataFrame) -> list[str]:
     """Say how many predictions could not be made, and how many come with notes."""
-    failed, notes = table["status"] == "failed", []
-    for marked, what in ((failed, "could not be made"), (~failed & (table["notes"] != ""), "came with notes")):
-        if marked.any():
-            count = f"{marked.sum():,} of {plural(len(table), 'prediction')}"
-            notes.append(f"{count} {what}; see the column 'notes'. The first: {table['notes'][marked].iloc[0]}")
+
+    def summed_up(rows: pd.DataFrame, what: str, example: pd.DataFrame) -> str:
+        count = f"{len(rows):,} of {plural(len(table), 'prediction')}"
+        return f"{count} {what}; see the column 'notes'. For example: {example['notes'].iloc[0]}"
+
+    is_failed, notes = table["status"] == "failed", []
+    if len(failed := table[is_failed]):
+        notes.append(summed_up(failed, "could not be made", failed))
+    if len(noted := table[~is_failed & (table["notes"] != "")]):
+        notes.append(summed_up(noted, "came with notes", noted[noted["status"] == gravest(noted["status"].unique())]))
     return notes

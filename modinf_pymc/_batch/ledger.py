@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     has_rows: bool
     labels: str | None  # a digest of the labels of its group's rows, if its notes name any
     archive: str | None  # that holds its fit
+    seconds: float | None  # its share of its piece's CPU time, where that was recorded
 
 
 class Ledger:
@@ -56,8 +57,8 @@ class Ledger:
     def _list(self, name: str, document: Mapping[str, Any]) -> None:
         self._sizes[name], self._versions[name] = len(document["records"]), document["versions"]
         for key, own in document["records"].items():
-            record = own["record"]
-            self.entries[key] = Entry(name, record["doubtful"], bool(record["rows"]), own["labels"], own["archive"])
+            doubtful, has_rows = own["record"]["doubtful"], bool(own["record"]["rows"])
+            self.entries[key] = Entry(name, doubtful, has_rows, own["labels"], own["archive"], own.get("seconds"))
 
     def _write(self, records: Mapping[str, Any], versions: list[dict[str, str]]) -> None:
         self._last += 1
@@ -81,11 +82,13 @@ class Ledger:
         }:
             kept.write_archive(self._out, archive, fits)
             self._archives.add(archive)
+        seconds = round(part.seconds / sum(map(len, part.records)), 6)
         for own_keys, own_labels, found in zip(keys, labels, part.records, strict=True):
             for task, record in found.items():
                 key, content = own_keys[task], encode(vars(record))
                 named = own_labels[task] if _NAMES_ROWS.search(json.dumps(content)) else None
-                records[key] = {"record": content, "labels": named, "archive": archive if key in fits else None}
+                holder = archive if key in fits else None
+                records[key] = {"record": content, "labels": named, "archive": holder, "seconds": seconds}
         self._write(records, part.versions)
 
     def _stored(self, key: str) -> dict[str, Any]:

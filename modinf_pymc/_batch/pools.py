@@ -1,5 +1,6 @@
 """Where work runs: in this process, in a pool of local processes, or on a Dask cluster."""
 
+import gc
 import inspect
 import logging
 import os
@@ -23,6 +24,7 @@ CONNECT_SECONDS = 15
 WAIT_SECONDS = 600  # for a worker that can work
 SILENT_SECONDS = 30  # without a heartbeat, after which a worker's tasks are moved
 LOOK_SECONDS = 1  # between looks at the workers
+COLLECT_AFTER = 50_000  # new objects. At Python's own threshold, a tenth of a worker's start goes on collecting
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
 
 
@@ -34,8 +36,9 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _bind_to_parent(parent: int) -> None:
+def _set_up_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    gc.set_threshold(COLLECT_AFTER)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
@@ -119,7 +122,7 @@ class LocalPool(_Remote):
 
         limits = {f"{name}_NUM_THREADS": "1" for name in _THREAD_LIMITS}
         self._executor = ProcessPoolExecutor(
-            self._workers, initializer=_bind_to_parent, initargs=(os.getpid(),), env=limits
+            self._workers, initializer=_set_up_worker, initargs=(os.getpid(),), env=limits
         )
 
     def _room(self) -> int:

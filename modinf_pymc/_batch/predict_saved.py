@@ -9,7 +9,15 @@ import pandas as pd
 
 from modinf_pymc._batch.fits import Failure, attempt
 from modinf_pymc._batch.folder import Folder, settings_of
-from modinf_pymc._batch.forecast import Forecasting, ForecastTable, checked_quantiles, chosen, fits_in, forecast
+from modinf_pymc._batch.forecast import (
+    AVERAGE,
+    Forecasting,
+    ForecastTable,
+    checked_quantiles,
+    chosen,
+    fits_in,
+    forecast,
+)
 from modinf_pymc._batch.groups import key_texts
 from modinf_pymc._batch.job import checked_forecasting
 from modinf_pymc._batch.kept import from_bytes, read_member
@@ -46,14 +54,23 @@ def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any
     how.check_uncertainty(getattr(fits[0], "penalty", None))
     new = _new_data(path, options, [], fits)
     table = ForecastTable(new.shown, [], how)
-    name = "average" if isinstance(result, Average) else family_title(fits[0].model)
+    name = AVERAGE if isinstance(result, Average) else family_title(fits[0].model)
     table.add((), forecast(name, result, new.rows, how, chosen_seed(seed)))
-    return _with_notes(table.frame(), new)
+    return _with_notes(table.frame(), new.notes)
 
 
-def _with_notes(frame: pd.DataFrame, new: NewData) -> pd.DataFrame:
-    frame.attrs["notes"] = new.notes
+def _with_notes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    frame.attrs["notes"] = notes
     return frame
+
+
+def _unused_marks(job: Mapping[str, Any], options: Options) -> list[str]:
+    """Say where the job reads numbers by a mark that the flags do not give: 1.250 may then be another number."""
+    return [
+        f"The job reads numbers with {key} = {mark!r}, which does not apply here. Give --{key} if this file needs it."
+        for key in ("decimal", "thousands")
+        if (mark := job["read"][key]) and getattr(options, key) is None
+    ]
 
 
 def _by_key(table: pd.DataFrame, by: list[str]) -> dict[Key, list[dict[str, Any]]]:
@@ -118,7 +135,8 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
         rows, own_seed = new.rows.take(table.rows[key]), child_seed(manifest["seed"] if seed is None else seed, *key)
         for name, result in [chosen(found, weights, how)] if how.criterion else found.items():
             table.add(key, forecast(name, result, rows, how, own_seed))
-    return _with_notes(table.frame([None] if how.criterion else list(job["models"])), new)
+    frame = table.frame([None] if how.criterion else list(job["models"]))
+    return _with_notes(frame, [*new.notes, *_unused_marks(job, options)])
 
 
 def predict_saved(source: str, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:

@@ -22,13 +22,15 @@ from modinf_pymc._batch.tasks import Tasks, list_tasks
 from modinf_pymc._calls import amount, chosen_seed, public, whole
 from modinf_pymc._inference.samplers import available_cores
 from modinf_pymc._progress import Progress
+from modinf_pymc._report import job_report
 from modinf_pymc._results.base import listed
 from modinf_pymc._store.files import versions
 from modinf_pymc.errors import FitError, SpecError
 
 _RESUME = "Finished work is kept: run the same command again to resume."
+BRIEF_SECONDS = 4  # of work. Two workers would save half of that, and take as long to import this package
 
-type PoolMaker = Callable[[int, bool], Pool]  # from the number of pieces, and whether a group may kill its worker
+type PoolMaker = Callable[[Schedule, bool], Pool]  # from the work, and whether a group may kill its worker
 type Manifest = dict[str, Any]
 type Tables = dict[str, pd.DataFrame]
 
@@ -57,11 +59,14 @@ def _changes(prepared: Prepared, old: Manifest, new: Manifest) -> list[str]:
     return changed
 
 
-def _pool(workers: int | None, scheduler: str | None, wait: float, n_pieces: int, is_risky: bool) -> Pool:
+def _pool(workers: int | None, scheduler: str | None, wait: float, schedule: Schedule, is_risky: bool) -> Pool:
     if scheduler is not None:
         return Cluster(scheduler, wait)
-    count = workers or available_cores()
-    return Pool() if count == 1 or (n_pieces == 1 and not is_risky) else LocalPool(min(count, n_pieces))
+    count, n_pieces = workers or available_cores(), len(schedule.pieces())
+    is_brief = n_pieces == 1 or schedule.expected_seconds() < BRIEF_SECONDS
+    if count == 1 or (is_brief and not is_risky):
+        return Pool()
+    return LocalPool(min(count, n_pieces))
 
 
 def _counts(prepared: Prepared, tasks: Tasks, failures: pd.DataFrame) -> dict[str, int]:
@@ -101,8 +106,6 @@ def _work(schedule: Schedule, pool: Pool, progress: bool | None) -> None:
 
 def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: int) -> tuple[Tables, Manifest]:
     """Write the outputs, and then delete the work that no longer counts."""
-    from modinf_pymc._report import job_report
-
     prepared, tasks, ledger = schedule.prepared, schedule.tasks, schedule.ledger
     outputs = make_outputs(prepared, tasks, ledger)
     tables = outputs.tables
@@ -145,7 +148,7 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
     n_reused = schedule.n_reused()
     try:
         if schedule.left:
-            with closing(start_pool(len(schedule.pieces()), bool(old and old.get("retry")))) as pool:
+            with closing(start_pool(schedule, bool(old and old.get("retry")))) as pool:
                 if old is None or old["state"] == "running":  # a finished job's manifest stays with its outputs
                     folder.write_manifest(new)
                 _work(schedule, pool, progress)
@@ -182,7 +185,7 @@ def run_job(
         Whether to accept changed data, models or options. Only what is new is then fitted, and the tables are those
         of a fresh run. The last outputs stay until the new ones are complete.
     workers : int, optional
-        The number of local processes; by default, one a core. The results do not depend on it.
+        The most local processes; by default, one a core. The results do not depend on it.
     scheduler : str, optional
         The address of a Dask scheduler, whose workers then do the fits. They need no shared disk.
     wait : float

@@ -1,6 +1,7 @@
 """Cut the work that is left into pieces, hand them to the workers, and keep each result as it comes."""
 
-from collections import deque
+import math
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -56,6 +57,17 @@ class Schedule:
 
         return len(self.tasks.keys) - sum(any(is_new(i, task) for task in own) for i, own in self.left.items())
 
+    def expected_seconds(self) -> float:
+        """Foretell the CPU time of what is left from that of the same tasks in other groups, or else give infinity."""
+        taken = defaultdict(list)
+        for keys in self.tasks.keys:
+            for task, key in keys.items():
+                if (entry := self.ledger.entries.get(key)) and entry.has_rows and entry.seconds is not None:
+                    taken[task].append(entry.seconds)
+        usual = {task: float(np.median(own)) for task, own in taken.items()}  # a median leaves out the compiling
+        lengths = np.maximum(np.array(self.tasks.sizes) / np.median(self.tasks.sizes), 1)
+        return sum(lengths[group] * usual.get(task, math.inf) for group, own in self.left.items() for task in own)
+
     def pieces(self) -> list[Numbers]:
         """Cut the groups that have work left. The cuts depend on the job and its data, and never on the workers."""
         most, rows = QUICK_PIECE
@@ -87,7 +99,7 @@ class Schedule:
         batch = shard.groups.select([i - start for i in numbers]).batch(shard.table, range(len(numbers)), self.seed)
         table = replace(batch.table, labels=self.prepared.files.labels(batch.table.labels))
         orders = [self._order(i, shard.strays.get(i - start, {})) for i in numbers]
-        return Piece(self.prepared.job, replace(batch, table=table), numbers[0], orders, self.prepared.quantities)
+        return Piece(self.prepared.job, replace(batch, table=table), orders, self.prepared.quantities)
 
     def _died(self, group: int) -> Part:
         records = {task: Record().fail(None, _DIED) for task in self.left[group]}

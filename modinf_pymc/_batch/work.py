@@ -1,6 +1,7 @@
 """One piece of a job: the fits, scores and forecasts that a few groups still need. This is what runs on a worker."""
 
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -55,11 +56,10 @@ class Order:
 
 @dataclass(frozen=True)
 class Piece:
-    """Some groups, with an order for each. `first` is the number of the first."""
+    """Some groups, with an order for each."""
 
     job: Job
     batch: Batch
-    first: int
     orders: Sequence[Order]
     quantities: Mapping[str, Mapping[str, str]]  # by model
     release: str = field(default_factory=lambda: __version__)
@@ -83,16 +83,18 @@ class Record:
 
 @dataclass
 class Part:
-    """A piece's results: each group's records, and the files of any fits that are kept."""
+    """A piece's results: each group's records, the files of any fits that are kept, and the CPU time it took."""
 
     records: list[dict[Task, Record]] = field(default_factory=list)
     kept: list[dict[Task, bytes]] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=list)
+    seconds: float = 0.0
 
     def extend(self, other: "Part") -> None:
         """Add the results of the groups that follow."""
         self.records += other.records
         self.kept += other.kept
+        self.seconds += other.seconds
         self.versions += [found for found in other.versions if found not in self.versions]
 
 
@@ -223,6 +225,8 @@ def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
     if FORECASTS in order.tasks and order.new is not None:
         weights = records[SCORES].weights if SCORES in records else order.weights
         records[FORECASTS] = _forecasts(job, fits, weights or {}, order.new, seed)
+        if job.forecasting.criterion and SCORES in records:  # if they are tried again, they may choose another model
+            records[FORECASTS].doubtful |= records[SCORES].doubtful
     part.records.append(records)
     part.kept.append(kept)
 
@@ -246,6 +250,7 @@ def do_piece(piece: Piece) -> Part:
         )
     job, part = piece.job, Part(versions=[versions()])
     with _ONE_AT_A_TIME, threadpool_limits(1), quiet():
+        start = time.process_time()
         reopened = [_reopened(job, order) for order in piece.orders]
         wanted = [needed_fits(job, order.tasks, order.weights) for order in piece.orders]
         needs = [own - ready.keys() for own, ready in zip(wanted, reopened, strict=True)]
@@ -253,4 +258,5 @@ def do_piece(piece: Piece) -> Part:
         for i in range(len(piece.batch)):
             made = {task: next(stream) for task, stream in streams.items()}
             _do_group(piece, i, {task: made[task] for task in needs[i]} | reopened[i], part)
+        part.seconds = time.process_time() - start
     return part

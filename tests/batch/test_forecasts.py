@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from scipy import special, stats
 
 import modinf_pymc as mi
+from modinf_pymc._batch import work
 from modinf_pymc._cli import main
 
 SALES = pd.DataFrame(
@@ -182,3 +183,24 @@ def test_kept_posteriors_predict_other_rows_without_new_draws(monkeypatch):
     NEW[:2].to_csv("new.csv", index=False)
     monkeypatch.setattr("modinf_pymc._batch.fits.draw_posterior", None)
     pd.testing.assert_frame_equal(job(asked, **keys).predictions[["mean", "q0.5"]], first[["mean", "q0.5"]][:2])
+
+
+def test_forecasts_are_made_again_with_scores_that_failed_unexpectedly(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "run_comparison", lambda *arguments: 1 / 0)
+        assert (job({"criterion": "aic"}).predictions["status"] == "failed").all()
+    assert job({"criterion": "aic"}).predictions["mean"][:2].tolist() == pytest.approx([5.5, 20])
+
+
+def test_a_prediction_says_what_is_wrong_with_its_fit():
+    zeros = {"store": ["a"] * 2 + ["z"] * 2, "units": [1, 2, 0, 0]}
+    table = mi.predict_many(mi.Model("poisson", "units"), zeros, {"store": ["a", "z"]}, by="store")
+    assert "at the boundary, mu = 0" in table["notes"][1]
+    assert "at the boundary, mu = 0" in table.attrs["notes"][0]
+
+
+def test_the_command_says_that_the_decimal_mark_of_the_job_does_not_apply():
+    SALES.to_csv("sales.csv", index=False, sep=";")
+    job(keep=True, read={"decimal": ","})
+    assert "--decimal" in modinf("predict out new.csv", code=1).stderr
+    assert "--decimal" not in modinf("predict out new.csv --decimal .", code=1).stderr

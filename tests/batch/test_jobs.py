@@ -28,11 +28,11 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def pieces(monkeypatch):
-    """Make each group a piece, and list the ones that get done."""
+    """Make each group a piece, and list the keys of those that get done."""
     done = []
 
     def recorded(piece):
-        done.append(piece.first)
+        done.append(piece.batch.keys[0][0])
         return work.do_piece(piece)
 
     monkeypatch.setattr(schedule, "QUICK_PIECE", (1, 100))
@@ -264,7 +264,7 @@ def test_a_disk_that_fills_at_any_write(pieces, monkeypatch, writes):
             job()
     pieces.clear()
     np.testing.assert_allclose(job().estimates.estimate, [2, 8, 4], rtol=1e-7)
-    assert pieces == [0, 1, 2][max(writes - 2, 0) :]
+    assert pieces == ["007", "7", "NA"][max(writes - 2, 0) :]
     assert not list(Path("out").rglob("*.partial"))
 
 
@@ -274,7 +274,7 @@ def test_damaged_files_are_made_again_with_the_same_seed(pieces):
     part.write_bytes(part.read_bytes().replace(b'"mu"', b'"mm"'))
     Path("out/scores.parquet").write_bytes(b"")
     second = job(seed=None, criteria="holdout", refit="ml", test_size=1)
-    assert (pieces, second.seed) == ([0, 1, 2, 1], first.seed)
+    assert (pieces, second.seed) == (["007", "7", "NA", "7"], first.seed)
     for name in TABLES:
         pd.testing.assert_frame_equal(getattr(second, name), getattr(first, name), check_exact=True)
 
@@ -282,10 +282,10 @@ def test_damaged_files_are_made_again_with_the_same_seed(pieces):
 def test_an_unexpected_error_is_tried_again(pieces, monkeypatch):
     real = fits.estimates
     with monkeypatch.context() as patch:
-        patch.setattr(fits, "estimates", lambda bounds, goal: real(bounds, goal) if pieces[-1] != 1 else 1 / 0)
+        patch.setattr(fits, "estimates", lambda bounds, goal: real(bounds, goal) if pieces[-1] != "7" else 1 / 0)
         assert "ZeroDivisionError" in reasons(job())["7"]
     assert job().failures.empty
-    assert pieces == [0, 1, 2, 1]
+    assert pieces == ["007", "7", "NA", "7"]
 
 
 def test_a_version_1_folder(pieces):

@@ -1,17 +1,21 @@
 """Updates, many files, data that goes through the disk, and folders of each version."""
 
 import errno
+import itertools
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import schedule, shuffle, sources, tasks, work
+from modinf_pymc._batch import run, schedule, shuffle, sources, tasks, work
+from modinf_pymc._batch.custom import custom_record
 
 FORMATS = Path(__file__).parents[1] / "compatibility" / "formats"
 POISSON = {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 1)"}}
@@ -203,3 +207,44 @@ def test_labels_that_one_file_takes_for_numbers():
     result = job(data="days", methods="ml", models={"m": {"family": "poisson", "formula": "units ~ 0 + C(code)"}})
     assert result.estimates.parameter.tolist() == ["C(code)[01]", "C(code)[12]"]
     np.testing.assert_allclose(np.exp(result.estimates.estimate), [2, 5], rtol=1e-6)
+
+
+def test_workers_start_only_for_work_that_is_long_or_of_unknown_length(monkeypatch):
+    started, clock = [], itertools.count()
+    monkeypatch.setattr(schedule, "QUICK_PIECE", (1, 100))
+    monkeypatch.setattr(run, "LocalPool", lambda count: started.append(count) or run.Pool())
+    monkeypatch.setattr(work, "time", SimpleNamespace(process_time=lambda: next(clock)))  # a second for each piece
+
+    def starts_workers(rows, **keys):
+        Path("sales.csv").write_text(rows)
+        started.clear()
+        mi.run_job(JOB | keys, out="out", workers=2, update=True)
+        return bool(started)
+
+    assert starts_workers(SALES)
+    assert not starts_workers(SALES + "a,1,2\nb,1,2\n")
+    assert starts_workers(SALES + "".join(f"{store},1,2\n" for store in "defgh"))
+    assert starts_workers(SALES + "d,1,2\n" * 20 + "e,1,3\n")
+    assert starts_workers(SALES, seed=2)
+
+
+SETTINGS = {
+    "class": "class S:\n    rate = {}\nbuild = lambda data: S.rate",
+    "inherited": "class A:\n    rate = {}\nclass S(A): pass\ns = S()\nbuild = lambda data: s.rate",
+    "property": "class S:\n    rate = property(lambda self: {})\nbuild = lambda data: S().rate",
+    "class method": "class S:\n    rate = classmethod(lambda cls: {})\nbuild = lambda data: S.rate()",
+    "cached": "import functools\n@functools.cache\ndef rate(): return {}\nbuild = lambda data: rate()",
+    "enum": "import enum\nclass S(enum.Enum):\n    rate = {}\nbuild = lambda data: S.rate.value",
+    "dataclass": "import dataclasses as d\n@d.dataclass\nclass S:\n    rate: int = {}\nbuild = lambda data: S().rate",
+    "tuple": "import typing\nclass S(typing.NamedTuple):\n    rate: int = {}\nbuild = lambda data: S().rate",
+}
+
+
+@pytest.mark.parametrize("source", SETTINGS.values(), ids=SETTINGS)
+def test_a_custom_model_is_keyed_by_the_values_that_it_refers_to(source, monkeypatch):
+    def key(rate):
+        monkeypatch.setitem(sys.modules, "users_models", module := ModuleType("users_models"))
+        exec(source.format(rate), vars(module))
+        return custom_record(mi.CustomModel(module.build))
+
+    assert key(1) == key(1) != key(2)
