@@ -18,6 +18,7 @@ from modinf_pymc._batch.reading import Stray, read_rows
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt
+from modinf_pymc._results.base import listed
 from modinf_pymc.errors import DataError
 
 BLOCK_ROWS, BLOCK_BYTES = 1_000_000, 32_000_000  # of a Parquet file, and of a text file
@@ -31,6 +32,7 @@ class Files:
 
     paths: Sequence[Path]
     root: Path | None = None  # None where the job names one file
+    passed_over: Sequence[Path] = ()  # what else lies there, apart from plain folders
 
     def name(self, i: int) -> str:
         """Name a file in a message."""
@@ -66,18 +68,19 @@ def find_files(folder: Path, given: str) -> Files:
     path = folder / os.path.expanduser(given)
     if os.path.isdir(path):
         root = path
-        found = [own for own in path.rglob("*") if _DATA_FILE.search(own.name)]
-        found = [own for own in found if not any(part[0] in "._" for part in own.relative_to(root).parts)]
+        seen = [own for own in path.rglob("*") if not any(part[0] in "._" for part in own.relative_to(root).parts)]
+        found = [own for own in seen if _DATA_FILE.search(own.name)]
     elif re.search(r"[*?[]", given) and "\0" not in given and not os.path.exists(path):
         parts = Path(os.path.expanduser(given)).parts
         fixed = next(i for i, part in enumerate(parts) if re.search(r"[*?[]", part))
         root = folder.joinpath(*parts[:fixed])
-        found = [root / name for name in glob.glob(os.path.join(*parts[fixed:]), root_dir=root, recursive=True)]
+        names = glob.glob(os.path.join(*parts[fixed:]), root_dir=root, recursive=True)
+        found = seen = [root / name for name in names]
     else:
         return Files([path])
     if not (found := sorted(own for own in found if own.is_file())):
         raise DataError(f"{path}: No data file is there, or matches it.")
-    return Files(found, root)
+    return Files(found, root, sorted(own for own in set(seen) - set(found) if own.is_symlink() or not own.is_dir()))
 
 
 def _parquet_excerpts(path: Path, options: Options) -> Iterator[Excerpt | None]:
@@ -148,6 +151,9 @@ def folder_columns(files: Files, i: int) -> dict[str, str]:
 def read_blocks(files: Files, options: Options, numeric: Collection[str] | None) -> Iterator[Block]:
     """Read every file by the rules for one. Among several, a file without rows is passed over with a note."""
     empty: list[str] = []
+    if files.passed_over:
+        names = listed([own.relative_to(files.root or own.parent).as_posix() for own in files.passed_over])
+        yield Block(pd.DataFrame(), [], [f"Did not read what does not look like a data file: {names}."])
     for i, path in enumerate(files.paths):
         for excerpt in excerpts(path, options):
             try:

@@ -209,6 +209,14 @@ def test_labels_that_one_file_takes_for_numbers():
     np.testing.assert_allclose(np.exp(result.estimates.estimate), [2, 5], rtol=1e-6)
 
 
+def test_what_a_folder_holds_besides_data_files_is_named():
+    Path("days").mkdir()
+    for name in ("1.csv", "2.dat", "_SUCCESS"):
+        Path("days", name).write_text(SALES)
+    Path("days/3.csv").symlink_to("gone.csv")
+    assert job(data="days").notes == ["Did not read what does not look like a data file: 2.dat and 3.csv."]
+
+
 def test_workers_start_only_for_work_that_is_long_or_of_unknown_length(monkeypatch):
     started, clock = [], itertools.count()
     monkeypatch.setattr(schedule, "QUICK_PIECE", (1, 100))
