@@ -382,9 +382,12 @@ def test_excel_finds_the_sheet_and_reports_error_cells(tmp_path):
 @pytest.mark.parametrize("usual", ["5", "-2.5", "2,5", "1.234", "word"])
 @pytest.mark.parametrize(
     "odd",
-    ["", "-", "007", "+1", "1e", "1e3", "1e999", "1e-999", "1-2", ".", "5.", ",5", "1,234", "1.2.3", "0x1", str(2**63)],
+    [
+        *["", "-", "007", "+1", "1e", "1e3", "1e999", "1e-999", "1-2", ".", "5.", ",5", "1,234", "1.2.3", "0x1"],
+        *["nan", "+-1.5", "1/2", " 7\u00a0", "1 200", str(2**53 + 1), str(2**63)],
+    ],
 )
-def test_the_fast_routes_change_nothing(read, usual, odd):
+def test_the_fast_routes_change_nothing(read, monkeypatch, usual, odd):
     def outcome(repeats):
         try:
             column = read("g\tv\n" + f"a\t{usual}\n" * repeats + f"b\t{odd}\n")["v"]
@@ -392,4 +395,13 @@ def test_the_fast_routes_change_nothing(read, usual, odd):
             return str(error).replace(f"line {repeats + 2}", "the last line").replace(f"{repeats} cells", "many")
         return column.dtype, values({"v": column.iloc[[0, -1]]})
 
-    assert outcome(1100) == outcome(10)
+    fast = outcome(1100)
+    monkeypatch.setattr("modinf_pymc._data.files.values.parse_plain", lambda cells, mark: None)
+    assert fast == outcome(10)
+
+
+@pytest.mark.parametrize("content", ["v\n1\n2\n", "v\n1.5\n2\n", "g,v\na,1.5\nb,2\n"])
+def test_a_frame_can_be_changed(read, content):
+    frame = read(content)
+    frame.loc[0, "v"] = 7
+    assert frame["v"].tolist() == [7, 2]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 STRING = pa.large_string()
-SAMPLE = 1000  # cells that are looked at to choose a faster route; the result never depends on the route
+_SAMPLE = 1000  # cells that are looked at to choose a faster route; the result never depends on the route
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,11 @@ class Cells:
     @classmethod
     def of(cls, text: pa.Array | Sequence[str | None], native: Sequence[bool] | None = None) -> "Cells":
         array = text.cast(STRING) if isinstance(text, pa.Array) else pa.array(text, STRING)
-        trimmed = pc.utf8_trim_whitespace(array.fill_null(""))
-        return cls(trimmed, np.zeros(len(array), bool) if native is None else np.array(native, bool))
+        array = array.fill_null("") if array.null_count else array
+        codes = utf8_bytes(array)
+        if codes.size and (codes.min() <= ord(" ") or codes.max() > ord("~")):  # Other text has no kind of space.
+            array = pc.utf8_trim_whitespace(array)
+        return cls(array, np.zeros(len(array), bool) if native is None else np.array(native, bool))
 
     def __getitem__(self, row: int | np.integer) -> str:
         return self.text[int(row)].as_py()
@@ -40,6 +43,13 @@ class Cells:
     def empty(self) -> np.ndarray:
         return pc.binary_length(self.text).to_numpy() == 0
 
+    @cached_property
+    def has_letters(self) -> bool:
+        """Whether any character comes after "9" in Unicode, as every letter does, apart from the e of an exponent."""
+        codes = utf8_bytes(self.text)
+        late = codes[codes > ord("9")]
+        return bool(((late != ord("e")) & (late != ord("E"))).any())
+
     def among(self, words: Collection[str], where: np.ndarray, *, fold: bool = True) -> np.ndarray:
         """Mark the cells of `where` that are one of `words`, which are in lower case if `fold`."""
         choices = pa.array(list(words), STRING)
@@ -52,7 +62,7 @@ class Cells:
     @cached_property
     def _coded(self) -> pa.DictionaryArray | None:
         """A long column of few distinct values as codes, so that each value is tested once."""
-        repetitive = len(self.text) > SAMPLE and len(self.text[:SAMPLE].unique()) < SAMPLE / 2
+        repetitive = len(self.text) > _SAMPLE and len(self.text[:_SAMPLE].unique()) < _SAMPLE / 2
         return self.text.dictionary_encode() if repetitive else None
 
     def _test(self, test: Callable[[pa.Array], pa.Array], where: np.ndarray) -> np.ndarray:
@@ -60,7 +70,8 @@ class Cells:
         if not where.any():
             return result
         if self._coded is not None:
-            return test(self._coded.dictionary).to_numpy(zero_copy_only=False)[self._coded.indices.to_numpy()] & where
+            passed = test(self._coded.dictionary).to_numpy(zero_copy_only=False)
+            return passed.take(self._coded.indices.to_numpy()) & where if passed.any() else result
         result[where] = test(self.text if where.all() else self.text.filter(where)).to_numpy(zero_copy_only=False)
         return result
 
@@ -96,6 +107,14 @@ class Table:
 
     def place(self, index: int | np.integer) -> str:
         return f"{self.unit} {self.lines[index]}"
+
+
+def utf8_bytes(text: pa.Array) -> np.ndarray:
+    """Every cell's bytes, end to end, without a copy. Arrow keeps them so, with the offset at which each starts."""
+    assert text.type == STRING
+    _, offsets, content = text.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[text.offset, text.offset + len(text)]]
+    return np.frombuffer(content or b"", np.uint8)[start:stop]
 
 
 def first(mask: np.ndarray) -> int:

@@ -26,6 +26,7 @@ _NO_SEPARATOR = "\x01"  # Control characters have been refused, so this splits n
 _HEAD = 200  # rows that are examined for the separator, and that may be irregular at no cost in speed
 _QUOTED = '"(?:[^"]++|"")*+"'
 _TITLE = re.compile(r"\n*+(?:(?:#.*\n)+|(?:.+\n){1,5}\n)")
+_BLOCK, _BLOCK_A_COLUMN = 2**20, 2**12  # bytes that Arrow splits at once; each block has a cost for each column
 _LONGEST_CELL = 2**31 - 1  # what `csv` allows on any platform; its own limit is 131,072 characters
 
 
@@ -40,7 +41,8 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     sep = options.sep
     if declared := re.match(r'"?sep=([\t -!#-~])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         sep, text = sep or declared[1], text[declared.end() :]
-    text = text.rstrip("\n") + "\n"
+    if text.endswith("\n\n") or not text.endswith("\n"):
+        text = text.rstrip("\n") + "\n"
     if sep is None:
         text = _without_title_of_spaced_table(text, options, notes)
         sep = _find_separator(text, options)
@@ -53,7 +55,7 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     if len(columns) == 1:
         # Programs write a missing value in a lone column as "", to tell it from a blank line.
         blank &= pc.binary_length(raw[0]).fill_null(1).to_numpy() > 0
-    quoted = text.startswith('"') + text.count('\n"')
+    quoted = text.startswith('"') + text.count('\n"') if '"' in text else 0
     return Grid(columns, lines, widths, blank, "line", None if sep == _NO_SEPARATOR else sep, quoted)
 
 
@@ -95,10 +97,12 @@ def _columns(text: str, sep: str) -> tuple[list[pa.Array], np.ndarray, np.ndarra
     head = head or [pa.nulls(len(rows), STRING)]
     if tail is None:
         return head, lines, widths
-    size = len(tail[0])
-    lines = np.concatenate([lines, rows[-1].last_line + 1 + np.arange(size)])
-    widths = np.concatenate([widths, np.full(size, len(tail))])
-    columns = [pa.concat_arrays(parts) for parts in zip_longest(head, tail, fillvalue=pa.nulls(size, STRING))]
+    size, start = tail.num_rows, rows[-1].last_line + 1
+    lines = np.concatenate([lines, np.arange(start, start + size)])
+    widths = np.concatenate([widths, np.full(size, tail.num_columns)])
+    below = [column.chunks for column in tail.columns]
+    below += [[pa.nulls(size, STRING)] for _ in head[len(below) :]]
+    columns = [pa.concat_arrays([top, *chunks]) for top, chunks in zip(head, below, strict=True)]
     return columns, lines, widths
 
 
@@ -131,38 +135,49 @@ def _without_padding(text: str, sep: str) -> str:
     return re.sub(f"(?<![^{stops}]){pad}({_QUOTED})(?:{pad}(?=[{stops}]))?", r"\1", text)
 
 
-def _regular_columns(text: str, sep: str, after: Row) -> list[pa.Array] | None:
+def _regular_columns(text: str, sep: str, after: Row) -> pa.Table | None:
     """Split the lines below a row quickly with Arrow, or return None unless each is a sound row of the same width."""
-    rest = text.split("\n", after.last_line)[-1]
-    if not rest or sep == " " or rest.startswith("\ufeff"):
+    above = "".join(islice(_lines(text), after.last_line))
+    if len(above) == len(text) or sep == " " or text[len(above)] == "\ufeff":
         return None
+    rest = pa.scalar(text, STRING).as_buffer()[len(above.encode()) :]
     # Arrow forgives broken quotes, so it is given only text in which they are sound.
     stop = f"\\x{ord(sep):02x}"
     sound = f'^(?:(?:"(?:[^"\n]|"")*"|[^"{stop}\n]*)[{stop}\n])*$'
-    if '"' in rest and not pc.match_substring_regex(pa.scalar(rest, STRING), sound).as_py():
+    if (
+        text.find('"', len(above)) >= 0
+        and not pc.match_substring_regex(pa.scalar(memoryview(rest), STRING), sound).as_py()
+    ):
         return None
     names = [str(position) for position in range(max(len(after.cells), 1))]
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(rest.encode()),
-            pyarrow.csv.ReadOptions(column_names=names),
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(rest),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(_BLOCK, _BLOCK_A_COLUMN * len(names))),
             pyarrow.csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, STRING),
                 null_values=[""],
-                strings_can_be_null=True,
+                strings_can_be_null=len(names) == 1,  # to tell a blank line from ""
                 quoted_strings_can_be_null=False,
+                check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
         return None
-    return [column.combine_chunks() for column in table.columns]
+
+
+def _lines(text: str) -> Iterator[str]:
+    """The lines of a text, one at a time, with no copy of the rest."""
+    return (line[0] for line in re.finditer(".*\n", text))
 
 
 def _first_rows(text: str, sep: str, count: int) -> list[Row]:
     """Split the top of a text. The rows stop early at a quote that `sep` cannot explain."""
-    lines = re.finditer(".*\n", text)
-    top = "".join(line[0] for line in islice(lines, 10 * count))  # with room for cells of several lines
+    lines = _lines(text)
+    top = "".join(islice(lines, count))
+    if '"' in top:  # Leave room for cells of several lines.
+        top += "".join(islice(lines, 9 * count))
     rows: list[Row] = []
     with suppress(DataError):
         rows.extend(islice(_rows(top, sep), count))

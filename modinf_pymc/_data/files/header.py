@@ -35,7 +35,9 @@ def header_position(grid: Grid, rows: np.ndarray, options: Options, notes: list[
 def has_row_names(grid: Grid, top: int, body: np.ndarray) -> bool:
     """Whether a header is one cell short because each row starts with its name, as R's write.table has it."""
     width = grid.widths[top]
-    if np.median(grid.widths[body]) != width + 1 or grid.columns[width].take(body).empty().all():
+    if width == len(grid.columns) or np.median(grid.widths[body]) != width + 1:
+        return False
+    if grid.columns[width].take(body).empty().all():
         return False
     header, names = grid.row(top)[:width], grid.columns[0].take(body)
     if not all(header) or any(map(is_value, header)) or not any(map(is_value, grid.row(body[0]))):

@@ -1,7 +1,8 @@
 """Matching the names that the caller gave to those in a file."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from modinf_pymc.errors import DataError, suggest
 
@@ -24,6 +25,13 @@ def locate(name: str, header: Sequence[str]) -> int:
         positions = " and ".join(str(position + 1) for position in found)
         raise DataError(f"The name {spellings[0]!r} is used more than once, by columns {positions}. Rename one.")
     return found[0]
+
+
+def locate_all(names: Iterable[str], header: Sequence[str]) -> dict[str, int]:
+    """The position of each name. Only a name that is not in the header exactly once needs a search."""
+    counts = Counter(header)
+    single = {cell: position for position, cell in enumerate(header) if counts[cell] == 1}
+    return {name: single[name] if name in single else locate(name, header) for name in names}
 
 
 def lone_name(wanted: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modinf_pymc._data.files.cells import SAMPLE, STRING, Cells, Table, first, shown
+from modinf_pymc._data.files.cells import Cells, Table, first, shown, utf8_bytes
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc.errors import DataError
 
@@ -23,6 +23,7 @@ _EITHER_WAY = f"{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}"
 _INTEGER = "[-+]?[0-9]+"
 _NONZERO = "[^eE]*[1-9].*"
 _EXACT_IN_FLOAT = 2**53
+_HEAD = 100  # cells in which a column must prove its decimal mark to be converted without patterns
 
 
 def _pattern(mark: str, thousands: str | None = None) -> str:
@@ -36,6 +37,7 @@ def _pattern(mark: str, thousands: str | None = None) -> str:
 
 
 NUMBER = f"{_pattern('.')}|{_pattern(',')}"
+_WITH_OTHER_MARK = {".": re.compile(_pattern(",")), ",": re.compile(_pattern("."))}
 _NUMBER = re.compile(NUMBER)
 
 
@@ -65,44 +67,48 @@ def proofs(cells: Cells, where: np.ndarray, thousands: str | None = None) -> dic
     return {mark: where & ~cells.match(_pattern(other, thousands), where) for mark, other in (".,", ",.")}
 
 
-def parse_plain(cells: Cells, context: Context) -> pd.Series | None:
-    """Convert a long column of ordinary numbers without patterns, or return None at the least doubt."""
-    if len(cells.text) <= SAMPLE or cells.native.any():
+def parse_plain(cells: Cells, stated_mark: str | None) -> np.ndarray | None:
+    """Convert a column of ordinary numbers without patterns, or return None at the least doubt."""
+    empty = cells.empty()
+    # Arrow is slow to fail, and it accepts some words, such as nan and 0x1F.
+    if cells.native.any() or not is_number(cells[first(~empty)]) or cells.has_letters:
         return None
-    empty, head = cells.empty(), cells.take(np.arange(SAMPLE))
     text = pc.if_else(empty, None, cells.text) if empty.any() else cells.text
-    symbols = set(_characters(cells.text).translate(None, b"0123456789-"))
+    characters = utf8_bytes(cells.text).tobytes()
+    mark = "," if b"," in characters else "."
     try:
-        if not symbols and not empty.all():
-            padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-            return None if pc.any(padded).as_py() else integer_series(text.cast(pa.int64()))
-        mark = "," if ord(",") in symbols else "."
-        if symbols <= set(b"+") or not symbols <= set(f"{mark}+eE".encode()) or not _is_mark(mark, head, context):
+        if not any(symbol in characters for symbol in b".,eE"):
+            values = _plain_integers(text)
+        elif mark == stated_mark or (stated_mark is None and _proves(mark, cells)):
+            values = _plain_floats(cells, text, mark)
+        else:
             return None
-        return _plain_floats(cells, text, mark)
     except pa.ArrowInvalid:
         return None
+    return None if values is None or (np.abs(values) >= _EXACT_IN_FLOAT).any() else values
 
 
-def _characters(text: pa.Array) -> bytes:
-    """Every cell's bytes, joined."""
-    whole = pa.LargeListArray.from_arrays([0, len(text)], text)
-    return pc.binary_join(whole, pa.scalar("", STRING))[0].as_buffer().to_pybytes()
+def _proves(mark: str, cells: Cells) -> bool:
+    """Whether one of the first cells cannot be read with the other decimal mark."""
+    head = (cell.as_py() for cell in cells.text[:_HEAD])
+    return any(cell and not _WITH_OTHER_MARK[mark].fullmatch(cell) for cell in head)
 
 
-def _is_mark(mark: str, cells: Cells, context: Context) -> bool:
-    """Whether the options, or else these cells, establish a decimal mark."""
-    if context.options.mark:
-        return context.options.mark == mark
-    return bool(proofs(cells, ~cells.empty())[mark].any())
-
-
-def _plain_floats(cells: Cells, text: pa.Array, mark: str) -> pd.Series | None:
-    pointed = pc.replace_substring(text, ",", ".") if mark == "," else text
-    floats = pointed.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-    if (np.abs(floats) >= _EXACT_IN_FLOAT).any() or cells.match(_NONZERO, floats == 0).any():
+def _plain_integers(text: pa.Array) -> np.ndarray | None:
+    """Convert whole numbers, to floats if there are gaps, unless one has a leading zero."""
+    if pc.any(pc.greater(pc.binary_length(text.filter(pc.starts_with(text, "0"))), 1)).as_py():
         return None
-    return pd.Series(floats)
+    return text.cast(pa.int64()).to_numpy(zero_copy_only=False)
+
+
+def _plain_floats(cells: Cells, text: pa.Array, mark: str) -> np.ndarray | None:
+    """Convert decimals, unless one is too small for a float or has the other mark."""
+    if mark == ",":
+        if ord(".") in utf8_bytes(cells.text):
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    floats = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None if cells.match(_NONZERO, floats == 0).any() else floats
 
 
 def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Series:

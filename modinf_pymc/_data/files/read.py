@@ -19,7 +19,7 @@ from modinf_pymc._data.files.delimited import read_delimited
 from modinf_pymc._data.files.excel import read_excel
 from modinf_pymc._data.files.json_files import read_json
 from modinf_pymc._data.files.layout import find_table
-from modinf_pymc._data.files.naming import locate
+from modinf_pymc._data.files.naming import locate_all
 from modinf_pymc._data.files.numerals import Context
 from modinf_pymc._data.files.options import Options, character, date_formats, names, setting
 from modinf_pymc._data.files.parquet import read_parquet
@@ -224,9 +224,9 @@ def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[str]
 def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
     if not table.names or not len(table.lines):
         raise DataError("The file has no rows of data.")
-    chosen = {name: locate(name, table.names) for name in options.columns or table.names}
-    as_typed = {locate(name, table.names) for name in options.text}
-    formats = {locate(name, table.names): given for name, given in options.dates.items()}
+    chosen = locate_all(options.columns or table.names, table.names)
+    as_typed = set(locate_all(options.text, table.names).values())
+    formats = {position: options.dates[name] for name, position in locate_all(options.dates, table.names).items()}
     if both := as_typed & set(formats):
         raise SpecError(f"The column {table.names[min(both)]!r} is in both text and dates. Leave it out of one.")
     marks = functools.cache(lambda: decimal_marks(table))

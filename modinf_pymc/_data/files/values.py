@@ -38,7 +38,8 @@ def is_word(cell: str) -> bool:
 
 def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
     """The cells as typed, with the empty ones missing unless `missing` says which are."""
-    return pc.if_else(cells.empty() if missing is None else missing, None, cells.text).to_pandas()
+    missing = cells.empty() if missing is None else missing
+    return (pc.if_else(missing, None, cells.text) if missing.any() else cells.text).to_pandas()
 
 
 def as_dates(column: Cells | pd.Series, format: str | None, context: Context) -> pd.Series:
@@ -61,9 +62,9 @@ def as_dates(column: Cells | pd.Series, format: str | None, context: Context) ->
     raise DataError(message)
 
 
-def convert(cells: Cells, context: Context) -> pd.Series:
+def convert(cells: Cells, context: Context) -> pd.Series | np.ndarray:
     """Infer the type of a column, refusing a mixture."""
-    if (plain := parse_plain(cells, context)) is not None:
+    if (plain := parse_plain(cells, context.options.mark)) is not None:
         return plain
     empty = cells.empty()
     numbers = cells.match(NUMBER, ~empty)
