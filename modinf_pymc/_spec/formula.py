@@ -120,9 +120,9 @@ class _Parser:
         return self.fail("has brackets that do not match.")
 
     def unique(self, terms: Iterable[Term]) -> list[Term]:
-        found: dict[frozenset[str], Term] = {}
+        found: dict[frozenset[Factor], Term] = {}
         for term in terms:
-            found.setdefault(frozenset(factor.text for factor in term), term)
+            found.setdefault(frozenset(term), term)
             if len(found) > MAX_TERMS:
                 self.fail(f"expands past the limit of {MAX_TERMS} terms.")
         return list(found.values())
@@ -146,8 +146,12 @@ class _Parser:
         return RightSide(ordered, tuple(self.offsets), tuple(self.groups), tuple(self.squared), tuple(self.notes))
 
     def sum(self, terms: list[Term], outermost: bool = False) -> list[Term]:
-        sign = self.accept("+", "-") or "+"
+        sign, in_brackets = self.accept("+", "-") or "+", not terms  # elsewhere a sum starts with the intercept
         while sign:
+            if in_brackets and (sign, self.peek()) in (("+", "0"), ("-", "1")):  # In R these do drop it.
+                self.notes.append(
+                    "Inside brackets, 0 and - 1 do not drop the intercept. Write them outside, or put sums in I(...)."
+                )
             if not (outermost and sign == "+" and self.offset_or_group()):
                 terms = self.summand(terms, adds=sign == "+")
             sign = self.accept("+", "-")
@@ -219,21 +223,12 @@ class _Parser:
                 terms = self.unique(terms + self.cross(terms, base))
         return terms
 
-    def note_lost_zero(self, start: int) -> None:
-        """In R, ``(0 + x)`` and ``(x - 1)`` drop the intercept even from inside their brackets. Here they do not."""
-        words = [word for _, word in self.tokens[start : self.position]]
-        if words[:3] == ["(", "0", "+"] or words[-2:] in (["-", "1"], ["+", "0"]):
-            self.notes.append(
-                "Inside brackets, 0 and - 1 do not drop the intercept. Write them outside, or put sums in I(...)."
-            )
-
     def atom(self) -> list[Term]:
         start = self.position
         if self.accept("("):
             if self.bracket(start)[1]:
                 self.fail("has a group term inside another term. Add it on its own, as in y ~ x + (1 | g).")
             terms = self.sum([])
-            self.note_lost_zero(start)
             if not self.accept(")") or not terms:
                 self.unexpected()
             return terms

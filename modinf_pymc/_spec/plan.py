@@ -165,7 +165,7 @@ class Plan:
         self._check_consistent()
 
     def _check_consistent(self) -> None:
-        given = {name.partition("[")[0] for name in [*self.priors, *self.fixed]}
+        given = {plain(name).partition("[")[0] for name in [*self.priors, *self.fixed]}
         if self.family.has_spreads and len(spreads := sorted(given & {"sigma", *SPREADS})) > 1:
             raise SpecError(f"{' and '.join(map(repr, spreads))} are the same parameter. Give only one of them.")
         lower, upper = self.fixed.get("lower"), self.fixed.get("upper")
@@ -193,8 +193,10 @@ class Plan:
                 )
         elif isinstance(value, tuple):
             raise SpecError(f"{name!r} cannot be fixed at {value}. Give one number for one parameter.")
-        elif (need := fixed_requirement(support, value))[0]:
-            raise SpecError(f"{name!r} is fixed at {value}, but must be {need[1]}.")
+        else:
+            is_bad, need = fixed_requirement(support, value)
+            if is_bad:
+                raise SpecError(f"{name!r} is fixed at {value}, but must be {need}.")
 
 
 def fixed_requirement(support: str, value: Any) -> tuple[Any, str]:
@@ -314,7 +316,8 @@ def make_plan(
     parameters = (main and family.regression_parameters) or family.parameters
     sides = _right_sides(family, parameters, main, formulas[1:])
     links = _links(parameters, sides, _formula_links(family, link))
-    each = {name: _predictor(name, side, links[name], family, is_main=side is main) for name, side in sides.items()}
+    first = family.predicted if main else None
+    each = {name: _predictor(name, side, links[name], family, is_main=name == first) for name, side in sides.items()}
     predictors = _by_entry(parameters, each)
     parsed = {name: parse_prior(text) for name, text in priors.items()}
     plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, options)

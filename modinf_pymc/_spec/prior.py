@@ -100,11 +100,13 @@ class Prior:
 
     def checked(self, parameter: str, support: str) -> "Prior":
         """Check all that is already a number, and give ``Flat()`` the parameter's support."""
+        subject = f"The prior {shorten(self.text)} for {parameter!r}"
+        if self.distribution == "HalfFlat" and support in ("ordered", "correlation"):
+            raise SpecError(f"{subject} cannot keep that parameter above 0. Try Flat() or {_ADVICE[support]}.")
         if self.is_flat:
             if support in _FLAT_ON:
                 return replace(make_prior(*_FLAT_ON[support]), text=self.text)
             return replace(self, distribution="HalfFlat") if support == "positive" else self
-        subject = f"The prior {shorten(self.text)} for {parameter!r}"
         suits = self.distribution == _JOINT[support] if support in _JOINT else self.kind.scipy or self.is_kernel
         if not suits or (support == "ordered" and self.kind.spread is None):
             raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")

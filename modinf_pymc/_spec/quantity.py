@@ -2,14 +2,14 @@
 
 import ast
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from modinf_pymc._families._ops import Array
-from modinf_pymc._spec.expression import Expression, convert
+from modinf_pymc._spec.expression import CONSTANTS, Expression, convert
 from modinf_pymc._spec.syntax import parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError
 
@@ -92,9 +92,11 @@ def _with_labels(tree: Expression) -> Expression:
     return Expression(tree.kind, tree.value, tuple(map(_with_labels, tree.args)))
 
 
-def parse_quantity(text: str) -> Expression:
-    """Parse a quantity. Nothing in it is run."""
-    syntax = _Rewriter().visit(parse_tokens(tokenize(text, "quantity"), text, "quantity"))
+def parse_quantity(text: str, parameters: Collection[str] = ()) -> Expression:
+    """Parse a quantity. Nothing in it is run. If one of the `parameters` is named pi or inf, that word means it."""
+    shared = CONSTANTS.keys() & parameters
+    tokens = [("quoted", f"`{word}`") if word in shared else (kind, word) for kind, word in tokenize(text, "quantity")]
+    syntax = _Rewriter().visit(parse_tokens(tokens, text, "quantity"))
     tree = convert(syntax, text, [*RESPONSE_FUNCTIONS, *FUNCTIONS])
     _check(tree, text)
     return _with_labels(tree)

@@ -78,6 +78,8 @@ def test_every_level_gets_its_column():
         ("log(x) * log(x)", "log(x)", "I(log(x) ** 2)"),
         ("x - k", "x", "I(a - b)"),
         ("(x - 1)", "x", "do not drop the intercept"),
+        ("(-1 + x)", "x", "do not drop the intercept"),
+        ("(x + 0 + k)", "x + k", "do not drop the intercept"),
         ("0 + cr(x, knots=[3, 3])", "0 + cr(x, knots=[3])", "counts once"),
         ("poly(x, 2, raw='False')", "poly(x, 2, raw=True)", "counts as True"),
     ],
@@ -100,6 +102,11 @@ def test_every_spline_notes_rows_past_its_range(spline):
     assert "past the range" not in " ".join(mi.predict(found, {"x": [0, 10]}).notes)
     for x in (-0.5, 11):
         assert f"{spline} is continued past the range" in mi.predict(found, {"x": [5, x]}).notes[0]
+
+
+def test_a_column_named_like_a_call_is_not_taken_for_it():
+    with pytest.raises(mi.SpecError, match="would both be named"):
+        make_design(mi.Model("normal", "y ~ `log(x)` + log(x)"), {"y": [1, 3, 2], "x": [1, 2, 3], "log(x)": [5, 1, 2]})
 
 
 def test_a_polynomial_counts_the_distinct_values_of_its_argument():

@@ -14,6 +14,7 @@ from oracles import COIN, FLIPS, LINE, close
 import modinf_pymc as mi
 from modinf_pymc._calls import quiet
 from modinf_pymc._data.design import make_design
+from modinf_pymc._spec.quantity import parse_quantity
 
 BAD = [
     ({"family": "poison"}, "Did you mean 'poisson'"),
@@ -29,6 +30,9 @@ BAD = [
     ({"family": "normal", "fixed": {"sigma": "s"}}, "name the response"),
     ({"family": "normal", "fixed": {"sigma": 1}, "priors": {"sigma": "HalfNormal(1)"}}, "both fixed and given a prior"),
     ({"family": "normal", "fixed": {"sigma": 1}, "priors": {"tau": "Gamma(1, 1)"}}, "same parameter"),
+    ({"family": "normal", "fixed": {"`sigma`": 1, "tau": 3}}, "same parameter"),
+    ({"family": "ordinal", "priors": {"cut": "HalfFlat()"}}, "cannot keep that parameter above 0"),
+    ({"family": "normal", "formula": "y ~ (x | g)", "priors": {"cor": "HalfFlat()"}}, "cannot keep"),
     ({"family": "uniform", "fixed": {"lower": 2, "upper": 1}}, "not below"),
     ({"family": "categorical", "fixed": {"p": [0.5, 0.6]}}, "add up to 1"),
     ({"family": "normal", "priors": {"sigm": "HalfNormal(1)"}}, "Did you mean 'sigma'"),
@@ -213,6 +217,11 @@ def test_default_priors_are_shown_as_text_that_means_the_same():
         fit = mi.fit_map(model, TABLE | {"y": np.cos(TABLE["y"])})
         spelt = mi.Model(model.family, model.formula, priors=fit.priors)
         assert mi.fit_map(spelt, TABLE | {"y": np.cos(TABLE["y"])}).params.tolist() == close(fit.params.tolist(), 1e-9)
+
+
+def test_a_parameter_named_like_a_constant_is_the_parameter():
+    assert parse_quantity("2 * pi + inf", ["pi", "inf"]).evaluate({"pi": 5, "inf": 1}) == 11
+    assert parse_quantity("x * pi", ["x"]).evaluate({"x": 2}) == 2 * np.pi
 
 
 def test_a_spec_is_frozen():
