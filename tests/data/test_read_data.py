@@ -291,6 +291,15 @@ def test_a_file_of_mixed_encodings_has_a_note(read):
     assert "Windows-1252" in notes(read("g,v\né,1\n".encode() + b"\xe9,2\n"))
 
 
+def test_json_whose_outer_keys_may_be_years_or_rows_has_a_note(read):
+    assert "'2020', were taken for row labels" in notes(read('{"2020": {"north": 1}, "2021": {"north": 2}}'))
+
+
+def test_a_sheet_with_the_exact_name_comes_first(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", **{"May": [["v"], [1]], "May ": [["v"], [2]]})
+    assert values(read_data(path, sheet="May ")) == {"v": [2]}
+
+
 def test_a_very_long_cell(read):
     assert values(read(f"g,v\n{'a' * 200_000},1\n")) == {"g": ["a" * 200_000], "v": [1]}
 

@@ -65,6 +65,8 @@ def _has_error_cells(raw: bytes) -> bool:
 
 def _sheet_name(sheet: str | int, names: list[str]) -> str:
     if isinstance(sheet, str):
+        if sheet in names:
+            return sheet
         for name in names:
             if name.strip().casefold() == sheet.strip().casefold():
                 return name

@@ -73,16 +73,17 @@ def _from_document(document: Any, options: Options, notes: list[str]) -> dict[st
     if _all(values, list):
         return document
     if _all(values, dict):
-        return _from_pandas(document, options)
+        return _from_pandas(document, options, notes)
     if not lists:
         return _from_items([document], options)
     raise DataError(f"The JSON object mixes lists with other values. {_SHAPES}")
 
 
-def _from_pandas(document: dict[str, dict], options: Options) -> dict[str, list]:
+def _from_pandas(document: dict[str, dict], options: Options, notes: list[str]) -> dict[str, list]:
     """Read values by column and then by row label; or, as with orient="index", the reverse."""
     labels = list(dict.fromkeys(label for value in document.values() for label in value))
     if all(map(str.isdigit, document)) and not all(map(str.isdigit, labels)):
+        notes.append(f"The outer keys, such as {next(iter(document))!r}, were taken for row labels and left out.")
         return _from_items(list(document.values()), options)
     return {name: [value.get(label) for label in labels] for name, value in document.items()}
 

@@ -155,15 +155,15 @@ def read_file(
 def _load(name: str) -> bytes:
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", name):
         raise DataError("Only local files are read. Download it, and give the path of the copy.")
-    path = Path(os.path.expanduser(name))
+    path = os.path.expanduser(name)
+    if os.path.isdir(path):
+        raise DataError("This is a folder, not a file.")
     try:
-        if path.is_dir():
-            raise DataError("This is a folder, not a file.")
-        return path.read_bytes()
+        return Path(path).read_bytes()
     except FileNotFoundError:
         raise DataError("The file does not exist.") from None
     except (OSError, ValueError) as error:
-        raise DataError(str(error) if isinstance(error, DataError) else f"The file cannot be read ({error}).") from None
+        raise DataError(f"The file cannot be read ({error}).") from None
 
 
 def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table:
