@@ -1,35 +1,31 @@
 """The public reader: from a path to a frame."""
 
 import functools
-import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-import charset_normalizer
 import pandas as pd
 
 from modinf_pymc._calls import warn
 from modinf_pymc._data.files.cells import Cells, Table
 from modinf_pymc._data.files.compressed import expand
+from modinf_pymc._data.files.decoding import read_text
 from modinf_pymc._data.files.delimited import read_delimited
 from modinf_pymc._data.files.excel import read_excel
 from modinf_pymc._data.files.json_files import read_json
 from modinf_pymc._data.files.layout import find_table
 from modinf_pymc._data.files.naming import locate_all
 from modinf_pymc._data.files.numerals import Context
-from modinf_pymc._data.files.options import Options, character, date_formats, names, setting
+from modinf_pymc._data.files.options import Options, character, date_formats, names
 from modinf_pymc._data.files.parquet import read_parquet
 from modinf_pymc._data.files.totals import SUBTOTAL_ADVICE
 from modinf_pymc._data.files.values import as_dates, as_text, convert, decimal_marks
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_CONTROLS = [chr(code) for code in (*range(9), *range(14, 28))]
-_NOT_TEXT = "It is binary or damaged: it is not CSV, TSV, Excel, Parquet or JSON"
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ def read_data(
     thousands : {",", ".", " ", "'"}, optional
         The thousands separator.
     encoding : str, optional
-        The encoding of a text file. UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised without it.
+        The encoding of a text file. UTF-8, Windows-1252, and UTF-16 or UTF-32 with a byte-order mark need none.
     header : bool or int, optional
         The header's line or row, counted from 1; True for the first that is not blank; False if there is none.
     footer : int, optional
@@ -176,7 +172,7 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
     if raw.startswith(b"PAR1\x15") or suffix in (".parquet", ".pq"):
         _unused(options, ("sep", "encoding", "header", "footer", "sheet"), "Parquet", notes)
         return read_parquet(raw, notes)
-    content = _text(raw, options.encoding, notes)
+    content = read_text(raw, options.encoding, notes)
     by_line = suffix in (".jsonl", ".ndjson") and not content.lstrip().startswith("[")
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', content) or re.fullmatch(r"\s*\[[-+0-9.eE,\s]*\]\s*", content)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
@@ -186,35 +182,6 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
         raise DataError("This is HTML or XML. Save it as CSV or Excel.")
     _unused(options, ("sheet",), "a text file", notes)
     return find_table(read_delimited(content, options, notes), options, notes)
-
-
-def _text(raw: bytes, encoding: str | None, notes: list[str]) -> str:
-    """Decode a file, with "\\n" for every line ending and no byte-order mark."""
-    advice = f"Save it as UTF-8, or name its encoding, as in {setting('encoding', 'cp1250')}."
-    try:
-        text = raw.decode(encoding or _encoding(raw, notes))
-    except UnicodeError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DataError(f"Line {line} is not valid {encoding or 'text'}; the file may be binary. {advice}") from None
-    text = text.lstrip("\ufeff").removesuffix("\x1a")
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if found := [position for control in _CONTROLS if (position := text.find(control)) >= 0]:
-        line = text.count("\n", 0, min(found)) + 1
-        raise DataError(f"{_NOT_TEXT} (line {line} has a control character). If it is text, set encoding.")
-    if not text or text.isspace():
-        raise DataError("The file is empty.")
-    return text
-
-
-def _encoding(raw: bytes, notes: list[str]) -> str:
-    """Ask the libraries for a file's encoding: a form of Unicode, or Windows-1252."""
-    offered = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252"]
-    # Only validity counts. Judged by the look of their letters, short UTF-8 files would be taken for something else.
-    match = charset_normalizer.from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=offered).best()
-    if match and match.encoding == "cp1252":
-        notes.append("The file is not UTF-8, so it was read as Windows-1252. Set encoding if letters look wrong.")
-    return match.encoding if match else offered[0]
 
 
 def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[str]) -> None:
