@@ -62,7 +62,8 @@ FORMS = {
     "thousands apostrophes": CLEAN.replace("1200", "1'200").replace("1234", "1’234"),
     "signs and exponents": CLEAN.replace("1200", "+1200").replace("0.25", "2.5E\u221201"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-32", "cp1252")},
+    "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "Weekly sales\n" + CLEAN,
@@ -272,23 +273,34 @@ def test_notes_record_what_was_inferred(read):
         assert part in text
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-@pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI", "é coding: cp1252"])
 def test_tiny_files_keep_their_letters(read, codec, label):
     for rows in (1, 2, 3):
         frame = read(f"v,{label}\n{f'1,{label}\r\n' * rows}".encode(codec))
         assert values(frame) == {"v": [1] * rows, label: [label] * rows}
 
 
-def test_utf_16_that_has_no_mark_and_starts_with_a_rare_letter_needs_its_name(read):
-    content = "€,v\na,1\n".encode("utf-16-le")
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("name", ["g", "€"])
+def test_utf_16_or_32_without_a_mark_needs_its_name(read, codec, name):
+    content = f"{name},v\na,1\n".encode(codec)
     with pytest.raises(DataError, match="set encoding"):
         read(content)
-    assert values(read(content, encoding="utf-16-le")) == {"€": ["a"], "v": [1]}
+    assert values(read(content, encoding=codec)) == {name: ["a"], "v": [1]}
 
 
 def test_a_file_of_mixed_encodings_has_a_note(read):
     assert "Windows-1252" in notes(read("g,v\né,1\n".encode() + b"\xe9,2\n"))
+
+
+def test_json_whose_outer_keys_may_be_years_or_rows_has_a_note(read):
+    assert "'2020', were taken for row labels" in notes(read('{"2020": {"north": 1}, "2021": {"north": 2}}'))
+
+
+def test_a_sheet_with_the_exact_name_comes_first(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", **{"May": [["v"], [1]], "May ": [["v"], [2]]})
+    assert values(read_data(path, sheet="May ")) == {"v": [2]}
 
 
 def test_a_very_long_cell(read):
@@ -382,9 +394,12 @@ def test_excel_finds_the_sheet_and_reports_error_cells(tmp_path):
 @pytest.mark.parametrize("usual", ["5", "-2.5", "2,5", "1.234", "word"])
 @pytest.mark.parametrize(
     "odd",
-    ["", "-", "007", "+1", "1e", "1e3", "1e999", "1e-999", "1-2", ".", "5.", ",5", "1,234", "1.2.3", "0x1", str(2**63)],
+    [
+        *["", "-", "007", "+1", "1e", "1e3", "1e999", "1e-999", "1-2", ".", "5.", ",5", "1,234", "1.2.3", "0x1"],
+        *["nan", "+-1.5", "1/2", " 7\u00a0", "1 200", str(2**53 + 1), str(2**63)],
+    ],
 )
-def test_the_fast_routes_change_nothing(read, usual, odd):
+def test_the_fast_routes_change_nothing(read, monkeypatch, usual, odd):
     def outcome(repeats):
         try:
             column = read("g\tv\n" + f"a\t{usual}\n" * repeats + f"b\t{odd}\n")["v"]
@@ -392,4 +407,13 @@ def test_the_fast_routes_change_nothing(read, usual, odd):
             return str(error).replace(f"line {repeats + 2}", "the last line").replace(f"{repeats} cells", "many")
         return column.dtype, values({"v": column.iloc[[0, -1]]})
 
-    assert outcome(1100) == outcome(10)
+    fast = outcome(1100)
+    monkeypatch.setattr("modinf_pymc._data.files.values.parse_plain", lambda cells, mark: None)
+    assert fast == outcome(10)
+
+
+@pytest.mark.parametrize("content", ["v\n1\n2\n", "v\n1.5\n2\n", "g,v\na,1.5\nb,2\n"])
+def test_a_frame_can_be_changed(read, content):
+    frame = read(content)
+    frame.loc[0, "v"] = 7
+    assert frame["v"].tolist() == [7, 2]
