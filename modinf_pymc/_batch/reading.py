@@ -16,12 +16,11 @@ from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.numerals import NUMBER
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt, read_file
-from modinf_pymc._data.files.values import MISSING
+from modinf_pymc._data.files.values import BOOLEANS, MISSING
 from modinf_pymc._results.base import listed
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError
 
-_BOOLEANS = frozenset({"yes", "no", "true", "false"})
 _MAY_BE_BEYOND_FLOATS = ".{200,}|.*[eE].?[0-9]{3,}"
 
 
@@ -58,7 +57,7 @@ def _strays(cells: Cells, numeric: bool) -> dict[str, np.ndarray]:
     filled = ~cells.empty()
     numbers = cells.match(NUMBER, filled)
     words = filled & ~numbers & ~cells.among(MISSING, filled & ~numbers)
-    booleans = cells.among(_BOOLEANS, words)
+    booleans = cells.among(BOOLEANS, words)
     if numeric and booleans.sum() > numbers.sum():
         return {"not yes or no": (words | numbers) & ~booleans}
     if numbers.sum() <= (0 if numeric else words.sum()):

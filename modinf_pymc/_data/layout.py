@@ -14,7 +14,7 @@ from modinf_pymc._data.rows import Encoder
 from modinf_pymc._families import Parameter
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, listed_size
-from modinf_pymc._spec.syntax import plain
+from modinf_pymc._spec.syntax import Names, plain
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 NO_GROUP = -1  # of the correlations between a response's columns
@@ -113,9 +113,9 @@ class Layout:
         return [i for i, name in enumerate(self.names) if name not in self.derived and name not in self.computed]
 
     @cached_property
-    def by_plain_name(self) -> dict[str, str]:
-        """The names of all numbers, by the form that users' names are matched in."""
-        return {plain(name): name for name in self.index}
+    def known(self) -> Names:
+        """The names of all numbers, to look users' names up in."""
+        return Names(self.index)
 
     def positions(self, names: Sequence[str]) -> tuple[int, ...]:
         """Give the places of numbers in a full vector."""
@@ -144,7 +144,9 @@ class SpecLayout(Layout):
         super().__init__({})
         self.plan = plan = encoder.plan
         self.slots = [{} for _ in range(plan.components)]
-        self._given = {plain(key): key for key in [*plan.priors, *plan.fixed]}
+        keys = [*plan.priors, *plan.fixed]
+        self._from_data = Names(self._names_from_data(encoder) if keys else ())
+        self._given = {self._meaning(key): key for key in keys}
         self._used: set[str] = set()
         self._all: list[str] = []
         for name, matrix in encoder.matrices.items():
@@ -168,6 +170,19 @@ class SpecLayout(Layout):
         self.index = {name: i for i, name in enumerate([*self.names, *self.fixed])}
         self._check_names()
 
+    def _names_from_data(self, encoder: Encoder) -> list[str]:
+        """List the names of terms and coefficients, which may differ in their spaces alone."""
+        names = []
+        for parameter, matrix in encoder.matrices.items():
+            predictor = self.plan.predictors[parameter]
+            for name in [*matrix.names, *matrix.terms]:
+                whole = predictor.prefix + name + predictor.suffix
+                names += [predictor.prefix + name, whole, *self._each_component(whole)]
+        return names
+
+    def _meaning(self, key: str) -> str:
+        return self._from_data.find(key) or plain(key)
+
     def _check_names(self) -> None:
         if len(self.index) < len(self._all):
             raise SpecError(
@@ -180,11 +195,8 @@ class SpecLayout(Layout):
 
     def _lookup(self, keys: Sequence[str]) -> Any:
         """Find the most specific prior or fixed value for any of `keys`, which run from specific to general."""
-        found = [
-            key if key in self.plan.priors or key in self.plan.fixed else self._given[plain(key)]
-            for key in keys
-            if plain(key) in self._given
-        ]
+        meanings = map(self._meaning, keys if self._given else ())
+        found = [self._given[meaning] for meaning in meanings if meaning in self._given]
         self._used.update(found)
         return (self.plan.priors.get(found[0]) or self.plan.fixed[found[0]]) if found else None
 

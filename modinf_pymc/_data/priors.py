@@ -14,7 +14,6 @@ from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
 from modinf_pymc._spec.plan import SPREADS, Plan
 from modinf_pymc._spec.prior import Prior, dirichlet, in_order, make_prior, parse_prior
-from modinf_pymc._spec.syntax import plain
 from modinf_pymc.errors import SpecError, suggest
 
 WIDTH = 2.5  # how many of the data's own scales a default prior spans
@@ -22,12 +21,11 @@ WIDTH = 2.5  # how many of the data's own scales a default prior spans
 
 def _reference(name: str, owner: Free, layout: Layout, has_spreads: bool) -> Expression | None:
     """Resolve a name in a prior. In a mixture, a bare name means the prior's own component."""
-    known = layout.by_plain_name
     powers = {"sigma": 1.0, **SPREADS}
-    stem, bracket, rest = plain(name).partition("[")
+    stem, bracket, rest = name.replace("`", "").strip().partition("[")
     for suffix in (bracket + rest, f"[{owner.component}]"):
         spellings = [stem, *powers] if stem in powers and has_spreads else [stem]
-        for found in (known[item + suffix] for item in spellings if item + suffix in known):
+        for found in filter(None, (layout.known.find(item + suffix) for item in spellings)):
             if found in layout.derived:
                 continue
             value = number(layout.fixed[found]) if found in layout.fixed else Expression("name", found)

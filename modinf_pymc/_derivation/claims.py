@@ -22,7 +22,7 @@ from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior
 from modinf_pymc._spec.settings import require_within_limits
-from modinf_pymc._spec.syntax import plain, shorten
+from modinf_pymc._spec.syntax import Names, shorten
 from modinf_pymc.errors import SpecError, suggest
 
 type Scope = Mapping[str, Any]
@@ -239,8 +239,8 @@ def number(value: Any) -> float:
 def locate(key: str, bound: BoundModel) -> list[int]:
     """Give the positions of the parameter, or the vector of them, that a claim names."""
     known = {name: [i] for i, name in enumerate(bound.names)} | vectors(bound)
-    if found := known.get(key) or {plain(name): own for name, own in known.items()}.get(plain(key)):
-        return found
+    if name := Names(known).find(key):
+        return known[name]
     if key in SPREADS and any(name in known for name in ("sigma", *SPREADS)):
         advice = f"Claim 'sigma', or put a prior on {key!r} so that the model has it"
     else:

@@ -11,19 +11,12 @@ import numpy as np
 from scipy import special, stats
 
 from modinf_pymc._results.base import plural
+from modinf_pymc._spec.factor import COMPARISONS
 from modinf_pymc._spec.syntax import Token, parse_tokens, tokenize
 
 MAX_ORDER = 3000  # of a matrix that text may make from nothing
 _OWN_SYNTAX = re.compile(r"@|\.T\b|[<>]|[=!]=|\[\s*\[")
 _MATRIX_SIGNS = re.compile(r"@|(?<=[)\]`])\.(?=T\b)")
-_COMPARISONS = {
-    ast.Lt: "less",
-    ast.LtE: "less_equal",
-    ast.Gt: "greater",
-    ast.GtE: "greater_equal",
-    ast.Eq: "equal",
-    ast.NotEq: "not_equal",
-}
 
 
 def _wide(function: Callable[..., Any], count: int = 1) -> Callable[..., Any]:
@@ -99,7 +92,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "trigamma": _wide(lambda a: special.polygamma(1, a)),
     "var": lambda values: np.var(values),
     "where": lambda condition, then, otherwise: np.asarray(np.where(condition, then, otherwise))[()],
-    **{name: _indicator(getattr(np, name)) for name in _COMPARISONS.values()},
+    **{name: _indicator(getattr(np, name)) for name in COMPARISONS.values()},
     "det": _wide(lambda matrix: np.linalg.det(np.atleast_2d(matrix))),
     "diag": _wide(_diagonal),
     "dot": lambda left, right: np.dot(left, right),
@@ -164,7 +157,7 @@ class _AsCalls(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) > 1:
             return node
-        return self._call(_COMPARISONS[type(node.ops[0])], node.left, node.comparators[0])
+        return self._call(COMPARISONS[type(node.ops[0])], node.left, node.comparators[0])
 
     def visit_List(self, node: ast.List) -> Any:
         if node.elts and all(isinstance(row, ast.List) for row in node.elts):

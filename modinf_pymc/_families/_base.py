@@ -168,9 +168,9 @@ class Distribution:
         """Say where the usual theory fails at an estimate `p`: each time a status, and a note."""
         return []
 
-    def mgf(self, t: float, p: Params) -> Array | None:
-        """Give E exp(tY) where it has a closed form. It is the mean behind a response such as ``log(y)``."""
-        return None
+    def mgf(self, t: float, p: Params) -> Array:
+        """Give E exp(tY), the mean behind a response such as ``log(y)``. NaN is finite, but has no closed form."""
+        return np.nan
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Draw encoded values."""

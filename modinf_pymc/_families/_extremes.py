@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from scipy import special
 
-from modinf_pymc._families._base import Family, Params
+from modinf_pymc._families._base import Params
 from modinf_pymc._families._ops import Array, Ops
 from modinf_pymc._families._special import Tails
 from modinf_pymc._families._summaries import Weights, average, deviation
@@ -16,8 +15,6 @@ NEAR_ZERO, SERIES_TERMS = 0.01, 10  # the series and its first two derivatives a
 IRREGULAR, UNBOUNDED = -0.5, -0.999
 GUMBEL_SD = math.pi / math.sqrt(6)
 LOWEST_START = -5.0  # a standardised value whose Gumbel density is still far from underflow
-
-_NODES, _WEIGHTS = special.roots_hermitenorm(20)
 
 
 def reduced(z: Array, xi: Array, xp: Ops) -> tuple[Array, Array]:
@@ -50,11 +47,9 @@ def covering_scale(distances: Array, xi: Array) -> float:
     return 2 * float(np.max(-xi * distances))
 
 
-def tail_mgf(family: Family, t: float, p: Params) -> Array:
-    """Give E exp(tY): infinite unless the tail is light enough, and then by Gauss-Hermite quadrature over quantiles."""
-    terms = (w * np.exp(t * family.ppf(special.ndtr(node), p)) for node, w in zip(_NODES, _WEIGHTS, strict=True))
-    exists = (p["xi"] < 0) | ((p["xi"] == 0) & (t * p["sigma"] < 1))
-    return np.where(exists, sum(terms) / _WEIGHTS.sum(), np.inf)
+def tail_mgf(t: float, p: Params) -> Array:
+    """Give E exp(tY) as `mgf` does: infinite unless the tail is light enough, and then without a closed form."""
+    return np.where((p["xi"] < 0) | ((p["xi"] == 0) & (t * p["sigma"] < 1)), np.nan, np.inf)
 
 
 def shape_cautions(xi: Array) -> list[tuple[str, str]]:

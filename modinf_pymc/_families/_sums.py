@@ -28,7 +28,7 @@ _FROM_LAST, _POSITIONS = np.divmod(np.arange(len(_PLACES)), N_STEPS + N_NODES)
 _IS_NODE = _POSITIONS >= N_STEPS
 
 
-def log_sum(log_term: Callable[[Array], Array], last: Array, xp: Ops) -> Array:
+def log_series(log_term: Callable[[Array], Array], last: Array, xp: Ops) -> Array:
     """Give the log of the sum of the terms 0 to `last`, which has a last axis of length 1."""
     middle = last / 2
     span = xp.log(xp.maximum(middle, JOIN) / JOIN)

@@ -13,7 +13,7 @@ from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails, from_smaller, log_choose, log_gamma_ratio
 from modinf_pymc._families._summaries import Weights, average
-from modinf_pymc._families._sums import log_sum
+from modinf_pymc._families._sums import log_series
 
 FEW_TRIALS = 1000  # up to here, adding every term by its ratio to the one before is quickest
 TINY = 1e-300  # stands in for a shape that has rounded to 0
@@ -136,7 +136,7 @@ class BetaBinomial(Family):
         last = xp.clip(xp.where(upper, p["n"] - y - 1, y), 0.0, p["n"])
         shapes = xp.where(upper, p["beta"], p["alpha"]), xp.where(upper, p["alpha"], p["beta"])
         last, n, alpha, beta = (xp.array(item)[..., None] for item in (last, p["n"], *shapes))
-        log_cdf, log_sf = from_smaller(log_sum(lambda k: _log_mass(k, n, alpha, beta, xp), last, xp), upper, xp)
+        log_cdf, log_sf = from_smaller(log_series(lambda k: _log_mass(k, n, alpha, beta, xp), last, xp), upper, xp)
         return xp.where(inside, log_cdf, 0.0), xp.where(inside, log_sf, -np.inf)
 
 

@@ -31,7 +31,7 @@ class GeneralizedPareto(Family):
         return np.where(p["xi"] < 0.5, self.mean(p) ** 2 / (1 - 2 * p["xi"]), np.inf)
 
     def mgf(self, t: float, p: Params) -> Array:
-        return extremes.tail_mgf(self, t, p)
+        return extremes.tail_mgf(t, p)
 
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         # An exponential has no end that could rule a row out.

@@ -42,7 +42,7 @@ class GeneralizedExtremeValue(Family):
         return np.where(xi < 0.5, p["sigma"] ** 2 * np.where(np.abs(xi) < NEAR_GUMBEL, expansion, formula), np.inf)
 
     def mgf(self, t: float, p: Params) -> Array:
-        return extremes.tail_mgf(self, t, p)
+        return extremes.tail_mgf(t, p)
 
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         # A Gumbel has no end that could rule a row out.

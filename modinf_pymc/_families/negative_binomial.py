@@ -32,7 +32,7 @@ class NegativeBinomial(Family):
         return stats.nbinom, {"n": p["alpha"], "p": p["alpha"] / (p["alpha"] + p["mu"])}
 
     def _call(self, method: str, p: Params, *args: Array) -> Array:
-        limit = p["alpha"] >= 1e8 * p["mu"]
+        limit = p["alpha"] >= 1e8 * np.maximum(p["mu"], 1)
         if not np.any(limit):
             return super()._call(method, p, *args)
         usual = super()._call(method, {**p, "alpha": np.where(limit, 1.0, p["alpha"])}, *args)
@@ -40,7 +40,8 @@ class NegativeBinomial(Family):
 
     def logpdf(self, y: Array, p: Params) -> Array:
         usual = super().logpdf(y, p)
-        delicate = (p["alpha"] > 1e4) & np.isfinite(p["alpha"]) & (p["mu"] > 0) & np.isfinite(usual)
+        near_poisson = p["alpha"] > 1e4 * np.minimum(p["mu"], 1)  # SciPy's 1 - p then has few digits
+        delicate = near_poisson & np.isfinite(p["alpha"]) & (p["mu"] > 0) & ((y >= 0) & (y % 1 == 0))
         return np.where(delicate, _log_mass(y, p["mu"], p["alpha"], NUMPY), usual) if np.any(delicate) else usual
 
     def ppf(self, q: Array, p: Params) -> Array:

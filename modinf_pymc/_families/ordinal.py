@@ -14,13 +14,13 @@ from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._pymc import custom_distribution
-from modinf_pymc._families._special import Tails, hazard_tails, log_between, normal_tails
+from modinf_pymc._families._special import Tails, hazard_tails, log_between, logistic_tails, normal_tails
 from modinf_pymc._families._summaries import Weights, average
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW
 
 CUT = Parameter("cut", "ordered")
 _TAILS = {
-    "logit": lambda z, xp: (-xp.softplus(-z), -xp.softplus(z)),
+    "logit": logistic_tails,
     "probit": normal_tails,
     "cloglog": lambda z, xp: hazard_tails(xp.minimum(z, 300.0), xp),
 }

@@ -29,6 +29,9 @@ class Weibull(Family):
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["beta"] * xp.gamma(1 + 1 / p["alpha"])
 
+    def mgf(self, t: float, p: Params) -> Array:
+        return np.where((p["alpha"] > 1) | ((p["alpha"] == 1) & (t * p["beta"] < 1)), np.nan, np.inf)
+
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         logs = np.log(y)
         centre = np.log(known["beta"]) if "beta" in known else average(logs, w)

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterable
 
 from modinf_pymc.errors import SpecError
 
@@ -82,6 +83,24 @@ def parse_tokens(tokens: list[Token], text: str, what: str) -> ast.expr:
 def plain(name: str) -> str:
     """Reduce a name to the form that names are matched in: without spaces or backticks."""
     return re.sub(r"[\s`]", "", name)
+
+
+class Names:
+    """Finds a name as a user wrote it. Spaces count only where they tell two names apart."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._alike: dict[str, dict[str, str]] = {}
+        for name in names:
+            self._alike.setdefault(plain(name), {})[name.replace("`", "")] = name
+
+    def find(self, text: str) -> str | None:
+        """Give the name that `text` means, if any."""
+        alike = self._alike.get(plain(text), {})
+        if len(alike) < 2:
+            return next(iter(alike.values()), None)
+        if (exact := alike.get(text.replace("`", ""))) is None:
+            raise SpecError(f"{text!r} could mean {' or '.join(map(repr, alike.values()))}. Write its spaces exactly.")
+        return exact
 
 
 def quoted(name: str) -> str:

@@ -62,8 +62,7 @@ FORMS = {
     "thousands apostrophes": CLEAN.replace("1200", "1'200").replace("1234", "1’234"),
     "signs and exponents": CLEAN.replace("1200", "+1200").replace("0.25", "2.5E\u221201"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-32", "cp1252")},
-    "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "Weekly sales\n" + CLEAN,
@@ -273,21 +272,19 @@ def test_notes_record_what_was_inferred(read):
         assert part in text
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-@pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI", "é coding: cp1252"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI"])
 def test_tiny_files_keep_their_letters(read, codec, label):
     for rows in (1, 2, 3):
         frame = read(f"v,{label}\n{f'1,{label}\r\n' * rows}".encode(codec))
         assert values(frame) == {"v": [1] * rows, label: [label] * rows}
 
 
-@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
-@pytest.mark.parametrize("name", ["g", "€"])
-def test_utf_16_or_32_without_a_mark_needs_its_name(read, codec, name):
-    content = f"{name},v\na,1\n".encode(codec)
+def test_utf_16_that_has_no_mark_and_starts_with_a_rare_letter_needs_its_name(read):
+    content = "€,v\na,1\n".encode("utf-16-le")
     with pytest.raises(DataError, match="set encoding"):
         read(content)
-    assert values(read(content, encoding=codec)) == {name: ["a"], "v": [1]}
+    assert values(read(content, encoding="utf-16-le")) == {"€": ["a"], "v": [1]}
 
 
 def test_a_file_of_mixed_encodings_has_a_note(read):

@@ -84,7 +84,7 @@ def marginal_layout(joint: Layout) -> Layout:
     """Leave the effects out. Their standard deviations and correlations stay."""
     effects = {name for group in joint.effects for names in group.names for name in names}
     layout = copy.copy(joint)
-    vars(layout).pop("by_plain_name", None)
+    vars(layout).pop("known", None)
     layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
     layout.names = tuple(name for name in joint.names if name not in effects)
     layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}

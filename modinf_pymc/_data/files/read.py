@@ -75,7 +75,7 @@ def read_data(
     thousands : {",", ".", " ", "'"}, optional
         The thousands separator.
     encoding : str, optional
-        The encoding of a text file. UTF-8, Windows-1252, and UTF-16 or UTF-32 with a byte-order mark need none.
+        The encoding of a text file. UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised without it.
     header : bool or int, optional
         The header's line or row, counted from 1; True for the first that is not blank; False if there is none.
     footer : int, optional

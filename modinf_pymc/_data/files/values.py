@@ -19,7 +19,7 @@ MISSING = frozenset(
     | {word.lower() for word in _NEVER_LABELS}
 )
 _TRUE = frozenset({"yes", "true"})
-_BOOLEANS = _TRUE | {"no", "false"}
+BOOLEANS = _TRUE | {"no", "false"}
 _UNIT = "[ \u00a0\u202f]*[$€£¥₹%][ \u00a0\u202f]*"
 _DECORATED = rf"[-+(]?{_UNIT}(?:{NUMBER})\)?|(?:{NUMBER}){_UNIT}|\((?:{NUMBER})\)"
 # A column of labels may hold a few that happen to be numbers. Above this share, it may be numbers with mistakes.
@@ -28,7 +28,7 @@ _NUMBERS_AMONG_LABELS = 0.2
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number or a boolean, and so an unlikely name for a column."""
-    return is_number(cell) or cell.lower() in _BOOLEANS
+    return is_number(cell) or cell.lower() in BOOLEANS
 
 
 def is_word(cell: str) -> bool:
@@ -79,7 +79,7 @@ def convert(cells: Cells, context: Context) -> pd.Series | np.ndarray:
     if not words.any():
         _note_missing(cells, spelled, context)
         return parse_numbers(cells, numbers, context) if numbers.any() else pd.Series(np.full(len(empty), np.nan))
-    if not numbers.any() and cells[first(words)].lower() in _BOOLEANS and cells.among(_BOOLEANS, words)[words].all():
+    if not numbers.any() and cells[first(words)].lower() in BOOLEANS and cells.among(BOOLEANS, words)[words].all():
         _note_missing(cells, spelled, context)
         true = cells.among(_TRUE, words)
         return pd.Series(true if words.all() else pd.arrays.BooleanArray(true, ~words))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,12 +123,17 @@ class Window:
         """Give the mean and the variance."""
         if self.whole.discrete:
             return self._summed_moments()
+        return self.integrated(lambda part, p: (np.isfinite(part.mean(p)), np.isfinite(part.variance(p))))
+
+    def integrated(self, exist: Callable[[Distribution, Params], tuple[Array, Array]]) -> tuple[Array, Array]:
+        """Give those of a density. `exist` marks where a part of the whole has a mean, and where it has a variance."""
         found = []
         for share, part, p in self.whole.parts(self.p):
             corners = [np.clip(part.ppf(0.5, p), self.above, self.at_most)] if part.kinked else []
+            known = exist(part, p)
             for above, at_most in itertools.pairwise([self.above, *corners, self.at_most]):
                 own = Window(part, p, above, at_most)
-                found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments()))
+                found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments(*known)))
         mean = sum(np.where(share == 0, 0.0, share * own) for share, own, _ in found)
         spreads = [np.where(share == 0, 0.0, share * (variance + (own - mean) ** 2)) for share, own, variance in found]
         return mean, np.where(np.isinf(mean), np.inf, sum(spreads))
@@ -146,7 +151,7 @@ class Window:
             total, squares = total + (mass * distance).sum(axis=0), squares + (mass * distance**2).sum(axis=0)
         return centre + total, squares - total**2
 
-    def _integrated_moments(self) -> tuple[Array, Array]:
+    def _integrated_moments(self, has_mean: Array, has_variance: Array) -> tuple[Array, Array]:
         """Integrate the quantile function. A moment is infinite where a heavy tail keeps that from converging."""
         centre = self.quantile(0.0)
         total = squares = np.zeros_like(centre)
@@ -159,9 +164,9 @@ class Window:
         typical = np.abs(self.quantile(2.0) - self.quantile(-2.0)) + np.abs(total)
         for distance in outermost:
             # Where the whole has the moment, and the integral is only too slow to show it, it is left unknown.
-            endless = np.where(np.isfinite(self.whole.mean(self.p)), np.nan, np.copysign(np.inf, distance))
+            endless = np.where(has_mean, np.nan, np.copysign(np.inf, distance))
             mean = mean + np.where(_WEIGHTS[0] * np.abs(distance) > UNSETTLED * typical, endless, 0.0)
-            endless = np.where(np.isfinite(self.whole.variance(self.p)), np.nan, np.inf)
+            endless = np.where(has_variance, np.nan, np.inf)
             variance = np.where(_WEIGHTS[0] * distance**2 > UNSETTLED * typical**2, endless, variance)
         return mean, variance
 

@@ -12,11 +12,10 @@ from modinf_pymc._families._base import POSITIVES, Distribution, Encoded, Family
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._special import Tails
 from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._families.wrappers._window import Window
 from modinf_pymc.errors import SpecError
 
 type Function = Callable[[np.ndarray], np.ndarray]
-
-_NODES, _WEIGHTS = special.roots_hermitenorm(20)
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,9 @@ class Transformed(Wrapper):
         transform, low, high = self.transform, response.low, response.high
         outside = transform.domain.excludes(low) & response.seen
         response.forbid(outside, f"{self.function}(...) needs {transform.domain.text}")
+        if high is not None:
+            below = f"{self.function}(...) needs {transform.domain.text}, even where it is censored"
+            response.forbid(np.isfinite(low) & (low < transform.domain.low) & (high == np.inf), below)
         high = None if high is None else transform.extended(high)
         rows = self.base.encode(replace(response, low=transform.extended(low), high=high))
         return rows | {"log_jacobian": np.where(response.seen, transform.log_slope(low), 0.0)}
@@ -124,22 +126,29 @@ class Transformed(Wrapper):
         low, high = self.base.support(p)
         return self.transform.inverse(low), self.transform.inverse(high)
 
-    def _expectation(self, function: Function, p: Params) -> Array:
-        """Integrate by Gauss-Hermite quadrature over quantiles."""
-        values = (function(self.ppf(special.ndtr(node), p)) for node in _NODES)
-        return sum(weight * value for weight, value in zip(_WEIGHTS, values, strict=True)) / _WEIGHTS.sum()
+    def _closed_moments(self, p: Params) -> tuple[Array, Array]:
+        """Give the mean and the variance where they have closed forms or are infinite, and NaN elsewhere."""
+        rate = self.transform.rate
+        if rate is not None:
+            first, second = self.base.mgf(rate, p), self.base.mgf(2 * rate, p)
+            return first + self.transform.shift, np.where(np.isinf(second), np.inf, second - first**2)
+        if self.transform.domain.high < np.inf:
+            return np.nan, np.nan
+        square = np.where(np.isfinite(self.base.variance(p)), np.nan, np.inf)
+        return square, square
+
+    def _moment(self, which: int, p: Params) -> Array:
+        closed = self._closed_moments(p)[which]
+        if not np.isnan(closed).any():
+            return closed
+        found = Window(self, p, -np.inf, np.inf).integrated(lambda *_: (True, True))[which]
+        return np.where(np.isnan(closed), found, closed)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
-        rate = self.transform.rate
-        if rate is not None and (moment := self.base.mgf(rate, p)) is not None:
-            return moment + self.transform.shift
-        return self._expectation(lambda y: y, p)
+        return self._moment(0, p)
 
     def variance(self, p: Params) -> Array:
-        rate, mean = self.transform.rate, self.mean(p)
-        if rate is not None and (moment := self.base.mgf(2 * rate, p)) is not None:
-            return np.where(np.isinf(moment), np.inf, moment - (mean - self.transform.shift) ** 2)
-        return self._expectation(lambda y: (y - mean) ** 2, p)
+        return self._moment(1, p)
 
 
 WRAPPER = Transformed

@@ -170,6 +170,9 @@ class Truncated(Wrapper):
     def ppf(self, q: Array, p: Params) -> Array:
         return self._window(p).quantile(special.logit(q))
 
+    def isf(self, q: Array, p: Params) -> Array:
+        return self._window(p).quantile(-special.logit(q))
+
     def bracket(self, q: float, p: Params) -> list[Array]:
         return [self.ppf(q, p)]
 

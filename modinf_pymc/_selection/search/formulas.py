@@ -6,7 +6,7 @@ from typing import Any
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._spec.formula import GroupTerm, Term, parse_formula, term_name
 from modinf_pymc._spec.model import Model
-from modinf_pymc._spec.syntax import plain, quoted, tokenize
+from modinf_pymc._spec.syntax import Names, quoted, tokenize
 from modinf_pymc.errors import SpecError, suggest
 
 
@@ -14,8 +14,8 @@ def _named_terms(text: Any, terms: Sequence[Term]) -> list[Term]:
     """Find the terms that one entry of `keep` names: by its name, or as a formula would write them."""
     if not isinstance(text, str):
         raise SpecError(f"keep must hold the names of terms, not {text!r}.")
-    if found := [term for term in terms if plain(term_name(term)) == plain(text)]:
-        return found
+    if name := Names(map(term_name, terms)).find(text):
+        return [term for term in terms if term_name(term) == name]
     try:
         side = parse_formula(f"y ~ 0 + {text}")[1]
     except SpecError:
@@ -69,17 +69,19 @@ class ModelWriter:
         self._rest += [_group_text(group) for group in side.groups]
         by_name = {term_name(term): term for term in optional}
         pairs = zip([*matrix.names, *matrix.terms], [*matrix.terms, *matrix.terms], strict=True)
-        self._owners = {plain(name): by_name[term] for name, term in pairs if term in by_name}
+        self._owners = {name: by_name.get(term) for name, term in pairs}
+        self._names = Names(self._owners)
         for key in model.fixed:
             if term := self._owner(key):
                 raise SpecError(f"{key!r} is fixed, so its term cannot be searched. Add {term_name(term)!r} to keep.")
 
     def _owner(self, key: str) -> Term | None:
         """Give the optional term that a prior or fixed value is for. Its key may end in a component or a label."""
-        name = plain(key)
-        while name and name not in self._owners:
-            name = name.rpartition("[")[0] if name.endswith("]") else ""
-        return self._owners.get(name)
+        while (name := self._names.find(key)) is None:
+            if not key.rstrip("` ").endswith("]"):
+                return None
+            key = key.rpartition("[")[0]
+        return self._owners[name]
 
     def formula(self, terms: Sequence[Term]) -> str:
         """Write the main formula."""
