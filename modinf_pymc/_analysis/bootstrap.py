@@ -107,8 +107,10 @@ def _percentiles(draws: np.ndarray, prob: float) -> np.ndarray:
 def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Replicates) -> Answer:
     """Give percentile intervals. A resample whose estimate lies on an edge counts, at its limit."""
     answer, size = local.answer(entries, "bootstrap"), len(found.values) + len(found.u)
+    undefined = np.zeros(len(entries), bool)
     for part in chunks(len(entries) if size > 1 else 0, size + 1):
         draws = _replicated(local, entries[part], found)
+        undefined[part] = np.isnan(draws).any(axis=0)
         answer.stderr[part] = np.where(np.isinf(draws).any(axis=0), np.inf, draws.std(axis=0, ddof=1))
         answer.lower[part], answer.upper[part] = _percentiles(draws, prob)
         beyond = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
@@ -118,6 +120,7 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     for column in (answer.stderr, answer.lower, answer.upper, answer.p_value):
         column[undetermined] = np.nan
     answer.remark(undetermined, "The data does not determine it, so it has no interval.")
+    answer.remark(undefined, "It does not exist in some bootstrap replicates, so it has no interval.")
     answer.remark(found.n_failed > 0, f"{found.n_failed:,} of {total:,} bootstrap replicates failed, and are left out.")
     edges = f"{len(found.u):,} of {total:,} bootstrap replicates lie at a boundary, and count at their limits."
     answer.remark(len(found.u) > 0, edges)

@@ -11,9 +11,9 @@ from scipy import stats
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.advice import advice
 from modinf_pymc._analysis.ask import members, status_notes
+from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
-from modinf_pymc._analysis.residuals import coded_response, ends_on_extremes
 from modinf_pymc._analysis.sensitivity import prior_sensitivities
 from modinf_pymc._analysis.statistics import (
     MAX_PREDICTORS,
@@ -179,7 +179,7 @@ def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
     found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
     if simulator.censors:
         found.insert(1, SURVIVAL)
-    own = users_statistics(given, bound)
+    own = users_statistics(given)
     if taken := {item.name for item in found} & {item.name for item in own}:
         raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
     return found + own
@@ -251,7 +251,9 @@ def check_fit(
     simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
     for simulator in simulators:  # all must give the same statistics
         simulator.censors = all(own.censors for own in simulators)
-    first, chosen = simulators[0], _statistics(simulators[0], statistics)
+    # The checks of labels suit a model of numbers too, but not the other way round.
+    first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
+    chosen = _statistics(first, statistics)
     pairs, notes = _simulated_pairs(simulators, sizes, chosen)
     table = _table(_tests(pairs, chosen), chosen, first.bound)
     if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:

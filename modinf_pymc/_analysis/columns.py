@@ -37,15 +37,24 @@ def _by_name(bound: BoundModel, name: str, option: str) -> Column:
     return make_table(bound.source, [name]).columns[name][kept[0]]
 
 
-def _by_values(bound: BoundModel, values: Any, option: str) -> Column:
+def _by_index(bound: BoundModel, values: pd.Series, option: str) -> pd.Series:
+    """Match a Series to the training rows by its index, where that is the index of the user's table."""
     labels = bound.table.labels
-    if (
-        isinstance(values, pd.Series)
-        and values.index.is_unique
-        and labels.is_unique
-        and labels.isin(values.index).all()
-    ):
-        values = values.loc[labels] if len(values) == len(labels) or _kept_rows(bound) is None else values
+    if not (values.index.is_unique and labels.is_unique and labels.isin(values.index).all()):
+        return values
+    if len(values) != len(labels) and (kept := _kept_rows(bound)) is not None and len(values) != kept[1]:
+        return values
+    if bound.table.kind != "frame" and not values.index[values.index.isin(labels)].equals(labels):
+        raise DataError(
+            f"The index of {option} is in another order than the rows, which did not come from a DataFrame, so it is "
+            "not clear how to match them. Pass .to_numpy() of its values, in the order of the rows."
+        )
+    return values.loc[labels]
+
+
+def _by_values(bound: BoundModel, values: Any, option: str) -> Column:
+    if isinstance(values, pd.Series):
+        values = _by_index(bound, values, option)
     (column,) = make_table({option: values}).columns.values()
     if len(column) == len(bound.table):
         return column

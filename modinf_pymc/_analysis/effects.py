@@ -34,10 +34,16 @@ class _Groups:
     shares: Any
 
 
+def _lists_columns(by: Any, at: Any, n_rows: int) -> bool:
+    """Tell a list of columns' names from one of a value for each row."""
+    if not isinstance(by, list | tuple) or not by or not all(isinstance(name, str) for name in by):
+        return False
+    return len(by) < n_rows or (at is not None and set(by) <= set(make_table(at).columns))
+
+
 def _grouping(by: Any, at: Any, bounds: Sequence[BoundModel], n_rows: int) -> Table:
     columns: dict[str, Any] = {}
-    is_list = isinstance(by, list | tuple) and 0 < len(by) < n_rows and all(isinstance(name, str) for name in by)
-    for given in by if is_list else [by]:
+    for given in by if _lists_columns(by, at, n_rows) else [by]:
         if at is None:
             holder = next((own for own in bounds if isinstance(given, str) and given in own.table.columns), bounds[0])
             columns |= training_column(holder, given, "by").columns
@@ -59,51 +65,67 @@ def _groups(by: Any, at: Any, bounds: Sequence[BoundModel], n_rows: int) -> _Gro
     return _Groups(names, keys, sparse.csr_array((shares, (np.arange(n_rows), codes))))
 
 
-def _outcome(distribution: ResponseDistribution, label: int, rows: np.ndarray) -> np.ndarray:
-    """Give the mean, the probability of one label, or the mean of one column of a vector."""
+def _outcome(distribution: ResponseDistribution, outcome: Any, rows: np.ndarray) -> np.ndarray:
+    """Give the probability of a label, the mean of a vector's column, or for the outcome None the mean."""
     if distribution.columns:
-        return distribution.margin(label).mean(rows)
-    if distribution.labels is not None:
-        return np.exp(distribution.logpdf(np.full(len(rows), label), rows))
-    require_formula(distribution, "mean", "an effect")
-    return distribution.mean(rows)
+        return distribution.margin(distribution.columns.index(outcome)).mean(rows)
+    if (labels := distribution.labels) is None:
+        require_formula(distribution, "mean", "an effect")
+        return distribution.mean(rows)
+    if outcome is None:
+        return np.sum([label * _outcome(distribution, label, rows) for label in labels], axis=0)
+    if outcome not in labels:
+        return np.zeros((distribution.n_draws, len(rows)))
+    return np.exp(distribution.logpdf(np.full(len(rows), labels.get_loc(outcome)), rows))
 
 
 def _average_change(
-    versions: Sequence[RowsAt], contrast: Contrast, groups: _Groups, values: np.ndarray, entries: np.ndarray
+    versions: Sequence[RowsAt],
+    contrast: Contrast,
+    groups: _Groups,
+    outcomes: Sequence[Any],
+    values: np.ndarray,
+    entries: np.ndarray,
 ) -> np.ndarray:
-    """Entries run through the groups, for one label after another."""
-    found, (labels, places) = np.zeros((len(values), len(entries))), np.divmod(entries, len(groups.keys))
+    """Entries run through the groups, for one outcome after another."""
+    found, (which, places) = np.zeros((len(values), len(entries))), np.divmod(entries, len(groups.keys))
     if not versions:  # this model does not read the variable
         return found
     before, after = (version(values) for version in versions)
     distance = np.broadcast_to(contrast.distance, before.n_rows)
-    for label in np.unique(labels):
-        shares = groups.shares[:, places[labels == label]]
+    for i in np.unique(which):
+        shares = groups.shares[:, places[which == i]]
         needed = np.flatnonzero(np.diff(shares.indptr))
         for rows in (needed[part] for part in chunks(len(needed), len(values))):
-            change = (_outcome(after, label, rows) - _outcome(before, label, rows)) / distance[rows]
-            found[:, labels == label] += change @ shares[rows]
+            change = (_outcome(after, outcomes[i], rows) - _outcome(before, outcomes[i], rows)) / distance[rows]
+            found[:, which == i] += change @ shares[rows]
     return found
 
 
-def _outcomes(bound: BoundModel) -> tuple[list[str], list[Any]]:
-    """Where each variable has several effects, name what they run over, and list that."""
-    if bound.labels is not None:
-        return ["label"], list(bound.labels)
-    columns = bound.design.plan.family.columns if bound.design else ()
-    return ["column"] if columns else [], list(columns)
+def _outcomes(bounds: Sequence[BoundModel]) -> tuple[list[str], list[Any]]:
+    """Where each variable has several effects, name what they run over, and list that. Otherwise list None alone.
+
+    The models of an average may order the labels differently, and some may take them as numbers.
+    """
+    labels = [bound.labels for bound in bounds if bound.labels is not None]
+    if len(labels) == len(bounds):
+        return ["label"], list(dict.fromkeys(label for own in labels for label in own))
+    if bounds[0].design and (columns := bounds[0].design.plan.family.columns):
+        return ["column"], list(columns)
+    return [], [None]
 
 
-def _effect(bound: BoundModel, table: Table, contrast: Contrast, groups: _Groups, seed: int) -> Quantity:
+def _effect(
+    bound: BoundModel, table: Table, contrast: Contrast, groups: _Groups, outcomes: Sequence[Any], seed: int
+) -> Quantity:
     reads = contrast.column in bound.predictor_columns
     versions = [RowsAt(bound, own, seed) for own in contrast.tables(table)] if reads else []
-    outcomes = [(label,) for label in _outcomes(bound)[1]] or [()]
-    labels = [(contrast.name, *key, *outcome) for outcome in outcomes for key in groups.keys]
+    endings = [() if outcome is None else (outcome,) for outcome in outcomes]
+    labels = [(contrast.name, *key, *ending) for ending in endings for key in groups.keys]
     unbounded = Scale(np.full(len(labels), -np.inf), np.full(len(labels), np.inf))
     return Quantity(
         labels=labels,
-        evaluate=partial(_average_change, versions, contrast, groups),
+        evaluate=partial(_average_change, versions, contrast, groups, outcomes),
         scale=lambda *_: unbounded,
         reads_response=True,
         notes=contrast.notes,
@@ -124,7 +146,7 @@ def _variables(variables: Any, bounds: Sequence[BoundModel]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _possible(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[Table]) -> str | None:
+def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[Table]) -> str | None:
     """Say why a contrast's rows cannot be encoded, if they cannot."""
     try:
         for bound, table in zip(bounds, tables, strict=True):
@@ -149,17 +171,17 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
     if absent := [name for name in names if name not in whole.columns]:
         raise DataError(f"The rows of at lack the columns {absent}.")
     groups, seed = _groups(by, at, bounds, len(whole)), child_seed(options.seed, "groups")
-    every = {own: _possible(own, bounds, tables) for name in names for own in contrasts(name, whole, bounds)}
+    every = {own: _refusal(own, bounds, tables) for name in names for own in contrasts(name, whole, bounds)}
     refusals = tuple(filter(None, every.values()))
     if len(refusals) == len(every) or (refusals and variables is not None):
         raise DataError(next(iter(refusals), "The variables have one level each, so they have no effect."))
+    outcome_level, outcomes = _outcomes(bounds)
 
     def question(bound: BoundModel) -> list[Quantity]:
         table = tables[fitted.index(bound)]
-        return [_effect(bound, table, own, groups, seed) for own, refusal in every.items() if not refusal]
+        return [_effect(bound, table, own, groups, outcomes, seed) for own, refusal in every.items() if not refusal]
 
-    levels = ["name", *groups.names, *_outcomes(bounds[0])[0]]
-    return ask(result, question, options, levels, notes + refusals)
+    return ask(result, question, options, ["name", *groups.names, *outcome_level], notes + refusals)
 
 
 def effects(

@@ -27,11 +27,15 @@ def _meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
             return bound.model
         plan = bound.design.plan
         links = tuple(own.link for own in plan.predictors.values())
-        return plan.family.name, plan.components, bound.design.encoder.response.transform, links[:1]
+        labels = None if bound.labels is None else tuple(bound.labels)
+        return plan.family.name, plan.components, bound.design.encoder.response.transform, links[:1], labels
 
     if len({form(bound) for bound in bounds}) == 1:
         return ()
-    return ("The models differ in family or link, so a parameter may not mean the same in each. mean() always does.",)
+    return (
+        "The models differ in family, link or order of labels, so a parameter may not mean the same in each. "
+        "mean() and prob() always do.",
+    )
 
 
 def _group_notes(bounds: Sequence[BoundModel], at: Any) -> tuple[str, ...]:

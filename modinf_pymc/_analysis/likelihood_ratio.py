@@ -9,7 +9,7 @@ from scipy import stats
 
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.nesting import nesting
-from modinf_pymc._analysis.residuals import coded_response
+from modinf_pymc._analysis.normal_scores import coded_response
 from modinf_pymc._backend.bind import check_model
 from modinf_pymc._backend.marginal.builder import integrated_alike
 from modinf_pymc._backend.marginal.targets import for_groups

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from modinf_pymc._analysis.residuals import coded_response
+from modinf_pymc._analysis.normal_scores import coded_response
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special, stats
 
-from modinf_pymc._analysis.residuals import Steps, score_steps, tails_of, within_sample
+from modinf_pymc._analysis.normal_scores import Steps, score_steps, tails_of, within_sample
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.factors import LearntFactor
@@ -191,7 +191,8 @@ def standard_statistics(bound: BoundModel, training: ResponseDistribution, n_par
     return found + _patterns(bound, with_spread=True)
 
 
-def _users(name: str, function: Callable[[np.ndarray], float], labels: pd.Index | None, sets: Datasets) -> np.ndarray:
+def _users(name: str, function: Callable[[np.ndarray], float], sets: Datasets) -> np.ndarray:
+    labels = sets.distribution.labels
     responses = sets.y if labels is None else labels.to_numpy()[sets.y.astype(int)]
     try:
         return np.array([float(function(y.copy())) for y in responses])
@@ -202,11 +203,11 @@ def _users(name: str, function: Callable[[np.ndarray], float], labels: pd.Index 
         ) from error
 
 
-def users_statistics(statistics: Any, bound: BoundModel) -> list[Statistic]:
+def users_statistics(statistics: Any) -> list[Statistic]:
     """Check the `statistics` option."""
     if statistics is None:
         return []
     if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
         raise SpecError(f"statistics must map names to functions, as in {{'max': np.max}}, not {statistics!r}.")
     pairs = ((str(name), function) for name, function in statistics.items())
-    return [Statistic(name, "own", partial(_users, name, own, bound.labels), two_sided=True) for name, own in pairs]
+    return [Statistic(name, "own", partial(_users, name, own), two_sided=True) for name, own in pairs]

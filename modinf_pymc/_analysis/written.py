@@ -8,6 +8,7 @@ import numpy as np
 from modinf_pymc._analysis.quantity import Quantity, RowsAt, require_formula
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.layout import Free
 from modinf_pymc._results.scale import Scale
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.quantity import (
@@ -40,15 +41,22 @@ def named_texts(quantities: Any) -> dict[str, str]:
     return dict(quantities)
 
 
-def _is_coefficient(bound: BoundModel, name: str) -> bool:
-    return name in bound.layout.free and bound.layout.free[name].kind in ("coefficient", "intercept")
+def _is_zero_without(item: Free, bound: BoundModel) -> bool:
+    """Tell whether a model that lacks a number has it at 0. A constant sigma has no intercept, and it is not 0."""
+    if item.kind == "intercept":
+        return bound.design is not None and item.parameter in bound.design.plan.predictors
+    return item.kind == "coefficient"
 
 
 def shared_names(bounds: Sequence[BoundModel]) -> list[str]:
-    """List the parameters that every model has, and the coefficients that any has. One that is left out is 0."""
-    coefficients = {name for bound in bounds for name in bound.names if _is_coefficient(bound, name)}
+    """List the parameters that each model either has, or has at 0 by leaving a term out."""
+    items = {name: item for bound in bounds for name, item in bound.layout.free.items()}
+
+    def has_value(name: str, bound: BoundModel) -> bool:
+        return name in bound.layout.index or (name in items and _is_zero_without(items[name], bound))
+
     names = dict.fromkeys(name for bound in bounds for name in bound.names)
-    return [name for name in names if name in coefficients or all(name in bound.layout.index for bound in bounds)]
+    return [name for name in names if all(has_value(name, bound) for bound in bounds)]
 
 
 def parse(text: str, bounds: Sequence[BoundModel]) -> Expression:
@@ -165,8 +173,15 @@ class _Written:
         named = dict(zip(self.names, _columns(self.bound, self.names, values).T[..., None], strict=True))
         return np.broadcast_to(self._value(self.tree, named, values, entries), (len(values), len(entries)))
 
+    def _is_mass(self, x: Expression, values: np.ndarray) -> bool:
+        """Tell whether prob(x) is a probability, and not a density."""
+        if self.bound.discrete:
+            return True
+        is_zero = x.kind == "number" and x.value == 0
+        return is_zero and self.rows(values[None]).has_atom
+
     def _response_range(self, call: Expression, values: np.ndarray) -> Range:
-        if call.value in ("cdf", "sf") or (call.value == "prob" and self.bound.discrete):
+        if call.value in ("cdf", "sf") or (call.value == "prob" and self._is_mass(call.args[0], values)):
             return np.float64(0), np.float64(1)
         if call.value in ("sd", "prob"):
             return np.float64(0), np.float64(np.inf)

@@ -54,8 +54,10 @@ def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
 def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if (labels := distribution.labels) is None:
         return _in_chunks(distribution, len(x), lambda part: log_mean_exp(distribution.logpdf(x[part], rows[part])))
-    codes = labels.get_indexer(x.astype(bool) if labels.dtype == bool else x)
-    if (codes < 0).any() and labels.dtype.kind not in "biuf":
+    if labels.dtype == bool and x.dtype.kind in "iuf":
+        labels = labels.astype(int)
+    codes = labels.get_indexer(x)
+    if (codes < 0).any() and not (labels.dtype.kind in "biuf" and x.dtype.kind in "biuf"):
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
     return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution)[rows, codes]))
 

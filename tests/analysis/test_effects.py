@@ -83,3 +83,9 @@ def test_refusals():
             mi.effects(fit, variables)
     with pytest.raises(mi.SpecError, match="needs a predictor"):
         mi.effects(mi.fit_ml(mi.Model("poisson"), [1, 2]))
+
+
+def test_by_lists_columns_even_where_at_has_no_more_rows():
+    fit = mi.fit_ml(mi.Model("poisson", "y ~ x + g"), FRAME)
+    table = mi.effects(fit, "x", at={"x": [1.0, 2.0], "g": ["a", "b"]}, by=["g", "x"])
+    assert list(table.index) == [("x", "a", 1.0), ("x", "b", 2.0)]

@@ -345,3 +345,28 @@ def test_resamples_agree_with_statsmodels_or_are_left_to_newton(births, size):
     for i in np.flatnonzero(~np.isnan(found[:, 0]))[:20]:
         peer = sm.GLM(BIRTHS.low, x, family=sm.families.Binomial(), freq_weights=weights[i]).fit()
         assert (near.problem.constrain(found[i]) - peer.params).abs().div(peer.bse).max() < 0.002
+
+
+def test_a_series_of_clusters_is_matched_by_its_index_or_refused():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.repeat(np.arange(30), 3), "x": rng.normal(size=90)})
+    frame["y"] = rng.normal(size=30)[frame.g] + rng.normal(size=90)
+    model, shuffled = mi.Model("normal", "y ~ x"), frame.sample(frac=1, random_state=1)
+    fit = mi.fit_ml(model, frame.assign(x=frame.x.mask(frame.index == 3)), missing="drop")
+    assert mi.intervals(fit, cluster=shuffled.g).equals(mi.intervals(fit, cluster="g"))
+    fit = mi.fit_ml(model, {name: shuffled[name].to_numpy() for name in "xy"})
+    with pytest.raises(mi.DataError, match="another order than the rows"):
+        mi.intervals(fit, cluster=shuffled.g)
+
+
+def test_the_mass_at_0_of_a_hurdle_is_a_probability():
+    fit = mi.fit_ml(mi.Model("lognormal", zeros="hurdle"), [0] * 17 + [1.0, 2, 5])
+    ends = special.expit(np.log(17 / 3) + stats.norm.ppf([0.025, 0.975]) * np.sqrt(1 / 17 + 1 / 3))
+    assert mi.intervals(fit, "prob(0)")[["lower", "upper"]].iloc[0].tolist() == close(ends.tolist(), 1e-5)
+
+
+def test_a_quantity_that_some_replicates_lack_says_so():
+    fit = mi.fit_ml(mi.Model("normal"), [1.0, -1, 2, 0.5, -0.3, 1, 0, 0.2])
+    row = mi.intervals(fit, "log(mu)", method="bootstrap", replicates=200, seed=1).iloc[0]
+    assert np.isnan(row["lower"])
+    assert "does not exist in some bootstrap replicates" in row["notes"]

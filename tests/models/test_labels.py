@@ -126,6 +126,14 @@ def test_the_prior_on_cuts_is_proper():
     assert mi.evidence(posterior, seed=1).log_evidence == close(exact, abs=0.03)
 
 
+def test_true_and_false_are_1_and_0_and_nothing_else():
+    predictive = mi.predict(mi.fit_ml(mi.Model("categorical"), [True, True, True, False]))
+    assert predictive.prob([0, 1, 2]).tolist() == close([0.25, 0.75, 0])
+    assert predictive.prob(False) == close(0.25)
+    with pytest.raises(mi.DataError, match="not a label"):
+        predictive.prob("False")
+
+
 def test_models_whose_labels_are_in_different_orders_are_averaged_by_label():
     models = {
         "ordered": mi.Model("ordinal", levels=["low", "high"], fixed={"cut": [special.logit(0.9)]}),

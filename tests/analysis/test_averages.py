@@ -1,0 +1,58 @@
+"""Questions to an average whose models name, order or code things differently."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import close
+from scipy import stats
+
+import modinf_pymc as mi
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=90)
+GRADES = np.digitize(X + RNG.logistic(size=90), [-1.1, 1.1])
+LEVELS = ["none", "few", "many"]
+FRAME = pd.DataFrame({"x": X, "grade": GRADES, "load": np.array(LEVELS)[GRADES], "y": X + RNG.normal(size=90)})
+
+
+def averaged(*models):
+    result = mi.compare(dict(enumerate(models)), FRAME, criteria=["aic"])
+    average = mi.average(result, by="aic")
+    assert average.weights.min() > 0.02
+    return average
+
+
+def assert_within_steps(scores, below, above):
+    assert (stats.norm.cdf(scores) >= below - 1e-9).all()
+    assert (stats.norm.cdf(scores) <= above + 1e-9).all()
+
+
+def test_labels_are_matched_by_name():
+    average = averaged(mi.Model("ordinal", "load ~ x", levels=LEVELS), mi.Model("categorical", "load ~ x"))
+    found = mi.effects(average, at=FRAME[:5], seed=1).loc["x", "estimate"]
+    step = [mi.predict(average, {"x": X[:5] + own}).summary() for own in (1e-5, -1e-5)]
+    assert found.to_dict() == close(((step[0] - step[1]).mean() / 2e-5).to_dict(), 1e-5)
+    reached = np.column_stack([np.zeros(90), mi.predict(average).summary()[LEVELS].cumsum(axis=1)])
+    assert_within_steps(mi.residuals(average, seed=1), *(reached[range(90), GRADES + i] for i in (0, 1)))
+    share = {"none": lambda y: (y == "none").mean()}
+    table = mi.check_fit(average, statistics=share, replicates=100, seed=1).table
+    assert table.loc["none", "statistic"] == close((GRADES == 0).mean())
+
+
+def test_labels_that_another_model_takes_as_numbers():
+    numbers = mi.Model("binomial", "grade ~ x", fixed={"n": 2})
+    average = averaged(mi.Model("ordinal", "grade ~ x", levels=[2, 1, 0]), numbers)
+    means = mi.predict(average, {"x": [-1e-5, 1e-5]}).mean()
+    assert mi.effects(average, at={"x": [0.0]}, seed=1).loc["x", "estimate"] == close(np.diff(means)[0] / 2e-5, 1e-5)
+    predictive = mi.predict(average)
+    assert_within_steps(mi.residuals(average, seed=1), predictive.cdf(GRADES - 1), predictive.cdf(GRADES))
+
+
+def test_a_constant_parameter_has_no_intercept_of_0():
+    average = averaged(mi.Model("normal", "y ~ 0 + x"), mi.Model("normal", ["y ~ x", "sigma ~ x"]))
+    assert set(mi.intervals(average, seed=1).index) == {"Intercept", "x", "sigma.x"}
+    with pytest.raises(mi.SpecError, match="no parameter of all the models"):
+        mi.intervals(average, "`sigma.Intercept`")
+    row = mi.intervals(average, "sqrt(x - 1)", seed=1).iloc[0]
+    assert np.isnan(row["lower"])
+    assert "does not exist" in row["notes"]
