@@ -33,7 +33,7 @@ def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
 def status_notes(result: Fitted | Average) -> tuple[str, ...]:
     """Carry what is wrong with a fit into an answer."""
     notes = (*result.notes, *remarks_of(result)) if isinstance(result, Average) else ()
-    statuses = sorted({getattr(fit, "status", "ok") for _, fit in members(result, "")} - {"ok"})
+    statuses = sorted({fit.status for _, fit in members(result, "")} - {"ok"})
     if statuses:
         notes += (f"This comes from a fit whose status is {' and '.join(statuses)}; see its notes.",)
     return notes

@@ -89,13 +89,9 @@ def by_column(canvas: Canvas, forecasts: Sequence[Forecast], draw: Callable[[Can
         draw(Canvas(ax), [own.margin(i) for own in forecasts])
 
 
-def _status(fit: Fitted) -> str:
-    return getattr(fit, "status", "ok")
-
-
 def status_remark(*fits: Fitted) -> str:
     """Give the statuses that are warnings."""
-    statuses = sorted(set(map(_status, fits)) - {"ok"})
+    statuses = sorted({fit.status for fit in fits} - {"ok"})
     return f"status: {', '.join(statuses)}" if statuses else ""
 
 
@@ -138,7 +134,7 @@ def _usable_fits(result: Comparison) -> dict[str, Fitted]:
     found = {}
     for name, fits in result.fits.items():
         for method in ("exact", "posterior", "ml", "map"):
-            if method in fits and _status(fits[method]) != "unbounded":
+            if method in fits and fits[method].status != "unbounded":
                 found[name] = fits[method]
                 break
     return found
@@ -155,7 +151,7 @@ def contenders(result: Comparison) -> tuple[list[Forecast], str]:
     first = all_criteria()[result.criteria[0]]
     best = first.merits(result.table[first.column])[list(usable)].fillna(-np.inf).nlargest(MAX_CURVES).index
     fits = {name: fit for name, fit in usable.items() if name in best}
-    found = [replace(forecast(fit), name=with_status(name, _status(fit)), doubt="") for name, fit in fits.items()]
+    found = [replace(forecast(fit), name=with_status(name, fit.status), doubt="") for name, fit in fits.items()]
     remarks, points = [], [isinstance(fit, Estimate) for fit in fits.values()]
     if all(points):
         remarks.append("at their point estimates")

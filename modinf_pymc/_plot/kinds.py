@@ -91,7 +91,7 @@ def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
         own["coefficients"] = partial(parameters.coefficients, result=result, parameter=parameter)
         if isinstance(result, Posterior):
             own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
-    if getattr(result, "status", "ok") == "unbounded":
+    if result.status == "unbounded":
         return own  # it cannot predict
     is_maximum = isinstance(result, Estimate) and result.status != "not_converged"
     if isinstance(result, Estimate) and is_maximum and bound.names and result.method == "ml" and not result.penalty:

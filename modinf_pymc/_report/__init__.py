@@ -1,4 +1,4 @@
-"""Self-contained HTML reports of a comparison and of a job."""
+"""Self-contained HTML reports of a fit, a comparison, a search and a job."""
 
 from modinf_pymc._report.comparison import write_comparison_report
 from modinf_pymc._report.job import job_report

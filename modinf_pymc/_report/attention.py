@@ -5,17 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
+NO_RESULT, SOME_FAILED, NO_PREDICTION, HAS_NOTES = "no result", "some fits failed", "predictions failed", "has notes"
 # From the most urgent to the least.
-NEEDS = (
-    "no result",
-    "some fits failed",
-    "predictions failed",
-    "unbounded",
-    "not_converged",
-    "unidentified",
-    "boundary",
-    "has notes",
-)
+NEEDS = (NO_RESULT, SOME_FAILED, NO_PREDICTION, "unbounded", "not_converged", "unidentified", "boundary", HAS_NOTES)
 # At these limits a model is a simpler one that fits as well: no overdispersion, normal tails, no extra zeros, or no
 # differences between groups.
 _LIMIT = r"(?:(?:alpha|nu) = inf|alpha = inf and beta = inf|psi = 1|sd\([^=]*\) = 0)"
@@ -61,12 +53,12 @@ def ranked(
 
     estimates, scores, failures = map(renamed, (estimates, scores, failures))
     has_result = _is_among(failures, estimates, keys) | _is_among(failures, scores[scores["status"] != "failed"], keys)
-    found = [_findings(failures, keys, pd.Series(np.where(has_result, NEEDS[1], NEEDS[0])), "reason")]
+    found = [_findings(failures, keys, pd.Series(np.where(has_result, SOME_FAILED, NO_RESULT)), "reason")]
     if predictions is not None:
-        found.append(_findings(renamed(predictions[predictions["status"] == "failed"]), keys, NEEDS[2], "notes"))
+        found.append(_findings(renamed(predictions[predictions["status"] == "failed"]), keys, NO_PREDICTION, "notes"))
     for rows in (estimates, scores):
         rows = rows[needs_care(rows)]
-        found.append(_findings(rows, keys, rows["status"].replace("ok", NEEDS[-1]), "notes"))
+        found.append(_findings(rows, keys, rows["status"].replace("ok", HAS_NOTES), "notes"))
     each = pd.concat(found, ignore_index=True).assign(job=0)
     each["rank"] = pd.Index(NEEDS).get_indexer(each["need"])
     each["breadth"] = -each.groupby([*keys, "job", "rank"], dropna=False)["model"].transform("nunique")

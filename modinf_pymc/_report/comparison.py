@@ -19,7 +19,7 @@ def _model(comparison: Comparison, name: str) -> str:
     row, fits = comparison.table.loc[name], comparison.fits[name]
     parts = [element("pre", models_of(comparison)[name]), notes([row["notes"]] if row["notes"] else [])]
     for method, fit in fits.items():
-        parts.append(element("h3", f"{_METHODS[method]}: {getattr(fit, 'status', 'ok')}"))
+        parts.append(element("h3", f"{_METHODS[method]}: {fit.status}"))
         parts.append(table(shown_of(fit).rename_axis("parameter").reset_index()) or aside("Nothing is free."))
     if priors := next((fit.priors for fit in fits.values() if fit.priors), {}):
         parts.append(aside("Priors: " + "; ".join(f"{key} ~ {text}" for key, text in priors.items())))

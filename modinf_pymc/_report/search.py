@@ -1,14 +1,12 @@
 """The report of a search."""
 
 import os
-from pathlib import Path
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot import search as pictures
-from modinf_pymc._report.page import aside, element, notes, page, picture, table
+from modinf_pymc._report.page import aside, element, notes, page, picture, table, write_page
 from modinf_pymc._results.base import headline_of
 from modinf_pymc._selection.search.result import Search
-from modinf_pymc.errors import SpecError
 
 MAX_MODELS, MAX_ROWS = 30, 1000
 
@@ -40,7 +38,4 @@ def write_search_report(result: Search, path: str | os.PathLike[str]) -> None:
     """Write a search as one HTML file, with its notes, tables and pictures."""
     with quiet():
         document = page("Model search", _parts(result))
-    try:
-        Path(path).expanduser().write_text(document, encoding="utf-8")
-    except OSError as error:
-        raise SpecError(f"The report cannot be written to {os.fspath(path)}: {error.strerror}.") from None
+    write_page(path, document)

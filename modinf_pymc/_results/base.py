@@ -95,6 +95,7 @@ class Result(ABC):
 class Fitted(Result):
     """A result for one model on its training rows, which `predict` takes."""
 
+    status: str
     _bound: BoundModel
 
     @property

@@ -54,7 +54,6 @@ class Estimate(Drawn):
     """
 
     method: str
-    status: str
     loglik: float
     n_params: int
     penalty: float | str | None = None

@@ -24,6 +24,8 @@ class ExactPosterior(Fitted):
         The mode is the joint one, in the parameters that the priors are written in, and so equals the MAP estimate.
     log_evidence : float
         The log marginal likelihood. Under an improper prior, reading it raises `SpecError`.
+    status : str
+        Always ``ok``: a closed form that does not exist raises an error instead.
 
     Examples
     --------
@@ -32,12 +34,8 @@ class ExactPosterior(Fitted):
     0.3633
     """
 
+    status: str = "ok"
     _solution: Solution
-
-    @property
-    def status(self) -> str:
-        """Always ``ok``: a closed form that does not exist raises an error instead."""
-        return "ok"
 
     def marginal(self, name: str) -> Any:
         """Give one parameter's posterior as a frozen SciPy distribution."""

@@ -59,7 +59,6 @@ class Posterior(Drawn):
     ('ok', 0.6)
     """
 
-    status: str
     sampler: str
     _values: np.ndarray  # chains by draws by numbers
     _stats: Mapping[str, np.ndarray]  # the sampler's statistics, each chains by draws

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import working_on_graphs
@@ -21,6 +20,7 @@ from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior, chains_of
+from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.bridge import bridge
 from modinf_pymc.errors import FitError, SpecError
 
@@ -76,7 +76,7 @@ def _smc(bound: BoundModel, seed: int) -> tuple[float, float]:
         for chain in np.squeeze(trace["sample_stats"]["log_marginal_likelihood"].values)
     ]
     logs = np.array([chain[~np.isnan(chain)][-1] for chain in stages])
-    found = float(special.logsumexp(logs) - np.log(len(logs))), float(logs.std(ddof=1) / np.sqrt(len(logs)))
+    found = float(log_mean_exp(logs)), float(logs.std(ddof=1) / np.sqrt(len(logs)))
     # Components with the same priors are sampled in every order, so their prior is whole as it is.
     return _normalised(bound, found, seed) if bound.mixture and not exchangeable(bound.mixture) else found
 
@@ -95,6 +95,15 @@ def _laplace(bound: BoundModel, seed: int) -> float:
     return _normalised(bound, (log_mass(mode), 0.0), seed)[0]
 
 
+def default_prior_notes(bound: BoundModel) -> tuple[str, ...]:
+    """Say so where an evidence rests on default priors."""
+    if not (names := bound.defaulted()):
+        return ()
+    return (
+        f"The evidence depends on the priors, and a default stands in for yours on {listed(names)}. Give your own.",
+    )
+
+
 def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
     """Compute the evidence. `posterior` is called only if draws are needed."""
     bound.require_proper("The evidence")
@@ -103,12 +112,7 @@ def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method:
         closed = require_exact(bound)
     elif method == "auto" or not bound.names:
         closed = exact_posterior(bound)
-    notes = list(bound.builder.evidence_cautions())
-    if defaults := bound.defaulted():
-        notes.append(
-            f"The evidence depends on the priors, and a default stands in for yours on {listed(defaults)}. "
-            "Give your own."
-        )
+    notes = [*bound.builder.evidence_cautions(), *default_prior_notes(bound)]
     if closed is not None:
         method, value, error = "exact", closed.log_evidence, 0.0
     elif method == "laplace":

@@ -32,11 +32,11 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write a result to one file, which appears whole or not at all.
 
     A posterior is written as netCDF, which ArviZ opens directly, and the rest as JSON, whatever the file's name.
-    The file of a fit or a comparison contains the training columns.
+    The file of a fit, comparison, average or search contains the training columns.
 
     Parameters
     ----------
-    result : Estimate, Posterior, ExactPosterior, Comparison, Report, or the result of `average`
+    result : Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio
         What to save.
     path : str or path-like
         The file. One that exists is replaced.
@@ -100,7 +100,7 @@ def load(path: str | os.PathLike[str], *, model: CustomModel | Mapping[str, Mode
 
     Returns
     -------
-    Estimate, Posterior, ExactPosterior, Comparison, Report, or the result of `average`
+    Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio
         It has the numbers, priors and notes that were saved, and `predict` takes it as before.
 
     Raises

@@ -26,7 +26,7 @@ def _at_estimate(problem: Problem, weights: np.ndarray, u: np.ndarray) -> tuple[
     return found[0], found[1]
 
 
-def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+def bfgs_update(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     """Give the BFGS update of inverse informations (Nocedal and Wright, 2006, equation 6.17)."""
     scaled = step / (step * change).sum(axis=1, keepdims=True)
     left = np.eye(step.shape[1]) - scaled[:, :, None] * change[:, None, :]
@@ -49,5 +49,5 @@ def quick_optima(problem: Problem, weights: np.ndarray, u: np.ndarray, factor: n
         if not len(own):
             break
         ahead = objective.gradient(u + z @ factor.T, own)[1] @ factor
-        inverse, slope = _updated(inverse, step, slope - ahead), ahead
+        inverse, slope = bfgs_update(inverse, step, slope - ahead), ahead
     return found

@@ -13,8 +13,9 @@ from modinf_pymc._inference.maximum.reading import read_optimum
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import log_mass
-from modinf_pymc._results.base import Fitted, bound_of, listed
+from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import values_of
+from modinf_pymc._selection.evidence import default_prior_notes
 from modinf_pymc._selection.search.scores import FAILED, OUTCOME_OF_STATUS, Scorer
 from modinf_pymc._selection.search.space import Space
 from modinf_pymc._selection.search.subspaces import Subspaces
@@ -79,11 +80,7 @@ class LaplaceScorer(_Refits):
                 "search finds the evidence by Laplace's approximation, which needs a smooth posterior without group "
                 "effects. Search by='bic', or write out a few models for compare."
             )
-        if defaults := largest.defaulted():
-            self.notes = (
-                f"The evidence depends on the priors, and a default stands in for yours on {listed(defaults)}. "
-                "Give your own.",
-            )
+        self.notes = default_prior_notes(largest)
 
     def score(self, included: np.ndarray) -> np.ndarray:
         records = self._blank(included)

@@ -14,6 +14,7 @@ from modinf_pymc._inference.maximum.climb import FAR
 from modinf_pymc._inference.maximum.edges import WEAK
 from modinf_pymc._inference.maximum.newton import AT_REST, FIRST_RADIUS, Newton, Runs
 from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.maximum.reweighted import bfgs_update
 from modinf_pymc._selection.search.space import Space
 
 MAX_APPROACH = 12  # steps
@@ -55,10 +56,7 @@ def _approached(objective: _Restricted, start: np.ndarray, inverse: np.ndarray) 
         if not len(active):
             break
         new_value, new_gradient = objective.gradient(points[active] + step, active)
-        change = gradient - new_gradient
-        bend = (step * change).sum(axis=1)[:, None, None]
-        shear = np.eye(step.shape[1]) - step[..., None] * change[:, None] / bend
-        inverse = shear @ inverse @ shear.swapaxes(1, 2) + step[..., None] * step[:, None] / bend
+        inverse = bfgs_update(inverse, step, gradient - new_gradient)
         # A step downhill still teaches the curvature, but is not taken.
         uphill = new_value >= value
         points[active[uphill]] += step[uphill]
@@ -102,9 +100,8 @@ class Subspaces:
         counts = active.sum(axis=1, keepdims=True)
         order = np.argsort(~active, kind="stable")[:, : max(counts.max(), 1)]
         idle = np.arange(order.shape[1]) >= counts
-        return np.linalg.qr(self._directions.T[order].swapaxes(1, 2)).Q * ~idle[:, None] * self._problem.unit[
-            :, None
-        ], idle
+        axes = np.linalg.qr(self._directions.T[order].swapaxes(1, 2)).Q
+        return axes * ~idle[:, None] * self._problem.unit[:, None], idle
 
     def _maximise(self, records: np.ndarray) -> np.ndarray:
         has_column = self._space.columns(records["included"])
@@ -127,7 +124,6 @@ class Subspaces:
         if len(which):
             values = self._problem.constrain(objective.coordinates(state.u[which], which))
             records["mean"][which] = present * values[:, self._places]
-            records["variance"][which] = present * (slopes @ np.linalg.inv(state.information[which]) * slopes).sum(
-                axis=2
-            )
+            variances = (slopes @ np.linalg.inv(state.information[which]) * slopes).sum(axis=2)
+            records["variance"][which] = present * variances
         return settled
