@@ -44,7 +44,9 @@ def _for_mean(bound: BoundModel, column: str) -> str:
 
 def _for_spread(bound: BoundModel, column: str) -> str:
     if spread := _spread_parameter(bound):
-        return f"Try the formula '{spread} ~ {quoted(column)}', or another family."
+        is_coded = checked_columns(bound)[column][1] and bound.table.is_numeric(column)
+        term = f"C({quoted(column)})" if is_coded else quoted(column)
+        return f"Try the formula '{spread} ~ {term}', or another family."
     return f"Try {_WIDER.get(_family(bound), 'a family whose spread is free')}."
 
 

@@ -14,7 +14,7 @@ from modinf_pymc._analysis.ask import members, status_notes
 from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
-from modinf_pymc._analysis.sensitivity import prior_sensitivities
+from modinf_pymc._analysis.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
 from modinf_pymc._analysis.statistics import (
     MAX_PREDICTORS,
     SURVIVAL,
@@ -150,10 +150,19 @@ def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
     return _Tests(observed, observed > centre, pairs[1], p_values[0], adjusted)
 
 
+def _detail(statistic: Statistic, tests: _Tests, i: int, bound: BoundModel) -> str:
+    if tests.adjusted[i] <= LEVEL:
+        return advice(statistic, bound, too_high=tests.too_high[i])
+    least, most = statistic.harmless
+    if tests.p_values[i] <= LEVEL and least <= tests.observed[i] <= most:
+        return "its p-value is small because the fit pins it so closely. The departure is too slight to matter."
+    return ""
+
+
 def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) -> pd.DataFrame:
     lower, upper = np.quantile(tests.simulated, [0.025, 0.975], axis=0)
     failed = tests.adjusted <= LEVEL
-    details = [advice(own, bound, too_high=tests.too_high[i]) if failed[i] else "" for i, own in enumerate(statistics)]
+    details = [_detail(own, tests, i, bound) for i, own in enumerate(statistics)]
     columns = {
         "verdict": np.where(failed, "fail", "pass"),
         "statistic": tests.observed,
@@ -167,11 +176,15 @@ def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) ->
 
 
 def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
-    found = prior_sensitivities(bound_of(simulator.fit), simulator.draws)
+    bound = bound_of(simulator.fit)
+    found = prior_sensitivities(bound, simulator.draws)
     for own in found:
         row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
         table.loc[f"prior on {own.prior}"] = pd.Series(row)
-    return table, [own.detail for own in found if own.detail]
+    notes = [own.detail for own in found if own.detail]
+    if len(watched_names(bound)) > MAX_PARAMETERS:
+        notes.append(f"Only the first {MAX_PARAMETERS} priors are checked, on the first {MAX_PARAMETERS} parameters.")
+    return table, notes
 
 
 def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:

@@ -74,6 +74,13 @@ def _slope(name: str, x: np.ndarray, training: np.ndarray, *, has_jumps: bool) -
     return Contrast(name, name, x + step / 100, x + step / 10, 0.09 * step, (note,))
 
 
+def _jumps_along(name: str, learnt: LearntFactor) -> bool:
+    """Tell whether a factor compares a column with a threshold, as a spline of degree 0 does at each knot."""
+    tests = [node for node in nodes(learnt.tree) if node.kind == "call" and node.value in COMPARISONS.values()]
+    steps = [node for node in learnt.factor.transforms if node.value.options.get("degree") == 0]
+    return any(name in node.names for node in [*tests, *steps])
+
+
 def _next_day(name: str, table: Table, learnt: LearntFactor) -> Contrast:
     node = next(node for node in learnt.factor.transforms if node.value.name in DATE_FUNCTIONS)
     state = learnt.states[learnt.key(node.value)]
@@ -97,6 +104,5 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     values = training.numbers(name)
     if np.isin(values, (0, 1)).all():
         return [Contrast(name, name, *np.repeat([[0], [1]], len(table), axis=1).astype(training.columns[name].dtype))]
-    tests = [node for learnt in readers for node in nodes(learnt.tree) if node.kind == "call"]
-    has_jumps = any(node.value in COMPARISONS.values() and name in node.names for node in tests)
+    has_jumps = any(_jumps_along(name, learnt) for learnt in readers)
     return [_slope(name, table.finite(name), values, has_jumps=has_jumps)]

@@ -28,7 +28,8 @@ def _meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
         plan = bound.design.plan
         links = tuple(own.link for own in plan.predictors.values())
         labels = None if bound.labels is None else tuple(bound.labels)
-        return plan.family.name, plan.components, bound.design.encoder.response.transform, links[:1], labels
+        family = plan.family.name, bound.design.model.zeros, plan.components
+        return family, bound.design.encoder.response.transform, links[:1], labels
 
     if len({form(bound) for bound in bounds}) == 1:
         return ()

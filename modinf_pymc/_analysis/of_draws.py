@@ -17,7 +17,6 @@ from modinf_pymc._results.posterior import Posterior
 METHODS = ("central", "hdi")
 # How many evenly spread draws stand for a closed form or a normal approximation, as powers of 2.
 LOG_DRAWS, LOG_DRAWS_FOR_ROWS, LOG_FEWEST_DRAWS = 17, 13, 7
-LOG_DRAWS_OVER_GROUPS = 10  # each takes a quadrature over new groups
 LOG_MAX_CELLS = 23  # of draws by parameters
 RULED_BY_ONE = 0.2  # the share of the sum of squares that one draw may hold
 
@@ -31,15 +30,6 @@ def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
     assert isinstance(fit, ExactPosterior)
     names = bound_of(fit).names
     return solution_of(fit).draws(names, even_uniforms(size, len(names), seed))
-
-
-def _n_draws(fit: Fitted, weight: float, *, for_rows: bool) -> int:
-    """Give a model its share of the draws, as a power of 2."""
-    power = LOG_DRAWS_FOR_ROWS if for_rows else LOG_DRAWS
-    power = min(power, LOG_MAX_CELLS - len(bound_of(fit).names).bit_length()) + int(np.log2(weight))
-    if for_rows and isinstance(fit, Estimate) and fit.integration:
-        power = min(power, LOG_DRAWS_OVER_GROUPS)
-    return 2 ** max(power, LOG_FEWEST_DRAWS)
 
 
 def _ends(draws: np.ndarray, weights: np.ndarray, prob: float, method: str) -> tuple[float, float]:
@@ -88,7 +78,9 @@ class DrawnAnswers:
         if for_rows not in self._draws:
             self._draws[for_rows] = []
             for weight, fit in self.members:
-                self._draws[for_rows].append(draws_for(fit, _n_draws(fit, weight, for_rows=for_rows), self.seed))
+                room = LOG_MAX_CELLS - len(bound_of(fit).names).bit_length()
+                power = min(LOG_DRAWS_FOR_ROWS if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
+                self._draws[for_rows].append(draws_for(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
         return self._draws[for_rows]
 
     def _centre(self, quantities: Sequence[Quantity], found: Sequence[np.ndarray], entries: np.ndarray) -> np.ndarray:

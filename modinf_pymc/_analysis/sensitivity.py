@@ -34,10 +34,15 @@ def _power_scaled(names: list[str], values: np.ndarray, log_density: np.ndarray)
     return np.nan_to_num(psense(xr.DataTree.from_dict(groups), group="prior")["values"].to_numpy())
 
 
-def prior_sensitivities(bound: BoundModel, draws: np.ndarray) -> list[Sensitivity]:
-    """Scale each prior that is not flat. Group effects are not watched, and their own distribution is not scaled."""
+def watched_names(bound: BoundModel) -> list[str]:
+    """List the parameters, without the group effects."""
     latent = {name for group in bound.layout.effects for names in group.names for name in names}
-    names = [name for name in bound.names if name not in latent][:MAX_PARAMETERS]
+    return [name for name in bound.names if name not in latent]
+
+
+def prior_sensitivities(bound: BoundModel, draws: np.ndarray) -> list[Sensitivity]:
+    """Scale each prior that is not flat. The group effects' own distribution is not scaled."""
+    names = watched_names(bound)[:MAX_PARAMETERS]
     densities = {name: own for name, own in bound.builder.log_priors(draws).items() if np.ptp(own) > 1e-9}
     values, found, by_data = draws[:, list(bound.layout.positions(names))], [], None
     for prior, density in list(densities.items())[:MAX_PARAMETERS]:

@@ -15,6 +15,7 @@ from modinf_pymc.errors import SpecError
 LOPSIDED = 0.15  # by how much an end's distance in standard errors may differ from what the likelihood says
 MAX_CHECKED = 256  # entries of one quantity; the widest intervals go first
 CHECKED_TOGETHER = 32
+DOUBTFUL = "This Wald interval is doubtful: the quantity's distribution is far from normal here."
 
 
 def _symmetric(
@@ -61,8 +62,7 @@ def wald(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
     """Give Wald intervals, and mark those that the shape of the likelihood does not bear out."""
     answer = _symmetric(local, entries, "wald", local.stderr[entries], np.inf, prob)
     better = "method='profile'" if local.fit.method == "ml" else "the posterior from sample"
-    note = f"This Wald interval is doubtful: the quantity's distribution is far from normal here. Use {better}."
-    answer.remark(_doubtful(local, answer, prob), note)
+    answer.remark(_doubtful(local, answer, prob), f"{DOUBTFUL} Use {better}.")
     return answer
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from modinf_pymc._analysis import written
-from modinf_pymc._analysis.ask import checked_options
+from modinf_pymc._analysis.ask import checked_options, members
 from modinf_pymc._analysis.check_fit import LEVEL
 from modinf_pymc._analysis.effects import effect_table
 from modinf_pymc._analysis.local import LocalQuantity
@@ -23,6 +23,7 @@ from modinf_pymc._plot.canvas import (
     Canvas,
     few_ticks,
     first_of,
+    interval_text,
     label,
     name_rows,
     number,
@@ -42,13 +43,6 @@ PROFILE_POINTS = 31
 WIDE = 0.995  # the level of the interval that a profile is drawn over
 
 
-def _written_out(centre: float, low: float, high: float) -> str:
-    ends = (
-        "(no interval)" if np.isnan([low, high]).all() else f"[{number(low, high - low)}, {number(high, high - low)}]"
-    )
-    return f"{number(centre, high - low)} {ends}"
-
-
 def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meaning: str = "estimate") -> None:
     """Draw a table from `intervals` or `effects`. An open end runs to the side of the picture."""
     shown = table[:MAX_ROWS]
@@ -63,7 +57,7 @@ def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meanin
     if left < 0 < right:
         ax.axvline(0, color=LIGHT, linewidth=1, zorder=0)
     names = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in shown.index]
-    name_rows(ax, names, list(map(_written_out, centre, low, high)))
+    name_rows(ax, names, list(map(interval_text, centre, low, high)))
     level = f"{100 * table.attrs['prob']:g}% " if "prob" in table.attrs else ""
     ax.set(xlim=(left, right), xlabel=f"{meaning} and {level}interval ({', '.join(shown['method'].unique())})")
     few_ticks(ax.xaxis, 5)
@@ -74,7 +68,9 @@ def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meanin
 
 def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:
     """Draw the average effects."""
-    forest(canvas, effect_table(result, parameter, None, by, USUAL), "Average effects", "change in the mean")
+    table = effect_table(result, parameter, None, by, USUAL)
+    of_labels = all(bound_of(fit).labels is not None for _, fit in members(result, "effects"))
+    forest(canvas, table, "Average effects", "change in probability" if of_labels else "change in the mean")
 
 
 def _profiled(result: Estimate, text: str) -> LocalQuantity:
@@ -105,7 +101,7 @@ def _profile(ax: Axes, local: LocalQuantity, name: str) -> None:
     ends = np.r_[answer.lower, answer.upper]
     ax.vlines(ends[(ends > grid[0]) & (ends < grid[-1])], 0, cutoff, color=RED, linewidth=1)
     ax.set(xlabel=label(name), ylabel="likelihood ratio statistic", ylim=(0, stats.chi2.ppf(WIDE, 1)))
-    ax.set_title(_written_out(centre, *ends), fontsize="medium")
+    ax.set_title(interval_text(centre, *ends), fontsize="medium")
     few_ticks(ax.xaxis, 4)
     if grid[0] > 0 and local.scale.low[0] == 0 and np.isinf(local.scale.high[0]) and grid[-1] > 50 * grid[0]:
         ax.set_xscale("log")
@@ -137,7 +133,8 @@ def null_distribution(canvas: Canvas, test: LikelihoodRatio) -> None:
     beyond = ", off the scale" if test.statistic > right else ""
     ax.axvline(min(test.statistic, 0.995 * right), color=RED, label=f"data: {number(test.statistic)}{beyond}")
     ax.set(xlabel="likelihood ratio statistic", ylabel="density", xlim=(0, right))
-    canvas.heading(f"Likelihood-ratio test: p = {test.p_value:.3g}")
+    is_bound = len(simulated) and test.p_value == 1 / (len(simulated) + 1)
+    canvas.heading(f"Likelihood-ratio test: p {'≤' if is_bound else '='} {test.p_value:.3g}")
     canvas.legend()
 
 

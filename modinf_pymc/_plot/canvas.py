@@ -41,6 +41,13 @@ def number(value: float, spread: float = math.nan) -> str:
     return f"{value + 0.0:.{digits}g}".replace("inf", "∞").replace("nan", "undefined").replace("-", "−")
 
 
+def interval_text(centre: float, low: float, high: float) -> str:
+    """Write an estimate with its interval."""
+    width = high - low
+    ends = "(no interval)" if np.isnan([low, high]).all() else f"[{number(low, width)}, {number(high, width)}]"
+    return f"{number(centre, width)} {ends}"
+
+
 def spaced(n: int, most: int) -> np.ndarray:
     """Give at most `most` evenly spaced positions among `n`, with the first and the last."""
     return np.linspace(0, n - 1, min(n, most)).round().astype(int)

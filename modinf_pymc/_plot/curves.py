@@ -11,6 +11,7 @@ from modinf_pymc._analysis.columns import group_codes, training_column
 from modinf_pymc._analysis.intervals import interval_table
 from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.survival import survival_table
+from modinf_pymc._analysis.wald import DOUBTFUL
 from modinf_pymc._plot.answers import USUAL
 from modinf_pymc._plot.canvas import COLOURS, GREY, LINES, MAX_POINTS, Canvas, entry, label, spaced
 from modinf_pymc._plot.distribution import kaplan_meier
@@ -47,7 +48,12 @@ def _curve(ax: Axes, at: np.ndarray, table: pd.DataFrame, order: int, name: str)
 
 
 def _band_remark(table: pd.DataFrame) -> str:
-    return "bands: pointwise 95% intervals" + (", where there are any" if table["lower"].isna().any() else "")
+    remark = "bands: pointwise 95% intervals"
+    if table["lower"].isna().any():
+        remark += ", where there are any"
+    if table["notes"].str.contains(DOUBTFUL, regex=False).any():
+        remark += ", rough in places"
+    return remark
 
 
 def _refuse_vector(forecast: Forecast) -> None:

@@ -13,9 +13,9 @@ from modinf_pymc._plot.canvas import (
     Canvas,
     few_ticks,
     first_of,
+    interval_text,
     label,
     name_rows,
-    number,
     rows_height,
 )
 from modinf_pymc._plot.forecast import status_remark
@@ -86,12 +86,6 @@ def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, 
     return widened(values.min(), values.max(), 0.08)
 
 
-def _interval_text(centre: float, low: float, high: float) -> str:
-    width = high - low
-    ends = f"[{number(low, width)}, {number(high, width)}]" if np.isfinite(width) else "(no interval)"
-    return f"{number(centre, width)} {ends}"
-
-
 def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
     """Draw each parameter's estimate and 95% interval, and write them out."""
     every, remark = chosen(result, parameter)
@@ -107,7 +101,7 @@ def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
             ax.plot(np.full(off.sum(), place), rows[off], marker, color=BLUE, transform=ax.get_yaxis_transform())
     if left < 0 < right:
         ax.axvline(0, color=LIGHT, linewidth=1, zorder=0)
-    name_rows(ax, names, list(map(_interval_text, centre, low, high)))
+    name_rows(ax, names, list(map(interval_text, centre, low, high)))
     ax.set(xlim=(left, right), xlabel=meaning)
     few_ticks(ax.xaxis, 5)
     arrows = "arrows: off the scale" if (~inside & ~np.isnan(centre)).any() else ""

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
+from modinf_pymc._analysis.normal_scores import Steps, score_steps
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
 from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles, widened
@@ -10,7 +11,7 @@ from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
 MAX_RESIDUALS = 20_000
-_EXTREME = 7.0  # past this a normal score's probability rounds to 1
+_EXTREME = 7.0  # a residual past this is drawn at it
 
 
 def _ranks(n: int, most: int) -> np.ndarray:
@@ -33,23 +34,22 @@ def _residuals(forecast: Forecast, predicted: WeightedDistributions) -> tuple[np
         picks = rng.choice(int(counts.sum()), MAX_RESIDUALS, replace=False)
         remarks.append(f"a random {MAX_RESIDUALS:,} of {counts.sum():,.0f} rows")
     rows, place = np.unique(np.searchsorted(counts.cumsum(), picks, side="right"), return_inverse=True)
-    bottom, top = low[rows], (low if high is None else high)[rows]
     if predicted.discrete:
-        bottom = np.where(top == bottom, bottom - 1, bottom)
         remarks.append("counts are spread at random within their steps")
     if predicted.has_atom:
-        bottom = np.where((top == bottom) & (top == 0), -1.0, bottom)
         remarks.append("zeros are spread at random within their step")
     if high is not None:
         remarks.append("censored rows are filled in by the model, flattering it")
-
-    def cdf(x: np.ndarray) -> np.ndarray:
-        found = predicted.cdf(np.where(np.isinf(x), 0, x), np.zeros_like(rows) if forecast.table is None else rows)
-        return np.where(np.isinf(x) & ~np.isnan(found), x > 0, found)[place]
-
-    upper = cdf(top)
-    lower = upper if (bottom == top).all() else cdf(bottom)
-    scores = special.ndtri(np.clip(lower + rng.random(len(picks)) * (upper - lower), 0, 1))
+    own = np.zeros_like(rows) if forecast.table is None else rows
+    steps = score_steps(
+        lambda x, index: predicted.cdf(x, own[index]),
+        lambda x, index: predicted.sf(x, own[index]),
+        low[rows],
+        None if high is None else high[rows],
+        discrete=predicted.discrete,
+        has_atom=predicted.has_atom,
+    )
+    scores = Steps(steps.low[place], steps.high[place]).at_random(rng.random(len(picks)))
     if np.isnan(scores).all():
         raise SpecError("There are no residuals to draw: in every row a parameter is out of range.")
     if np.isnan(scores).any():

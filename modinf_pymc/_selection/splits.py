@@ -150,9 +150,15 @@ class Splitter:
         try:
             by = self._by()
             groups = [] if by is None else [by]
-            return list(splitter.split(np.zeros((len(self.kept), 1)), self.response, *groups))
+            pairs = list(splitter.split(np.zeros((len(self.kept), 1)), self.response, *groups))
         except (TypeError, ValueError) as error:
             raise SpecError(f"The splitter {splitter!r} failed: {error} (split_by gives it its groups.)") from error
+        if any(np.max(rows, initial=0) >= len(self.kept) for pair in pairs for rows in pair):
+            raise SpecError(
+                f"The splitter gives positions beyond the {len(self.kept):,} rows that are compared. Pass its "
+                "splits as a list of (train, test) pairs, whose positions count all the rows of your data."
+            )
+        return pairs
 
     def _pairs_from_labels(self, labels: np.ndarray) -> list[Pair]:
         if len(labels) != len(self.whole) or pd.isna(labels).any():

@@ -48,6 +48,11 @@ def test_labels_that_another_model_takes_as_numbers():
     assert_within_steps(mi.residuals(average, seed=1), predictive.cdf(GRADES - 1), predictive.cdf(GRADES))
 
 
+def test_a_hurdle_changes_what_the_coefficients_mean():
+    average = averaged(mi.Model("poisson", "grade"), mi.Model("poisson", "grade", zeros="hurdle"))
+    assert "may not mean the same" in mi.intervals(average, seed=1).loc["mu", "notes"]
+
+
 def test_a_constant_parameter_has_no_intercept_of_0():
     average = averaged(mi.Model("normal", "y ~ 0 + x"), mi.Model("normal", ["y ~ x", "sigma ~ x"]))
     assert set(mi.intervals(average, seed=1).index) == {"Intercept", "x", "sigma.x"}

@@ -123,3 +123,9 @@ def test_a_custom_model():
     noise = np.random.default_rng(0).normal(size=200)
     assert check(mi.CustomModel(build), {"x": X, "y": X + noise}).passed
     assert "mean along x" in failed(check(mi.CustomModel(build), {"x": X, "y": X**2 + noise}))
+
+
+def test_advice_keeps_numbered_levels_a_category():
+    rng, g = np.random.default_rng(0), np.arange(150) % 3
+    report = check(mi.Model("normal", "y ~ C(g)"), {"g": g, "y": rng.normal(0, np.array([1, 4, 1])[g])})
+    assert "'sigma ~ C(g)'" in report.table.loc["spread along g", "detail"]

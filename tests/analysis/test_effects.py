@@ -89,3 +89,9 @@ def test_by_lists_columns_even_where_at_has_no_more_rows():
     fit = mi.fit_ml(mi.Model("poisson", "y ~ x + g"), FRAME)
     table = mi.effects(fit, "x", at={"x": [1.0, 2.0], "g": ["a", "b"]}, by=["g", "x"])
     assert list(table.index) == [("x", "a", 1.0), ("x", "b", 2.0)]
+
+
+def test_a_spline_of_degree_0_has_no_slope_at_a_row_on_its_knot():
+    row = mi.effects(mi.fit_ml(mi.Model("poisson", "y ~ bs(k, knots=[2], degree=0)"), FRAME)).loc["k"]
+    assert row["estimate"] == 0
+    assert "leaves out the jump" in row["notes"]

@@ -375,3 +375,10 @@ def test_refusals(data, model, options, words):
 def test_a_constant_response_ranks_nothing(data, by):
     with pytest.raises(mi.FitError):
         mi.search(LINEAR, data.assign(y=2.0), by=by)
+
+
+def test_the_display_has_a_row_for_each_coefficient_of_a_category(data):
+    result = mi.search(mi.Model("normal", "y ~ a + g"), data)
+    (row,) = [line.split() for line in str(result).splitlines() if line.startswith("g[T.q]")]
+    expected = [result.inclusion["g"], result.mean["g[T.q]"], result.sd["g[T.q]"]]
+    assert list(map(float, row[1:])) == close(expected, 1e-3)

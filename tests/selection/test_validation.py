@@ -6,7 +6,14 @@ import pytest
 from oracles import close
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, TimeSeriesSplit, cross_val_predict
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    PredefinedSplit,
+    RepeatedKFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 
 import modinf_pymc as mi
 from modinf_pymc._backend.cache import OBJECTIVES, SAMPLERS
@@ -25,6 +32,12 @@ LINEAR = mi.Model("normal", "y ~ x")
 def splits(kind="kfold", model=LINEAR, seed=1, **options):
     found = getattr(assemble({"m": model}, DATA, "error").splitter(Splitting(**options), seed), kind)()
     return [(np.flatnonzero(split.training_counts(np.ones(60))), split.test) for split in found]
+
+
+def test_a_splitter_that_counts_dropped_rows_is_refused():
+    rows = DATA.assign(x=DATA.x.mask(DATA.index == 0))
+    with pytest.raises(mi.SpecError, match="beyond the 59 rows"):
+        mi.compare([LINEAR], rows, criteria=["kfold"], folds=PredefinedSplit(DATA.site), missing="drop")
 
 
 def by_hand(train, test):

@@ -10,7 +10,7 @@ import pandas as pd
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._calls import quiet
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, plural
+from modinf_pymc._results.base import MAX_SHOWN_ROWS, Fitted, plural
 from modinf_pymc._selection.search.chains import CHAINS
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import keys
@@ -149,8 +149,18 @@ class Search(Average):
         """Give each term's inclusion probability, with its averaged coefficient where it has just one."""
         return self._terms.join(self._coefficients)
 
+    def _by_coefficient(self) -> pd.DataFrame:
+        """Give a term with several coefficients, such as a category, a row for each."""
+        space = self._members.scorer.space
+        rows = {}
+        for term, inclusion in self._terms.to_dict("index").items():
+            names = [name for name, column in space.coefficients.items() if space.matrix.terms[column] == term]
+            rows |= dict.fromkeys(names or [term], inclusion)
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term").join(self._coefficients)
+
     def _shown(self) -> pd.DataFrame:
-        table = self.summary().sort_values("inclusion", ascending=False, kind="stable")
+        table = self._by_coefficient() if len(self._coefficients) <= MAX_SHOWN_ROWS else self.summary()
+        table = table.sort_values("inclusion", ascending=False, kind="stable")
         table = table.round({"inclusion": 4, "inclusion_se": 4})
         return table.drop(columns="inclusion_se") if self.method == "enumerate" else table
 
