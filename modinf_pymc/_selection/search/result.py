@@ -152,7 +152,7 @@ class Search(Average):
     def _by_coefficient(self) -> pd.DataFrame:
         """Give a term with several coefficients, such as a category, a row for each."""
         space = self._members.scorer.space
-        rows = {}
+        rows: dict[str, dict[str, float]] = {}
         for term, inclusion in self._terms.to_dict("index").items():
             names = [name for name, column in space.coefficients.items() if space.matrix.terms[column] == term]
             rows |= dict.fromkeys(names or [term], inclusion)
