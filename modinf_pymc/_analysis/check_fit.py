@@ -11,10 +11,10 @@ from scipy import stats
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.advice import advice
 from modinf_pymc._analysis.ask import members, status_notes
+from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
-from modinf_pymc._analysis.residuals import coded_response, ends_on_extremes
-from modinf_pymc._analysis.sensitivity import prior_sensitivities
+from modinf_pymc._analysis.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
 from modinf_pymc._analysis.statistics import (
     MAX_PREDICTORS,
     SURVIVAL,
@@ -150,10 +150,19 @@ def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
     return _Tests(observed, observed > centre, pairs[1], p_values[0], adjusted)
 
 
+def _detail(statistic: Statistic, tests: _Tests, i: int, bound: BoundModel) -> str:
+    if tests.adjusted[i] <= LEVEL:
+        return advice(statistic, bound, too_high=tests.too_high[i])
+    least, most = statistic.harmless
+    if tests.p_values[i] <= LEVEL and least <= tests.observed[i] <= most:
+        return "its p-value is small because the fit pins it so closely. The departure is too slight to matter."
+    return ""
+
+
 def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) -> pd.DataFrame:
     lower, upper = np.quantile(tests.simulated, [0.025, 0.975], axis=0)
     failed = tests.adjusted <= LEVEL
-    details = [advice(own, bound, too_high=tests.too_high[i]) if failed[i] else "" for i, own in enumerate(statistics)]
+    details = [_detail(own, tests, i, bound) for i, own in enumerate(statistics)]
     columns = {
         "verdict": np.where(failed, "fail", "pass"),
         "statistic": tests.observed,
@@ -167,11 +176,15 @@ def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) ->
 
 
 def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
-    found = prior_sensitivities(bound_of(simulator.fit), simulator.draws)
+    bound = bound_of(simulator.fit)
+    found = prior_sensitivities(bound, simulator.draws)
     for own in found:
         row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
         table.loc[f"prior on {own.prior}"] = pd.Series(row)
-    return table, [own.detail for own in found if own.detail]
+    notes = [own.detail for own in found if own.detail]
+    if len(watched_names(bound)) > MAX_PARAMETERS:
+        notes.append(f"Only the first {MAX_PARAMETERS} priors are checked, on the first {MAX_PARAMETERS} parameters.")
+    return table, notes
 
 
 def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
@@ -179,7 +192,7 @@ def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
     found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
     if simulator.censors:
         found.insert(1, SURVIVAL)
-    own = users_statistics(given, bound)
+    own = users_statistics(given)
     if taken := {item.name for item in found} & {item.name for item in own}:
         raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
     return found + own
@@ -251,7 +264,9 @@ def check_fit(
     simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
     for simulator in simulators:  # all must give the same statistics
         simulator.censors = all(own.censors for own in simulators)
-    first, chosen = simulators[0], _statistics(simulators[0], statistics)
+    # The checks of labels suit a model of numbers too, but not the other way round.
+    first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
+    chosen = _statistics(first, statistics)
     pairs, notes = _simulated_pairs(simulators, sizes, chosen)
     table = _table(_tests(pairs, chosen), chosen, first.bound)
     if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:

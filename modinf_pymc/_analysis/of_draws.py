@@ -113,6 +113,7 @@ class DrawnAnswers:
             answer.lower[part], answer.upper[part] = np.where(np.isnan(draws).any(axis=0), np.nan, ends)
             yes_or_no[part] = first.is_event & np.isin(draws, (0, 1)).all(axis=0)
             unstable[part] = (squares.max(axis=0) > RULED_BY_ONE * squares.sum(axis=0)) & (len(weights) >= 400)
+        answer.remark(np.isnan(answer.lower), "It does not exist at some of the draws, so it has no interval.")
         answer.lower[yes_or_no] = answer.upper[yes_or_no] = answer.stderr[yes_or_no] = np.nan
         tails = "A few far draws rule its mean and standard deviation, which may not exist. The interval holds."
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
