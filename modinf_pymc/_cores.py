@@ -1,5 +1,6 @@
-"""Share work between this process and helpers on the other cores."""
+"""Make good use of the cores: in processes of our own, and by sharing work with helpers."""
 
+import gc
 import multiprocessing
 import os
 from collections import deque
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+COLLECT_AFTER = 50_000  # new objects
 IDLE_SECONDS = 30  # after which a helper ends
 TASKS_A_HELPER = 2  # one to work on, and one that is ready for it
 
@@ -14,6 +16,11 @@ TASKS_A_HELPER = 2  # one to work on, and one that is ready for it
 def available_cores() -> int:
     """Count the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def collect_seldom() -> None:
+    """In a process of our own, look for garbage less often. A tenth of importing and compiling goes on that."""
+    gc.set_threshold(COLLECT_AFTER)
 
 
 def shared_map[T](function: Callable[[Any], T], tasks: Iterable[Any], cores: int) -> Iterator[T]:

@@ -21,7 +21,7 @@ from modinf_pymc._spec.quantity import (
     range_of,
     response_calls,
 )
-from modinf_pymc._spec.syntax import plain, shorten
+from modinf_pymc._spec.syntax import Names, shorten
 from modinf_pymc.errors import SpecError, suggest
 
 _METHODS = {"sd": "variance", "prob": "logpdf"}  # of a distribution, where their names differ
@@ -62,18 +62,19 @@ def shared_names(bounds: Sequence[BoundModel]) -> list[str]:
 def parse(text: str, bounds: Sequence[BoundModel]) -> Expression:
     """Parse a quantity, and write its names as the models do."""
     fixed = [name for name in bounds[0].layout.fixed if all(name in bound.layout.index for bound in bounds)]
-    known = {plain(name): name for name in [*shared_names(bounds), *fixed]}
-    if plain(text) in known:
-        return Expression("name", known[plain(text)])
-    tree = parse_quantity(text)
+    names = [*shared_names(bounds), *fixed]
+    known = Names(names)
+    if whole := known.find(text):
+        return Expression("name", whole)
+    tree = parse_quantity(text, names)
     for name in sorted(tree.names):
-        if plain(name) not in known:
+        if known.find(name) is None:
             owner = "the model" if len(bounds) == 1 else "all the models"
             raise SpecError(
                 f"The quantity {shorten(text)} reads {name!r}, which is no parameter of {owner}. "
-                f"{suggest(name, known.values())} Put a name with unusual characters in backticks."
+                f"{suggest(name, names)} Put a name with unusual characters in backticks."
             )
-    return tree.substitute({name: Expression("name", known[plain(name)]) for name in tree.names})
+    return tree.substitute({name: Expression("name", known.find(name)) for name in tree.names})
 
 
 def _columns(bound: BoundModel, names: Sequence[str], values: np.ndarray) -> np.ndarray:

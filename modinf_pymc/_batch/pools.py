@@ -1,6 +1,5 @@
 """Where work runs: in this process, in a pool of local processes, or on a Dask cluster."""
 
-import gc
 import inspect
 import logging
 import os
@@ -17,6 +16,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from modinf_pymc._cores import collect_seldom
 from modinf_pymc._results.base import listed
 from modinf_pymc.errors import FitError, SpecError
 
@@ -24,7 +24,6 @@ CONNECT_SECONDS = 15
 WAIT_SECONDS = 600  # for a worker that can work
 SILENT_SECONDS = 30  # without a heartbeat, after which a worker's tasks are moved
 LOOK_SECONDS = 1  # between looks at the workers
-COLLECT_AFTER = 50_000  # new objects. At Python's own threshold, a tenth of a worker's start goes on collecting
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
 
 
@@ -38,7 +37,7 @@ def _say(text: str) -> None:
 
 def _set_up_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-    gc.set_threshold(COLLECT_AFTER)
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

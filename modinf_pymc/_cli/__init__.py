@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from modinf_pymc._cores import collect_seldom
 from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
@@ -29,6 +30,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        collect_seldom()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no error
         try:

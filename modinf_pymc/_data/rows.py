@@ -22,6 +22,11 @@ class Key(NamedTuple):
     owner: Any = None
 
 
+def _rows_of(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Pick rows. A design matrix is stored column by column, and is picked from several times as fast that way."""
+    return array.T.take(index, axis=-1).T if array.flags.f_contiguous else array[index]
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Encoded rows. `response` is as the family encodes it, and is empty for rows that are to be predicted.
@@ -60,7 +65,7 @@ class Rows:
             len(index),
             {name: array[index] for name, array in self.response.items()},
             None if self.weights is None else self.weights[index],
-            {key: array[index] for key, array in self.arrays.items()},
+            {key: _rows_of(array, index) for key, array in self.arrays.items()},
         )
 
 

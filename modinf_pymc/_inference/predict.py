@@ -134,7 +134,7 @@ def predict(
         notes += uncertainty_notes(best) if uncertainty else plug_in_notes(best, table)
     for (_, fit), (_, distribution), table in zip(members, distributions, tables, strict=True):
         notes += tuple(note for note in _out_of_range(bound_of(fit), distribution, table) if note not in notes)
-    doubts = sorted({status for _, fit in members if (status := getattr(fit, "status", "ok")) != "ok"})
+    doubts = sorted({fit.status for _, fit in members} - {"ok"})
     if doubts:
         notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
     kinds = {Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}

@@ -57,7 +57,7 @@ def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]]) -> ModelSco
         if score.failure:
             failed.setdefault(score.failure, []).append(criterion.name)
     notes = fits.notes + [f"No {listed(criteria)}: {reason}" for reason, criteria in failed.items()]
-    status = gravest(getattr(fit, "status", "ok") for fit in fits.made.values())
+    status = gravest(fit.status for fit in fits.made.values())
     if status == "ok" and all(score.failure for score in scores.values()):
         status = "failed"
     return ModelScores(status, notes, scores, fits.made)
@@ -80,6 +80,18 @@ def _details(results: Mapping[str, ModelScores]) -> tuple[pd.DataFrame, dict[str
             if score.pareto_k is not None:
                 pareto_k[model] = score.pareto_k
     return pd.DataFrame(folds, columns=["model", "criterion", *FOLD_COLUMNS]), pareto_k
+
+
+def _integration_notes(results: Mapping[str, ModelScores]) -> list[str]:
+    """Say so where the error of Laplace's approximation is in some likelihoods, and so does not cancel."""
+    methods = {name: getattr(own.fits.get("ml"), "integration", None) for name, own in results.items()}
+    approximate = [name for name, method in methods.items() if method == "laplace"]
+    if not approximate or "quadrature" not in methods.values():
+        return []
+    return [
+        f"The likelihood of {listed(approximate)} is by Laplace's approximation, and that of others by quadrature, so "
+        "differences in AIC and BIC include its error. For nested models, likelihood_ratio uses it on both."
+    ]
 
 
 def run_comparison(
@@ -108,6 +120,7 @@ def run_comparison(
     notes = [*shared.notes, *(splitter.notes if any(splits.values()) else [])]
     for name, own in results.items():
         notes += [f"{name}: {note}" for note in own.notes]
+    notes += _integration_notes(results)
     for criterion in criteria:
         notes += criterion.complete(table, priors)
     folds, pareto_k = _details(results)

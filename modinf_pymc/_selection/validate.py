@@ -126,9 +126,7 @@ def validate(
             entries.append((index, times, scores))
             sizes = {"fold": i, "n_train": fit.n_obs, "n_test": int(times.sum()), "log_score": float(times @ scores)}
             folds.append(
-                sizes
-                | _errors(distribution, low[index], times * exact_rows[index], binary)
-                | {"status": getattr(fit, "status", "ok")}
+                sizes | _errors(distribution, low[index], times * exact_rows[index], binary) | {"status": fit.status}
             )
             bar.update(i + 1)
     values, counts = _by_row(*map(np.concatenate, zip(*entries, strict=True)), counts=bound.counts)

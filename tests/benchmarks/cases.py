@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from answers import bootstrap
+from files import reading
 from group_effects import crossed, mixed
 from harness import faster, in_process, peak_bytes, same_means, summarise, timed
 from large import command, loo, many_columns, million_rows
@@ -349,6 +350,7 @@ CASES = {
         many_columns,
         million_rows,
         loo,
+        reading,
         command,
         resample,
         bambi,

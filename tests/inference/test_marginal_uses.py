@@ -279,3 +279,11 @@ def test_a_job_fits_and_scores_each_part(tmp_path):
     assert result.scores.query("model == 'slopes'")["aic"].tolist() == close(
         [mi.fit_ml(SLOPES, own).aic for own in parts]
     )
+
+
+@pytest.mark.slow
+def test_compare_says_where_it_mixes_quadrature_with_laplace():
+    formulas = {"one": "TICKS ~ cHEIGHT + (1 | BROOD)", "two": "TICKS ~ cHEIGHT + (1 | BROOD) + (1 | INDEX)"}
+    models = {name: mi.Model("poisson", formula) for name, formula in formulas.items()}
+    notes = mi.compare(models, lme4("grouseticks"), criteria=["aic"]).notes
+    assert any("The likelihood of two is by Laplace's approximation" in note for note in notes)

@@ -45,9 +45,8 @@ class GroupsBuilder(SpecBuilder):
         for i, grouping in enumerate(self.design.encoder.groupings):
             levels = rows.get("level", i)
             if self.groups == "marginal":
-                arrays[Key("level", i)] = len(grouping.levels) + np.unique(levels, return_inverse=True)[1].astype(
-                    np.int32
-                )
+                codes = np.unique(levels, return_inverse=True)[1].astype(np.int32)
+                arrays[Key("level", i)] = len(grouping.levels) + codes
             elif self.groups == "zero":
                 arrays[Key("level", i)] = np.zeros_like(levels)
                 arrays[Key("group matrix", i)] = np.zeros_like(rows.get("group matrix", i))
