@@ -8,6 +8,11 @@ from oracles import close
 from scipy import optimize, stats
 
 import modinf_pymc as mi
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.problem import ML
+from modinf_pymc._inference.maximum.climb import climb
+from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.maximum.units import make_problem
 
 MIXED = [0, 0, 1, 0, 1, 0, 1, 1, 1]
 LOGISTIC = mi.Model("bernoulli", "y ~ x")
@@ -116,3 +121,14 @@ def test_a_prediction_outside_its_range_is_nan_with_a_note(family, link, y, x, f
     for values in (predictive.mean(), *predictive.interval(), predictive.draws(5)[0], predictive.logprob([1, 1])):
         assert np.isnan(values).tolist() == [False, True]
     assert any("outside its range" in note and "far" in note for note in predictive.notes)
+
+
+def test_rounding_error_in_the_curvature_far_toward_an_edge_is_no_saddle():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    data = {"x": x, "y": rng.binomial(200, np.exp(1.5 - 0.8 * x) / 200)}  # less spread than any negative binomial
+    problem = make_problem(bind(mi.Model("negative_binomial", "y ~ x"), data), ML)
+    points = np.tile(refit([problem])[0].u, (40, 1))
+    points[:, -1] = np.linspace(33, 40, 40)  # the log of alpha
+    (optima,) = climb([problem], [np.tile(problem.starts[0], (40, 1))], points, rough=True)
+    assert {optimum.status for optimum in optima} == {"boundary"}

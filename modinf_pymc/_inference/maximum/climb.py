@@ -34,14 +34,22 @@ class Optimum:
     rivals: tuple["Optimum", ...] = ()  # the other regular optima that were found
 
 
+def _is_concave(state: Newton, far: np.ndarray) -> np.ndarray:
+    """Far toward an edge, the curvature that is left is rounding error, and its sign says nothing."""
+    concave, unit = state.curvature > CONCAVE, state.runs.unit
+    for i in np.flatnonzero(far & (state.curvature <= CONCAVE)):
+        concave[i] = np.linalg.eigvalsh(state.information[i] * unit[i] * unit[i, :, None])[0] > -NO_INFORMATION
+    return concave
+
+
 def _statuses(state: Newton) -> np.ndarray:
     unit, pressing = state.runs.unit, state.blocked.any(axis=1)
     settled = (state.decrement < SETTLED) | (state.step < 1e-13)
     regular = settled & (state.step < SHORT_STEP) & (state.curvature > FLAT) & ~pressing
     # A run to an edge can also end where rounding happens to cancel the little slope that is left.
     regular &= ~(state.ran & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < NO_INFORMATION).any(axis=1))
-    resting = (state.decrement < AT_REST) & (state.curvature > CONCAVE)
     far = state.ran | pressing | (np.abs((state.u - state.runs.start) / unit).max(axis=1) > FAR)
+    resting = (state.decrement < AT_REST) & _is_concave(state, far)
     steep = (state.blocked & (np.abs(state.gradient * unit) > STEEP)).any(axis=1)
     tests = [steep, regular, resting & far, resting & (state.curvature <= NEARLY_FLAT)]
     return np.select(tests, ["unbounded", "ok", "boundary", "unidentified"], "not_converged").astype(object)
