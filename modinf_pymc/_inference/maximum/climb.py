@@ -44,11 +44,11 @@ def _is_concave(state: Newton, far: np.ndarray) -> np.ndarray:
 
 def _statuses(state: Newton) -> np.ndarray:
     unit, pressing = state.runs.unit, state.blocked.any(axis=1)
+    far = state.ran | pressing | (np.abs((state.u - state.runs.start) / unit).max(axis=1) > FAR)
     settled = (state.decrement < SETTLED) | (state.step < 1e-13)
     regular = settled & (state.step < SHORT_STEP) & (state.curvature > FLAT) & ~pressing
     # A run to an edge can also end where rounding happens to cancel the little slope that is left.
-    regular &= ~(state.ran & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < NO_INFORMATION).any(axis=1))
-    far = state.ran | pressing | (np.abs((state.u - state.runs.start) / unit).max(axis=1) > FAR)
+    regular &= ~(far & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < NO_INFORMATION).any(axis=1))
     resting = (state.decrement < AT_REST) & _is_concave(state, far)
     steep = (state.blocked & (np.abs(state.gradient * unit) > STEEP)).any(axis=1)
     tests = [steep, regular, resting & far, resting & (state.curvature <= NEARLY_FLAT)]
