@@ -209,14 +209,17 @@ def prior_predictive(
     if len(kinds) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
     tables, _ = new_rows(bounds, None, missing)
-    distributions = tuple(
-        (weight, _prior_distribution(bound, table, seed))
-        for weight, bound, table in zip(weights.values(), bounds, tables, strict=True)
-        if weight
-    )
-    notes = tuple(dict.fromkeys(note for bound in bounds for note in bound.notes))
-    for (_, distribution), bound in zip(distributions, bounds, strict=False):
-        notes += _out_of_range(bound, distribution, tables[0])
+    notes, distributions = tuple(note for bound in bounds for note in bound.notes), []
+    for weight, bound, table in zip(weights.values(), bounds, tables, strict=True):
+        if weight:
+            distribution = _prior_distribution(bound, table, seed)
+            distributions.append((weight, distribution))
+            notes += _out_of_range(bound, distribution, table)
     return Predictive(
-        kind="prior", seed=seed, _distributions=distributions, _table=tables[0], _bound=bounds[0], _notes=notes
+        kind="prior",
+        seed=seed,
+        _distributions=tuple(distributions),
+        _table=tables[0],
+        _bound=bounds[0],
+        _notes=tuple(dict.fromkeys(notes)),
     )

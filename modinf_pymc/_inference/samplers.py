@@ -24,9 +24,8 @@ _STATS = {
     "acceptance_rate": "mean_tree_accept",
 }
 
-type Chains = tuple[
-    np.ndarray, dict[str, np.ndarray]
-]  # coordinates as chains by draws by coordinates, and the statistics
+# The coordinates, as chains by draws by coordinates, and the statistics.
+type Chains = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)

@@ -16,27 +16,38 @@ SCALE = float(os.environ.get("MODINF_SCALE", 1))
 WORKERS = int(os.environ.get("MODINF_WORKERS", 2))
 ROWS_A_GROUP, ROWS_A_FILE = 500, 500_000
 POISSON = {"m": {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 0.5)"}}}
+REGRESSION = {"m": {"family": "poisson", "formula": "units ~ promotion + weekday(date)"}}
 
 
-def _run(folder, data, method):
+def _run(folder, data, method, models=POISSON):
     """Run or update a job. Give its time, the largest process, the groups reused, and the mean of the estimates."""
-    job = {"data": f"{folder}/{data}", "by": "store", "methods": method, "seed": 1, "models": POISSON}
+    job = {"data": f"{folder}/{data}", "by": "store", "methods": method, "seed": 1, "models": models}
     seconds, result = timed(lambda: mi.run_job(job, out=f"{folder}/out", update=True, workers=WORKERS, progress=False))
     workers = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return seconds, max(peak_bytes(), workers), result.n_kept, result.estimates.estimate.mean()
 
 
-def nightly_update():
+def _sales(stores, dates, rng):
+    sales = pd.MultiIndex.from_product([stores, dates], names=["store", "date"]).to_frame(index=False)
+    promotion = rng.binomial(1, 0.2, len(sales))
+    return sales.assign(promotion=promotion, units=rng.poisson(4 * 1.5**promotion))
+
+
+def _update(subject, models, n_days):
+    """Add one day to every hundredth store."""
     n_groups, rng = round(2000 * SCALE), np.random.default_rng(0)
-    sales = pd.DataFrame({"store": np.repeat(np.arange(n_groups), 30), "units": rng.poisson(4, 30 * n_groups)})
-    added = pd.DataFrame({"store": np.arange(0, n_groups, 100), "units": 5})
+    dates, changed = pd.date_range("2025-01-01", periods=n_days + 1), range(0, n_groups, 100)
     with tempfile.TemporaryDirectory() as folder:
-        sales.to_parquet(f"{folder}/1.parquet")
-        full = in_process(_run, folder, "*.parquet", "sample")[0]
-        added.to_parquet(f"{folder}/2.parquet")
-        update, _, reused, _ = in_process(_run, folder, "*.parquet", "sample")
-    work = f"An update of 1% of {n_groups:,} NUTS groups, against the full run"
-    return [(work, f"{update:.3g} s against {full:.3g} s", update / full, "≤", 0.1, reused == n_groups - len(added))]
+        _sales(range(n_groups), dates[:-1], rng).to_parquet(f"{folder}/1.parquet")
+        full = in_process(_run, folder, "*.parquet", "sample", models)[0]
+        _sales(changed, dates[-1:], rng).to_parquet(f"{folder}/2.parquet")
+        update, _, reused, _ = in_process(_run, folder, "*.parquet", "sample", models)
+    work = f"an update of 1% of {n_groups:,} NUTS groups, against the full run: {subject}"
+    return work, f"{update:.3g} s against {full:.3g} s", update / full, "≤", 0.1, reused == n_groups - len(changed)
+
+
+def nightly_update():
+    return [_update("a regression on a year of days", REGRESSION, 365), _update("one rate from 30 days", POISSON, 30)]
 
 
 def _shuffled(n_groups):

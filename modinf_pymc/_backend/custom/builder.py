@@ -202,9 +202,8 @@ class CustomBuilder(Builder):
     def _keeps_training_rows(self, other: CustomGraph, values: np.ndarray) -> bool:
         """Tell whether a longer build has the same parameters, and gives the training rows the same densities."""
         own = self.graph
-        if [x.name for x in own.free] != [
-            x.name for x in other.free
-        ] or own.coordinate_shapes != other.coordinate_shapes:
+        same_names = [x.name for x in own.free] == [x.name for x in other.free]
+        if not same_names or own.coordinate_shapes != other.coordinate_shapes:
             return False
         before, after = own.logp(values, own.y), other.logp(values, other.y)[:, : len(own.y)]
         return np.allclose(before, after, rtol=1e-9, atol=1e-12, equal_nan=True)

@@ -73,10 +73,8 @@ class Integral:
             table[:, 0], table[:, 1:] = quadrature.by_group.sum(axis=1), quadrature.gradient() if gradient else 0
         else:
             laplace = Laplace(self._density, self._data, self.pattern, modes, self._restricted)
-            table[:, 0], table[:, 1:] = (
-                laplace.value,
-                laplace.gradient(normal=self.method == "exact") if gradient else 0,
-            )
+            table[:, 0] = laplace.value
+            table[:, 1:] = laplace.gradient(normal=self.method == "exact") if gradient else 0
         if table[0, 0] > self._best[0]:
             self._best = table[0, 0], modes.at.effects[0]
         return table

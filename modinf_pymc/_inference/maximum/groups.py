@@ -48,10 +48,8 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
     layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
-        sigma, scale = (
-            np.array(layout.names) == "sigma",
-            problem.whitening.predictors[problem.pattern.parameters[0], 0].scale,
-        )
+        sigma = np.array(layout.names) == "sigma"
+        scale = problem.whitening.predictors[problem.pattern.parameters[0], 0].scale
         if optimum.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
             return reading.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
@@ -71,9 +69,8 @@ def _single_labels(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     if problem.goal.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
         return None
     for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
-        if (sds := [name for name in group.sds if name in names]) and np.bincount(
-            levels, design.rows.counts
-        ).max() == 1:
+        sds = [name for name in group.sds if name in names]
+        if sds and np.bincount(levels, design.rows.counts).max() == 1:
             note = (
                 f"With one such observation in each group, the data cannot tell {listed(sds)} from the scale of the "
                 "coefficients: only the shape of the link does. Drop the group term."
