@@ -1,9 +1,19 @@
-"""The parts of the manual that come from the code. Run this file to refresh them."""
+"""The parts of the manual that come from the code: tables, the examples' output, and pictures.
+
+Run this file to refresh them, on all pages or on those that you name. The table of what-works.md samples every kind of
+model, which takes minutes, so it is made again only when that page is named.
+"""
 
 import dataclasses
 import inspect
 import re
+import shutil
+import sys
+import tempfile
 from pathlib import Path
+
+import what_works
+from doc_examples import agrees, pictures_of, run_page
 
 import modinf_pymc as mi
 from modinf_pymc._families import family_names, get_family
@@ -13,10 +23,20 @@ from modinf_pymc._spec.distributions import PRIORS
 DOCS = Path(__file__).parent.parent / "docs"
 
 
+def kinds_of_zeros(name):
+    fixed = {item.name: 5 for item in get_family(name).parameters if item.support == "count"}
+    for kind in ("hurdle", "inflated"):
+        try:
+            mi.Model(name, "y", fixed=fixed, zeros=kind)
+        except mi.SpecError:
+            continue
+        yield kind
+
+
 def families():
     lines = [
-        "| Family | Parameters | A value is | A formula predicts | Censoring, truncation | Mixtures |",
-        "|---" * 6 + "|",
+        "| Family | Parameters | A value is | A formula predicts | Censoring, truncation | Mixtures | Extra zeros |",
+        "|---" * 7 + "|",
     ]
     for name in family_names():
         options = {"link": None, "columns": ("a", "b")}
@@ -30,6 +50,7 @@ def families():
             predicts += "".join(f"; `{other}` stays" for other in supports if other != family.predicted)
         parameters = ", ".join(dict.fromkeys(f"`{item.stem}`" for item in family.parameters))
         cells = [f"`{name}`", parameters, family.response.text, predicts, "yes" * family.censors, "yes" * family.mixes]
+        cells.append(", ".join(kinds_of_zeros(name)))
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -81,16 +102,35 @@ def api():
     return "\n\n".join(f"## {title}\n\n" + "\n".join(lines) for title, lines in parts.items())
 
 
-def refreshed(text):
-    tables = {"families": families, "priors": priors, "api": api}
+TABLES = {"families": families, "priors": priors, "api": api}
+
+
+def refreshed(text, tables=TABLES):
     return re.sub(
-        r"<!-- generated: (\w+) -->.*?<!-- end -->",
+        rf"<!-- generated: ({'|'.join(tables)}) -->.*?<!-- end -->",
         lambda m: f"<!-- generated: {m[1]} -->\n{tables[m[1]]()}\n<!-- end -->",
         text,
         flags=re.S,
     )
 
 
+def with_fresh_output(text):
+    """Run a page, keep its pictures, and replace each output that no longer agrees with the code."""
+    with tempfile.TemporaryDirectory() as folder:
+        examples = run_page(text, folder)
+        for name in pictures_of(text):
+            shutil.copy(Path(folder, name), DOCS / "images" / name)
+    for example, printed in reversed(examples):
+        if example["shown"] is not None and not agrees(example["shown"], printed):
+            trimmed = re.sub(r" +$", "", printed, flags=re.M)
+            text = text[: example.start("shown")] + trimmed + text[example.end("shown") :]
+    return text
+
+
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
-        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
+    named = [DOCS / Path(name).name for name in sys.argv[1:]]
+    for page in named or sorted(DOCS.glob("*.md")):
+        text = refreshed(page.read_text(encoding="utf-8"))
+        if named:
+            text = refreshed(text, {"what_works": what_works.table})
+        page.write_text(with_fresh_output(text), encoding="utf-8")

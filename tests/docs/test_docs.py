@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import what_works
+from doc_examples import agrees, pictures_of, run_page
 from generated_docs import DOCS, refreshed
 
 import modinf_pymc as mi
+from modinf_pymc._families.wrappers import _wrappers
 
 ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -30,13 +33,55 @@ def workplace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_is_current_and_links_to_what_exists(page, workplace):
-    text, scope = page.read_text(encoding="utf-8"), {"__name__": "example"}
-    for block in re.findall(r"^```python\n(.*?)^```", text, flags=re.S | re.M):
-        exec(compile(block, page.name, "exec"), scope)
+def test_a_page_runs_is_current_and_links_to_what_exists(page, tmp_path):
+    text = page.read_text(encoding="utf-8")
+    for example, printed in run_page(text, tmp_path):
+        assert example["language"] != "text", f"no example prints this:\n{example['code']}"
+        if example["shown"] is not None:
+            assert agrees(example["shown"], printed), f"{example[0]}\nIt now prints:\n{printed}"
+    assert [name for name in pictures_of(text) if not (tmp_path / name).exists()] == []
     assert refreshed(text) == text, "run python tests/generated_docs.py"
     for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.S)):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "expected"),
+    [
+        ("mu  0.610", "mu 0.611", True),
+        ("mu  0.610", "mu 0.612", False),
+        ("mu  0.610", "mu -0.610", False),
+        ("mu  0.610", "nu 0.610", False),
+        ("mu  0.610", "mu NaN", False),
+        ("mu  1", "mu 0.9999", True),
+        ("mu  1", "mu 0.5", False),
+        ("20 rows", "21 rows", False),
+        ("error 3.1e-13", "error 0", True),
+        ("error 3.1e-13", "error 3.1e-06", False),
+        ("a\n...\nd", "a\nb\nc\nd", True),
+        ("a\n...\nd", "a\nb\nc", False),
+        ("a", "a\nb", False),
+    ],
+)
+def test_output_may_differ_only_in_its_last_digit(shown, printed, expected):
+    assert agrees(shown, printed) == expected
+
+
+def table_of_what_works():
+    return [line for line in (DOCS / "what-works.md").read_text(encoding="utf-8").splitlines() if line.startswith("|")]
+
+
+def test_the_table_of_what_works_has_every_kind_of_model_and_every_criterion():
+    titles, rule, *rows = table_of_what_works()
+    assert [titles, rule] == what_works.heading()
+    assert [row.split("|")[1].strip() for row in rows] == list(what_works.KINDS)
+    assert what_works.wrappers_tried() == set(_wrappers())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", what_works.KINDS)
+def test_the_table_of_what_works_is_true(kind):
+    assert what_works.row(kind) in table_of_what_works()
 
 
 def test_the_examples_in_docstrings(workplace):
