@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 
 import modinf_pymc as mi
+from modinf_pymc._families import family_names, get_family
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._spec.model import plan_of
@@ -25,6 +26,7 @@ def simulated_rows(n=72):
     columns = {"x": x, "g": g, "h": h, "y": y, "count": count, "wait": wait}
     return pd.DataFrame(columns).assign(
         site="a",
+        share=wait / (1 + wait),
         z=y + rng.normal(size=n),
         event=rng.binomial(1, 0.8, size=n),
         low=np.floor(4 * wait) / 4,
@@ -33,6 +35,7 @@ def simulated_rows(n=72):
         sparse=count * rng.binomial(1, 0.6, size=n),
         clumped=y + 10 * rng.binomial(1, 0.5, size=n),
         label=np.array(["a", "b", "c"])[np.digitize(y, [-0.5, 0.5])],
+        loss=1 + rng.pareto(4 * np.exp(0.2 * x)),
     )
 
 
@@ -51,7 +54,9 @@ def joint_density(data):
 
 KINDS = {
     "Normal linear regression": mi.Model("normal", "y ~ x"),
-    "Generalised linear model": mi.Model("poisson", "count ~ x"),
+    "Regression in most families": mi.Model("poisson", "count ~ x"),
+    "`laplace` (median) regression": mi.Model("laplace", "y ~ x"),
+    "`pareto` regression": mi.Model("pareto", "loss ~ x"),
     "Several formulas": mi.Model("normal", ["y ~ x", "sigma ~ x"]),
     "Transformed response": mi.Model("normal", "log(wait) ~ x"),
     "Right-censored": mi.Model("weibull", "censored(wait, event) ~ x"),
@@ -68,6 +73,20 @@ KINDS = {
     "`CustomModel`, independent rows": mi.CustomModel(independent_rows),
     "`CustomModel`, one joint density": mi.CustomModel(joint_density),
 }
+
+
+def families_without_a_row():
+    with_row = {model.family for model in KINDS.values() if isinstance(model, mi.Model)}
+    return [name for name in family_names() if name not in with_row and get_family(name).predicted]
+
+
+def regression_in(name):
+    """Regress the first of the simulated columns that the family allows."""
+    family, rows = get_family(name), simulated_rows()
+    columns = ["count", "seen", "event"] if family.discrete else ["y", "wait", "share"]
+    response = next(column for column in columns if not family.response.excludes(rows[column].to_numpy()).any())
+    fixed = {item.name: 20 for item in family.parameters if item.support == "count"}
+    return mi.Model(name, f"{response} ~ x", fixed=fixed)
 
 
 def wrappers_tried():
@@ -112,7 +131,7 @@ class Trial:
     def reloaded(self):
         mi.save(self.fit, self.folder / "fit.json")
         code = self.model if isinstance(self.model, mi.CustomModel) else None
-        return mi.load(self.folder / "fit.json", model=code).params
+        return mi.load(self.folder / "fit.json", model=code).loglik
 
     def job(self, out, **keys):
         self.data.to_csv(self.folder / "rows.csv", index=False)

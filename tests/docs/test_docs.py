@@ -84,6 +84,14 @@ def test_the_table_of_what_works_is_true(kind):
     assert what_works.row(kind) in table_of_what_works()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", what_works.families_without_a_row())
+def test_a_family_without_a_row_takes_every_question(family, tmp_path):
+    trial = what_works.Trial(what_works.regression_in(family), tmp_path)
+    columns = ("Intervals", "Questions", "Jobs and files")
+    assert [what_works.cell(what_works.COLUMNS[name], trial) for name in columns] == ["all"] * 3
+
+
 def test_the_examples_in_docstrings(workplace):
     modules = [mi, *map(importlib.import_module, MODULES)]
     results = [doctest.testmod(module, extraglobs={"mi": mi, "np": np, "pd": pd}, verbose=False) for module in modules]
