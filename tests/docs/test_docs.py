@@ -32,6 +32,11 @@ def workplace(tmp_path, monkeypatch):
     plt.close("all")
 
 
+def sections_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), flags=re.M)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_is_current_and_links_to_what_exists(page, tmp_path):
     text = page.read_text(encoding="utf-8")
@@ -41,8 +46,11 @@ def test_a_page_runs_is_current_and_links_to_what_exists(page, tmp_path):
             assert agrees(example["shown"], printed), f"{example[0]}\nIt now prints:\n{printed}"
     assert [name for name in pictures_of(text) if not (tmp_path / name).exists()] == []
     assert refreshed(text) == text, "run python tests/generated_docs.py"
-    for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.S)):
-        assert (page.parent / target).exists(), target
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.S)
+    for name, section in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)[^)]*\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not section or section in sections_of(target), f"{name}#{section}"
 
 
 @pytest.mark.parametrize(
