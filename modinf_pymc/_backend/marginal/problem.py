@@ -142,7 +142,7 @@ class MarginalProblem(SpecProblem):
     def _graph(self) -> Any:
         from modinf_pymc._backend.marginal.graph import with_covariances
 
-        return with_covariances(super().build(), self._terms, self._term_constants)
+        return with_covariances(self._built(stretch=1.0), self._terms, self._term_constants)
 
     def build(self) -> ModelGraph:
         from modinf_pymc._backend.marginal.graph import add_likelihood

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
+
+if TYPE_CHECKING:
+    from modinf_pymc._backend.spec.build import SpecGraph
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
@@ -90,7 +93,7 @@ class SpecProblem(Problem):
     def build(self) -> ModelGraph:
         return self._built(stretch=1.0)
 
-    def _built(self, stretch: float) -> ModelGraph:
+    def _built(self, stretch: float) -> "SpecGraph":
         from modinf_pymc._backend.spec.build import build
 
         formulation = parts.Formulation(self.structure, self.rows, self.constants)
