@@ -4,7 +4,6 @@ import contextlib
 import io
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from group_effects import crossed, mixed
 from harness import faster, in_process, peak_bytes, same_means, summarise, timed
 from large import command, loo, many_columns, million_rows
 from models import clusters, regressions
-from nightly import larger_than_memory, nightly_update
+from nightly import larger_than_memory, nightly_update, workers
 from scipy import special
 from searches import search_chains, search_linear, search_logistic
 
@@ -138,18 +137,6 @@ def many_nuts():
             "`fit_many`, NUTS, 200 groups, against a `pm.sample` loop (8 groups, scaled)", ours, peer * 25, 10, agree
         )
     ]
-
-
-def workers():
-    model = mi.Model("gamma", "y", priors=PRIORS)
-    mi.sample(model, {"y": [1.0, 2.0, 3.0]}, seed=1)
-    with tempfile.TemporaryDirectory() as folder:
-        grouped(RNG.gamma(2, 2, (1500, 100))).to_parquet(data := Path(folder) / "data.parquet")
-        job = {"data": str(data), "by": ["g"], "methods": ["sample"], "seed": 1, "models": {"gamma": model.to_dict()}}
-        (one, first), (two, second) = (
-            timed(lambda n=n: mi.run_job(job, out=Path(folder) / str(n), workers=n).estimates) for n in (1, 2)
-        )
-    return [faster("a job of 1,500 NUTS fits, 2 workers against 1", two, one, 1.7, first.equals(second))]
 
 
 def first_fit(side):

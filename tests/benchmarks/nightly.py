@@ -1,14 +1,16 @@
-"""Updates, and data larger than memory. The rows are as in cases.py. MODINF_SCALE=0.1 runs a tenth of each."""
+"""Jobs: workers, updates, and data larger than memory. The rows are as in cases.py. MODINF_SCALE=0.1 runs a tenth."""
 
+import json
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import in_process, peak_bytes, timed
+from harness import faster, in_process, peak_bytes, timed
 
 import modinf_pymc as mi
 
@@ -17,6 +19,29 @@ WORKERS = int(os.environ.get("MODINF_WORKERS", 2))
 ROWS_A_GROUP, ROWS_A_FILE = 500, 500_000
 POISSON = {"m": {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 0.5)"}}}
 REGRESSION = {"m": {"family": "poisson", "formula": "units ~ promotion + weekday(date)"}}
+GAMMA = {"m": {"family": "gamma", "formula": "y", "priors": {"alpha": "HalfNormal(5)", "beta": "HalfNormal(5)"}}}
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")}
+
+
+def _command(folder, n_groups, n_workers):
+    """Time a whole `modinf run`. One worker is the calling process, so that gets a pool's limit on threads too."""
+    folder, rng = Path(tempfile.mkdtemp(dir=folder)), np.random.default_rng(0)
+    rows = pd.DataFrame({"g": np.repeat(np.arange(n_groups), 100), "y": rng.gamma(2, 2, 100 * n_groups)})
+    rows.to_parquet(folder / "data.parquet")
+    job = {"data": "data.parquet", "by": "g", "methods": "sample", "seed": 1, "models": GAMMA}
+    (folder / "job.json").write_text(json.dumps(job))
+    command = [sys.executable, "-m", "modinf_pymc", "run", "job.json", "--out", "out", "--workers", str(n_workers)]
+    env = os.environ | ONE_THREAD
+    seconds, _ = timed(lambda: subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True))
+    return seconds, pd.read_parquet(folder / "out/estimates.parquet")
+
+
+def workers():
+    n_groups = round(1500 * SCALE)
+    with tempfile.TemporaryDirectory() as folder:
+        _command(folder, 2, 1)  # fills the cache on disk
+        (one, first), (two, second) = _command(folder, n_groups, 1), _command(folder, n_groups, 2)
+    return [faster(f"a job of {n_groups:,} NUTS fits, 2 workers against 1", two, one, 1.7, first.equals(second))]
 
 
 def _run(folder, data, method, models=POISSON):
