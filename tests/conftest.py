@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ import threadpoolctl
 from costly import KEPT
 
 threadpoolctl.threadpool_limits(1)  # a plugin may have loaded NumPy already
+gc.set_threshold(50_000)  # building graphs makes many objects, and looking for garbage takes a tenth of the time
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ others get the marker ``slow``.
 
 KEPT = {
     # analysis
+    "test_a_closed_form_regression_and_a_posterior_agree_with_theory": 0,
     "test_a_posterior_and_the_prior_that_drives_it": 0,
     "test_profiles_of_families_against_scipy": 4,
     # backend
@@ -13,6 +14,10 @@ KEPT = {
     "test_it_compares_like_the_same_spec_and_folds_do_not_recompile": 0,
     "test_scores_do_not_depend_on_the_size_of_a_chunk": 0,
     "test_an_ordered_transform_gets_its_constant": 0,
+    "test_named_dimensions": 0,
+    "test_single_precision_as_the_users_default": 0,
+    # batch
+    "test_sigkill_and_ctrl_c_lose_nothing": 0,
     # compatibility
     "test_a_released_value": 16,
     "test_posterior_means_within_their_monte_carlo_error": 0,
@@ -46,8 +51,8 @@ KEPT = {
     "test_a_regression_prior_is_not_centred_in_secret": 0,
     "test_radiata_pine": 0,
     # selection
-    "test_an_outlier_is_repaired": 1,
-    "test_bridge_sampling_gets_the_constants_of_transforms": 1,
+    "test_an_outlier_is_repaired": 0,
+    "test_bridge_sampling_gets_the_constants_of_transforms": 0,
     "test_roaches": 0,
     "test_without_a_budget_an_outlier_is_flagged": 0,
     # store
