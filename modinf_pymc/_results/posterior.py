@@ -99,7 +99,7 @@ class Posterior(Drawn):
         """
         idata = fresh_idata(self)
         if "log_likelihood" in idata.children:
-            idata["posterior_predictive"] = _replicated(self, idata["log_likelihood"].to_dataset())
+            idata["posterior_predictive"] = _replicated(self, idata)
         return idata
 
     def _shown(self) -> pd.DataFrame:
@@ -157,17 +157,19 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
     }
 
 
-def _replicated(posterior: Posterior, like: Any) -> Any:
+def _replicated(posterior: Posterior, idata: Any) -> Any:
     """Draw the training rows once for each draw, by `pm.sample_posterior_predictive`. No value is censored."""
-    bound, (name,) = bound_of(posterior), like.data_vars
-    bound, size = bound.builder.written_out(bound), like.sizes["chain"] * like.sizes["draw"]
+    (observed,), posterior_draws = idata["observed_data"].data_vars.values(), idata["log_likelihood"]
+    like = observed.expand_dims({dim: posterior_draws[dim].to_numpy() for dim in ("chain", "draw")})
+    bound, size = bound_of(posterior), like.sizes["chain"] * like.sizes["draw"]
+    bound = bound.builder.written_out(bound)
     with quiet():
         distribution = bound.distribution(draws_of(posterior), bound.table, response=False).simulated()
         rng = np.random.default_rng(child_seed(posterior.seed or 0, "replicates"))
         drawn = distribution.draw(np.arange(size) % distribution.n_draws, rng)
     if bound.labels is not None:
         drawn = _coordinate(tuple(bound.labels))[drawn]
-    return like.copy(data={name: drawn.reshape(like[name].shape)})
+    return like.copy(data=drawn.reshape(like.shape)).to_dataset()
 
 
 def fresh_idata(posterior: Posterior) -> Any:

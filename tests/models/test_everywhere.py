@@ -113,6 +113,11 @@ def test_nuts_and_its_files(name, tmp_path):
     mi.save(posterior, tmp_path / "posterior.nc")
     assert mi.load(tmp_path / "posterior.nc").mean.to_dict() == posterior.mean.to_dict()
     assert next(iter(posterior.idata["log_likelihood"].values())).shape == (2, 1000, len(DATA))
+    (drawn,), (observed,) = (posterior.idata[group].values() for group in ("posterior_predictive", "observed_data"))
+    assert drawn.dims == ("chain", "draw", *observed.dims)
+    if name == "vector":  # the mean of each row and column is that of least squares
+        line = np.polynomial.polynomial.polyfit(DATA["x"], DATA[["a", "b"]], 1)
+        assert drawn.mean(["chain", "draw"]).to_numpy() == close(line[0] + np.outer(DATA["x"], line[1]), 0, 5 * 0.026)
     assert mi.check_fit(posterior, replicates=100, seed=1).passed
 
 
