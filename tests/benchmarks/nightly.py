@@ -37,11 +37,13 @@ def _command(folder, n_groups, n_workers):
 
 
 def workers():
+    """Time two workers before and after one, so that a drift in the machine's speed favours neither side."""
     n_groups = round(1500 * SCALE)
     with tempfile.TemporaryDirectory() as folder:
         _command(folder, 2, 1)  # fills the cache on disk
-        (one, first), (two, second) = _command(folder, n_groups, 1), _command(folder, n_groups, 2)
-    return [faster(f"a job of {n_groups:,} NUTS fits, 2 workers against 1", two, one, 1.7, first.equals(second))]
+        (before, _), (one, alone), (after, shared) = (_command(folder, n_groups, n) for n in (2, 1, 2))
+    work = f"a job of {n_groups:,} NUTS fits, 2 workers against 1"
+    return [faster(work, (before + after) / 2, one, 1.7, alone.equals(shared))]
 
 
 def _run(folder, data, method, models=POISSON):
