@@ -10,7 +10,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import pandas as pd
 import pytest
 import threadpoolctl
-from costly import KEPT
+from costly import KEPT, QUICK
 
 threadpoolctl.threadpool_limits(1)  # a plugin may have loaded NumPy already
 gc.set_threshold(50_000)  # building graphs makes many objects, and looking for garbage takes a tenth of the time
@@ -31,11 +31,16 @@ def reference():
     return load
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for name, count in KEPT.items():
+def mark_the_rest(items, counts, marker):
+    for name, count in counts.items():
         cases = [item for item in items if item.originalname == name and not item.get_closest_marker("slow")]
         kept = {len(cases) * i // count for i in range(count)}
         for i, item in enumerate(cases):
             if i not in kept:
-                item.add_marker(pytest.mark.slow)
+                item.add_marker(marker)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    mark_the_rest(items, KEPT, "slow")
+    mark_the_rest(items, QUICK, "extended")

@@ -1,7 +1,8 @@
 """Tests that spend seconds on each case, compiling a sampler or building a large graph.
 
-The README's test command runs only as many of each one's cases as is given here, evenly spaced from the first. The
-others get the marker ``slow``.
+Each table gives how many of a test's cases go on, evenly spaced from the first. Those that `KEPT` leaves out get the
+marker ``slow``. Of the rest, those that `QUICK` leaves out get the marker ``extended``: `.ci/run` runs them, and the
+README's test command does not.
 """
 
 KEPT = {
@@ -58,4 +59,58 @@ KEPT = {
     # store
     "test_a_posterior_with_awkward_column_names": 0,
     "test_loading_learns_nothing": 0,
+}
+
+QUICK = {
+    # analysis
+    "test_a_right_model_of_every_family_passes": 3,
+    "test_each_fault_is_named_with_what_to_try": 0,
+    "test_nested_models_inside_and_on_an_edge": 2,
+    "test_on_an_edge_half_the_null_is_at_0": 0,
+    # backend
+    "test_a_joint_density_counts_once": 0,
+    "test_latent_variables_are_sampled": 0,
+    "test_the_vectorised_graph_equals_pymcs_own_functions": 1,
+    "test_what_needs_a_density_for_each_row_is_refused": 0,
+    # batch
+    "test_a_local_pool_outlives_a_worker": 0,
+    "test_three_nights_on_dask_with_a_worker_paused": 0,
+    # cli
+    "test_fit_with_a_prior": 2,
+    "test_the_families_that_suit_a_column": 2,
+    # compatibility
+    "test_a_released_value": 6,
+    # conformance
+    "test_a_censored_log_response_is_a_lognormal": 0,
+    "test_draws_follow_the_distribution": 5,
+    "test_every_kind_of_censoring_for_every_family": 1,
+    "test_mixtures_with_and_without_censoring": 3,
+    "test_parameters_are_recovered_and_the_likelihood_is_scipys": 8,
+    "test_recovery_by_maximum_likelihood": 2,
+    "test_the_compiled_posterior_is_that_of_the_plain_pymc_model": 4,
+    "test_weights_equal_repeated_rows": 2,
+    # data
+    "test_a_design_at_the_limit_takes_little_more_memory_than_itself": 0,
+    # derivation
+    "test_a_result_passes_and_its_mutation_fails": 3,
+    "test_mutations_fail": 3,
+    "test_random_text": 0,
+    "test_random_values_given_or_returned": 0,
+    # inference
+    "test_a_prediction_outside_its_range_is_nan_with_a_note": 2,
+    "test_every_family_mixes": 1,
+    "test_no_false_boundary_no_missed_one_and_no_better_optimum": 0,
+    "test_verify_by_quadrature": 0,
+    "test_what_find_map_returns_is_the_estimate": 2,
+    # selection
+    "test_chains_agree_with_enumeration_within_their_error": 0,
+    "test_each_method_of_evidence": 0,
+    "test_folds_do_not_recompile_and_models_share_their_splits": 0,
+    "test_held_out_rows_cannot_influence_their_folds_fit": 1,
+    "test_scores_equal_those_of_the_sixteen_models_written_out": 1,
+    # spec
+    "test_any_formula_gives_a_design_or_our_own_error": 0,
+    "test_only_our_own_errors": 0,
+    # store
+    "test_a_new_process_predicts_and_arviz_opens_a_posterior": 0,
 }
