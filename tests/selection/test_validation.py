@@ -138,7 +138,9 @@ def test_held_out_rows_cannot_influence_their_folds_fit(refit, monkeypatch):
 def test_folds_do_not_recompile_and_models_share_their_splits():
     model = mi.Model("bernoulli", "hit ~ x")
     mi.sample(model, DATA, seed=1)
-    builds = OBJECTIVES.builds, SAMPLERS.builds
+    samplers = SAMPLERS.builds
+    mi.compare({"m": model}, DATA, criteria=["kfold"], folds=2, seed=2)  # builds what scores held-out rows
+    builds = OBJECTIVES.builds, samplers
     assert np.isfinite(mi.compare({"m": model}, DATA, criteria=["kfold"], folds=5, seed=1).table["elpd_kfold"].item())
     assert (OBJECTIVES.builds, SAMPLERS.builds) == builds
     assert mi.compare({"a": model, "b": model}, DATA, criteria=["kfold"], refit="map").differences(
