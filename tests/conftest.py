@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 from pathlib import Path
@@ -12,8 +11,10 @@ import pytest
 import threadpoolctl
 from costly import KEPT, QUICK
 
+from modinf_pymc._cores import collect_seldom
+
 threadpoolctl.threadpool_limits(1)  # a plugin may have loaded NumPy already
-gc.set_threshold(50_000)  # building graphs makes many objects, and looking for garbage takes a tenth of the time
+collect_seldom()
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import pandas as pd
 from harness import faster, in_process, peak_bytes, timed
 
 import modinf_pymc as mi
+from modinf_pymc._batch.pools import _THREAD_LIMITS
 
 SCALE = float(os.environ.get("MODINF_SCALE", 1))
 WORKERS = int(os.environ.get("MODINF_WORKERS", 2))
@@ -20,7 +21,7 @@ ROWS_A_GROUP, ROWS_A_FILE = 500, 500_000
 POISSON = {"m": {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 0.5)"}}}
 REGRESSION = {"m": {"family": "poisson", "formula": "units ~ promotion + weekday(date)"}}
 GAMMA = {"m": {"family": "gamma", "formula": "y", "priors": {"alpha": "HalfNormal(5)", "beta": "HalfNormal(5)"}}}
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")}
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS}
 
 
 def _command(folder, n_groups, n_workers):
