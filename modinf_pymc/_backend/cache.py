@@ -32,6 +32,7 @@ class Cache:
 
 LOCK = threading.RLock()  # PyTensor's graph rewriting is not safe across threads
 OBJECTIVES = Cache(128)
+MODELS = Cache(32)
 SAMPLERS = Cache(32)
 
 

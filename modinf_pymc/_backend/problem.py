@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
+from modinf_pymc._backend.cache import MODELS, OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
 
 # How far a transformed coordinate may go from its start before it counts as at the edge. An interval transform
@@ -19,6 +20,7 @@ from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
 LOG_REACH, INTERVAL_REACH = 60.0, 30.0
 # The coordinates of a value that has rounded to its bound: the log of the smallest float, and the log odds of 1 - eps.
 LOWEST_COORDINATE, HIGHEST_COORDINATE = -690.0, 36.7
+KEPT_ROWS = 1000  # a model that waits in the cache lets go of any more
 
 
 def off_infinity(u: np.ndarray) -> np.ndarray:
@@ -105,9 +107,19 @@ class Problem(ABC):
         """The cost of one evaluation, in rows of an ordinary model."""
         return self.n_rows if self.integral is None else self.integral.work
 
-    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
-        """Give the PyMC model for `pm.find_MAP`, and the factors that turn its coordinates into the problem's."""
-        return self.build().model, np.ones(self.dim)
+    @contextmanager
+    def model(self) -> Iterator[Any]:
+        """Lend the structure's PyMC model, with this problem's data in it."""
+        with working_on_graphs():
+            graph = MODELS.get((self.key, self.bound.names), self.build)
+            for key, variable in graph.data.items():
+                variable.set_value(self.inputs[key], borrow=True)
+            try:
+                yield graph.model
+            finally:
+                if self.n_rows > KEPT_ROWS:
+                    for key in self.rows.keys() & graph.data.keys():
+                        graph.data[key].set_value(self.rows[key][:1])
 
     def first_point(self, start: np.ndarray) -> np.ndarray:
         """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""

@@ -68,8 +68,13 @@ class MultivariateNormal(Family):
         xp, size = tensor_ops(), len(self.columns)
         mu, sigma = (xp.concatenate([own[None] for own in self._each(stem, p)]) for stem in ("mu", "sigma"))
         precision, log_determinant = inverse_and_log_determinant(correlation_matrix(p["cor"].sum(axis=0), size))
-        z = (y.T - mu) * (1 / sigma)
-        squares = (z * (precision @ z)).sum(axis=0)
+        residuals = y.T - mu
+        if sigma.type.shape[1] == 1:  # all rows share it, so it scales one small matrix instead of every row
+            scaling = np.eye(size) / sigma
+            precision = scaling @ precision @ scaling
+        else:
+            residuals = residuals / sigma
+        squares = (residuals * (precision @ residuals)).sum(axis=0)
         return -xp.log(sigma).sum(axis=0) - (squares + log_determinant + size * LOG_TWO_PI) / 2
 
     def logpdf(self, y: Array, p: Params) -> Array:

@@ -3,10 +3,16 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 from oracles import FAMILIES, close, free_model, simulate
+from pytensor.compile.mode import Mode
 
 import modinf_pymc as mi
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.graph import split
+from modinf_pymc._backend.problem import MAP, ML
+from modinf_pymc._inference.maximum.units import make_problem
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": 1e6 + RNG.normal(size=120), "g": np.arange(120) % 3, "seen": RNG.random(120) < 0.7})
@@ -60,6 +66,38 @@ def test_what_find_map_returns_is_the_estimate(fit, name, monkeypatch):
 @pytest.mark.parametrize("name", ["poisson", "spread", "censored", "custom"])
 def test_its_starting_point_would_not_do(name, monkeypatch):
     assert distance(mi.fit_ml, MODELS[name], monkeypatch, gtol=np.inf) > 0.1
+
+
+def lent(model, data, goal):
+    problem = make_problem(bind(model, data, "error"), goal)
+    return problem, problem.model()
+
+
+@pytest.mark.parametrize("goal", [ML, MAP], ids=["ml", "map"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "custom"])
+def test_a_model_that_is_used_again_has_pymcs_own_density_of_the_new_data(name, goal):
+    with lent(MODELS[name], DATA[:70], goal)[1] as first:
+        first.logp(jacobian=False)
+    problem, loan = lent(MODELS[name], DATA, goal)
+    with loan as model:
+        fresh, point = problem.build().model, split(problem.starts[0] + 0.05, problem.compiled.shapes)
+        values = []
+        for own, density in ((model, model.logp(jacobian=False)), (fresh, pm.Model.logp(fresh, jacobian=False))):
+            outputs = [density, *pytensor.grad(density, own.value_vars)]
+            values.append(np.hstack(pytensor.function(own.value_vars, outputs, mode=Mode("py", None))(*point)))
+    assert model is first
+    assert values[0] == pytest.approx(values[1], rel=1e-9, abs=1e-9)
+
+
+def test_a_model_in_the_cache_keeps_no_long_data():
+    with lent(MODELS["poisson"], pd.concat([DATA] * 10), ML)[1] as model:
+        assert max(variable.get_value().size for variable in model.data_vars) == 2400
+    assert max(variable.get_value().size for variable in model.data_vars) <= 4
+
+
+def test_models_of_one_structure_keep_their_own_names(monkeypatch):
+    mi.fit_ml(mi.Model("poisson", "k ~ two"), DATA)
+    assert distance(mi.fit_ml, mi.Model("poisson", "k ~ t"), monkeypatch) < 0.01
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "categorical"])

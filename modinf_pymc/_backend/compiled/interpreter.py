@@ -22,10 +22,12 @@ from modinf_pymc._families._ops import NUMPY
 
 type Function = Callable[..., Any]
 
+SHORT_AXIS, MANY_CELLS = 8, 1000  # below 8 terms NumPy adds from left to right too, so the rounding is the same
+
 _ELEMENTWISE: dict[str, Function] = {
     "Add": lambda *terms: functools.reduce(np.add, terms),
     "Mul": lambda *terms: functools.reduce(np.multiply, terms),
-    "Second": lambda a, b: np.broadcast_to(b, np.broadcast(a, b).shape),
+    "Second": lambda a, b: b if a.shape == b.shape else np.broadcast_to(b, np.broadcast(a, b).shape),
     "Identity": lambda x: x,
     "Softplus": NUMPY.softplus,
     "Log1mexp": NUMPY.log1mexp,
@@ -62,6 +64,13 @@ def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
 
+def _sum(x: np.ndarray, axes: tuple[int, ...] | None) -> np.ndarray:
+    """Sum. Along a short last axis, such as a mixture's components, NumPy's own loop is ten times as slow."""
+    if axes == (x.ndim - 1,) and 0 < x.shape[-1] < SHORT_AXIS and x.size > MANY_CELLS:
+        return functools.reduce(np.add, np.moveaxis(x, -1, 0))
+    return np.add.reduce(x, axes)
+
+
 def _blockwise(node: Any) -> Function:
     """Apply an operation along leading axes: at once where NumPy can, and otherwise in a loop."""
     core, lead = node.op.core_op, node.op.batch_ndim(node)
@@ -94,7 +103,7 @@ def _structural(node: Any) -> Function | None:
         index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop), ...)
         return lambda x: x.transpose(order)[index]
     if kind == "Sum" and node.inputs[0].dtype == "float64":
-        return functools.partial(np.add.reduce, axis=op.axis)
+        return functools.partial(_sum, axes=op.axis)
     if kind == "Blockwise":
         return _blockwise(node)
     if kind == "CheckParameterValue":

@@ -92,8 +92,13 @@ def _simplified(graphs: Sequence[Array], known: dict[Array, Array]) -> list[Arra
     return [known.get(x, x) for x in graphs]
 
 
+def simplified(graphs: Sequence[Array]) -> list[Array]:
+    """Open compound operations, so that a value and its derivatives share their steps, and fold what is constant."""
+    return _simplified(graphs, {})
+
+
 def vectorised(graphs: Sequence[Array], batched: Mapping[Array, Array]) -> list[Array]:
     """Rewrite graphs for inputs that have leading axes."""
-    graph = FunctionGraph(outputs=vectorize_graph(_simplified(graphs, {}), batched), clone=True, copy_inputs=False)
+    graph = FunctionGraph(outputs=vectorize_graph(simplified(graphs), batched), clone=True, copy_inputs=False)
     in2out(_without_loop).rewrite(graph)
     return graph.outputs

@@ -1,7 +1,8 @@
 """A model with its group effects integrated out, made for a fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -63,7 +64,6 @@ class MarginalProblem(SpecProblem):
         self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
         rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
         self._all_rows = {key: array for key, array in rows.items() if key.kind not in ("level", "group matrix")}
-        self._stretch_whitened()
         self.rows, self.has_walls = {key: array[:0] for key, array in self._all_rows.items()}, False
         any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
         self.has_free_roots = goal.kind == "ml" and not (any_fixed or far_edges)
@@ -72,21 +72,8 @@ class MarginalProblem(SpecProblem):
         columns = self._restricted_columns() if marginal.restricted else None
         self.integral = Integral(self._density, self._all_rows, self.constants, self.pattern, marginal.method, columns)
 
-    def _stretch_whitened(self) -> None:
-        """Give whitened coordinates the curvature of a log scale, about 1 a row. That halves L-BFGS's iterations."""
-        stretch = math.sqrt(self.bound.n_obs)
-        factors = {"whitened": stretch, "basis": stretch, "inverse": 1 / stretch}
-        self._all_rows, self.constants = (
-            {key: array * factors[key.kind] if key.kind in factors else array for key, array in inputs.items()}
-            for inputs in (self._all_rows, self.constants)
-        )
-        self.unit[: len(self.whitening.unit)] /= stretch
-
-    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
-        return self.build().model, np.ones(self.dim)
-
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
-        """Let the last coordinates be entries of whitened roots, with that curvature too."""
+        """Let the last coordinates be entries of whitened roots, with a curvature of about 1 a row."""
         constants: dict[Key, np.ndarray] = {}
         units, reaches, positions = [], [], set()
         for i, (group, rough, places) in enumerate(
@@ -142,7 +129,7 @@ class MarginalProblem(SpecProblem):
     def _graph(self) -> Any:
         from modinf_pymc._backend.marginal.graph import with_covariances
 
-        return with_covariances(self._built(stretch=1.0), self._terms, self._term_constants)
+        return with_covariances(super().build(), self._terms, self._term_constants)
 
     def build(self) -> ModelGraph:
         from modinf_pymc._backend.marginal.graph import add_likelihood
@@ -150,6 +137,10 @@ class MarginalProblem(SpecProblem):
         graph = self._graph()
         add_likelihood(graph.model, self.integral.evaluate)
         return graph
+
+    @contextmanager
+    def model(self) -> Iterator[Any]:
+        yield self.build().model  # it holds this problem's own integral, so no other can use it
 
     def _compile(self) -> Any:
         from modinf_pymc._backend.compiled.model import CompiledModel

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from modinf_pymc._backend.cache import working_on_graphs
+from modinf_pymc._backend.compiled.reusable import ReusableModel
 from modinf_pymc._backend.graph import OBSERVED, ModelGraph, call_penalty
 from modinf_pymc._backend.spec.structure import Argument, Formulation, Positions
 from modinf_pymc._backend.spec.variables import Variables
@@ -122,13 +123,11 @@ def _penalty(design: Design, variables: Variables, penalty: float | Callable[[di
     return variables.input(PENALTY) / 2 * (penalised**2).sum()
 
 
-def build(
-    design: Design, formulation: Formulation, *, penalty: Any = None, for_user: bool = False, stretch: float = 1.0
-) -> SpecGraph:
+def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_user: bool = False) -> SpecGraph:
     """Build a model. One `for_user` has its priors' numbers as constants, and keeps PyMC's checks of parameters."""
-    structure = formulation.structure
-    with working_on_graphs(), pm.Model(model=None, check_bounds=for_user) as model:
-        variables = Variables(design, formulation, frozen=for_user, stretch=stretch)
+    structure, kind = formulation.structure, pm.Model if for_user else ReusableModel
+    with working_on_graphs(), kind(model=None, check_bounds=for_user) as model:
+        variables = Variables(design, formulation, frozen=for_user)
         for block in structure.blocks:
             variables.add(block)
         likelihood = _Likelihood(variables, formulation)

@@ -74,6 +74,12 @@ class LinearPredictor:
         # A unit step moves some row's predictor by its own scale, or is as long as a prior that rules alone is wide.
         largest = np.maximum(telling.max(axis=0, initial=0), -telling.min(axis=0, initial=0))
         self.unit = 1 / np.maximum(largest / self.scale, self._weights.sum() ** -0.5)
+        self._stretch(np.sqrt(self._weights.sum()))
+
+    def _stretch(self, factor: float) -> None:
+        """Give the coordinates the curvature that a log scale has, about 1 a row. That halves L-BFGS's steps."""
+        self.matrix *= factor
+        self.basis, self.inverse, self.unit = self.basis * factor, self.inverse / factor, self.unit / factor
 
     def _whiten_by_curvature(self, columns: np.ndarray, intercept: int | None, weights: np.ndarray) -> np.ndarray:
         """Whiten, and give the rows of the new matrix that still have any leverage."""
@@ -118,7 +124,8 @@ class LinearPredictor:
             return values, fitted
         prior = (trust * self._precision)[:, None] * self.basis
         weighted = self.matrix.T if weights is None and self._design.weights is None else self.matrix.T * w
-        normal = weighted @ self.matrix / self.scale**2 + prior.T @ prior + 1e-12 * np.eye(len(prior))
+        ridge = 1e-12 * self._weights.sum() * np.eye(len(prior))
+        normal = weighted @ self.matrix / self.scale**2 + prior.T @ prior + ridge
         pull = weighted @ (target - fitted) / self.scale**2
         pull += prior.T @ (trust * self._precision * (self._centre - self.origin))
         u = np.linalg.solve(normal, pull)

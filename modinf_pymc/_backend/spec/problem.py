@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,9 +21,6 @@ from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
-
-if TYPE_CHECKING:
-    from modinf_pymc._backend.spec.build import SpecGraph
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
@@ -91,19 +87,10 @@ class SpecProblem(Problem):
         self.fits_exactly = bool(main.exact if main else design.guesses.extent[0] == design.guesses.extent[1])
 
     def build(self) -> ModelGraph:
-        return self._built(stretch=1.0)
-
-    def _built(self, stretch: float) -> "SpecGraph":
         from modinf_pymc._backend.spec.build import build
 
         formulation = parts.Formulation(self.structure, self.rows, self.constants)
-        return build(self.design, formulation, penalty=self.goal.penalty, stretch=stretch)
-
-    def evenly_scaled(self) -> tuple[Any, np.ndarray]:
-        """Give coefficients the curvature of the other coordinates, about 1 a row. That halves L-BFGS's steps."""
-        factors, stretch = np.ones(self.dim), math.sqrt(self.bound.n_obs)
-        factors[: sum(len(own.names) for own in self.whitening.predictors.values())] = stretch
-        return self._built(stretch).model, factors
+        return build(self.design, formulation, penalty=self.goal.penalty)
 
     @property
     def regression(self) -> "SpecProblem | None":

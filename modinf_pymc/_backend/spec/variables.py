@@ -35,13 +35,9 @@ def _flat_operation() -> Any:
 
 
 class Variables:
-    """Adds to the model whose context is open. With `frozen`, the numbers in priors are constants and not data.
+    """Adds to the model whose context is open. With `frozen`, the numbers in priors are constants and not data."""
 
-    A predictor's whitened coordinates are `stretch` times its free variable.
-    """
-
-    def __init__(self, design: Design, formulation: Formulation, *, frozen: bool, stretch: float = 1.0) -> None:
-        self._stretch = stretch
+    def __init__(self, design: Design, formulation: Formulation, *, frozen: bool) -> None:
         self.model, self._design, self._formulation, self._frozen = pm.modelcontext(None), design, formulation, frozen
         self._names = list(design.layout.index)
         self._reserved = {variable_name(name) for name in [*self._names, *design.layout.variables]}
@@ -151,9 +147,7 @@ class Variables:
     def _add_whitened(self, block: parts.Whitened) -> None:
         positions, name = block.positions, self._names[block.positions[0]]
         origin, inverse = (self.input(Key(kind, positions[0])) for kind in ("origin", "inverse"))
-        z = pm.Flat(self.unused(f"whitened from {name}"), shape=len(positions))
-        is_stretched = self._stretch != 1 and self._design.layout.free[name].kind != "parameter"
-        self.coordinates[block] = np.float64(self._stretch) * z if is_stretched else z
+        self.coordinates[block] = pm.Flat(self.unused(f"whitened from {name}"), shape=len(positions))
         self._inverses.append(lambda full: inverse @ (full[list(positions)] - origin))
         self._keep(positions, origin + self.centred(block))
         self._name_each(positions)

@@ -18,6 +18,7 @@ NEARLY_FLAT = 1e-7  # a scaled eigenvalue below which a point at rest is one of 
 FAR = 15  # natural units from the start
 STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
 BETTER = 1e-6  # a gain in the objective that is no rounding error
+COSTLY = 1e5  # rows times coordinates, from which a Hessian is worth saving
 RESTARTS = (-5.0, -2.0, 2.0, 5.0)  # from the start, in a coordinate that has run to an edge
 
 
@@ -65,12 +66,14 @@ class _Climbs:
         reach = np.minimum(self.first.reach[:m], 1e30) * unit
         self.runs = Runs(which, start, unit, start - reach, start + reach)
         self.n_obs = np.array([problem.bound.n_obs for problem in problems])[which]
+        self.costly = np.array([m * problem.work > COSTLY and not problem.has_walls for problem in problems])[which]
         self.bounded = np.flatnonzero(np.isfinite(self.first.reach[:m]))
         self.on_wall, self.iterations = np.zeros(len(start), bool), MAX_ITERATIONS
 
     def climb(self, points: np.ndarray, *, patient: bool) -> None:
         self.objective.control(smooth=1.0)
-        self.state = Newton(self.objective, self.runs, points, patient=patient).solve(self.iterations)
+        self.state = Newton(self.objective, self.runs, points, patient=patient, costly=self.costly)
+        self.state.solve(self.iterations)
         self.status = _statuses(self.state)
 
     def _adopt(self, index: np.ndarray, other: Newton, picks: np.ndarray | slice = slice(None)) -> None:

@@ -3,13 +3,12 @@
 import numpy as np
 
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.climb import BETTER, Optimum, climb
 from modinf_pymc._inference.maximum.modes import choose
 
-# L-BFGS-B's stopping rules. A slope is in standard errors or less, and a relative gain near the rounding error.
+# L-BFGS-B's stopping rules. A slope is in about standard errors, and a relative gain near the rounding error.
 LEVEL = 1e-5
 OPTIONS = {"ftol": 1e-15, "maxiter": 500, "maxcor": 30}
 KINKED_OPTIONS = OPTIONS | {"maxiter": 50}  # at a kink the slope never vanishes
@@ -25,13 +24,11 @@ def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
     point, objective = problem.first_point(start), Objective([problem])
     if not np.isfinite(objective.value(point[None])[0]):
         return start
-    (model, factors), reach = problem.evenly_scaled(), problem.reach * problem.unit
-    bounds = np.column_stack([np.minimum(start - reach, point), np.maximum(start + reach, point)]) / factors[:, None]
+    reach = problem.reach * problem.unit
+    bounds = np.column_stack([np.minimum(start - reach, point), np.maximum(start + reach, point)])
     initial = problem.compiled.free_values(problem.constrain(point), problem.inputs)
-    scales = split(factors, problem.compiled.shapes)  # only variables without a transform have any but 1
-    initial = [value / scale.flat[0] for value, scale in zip(initial, scales, strict=True)]
     options = KINKED_OPTIONS if problem.kinked else OPTIONS
-    with working_on_graphs():
+    with working_on_graphs(), problem.model() as model:
         try:
             found = pm.find_MAP(
                 "L-BFGS-B",
@@ -43,12 +40,12 @@ def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
                 return_inferencedata=False,
                 compile_kwargs={"mode": interpreted_mode(deterministic=True)},
                 bounds=bounds,
-                gtol=LEVEL * factors.max(),
+                gtol=LEVEL * np.sqrt(problem.bound.n_obs),
                 **options,
             )
         except pm.exceptions.SamplingError:  # the start is so near an edge that it rounds to it on the user's scale
             return start
-    return factors * np.concatenate([np.ravel(found[variable.name]) for variable in model.value_vars])
+    return np.concatenate([np.ravel(found[variable.name]) for variable in model.value_vars])
 
 
 def _polished(problem: Problem, start: np.ndarray) -> Optimum | None:

@@ -13,6 +13,7 @@ import numpy as np
 MAX_ITERATIONS = 300
 MAX_STALLS = 4  # iterations at rest that fail to shrink the decrement
 ARRIVED = 1e-8  # the step, in natural units, at which a run ends
+SAME_INFORMATION = 1e-6  # a step, in natural units
 AT_REST = 1e-6  # the decrement below which a run gains next to nothing
 NO_GAIN = 1e-13  # the decrement that is lost in the objective's rounding error
 LONG_STEP = 1e-2  # in natural units; at rest, it shows a run toward an edge
@@ -57,11 +58,19 @@ def _ascent(information: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, 
 class Newton:
     """Climbs an `Objective` from `points`. Every array has one entry a run, and tells where that run stands.
 
-    A `patient` run goes on while its steps are long, however little they gain.
+    A `patient` run goes on while its steps are long, however little they gain. A run that is marked as `costly`
+    keeps its information matrix after a step too short to change that matrix's first six digits.
     """
 
     def __init__(
-        self, objective: Any, runs: Runs, points: np.ndarray, *, arrived: float = ARRIVED, patient: bool = False
+        self,
+        objective: Any,
+        runs: Runs,
+        points: np.ndarray,
+        *,
+        arrived: float = ARRIVED,
+        patient: bool = False,
+        costly: np.ndarray | bool = False,
     ) -> None:
         count, dim = points.shape
         self.objective, self.runs, self._arrived, self._patient = objective, runs, arrived, patient
@@ -73,6 +82,7 @@ class Newton:
         self.curvature = np.full(count, np.nan)  # the smallest scaled eigenvalue
         self.blocked = np.zeros((count, dim), bool)  # the coordinates that press on their limits
         self.ran = np.zeros(count, bool)  # whether it ever took long steps for almost no gain
+        self._costly, self._measured_at = np.broadcast_to(costly, count), np.full((count, dim), np.nan)
         self._radius = np.full(count, FIRST_RADIUS)
         self._least_decrement, self._stalls = np.full(count, np.inf), np.zeros(count, int)
 
@@ -89,11 +99,16 @@ class Newton:
         return self
 
     def _update_information(self, active: np.ndarray) -> np.ndarray:
-        information = self.objective.information(self.u[active], self.runs.which[active])
+        """Give the runs that can go on."""
+        moved = np.abs((self.u[active] - self._measured_at[active]) / self.runs.unit[active]).max(axis=1)
+        stale = active[~(self._costly[active] & (moved < SAME_INFORMATION))]
+        if not len(stale):
+            return active
+        information = self.objective.information(self.u[stale], self.runs.which[stale])
         usable = np.isfinite(information).all(axis=(1, 2))
-        self.decrement[active[~usable]] = np.inf
-        self.information[active[usable]] = information[usable]
-        return active[usable]
+        self.decrement[stale[~usable]] = np.inf
+        self.information[stale[usable]], self._measured_at[stale] = information[usable], self.u[stale]
+        return np.setdiff1d(active, stale[~usable], assume_unique=True)
 
     def _newton_steps(self, active: np.ndarray) -> np.ndarray:
         u, gradient, unit = self.u[active], self.gradient[active], self.runs.unit[active]
