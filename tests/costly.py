@@ -7,7 +7,6 @@ README's test command does not.
 
 KEPT = {
     # analysis
-    "test_a_closed_form_regression_and_a_posterior_agree_with_theory": 0,
     "test_a_posterior_and_the_prior_that_drives_it": 0,
     "test_profiles_of_families_against_scipy": 4,
     # backend
@@ -15,10 +14,6 @@ KEPT = {
     "test_it_compares_like_the_same_spec_and_folds_do_not_recompile": 0,
     "test_scores_do_not_depend_on_the_size_of_a_chunk": 0,
     "test_an_ordered_transform_gets_its_constant": 0,
-    "test_named_dimensions": 0,
-    "test_single_precision_as_the_users_default": 0,
-    # batch
-    "test_sigkill_and_ctrl_c_lose_nothing": 0,
     # compatibility
     "test_a_released_value": 16,
     "test_posterior_means_within_their_monte_carlo_error": 0,
@@ -52,8 +47,8 @@ KEPT = {
     "test_a_regression_prior_is_not_centred_in_secret": 0,
     "test_radiata_pine": 0,
     # selection
-    "test_an_outlier_is_repaired": 0,
-    "test_bridge_sampling_gets_the_constants_of_transforms": 0,
+    "test_an_outlier_is_repaired": 1,
+    "test_bridge_sampling_gets_the_constants_of_transforms": 1,
     "test_roaches": 0,
     "test_without_a_budget_an_outlier_is_flagged": 0,
     # store
@@ -63,6 +58,7 @@ KEPT = {
 
 QUICK = {
     # analysis
+    "test_a_closed_form_regression_and_a_posterior_agree_with_theory": 0,
     "test_a_right_model_of_every_family_passes": 3,
     "test_each_fault_is_named_with_what_to_try": 0,
     "test_nested_models_inside_and_on_an_edge": 2,
@@ -70,10 +66,13 @@ QUICK = {
     # backend
     "test_a_joint_density_counts_once": 0,
     "test_latent_variables_are_sampled": 0,
+    "test_named_dimensions": 0,
+    "test_single_precision_as_the_users_default": 0,
     "test_the_vectorised_graph_equals_pymcs_own_functions": 1,
     "test_what_needs_a_density_for_each_row_is_refused": 0,
     # batch
     "test_a_local_pool_outlives_a_worker": 0,
+    "test_sigkill_and_ctrl_c_lose_nothing": 0,
     "test_three_nights_on_dask_with_a_worker_paused": 0,
     # cli
     "test_fit_with_a_prior": 2,
@@ -103,6 +102,8 @@ QUICK = {
     "test_verify_by_quadrature": 0,
     "test_what_find_map_returns_is_the_estimate": 2,
     # selection
+    "test_an_outlier_is_repaired": 0,
+    "test_bridge_sampling_gets_the_constants_of_transforms": 0,
     "test_chains_agree_with_enumeration_within_their_error": 0,
     "test_each_method_of_evidence": 0,
     "test_folds_do_not_recompile_and_models_share_their_splits": 0,

@@ -43,7 +43,7 @@ class _WithGradient(Op):
 class ReusableModel(pm.Model):
     """Keeps what `pm.find_MAP` asks of it. No variable may be added after the first fit."""
 
-    def logp(self, vars: Any = None, jacobian: bool = True, sum: bool = True) -> Array:  # noqa: A002
+    def logp(self, vars: Any = None, jacobian: bool = True, sum: bool = True) -> Array:
         if vars is None and sum and not jacobian:
             return self._density(*self.value_vars, *self.data_vars)[0]
         return super().logp(vars, jacobian, sum)
@@ -57,7 +57,7 @@ class ReusableModel(pm.Model):
     def unobserved_value_vars(self) -> list[Array]:
         return super().unobserved_value_vars
 
-    def compile_fn(self, outs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def compile_fn(self, outs: Any, **options: Any) -> Any:
         if outs is self.unobserved_value_vars:
             return self._unobserved_values
         return super().compile_fn(outs, **options)

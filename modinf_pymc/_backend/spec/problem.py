@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.graph import WEIGHT, ModelGraph
+from modinf_pymc._backend.graph import WEIGHT
 from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Goal, Problem
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.formulate import whitened
@@ -86,7 +87,7 @@ class SpecProblem(Problem):
         main = predictors.get((str(design.plan.family.predicted), 0))
         self.fits_exactly = bool(main.exact if main else design.guesses.extent[0] == design.guesses.extent[1])
 
-    def build(self) -> ModelGraph:
+    def build(self) -> Any:
         from modinf_pymc._backend.spec.build import build
 
         formulation = parts.Formulation(self.structure, self.rows, self.constants)
