@@ -195,7 +195,7 @@ class BoundModel:
         """Give the position of the first of each set of rows that are alike, and every row's place among those."""
         if self.design is None:  # PyMC code may tell rows apart by their position, or by arrays of its own
             return np.arange(len(self.table)), np.arange(len(self.table))
-        return distinct_rows(self.table)
+        return distinct_rows(self.table.columns.values(), len(self.table))
 
     def provenance(self) -> dict[str, Any]:
         """Give the spec and the data's fingerprint as plain data, for a result that keeps neither."""

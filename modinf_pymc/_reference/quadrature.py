@@ -66,7 +66,7 @@ class _Axis:
 
 
 def _distinct_rows(design: Design) -> Design:
-    first, inverse = distinct_rows(design.table)
+    first, inverse = distinct_rows(design.table.columns.values(), len(design.table))
     return design.reweighted(np.bincount(first[inverse], design.rows.counts, design.rows.n))
 
 

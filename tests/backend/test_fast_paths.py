@@ -23,6 +23,7 @@ DATA = pd.DataFrame(
 DATA = DATA.assign(
     y=np.exp(DATA.x + RNG.normal(size=500)), k=RNG.poisson(3, 500), huge=RNG.integers(0, 5, 500) * 10**6, hit=DATA.o > 0
 )
+DATA = DATA.assign(few=DATA.k % 3, trials=2 + DATA.g, entry=np.where(DATA.hit, 2, np.nan))
 
 
 def density(model, offsets):
@@ -40,6 +41,9 @@ def density(model, offsets):
         ("bernoulli", "hit", {}),
         ("poisson", "k", {}),
         ("negative_binomial", "huge", {}),
+        ("poisson", "censored(few, hit)", {}),
+        ("binomial", "few", {"fixed": {"n": "trials"}}),
+        ("poisson", "trials", {"truncate": {"lower": "entry"}}),
         ("normal", "y", {}),
         ("lognormal", "y", {}),
         ("normal", "log(y) ~ x + offset(o)", {}),
@@ -54,7 +58,7 @@ def test_sufficient_statistics_give_the_density_of_all_rows(family, formula, opt
     few, short = density(model, offsets)
     monkeypatch.setattr(sufficient, "SHORTEN_FROM", 10**9)
     many, plain = density(model, offsets)
-    assert (few < 15, many) == (True, 500)
+    assert (few <= 15, many) == (True, 500)
     assert short == close(plain, 1e-8, 1e-8)
 
 

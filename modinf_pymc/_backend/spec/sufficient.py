@@ -5,6 +5,7 @@ import numpy as np
 from modinf_pymc._backend.graph import OBSERVED, WEIGHT
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._summaries import PIECE, average, mean_square
 
@@ -25,6 +26,12 @@ def _distinct(y: np.ndarray, weights: np.ndarray | None, low: float, high: float
         return {OBSERVED: seen + low, WEIGHT: counts[seen]}
     values, inverse = np.unique(y, return_inverse=True)
     return {OBSERVED: values, WEIGHT: np.bincount(inverse, weights).astype(float)}
+
+
+def _distinct_together(arrays: Arrays, weights: np.ndarray) -> Arrays:
+    """Give each combination of a count with its trials, censoring and bounds once. Its tails are costly."""
+    first, places = distinct_rows(arrays.values(), len(weights))
+    return {key: array[first] for key, array in arrays.items()} | {WEIGHT: np.bincount(places, weights)}
 
 
 def _two_points(y: np.ndarray, weights: np.ndarray | None, n: float) -> Arrays:
@@ -48,11 +55,14 @@ def _triangle(arrays: Arrays, weights: np.ndarray) -> Arrays:
 def _shortened(design: Design, arrays: Arrays) -> Arrays | None:
     """Give fewer rows with exactly the same likelihood, where there are such."""
     plan, y, weights = design.plan, arrays[OBSERVED], design.weights
-    if len(y) < SHORTEN_FROM or design.encoder.response.kind != "plain":
+    if len(y) < SHORTEN_FROM:
         return None
     if len(arrays) == 1 and plan.family.discrete:
         return _distinct(y, weights, *design.guesses.extent)
-    if plan.family.gaussian and plan.components == 1 and not plan.has_groups:
+    if plan.family.discrete and all(array.ndim == 1 for array in arrays.values()):
+        return _distinct_together(arrays, design.rows.counts)
+    is_plain = design.encoder.response.kind == "plain"
+    if plan.family.gaussian and is_plain and plan.components == 1 and not plan.has_groups:
         return _shortened_normal(design, arrays)
     return None
 
