@@ -9,6 +9,7 @@ import numpy as np
 from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, limit_along
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import approximation, flat_travel
@@ -57,6 +58,18 @@ def _resample_groups(fit: Estimate, clusters: np.ndarray, replicates: int, rng: 
     return Replicates(np.reshape(values, (-1, len(fit.params))), none, none, replicates - len(values))
 
 
+def _replicates(fit: Estimate, problem: Problem, quick: list[np.ndarray], optima: list[Optimum]) -> Replicates:
+    """Sort the resamples' optima into regular ones, those on an edge, and failures."""
+    sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
+    values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
+    if problem.bound.mixture is not None and len(values):
+        values = relabelled(problem.bound.mixture, values)
+    edges = [own for own in optima if own.status == "boundary"]
+    travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
+    u = np.reshape([own.u for own in edges], (-1, problem.dim))
+    return Replicates(values, u, np.reshape(travel, u.shape), len(quick) + len(optima) - len(values) - len(edges))
+
+
 def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: int) -> Replicates:
     """Fit resamples. Transforms, levels and default priors stay as they were learnt from all rows."""
     near, rng = approximation(fit), np.random.default_rng(seed)
@@ -78,14 +91,7 @@ def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: 
                 starts = np.tile(near.inside, (len(weights), 1))
                 optima += refit_from(problem, Objective([problem], weights), near.inside, starts)
             progress.update(part[-1] + 1)
-    sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
-    values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
-    if problem.bound.mixture is not None and len(values):
-        values = relabelled(problem.bound.mixture, values)
-    edges = [own for own in optima if own.status == "boundary"]
-    travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
-    u = np.reshape([own.u for own in edges], (-1, problem.dim))
-    return Replicates(values, u, np.reshape(travel, u.shape), replicates - len(values) - len(edges))
+    return _replicates(fit, problem, quick, optima)
 
 
 def _replicated(local: LocalQuantity, entries: np.ndarray, found: Replicates) -> np.ndarray:

@@ -88,12 +88,16 @@ def _next_day(name: str, table: Table, learnt: LearntFactor) -> Contrast:
     return Contrast(name, name, *(own.to_numpy(object) for own in (dates, dates + pd.Timedelta(days=1))))
 
 
+def _reads_as_date(name: str, learnt: LearntFactor) -> bool:
+    return any(node.value.name in DATE_FUNCTIONS and node.args[0].value == name for node in learnt.factor.transforms)
+
+
 def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Contrast]:
     """Give a variable's effects on the rows of `table`, by how the formulas read it."""
     readers = [learnt for learnt in _factors(bounds, offsets=True) if name in learnt.factor.columns]
     training = next(bound.table for bound in bounds if name in bound.predictor_columns)
     for learnt in readers:
-        if any(node.value.name in DATE_FUNCTIONS and node.args[0].value == name for node in learnt.factor.transforms):
+        if _reads_as_date(name, learnt):
             return [_next_day(name, table, learnt)]
     for learnt in readers:
         if learnt.levels is not None:

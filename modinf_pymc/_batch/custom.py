@@ -66,6 +66,11 @@ def _described(value: Any, seen: list[Any]) -> Any:
         return _described(value.func, seen)
     if inspect.ismodule(value):
         return value.__name__
+    return _described_object(value, seen)
+
+
+def _described_object(value: Any, seen: list[Any]) -> Any:
+    """Describe a function, class or instance: by its name if it is installed, and by its parts if it is the user's."""
     if any(value is other for other in seen):
         return getattr(value, "__qualname__", "itself")
     if (inspect.isfunction(value) or inspect.isclass(value)) and _is_installed(value):

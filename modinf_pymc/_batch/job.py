@@ -236,14 +236,20 @@ def _penalty(keys: _JobKeys, methods: tuple[str, ...]) -> float | None:
     return keys.penalty
 
 
+def _require_work(keys: _JobKeys, methods: tuple[str, ...]) -> None:
+    if not methods and not keys.criteria:
+        raise SpecError("The job has neither methods nor criteria, so there is nothing to do.")
+    if (keys.keep or keys.quantities) and not methods:
+        raise SpecError("keep and quantities act on fits, but the job has no methods.")
+
+
 def _checked(keys: _JobKeys, folder: Path) -> Job:
     whole(keys.version, "version")
     if not keys.models:
         raise SpecError("A job needs at least one model, such as [models.poisson] with family = 'poisson'.")
     models = {name: _model(name, spec) for name, spec in keys.models.items()}
     methods = tuple(choice(name, "A method", METHODS) for name in names("methods", keys.methods))
-    if not methods and not keys.criteria:
-        raise SpecError("The job has neither methods nor criteria, so there is nothing to do.")
+    _require_work(keys, methods)
     sampling = Sampling(keys.draws, keys.tune, keys.chains, cores=1, progress=False)
     comparison, by = _comparison(keys, sampling), key_names(keys.by, ())
     given = keys.read.model_dump()
@@ -262,8 +268,6 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
     forecasting.check_uncertainty(keys.penalty)
     if keys.predict and keys.predict.data is None and not keys.keep:
         raise SpecError("[predict] needs the key 'data': the file of rows to predict.")
-    if (keys.keep or keys.quantities) and not methods:
-        raise SpecError("keep and quantities act on fits, but the job has no methods.")
     job = Job(
         folder=folder,
         data=keys.data,

@@ -46,6 +46,17 @@ def _other_column(files: Files, options: Options, name: str) -> pd.Series:
     return _read(files, replace(options, columns=(name,), text=(name,)), set()).load(0)[name]
 
 
+def _needed_columns(examples: Sequence[tuple[Model | CustomModel, Table]], header: list[str]) -> dict[str, Column]:
+    """Give the training values of each column that a prediction reads. A `CustomModel` may read any."""
+    needed: dict[str, Column] = {}
+    for model, table in examples:
+        if isinstance(model, Model):
+            needed |= {name: table.columns[name] for name in plan_of(model).predictor_columns}
+        else:
+            needed |= {name: column for name, column in table.columns.items() if candidates(name, header)}
+    return needed
+
+
 def read_new_data(
     files: Files, options: Options, by: Sequence[str], examples: Sequence[tuple[Model | CustomModel, Table]]
 ) -> NewData:
@@ -53,12 +64,7 @@ def read_new_data(
     bare = replace(options, text=())
     header = column_names(str(files.paths[0]), bare, next(excerpts(files.paths[0], bare)))
     header += [name for name in folder_columns(files, 0) if name not in header]
-    needed: dict[str, Column] = {}
-    for model, table in examples:
-        if isinstance(model, Model):
-            needed |= {name: table.columns[name] for name in plan_of(model).predictor_columns}
-        else:
-            needed |= {name: column for name, column in table.columns.items() if candidates(name, header)}
+    needed = _needed_columns(examples, header)
     text = [*by, *(name for name, column in needed.items() if _is_text(column))]
     numeric = numeric_columns(model for model, _ in examples if isinstance(model, Model))
     numeric |= {name for name, column in needed.items() if column.dtype.kind == "f"}

@@ -104,7 +104,8 @@ def _job_forecasting(job: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[
     return how, own
 
 
-def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:
+def _finished_job(out: Path) -> tuple[dict[str, Any], Mapping[str, pd.DataFrame]]:
+    """Give the manifest and the tables of a job whose fits can be opened."""
     folder = Folder(out)
     if (manifest := folder.manifest()) is None or (tables := folder.outputs(manifest)) is None:
         raise DataError(f"{out} holds no finished job, or its outputs have changed. Run the job first.")
@@ -113,6 +114,18 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
         raise SpecError(f"The job in {out} kept no fits. Set keep = true in it, and run it with --update.")
     if any("custom" in spec for spec in job["models"].values()):
         raise SpecError("Code is never saved, so a job with a CustomModel predicts only in Python, by [predict].")
+    return manifest, tables
+
+
+def _failure(rows: list[Any], name: str, method: str) -> Failure:
+    """Give the reason for a group's missing fit: that model's own, or else the group's first."""
+    told = [row for row in rows if (row["model"], row["method"]) == (name, method)] or rows
+    return Failure("FitError", told[0]["reason"] if told else "")
+
+
+def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:
+    manifest, tables = _finished_job(out)
+    job = settings_of(manifest)
     (how, own), by = _job_forecasting(job, given), job["by"]
     fits = tables["fits"][tables["fits"]["method"] == how.method]
     kept, scores, failures = (_by_key(table, by) for table in (fits, tables["scores"], tables["failures"]))
@@ -123,9 +136,7 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
     def fit_of(key: Key, name: str) -> Any:
         if row := next((row for row in kept.get(key, ()) if row["model"] == name), None):
             return attempt(opened, row)
-        rows = failures.get(key, [])
-        told = [row for row in rows if (row["model"], row["method"]) == (name, how.method)] or rows
-        return Failure("FitError", told[0]["reason"] if told else "")
+        return _failure(failures.get(key, []), name, how.method)
 
     new = _new_data(path, options, by, [opened(row) for row in fits.drop_duplicates("model").to_dict("records")])
     table = ForecastTable(new.shown, by, how)

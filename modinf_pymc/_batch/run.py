@@ -125,6 +125,19 @@ def _upgrade_notes(old: Manifest | None) -> list[str]:
     return ["The folder held the work of an earlier version of modinf_pymc, so every group was fitted again."]
 
 
+def _allowed_changes(
+    prepared: Prepared, folder: Folder, old: dict[str, Any], new: dict[str, Any], update: bool
+) -> list[str]:
+    """Name what differs from the folder's job. Only an update may change anything."""
+    changed = _changes(prepared, old, new)
+    if changed and not update:
+        raise SpecError(
+            f"{folder.path} holds the results of a different job: its {listed(changed, len(changed))} changed. "
+            "To fit only what is new, run with --update (update=True in Python). Or choose another folder."
+        )
+    return changed
+
+
 def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool, progress: bool | None) -> JobResult:
     job, old = prepared.job, folder.manifest()
     seed = old["seed"] if old and job.seed is None else chosen_seed(job.seed)
@@ -132,12 +145,7 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
     new = {"format": FORMAT, "version": VERSION, "state": "running", "job": job.settings, "seed": seed}
     new |= {"fingerprint": tasks.fingerprint, "new_data_fingerprint": tasks.new_fingerprint}
     new |= {"versions": versions(), "started": _now()}
-    changed = _changes(prepared, old, new) if old else []
-    if changed and not update:
-        raise SpecError(
-            f"{folder.path} holds the results of a different job: its {listed(changed, len(changed))} changed. "
-            "To fit only what is new, run with --update (update=True in Python). Or choose another folder."
-        )
+    changed = _allowed_changes(prepared, folder, old, new, update) if old else []
     result = partial(JobResult, out=folder.path, seed=seed, _models=job.models)
     wants_work = (update or old is None or old.get("retry", True)) and folder.is_writable
     if old and not changed and not wants_work and (tables := folder.outputs(old)):

@@ -45,20 +45,23 @@ class Case:
     given: bool
 
 
+def _is_finite_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
 def _range(name: str, value: Any) -> Range:
     ends = value.tolist() if isinstance(value, np.ndarray) else value
     ends = ends if isinstance(ends, list | tuple) else [ends, ends]
-    if len(ends) != 2 or any(
-        isinstance(v, bool) or not isinstance(v, numbers.Real) or not math.isfinite(v) for v in ends
-    ):
+    if len(ends) != 2 or not all(map(_is_finite_number, ends)):
         raise SpecError(f"vary[{name!r}] must be a finite number or a range (low, high), not {value!r}.")
     if ends[0] > ends[1]:
         raise SpecError(f"vary[{name!r}] is {value!r}, but a range must have its lower end first.")
     if math.isinf(float(ends[1]) - float(ends[0])):
         raise SpecError(f"vary[{name!r}] is {value!r}, which is too wide for a float to hold its width.")
-    if name == "n" and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1 or ends[1] > 1e7):
+    are_counts = ends[0] >= 1 and ends[0] % 1 == ends[1] % 1 == 0
+    if name == "n" and (not are_counts or ends[1] > 1e7):
         raise SpecError(f"vary['n'] counts rows, so it takes whole numbers from 1 to 10 million, not {value!r}.")
-    if name == TRIALS and (ends[0] < 1 or ends[0] % 1 or ends[1] % 1):
+    if name == TRIALS and not are_counts:
         raise SpecError(f"vary[{name!r}] counts trials, so it takes whole numbers from 1 up, not {value!r}.")
     return float(ends[0]), float(ends[1])
 

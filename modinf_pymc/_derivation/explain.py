@@ -70,6 +70,13 @@ def _is_shifted(outcome: Outcome) -> bool:
     return len(offsets) > 1 and _same(offsets, offsets[0])
 
 
+def _factor(claimed: np.ndarray, true: np.ndarray) -> str:
+    ratio = claimed[0] / true[0]
+    if not ratio or not _same(claimed / true, ratio):
+        return ""
+    return "the sign is wrong" if _same(ratio, -1) else f"it is off by a constant factor of {ratio:.6g}"
+
+
 def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> str:
     """Find one slip that explains all the wrong values of the number `name`."""
     own = [(case, item) for case, item in failures if item.reason in ("value", "outside") and item.name == name]
@@ -77,10 +84,7 @@ def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> s
     if kind in ("prior", "posterior") or not len(true):
         return ""
     if kind.endswith("kernel"):  # only a factor means anything in the rise of a log density
-        ratio = claimed[0] / true[0]
-        if not ratio or not _same(claimed / true, ratio):
-            return ""
-        return "the sign is wrong" if _same(ratio, -1) else f"it is off by a constant factor of {ratio:.6g}"
+        return _factor(claimed, true)
     if slip := _slip(claimed, true, n):
         return f"for {name}, {slip}" if isinstance(own[0][1].true, dict) else slip
     per_row = (claimed - true) / n

@@ -180,6 +180,17 @@ def _stray_mass(distribution: Any, truth: Truth, base: np.ndarray, places: list[
     return max(beyond, np.minimum(LEVELS, 1 - LEVELS)[impossible].max(initial=0.0))
 
 
+def _or_as_density(
+    outcome: Outcome, truth: Truth, points: np.ndarray, claimed: np.ndarray, true: np.ndarray, noise: np.ndarray
+) -> Outcome:
+    """Pass numbers that failed as a log density, if they are the density itself."""
+    kept = claimed > 1e-300
+    if outcome.verdict != "fail" or kept.sum() < 3 or not (claimed >= 0).all():
+        return outcome
+    other = _up_to_a_constant(truth, points[kept], np.log(claimed[kept]), true[kept], noise[kept])
+    return other if other.verdict == "pass" else outcome
+
+
 def _conditional(form: Any, truth: Truth, key: str, base: np.ndarray, others: np.ndarray) -> Outcome:
     """Move one parameter while the rest stay at `base`."""
     bound, places = truth.bound, locate(key, truth.bound)
@@ -201,11 +212,7 @@ def _conditional(form: Any, truth: Truth, key: str, base: np.ndarray, others: np
     )
     outcome = _up_to_a_constant(truth, points, claimed, true, noise)
     if not is_distribution(first):
-        as_density = outcome.verdict == "fail" and (kept := claimed > 1e-300).sum() >= 3 and (claimed >= 0).all()
-        if as_density:
-            other = _up_to_a_constant(truth, points[kept], np.log(claimed[kept]), true[kept], noise[kept])
-            return other if other.verdict == "pass" else outcome
-        return outcome
+        return _or_as_density(outcome, truth, points, claimed, true, noise)
     if outcome.verdict == "pass" and (stray := _stray_mass(first, truth, base, places, quantiles)) > TOLERANCE:
         why = f"the shape is right, but the claim gives probability to values that {key} cannot take"
         at, pairs = shown_point(bound, base, truth.scope), np.array([[stray, 0.0]])

@@ -1,4 +1,7 @@
-"""A Poisson count with probability psi, and otherwise zero."""
+"""A Poisson count with probability psi, and otherwise zero.
+
+It is `poisson` with inflated zeros, but keeps its own rough estimates: they scale a regression's default priors.
+"""
 
 import math
 

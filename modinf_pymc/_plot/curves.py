@@ -87,16 +87,22 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     canvas.legend()
 
 
-def means(canvas: Canvas, result: Any, forecast: Forecast, x: Any, by: Any) -> None:
-    """Draw the mean along a predictor for each level of another, with the rest held at typical values."""
-    _refuse_vector(forecast)
-    columns, bound = Columns([forecast]), forecast.bound
+def _curve_column(columns: Columns, x: Any, by: Any) -> str:
+    """Check `by`, and give the column to run along."""
     others = [name for name in columns.numeric if name != by]
     x = columns.chosen(others[0] if x is None and len(others) == 1 else x)
     if x in columns.categories or x == by:
         raise SpecError(f"A curve needs a number to run along, and {x!r} is none. Try kind='band' or kind='effects'.")
     if by is not None and (not isinstance(by, str) or by not in columns.values):
         raise SpecError(f"by must be a column that the model reads: one of {listed(list(columns.values), 20)}.")
+    return x
+
+
+def means(canvas: Canvas, result: Any, forecast: Forecast, x: Any, by: Any) -> None:
+    """Draw the mean along a predictor for each level of another, with the rest held at typical values."""
+    _refuse_vector(forecast)
+    columns, bound = Columns([forecast]), forecast.bound
+    x = _curve_column(columns, x, by)
     (codes, levels, names), along = _levels(forecast, by), columns.table.numbers(x)
     held = {name: columns.typical(name, bound.counts) for name in columns.values if name not in (x, by)}
     grid, ax, tables = np.linspace(along.min(), along.max(), GRID), canvas.single(), []

@@ -237,6 +237,15 @@ def _numeric(ax: Axes, marginals: Sequence[_Marginal], data: Any) -> list[str]:
     return remarks
 
 
+def _caveats(ax: Axes, forecasts: Sequence[Forecast]) -> list[str]:
+    remarks = []
+    if any(np.nanmax(np.asarray(line.get_ydata()), initial=0) > ax.get_ylim()[1] for line in ax.lines):
+        remarks.append("a curve's peak runs off the top")
+    if any(own.table is not None and len(own.table) > 1 for own in forecasts):
+        remarks.append("averaged over the rows")
+    return remarks
+
+
 def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None:
     """Draw distributions over the data: masses, densities, or for censored data the share above each value."""
     if forecasts[0].columns:
@@ -251,10 +260,7 @@ def fit(canvas: Canvas, forecasts: Sequence[Forecast], remark: str = "") -> None
         remarks += _after_entry(ax, forecasts, data, first.entries)
     else:
         remarks += _numeric(ax, list(map(_Marginal, forecasts)), data)
-    if any(np.nanmax(np.asarray(line.get_ydata()), initial=0) > ax.get_ylim()[1] for line in ax.lines):
-        remarks.append("a curve's peak runs off the top")
-    if any(own.table is not None and len(own.table) > 1 for own in forecasts):
-        remarks.append("averaged over the rows")
+    remarks += _caveats(ax, forecasts)
     ax.set_xlabel(first.response_label)
     ax.set_ylim(bottom=0)
     title = "Models" if len(forecasts) > 1 or remark else f"{first.name.capitalize()} distribution"

@@ -82,20 +82,27 @@ def _answers(result: Fitted | Average, own: Forecast, parameter: Any, x: Any, by
     return found | {"residuals": partial(residuals.residuals, result=result, forecast=own, x=x)}
 
 
+def _of_parameters(result: Fitted, parameter: Any) -> Pictures:
+    own: Pictures = {}
+    if not isinstance(result, Estimate):
+        own["posterior"] = partial(posterior.densities, result=result, parameter=parameter)
+    own["coefficients"] = partial(parameters.coefficients, result=result, parameter=parameter)
+    if isinstance(result, Posterior):
+        own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
+    if isinstance(result, Estimate) and _has_profiles(result):
+        own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
+    return own
+
+
+def _has_profiles(fit: Estimate) -> bool:
+    return fit.method == "ml" and not fit.penalty and fit.status not in ("unbounded", "not_converged")
+
+
 def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
     bound = bound_of(result)
-    own: Pictures = {}
-    if bound.names:
-        if not isinstance(result, Estimate):
-            own["posterior"] = partial(posterior.densities, result=result, parameter=parameter)
-        own["coefficients"] = partial(parameters.coefficients, result=result, parameter=parameter)
-        if isinstance(result, Posterior):
-            own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
+    own = _of_parameters(result, parameter) if bound.names else {}
     if result.status == "unbounded":
         return own  # it cannot predict
-    is_maximum = isinstance(result, Estimate) and result.status != "not_converged"
-    if isinstance(result, Estimate) and is_maximum and bound.names and result.method == "ml" and not result.penalty:
-        own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
     if bound.layout.effects and isinstance(result, Drawn):
         own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
     if bound.joint:

@@ -268,6 +268,13 @@ def _response_label(forecast: Forecast, trials: str | None) -> str:
     return f"{forecast.response_label} (probability of 1)" if _is_binary(forecast) else forecast.response_label
 
 
+def _band_title(forecasts: Sequence[Forecast], remark: str) -> str:
+    if len(forecasts) > 1 or remark:
+        return "Each model's mean"
+    name = forecasts[0].name
+    return "Predictions, with the parameters at their estimates" if name == "fitted" else name.capitalize()
+
+
 def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = "") -> None:
     """Draw the predicted mean and intervals along a column, over the data. Several models get only their means."""
     if forecasts[0].columns:
@@ -296,8 +303,7 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
     if levels is not None:
         name_columns(ax, list(levels))
     ax.set(xlabel=label(x), ylabel=_response_label(first, trials))
-    title = {"fitted": "Predictions, with the parameters at their estimates"}.get(first.name, first.name.capitalize())
-    canvas.heading("Each model's mean" if len(forecasts) > 1 or remark else title, *remarks)
+    canvas.heading(_band_title(forecasts, remark), *remarks)
     canvas.legend()
 
 

@@ -30,7 +30,9 @@ def _written(value: Any) -> str:
 def _briefly(value: Any) -> Any:
     if not isinstance(value, float):
         return value
-    return "" if np.isnan(value) else f"{value:.{3 if abs(value) < 1000 else 6}g}"
+    if np.isnan(value):
+        return ""
+    return f"{value:.3g}" if abs(value) < 1000 else f"{value:.6g}"
 
 
 def _example_lines(example: Mapping[str, Any]) -> list[str]:

@@ -202,9 +202,9 @@ class WeightedDistributions:
             return values
         # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
         undefined = self.undefined(np.arange(self.n_rows))
-        return (
-            np.where(undefined[:, None] if self.columns else undefined, np.nan, values) if undefined.any() else values
-        )
+        if not undefined.any():
+            return values
+        return np.where(undefined[:, None] if self.columns else undefined, np.nan, values)
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""

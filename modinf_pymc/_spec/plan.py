@@ -173,13 +173,16 @@ class Plan:
             raise SpecError(f"'lower' is fixed at {lower}, which is not below 'upper' at {upper}.")
         in_order({name: prior.parents for name, prior in self.priors.items()})
 
+    def _check_fixed_column(self, name: str, column: str) -> None:
+        scalars = [item.name for item in self.parameters if not item.is_vector and item.entry is None]
+        if name not in [*scalars, *SPREADS]:
+            raise SpecError(f"{name!r} must be fixed at a number; only a family's scalar parameter takes a column.")
+        if self.response is None:
+            raise SpecError(f"{name!r} is fixed at the column {column!r}, so name the response with a formula.")
+
     def _check_fixed(self, name: str, value: Any, support: str) -> None:
         if isinstance(value, str):
-            scalars = [item.name for item in self.parameters if not item.is_vector and item.entry is None]
-            if name not in [*scalars, *SPREADS]:
-                raise SpecError(f"{name!r} must be fixed at a number; only a family's scalar parameter takes a column.")
-            if self.response is None:
-                raise SpecError(f"{name!r} is fixed at the column {value!r}, so name the response with a formula.")
+            self._check_fixed_column(name, value)
         elif support == "simplex":
             if not isinstance(value, tuple) or min(value) < 0 or abs(sum(value) - 1) > 1e-9:
                 raise SpecError(f"{name!r} is fixed at {value}, but must be a list of shares that add up to 1.")
