@@ -7,6 +7,7 @@ import pandas as pd
 
 from modinf_pymc._analysis import written
 from modinf_pymc._analysis.ask import ask, checked_options, members
+from modinf_pymc._analysis.codings import meaning_notes
 from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about
 from modinf_pymc._backend.bound import BoundModel
@@ -17,26 +18,6 @@ from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._spec.quantity import response_calls
 from modinf_pymc.errors import SpecError
-
-
-def _meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
-    """Say where the models of an average may give one name several meanings."""
-
-    def form(bound: BoundModel) -> Any:
-        if bound.design is None:
-            return bound.model
-        plan = bound.design.plan
-        links = tuple(own.link for own in plan.predictors.values())
-        labels = None if bound.labels is None else tuple(bound.labels)
-        family = plan.family.name, bound.design.model.zeros, plan.components
-        return family, bound.design.encoder.response.transform, links[:1], labels
-
-    if len({form(bound) for bound in bounds}) == 1:
-        return ()
-    return (
-        "The models differ in family, link or order of labels, so a parameter may not mean the same in each. "
-        "mean() and prob() always do.",
-    )
 
 
 def _group_notes(bounds: Sequence[BoundModel], at: Any) -> tuple[str, ...]:
@@ -55,7 +36,7 @@ def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], optio
     if not names and len(bounds) > 1:
         raise SpecError("The models share no parameter. Ask about the response, as in intervals(result, 'mean()').")
     labels = [(name,) for name in names]
-    return ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], _meaning_notes(bounds))
+    return ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], meaning_notes(bounds))
 
 
 def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
@@ -65,7 +46,7 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
         return _of_parameters(result, bounds, options)
     texts = {} if quantities is None else written.named_texts(quantities)
     trees = {name: written.parse(text, bounds) for name, text in texts.items()}
-    notes = _meaning_notes(bounds) if any(tree.names for tree in trees.values()) else ()
+    notes = meaning_notes(bounds) if any(tree.names for tree in trees.values()) else ()
     tables: list[Any] = [None] * len(bounds)
     if any(map(response_calls, trees.values())):
         tables, cautions = new_rows([asked_about(bound) for bound in bounds], at, "error")

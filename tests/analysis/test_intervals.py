@@ -269,6 +269,24 @@ def test_a_closed_form_regression_and_a_posterior_agree_with_theory():
     assert ends(mi.intervals(posterior, "logit(p)")) == close(np.quantile(special.logit(draws), [0.025, 0.975]))
 
 
+@pytest.mark.parametrize(
+    ("other", "mixed"),
+    [
+        ("y ~ 0 + g + x", "Intercept, g[T.b], g[a] and g[b]"),
+        ("y ~ g + center(x)", "Intercept, x and center(x)"),
+        ("y ~ g * x", None),
+        ("y ~ g + I(x ** 2)", None),
+    ],
+)
+def test_an_average_says_where_its_models_code_a_predictor_differently(other, mixed):
+    rng = np.random.default_rng(0)
+    rows = {"g": ["a", "b"] * 15, "x": rng.normal(3, 1, 30), "y": rng.normal(size=30)}
+    models = {"first": mi.Model("normal", "y ~ g + x"), "other": mi.Model("normal", other)}
+    notes = mi.intervals(mi.average(mi.compare(models, rows, criteria=["aic"]), by="aic"), seed=1).attrs["notes"]
+    said = [note for note in notes if "different ways" in note]
+    assert [f"averages of {mixed} mix" in note for note in said] == ([True] if mixed else [])
+
+
 def test_an_average_mixes_its_models():
     models = {"low": mi.Model("bernoulli", priors={"p": "Beta(2, 8)"}), "high": COIN}
     average = mi.average(mi.compare(models, FLIPS, criteria=["evidence"]), by="evidence")
