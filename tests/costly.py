@@ -43,6 +43,8 @@ KEPT = {
     "test_verify_by_quadrature": 1,
     "test_verify_is_undecided_beyond_two_parameters": 0,
     "test_verify_passes_right_draws_and_fails_wrong_ones": 1,
+    # models
+    "test_components_of_one_location_are_said_to_change_places": 0,
     # reference
     "test_a_regression_prior_is_not_centred_in_secret": 0,
     "test_radiata_pine": 0,

@@ -10,7 +10,6 @@ from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, limit_along
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import approximation, flat_travel
 from modinf_pymc._inference.estimate import fitted
@@ -18,6 +17,7 @@ from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.refit import refit_from
 from modinf_pymc._inference.maximum.reweighted import quick_optima
 from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.switching import matched
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate, goal_of, point_of
@@ -63,7 +63,7 @@ def _replicates(fit: Estimate, problem: Problem, quick: list[np.ndarray], optima
     sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
     values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
     if problem.bound.mixture is not None and len(values):
-        values = relabelled(problem.bound.mixture, values)
+        values = matched(problem.bound.mixture, values, point_of(fit), priors=fit.method != "ml")
     edges = [own for own in optima if own.status == "boundary"]
     travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
     u = np.reshape([own.u for own in edges], (-1, problem.dim))

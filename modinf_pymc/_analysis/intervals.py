@@ -48,20 +48,25 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
     trees = {name: written.parse(text, bounds) for name, text in texts.items()}
     notes = meaning_notes(bounds) if any(tree.names for tree in trees.values()) else ()
     tables: list[Any] = [None] * len(bounds)
-    if any(map(response_calls, trees.values())):
+    if reads_response := any(map(response_calls, trees.values())):
         tables, cautions = new_rows([asked_about(bound) for bound in bounds], at, "error")
         notes += cautions + _group_notes(bounds, at)
     elif at is not None:
         raise SpecError("at gives rows for quantities of the response, such as 'mean()', and none was asked for.")
     places = [()] if tables[0] is None else [(label,) for label in tables[0].labels]
+    columns = bounds[0].design.plan.family.columns if bounds[0].design and reads_response else ()
 
     def question(bound: BoundModel) -> list[Quantity]:
-        rows = RowsAt(bound, tables[bounds.index(bound)], child_seed(options.seed, "groups"))
+        table, seed = tables[bounds.index(bound)], child_seed(options.seed, "groups")
+        rows: dict[tuple[str, ...], RowsAt] = {(own,): RowsAt(bound, table, seed, column=own) for own in columns}
         return [
-            written.written(tree, bound, rows, [(name, *place) for place in places]) for name, tree in trees.items()
+            written.written(tree, bound, own, [(name, *place, *ending) for place in places])
+            for name, tree in trees.items()
+            for ending, own in (rows or {(): RowsAt(bound, table, seed)}).items()
         ]
 
-    return ask(result, question, options, ["name"] if tables[0] is None else ["name", "row"], notes)
+    levels = ["name"] if tables[0] is None else ["name", "row"]
+    return ask(result, question, options, [*levels, "column"] if columns else levels, notes)
 
 
 def intervals(
@@ -102,7 +107,8 @@ def intervals(
     -------
     pandas.DataFrame
         ``estimate``, ``stderr``, ``lower``, ``upper``, ``p_value``, ``method`` and ``notes``, by name, and by row
-        where rows differ. The p-value tests against 0, and is NaN where that has no meaning.
+        where rows differ. A vector's response is asked about by column. The p-value tests against 0, and
+        is NaN where that has no meaning.
 
     Examples
     --------

@@ -7,11 +7,13 @@ import numpy as np
 from modinf_pymc._analysis.quantity import Answer, Quantity, differentiated, limit_along, stencil
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import Approximation, approximation
+from modinf_pymc._inference.maximum.reading import empty_labels
 from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.scale import Scale
 
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
+BARELY_MOVED = 0.1  # the same where a label has no rows: every other probability feels it a little
 STRAIGHT = 1e-6  # the relative second difference of a linear function
 
 
@@ -75,6 +77,12 @@ class LocalQuantity:
         scale = scale.plain_where(self.at_end[entries] | np.isinf(scale.forward(found)).any(axis=0))
         return differentiated(scale.forward(found)) / scale.slope(self.estimate[entries])
 
+    @property
+    def feels_empty_labels(self) -> bool:
+        """Whether it reads a response that has a label with no rows."""
+        design = self.problem.bound.design
+        return bool(self.quantity.reads_response and design and len(empty_labels(design)))
+
     @cached_property
     def loose(self) -> np.ndarray:
         """Mark the entries that change in a direction without a standard error."""
@@ -86,7 +94,8 @@ class LocalQuantity:
         here = self.at(near.inside[None], entries)
         along_flat = np.abs(self.at(near.inside + np.vstack([near.flat.T, -near.flat.T]), entries) - here).max(axis=0)
         along_firm = np.abs(self.at(near.inside + np.vstack([0 * near.u, near.factor.T]), entries) - here).max(axis=0)
-        return ~(along_flat <= UNMOVED * (along_firm + 1e-6 * np.abs(here[0])))
+        tolerance = BARELY_MOVED if self.feels_empty_labels else UNMOVED
+        return ~(along_flat <= tolerance * (along_firm + 1e-6 * np.abs(here[0])))
 
     @cached_property
     def stderr(self) -> np.ndarray:

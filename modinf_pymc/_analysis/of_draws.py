@@ -11,7 +11,7 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import even_uniforms, parameter_draws
 from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior, solution_of
+from modinf_pymc._results.exact import ExactPosterior, marginal_mean, solution_of
 from modinf_pymc._results.posterior import Posterior
 
 METHODS = ("central", "hdi")
@@ -61,7 +61,7 @@ def _closed_ends(marginal: Any, prob: float, method: str) -> tuple[float, float]
 
 def _from_closed_form(fit: ExactPosterior, quantity: Quantity, prob: float, method: str) -> Answer:
     marginals = [fit.marginal(name) for name in quantity.parameters]
-    answer = Answer.empty(quantity.entries, method, np.array([marginal.mean() for marginal in marginals]))
+    answer = Answer.empty(quantity.entries, method, np.array([marginal_mean(marginal) for marginal in marginals]))
     answer.stderr = np.array([marginal.std() for marginal in marginals])
     answer.lower, answer.upper = np.reshape([_closed_ends(own, prob, method) for own in marginals], (-1, 2)).T
     return answer

@@ -108,6 +108,8 @@ class EstimateAnswers:
         """Give each entry's method, and mark those that have to do without their profile."""
         exact = self._is_exact(local)
         profiled = ~exact & (local.loose | bool(local.quantity.parameters))
+        if local.feels_empty_labels:  # such a label can take any slope, so an effect on it has no profile
+            profiled &= ~local.scale.is_plain
         too_slow = profiled.sum() * (local.problem.work + local.problem.dim) * local.problem.dim**2 > MAX_PROFILE_WORK
         spared = profiled & too_slow
         return np.select([exact, profiled & ~spared], ["t", "profile"], "wald"), spared

@@ -18,6 +18,7 @@ LONGEST_LOG_STRIDE = 6.0
 HARD_PULL = 1e4  # the stiffening under which a quantity that does not move cannot move
 HIGHER = 1e-3  # a gain over the estimate's log-likelihood that is no rounding error
 UNDERFLOW = 39.0  # the root past which a p-value is 0 in floating point
+SLACK = 0.1  # the relative error of a p-value that is no contradiction of its interval
 TOGETHER = 16  # entries in one stack of fits
 
 
@@ -154,6 +155,14 @@ def _degrees_of_freedom(local: LocalQuantity, entries: np.ndarray) -> np.ndarray
     return np.where(local.at_end[entries] & bool(local.problem.limits) & (local.fit.status == "ok"), 2, 1)
 
 
+def _drop_contradictions(answer: Answer, prob: float) -> None:
+    """A test and an interval come from searches of their own, which can end on different ridges."""
+    holds_zero = (answer.lower <= 0) & (answer.upper >= 0)
+    answer.p_value[holds_zero & (answer.p_value < (1 - prob) * (1 - SLACK))] = np.nan
+    elsewhere = ((answer.lower > 0) | (answer.upper < 0)) & (answer.p_value > (1 - prob) * (1 + SLACK))
+    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so this interval is too narrow.")
+
+
 def profile(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
     """Give profile intervals. An end that the likelihood never closes is that of the quantity's range."""
     answer, gain = local.answer(entries, "profile"), 0.0
@@ -167,6 +176,7 @@ def profile(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
     tested = free & local.is_tested[entries] & (answer.lower != answer.upper)
     for part in batches(np.flatnonzero(tested), 2 * TOGETHER):
         answer.p_value[part] = stats.chi2.sf(roots_at(local, entries[part], np.zeros(len(part))) ** 2, df[part])
+    _drop_contradictions(answer, prob)
     lost = free & (np.isnan(answer.lower) | np.isnan(answer.upper))
     answer.remark(lost, "The profile could not be followed to an end, which is NaN. Try method='bootstrap'.")
     answer.remark(

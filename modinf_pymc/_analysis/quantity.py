@@ -80,13 +80,20 @@ def asked_about(bound: BoundModel) -> BoundModel:
 
 
 class RowsAt:
-    """The distribution of some rows at any values of the parameters. The rows are encoded once."""
+    """The distribution of some rows, or of one `column` of a vector, at any values. The rows are encoded once."""
 
-    def __init__(self, bound: BoundModel, table: Table | None, seed: int, *, response: bool = False) -> None:
+    def __init__(
+        self, bound: BoundModel, table: Table | None, seed: int, *, response: bool = False, column: str | None = None
+    ) -> None:
+        self._column = column
         self._bound, self._table, self._seed, self._response = asked_about(bound), table, seed, response
         self._first: ResponseDistribution | None = None
 
     def __call__(self, values: np.ndarray) -> ResponseDistribution:
+        whole = self._whole(values)
+        return whole if self._column is None else whole.margin(whole.columns.index(self._column))
+
+    def _whole(self, values: np.ndarray) -> ResponseDistribution:
         # New groups add effects of their own to the values, which are drawn afresh.
         if self._first is None or self._first.values.shape[1] != values.shape[1]:
             self._first = self._bound.distribution(values, self._table, response=self._response, seed=self._seed)

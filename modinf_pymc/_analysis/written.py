@@ -119,11 +119,15 @@ def _of_labels(distribution: ResponseDistribution, call: Expression, x: Any, row
 
     if call.value == "prob":
         return probability(_label_code(distribution, call.args[0]))
-    if labels.dtype.kind not in "biuf" or call.value in ("sd", "quantile"):
+    if labels.dtype.kind not in "biuf":
         raise SpecError(f"A response of labels has no {call.value}. Ask for prob({labels.tolist()[0]!r}).")
     numbers = labels.to_numpy(dtype=float)
-    if call.value == "mean":
-        return np.sum([number * probability(code) for code, number in enumerate(numbers)], axis=0)
+    if call.value == "quantile":
+        raise SpecError("The quantile of a label jumps from one to the next, so it has no interval. Ask for cdf(x).")
+    if call.value in ("mean", "sd"):
+        shares = np.stack([probability(code) for code in range(len(numbers))], axis=-1)
+        mean = shares @ numbers
+        return mean if call.value == "mean" else np.sqrt((shares * (numbers - mean[..., None]) ** 2).sum(axis=-1))
     counts = np.less_equal if call.value == "cdf" else np.greater
     return np.sum([counts(number, x) * probability(code) for code, number in enumerate(numbers)], axis=0)
 

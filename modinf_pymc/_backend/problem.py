@@ -60,6 +60,7 @@ class Problem(ABC):
     constant: float = 0.0  # the log Jacobian of the whitening, which the model leaves out
     kinked: bool = False
     has_walls: bool = False
+    is_truncated: bool = False
     fits_exactly: bool = False  # whether the data lies on the fitted line, up to rounding
     collinear: tuple[str, ...] = ()  # the coefficients whose columns depend on each other
     unpinned: tuple[str, ...] = ()  # those of them that no prior or penalty tells apart
@@ -140,6 +141,10 @@ class Problem(ABC):
     def without_spread(self, values: np.ndarray) -> dict[str, float]:
         """Give the limits of the spreads, where the rows are all censored and `values` fits them with none."""
         return {}
+
+    def has_spike(self, values: np.ndarray) -> bool:
+        """Tell whether some row's density is as tall as it is where the likelihood is unbounded."""
+        return True
 
     def collapsed(self, values: np.ndarray) -> list[str]:
         """Name the spreads that have shrunk below what the data's digits can resolve."""

@@ -1,7 +1,9 @@
 """The flags that several commands share."""
 
+import csv
 import functools
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -49,9 +51,10 @@ def named_values(ctx: click.Context, flag: click.Parameter, values: tuple[str, .
 def _levels(ctx: click.Context, flag: click.Parameter, value: str | None) -> list[Any] | None:
     if value is None:
         return None
-    labels = [label.strip() for label in value.split(",")]
+    labels = [label.strip() for label in next(csv.reader([value], skipinitialspace=True))] or [""]
     numbers = list(map(_number, labels))
-    return labels if any(isinstance(number, str) for number in numbers) else numbers
+    are_codes = any(re.match(r"0\d", label) for label in labels)  # a file's 01 is read as text too
+    return labels if are_codes or any(isinstance(number, str) for number in numbers) else numbers
 
 
 def _header(ctx: click.Context, flag: click.Parameter, value: str | None) -> Any:

@@ -212,7 +212,7 @@ class FamilyDistribution(ResponseDistribution):
         return self.family.cautions(self.parameters(self.values, self.rows))
 
     def valid(self, index: np.ndarray) -> np.ndarray:
-        return ~np.isnan(self._evaluate(lambda p: 0.0, index))
+        return ~np.isnan(self._evaluate(lambda p: np.where(self.family.exists(p), 0.0, np.nan), index))
 
     def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         far = np.isinf(x).any(axis=-1) if self.columns else np.isinf(x)
@@ -268,6 +268,6 @@ class FamilyDistribution(ResponseDistribution):
             drawn = self.family.decode(self.simulate(self.values[picks], self.rows, rng))
         else:
             drawn = self.family.decode(self.family.rvs(p, (len(picks), self.n_rows), rng))
-        if np.all(p.get(VALID, True)):
+        if np.all(valid := p.get(VALID, True) & self.family.exists(p)):
             return drawn
-        return np.where(p[VALID][..., None] if self.columns else p[VALID], drawn, np.nan)
+        return np.where(valid[..., None] if self.columns else valid, drawn, np.nan)

@@ -184,9 +184,10 @@ class SpecLayout(Layout):
         return self._from_data.find(key) or plain(key)
 
     def _check_names(self) -> None:
-        if len(self.index) < len(self._all):
+        names = [*self._all, *(name for name, item in self.free.items() if item.support in ("simplex", "ordered"))]
+        if len(set(names)) < len(names):
             raise SpecError(
-                f"Two parameters would both be named {Counter(self._all).most_common(1)[0][0]!r}. Rename the column, "
+                f"Two parameters would both be named {Counter(names).most_common(1)[0][0]!r}. Rename the column, "
                 "wrap it in I(...), or drop the repeated term."
             )
         for key in [*self.plan.priors, *self.plan.fixed]:

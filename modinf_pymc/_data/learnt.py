@@ -72,7 +72,7 @@ def _require_order(table: Table, name: str) -> None:
     if not (table.is_numeric(name) or (isinstance(column, pd.Categorical) and column.ordered)):
         raise DataError(
             f"The labels of {name!r}, {table.levels(name)[:12].tolist()}, have no known order, and the alphabet is "
-            "none. Pass levels=[...] from the lowest up, or an ordered pandas Categorical."
+            "none. List them from the lowest up in levels=[...] or --levels, or pass an ordered pandas Categorical."
         )
 
 

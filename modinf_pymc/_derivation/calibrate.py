@@ -15,6 +15,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
+from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.design import design_without_response
 from modinf_pymc._data.table import make_table
 from modinf_pymc._derivation.cases import Case
@@ -182,6 +183,7 @@ class _Trials:
             if form is None:
                 sampled = draw_posterior(bound, _SAMPLING, seed)
                 draws, joint = draws_of(sampled)[:: len(draws_of(sampled)) // MAX_RANK][:MAX_RANK], True
+                draws = relabelled(bound.mixture, draws) if bound.mixture else draws  # as the truth is
                 self.troubled += sampled.status != "ok"
             else:
                 check_names(form, "posterior", bound, data_names(bound))

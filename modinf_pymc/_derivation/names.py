@@ -104,6 +104,10 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     if bound.design and bound.design.plan.predictors and not bound.mixture:
         main = next(iter(bound.design.plan.predictors))
         found["coef"] = [index[name] for name in bound.layout.slots[0][main] if name in index]
+    if bound.design:
+        for item in bound.design.plan.parameters:
+            if item.entry is not None and item.name in index:  # such as mu[a] and mu[b]
+                found.setdefault(item.stem, []).append(index[item.name])
     effects = [name for group in bound.layout.effects for names in group.names for name in names]
     found.setdefault("effects", [index[name] for name in effects if name in index])
     return {key: places for key, places in found.items() if places and key not in index}

@@ -164,6 +164,10 @@ class Distribution:
         """Give the ends of the response's range that no free parameter can move."""
         return -math.inf, math.inf
 
+    def exists(self, p: Params) -> Array:
+        """Mark where there is such a distribution. There is none if truncation leaves no mass."""
+        return np.True_
+
     def cautions(self, p: Params) -> list[tuple[str, str]]:
         """Say where the usual theory fails at an estimate `p`: each time a status, and a note."""
         return []
@@ -298,7 +302,7 @@ class Family(Distribution):
         """Give the bounds that the data put on parameters."""
         return {}
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         """Give the limits of parameters as the distribution closes in on `y`, where a search cannot tell them."""
         return {}
 
@@ -345,6 +349,6 @@ class Family(Distribution):
             return lower, upper
         far_lower, far_upper = self.tails(y, p, NUMPY)
         return (
-            np.where((lower < LOG_UNDERFLOW) & np.isfinite(far_lower) & (y >= self.response.low), far_lower, lower),
-            np.where((upper < LOG_UNDERFLOW) & np.isfinite(far_upper), far_upper, upper),
+            np.where(~(lower >= LOG_UNDERFLOW) & np.isfinite(far_lower) & (y >= self.response.low), far_lower, lower),
+            np.where(~(upper >= LOG_UNDERFLOW) & np.isfinite(far_upper), far_upper, upper),
         )

@@ -55,7 +55,7 @@ def tail_mgf(t: float, p: Params) -> Array:
 def shape_cautions(xi: Array) -> list[tuple[str, str]]:
     """Say where the shape makes the maximum, or its standard errors, invalid."""
     lowest = float(np.min(xi))
-    if lowest < UNBOUNDED:
+    if lowest < UNBOUNDED and lowest != -1:  # only a fixed xi is exactly -1, and the density is then finite
         note = (
             f"xi reaches {lowest:.3g}. Below -1 the density is infinite at the upper end of the support, so the "
             "likelihood grows without limit as that end nears the largest value, and has no maximum. "

@@ -95,11 +95,12 @@ class BetaBinomial(Family):
         return [0 * self.mean(p), p["n"] + 0 * self.mean(p)]
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
-        return p["n"] * p["alpha"] / (p["alpha"] + p["beta"])
+        return p["n"] * xp.maximum(p["alpha"], TINY) / xp.maximum(p["alpha"] + p["beta"], 2 * TINY)
 
     def variance(self, p: Params) -> Array:
-        nu = p["alpha"] + p["beta"]
-        return self.mean(p) * p["beta"] / nu * (nu + p["n"]) / (nu + 1)
+        _, alpha, beta = _arguments(p)
+        nu = alpha + beta
+        return self.mean(p) * (beta / nu) * (nu + p["n"]) / (nu + 1)
 
     def start(self, y: np.ndarray, w: Weights, known: Params) -> dict[str, Array]:
         rows, n = len(y) if w is None else w.sum(), known["n"] + 0 * y
@@ -114,8 +115,10 @@ class BetaBinomial(Family):
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return (y + 0.5) / (known["n"] + 1)
 
-    def point_mass(self, y: float) -> dict[str, float]:
-        return {"alpha": 0.0, "beta": np.inf} if y == 0 else {}
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
+        if y == 0:
+            return {"alpha": 0.0, "beta": np.inf}
+        return {"alpha": np.inf, "beta": 0.0} if np.all(y == known["n"]) else {}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return {"alpha": "LogNormal(1.5, 2)", "beta": "LogNormal(1.5, 2)", "nu": "LogNormal(2.5, 2)"}

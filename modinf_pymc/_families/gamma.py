@@ -43,7 +43,7 @@ class Gamma(Family):
             alpha = average(y * known["beta"], w)
         return {"alpha": alpha, "beta": float(np.mean(known.get("alpha", alpha))) / mean, "mean": mean}
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {"beta": math.inf}
 
     def tails(self, y: Array, p: Params, xp: Ops) -> Tails:

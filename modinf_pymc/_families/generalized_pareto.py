@@ -42,7 +42,7 @@ class GeneralizedPareto(Family):
         floor = extremes.covering_scale(y, known.get("xi", 0.0))
         return np.maximum(np.where(y > 0, y, 0.1 * y.mean() or 1.0), floor)
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {} if y == 0 else {"sigma": math.inf, "xi": -math.inf}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:

@@ -36,7 +36,7 @@ class InverseGaussian(Family):
         mean = average(y, w)
         return {"mu": mean, "lam": 1 / (average((y / known.get("mu", mean) - 1) ** 2 / y, w) or 1 / mean)}
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {"lam": math.inf}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:

@@ -84,7 +84,7 @@ class NegativeBinomial(Family):
     def working(self, y: np.ndarray, known: Params) -> np.ndarray:
         return y + 0.5
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {"mu": 0.0, "alpha": np.inf} if y == 0 else {}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:

@@ -48,7 +48,7 @@ class Pareto(Family):
     def limits(self, y: np.ndarray) -> dict[str, tuple[float, float]]:
         return {"m": (0.0, float(y.min()))}
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {"alpha": math.inf, "m": y}
 
     def conflict(self, y: Array, known: Params) -> tuple[Array, str] | None:

@@ -34,7 +34,7 @@ class Uniform(Family):
     def limits(self, y: np.ndarray) -> dict[str, tuple[float, float]]:
         return {"lower": (-math.inf, float(y.min())), "upper": (float(y.max()), math.inf)}
 
-    def point_mass(self, y: float) -> dict[str, float]:
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
         return {"lower": y, "upper": y}
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:

@@ -8,7 +8,6 @@ from scipy import special, stats
 
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
-from modinf_pymc._data.components import relabelled
 from modinf_pymc._inference.maximum.edges import WEAK
 from modinf_pymc._inference.maximum.reading import FLAT
 from modinf_pymc._inference.maximum.units import make_problem
@@ -17,6 +16,7 @@ from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate, goal_of, point_of
 
+FLAT_AT_EDGE = 1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
 NEAR = 3.0  # natural units from the start, within which the data still has a hold on every coordinate
 
 
@@ -65,14 +65,23 @@ def _measure(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return u, start, np.nan_to_num(objective.information(u[None])[0]) * problem.unit * problem.unit[:, None]
 
 
-def _directions(estimate: Estimate, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _may_have_firm_directions(estimate: Estimate, problem: Problem) -> bool:
+    """Tell whether combinations of parameters may have errors where none has its own, as under an empty baseline."""
+    if estimate.status == "unidentified":
+        return True
+    is_smooth = not (problem.has_walls or problem.limits or problem.kinked)
+    return estimate.status == "boundary" and is_smooth and bool(np.isinf(estimate.params).any())
+
+
+def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give steps of one standard error, and the directions that have none, in natural units."""
     loose, dim = np.isnan(estimate.stderr.to_numpy()), len(information)
-    if loose.all() and estimate.status != "unidentified":
+    if loose.all() and not _may_have_firm_directions(estimate, problem):
         return np.empty((dim, 0)), np.eye(dim)
     size = np.ones(dim) if loose.any() else np.sqrt(np.diag(information))
     strengths, directions = np.linalg.eigh(information / size / size[:, None])
-    firm = strengths > (max(FLAT, 1e-13 * strengths[-1]) if loose.any() else 0)
+    flat = FLAT_AT_EDGE if estimate.status == "boundary" else FLAT
+    firm = strengths > (max(flat, 1e-13 * strengths[-1]) if loose.any() else 0)
     return directions[:, firm] / np.sqrt(strengths[firm]) / size[:, None], directions[:, ~firm]
 
 
@@ -88,7 +97,7 @@ def approximation(estimate: Estimate, *, far_edges: bool = True) -> Approximatio
     if problem.regression and estimate.status == "ok" and np.linalg.eigvalsh(information)[0] < WEAK:
         problem = problem.regression.whitened_at(point)  # a far row rules the first whitening
         u, start, information = _measure(problem, point)
-    factor, flat = _directions(estimate, information)
+    factor, flat = _directions(estimate, problem, information)
     travel = flat @ ((u - start) / problem.unit @ flat) * problem.unit
     value = float(Objective([problem]).value(u[None])[0])
     value = value if np.isfinite(value) else estimate.loglik
@@ -119,5 +128,11 @@ def parameter_draws(estimate: Estimate, size: int, seed: int) -> np.ndarray:
     if not near.factor.size:
         return point_of(estimate)[None]
     scores = special.ndtri(even_uniforms(size, near.factor.shape[1], seed))
-    values = near.problem.constrain(near.u + scores @ near.factor.T)
-    return values if bound.mixture is None else relabelled(bound.mixture, values)
+    cuts = [own for item in bound.layout.free.values() if item.support == "ordered" for own in item.entries]
+    if not (cuts and near.flat.size):
+        return near.problem.constrain(near.u + scores @ near.factor.T)
+    # A gap between cuts is a log. Where separation has made one immense, a small step in it would move a cut far.
+    values = point_of(estimate) + scores @ (near.problem.jacobian(near.u) @ near.factor).T
+    places = list(bound.layout.positions(cuts))
+    values[:, places] = np.sort(values[:, places])
+    return values

@@ -17,13 +17,12 @@ from modinf_pymc._inference.maximum.edges import settle, settle_plain, without_s
 from modinf_pymc._inference.maximum.find_map import find_optimum
 from modinf_pymc._inference.maximum.groups import settle_groups
 from modinf_pymc._inference.maximum.point import Cause, Point
+from modinf_pymc._inference.maximum.reading import NEAR_SUPREMUM
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
-
-NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
 
 
 def _point_problem(bound: BoundModel, goal: Goal) -> Problem:

@@ -43,12 +43,24 @@ def _improper_note(names: list[str]) -> str:
     )
 
 
+def _untested_notes(problem: Problem) -> tuple[str, ...]:
+    """Say where a spread of latent variables has an improper prior, whose far tail we cannot test."""
+    spreads = {name for group in problem.bound.layout.effects for name in group.sds}
+    if not (names := [name for name in problem.bound.improper() if name in spreads]):
+        return ()
+    return (
+        f"The prior on {listed(names)} is improper. With very few groups the posterior is then improper too, and "
+        "that was not tested.",
+    )
+
+
 def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     """Judge from the mode whether the posterior has finite mass."""
-    if problem.n_dense < problem.dim:
-        return "ok", ()
-    if mode.status == "ok" and (level := level_tails(problem, mode.u)):
+    has_latent = problem.n_dense < problem.dim
+    if (has_latent or mode.status == "ok") and (level := level_tails(problem, mode.start if has_latent else mode.u)):
         return "unbounded", (_improper_note(level),)
+    if has_latent:
+        return "ok", _untested_notes(problem)
     collapsed = problem.collapsed(problem.constrain(mode.u)) and mode.status != "not_converged"
     flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
     if not (collapsed or flat or mode.status == "unbounded"):
@@ -59,6 +71,13 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
     names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]
     return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (_improper_note(names),)
+
+
+def judged_by_draws(problem: Problem, placement: Placement, values: np.ndarray) -> tuple[str, tuple[str, ...]]:
+    """Give the status and its notes. Draws that sit where a spread has collapsed show what a search can miss."""
+    if placement.status == "ok" and (names := problem.collapsed(np.median(values, axis=(0, 1)))):
+        return "unbounded", (_improper_note(names),)
+    return placement.status, placement.notes
 
 
 def place(problem: Problem) -> Placement:

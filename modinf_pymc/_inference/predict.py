@@ -54,8 +54,8 @@ def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Ta
 
 
 def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> tuple[str, ...]:
-    """Name the rows for which a link has left its parameter's range."""
-    if bound.design is None or not bound.design.plan.walls or table is None:
+    """Name the rows for which a link has left its parameter's range, or truncation leaves no values."""
+    if bound.design is None or not (bound.design.plan.walls or bound.design.model.truncate) or table is None:
         return ()
     parts = chunks(distribution.n_rows, distribution.n_draws)
     invalid = np.concatenate([~distribution.valid(part).all(axis=0) for part in parts])
@@ -63,6 +63,8 @@ def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: 
         return ()
     rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.walls)
     under = " under some draws" if distribution.n_draws > 1 else ""
+    if not names:
+        return (f"The family has no values within the bounds of row {rows}{under}, so the predictions there are NaN.",)
     return (
         f"The predicted {names} lies outside its range{under} in row {rows}, so the predictions there are NaN. "
         "The default link cannot leave the range.",

@@ -9,10 +9,10 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
-from modinf_pymc._data.components import relabelled
 from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._inference.placement import Placement, place
+from modinf_pymc._inference.placement import Placement, judged_by_draws, place
 from modinf_pymc._inference.samplers import SAMPLERS, Chains, Run
+from modinf_pymc._inference.switching import numbered_draws
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc._results.posterior import Posterior, diagnostic
@@ -95,10 +95,16 @@ def _attempt(problem: Problem, placement: Placement, sampler: str, run: Run, thi
     u, stats = _run_chains(problem, placement, sampler, replace(run, draws=run.draws * thin))
     diverging = stats["diverging"].reshape(run.chains, run.draws, thin).any(axis=2)
     stats = {name: value[:, ::thin] for name, value in stats.items()} | {"diverging": diverging}
-    values = problem.constrain(u[:, ::thin])
-    if mixture := problem.bound.mixture:
-        values = relabelled(mixture, values.reshape(-1, values.shape[2])).reshape(values.shape)
-    return values, stats
+    return problem.constrain(u[:, ::thin]), stats
+
+
+def _numbered(problem: Problem, values: np.ndarray, stats: dict[str, np.ndarray]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Number a mixture's components, with the densest draw as the pivot. Give any note too."""
+    if problem.bound.mixture is None:
+        return values, ()
+    draws = values.reshape(-1, values.shape[2])
+    draws, notes = numbered_draws(problem.bound.mixture, draws, draws[stats["lp"].argmax()])
+    return draws.reshape(values.shape), notes
 
 
 def _first_run(problem: Problem, options: Sampling, seed: int) -> Run:
@@ -118,13 +124,14 @@ def _first_run(problem: Problem, options: Sampling, seed: int) -> Run:
 
 def _sample_until_sound(
     problem: Problem, placement: Placement, options: Sampling, seed: int
-) -> tuple[Chains, dict[str, np.ndarray], list[str]]:
-    """Give the last run's draws, its checks and its faults."""
+) -> tuple[Chains, dict[str, np.ndarray], list[str], tuple[str, ...]]:
+    """Give the last run's draws, its checks, its faults and its other notes."""
     run, at_defaults = _first_run(problem, options, seed), options.tune is None and options.target_accept is None
     may_retry = at_defaults and placement.status == "ok" and options.draws >= 4 * MIN_ESS_PER_CHAIN
     for target, thin in ((run.target_accept, 1), *RETRIES):
         run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
         values, stats = _attempt(problem, placement, options.sampler, run, thin)
+        values, notes = _numbered(problem, values, stats)
         checks = check_draws(values)
         faults = _faults(
             problem.bound.names,
@@ -135,7 +142,7 @@ def _sample_until_sound(
         too_long = float(stats["n_steps"].sum()) * thin * problem.n_rows > MAX_RETRY_WORK
         if not faults or not may_retry or too_long or not np.nanmax(checks["r_hat"]) < HOPELESS_R_HAT:
             break
-    return (values, stats), checks, faults
+    return (values, stats), checks, faults, notes
 
 
 def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior:
@@ -150,8 +157,9 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
     steps = options.chains * (options.draws + (options.tune or 1000))
     require_memory(8 * steps * (5 * problem.dim + 40), "Sampling", "Ask for fewer draws.")
     placement = place(problem)
-    (values, stats), checks, faults = _sample_until_sound(problem, placement, options, seed)
-    status, notes = placement.status, bound.notes + placement.notes
+    (values, stats), checks, faults, remarks = _sample_until_sound(problem, placement, options, seed)
+    status, notes = judged_by_draws(problem, placement, values)
+    notes = bound.notes + notes + remarks
     if problem.collinear and status == "ok":
         notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)
     if _only_overstepped(problem, stats):

@@ -12,6 +12,7 @@ from modinf_pymc.errors import FitError, SpecError
 
 DRAWS, FEW_DRAWS = 4096, 128
 TOO_NARROW = 0.93  # the coverage of a 95% interval
+FEW_ROWS = 10  # beyond the number of parameters
 SPACED_ROWS = 24
 MAX_MEASURED_PARAMETERS = 200
 MANY_PARAMETERS = 0.05  # for each row; from here on, a normal's plug-in interval covers under 94%
@@ -34,6 +35,8 @@ def uncertain_distribution(fit: Estimate, table: Table | None, seed: int, size: 
 def uncertainty_notes(fit: Estimate) -> tuple[str, ...]:
     """Say what the uncertainty leaves out."""
     loose = list(fit.stderr.index[fit.stderr.isna()])
+    if not loose and fit.n_obs < FEW_ROWS + fit.n_params and not bound_of(fit).discrete and not classical(fit):
+        return ("With so few rows, the normal approximation gives intervals that are too narrow. Use sample.",)
     if not loose:
         return ()
     return (f"The uncertainty of {listed(loose)} is left out, for lack of a standard error. Use sample with a prior.",)

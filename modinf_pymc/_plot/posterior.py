@@ -24,6 +24,7 @@ from modinf_pymc.errors import ModinfError
 GRID = 301
 MAX_TERMS = 20_000_000  # of the log-likelihood, for one curve
 _MARKS = {"ML": (ORANGE, "^"), "MAP": (RED, "s"), "mean": (BLUE, "o")}
+_SUPPORTS = {"simplex": BOUNDS["unit"], "correlation": (-1.0, 1.0), "ordered": BOUNDS["real"], **BOUNDS}
 
 
 def _if_possible[T](compute: Callable[[], T]) -> T | None:
@@ -83,7 +84,7 @@ class _Sources:
     def support(self, name: str) -> tuple[float, float]:
         for key, item in self.bound.layout.free.items():
             if name == key or name in item.entries:
-                return {"simplex": (0.0, 1.0), "correlation": (-1.0, 1.0), **BOUNDS}[item.support]
+                return _SUPPORTS[item.support]
         return 0.0 if name in self.derived else -np.inf, np.inf
 
     @cached_property

@@ -1,5 +1,6 @@
 """A posterior in closed form."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,12 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.base import Fitted
 from modinf_pymc.errors import SpecError, suggest
+
+
+def marginal_mean(marginal: Any) -> float:
+    """Give a distribution's mean. Where both its tails are too heavy for one, SciPy gives inf, and this NaN."""
+    mean = float(marginal.mean())
+    return math.nan if math.isinf(mean) and all(map(math.isinf, marginal.support())) else mean
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,7 +57,7 @@ class ExactPosterior(Fitted):
     @property
     def mean(self) -> pd.Series:
         """The posterior means."""
-        return self._each("mean", lambda marginal: marginal.mean())
+        return self._each("mean", marginal_mean)
 
     @property
     def sd(self) -> pd.Series:

@@ -28,6 +28,13 @@ class Interval(NamedTuple):
     upper: Any
 
 
+def _as_array(x: Any) -> np.ndarray:
+    try:
+        return np.asarray(x)
+    except ValueError:
+        raise DataError("The rows of x differ in length.") from None
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Predictive(Result):
     """The distribution of a new observation, as `predict` and `prior_predictive` return it.
@@ -73,9 +80,10 @@ class Predictive(Result):
 
     def _vectors(self, x: Any) -> np.ndarray:
         columns = list(self._weighted.columns)
-        values = (
-            make_table(x, columns).frame().to_numpy() if hasattr(x, "keys") or hasattr(x, "columns") else np.asarray(x)
-        )
+        if isinstance(x, pd.Series) and set(columns) <= set(x.index):  # one row of a table
+            x = x[columns].infer_objects().to_numpy()
+        is_table = hasattr(x, "keys") or hasattr(x, "columns")
+        values = make_table(x, columns).frame().to_numpy() if is_table else _as_array(x)
         if values.shape[-1:] != (len(columns),):
             raise DataError(f"x has the shape {values.shape}, but its last axis must run over the columns {columns}.")
         return values
@@ -87,7 +95,7 @@ class Predictive(Result):
         return np.stack([self._at(own, partial(method, self._weighted.margin(i))) for i, own in each], axis=-1)
 
     def _at(self, x: Any, function: Callable[[np.ndarray, np.ndarray], np.ndarray], *, joint: bool = False) -> Any:
-        values = self._vectors(x) if joint else np.asarray(x)
+        values = self._vectors(x) if joint else _as_array(x)
         if all(distribution.labels is None for _, distribution in self._distributions):
             if values.dtype.kind not in "biuf":
                 raise DataError(f"x must be numbers, not {x!r}.")

@@ -61,7 +61,9 @@ def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray
     codes = labels.get_indexer(x)
     if (codes < 0).any() and not (labels.dtype.kind in "biuf" and x.dtype.kind in "biuf"):
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
-    return np.where(codes < 0, -np.inf, np.log(label_probabilities(distribution)[rows, codes]))
+    known = np.maximum(codes, 0)
+    found = _in_chunks(distribution, len(x), lambda part: log_mean_exp(distribution.logpdf(known[part], rows[part])))
+    return np.where(codes < 0, -np.inf, found)
 
 
 def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -67,18 +67,31 @@ def _refuse_unlike(bounds: Mapping[str, BoundModel]) -> None:
             np.array_equal(low, other_low)
             and np.array_equal(low if high is None else high, other_low if other_high is None else other_high)
         ):
+            advice = "To model a transformed response, write it in the formula, as in log(y)."
+            if low.ndim > 1:
+                advice = "List the same columns, in the same order, in every model."
             raise SpecError(
                 f"{name!r} and {other!r} do not model the same response ({first.response_name!r} and "
-                f"{bound.response_name!r} differ in values or censoring), so their scores cannot be compared. "
-                "To model a transformed response, write it in the formula, as in log(y)."
+                f"{bound.response_name!r} differ in values or censoring), so their scores cannot be compared. {advice}"
             )
+
+
+def _is_ruled_out(design: Design, end: np.ndarray, side: int) -> np.ndarray | bool:
+    """Mark the rows where fixed parameters, such as a binomial's n, allow no value past `end`."""
+    family = design.plan.family
+    past = end + side if family.discrete else np.nextafter(end, side * np.inf)
+    conflict = family.conflict(family.on_model_scale(past), design.guesses.known)
+    is_on_its_side = (past - design.guesses.typical) * side > 0
+    return False if conflict is None else conflict[0] & is_on_its_side & np.isfinite(end)
 
 
 def _lies_within(design: Design, other: Design) -> bool:
     """Tell whether a model rules out all the values that the other's truncation does."""
     family, (low, high), (other_low, other_high) = design.plan.family, design.truncation(), other.truncation()
     least, most = family.decode(np.array([family.response.low, family.response.high]))
-    return bool((np.maximum(low, least) >= other_low).all() and (np.minimum(high, most) <= other_high).all())
+    holds_below = (np.maximum(low, least) >= other_low) | _is_ruled_out(design, other_low, -1)
+    holds_above = (np.minimum(high, most) <= other_high) | _is_ruled_out(design, other_high, 1)
+    return bool((holds_below & holds_above).all())
 
 
 def _refuse_unlike_truncation(bounds: Mapping[str, BoundModel]) -> None:

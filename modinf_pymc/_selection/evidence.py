@@ -10,7 +10,7 @@ from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
-from modinf_pymc._data.components import exchangeable, is_ordered
+from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
 from modinf_pymc._inference.exact import exact_posterior, require_exact
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
@@ -41,9 +41,10 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
         values = stack.value(u)
         return np.where(is_ordered(bound.mixture, problem.constrain(u)), values, -np.inf) if bound.mixture else values
 
-    return bridge(
-        log_density, problem.unconstrain(chains_of(posterior)), np.random.default_rng(child_seed(seed, "bridge"))
-    )
+    chains = chains_of(posterior)
+    if bound.mixture:
+        chains = np.array([relabelled(bound.mixture, chain) for chain in chains])
+    return bridge(log_density, problem.unconstrain(chains), np.random.default_rng(child_seed(seed, "bridge")))
 
 
 def _normalised(bound: BoundModel, integral: tuple[float, float], seed: int) -> tuple[float, float]:

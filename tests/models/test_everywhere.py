@@ -228,3 +228,12 @@ def test_the_candidates_of_compare(tmp_path):
 def test_steps_past_the_end_of_a_support_do_not_fail_a_posterior():
     posterior = mi.sample(mi.Model("gev", "SeaLevel"), dataset("texmex", "portpirie"), seed=1)
     assert (posterior.status, posterior.mean["xi"]) == ("ok", close(-0.03, abs=0.02))
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], ["01", "02"], ["<1,000", "1,000 or more"]])
+def test_levels_match_the_text_of_a_file(labels, tmp_path):
+    pd.DataFrame({"x": range(4), "y": [labels[0], *[labels[1]] * 3]}).to_csv(tmp_path / "rows.csv", index=False)
+    flags = ["--family", "ordinal", "--column", "y", "--levels", ",".join(f'"{label}"' for label in labels), "--json"]
+    result = CliRunner().invoke(main, ["fit", str(tmp_path / "rows.csv"), *flags])
+    assert result.exit_code == 0, result.output
+    assert json.loads(result.stdout)["loglik"] == close(np.log(0.25 * 0.75**3))

@@ -186,3 +186,24 @@ def test_the_status_agrees_with_a_linear_programme(family):
     expected = ["boundary" if is_separated(family, own[["a", "b"]].to_numpy(), own.y) else "ok" for own in frames]
     assert 5 < expected.count("ok") < 55
     assert found.groupby("i")["status"].first().tolist() == expected
+
+
+def test_a_label_far_in_a_tail_has_a_log_probability():
+    fit = mi.fit_ml(mi.Model("ordinal", "rating ~ response", link="cloglog"), WINE.assign(response=np.arange(72) % 7))
+    far = (fit.params["cut[4|5]"] - 7) / fit.params["response"]
+    assert mi.predict(fit, {"response": [far]}).logprob(5) == close([-np.exp(7)])
+
+
+def test_a_column_may_not_be_named_as_the_cuts_are():
+    with pytest.raises(mi.SpecError, match="both be named 'cut'"):
+        mi.fit_ml(mi.Model("ordinal", "rating ~ cut"), WINE.assign(cut=np.arange(72) % 7))
+
+
+def test_numeric_labels_have_a_standard_deviation():
+    y = [1, 2, 2, 5, 5, 5, 10]
+    assert mi.intervals(mi.fit_ml(mi.Model("ordinal"), y), "sd()")["estimate"].item() == close(np.std(y))
+
+
+def test_the_posterior_of_cuts_is_drawn():
+    axes = mi.plot(mi.sample(mi.Model("ordinal", levels=[0, 1, 2]), [0, 1, 1, 2, 2, 0, 1], seed=1))
+    assert sum(bool(ax.lines) for ax in axes.flat) == 2

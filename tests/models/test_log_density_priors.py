@@ -86,3 +86,31 @@ def test_a_derivation_under_jeffreys_prior():
 @pytest.mark.slow
 def test_nuts_agrees_with_the_closed_form():
     assert_within_mc_error(mi.sample(REFERENCE, Y, seed=1), mi.exact(REFERENCE, Y).mean.to_dict())
+
+
+def placed(model, data):
+    return place(make_problem(bind(model, data), POSTERIOR))
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "status"),
+    [
+        ("normal", {"priors": {"mu": "Flat()", "sigma": "LogDensity(-log(sigma))"}}, "unbounded"),
+        ("laplace", {"priors": {"mu": "Flat()"}, "fixed": {"b": 1}}, "unbounded"),
+        ("normal", {"priors": {"mu": "Flat()"}, "fixed": {"sigma": 1}}, "ok"),
+    ],
+)
+def test_a_flat_prior_on_the_location_of_a_truncated_family(family, options, status):
+    assert placed(mi.Model(family, truncate={"lower": 0}, **options), Y).status == status
+
+
+def test_improper_priors_on_the_spread_of_groups():
+    rng, g = np.random.default_rng(2), np.repeat(np.arange(8), 5)
+    rows = {"y": rng.normal(0, 2, 8)[g] + rng.normal(size=40), "g": g}
+    assert placed(mi.Model("normal", "y ~ (1 | g)", priors={"sd": "LogDensity(-log(sd))"}), rows).status == "unbounded"
+    flat = placed(mi.Model("normal", "y ~ (1 | g)", priors={"sd": "HalfFlat()"}), rows)
+    assert (flat.status, "not tested" in flat.notes[0]) == ("ok", True)
+
+
+def test_a_cauchy_posterior_has_no_mean():
+    assert np.isnan(mi.exact(REFERENCE, [-2.1, -3.4]).mean["mu"])

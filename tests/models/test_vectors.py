@@ -123,3 +123,59 @@ def test_component_probabilities_are_bayes_rule():
 def test_bad_specs(family, formula, options, message):
     with pytest.raises(mi.SpecError, match=message):
         mi.Model(family, formula, **options)
+
+
+A, B, NOISE = np.random.default_rng(0).normal(size=(3, 150))
+APART_IN_B = {"a": A, "b": B + 10 * (np.arange(150) < 45)}
+TWO_CLUSTERS = mi.Model("multivariate_normal", "columns(a, b)", components=2)
+
+
+def test_resampled_clusters_that_differ_only_in_a_later_column_keep_their_labels():
+    fit = mi.fit_ml(TWO_CLUSTERS, APART_IN_B)
+    found = mi.intervals(fit, "`w[0]`", method="bootstrap", replicates=100, seed=1)
+    assert found["stderr"].item() == pytest.approx(np.sqrt(0.3 * 0.7 / 150), rel=4 / np.sqrt(2 * 100))
+
+
+def test_sampled_clusters_that_differ_only_in_a_later_column_keep_their_labels():
+    posterior = mi.sample(TWO_CLUSTERS, APART_IN_B, chains=2, seed=1)
+    assert (posterior.status, posterior.component_probabilities().max(axis=1).min() > 0.99) == ("ok", True)
+    assert posterior.mean["mu[a][0]"] < posterior.mean["mu[a][1]"]
+    assert np.isfinite(mi.evidence(posterior, seed=1).log_evidence)
+
+
+def test_the_posterior_of_singular_rows_is_improper():
+    assert mi.sample(PAIR, {"a": A[:30], "b": 2 * A[:30] + 1}, draws=100, chains=2, seed=1).status == "unbounded"
+
+
+def test_a_nearly_singular_covariance_is_fitted_or_named():
+    model, y = mi.Model("multivariate_normal", "columns(a, b, c)"), np.c_[A, B, A + B + 0.003 * NOISE]
+    fit = mi.fit_ml(model, pd.DataFrame(y, columns=list("abc")))
+    best = stats.multivariate_normal(y.mean(axis=0), np.cov(y.T, bias=True)).logpdf(y).sum()
+    assert (fit.status, fit.loglik, fit.stderr["mu[a]"]) == ("ok", close(best), close(A.std() / np.sqrt(150), 1e-3))
+    assert "nearly collinear" in mi.fit_ml(model, {"a": A, "b": B, "c": A + B + 1e-4 * NOISE}).notes[0]
+
+
+def test_questions_about_a_vector_are_answered_by_column():
+    found = mi.intervals(mi.fit_ml(PAIR, {"a": A, "b": B}), ["mean()", "prob(1)"])
+    assert found.index.names == ["name", "column"]
+    for name, y in (("a", A), ("b", B)):
+        assert found.loc[("mean()", name), ["estimate", "stderr"]].tolist() == close([y.mean(), y.std() / 150**0.5])
+        assert found.loc[("prob(1)", name), "estimate"] == close(stats.norm(y.mean(), y.std()).pdf(1))
+
+
+def test_a_vector_may_be_a_row_of_a_table_and_must_not_be_ragged():
+    predictive = mi.predict(mi.fit_ml(PAIR, {"a": A, "b": B}))
+    assert predictive.logprob(pd.Series({"b": 2, "a": 1})) == predictive.logprob([1, 2])
+    with pytest.raises(mi.DataError, match="differ in length"):
+        predictive.logprob([[1, 2], [3]])
+
+
+def test_a_claim_may_give_all_the_means_under_one_key():
+    assert mi.check_derivation(PAIR, claims={"ml": lambda x: {"mu": x.mean(axis=0)}}, trials=5, seed=1).passed
+    assert not mi.check_derivation(PAIR, claims={"ml": lambda x: {"mu": x.sum(axis=0)}}, trials=5, seed=1).passed
+
+
+def test_components_of_one_location_are_said_to_change_places():
+    y = np.r_[A, 8 * B]
+    posterior = mi.sample(mi.Model("normal", components=2), y - y.mean(), chains=2, seed=1)
+    assert "change places" in " ".join(posterior.notes)

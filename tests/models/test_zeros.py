@@ -75,3 +75,8 @@ def test_bad_specs(family, options, message):
 def test_a_negative_value_is_named():
     with pytest.raises(mi.DataError, match="-1.0 in row 1.*0, or a number above 0"):
         mi.fit_ml(mi.Model("gamma", zeros="hurdle"), [0, -1.0, 2])
+
+
+def test_nothing_but_zeros_has_no_spread():
+    predictive = mi.predict(mi.fit_ml(mi.Model("poisson", zeros="inflated"), [0, 0, 0]))
+    assert (predictive.mean(), predictive.sd()) == pytest.approx((0, 0), abs=1e-4)

@@ -41,9 +41,9 @@ class Integral:
         try:
             return search.climb(start)
         except NoModeError:
-            if not start.any():
+            if np.array_equal(other := search.inside_support(), start):
                 raise
-            return search.climb(np.zeros_like(start))
+            return search.climb(other)
 
     def passes(self, u: np.ndarray) -> list[np.ndarray]:
         """Split points into as many at a time as the processor's cache will hold."""

@@ -9,6 +9,7 @@ from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._backend.marginal.sparse import Pattern, Precision
 
 MAX_ITERATIONS, MAX_HALVINGS = 200, 60
+SHIFTS = (0.0, 1.0, -1.0, 3.0, -3.0, 9.0, -9.0, 27.0, -27.0)  # of all effects, in their standard deviations
 ARRIVED = 1e-10  # the longest step, in standard deviations of the effects, at which the search ends
 ROUNDING = 1e-6  # a step below this that no longer shrinks is rounding error
 
@@ -90,6 +91,14 @@ class ModeSearch:
             raise NoModeError
         at = self._expand(self._step(first, precision))
         return Modes(self._u, self._roots, self._loadings, at, precision, self._step(at, precision))
+
+    def inside_support(self) -> np.ndarray:
+        """Give effects of 0, or if the support then leaves a row out, as a GEV's can, the nearest that serve."""
+        for shift in SHIFTS:
+            effects = np.full((len(self._u), self._pattern.size), shift)
+            if np.isfinite(self._expand(effects).value).all():
+                return effects[0]
+        raise NoModeError
 
     def climb(self, start: np.ndarray) -> Modes:
         """Find the modes from one `start`."""

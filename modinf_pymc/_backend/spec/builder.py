@@ -82,7 +82,8 @@ class SpecBuilder(Builder):
         with working_on_graphs():
             reported = graph.values.type()
             pairs = dict(zip(free, graph.free_values(reported), strict=True))
-            return log_priors(pairs, free[: len(free) - n_latent], reported, values)
+            found = log_priors(pairs, free[: len(free) - n_latent], reported, values)
+        return {name.removesuffix("_cholesky"): density for name, density in found.items()}
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         return draw_from_prior(self.design, size, rng)

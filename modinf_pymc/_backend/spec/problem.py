@@ -20,12 +20,13 @@ from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
-from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._families._base import BOUNDS, SMALLEST_VALUE
 from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
 CORRELATION_REACH = 15.0  # 1 - r^2 is then about 1e-13
+SPIKE = 10.0  # the log of a density, in units of the value that it is at
 NO_SPREAD = 4  # the factor by which a spread must have shrunk from its start
 
 
@@ -79,6 +80,7 @@ class SpecProblem(Problem):
         kinked_prior = any(prior.kinked for prior in self._priors.values())
         self.kinked = design.plan.family.kinked or kinked_prior or callable(self.goal.penalty)
         self.has_walls = bool(design.plan.walls)
+        self.is_truncated = bool(design.model.truncate)
         self.limits = design.guesses.limits
         self.aliased = sum(item.lost for item in predictors.values())
         self.collinear = tuple(name for item in predictors.values() for name in item.collinear)
@@ -166,7 +168,14 @@ class SpecProblem(Problem):
                 own, (low, high) = values[:, layout.index[name]], self._bounds(name, values)
                 if not ((own > low) & (own < high)).all():
                     own[:] = moved_inside(own, low, high)
+                if name in self.limits and self.is_truncated:
+                    own[:] = self._above_truncation(own, high)
         return values
+
+    def _above_truncation(self, end: np.ndarray, highest: np.ndarray) -> np.ndarray:
+        """Below every row's lower bound, the end of a support changes no likelihood, and a search would not move."""
+        lowest = self.design.truncation()[0].min()
+        return np.where((end <= lowest) & (lowest < highest), (lowest + highest) / 2, end)
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -218,9 +227,9 @@ class SpecProblem(Problem):
 
     def point_mass(self) -> dict[str, float]:
         plan = self.design.plan
-        plain = self.goal.kind == "ml" and not (plan.predictors or plan.fixed or plan.components > 1)
+        plain = self.goal.kind == "ml" and not (plan.predictors or plan.fixed.keys() - {"n"} or plan.components > 1)
         if plain and self.fits_exactly and self._all_seen:
-            return plan.family.point_mass(float(self.design.guesses.typical[0]))
+            return plan.family.point_mass(float(self.design.guesses.typical[0]), self.design.guesses.known)
         return {}
 
     def without_spread(self, values: np.ndarray) -> dict[str, float]:
@@ -233,9 +242,21 @@ class SpecProblem(Problem):
         growth = dict(zip(design.names, values / self.start_values[0], strict=True))
         if not all(growth[name] ** (-1 if role == "scale" else 1) > NO_SPREAD for name, role in self._spreads.items()):
             return {}
-        return self._no_spread() | ({} if design.plan.predictors else design.plan.family.point_mass(math.nan))
+        limits = {} if design.plan.predictors else design.plan.family.point_mass(math.nan, design.guesses.known)
+        return self._no_spread() | limits
+
+    def has_spike(self, values: np.ndarray) -> bool:
+        if self.design.plan.family.discrete:
+            return False
+        heights = self.row_log_likelihood(values) + np.log(np.abs(self.design.response()[0]).clip(SMALLEST_VALUE))
+        return self.fits_exactly or not heights.max() < SPIKE
 
     def collapsed(self, values: np.ndarray) -> list[str]:
+        found = self._collapsed(values)
+        # A window far in the tail sees no spike, however narrow the family is.
+        return [] if found and self.is_truncated and not self.integral and not self.has_spike(values) else found
+
+    def _collapsed(self, values: np.ndarray) -> list[str]:
         layout, found = self.design.layout, []
         for name, role in self._spreads.items():
             value = values[layout.index[name]]

@@ -22,11 +22,17 @@ MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
 NEGLIGIBLE = 1e-18  # the probability that a sum over counts leaves out at each end
 UNSETTLED = 1e-7  # the share of a moment in the outermost node that shows that its integral does not converge
 
-# The tanh-sinh rule on (0, 1), by the log odds of its nodes. It reaches to 1e-101 from each end.
-_STEPS = np.arange(-5, 5.01, 0.2)
-_LOG_ODDS = np.pi * np.sinh(_STEPS)
-_WEIGHTS = np.cosh(_STEPS) * special.expit(_LOG_ODDS) * special.expit(-_LOG_ODDS)
-_WEIGHTS /= _WEIGHTS.sum()
+REACH, FIRST_STEPS, HALVINGS = 5.0, 25, 5  # of the rule of integration, which reaches to 1e-101 from each end
+SETTLED = 1e-3  # a change from halving its step, which leaves an error of about the square of this
+
+
+def _nodes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the tanh-sinh rule on (0, 1): the log odds of its nodes, and weights in proportion."""
+    log_odds = np.pi * np.sinh(steps)
+    return log_odds, np.cosh(steps) * special.expit(log_odds) * special.expit(-log_odds)
+
+
+_OUTERMOST, (_LEAST_WEIGHT, _) = _nodes(np.array([-REACH, REACH]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,34 +146,57 @@ class Window:
 
     def _summed_moments(self) -> tuple[Array, Array]:
         first, centre, last = (self.quantile(sign * math.log(NEGLIGIBLE)) for sign in (1, 0, -1))
-        block, total, squares = np.ceil((last - first + 1) / MAX_SUMMANDS), 0.0, 0.0
-        for i in _batches(int(np.nanmax(np.ceil((last - first + 1) / block), initial=1)), centre):
-            start = first + i * block
-            if (block > 1).any():
-                mass = np.exp(_between(self.log_tails(start - 1), self.log_tails(start + block - 1)))
+        size, bulk, total, squares = last - first + 1, centre - first + 1, 0.0, 0.0
+        is_wide = size > MAX_SUMMANDS
+
+        def edge(i: np.ndarray) -> np.ndarray:
+            """Give where block i starts. Blocks widen in proportion, as a long tail is smooth on a log scale."""
+            return first + np.where(is_wide, np.floor(bulk * np.expm1(np.log1p(size / bulk) * i / MAX_SUMMANDS)), i)
+
+        for i in _batches(int(np.nanmax(np.minimum(size, MAX_SUMMANDS + 1), initial=1)), centre):
+            start, stop = edge(i), edge(i + 1)
+            if is_wide.any():
+                mass = np.exp(_between(self.log_tails(start - 1), self.log_tails(stop - 1)))
             else:
                 mass = np.where(self.holds(start), np.exp(self.whole.logpdf(start, self.p) - self.log_mass), 0.0)
-            distance = start + (block - 1) / 2 - centre
+            distance = (start + stop - 1) / 2 - centre
             total, squares = total + (mass * distance).sum(axis=0), squares + (mass * distance**2).sum(axis=0)
         return centre + total, squares - total**2
+
+    def _sums(self, steps: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Give the sums of the weights, and of the first two moments about `centre`, over some nodes of the rule."""
+        sums, (log_odds, weights) = np.zeros((3, *np.shape(centre))), _nodes(steps)
+        for i in _batches(len(steps), centre):
+            distance = self.quantile(log_odds[i]) - centre
+            sums += [(weights[i] * distance**power).sum(axis=0) for power in range(3)]
+        return sums
+
+    def _refined(self, centre: np.ndarray) -> np.ndarray:
+        """Give those two moments. Halve the rule's step until they settle: a heavy tail that is cut has a knee."""
+        count = FIRST_STEPS
+        sums = self._sums(np.linspace(-REACH, REACH, count + 1), centre)
+        for _ in range(HALVINGS):
+            before, count = sums[1:] / sums[0], 2 * count
+            sums = sums + self._sums(np.linspace(-REACH, REACH, count + 1)[1::2], centre)
+            after = sums[1:] / sums[0]
+            is_cut = np.isfinite(self.above) | np.isfinite(self.at_most)
+            if not (is_cut & (np.abs(after - before) > SETTLED * np.array([np.sqrt(after[1]), after[1]]))).any():
+                break
+        return after
 
     def _integrated_moments(self, has_mean: Array, has_variance: Array) -> tuple[Array, Array]:
         """Integrate the quantile function. A moment is infinite where a heavy tail keeps that from converging."""
         centre = self.quantile(0.0)
-        total = squares = np.zeros_like(centre)
-        for i in _batches(len(_WEIGHTS), centre):
-            distance = self.quantile(_LOG_ODDS[i]) - centre
-            terms = _WEIGHTS[i] * distance
-            total, squares = total + terms.sum(axis=0), squares + (terms * distance).sum(axis=0)
-        outermost = [self.quantile(log_odds) - centre for log_odds in _LOG_ODDS[[0, -1]]]
+        total, squares = self._refined(centre)
+        outermost = [self.quantile(log_odds) - centre for log_odds in _OUTERMOST]
         mean, variance = centre + total, squares - total**2
         typical = np.abs(self.quantile(2.0) - self.quantile(-2.0)) + np.abs(total)
         for distance in outermost:
             # Where the whole has the moment, and the integral is only too slow to show it, it is left unknown.
             endless = np.where(has_mean, np.nan, np.copysign(np.inf, distance))
-            mean = mean + np.where(_WEIGHTS[0] * np.abs(distance) > UNSETTLED * typical, endless, 0.0)
+            mean = mean + np.where(_LEAST_WEIGHT * np.abs(distance) > UNSETTLED * typical, endless, 0.0)
             endless = np.where(has_variance, np.nan, np.inf)
-            variance = np.where(_WEIGHTS[0] * distance**2 > UNSETTLED * typical**2, endless, variance)
+            variance = np.where(_LEAST_WEIGHT * distance**2 > UNSETTLED * typical**2, endless, variance)
         return mean, variance
 
 

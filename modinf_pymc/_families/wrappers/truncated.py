@@ -97,7 +97,8 @@ class Truncated(Wrapper):
     def encode(self, response: Recorded) -> Encoded:
         (lower, upper), low, high, seen = self.truncation(response.bounds), response.low, response.high, response.seen
         shown = {
-            side: f"in column {own!r}" if isinstance(own, str) else f"at {own:g}" for side, own in self._given.items()
+            side: f"in column {own!r}" if isinstance(own, str) else f"at {own:.15g}"
+            for side, own in self._given.items()
         }
         too_low = f"the model is truncated below {shown['lower']}, so no lower value could be seen"
         too_high = f"the model is truncated above {shown['upper']}, so no higher value could be seen"
@@ -150,6 +151,9 @@ class Truncated(Wrapper):
         low, high = self.truncation(p)
         is_open = self._ends(low, high)[0] == -np.inf
         return Window(self.base, p, np.where(is_open, -np.inf, low - self.discrete), high)
+
+    def exists(self, p: Params) -> Array:
+        return self._window(p).log_mass > -np.inf
 
     def log_likelihood(self, y: Array, p: Params) -> Array:
         return self.base.log_likelihood(y, p) - self._window(p).log_mass

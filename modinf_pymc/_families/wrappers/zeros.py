@@ -133,8 +133,8 @@ class Zeros(Wrapper):
     def limits(self, y: np.ndarray) -> dict[str, tuple[float, float]]:
         return self.base.limits(self._positives(y))
 
-    def point_mass(self, y: float) -> dict[str, float]:
-        return {} if y == 0 else self.base.point_mass(y)
+    def point_mass(self, y: float, known: Params) -> dict[str, float]:
+        return {} if y == 0 else self.base.point_mass(y, known)
 
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return self.base.default_priors(self._positives(y))
@@ -222,7 +222,8 @@ class Zeros(Wrapper):
 
     def variance(self, p: Params) -> Array:
         factor, mean, variance = np.exp(self._log_shares(p, NUMPY)[1]), self.base.mean(p), self.base.variance(p)
-        return np.where(np.isinf(variance), np.inf, np.maximum(factor * (variance + (1 - factor) * mean**2), 0.0))
+        found = np.where(np.isinf(variance), np.inf, np.maximum(factor * (variance + (1 - factor) * mean**2), 0.0))
+        return np.where(p["psi"] > 0, found, 0.0)
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         own, drawn = rng.random(size) < p["psi"], np.zeros(size, int if self.discrete else float)

@@ -13,11 +13,13 @@ from modinf_pymc._memory import require_memory
 
 SETTLED = 1e-8  # the decrement of a regular optimum
 SHORT_STEP = 1e-6  # its next step, in natural units
+NOISY_STEP = 1e-4  # the same where only rounding errors keep it moving, as near a singular covariance
 NO_INFORMATION = 1e-9  # in natural units
 NEARLY_FLAT = 1e-7  # a scaled eigenvalue below which a point at rest is one of many
 FAR = 15  # natural units from the start
 STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
 BETTER = 1e-6  # a gain in the objective that is no rounding error
+UNCHANGED = 1e-9  # a change in the objective that is only rounding error
 COSTLY = 1e5  # rows times coordinates, from which a Hessian is worth saving
 RESTARTS = (-5.0, -2.0, 2.0, 5.0)  # from the start, in a coordinate that has run to an edge
 
@@ -47,7 +49,8 @@ def _statuses(state: Newton) -> np.ndarray:
     unit, pressing = state.runs.unit, state.blocked.any(axis=1)
     far = state.ran | pressing | (np.abs((state.u - state.runs.start) / unit).max(axis=1) > FAR)
     settled = (state.decrement < SETTLED) | (state.step < 1e-13)
-    regular = settled & (state.step < SHORT_STEP) & (state.curvature > FLAT) & ~pressing
+    is_short = state.step < np.where(state.stalled & ~far, NOISY_STEP, SHORT_STEP)
+    regular = settled & is_short & (state.curvature > FLAT) & ~pressing
     # A run to an edge can also end where rounding happens to cancel the little slope that is left.
     regular &= ~(far & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < NO_INFORMATION).any(axis=1))
     resting = (state.decrement < AT_REST) & _is_concave(state, far)
@@ -93,6 +96,23 @@ class _Climbs:
             if status in ("ok", "boundary") and again.value[i] > self.state.value[index[i]] + BETTER:
                 self._adopt(index[[i]], again, np.array([i]))
                 self.status[index[i]] = status
+
+    def find_idle(self) -> None:
+        """Find coordinates that change nothing. Rounding errors can give one a curvature, or send it to an edge."""
+        state, runs, was_irregular = self.state, self.runs, self.status != "ok"
+        weak = np.abs(np.diagonal(state.information, axis1=1, axis2=2)) * runs.unit**2 < NO_INFORMATION
+        idle = np.zeros_like(weak)
+        for j in self.bounded[weak[:, self.bounded].any(axis=0)]:
+            index = np.flatnonzero(weak[:, j] & (self.status != "unbounded") & np.isfinite(state.value))
+            points = np.repeat(state.u[index], len(RESTARTS), axis=0)
+            points[:, j] = (runs.start[index, j, None] + RESTARTS).ravel()
+            if len(index):
+                values = self.objective.value(points, np.repeat(runs.which[index], len(RESTARTS)))
+                idle[index, j] = (np.abs(values.reshape(len(index), -1) - state.value[index, None]) < UNCHANGED).all(1)
+        elsewhere = was_irregular & (~idle & (weak | (np.abs(state.u - runs.start) > FAR * runs.unit))).any(axis=1)
+        for i in np.flatnonzero(idle.any(axis=1) & ~elsewhere & (state.decrement < AT_REST)):
+            state.u[i, idle[i]], self.status[i] = runs.start[i, idle[i]], "unidentified"
+            state.information[i, idle[i]] = state.information[i, :, idle[i]] = 0
 
     def follow_walls(self) -> None:
         """Find optima on the wall of a link, along the central path of a log barrier (Boyd and Vandenberghe, 2004)."""
@@ -183,6 +203,7 @@ def climb(
     climbs.climb(start if points is None else points, patient=patient)
     if not rough and not patient and first.bound.mixture is None:
         climbs.restart_from_edges()
+        climbs.find_idle()
     if not rough and first.has_walls:
         climbs.follow_walls()
     if not rough and first.kinked:

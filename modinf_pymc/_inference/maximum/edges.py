@@ -16,6 +16,7 @@ from modinf_pymc._backend.stack import alike
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
 from modinf_pymc._inference.maximum.climb import BETTER, NO_INFORMATION, Optimum, climb
+from modinf_pymc._inference.maximum.limiting import at_its_limit, may_be_limiting
 from modinf_pymc._inference.maximum.margins import labels_are_separated
 from modinf_pymc._inference.maximum.point import Point
 from modinf_pymc._inference.maximum.refit import refit
@@ -124,7 +125,7 @@ def _settled(problem: SpecProblem, optimum: Optimum, *, may_separate: bool) -> P
             return _separated(problem, optimum, test, separation)
     if optimum.on_wall or problem.without_spread(problem.constrain(optimum.u)):
         return reading.read_optimum(problem, optimum)
-    if optimum.status == "boundary" and labels_are_separated(problem):
+    if optimum.status == "boundary" and (may_be_limiting(problem, optimum) or labels_are_separated(problem)):
         return reading.read_optimum(problem, optimum)
     last, found = _climbed_on(problem, optimum)
     if test is not None and may_separate and (separation := test.complete(last.constrain(found.u))):
@@ -153,7 +154,7 @@ def _with_collinearity(problem: Problem, point: Point) -> Point:
 
 def settle(problem: Problem, optimum: Optimum) -> Point:
     """Give the estimate that a climb leads to, with every cause of its status."""
-    regression = problem.regression
+    regression, optimum = problem.regression, at_its_limit(problem, optimum)
     point = (
         reading.read_optimum(problem, optimum)
         if regression is None
@@ -164,6 +165,8 @@ def settle(problem: Problem, optimum: Optimum) -> Point:
 
 def _is_plain(problem: Problem, optimum: Optimum) -> bool:
     if optimum.status != "ok" or optimum.on_wall or problem.kinked or problem.unpinned or problem.integral:
+        return False
+    if may_be_limiting(problem, optimum):
         return False
     return problem.regression is None or not _in_doubt(problem.regression, optimum)
 

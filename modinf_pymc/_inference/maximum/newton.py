@@ -98,6 +98,11 @@ class Newton:
             active = self._take_steps(active[going], steps[going])
         return self
 
+    @property
+    def stalled(self) -> np.ndarray:
+        """Mark the runs that stopped because their steps no longer brought them nearer."""
+        return self._stalls >= MAX_STALLS
+
     def _update_information(self, active: np.ndarray) -> np.ndarray:
         """Give the runs that can go on."""
         moved = np.abs((self.u[active] - self._measured_at[active]) / self.runs.unit[active]).max(axis=1)

@@ -8,16 +8,22 @@ import numpy as np
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._backend.stack import Stack
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.table import show
+from modinf_pymc._families._correlations import least_eigenvalue
 from modinf_pymc._inference.maximum.climb import Optimum
+from modinf_pymc._inference.maximum.limiting import limiting_remark, may_be_limiting
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._results.base import listed
 
 FLAT = 1e-6  # information, in natural units, below which the data says nothing about a direction
 INVOLVED = 1e-5  # the part of a number's gradient in such directions from which it has no standard error
 MOVING = 0.02  # the part of the longest drift from which a number counts as on its way to an edge
+FOLLOWING = 3.0  # natural units from the start, for a spread that follows a location to its limit
 RUNAWAY = 20  # natural units from the start
+NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
 HUGE_SHAPE = 1e9
+NEARLY_SINGULAR = 1e-5  # the least eigenvalue of a matrix of correlations
 AT_BOUND = 1e-11  # relative
 
 
@@ -84,7 +90,7 @@ def not_converged(values: np.ndarray, objective: float, reason: str) -> Point:
     return Point.without_errors(values, objective, Cause("not_converged", note))
 
 
-def _empty_labels(design: Design) -> np.ndarray:
+def empty_labels(design: Design) -> np.ndarray:
     """Give the positions of the labels that no row has, where their probabilities are not parameters themselves."""
     if design.encoder.labels is None or design.plan.family.predicted is None:
         return np.zeros(0, int)
@@ -122,6 +128,11 @@ class _Irregular:
         # A value that has already rounded to its bound has no slope left to show the way.
         drift = np.select([self.at_high, self.at_low], [np.inf, -np.inf], np.nan_to_num(self.pointers @ travel))
         moving = np.abs(drift) > MOVING * np.abs(travel).max()
+        if may_be_limiting(problem, optimum):  # on a curved ridge, a spread runs far more slowly than a location
+            whole = np.nan_to_num(self.pointers @ ((optimum.u - optimum.start) / problem.unit))
+            follows = ~moving & np.isfinite(low) & (np.abs(whole) > FOLLOWING) & (optimum.status == "boundary")
+            drift, moving, self.loose = np.where(follows, whole, drift), moving | follows, self.loose | follows
+            self.cov = np.where(self.loose | self.loose[:, None], np.nan, self.cov)
         limit = np.where(moving, np.where(drift > 0, high, low), values)
         known = problem.point_mass() if problem.goal == ML else {}
         limit = np.array([known.get(name, value) for name, value in zip(self.names, limit, strict=True)])
@@ -159,7 +170,9 @@ class _Irregular:
         problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
         infinite = moving & np.isinf(low) & np.isinf(high)
         usable = np.where(infinite, self.values, limit)
-        if not np.isfinite(problem.bound.log_likelihood(usable[None])[0]):  # the model has no value at the limit itself
+        at_limit, nearby = (problem.bound.log_likelihood(own[None])[0] for own in (usable, self.values))
+        # The model may have no value at the limit itself, or another one than on the way there, as 0 / 0 has.
+        if not np.isfinite(at_limit) or at_limit < nearby - NEAR_SUPREMUM:
             usable = self.values
         pairs = zip(self.names[moving], limit[moving], strict=True)
         if moving.any() and all(value in problem.limits.get(name, ()) for name, value in pairs):
@@ -169,7 +182,9 @@ class _Irregular:
             )
             return self.point(limit, usable, Cause("ok", note))
         remark = separation_remark(problem, infinite) if infinite.any() else ""
-        if (design := problem.bound.design) and len(empty := _empty_labels(design)):
+        if may_be_limiting(problem, self.optimum):
+            remark = limiting_remark(problem, self.optimum)
+        if (design := problem.bound.design) and len(empty := empty_labels(design)):
             return self._without_labels(design, empty, limit, usable, moving)
         return self.point(limit, usable, boundary(problem, limit, moving, self.loose, remark))
 
@@ -226,6 +241,12 @@ def read_regular(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list
     ]
 
 
+def _is_nearly_singular(problem: Problem, values: np.ndarray) -> bool:
+    layout = problem.bound.layout
+    matrices = [item.entries for item in layout.free.values() if item.group == NO_GROUP]
+    return any(least_eigenvalue(values[list(layout.positions(names))]) < NEARLY_SINGULAR for names in matrices)
+
+
 def read_optimum(problem: Problem, optimum: Optimum) -> Point:
     """Turn an optimum into estimates."""
     values = problem.constrain(optimum.u)
@@ -243,6 +264,8 @@ def read_optimum(problem: Problem, optimum: Optimum) -> Point:
     if optimum.status != "not_converged":
         return _Irregular(problem, optimum, values).read()
     reason = "the last point is not a maximum. Try the default link, a simpler model, or a prior"
+    if _is_nearly_singular(problem, values):
+        reason = "the columns are so nearly collinear that rounding errors rule. Drop one, or model its residual"
     if not np.isfinite(optimum.value):
         reason = (
             f"the {objective_name(problem)} is not finite at any start. Check the fixed values, "

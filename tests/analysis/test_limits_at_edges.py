@@ -1,0 +1,41 @@
+"""Answers from a fit in which every parameter is infinite or loose, while some of their combinations are not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import close
+
+import modinf_pymc as mi
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=150)
+GRADES = pd.DataFrame({"x": X, "k": np.digitize(X + RNG.logistic(size=150), [-1, 0.5, 2])})
+
+
+def test_a_baseline_of_zeros_leaves_the_other_level_its_mean():
+    fit = mi.fit_ml(mi.Model("poisson", "y ~ g"), {"g": list("aaabbb"), "y": [0, 0, 0, 2, 3, 4]})
+    found = mi.intervals(fit, "mean()", at={"g": ["a", "b"]})
+    assert (found["estimate"].tolist(), found["stderr"].iloc[1]) == (close([0, 3]), close(1, 1e-5))
+    assert mi.effects(fit, method="wald")["estimate"].item() == close(3, 1e-5)
+
+
+def test_tied_rows_at_a_separating_value_keep_their_share():
+    fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x"), {"x": [1, 2, 3, 3, 3, 4, 5], "y": [0, 0, 0, 1, 1, 1, 1]})
+    assert mi.intervals(fit, "mean()", at={"x": [1, 3, 5]}, method="wald")["estimate"].tolist() == close([0, 2 / 3, 1])
+
+
+@pytest.mark.parametrize("levels", [[9, 0, 1, 2, 3], [0, 1, 2, 3, 9]], ids=["first", "last"])
+def test_an_empty_label_leaves_the_others_their_probabilities_and_effects(levels):
+    fit, without = (mi.fit_ml(mi.Model("categorical", "k ~ x", levels=own), GRADES) for own in (levels, None))
+    asked, numbers = [f"prob({label})" for label in range(4)], ["estimate", "stderr"]
+    found, right = (mi.intervals(own, asked, at={"x": [0]})[numbers].to_numpy() for own in (fit, without))
+    assert found == close(right, 1e-4)
+    found, right = (mi.effects(own, method="wald").loc["x"].loc[[0, 1, 2, 3], numbers] for own in (fit, without))
+    assert found.to_numpy() == close(right.to_numpy(), 1e-4)
+
+
+def test_the_uncertainty_of_a_separated_ordinal_fit_stays_near_its_estimate():
+    fit = mi.fit_ml(mi.Model("ordinal", "k ~ x + z"), GRADES.assign(z=GRADES.k >= 2))
+    rows = {"x": [0, 0], "z": [False, True]}
+    plain, wider = (mi.predict(fit, rows, uncertainty=own, seed=1).prob([[0], [1], [2], [3]]) for own in (False, True))
+    assert wider == pytest.approx(plain, abs=0.01)
