@@ -103,6 +103,10 @@ QUICK = {
     "test_no_false_boundary_no_missed_one_and_no_better_optimum": 0,
     "test_verify_by_quadrature": 0,
     "test_what_find_map_returns_is_the_estimate": 2,
+    # models
+    "test_sampled_clusters_that_differ_only_in_a_later_column_keep_their_labels": 0,
+    "test_the_posterior_of_cuts_is_drawn": 0,
+    "test_the_posterior_of_singular_rows_is_improper": 0,
     # selection
     "test_an_outlier_is_repaired": 0,
     "test_bridge_sampling_gets_the_constants_of_transforms": 0,
