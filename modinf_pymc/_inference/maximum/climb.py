@@ -111,7 +111,11 @@ class _Climbs:
                 idle[index, j] = (np.abs(values.reshape(len(index), -1) - state.value[index, None]) < UNCHANGED).all(1)
         elsewhere = was_irregular & (~idle & (weak | (np.abs(state.u - runs.start) > FAR * runs.unit))).any(axis=1)
         for i in np.flatnonzero(idle.any(axis=1) & ~elsewhere & (state.decrement < AT_REST)):
-            state.u[i, idle[i]], self.status[i] = runs.start[i, idle[i]], "unidentified"
+            # Two coordinates may each be idle only because the other is at its edge.
+            point = np.where(idle[i], runs.start[i], state.u[i])
+            if not abs(self.objective.value(point[None], runs.which[[i]])[0] - state.value[i]) < UNCHANGED:
+                continue
+            state.u[i], self.status[i] = point, "unidentified"
             state.information[i, idle[i]] = state.information[i, :, idle[i]] = 0
 
     def follow_walls(self) -> None:
