@@ -20,6 +20,8 @@ from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._inference.maximum.reading import NEAR_SUPREMUM
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.poles import poles
+from modinf_pymc._results.base import listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
@@ -57,8 +59,19 @@ def _with_cautions(problem: Problem, point: Point) -> Point:
     return point
 
 
+def _with_poles(problem: Problem, point: Point) -> Point:
+    """Say where the prior, and so the posterior density, is infinite."""
+    if problem.goal.kind == "ml" or not (places := [str(pole) for pole in poles(problem.bound, point.usable)]):
+        return point
+    note = (
+        f"The prior density is infinite at {listed(places)}, so the posterior has no highest point, and this is at "
+        "best a local mode. Give a prior that is finite there."
+    )
+    return point.with_cause(Cause("unbounded", note), np.zeros(len(point.values), bool))
+
+
 def _as_estimate(problem: Problem, point: Point) -> Estimate:
-    point = _with_cautions(problem, point)
+    point = _with_poles(problem, _with_cautions(problem, point))
     goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
     if loglik == -np.inf and not problem.dim:
         notes += ("The fixed parameters give the data probability 0.",)

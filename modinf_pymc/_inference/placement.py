@@ -8,6 +8,7 @@ from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.maximum.climb import FAR, Optimum
 from modinf_pymc._inference.maximum.edges import settle
 from modinf_pymc._inference.maximum.refit import refit
+from modinf_pymc._inference.poles import poles
 from modinf_pymc._inference.propriety import level_tails
 from modinf_pymc._results.base import listed
 from modinf_pymc.errors import FitError
@@ -54,9 +55,24 @@ def _untested_notes(problem: Problem) -> tuple[str, ...]:
     )
 
 
+def _pole_notes(problem: Problem) -> tuple[str, ...]:
+    """Say where a prior has infinite mass around one point."""
+    if not problem.bound.improper():
+        return ()
+    found = poles(problem.bound, problem.constrain(problem.starts[0]))
+    if not (places := [str(pole) for pole in found if pole.has_infinite_mass]):
+        return ()
+    return (
+        f"The posterior is improper: the prior has infinite mass around {listed(places)}, which the data do not rule "
+        "out. The draws miss that mass. Give a prior that is finite there, or Flat().",
+    )
+
+
 def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     """Judge from the mode whether the posterior has finite mass."""
     has_latent = problem.n_dense < problem.dim
+    if notes := _pole_notes(problem):
+        return "unbounded", notes
     if (has_latent or mode.status == "ok") and (level := level_tails(problem, mode.start if has_latent else mode.u)):
         return "unbounded", (_improper_note(level),)
     if has_latent:

@@ -8,6 +8,7 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.placement import place
+from modinf_pymc._inference.poles import poles
 
 Y = np.array([2.1, 3.4, 1.9, 5.0, 4.2, 3.3, 2.8, 3.9])
 REFERENCE = mi.Model("normal", priors={"mu": "Flat()", "sigma": "LogDensity(-log(sigma))"})
@@ -114,3 +115,34 @@ def test_improper_priors_on_the_spread_of_groups():
 
 def test_a_cauchy_posterior_has_no_mean():
     assert np.isnan(mi.exact(REFERENCE, [-2.1, -3.4]).mean["mu"])
+
+
+@pytest.mark.parametrize(
+    ("priors", "place", "is_proper"),
+    [
+        ({"mu": "LogDensity(-log(abs(mu)))"}, "mu = 0", False),
+        ({"mu": "LogDensity(-log((2 * mu + 3) ** 2))"}, "mu = -1.5", False),
+        ({"mu": "LogDensity(-log(abs(mu)) / 2)"}, "mu = 0", True),  # the integral of 1 / sqrt(x) converges at 0
+        ({"sigma": "LogDensity(-sigma - log(abs(log(sigma / 7))))"}, "sigma = 7", False),
+    ],
+)
+def test_a_pole_of_the_prior_inside_the_support(priors, place, is_proper):
+    model = mi.Model("normal", priors=priors)
+    with pytest.warns(mi.ModinfWarning, match=f"infinite at {place},"):
+        assert mi.fit_map(model, Y).status == "unbounded"
+    placement = placed(model, Y)
+    assert (placement.status == "ok") == is_proper
+    assert is_proper or f"infinite mass around {place}," in placement.notes[0]
+    assert mi.fit_ml(model, Y).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("family", "priors"),
+    [
+        ("normal", {"mu": "LogDensity(-log(1e-30 + mu ** 2))"}),
+        ("pareto", {"m": "LogDensity(-log(abs(m - 4)))"}),  # the data rule out any m above 1.9
+    ],
+)
+def test_a_peak_or_an_impossible_point_is_no_pole(family, priors):
+    bound = bind(mi.Model(family, priors=priors), Y)
+    assert poles(bound, np.ones(2)) == []
