@@ -10,10 +10,10 @@ import pandas as pd
 
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Distribution, Params
+from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import Array
 
 CHUNK_CELLS = 2_000_000
-BISECTIONS = 70
 VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
 
 
@@ -27,14 +27,9 @@ def invert_cdf(
     cdf: Callable[[np.ndarray], np.ndarray], q: Array, low: np.ndarray, high: np.ndarray, *, discrete: bool
 ) -> np.ndarray:
     """Find the least value from `low` to `high` at which `cdf` reaches `q`, by bisection."""
-    low = low - 1 if discrete else low
-    for _ in range(BISECTIONS):
-        middle = np.ceil(low / 2 + high / 2) if discrete else low / 2 + high / 2
-        if not ((middle > low) & (middle < high)).any():
-            break
-        reached = cdf(middle) >= q
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return np.where(np.isnan(cdf(high)), np.nan, high)
+    above = low - 1 if discrete else np.nextafter(low, -np.inf)
+    found = least_value(lambda x: cdf(x) >= q, above, high, discrete=discrete)
+    return np.where(np.isnan(cdf(found)), np.nan, found)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

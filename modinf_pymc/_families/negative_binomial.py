@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from modinf_pymc._families._base import COUNTS, LARGEST_COUNT, Family, Parameter, Params
+from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import LARGE_SHAPE, Tails, beta_tails, log_gamma_ratio
 from modinf_pymc._families._summaries import Weights, average
@@ -56,11 +57,8 @@ class NegativeBinomial(Family):
         low = np.full_like(high, -1.0)
         while (short := ~reached(high) & (high < LARGEST_COUNT)).any():
             low, high = np.where(short, high, low), np.where(short, np.minimum(4 * high + 1, LARGEST_COUNT), high)
-        while (wide := high - low > 1).any():
-            middle = np.floor(low + (high - low) / 2)
-            past = reached(middle)
-            low, high = np.where(wide & ~past, middle, low), np.where(wide & past, middle, high)
-        return np.where(np.isnan(self.cdf(high, p)), np.nan, high)
+        found = least_value(reached, low, high, discrete=True)
+        return np.where(np.isnan(self.cdf(found, p)), np.nan, found)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["mu"]

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import special
 
 from modinf_pymc._families._base import Distribution, Params
+from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import NUMPY, Array
 from modinf_pymc._families._special import Tails, log_between
 from modinf_pymc._families._summaries import PIECE
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW
 
 LEAST_DISCRETE_TAIL = 1e-10  # SciPy finds the upper quantiles of counts from 1 - q
-WIDENINGS, BISECTIONS = 340, 64
+WIDENINGS = 340
 REJECTION_ROUNDS = 4  # what is still outside the window after these is drawn by inversion
 MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
 NEGLIGIBLE = 1e-18  # the probability that a sum over counts leaves out at each end
@@ -106,13 +107,7 @@ class Window:
             if not (too_high | too_low).any():
                 break
             low, high, step = np.where(too_high, low - step, low), np.where(too_low, high + step, high), 8 * step
-        for _ in range(BISECTIONS):
-            middle = np.ceil(low / 2 + high / 2) if self.whole.discrete else low / 2 + high / 2
-            if not ((middle > low) & (middle < high)).any():
-                break
-            past = reached(middle)
-            low, high = np.where(past, low, middle), np.where(past, middle, high)
-        return high
+        return least_value(reached, low, high, discrete=self.whole.discrete)
 
     def rvs(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Draw encoded values."""
