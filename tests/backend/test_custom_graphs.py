@@ -127,3 +127,37 @@ def test_single_precision_as_the_users_default():
 def test_a_number_beyond_a_float_is_our_own_error():
     with pytest.raises(mi.DataError, match="range of a float"):
         mi.fit_ml(correlated, [10**400, *range(19)])
+
+
+def test_a_function_of_several_parameters_has_no_false_bound():
+    def body(data):
+        mu, sigma = pm.Normal("mu"), pm.HalfNormal("sigma")
+        pm.Deterministic("high", mu + sigma / 10)
+        pm.Deterministic("precision", sigma**-2)
+        pm.Normal("y", mu, sigma, observed=data)
+
+    y = np.array([2.1, 3.4, 1.9, 5.0, 4.2, 3.3, 2.8, 3.9])
+    found = mi.intervals(mi.fit_ml(custom(body), y), method="wald")[["lower", "upper"]]
+    z = stats.norm.ppf([0.025, 0.975])
+    error = y.std() * np.sqrt((1 + 1 / 200) / 8)
+    assert found.loc["high"].to_numpy() == pytest.approx(y.mean() + y.std() / 10 + z * error)
+    assert found.loc["precision"].to_numpy() == pytest.approx(np.exp(z * np.sqrt(2 / 8)) / y.var())  # still positive
+
+
+def test_an_angle_has_an_interval_and_a_note():
+    y = np.random.default_rng(1).vonmises(1.0, 2, 60)
+    with pytest.warns(mi.ModinfWarning, match="is an angle"):
+        fit = mi.fit_ml(custom(lambda data: pm.VonMises("y", pm.VonMises("mu", 0, 0.5), 2, observed=data)), y)
+    total = np.exp(1j * y).sum()  # the log-likelihood is 2 |total| cos(mu - angle), plus a constant
+    half = np.arccos(1 - stats.chi2.ppf(0.95, 1) / (4 * abs(total)))
+    found = mi.intervals(fit).loc["mu", ["lower", "upper"]].to_numpy(float)
+    assert found == pytest.approx(np.angle(total) + np.array([-half, half]))
+
+
+def test_a_start_without_a_slope_is_moved():
+    def body(data):
+        pm.SkewNormal("y", mu=pm.Normal("mu"), sigma=pm.HalfNormal("sigma"), alpha=pm.Normal("alpha"), observed=data)
+
+    y = stats.skewnorm(-4, 1, 2).rvs(60, random_state=2)
+    fit = mi.fit_ml(custom(body), y)
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(stats.skewnorm(*stats.skewnorm.fit(y)).logpdf(y).sum()))

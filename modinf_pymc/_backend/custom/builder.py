@@ -264,6 +264,16 @@ def needed_columns(spec: CustomModel, table: Table) -> Table:
     return make_table(table, [name for name in table.columns if name not in unused])
 
 
+def _angle_notes(graph: CustomGraph) -> tuple[str, ...]:
+    transforms = graph.model.rvs_to_transforms
+    return tuple(
+        f"{variable.name!r} is an angle, reported from -π to π. Its means and intervals treat it as a plain number, so "
+        "they are wrong if it may lie near either end. Turn the data so that it lies near 0."
+        for variable in graph.free
+        if getattr(transforms.get(variable), "name", "") == "circular"
+    )
+
+
 def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:
     """Check `data`, and build the model."""
     if data is None:
@@ -278,4 +288,4 @@ def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:
     graph = CustomGraph(spec, table)
     if graph.column is not None:
         table.finite(graph.column)
-    return CustomBuilder(spec, table, graph).bound(notes)
+    return CustomBuilder(spec, table, graph).bound(notes + _angle_notes(graph))

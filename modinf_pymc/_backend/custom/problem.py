@@ -18,6 +18,8 @@ from modinf_pymc._families._ops import Array
 SCALE, PENALTY = Key("scale"), Key("penalty")
 MAX_DENSE = 200  # coordinates of a posterior that are still worth a Hessian
 FAR_OUT = 1e4  # a coordinate at which every transform has reached its bound
+PROBE_DISTANCES = np.geomspace(1e-3, 1e3, 100)  # in the coordinates, at which a bound is put to the test
+ROUNDING = 1e-12
 _REACHES = {"log": LOG_REACH, "logodds": LOG_REACH, "interval": INTERVAL_REACH, "simplex": INTERVAL_REACH}
 
 
@@ -118,12 +120,20 @@ class CustomProblem(Problem):
         return pt.specify_shape(graph.of_values([flat], values)[0], self.dim)
 
     def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Find the bounds by sending each transformed coordinate far out, either way."""
+        """Find the bounds by sending each transformed coordinate far out, either way.
+
+        A bound is dropped if another point passes it, as for an angle, or for a function of several parameters.
+        """
         steps = np.diag(np.where(self._transformed, FAR_OUT, 0.0))
-        here, far = self.constrain(u), self.constrain(u + np.vstack([steps, -steps]))
-        bounded = np.nanmax(np.abs(np.nan_to_num(far - here, nan=0.0)), axis=0) > 0
+        steps = np.vstack([steps, -steps])
+        here, far = self.constrain(u), self.constrain(u + steps)
+        moves = np.nanmax(np.abs(np.nan_to_num(far - here, nan=0.0)), axis=0) > 0
         low, high = np.fmin(np.nanmin(far, axis=0), here), np.fmax(np.nanmax(far, axis=0), here)
-        return np.where(bounded, low, -np.inf), np.where(bounded, high, np.inf)
+        around = np.random.default_rng(0).normal(size=(len(PROBE_DISTANCES), self.dim)) * PROBE_DISTANCES[:, None]
+        others = self.constrain(u + np.vstack([2 * steps, around, -around]))
+        holds_below = moves & ~(others < low - ROUNDING * np.abs(low)).any(axis=0)
+        holds_above = moves & ~(others > high + ROUNDING * np.abs(high)).any(axis=0)
+        return np.where(holds_below, low, -np.inf), np.where(holds_above, high, np.inf)
 
     def collapsed(self, values: np.ndarray) -> list[str]:
         graph = self.graph

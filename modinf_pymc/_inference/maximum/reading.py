@@ -224,7 +224,7 @@ def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
     information = optimum.information
     if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
         note = (
-            "The estimate rests on a kink of the prior or penalty, with no curvature from the data, "
+            "The estimate rests on a kink of the density or the penalty, which has no curvature there, "
             "so it has no standard errors."
         )
         return Point.without_errors(values, optimum.value, Cause("ok", note))
