@@ -72,6 +72,11 @@ class Builder(ABC):
         """Add up the rows' log-likelihoods."""
         return np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
 
+    @property
+    def can_draw(self) -> bool:
+        """Whether responses can be simulated."""
+        return True
+
     def written_out(self, bound: "BoundModel") -> "BoundModel":
         """Repeat each row as often as its weight says."""
         return bound
@@ -83,6 +88,10 @@ class Builder(ABC):
     def uncertain(self, values: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
         """Give the distribution of new rows under draws that show an estimate's uncertainty."""
         return self.distribution(values, table, False, seed)
+
+    def prior_cautions(self) -> tuple[str, ...]:
+        """Give the reasons to doubt draws from the prior."""
+        return ()
 
     def evidence_cautions(self) -> tuple[str, ...]:
         """Say why the prior may not integrate to 1 although each variable's does."""

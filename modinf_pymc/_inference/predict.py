@@ -216,7 +216,7 @@ def prior_predictive(
         if weight:
             distribution = _prior_distribution(bound, table, seed)
             distributions.append((weight, distribution))
-            notes += _out_of_range(bound, distribution, table)
+            notes += bound.builder.prior_cautions() + _out_of_range(bound, distribution, table)
     return Predictive(
         kind="prior",
         seed=seed,

@@ -72,7 +72,7 @@ def plug_in_notes(fit: Estimate, table: Table | None) -> tuple[str, ...]:
     bound, advice = bound_of(fit), "Pass uncertainty=True, or predict from a posterior."
     if fit.status != "ok" or fit.penalty or not fit.n_params or bound.labels is not None or bound.joint:
         return ()
-    if fit.n_params > MAX_MEASURED_PARAMETERS or fit.stderr.isna().any():
+    if fit.n_params > MAX_MEASURED_PARAMETERS or fit.stderr.isna().any() or not bound.builder.can_draw:
         note = f"Plug-in intervals leave out the parameters' uncertainty, which matters with so few rows. {advice}"
         return (note,) if fit.n_params > MANY_PARAMETERS * fit.n_obs else ()
     # A model written in PyMC is built again for any other table, so it keeps the one that it has.

@@ -95,10 +95,10 @@ class Posterior(Drawn):
         """The groups ``posterior``, ``sample_stats``, ``observed_data``, ``log_likelihood``, ``posterior_predictive``.
 
         Weighted rows are written out. The last three groups are left out where each would pass 400 MB, and where all
-        rows share one density.
+        rows share one density. The last is left out where a `CustomModel` cannot draw its response.
         """
         idata = fresh_idata(self)
-        if "log_likelihood" in idata.children:
+        if "log_likelihood" in idata.children and bound_of(self).builder.can_draw:
             idata["posterior_predictive"] = _replicated(self, idata)
         return idata
 

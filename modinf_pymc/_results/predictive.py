@@ -130,33 +130,45 @@ class Predictive(Result):
         value = self.logprob(x)
         return float(np.exp(value)) if isinstance(value, float) else np.exp(value)
 
+    def _say_if_simulated(self, method: str) -> None:
+        if any(own.is_simulated(method) for _, own in self._distributions):
+            note = (
+                f"PyMC has no formula for this model's {method}, so it comes from simulation. That is good to a few "
+                "percent of the spread, but not in a far or heavy tail."
+            )
+            warn([note])
+
     def cdf(self, x: Any) -> Any:
         """Give the probability of a value at or below `x`."""
+        self._say_if_simulated("cdf")
         return self._tail(x, WeightedDistributions.cdf)
 
     def sf(self, x: Any) -> Any:
         """Give the probability of a value above `x`. It keeps its digits far into the upper tail."""
+        self._say_if_simulated("cdf")
         return self._tail(x, WeightedDistributions.sf)
 
     def quantile(self, q: Any) -> Any:
         """Give the least value at which the cdf reaches `q`. Several levels run along the first axis."""
         levels = [share(level, "q") for level in np.ravel(np.asarray(q, dtype=object))]
+        self._say_if_simulated("quantile")
         found = [self._per_row(partial(WeightedDistributions.quantile, q=level)) for level in levels]
         return np.array(found) if np.ndim(q) else found[0]
 
     def sd(self) -> Any:
         """Give the standard deviation. It is infinite or NaN where the distribution has none."""
-        if any(own.is_simulated("variance") for _, own in self._distributions):
-            warn(["PyMC has no formula for a variance, so this comes from simulation, and is good to about 1%."])
+        self._say_if_simulated("variance")
         return self._per_row(lambda own: np.sqrt(own.variance()))
 
     def mean(self) -> Any:
         """Give the mean. It is infinite or NaN where the distribution has none."""
+        self._say_if_simulated("mean")
         return self._per_row(WeightedDistributions.mean)
 
     def interval(self, prob: float = 0.95) -> Interval:
         """Give the central interval ``(lower, upper)`` with probability `prob`; for counts, with at least that."""
         tail = (1 - share(prob, "prob")) / 2
+        self._say_if_simulated("quantile")
         return Interval(*(self._per_row(partial(WeightedDistributions.quantile, q=q)) for q in (tail, 1 - tail)))
 
     def draws(self, size: int | None = None) -> np.ndarray:
@@ -193,7 +205,7 @@ class Predictive(Result):
 
     @property
     def _is_binary(self) -> bool:
-        if not self._bound.discrete or self._bound.labels is not None:
+        if not self._bound.discrete or self._bound.labels is not None or not self._bound.builder.can_draw:
             return False
         with quiet():
             above_one = self._weighted.thinned(1).sf(np.ones(self._n_rows), np.arange(self._n_rows))
@@ -204,9 +216,13 @@ class Predictive(Result):
         lines = [f"{self.kind.capitalize()} predictive distribution of {self._bound.response_name}{rows}"]
         if self.kind != "prior" and self._is_binary:
             lines.append("The mean is the probability of a 1. For its interval, use intervals(fit, 'mean()', at=rows).")
+        if not self._bound.builder.can_draw:
+            lines.append("The model cannot draw its response, so there is no summary. prob and logprob work.")
         return lines
 
     def _shown(self) -> pd.DataFrame:
+        if not self._bound.builder.can_draw:
+            return pd.DataFrame()
         if self._is_binary:  # an interval for one new 0 or 1 says nothing
             return self._frame({"mean": self.mean()})
         if self._table is None or self._weighted.labels is not None or self._n_rows <= MAX_SUMMARISED_ROWS:

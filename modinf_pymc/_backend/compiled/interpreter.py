@@ -129,9 +129,12 @@ def node_function(node: Any) -> Function:
         # Its `perform` prepares only the first node that it meets, and would give 1 / 2 as 0 for a later one.
         op.prepare_node(node, None, None, "py")
 
+    are_arrays = [isinstance(x.type, TensorType) for x in node.inputs]
+
     def perform(*args: Any) -> Any:
         storage = [[None] for _ in node.outputs]
-        op.perform(node, list(args), storage)
+        # NumPy gives a scalar for an array without axes, which `scan` and users' own operations do not take.
+        op.perform(node, [np.asarray(x) if own else x for x, own in zip(args, are_arrays, strict=True)], storage)
         return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
 
     return perform

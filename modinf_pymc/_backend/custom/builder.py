@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
@@ -26,12 +27,39 @@ from modinf_pymc._reference.prior_draws import log_share
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, SpecError
 
-MAX_PRIOR_DRAWS = 4000
+LEAST_PRIOR_DRAWS, MAX_PRIOR_DRAWS = 200, 4000
+ORDER_TRIES = 20_000  # draws from a prior, of which only those in order count
 
 
 def _prior_sample(variables: Sequence[Any], size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    with working_on_graphs():
-        return pm.draw(list(variables), size, rng, mode="FAST_COMPILE") if variables else []
+    try:
+        with working_on_graphs():
+            return pm.draw(list(variables), size, rng, mode="FAST_COMPILE") if variables else []
+    except NotImplementedError as error:
+        raise SpecError(
+            "This needs draws from the prior, and the model has no way to make them. Give each pm.CustomDist a "
+            "`random` or a `dist` function."
+        ) from error
+
+
+def _in_order(drawn: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Mark the draws in which every variable increases along its last axis."""
+    marked = np.ones(size, bool)
+    for value in drawn:
+        marked &= (np.diff(value).reshape(size, -1) >= 0).all(axis=1)
+    return marked
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, rtol=1e-9, atol=1e-12, equal_nan=True)
+
+
+def _keeps_rows(own: CustomGraph, longer: CustomGraph, values: np.ndarray) -> bool:
+    """Tell whether a build with further rows has the same parameters, and gives the first rows the same densities."""
+    same_names = [x.name for x in own.free] == [x.name for x in longer.free]
+    if not same_names or own.coordinate_shapes != longer.coordinate_shapes:
+        return False
+    return _agree(own.logp(values, own.y), longer.logp(values, longer.y)[:, : len(own.y)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +105,10 @@ class CustomBuilder(Builder):
     def log_likelihood(self, bound: BoundModel, values: np.ndarray) -> np.ndarray:
         return self.graph.logp(values, self.graph.y) if self.graph.joint else super().log_likelihood(bound, values)
 
+    @property
+    def can_draw(self) -> bool:
+        return self.graph.can_draw
+
     def priors(self) -> dict[str, tuple[str, bool]]:
         return {
             x.name: (pm.printing.str_for_dist(x).partition(" ~ ")[2], not has_op(x, "FlatRV", "HalfFlatRV"))
@@ -91,15 +123,35 @@ class CustomBuilder(Builder):
             return log_priors(pairs, [x for x in graph.free if x.name not in graph.hierarchical], reported, values)
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        size = min(size, MAX_PRIOR_DRAWS)
-        drawn = _prior_sample(list(self.graph.shapes), size, rng)
-        return np.hstack([value.reshape(size, -1) for value in drawn] or [np.empty((1, 0))]).astype(float)
+        """PyMC's draws ignore an ordered transform, so those that are out of order are drawn again."""
+        size, variables, kept = min(size, MAX_PRIOR_DRAWS), list(self.graph.shapes), list[np.ndarray]()
+        if not variables:
+            return np.empty((1, 0))
+        batch = max(size, LEAST_PRIOR_DRAWS) if self._ordered else size
+        for _ in range(ORDER_TRIES // batch):
+            drawn = dict(zip(variables, _prior_sample(variables, batch, rng), strict=True))
+            values = np.hstack([value.reshape(batch, -1) for value in drawn.values()]).astype(float)
+            kept.extend(values[_in_order([drawn[x] for x in self._ordered], batch)])
+            if len(kept) >= size:
+                break
+        if len(kept) < min(size, LEAST_PRIOR_DRAWS):
+            raise SpecError(
+                f"Too few draws from the prior of {self.spec!r} are in the order that its transform asks for. Give the "
+                "ordered variable's entries increasing means."
+            )
+        return np.array(kept[:size])
 
-    def evidence_cautions(self) -> tuple[str, ...]:
+    def prior_cautions(self) -> tuple[str, ...]:
         if not self.graph.model.potentials:
             return ()
+        return ("Draws from the prior ignore the model's potentials, so they are wrong if any is part of the prior.",)
+
+    def evidence_cautions(self) -> tuple[str, ...]:
+        model = self.graph.model
+        if not model.potentials and not any(isinstance(x.owner.op, CustomDistRV) for x in model.basic_RVs):
+            return ()
         return (
-            "The evidence counts the model's potentials as they are. "
+            "The evidence counts the model's potentials and hand-written densities as they are. "
             "It is off by a constant unless they are normalised.",
         )
 
@@ -113,8 +165,7 @@ class CustomBuilder(Builder):
         if all(np.ptp(value) == 0 for value in _prior_sample(arguments, 1, rng)):
             shapes = [self.graph.shapes[x] for x in self._ordered]
             return -sum(math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1) for shape in shapes), 0.0
-        drawn = _prior_sample(self._ordered, 20_000, rng)
-        return log_share(np.all([(np.diff(value).reshape(len(value), -1) >= 0).all(axis=1) for value in drawn], axis=0))
+        return log_share(_in_order(_prior_sample(self._ordered, ORDER_TRIES, rng), ORDER_TRIES))
 
     def no_point_estimate(self, method: str) -> str | None:
         graph = self.graph
@@ -149,10 +200,25 @@ class CustomBuilder(Builder):
         return bool(np.isfinite(a).all() and np.allclose(a, b, rtol=1e-12, atol=0))
 
     def training(self, counts: np.ndarray) -> BoundModel:
-        weighted, table = self.reweighted(counts, None), self.table.take(repeated(counts, "a CustomModel"))
-        fresh = CustomBuilder(self.spec, table, CustomGraph(self.spec, table)).bound()
+        weighted, kept = self.reweighted(counts, None), repeated(counts, "a CustomModel")
+        fresh = self._on_rows(kept)
         # If the function learnt nothing from the rows that are left out, weights can stand for them.
-        return weighted if self._same_posterior(weighted, fresh) else fresh
+        if self._same_posterior(weighted, fresh.bound()) or self._reads_earlier_rows(fresh.graph, kept):
+            return weighted
+        return fresh.bound()
+
+    def _on_rows(self, index: np.ndarray) -> "CustomBuilder":
+        table = self.table.take(index)
+        return CustomBuilder(self.spec, table, CustomGraph(self.spec, table))
+
+    def _reads_earlier_rows(self, shorter: CustomGraph, kept: np.ndarray) -> bool:
+        """Tell whether a row depends on those before it, as by a lag or its position. No gap may then be closed up."""
+        own, values = self.graph, self.problem(self.bound(), POSTERIOR).constrain(self._probes)
+        if own.coordinate_shapes != shorter.coordinate_shapes:
+            return False
+        if _agree(own.logp(values, own.y)[:, kept], shorter.logp(values, shorter.y)):
+            return False
+        return _keeps_rows(self._on_rows(np.arange(len(self.table) - 1)).graph, own, values)
 
     def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
         self.graph.require_rows("leaving rows out")
@@ -188,25 +254,18 @@ class CustomBuilder(Builder):
         if table is None or table is self.table:
             return self._of_rows(self.graph, values, np.arange(n if response or table is not None else 1), seed)
         self.graph.require_rows("predicting new rows")
-        given = {*table.columns, *self.table.scalars, self.graph.column}
+        given = {*table.columns, *self.table.scalars}
+        if response or not np.ptp(self.graph.y.astype(float)):
+            given.add(str(self.graph.column))
         other = self._extended(table, response, values[:1])
         self._check_unneeded(table, other, [name for name in self.table.columns if name not in given], values[:1])
-        if not self._keeps_training_rows(other, values[:3]):
+        if not _keeps_rows(self.graph, other, values[:3]):
             raise SpecError(
                 f"{self.spec!r} builds another model when rows are added: it computes something from its data, such "
                 "as a mean or the number of levels, and the fit does not hold for that. "
                 "Compute such constants once, outside the function."
             )
         return self._of_rows(other, values, n + np.arange(len(table)), seed)
-
-    def _keeps_training_rows(self, other: CustomGraph, values: np.ndarray) -> bool:
-        """Tell whether a longer build has the same parameters, and gives the training rows the same densities."""
-        own = self.graph
-        same_names = [x.name for x in own.free] == [x.name for x in other.free]
-        if not same_names or own.coordinate_shapes != other.coordinate_shapes:
-            return False
-        before, after = own.logp(values, own.y), other.logp(values, other.y)[:, : len(own.y)]
-        return np.allclose(before, after, rtol=1e-9, atol=1e-12, equal_nan=True)
 
     def _extended(self, table: Table, response: bool, point: np.ndarray, varied: Sequence[str] = ()) -> CustomGraph:
         """Build on the training rows and then the new ones, so that codes and shapes keep their meaning.
@@ -243,6 +302,11 @@ class CustomBuilder(Builder):
 
         if absent and other.coordinate_shapes == self.graph.coordinate_shapes and matter(absent):
             needed = [name for name in absent if matter([name])] or absent
+            if needed == [self.graph.column]:
+                raise SpecError(
+                    f"Under {self.spec!r}, the new rows depend on their own unseen responses, as through a lag. "
+                    "Only the next row can then be predicted."
+                )
             raise DataError(f"The new rows lack the columns {needed}, which {self.spec!r} needs.")
 
 

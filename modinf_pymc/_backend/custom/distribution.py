@@ -18,6 +18,7 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks, invert_
 from modinf_pymc._families._base import LARGEST_COUNT
 from modinf_pymc._families._ops import Array
 from modinf_pymc._memory import require_memory
+from modinf_pymc.errors import SpecError
 
 STAND_IN_DRAWS = 4000
 WIDENINGS = 60  # of the range in which a quantile is sought, each by a factor of 4
@@ -153,5 +154,10 @@ class CustomDistribution(ResponseDistribution):
         return self._observed[:, index]
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not self.graph.can_draw:
+            raise SpecError(
+                f"This needs draws of the response, and {self.graph.spec!r} has no way to make them. Give its "
+                "pm.CustomDist a `random` or a `dist` function."
+            )
         free = self.graph.free_values(self.values[picks])
         return predictive_draws(self.graph.model, free, len(picks), rng)[:, self.rows]

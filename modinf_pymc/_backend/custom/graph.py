@@ -10,10 +10,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
-from modinf_pymc._backend.compiled.interpreter import interpret
+from modinf_pymc._backend.compiled.interpreter import interpret, interpreted_mode
 from modinf_pymc._backend.compiled.rewrites import has_op, stabilised
 from modinf_pymc._backend.custom.hierarchy import hierarchical
 from modinf_pymc._backend.graph import split
@@ -41,6 +43,19 @@ def is_ordered_transform(transform: Any) -> bool:
     return any(getattr(item, "name", "") == "ordered" for item in getattr(transform, "transform_list", [transform]))
 
 
+def _refuse_loose_variables(spec: CustomModel, model: Any) -> None:
+    """Refuse a mean or a spread that reads a random variable which is not the model's own."""
+    for variable in model.basic_RVs:
+        if not isinstance(variable.owner.op, RandomVariable):  # a mixture or a censored variable holds others
+            continue
+        read = ancestors(variable.owner.op.dist_params(variable.owner), blockers=model.basic_RVs)
+        if any(x.owner and isinstance(x.owner.op, RandomVariable) and x not in model.basic_RVs for x in read):
+            raise SpecError(
+                f"In {spec!r}, {variable.name!r} reads a random variable that is not in the model: one made by "
+                ".dist(), or in another model. Make it inside the function, with a name."
+            )
+
+
 def _call(spec: CustomModel, table: Table) -> Any:
     try:
         model = spec.build(as_given(table))
@@ -58,6 +73,7 @@ def _call(spec: CustomModel, table: Table) -> Any:
     imputed = model.observed_RVs[0].name.removesuffix("_observed") + "_unobserved"
     if any(variable.name == imputed for variable in model.free_RVs):
         raise DataError(f"The observed values of {spec!r} hold NaN, which PyMC would impute in silence.")
+    _refuse_loose_variables(spec, model)
     return model
 
 
@@ -172,6 +188,17 @@ class CustomGraph:
                 f"{self.spec!r} gives one joint density for all its rows, and {purpose} needs a density for each row. "
                 "Its fits, AIC, BIC and evidence do not."
             )
+
+    @cached_property
+    def can_draw(self) -> bool:
+        """Whether the observed variable can be simulated. A `pm.CustomDist` may have only a density."""
+        with working_on_graphs():
+            u = pt.constant(self.start)
+            try:
+                pm.draw(self.at(u).observed(), random_seed=0, mode=interpreted_mode())
+            except NotImplementedError:
+                return False
+        return True
 
     @cached_property
     def kinked(self) -> bool:
