@@ -72,6 +72,15 @@ class Builder(ABC):
         """Add up the rows' log-likelihoods."""
         return np.sum([terms @ bound.counts[index] for index, terms in bound.pointwise(values)], axis=0)
 
+    def scored_response(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give the response as the likelihood takes it, with any censoring that the model's own code applies."""
+        return self.response()
+
+    @property
+    def has_atom(self) -> bool:
+        """Whether a model without a design has a mass at 0, and a density elsewhere."""
+        return False
+
     @property
     def can_draw(self) -> bool:
         """Whether responses can be simulated."""
@@ -129,6 +138,11 @@ class BoundModel:
     def variables(self) -> Mapping[str, Variable]:
         """The same numbers, grouped for ArviZ."""
         return self.layout.variables
+
+    @property
+    def has_atom(self) -> bool:
+        """Whether the response has a mass at 0, and a density elsewhere."""
+        return self.design.plan.family.has_atom if self.design else self.builder.has_atom
 
     @property
     def n_obs(self) -> int:

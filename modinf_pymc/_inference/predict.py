@@ -207,7 +207,7 @@ def prior_predictive(
     models = {"model": model} if isinstance(model, Model | CustomModel) else model_space(model)
     weights = prior_probabilities(list(models), model_priors)
     bounds = [bind_for_prior(item, data, missing) for item in models.values()]
-    kinds = {(bound.discrete, bool(bound.design and bound.design.plan.family.has_atom)) for bound in bounds}
+    kinds = {(bound.discrete, bound.has_atom) for bound in bounds}
     if len(kinds) > 1 or len({len(bound.table) for bound in bounds}) > 1:
         raise SpecError("Models that are averaged must share their rows, and all give a mass or all give a density.")
     tables, _ = new_rows(bounds, None, missing)

@@ -216,10 +216,19 @@ class WeightedDistributions:
             reached = label_probabilities(self.distributions[0])[:, order].cumsum(axis=1) >= q - CDF_TOLERANCE
             return values[order][np.argmax(reached, axis=1)]
         low, high = self._enclose(q)
-        if self.has_atom:  # no root finder lands on a jump
-            at_zero = self.cdf(np.zeros(self.n_rows), np.arange(self.n_rows)) >= q - CDF_TOLERANCE
-            low[at_zero] = high[at_zero] = 0.0
-        return self._bisect(q, low, high) if self.discrete else self._find_root(q, low, high)
+        if self.discrete:
+            return self._bisect(q, low, high)
+        at_zero = self._jumps_at_zero(q, np.flatnonzero((low <= 0) & (high >= 0) | self.has_atom))
+        low[at_zero] = high[at_zero] = 0.0
+        return self._find_root(q, low, high)
+
+    def _jumps_at_zero(self, q: float, rows: np.ndarray) -> np.ndarray:
+        """Keep the rows whose cdf passes `q` at 0. No root finder lands on such a jump."""
+        if len(rows):
+            rows = rows[self.cdf(np.zeros(len(rows)), rows) >= q - CDF_TOLERANCE]
+        if len(rows) and not self.has_atom:
+            rows = rows[self.cdf(np.full(len(rows), -1 / LARGEST_VALUE), rows) < q - CDF_TOLERANCE]
+        return rows
 
     def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:
         """Give values on either side of each row's `q` quantile: the models' brackets, widened in growing steps.

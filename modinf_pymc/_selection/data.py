@@ -13,7 +13,6 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
-from modinf_pymc._spec.plan import Plan
 from modinf_pymc.errors import ModinfError, SpecError
 
 
@@ -50,8 +49,8 @@ def _refuse_mixed(discrete: Mapping[str, bool]) -> None:
         )
 
 
-def _refuse_atoms(plans: Mapping[str, Plan]) -> None:
-    atoms, densities = ([name for name, own in plans.items() if own.family.has_atom == kind] for kind in (True, False))
+def _refuse_atoms(has_atom: Mapping[str, bool]) -> None:
+    atoms, densities = ([name for name, own in has_atom.items() if own == kind] for kind in (True, False))
     if atoms and densities:
         raise SpecError(
             f"{atoms[0]!r} gives 0 a probability mass, and {densities[0]!r} only a density. They cannot be compared, "
@@ -62,7 +61,7 @@ def _refuse_atoms(plans: Mapping[str, Plan]) -> None:
 def _refuse_unlike(bounds: Mapping[str, BoundModel]) -> None:
     (name, first), *rest = bounds.items()
     for other, bound in rest:
-        (low, high), (other_low, other_high) = first.response(), bound.response()
+        (low, high), (other_low, other_high) = first.builder.scored_response(), bound.builder.scored_response()
         if not (
             np.array_equal(low, other_low)
             and np.array_equal(low if high is None else high, other_low if other_high is None else other_high)
@@ -116,7 +115,7 @@ def _shared_response(models: Mapping[str, Model | CustomModel]) -> set[str]:
     """Refuse specs that cannot be compared on any data. Give the columns that they name as their response."""
     plans = {name: plan_of(model) for name, model in models.items() if isinstance(model, Model)}
     _refuse_mixed({name: plan.family.discrete for name, plan in plans.items()})
-    _refuse_atoms(plans)
+    _refuse_atoms({name: plan.family.has_atom for name, plan in plans.items()})
     if len(weights := {getattr(model, "weights", None) for model in models.values()}) > 1:
         raise SpecError(f"The models must count the same rows, but their weights differ: {sorted(map(str, weights))}.")
     return {plan.response.columns[0] for plan in plans.values() if plan.response}
@@ -151,6 +150,7 @@ def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str)
         table, kept = table.take(counted), kept[counted]
     bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
+    _refuse_atoms({name: bound.has_atom for name, bound in bounds.items()})
     _refuse_unlike(bounds)
     _refuse_unlike_truncation(bounds)
     return ComparisonData(bounds, failures, whole, kept, notes)

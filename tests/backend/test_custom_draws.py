@@ -39,11 +39,12 @@ def test_scan():
     assert mi.fit_ml(carried_over, SERIES).params["kept"] == close(best.x)
 
 
-def test_only_the_next_row_of_a_lagged_model_is_predicted():
+def test_new_rows_of_a_lagged_model_need_their_responses():
     fit, y = mi.fit_ml(lagged, SERIES), SERIES["y"]
     assert mi.predict(fit, {"x": [0]}).mean() == close([LAGS @ y / (LAGS @ LAGS) * y[-1]])
     with pytest.raises(mi.SpecError, match="unseen responses"):
         mi.predict(fit, {"x": [0, 0]})
+    assert mi.predict(fit, {"x": [0, 0], "y": [2, 0]}).mean() == close(fit.params["slope"] * np.array([y[-1], 2]))
 
 
 def test_folds_keep_the_lags():

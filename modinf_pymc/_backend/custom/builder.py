@@ -105,6 +105,13 @@ class CustomBuilder(Builder):
     def log_likelihood(self, bound: BoundModel, values: np.ndarray) -> np.ndarray:
         return self.graph.logp(values, self.graph.y) if self.graph.joint else super().log_likelihood(bound, values)
 
+    def scored_response(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.graph.censoring or self.response()
+
+    @property
+    def has_atom(self) -> bool:
+        return self.graph.has_atom
+
     @property
     def can_draw(self) -> bool:
         return self.graph.can_draw
@@ -238,9 +245,16 @@ class CustomBuilder(Builder):
         if data is None:
             return (None if self._rows_alike else self.table), ()
         table = make_table(data)
-        known = [name for name in self.table.columns if name in table.columns and name != self.graph.column]
+        known = [name for name in self.table.columns if name in table.columns]
+        if self.graph.column in known and not self._has_responses(table):
+            known.remove(self.graph.column)
         table = make_table(table, known or None)
         return without_gaps(table, gaps(table), missing)
+
+    def _has_responses(self, table: Table) -> bool:
+        """Tell whether new rows hold all their responses, which a lag or a censoring bound may read."""
+        name = str(self.graph.column)
+        return table.is_numeric(name) and name not in gaps(table) and self.table.kind != "sequence"
 
     @cached_property
     def _rows_alike(self) -> bool:
@@ -304,8 +318,8 @@ class CustomBuilder(Builder):
             needed = [name for name in absent if matter([name])] or absent
             if needed == [self.graph.column]:
                 raise SpecError(
-                    f"Under {self.spec!r}, the new rows depend on their own unseen responses, as through a lag. "
-                    "Only the next row can then be predicted."
+                    f"Under {self.spec!r}, the new rows depend on their own unseen responses, as through a lag or a "
+                    f"censoring bound. Give them the column {self.graph.column!r}, or predict only the next row."
                 )
             raise DataError(f"The new rows lack the columns {needed}, which {self.spec!r} needs.")
 

@@ -60,6 +60,10 @@ class CustomDistribution(ResponseDistribution):
     def n_rows(self) -> int:
         return len(self.rows)
 
+    @property
+    def has_atom(self) -> bool:
+        return self.graph.has_atom
+
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows[index])
 
@@ -94,7 +98,9 @@ class CustomDistribution(ResponseDistribution):
     def _logcdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         if (logcdf := _formula(self.graph, "logcdf")) is None:
             return np.log((self._sample[:, None, index] <= x).mean(axis=0))
-        return self._at(logcdf, np.clip(np.floor(x), -LARGEST_COUNT, LARGEST_COUNT) if self.discrete else x, index)
+        if self.discrete:
+            x = np.clip(np.floor(x), -LARGEST_COUNT, LARGEST_COUNT)
+        return np.minimum(self._at(logcdf, x, index), 0.0)  # a sum of probabilities can round to above 1
 
     def cdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
         return np.exp(self._logcdf(x, index))

@@ -200,6 +200,26 @@ class CustomGraph:
                 return False
         return True
 
+    @property
+    def has_atom(self) -> bool:
+        """Whether the response has a mass at 0, and a density elsewhere."""
+        return not self.discrete and has_op(self.observed, "_HurdleRV")
+
+    @cached_property
+    def censoring(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The interval (low, high] of each row, where a `pm.Censored` has some rows on its bounds."""
+        if not has_op(self.observed, "CensoredRV"):
+            return None
+        with working_on_graphs():
+            bounds = self.at(pt.constant(self.start)).of_variables(self.observed.owner.inputs[1:3])
+            lower, upper = interpret([], stabilised(bounds, check_bounds=False))()
+        y = self.y.astype(float)
+        below, above = y == lower, y == upper
+        if not (below | above).any():
+            return None
+        low = np.where(above, y - self.discrete, y)
+        return np.where(below, -np.inf, low), np.where(above, np.inf, y)
+
     @cached_property
     def kinked(self) -> bool:
         """Whether any variable has a Laplace distribution."""
