@@ -12,6 +12,7 @@ from modinf_pymc._batch.groups import Groups, key_texts, on_their_own, split
 from modinf_pymc._calls import share
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import new_rows, predict
+from modinf_pymc._report.attention import harmless_limit
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import bound_of, gravest, plural
 from modinf_pymc._results.predictive import Predictive, predicted_by
@@ -121,10 +122,18 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
     return found
 
 
+def _status_notes(fit: Fit) -> list[str]:
+    """Say why a fit's status is not ``ok``, and whether that matters to its predictions."""
+    notes = [] if fit.status == "ok" else list(fit.notes)
+    if fit.status == "boundary" and (limit := harmless_limit(getattr(fit.model, "family", None), " ".join(notes))):
+        notes.append(f"The limit {limit} is harmless: a simpler model fits as well, and its predictions are sound.")
+    return notes
+
+
 def _predicted(result: Fit | Average, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], str]:
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
     # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
-    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit.notes]
+    reasons = [note for fit in fits_in(result) for note in _status_notes(fit)]
     return _numbers(predictive, options), " ".join(dict.fromkeys([*predictive.notes, *reasons]))
 
 

@@ -141,13 +141,13 @@ class _Gathering:
         return {name: pd.concat(own).sort_index(kind="stable") for name, own in self._frames.items()}
 
 
-def _notes(tasks: Tasks, frames: Mapping[str, pd.DataFrame]) -> list[str]:
+def _notes(job: Job, tasks: Tasks, frames: Mapping[str, pd.DataFrame]) -> list[str]:
     notes, failures = [], frames["failures"][frames["failures"].index >= 0]
     if len(failures):
         count, name = plural(failures.index.nunique(), "group"), group_name(tasks.groups, failures.index[0])
         notes.append(f"{count} had failures; see failures.parquet. For {name}: {failures['reason'].iloc[0]}")
     for name in ("estimates", "scores"):
-        if n_groups := frames[name].index[needs_care(frames[name])].nunique():
+        if n_groups := frames[name].index[needs_care(frames[name], job.settings["models"])].nunique():
             count = plural(n_groups, "group")
             notes.append(f"The {name} of {count} need care; see 'status' and 'notes' in {name}.parquet.")
     return notes
@@ -188,7 +188,7 @@ def make_outputs(prepared: Prepared, tasks: Tasks, ledger: Ledger) -> Outputs:
         last_notes.append(keyless_note(job.by, labels, tasks.n_keyless))
         gathering.add_keyless(last_notes[-1])
     frames = gathering.frames()
-    notes = [*prepared.notes, *_notes(tasks, frames), *last_notes]
+    notes = [*prepared.notes, *_notes(job, tasks, frames), *last_notes]
     tables = {
         name: keyed(tasks.groups, own.index.to_numpy(), own.reset_index(drop=True)) for name, own in frames.items()
     }

@@ -78,7 +78,8 @@ class JobResult(Result):
     @cached_property
     def _attention(self) -> pd.DataFrame:
         tables = [self._tables[name] for name in ("estimates", "scores", "failures")]
-        return ranked(tables[0], tables[1], tables[2], self._tables.get("predictions"), self._manifest["job"]["by"])
+        job = self._manifest["job"]
+        return ranked(tables[0], tables[1], tables[2], self._tables.get("predictions"), job["by"], job["models"])
 
     @property
     def attention(self) -> pd.DataFrame:
@@ -174,7 +175,8 @@ class JobResult(Result):
             lines.append(f"{i + 1}. {where}: {need}. {textwrap.shorten(why, MAX_REASON, placeholder=' ...')}")
         if len(table) > MAX_NAMED:
             lines.append("The others are in report.html.")
-        for model, limit, count in harmless_limits(self._tables["estimates"], self._tables["scores"], by).to_numpy():
+        limits = harmless_limits(self._tables["estimates"], self._tables["scores"], by, self._manifest["job"]["models"])
+        for model, limit, count in limits.to_numpy():
             lines.append(
                 f"Harmless: in {plural(count, 'group')}, {model} has {limit}, so a simpler model fits as well."
             )

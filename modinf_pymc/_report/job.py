@@ -222,7 +222,7 @@ def job_report(
 
     `unlike` says, for each row of `estimates`, why it means something else than in other groups, or is empty.
     """
-    by = manifest["job"]["by"]
+    by, specs = manifest["job"]["by"], manifest["job"].get("models", {})
     frames = [estimates, scores, failures]
     with quiet():
         # From here on, a frame's index is the number of each row's group.
@@ -233,7 +233,7 @@ def job_report(
         if len(scores):  # a model that could not be fitted has no score either, though that is told only once
             each.append(failures.dropna(subset="model").assign(method="compare", status="failed"))
         fits = pd.concat([own.reindex(columns=kept) for own in each if len(own)] or [pd.DataFrame(columns=kept)])
-        doubts, counts = _once(fits[needs_care(fits)], "model", "method"), manifest.get("counts", {})
+        doubts, counts = _once(fits[needs_care(fits, specs)], "model", "method"), manifest.get("counts", {})
         n_failed = counts.get("failed_groups", failures.index.nunique())
         lead = plural(counts.get("groups", fits.index.nunique()), "group")
         lead += f" ({plural(counts['rows'], 'row')})" if "rows" in counts else ""
@@ -241,11 +241,11 @@ def job_report(
         lead += f", {doubts.index.nunique():,} with results that need care." if len(doubts) else "."
         parts = [
             element("p", lead, "lead"),
-            *_ranking(ranked(estimates, scores, failures, predictions, by)),
+            *_ranking(ranked(estimates, scores, failures, predictions, by, specs)),
             notes(manifest.get("notes", ())),
             _statuses(fits) if len(fits) else aside("There are no results."),
             *_problems(failures, doubts, by),
-            *_limits(harmless_limits(estimates, scores, by)),
+            *_limits(harmless_limits(estimates, scores, by, specs)),
             *_predictions(predictions, by),
             *_choice(scores, by),
             *_estimates(estimates, by, unlike),

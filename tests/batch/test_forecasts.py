@@ -156,6 +156,21 @@ def test_broken_groups_come_before_harmless_limits():
     assert report.index("wrong") < report.index("closed") < report.index("Harmless limits") < report.index("calm1")
 
 
+def test_a_forecast_says_when_its_limit_is_harmless():
+    calm = {"store": "a", "units": [4, 5, 4, 5]}
+    row = mi.predict_many(mi.Model("negative_binomial", "units"), calm, {"store": ["a"]}, by="store").iloc[0]
+    assert (row["status"], row["sd"]) == ("boundary", pytest.approx(stats.poisson.std(4.5)))
+    assert "alpha = inf is harmless" in row["notes"]
+
+
+def test_a_fit_without_spread_is_no_harmless_limit():
+    Path("sales.csv").write_text("store,a,b\nb,1,6\nb,2,7\nb,3,8\n")
+    result = job({}, models={"life": {"family": "weibull", "formula": "interval(a, b)"}}, criteria=[])
+    assert "alpha = inf" in result.predictions.notes[0]
+    assert result.attention.query("store == 'b'").need.tolist() == ["boundary"]
+    assert "harmless" not in (repr(result) + Path("out/report.html").read_text(encoding="utf-8")).lower()
+
+
 def custom(rate):
     def build(data):
         import pymc as pm
