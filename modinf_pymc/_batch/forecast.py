@@ -1,6 +1,7 @@
 """Predictions as rows of a table, made so that a row which cannot be predicted spoils no other."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import new_rows, predict
 from modinf_pymc._report.attention import harmless_limit
 from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import bound_of, gravest, plural
+from modinf_pymc._results.base import bound_of, gravest, listed, plural
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc.errors import SpecError
 
@@ -48,9 +49,9 @@ class Forecasting:
         if self.uncertainty and penalty and self.method == "ml":
             raise SpecError("A penalised estimate has no measure of its uncertainty. Write the penalty as a prior.")
 
-    def check_names(self, columns: Iterable[str]) -> None:
+    def check_names(self, columns: Iterable[str], further: Iterable[str] = ()) -> None:
         """Refuse new rows that have a column of the same name as one that is added to them."""
-        if taken := [name for name in columns if name in ("model", *self.numbers, "status", "notes")]:
+        if taken := [name for name in columns if name in ("model", *self.numbers, *further, "status", "notes")]:
             raise SpecError(f"The predictions have their own column {taken[0]!r}. Rename the one in the new data.")
 
 
@@ -176,6 +177,33 @@ def chosen(fits: Mapping[str, Fit | Failure], weights: Mapping[str, float], how:
     return AVERAGE, failure or Average(by=str(how.criterion), _weights=weights, _members=members)
 
 
+def _label_columns(found: Forecast) -> list[str]:
+    return [name for name in found if name.startswith("p[")]
+
+
+def _all_label_columns(forecasts: Iterable[Forecast]) -> list[str]:
+    """Give the columns of all the groups' labels. Labels that differ between groups were learnt, and so are sorted."""
+    kinds = {tuple(own) for own in map(_label_columns, forecasts) if own}
+    if len(kinds) == 1:
+        return list(*kinds)
+    names = sorted(set().union(*kinds), key=lambda name: name[2:-1])
+    with suppress(ValueError):
+        return sorted(names, key=lambda name: float(name[2:-1]))
+    return names
+
+
+def _with_labels(found: Forecast, names: Sequence[str]) -> Forecast:
+    """Give the probability 0, and a note, to the labels that only other groups have."""
+    own, lacking = _label_columns(found), [name[2:-1] for name in names if name not in found]
+    if not own:
+        return found
+    is_predicted, notes = pd.notna(found[own[0]]), found["notes"]
+    if lacking:
+        note = f"The fit gives the probability 0 to {listed(list(map(repr, lacking)))}, which no row of this group has."
+        notes = [f"{text} {note}".lstrip() if noted else text for text, noted in zip(notes, is_predicted, strict=True)]
+    return dict.fromkeys(names, np.where(is_predicted, 0.0, np.nan).tolist()) | found | {"notes": notes}
+
+
 class ForecastTable:
     """Gathers groups' forecasts, and lays them out in the order of the new rows."""
 
@@ -192,12 +220,21 @@ class ForecastTable:
         self._answered.add(key)
         self._added.append((self.rows[key], found))
 
+    def _with_every_label(self) -> list[tuple[np.ndarray, Forecast]]:
+        """Give each group the labels of the others. Unless a criterion compares them, models may differ in response."""
+        owners = [self._options.criterion or found["model"][0] for _, found in self._added]
+        pairs = list(zip(owners, self._added, strict=True))
+        names = {one: _all_label_columns(found for own, (_, found) in pairs if own == one) for one in set(owners)}
+        return [(rows, _with_labels(found, names[owner])) for owner, (rows, found) in pairs]
+
     def frame(self, models: Sequence[str | None] = (None,)) -> pd.DataFrame:
         """Give the table. A row whose group had no forecast says so, once for each of `models`."""
         lost = [(rows, UNKNOWN_GROUP) for key, rows in self.rows.items() if key not in self._answered]
         lost.append((self._keyless, EMPTY_KEY))
-        parts = self._added + [(rows, refused(name, len(rows), why)) for rows, why in lost for name in models]
+        parts = self._with_every_label()
+        parts += [(rows, refused(name, len(rows), why)) for rows, why in lost for name in models]
         names = dict.fromkeys([*self._options.numbers, *(name for _, own in parts for name in own)])
+        self._options.check_names(self._shown.columns, names)
         kinds: dict[str, Any] = {name: float for name in names if name not in ("model", "status", "notes")}
         kinds = {"model": str} | kinds | {"status": str, "notes": str}
         columns = [[cell for rows, own in parts for cell in own.get(name, [np.nan] * len(rows))] for name in kinds]

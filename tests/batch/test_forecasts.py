@@ -71,7 +71,7 @@ def test_predict_many_from_closed_forms():
 def test_labels_get_their_probabilities():
     data = {"g": list("aaaabb"), "y": list("uuuvuw")}
     table = mi.predict_many(mi.Model("categorical", "y"), data, {"g": ["a", "b"]}, by="g")
-    np.testing.assert_allclose(table[["p[u]", "p[v]", "p[w]"]], [[0.75, 0.25, np.nan], [0.5, np.nan, 0.5]], rtol=1e-6)
+    np.testing.assert_allclose(table[["p[u]", "p[v]", "p[w]"]], [[0.75, 0.25, 0], [0.5, 0, 0.5]], rtol=1e-6)
 
 
 def test_new_rows_that_cannot_be_used_at_all():
@@ -169,6 +169,20 @@ def test_a_fit_without_spread_is_no_harmless_limit():
     assert "alpha = inf" in result.predictions.notes[0]
     assert result.attention.query("store == 'b'").need.tolist() == ["boundary"]
     assert "harmless" not in (repr(result) + Path("out/report.html").read_text(encoding="utf-8")).lower()
+
+
+def test_a_label_that_a_group_lacks_has_the_probability_0():
+    stars = pd.DataFrame({"store": list("aaaabbbb"), "stars": [2, 2, 2, 10, 1, 1, 2, 2]})
+    model, new = mi.Model("ordinal", "stars"), pd.DataFrame({"store": ["a", "b", "c"]})
+    stars.to_csv("sales.csv", index=False)
+    new.assign(id=1).to_csv("new.csv", index=False)
+    for table in mi.predict_many(model, stars, new, by="store"), job({}, models={"m": model}).predictions:
+        shares = table.filter(like="p[")
+        assert list(shares) == ["p[1]", "p[2]", "p[10]"]
+        np.testing.assert_allclose(shares, [[0, 0.75, 0.25], [0.5, 0.5, 0], [np.nan] * 3], 1e-6)
+        assert "probability 0 to '1'" in table.notes[0]
+    with pytest.raises(mi.SpecError, match=r"own column 'p\[2\]'"):
+        mi.predict_many(model, stars, new.assign(**{"p[2]": 0}), by="store")
 
 
 def custom(rate):
