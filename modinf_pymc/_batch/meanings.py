@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,11 @@ def _codings(design: Design) -> list[_Coding]:
     for name, matrix in design.encoder.matrices.items():
         side = design.plan.predictors[name].side
         by_column = list(zip(*(component[name] for component in design.layout.slots), strict=True))
-        found.append(_coding(matrix, [*side.terms, *((offset,) for offset in side.offsets)], by_column))
+        coding = _coding(matrix, [*side.terms, *((offset,) for offset in side.offsets)], by_column)
+        if design.plan.family.ordered:  # its cut points take the place of an intercept
+            cuts = tuple(own for own in design.layout.slots[0].get("cut", ()) if own in design.names)
+            coding = replace(coding, columns=[*coding.columns, _Column((), frozenset(), frozenset(), cuts)])
+        found.append(coding)
     for grouping, effects in zip(design.encoder.groupings, design.layout.effects, strict=True):
         by_column = [(sd, *names) for sd, names in zip(effects.sds, effects.names, strict=True)]
         for pair, name in zip(itertools.combinations(range(len(by_column)), 2), effects.correlations, strict=False):

@@ -209,3 +209,12 @@ def test_a_folder_that_was_written_without_these_notes_opens_with_one(tmp_path):
     shutil.rmtree(tmp_path / "out" / "parts")
     (note,) = job(WEEK, "y ~ day", tmp_path / "out").notes
     assert "is 'Mon' here" in note and "its report pools them" in note
+
+
+def test_cut_points_change_their_meaning_as_an_intercept_does():
+    data = pd.DataFrame(
+        {"g": list("AAAAAABBBB"), "x": [1, 2, 3, 1, 2, 3, 2, 3, 2, 3], "y": [1, 1, 1, 2, 2, 2, 1, 1, 2, 2]}
+    )
+    assert reasons(mi.Model("ordinal", "y ~ C(x)"), data) == {1: {"C(x)[T.3]", "cut[1|2]"}}
+    assert reasons(mi.Model("ordinal", "y ~ center(x)"), data) == {0: {"cut[1|2]"}, 1: {"cut[1|2]"}}
+    assert reasons(mi.Model("ordinal", "y ~ center(x)", fixed={"cut": [0]}), data) == {}
