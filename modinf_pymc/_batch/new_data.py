@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from modinf_pymc._batch.forecast import NewRows
-from modinf_pymc._batch.reading import column_names, numeric_columns
+from modinf_pymc._batch.reading import numeric_columns
 from modinf_pymc._batch.shuffle import Shards, gather
-from modinf_pymc._batch.sources import Files, excerpts, folder_columns
+from modinf_pymc._batch.sources import Files, folder_columns, header_of
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
@@ -43,7 +43,7 @@ def _other_column(files: Files, options: Options, name: str) -> pd.Series:
             return found.load(0)[name]
     except DataError:
         pass
-    return _read(files, replace(options, columns=(name,), text=(name,)), set()).load(0)[name]
+    return _read(files, replace(options, columns=(name,), text=(*options.text, name)), set()).load(0)[name]
 
 
 def _needed_columns(examples: Sequence[tuple[Model | CustomModel, Table]], header: list[str]) -> dict[str, Column]:
@@ -61,12 +61,12 @@ def read_new_data(
     files: Files, options: Options, by: Sequence[str], examples: Sequence[tuple[Model | CustomModel, Table]]
 ) -> NewData:
     """Read the rows to predict. `examples` pairs each model with some rows that it is fitted to."""
-    bare = replace(options, text=())
-    header = column_names(str(files.paths[0]), bare, next(excerpts(files.paths[0], bare)))
+    specs = [model for model, _ in examples if isinstance(model, Model)]
+    header = header_of(files, options, [*by, *(name for model in specs for name in plan_of(model).predictor_columns)])
     header += [name for name in folder_columns(files, 0) if name not in header]
     needed = _needed_columns(examples, header)
     text = [*by, *(name for name, column in needed.items() if _is_text(column))]
-    numeric = numeric_columns(model for model, _ in examples if isinstance(model, Model))
+    numeric = numeric_columns(specs)
     numeric |= {name for name, column in needed.items() if column.dtype.kind == "f"}
     read = [*by, *needed]
     found = _read(
@@ -78,7 +78,8 @@ def read_new_data(
         if position in spelt:
             shown[spelt[position]] = frame[spelt[position]]
         else:
-            own = replace(options, text=(name,) if name in options.text else ())
+            # Naming the columns that were read leads to the same header and sheet.
+            own = replace(options, text=(*read, name) if name in options.text else tuple(read))
             shown[name] = _other_column(files, own, name)
     table = make_table(frame[list(needed) or list(frame)[:1]].set_axis(files.labels(frame.index)))
     strays = {int(frame.index.get_loc(place)): cells for place, cells in found.strays.items()}

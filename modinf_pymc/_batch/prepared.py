@@ -15,9 +15,9 @@ from modinf_pymc._batch.fits import Failure, attempt, check_groups, check_method
 from modinf_pymc._batch.groups import Groups, split
 from modinf_pymc._batch.job import Job
 from modinf_pymc._batch.new_data import NewData, read_new_data
-from modinf_pymc._batch.reading import column_formula, column_names, numeric_columns, only_column, read_rows
+from modinf_pymc._batch.reading import column_formula, numeric_columns, only_column, read_rows, text_levels
 from modinf_pymc._batch.shuffle import Shards, gather
-from modinf_pymc._batch.sources import Files, excerpts
+from modinf_pymc._batch.sources import Files, excerpts, header_of
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.table import Table, make_table
@@ -78,7 +78,7 @@ def _columns(job: Job, files: Files) -> tuple[str, ...]:
             f"The column {shared[0]!r} is a group key, so it is the same within a group. Use it only there."
         )
     if any(isinstance(model, CustomModel) for model in job.models.values()):
-        header = column_names(str(files.paths[0]), job.read, next(excerpts(files.paths[0], job.read)))
+        header = header_of(files, job.read, [*job.by, *used])
         taken = {position for name in [*job.by, *used] for position in candidates(name, header)}
         used += [name for position, name in enumerate(header) if position not in taken]
     return tuple(dict.fromkeys([*job.by, *used]))
@@ -162,7 +162,8 @@ def prepare(job: Job, scratch: Callable[[], Path]) -> Prepared:
     """Read a job's data, and finish checking the job. `scratch` gives a folder for data too large for memory."""
     files = job.files(job.data)
     job = _with_formulas(job, files)
-    shards = gather(files, replace(job.read, columns=_columns(job, files)), numeric_columns(job.specs), job.by, scratch)
+    options = replace(job.read, columns=_columns(job, files), levels=text_levels(job.specs))
+    shards = gather(files, options, numeric_columns(job.specs), job.by, scratch)
     prepared = Prepared(job, files, shards.count, lru_cache(1)(lambda i: _shard(job, shards, i)), shards.notes)
     _check(prepared)
     new = None

@@ -43,6 +43,15 @@ def numeric_columns(models: Iterable[Model]) -> set[str]:
     return names
 
 
+def text_levels(models: Collection[Model]) -> dict[str, list[str]]:
+    """Give the labels that the models name as text, by the response's column."""
+    found: dict[str, list[str]] = {}
+    for model in models:
+        if levels := [level for level in model.levels or () if isinstance(level, str)]:
+            found.setdefault(plan_of(model).columns[0], []).extend(levels)
+    return {name: levels for name, levels in found.items() if name not in numeric_columns(models)}
+
+
 def _beyond_floats(text: str) -> bool:
     """Tell whether a float would hold a number as infinity, or as 0 when it is not."""
     marks = re.findall("[.,]", text)
@@ -110,7 +119,7 @@ def read_rows(
         if numeric is None:
             return table
         cleaned: dict[int, Cells | pd.Series] = {}
-        as_typed = {position for name in options.text for position in candidates(name, table.names)}
+        as_typed = {position for name in (*options.text, *options.levels) for position in candidates(name, table.names)}
         for name in options.columns or table.names:
             for position in set(candidates(name, table.names)[:1]) - as_typed:
                 cells = cleaned[position] = table.load(position, False)
@@ -124,13 +133,13 @@ def read_rows(
     return frame, strays
 
 
-def column_names(path: str, options: Options, excerpt: Excerpt | None = None) -> list[str]:
-    """Name a file's columns, whatever is in them."""
+def column_names(path: str, options: Options, wanted: Iterable[str], excerpt: Excerpt | None) -> list[str]:
+    """Name a file's columns, whatever is in them. The `wanted` ones point to the header, and to a workbook's sheet."""
 
     def screen(table: Table) -> Table:
         return replace(table, load=lambda position, as_typed: pd.Series([], dtype=float))
 
-    return [str(name) for name in read_file(path, replace(options, columns=(), text=()), screen, excerpt)]
+    return [str(name) for name in read_file(path, replace(options, columns=(), text=tuple(wanted)), screen, excerpt)]
 
 
 def column_formula(name: str) -> str:

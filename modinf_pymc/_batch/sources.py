@@ -4,7 +4,7 @@ import glob
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from modinf_pymc._batch.reading import Stray, read_rows
+from modinf_pymc._batch.reading import Stray, column_names, read_rows
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt
@@ -146,6 +146,13 @@ def folder_columns(files: Files, i: int) -> dict[str, str]:
     """Give the columns that are written in a file's path, as in ``store=7/part-0.parquet``."""
     pairs = [part.split("=", 1) for part in Path(files.name(i)).parts[:-1] if "=" in part]
     return {name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+
+
+def header_of(files: Files, options: Options, wanted: Iterable[str]) -> list[str]:
+    """Name the columns of the first file, which has the `wanted` ones unless its path gives them."""
+    path, in_path = files.paths[0], list(folder_columns(files, 0))
+    in_file = [name for name in wanted if not candidates(name, in_path)]
+    return column_names(str(path), options, in_file, next(excerpts(path, replace(options, text=()))))
 
 
 def read_blocks(files: Files, options: Options, numeric: Collection[str] | None) -> Iterator[Block]:

@@ -62,7 +62,7 @@ def check(file: Path) -> None:
     model, data = mi.Model.from_dict(settings.pop("model")), settings.pop("data", None)
     notes = []
     if isinstance(data, str):
-        data = Source(str(file.parent / data), {}).read(plan_of(model).columns)
+        data = Source(str(file.parent / data), {"levels": model.levels}).read(plan_of(model).columns)
         notes = data.attrs["notes"]
     report = mi.check_derivation(model, data, **settings)
     click.echo(report)

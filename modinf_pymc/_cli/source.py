@@ -20,7 +20,7 @@ class Source:
         given: dict[str, Any] = {key: flags.get(key) for key in READING} | {"text": flags.get("text", ())}
         given |= {key: character(given[key]) for key in ("sep", "thousands")}
         self.path, self.options = path, Options(columns=(), **given)
-        self._has_text_levels = any(isinstance(level, str) for level in flags.get("levels") or ())
+        self._levels = [level for level in flags.get("levels") or () if isinstance(level, str)]
 
     def formulas(self, column: str | None, formulas: Sequence[str]) -> list[list[str]]:
         """Give each --formula as a list of those that semicolons separate in it, or else the formula of a column."""
@@ -35,7 +35,6 @@ class Source:
 
     def read(self, columns: Iterable[str]) -> pd.DataFrame:
         """Read some columns, of which the response is the first. Messages about a row then name its line."""
-        names, text = tuple(dict.fromkeys(columns)), self.options.text
-        if self._has_text_levels:  # otherwise "yes" would be read as True, and match none of them
-            text = tuple(dict.fromkeys([*text, *names[:1]]))
-        return read_rows(self.path, replace(self.options, columns=names, text=text))[0]
+        names = tuple(dict.fromkeys(columns))
+        levels = dict.fromkeys(names[:1], self._levels) if self._levels else {}
+        return read_rows(self.path, replace(self.options, columns=names, levels=levels))[0]

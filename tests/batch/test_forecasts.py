@@ -185,6 +185,27 @@ def test_a_label_that_a_group_lacks_has_the_probability_0():
         mi.predict_many(model, stars, new.assign(**{"p[2]": 0}), by="store")
 
 
+@pytest.mark.parametrize("levels", [["no", "yes"], ["1", "4+"], ["None", "some"]])
+def test_a_response_is_read_as_its_levels_are_written(levels):
+    cells = [levels[0]] * 3 + [levels[1], "NA", "N/A"]
+    pd.DataFrame({"store": "b", "y": cells}).to_csv("sales.csv", index=False)
+    models = {"m": {"family": "ordinal", "formula": "y", "levels": levels}}
+    assert job(models=models, missing="drop").estimates.estimate.tolist() == pytest.approx([special.logit(0.75)])
+    modinf(f"fit sales.csv --family ordinal --column y --levels {','.join(levels)} --missing drop --save fit.json")
+    assert mi.load("fit.json").params.tolist() == pytest.approx([special.logit(0.75)])
+
+
+def test_new_rows_are_found_by_the_columns_that_are_needed():
+    Path("new.csv").write_text("store\nb\n007\n")
+    assert job({}, models={"flat": MODELS["flat"]}).predictions["mean"].tolist() == pytest.approx([5.5, 11])
+    with pd.ExcelWriter("new.xlsx") as book:
+        pd.DataFrame({"id": [8, 9], "owner": ["x", "y"]}).to_excel(book, sheet_name="About", index=False)
+        NEW[:2].assign(id=[1, 2]).to_excel(book, sheet_name="Rows", index=False)
+    table = job({"data": "new.xlsx"}, models={"daily": MODELS["daily"]}).predictions
+    assert table.iloc[:, :3].to_dict("list") == NEW[:2].assign(id=[1, 2]).to_dict("list")
+    assert table["mean"].tolist() == pytest.approx([6, 20])
+
+
 def custom(rate):
     def build(data):
         import pymc as pm

@@ -1,6 +1,6 @@
 """The options of `read_data`, checked before the file is opened."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from modinf_pymc.errors import SpecError
@@ -22,6 +22,7 @@ class Options:
     footer: int | None
     sheet: str | int | None
     dates: Mapping[str, str | None] = field(default_factory=dict)  # each column's format, if it is given
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of columns whose labels a model names
 
     def __post_init__(self) -> None:
         self._check_characters()

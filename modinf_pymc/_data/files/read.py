@@ -22,7 +22,7 @@ from modinf_pymc._data.files.numerals import Context
 from modinf_pymc._data.files.options import Options, character, date_formats, names
 from modinf_pymc._data.files.parquet import read_parquet
 from modinf_pymc._data.files.totals import SUBTOTAL_ADVICE
-from modinf_pymc._data.files.values import as_dates, as_text, convert, decimal_marks
+from modinf_pymc._data.files.values import as_dates, as_levels, as_text, convert, decimal_marks
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -209,6 +209,8 @@ def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
             result[name] = column
         elif position in as_typed:
             result[name] = as_text(column)
+        elif name in options.levels:
+            result[name] = as_levels(column, options.levels[name], context)
         else:
             result[name] = convert(column, context)
     return pd.DataFrame(result)

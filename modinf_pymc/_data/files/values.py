@@ -1,5 +1,7 @@
 """Giving a column of cells its type: numbers, booleans or labels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -40,6 +42,14 @@ def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
     """The cells as typed, with the empty ones missing unless `missing` says which are."""
     missing = cells.empty() if missing is None else missing
     return (pc.if_else(missing, None, cells.text) if missing.any() else cells.text).to_pandas()
+
+
+def as_levels(cells: Cells, levels: Sequence[str], context: Context) -> pd.Series:
+    """Keep labels such as yes or 4 as typed. Any spelling of a missing value is one, unless it is among `levels`."""
+    filled = ~cells.empty()
+    spelled = cells.among(MISSING, filled) & ~cells.among(levels, filled, fold=False)
+    _note_missing(cells, spelled, context)
+    return as_text(cells, ~filled | spelled)
 
 
 def as_dates(column: Cells | pd.Series, format: str | None, context: Context) -> pd.Series:
