@@ -1,5 +1,6 @@
 """`modinf fit`."""
 
+import os
 import re
 from typing import Any
 
@@ -15,6 +16,10 @@ _METHODS = {
     "sample": ("sample", ["draws", "chains", "seed", "missing"]),
     "exact": ("exact", ["missing"]),
 }
+
+
+def _place(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))
 
 
 def _default_priors(result: Any, defaulted: list[str]) -> list[str]:
@@ -164,6 +169,8 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         raise click.UsageError(f"--reml belongs to --method ml, not to {method}.")
     check_output("--report", flags["report"], data)
     check_output("--save", flags["save"], data)
+    if flags["save"] and flags["report"] and _place(flags["save"]) == _place(flags["report"]):
+        raise click.UsageError("--report would overwrite the file of --save. Give each its own.")
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})

@@ -46,6 +46,7 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
     if out is not None and Path(out).suffix.lower() not in _SUFFIXES:
         raise click.UsageError(f"--out must end in one of {', '.join(_SUFFIXES)}.")
     check_output("--out", out, source)
+    check_output("--out", out, data)
     given = {key: flags[key] for key in ("quantiles", "method", "criterion", "average") if flags[key] is not None}
     if flags["uncertainty"]:
         given["uncertainty"] = True

@@ -194,3 +194,11 @@ for command in sys.argv[1:]:
 def test_no_output_takes_the_place_of_the_data(command):
     assert "overwrite" in modinf(command, "./line.csv", "line.csv", "--family=normal", "--formula=y~x", code=2).stderr
     assert Path("line.csv").read_text() == FILES["line.csv"]
+
+
+def test_predictions_and_reports_overwrite_no_other_file_of_the_command():
+    fit = "fit line.csv --family normal --formula y~x --save fit.json"
+    assert "overwrite" in modinf(fit, "--report=./fit.json", code=2).stderr
+    modinf(fit)
+    assert "overwrite" in modinf("predict fit.json line.csv --out ./line.csv", code=2).stderr
+    assert Path("line.csv").read_text() == FILES["line.csv"]
