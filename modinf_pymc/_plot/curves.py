@@ -83,7 +83,8 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     if has_steps:
         ax.plot([], [], color=GREY, linewidth=0.8, label="Kaplan–Meier")
     ax.set(xlabel=forecast.response_label, ylabel="survival", xlim=(first, times[-1]), ylim=(0, 1.02))
-    canvas.heading("Survival", forecast.doubt, _band_remark(table))
+    entered = "" if forecast.entries is None else "each row counts from its own entry"
+    canvas.heading("Survival", forecast.doubt, entered, _band_remark(table))
     canvas.legend()
 
 

@@ -2,14 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
 
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Column, Table
+from modinf_pymc._data.transforms import State, apply_dates
 from modinf_pymc._plot.canvas import (
     COLOURS,
     GREY,
@@ -28,9 +31,11 @@ from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.weighted import WeightedDistributions
+from modinf_pymc._spec.factor import DATE_FUNCTIONS, Transform
 from modinf_pymc.errors import SpecError, suggest
 
 GRID = 100
+MAX_DATES = 1000  # a curve through fewer would skip the days of the week
 MAX_PREDICTED_ROWS = 300
 BAND_DRAWS = 500
 _NEW_GROUP = "\0new"
@@ -44,17 +49,19 @@ class Columns:
         self.categories: set[str] = set()
         self.terms: list[str] = []
         self.groups: list[str] = []
+        self.dates: dict[str, tuple[Transform, State]] = {}  # how to count each one's days
         for forecast in forecasts:
             for bound in forecast.bounds:
                 self.values |= {name: bound.table.columns[name] for name in bound.predictor_columns}
                 if bound.design:
                     self._add_formulas(bound.design)
+                    self._add_dates(bound.design)
                 else:
                     self.terms += bound.predictor_columns
         self.table = Table(self.values, forecasts[0].bound.table.labels)
         self.terms = list(dict.fromkeys(self.terms))
         self.groups = [name for name in dict.fromkeys(self.groups) if name not in self.terms]
-        self.categories |= {name for name in self.values if not self._is_measured(name)} | set(self.groups)
+        self.categories |= {name for name in self.values if not self._is_measured(name)} | {*self.groups, *self.dates}
         self.numeric = [name for name in self.terms if name not in self.categories]
 
     def _add_formulas(self, design: Design) -> None:
@@ -67,6 +74,27 @@ class Columns:
                 self.terms += factor.columns
                 if factor.is_category:
                     self.categories.add(factor.columns[0])
+
+    def _add_dates(self, design: Design) -> None:
+        for learnt in (factor for matrix in design.encoder.learnt.all_matrices for factor in matrix.factors):
+            for node in learnt.factor.transforms:
+                if node.value.name in DATE_FUNCTIONS:
+                    state = learnt.states[learnt.key(node.value)]
+                    self.dates[node.args[0].value] = replace(node.value, name="days"), state
+
+    def has_levels(self, name: str) -> bool:
+        """Tell whether a column is drawn level by level, and not along a scale."""
+        return name in self.categories and name not in self.dates
+
+    def positions(self, table: Table, name: str, levels: pd.Index | None = None, jitter: float = 0.0) -> np.ndarray:
+        """Place rows along an axis: by their numbers, by their dates, or at their `levels`."""
+        if name in self.dates:
+            transform, state = self.dates[name]
+            return dates.date2num(state["first"]) + np.asarray(apply_dates(transform, table, name, state))
+        if levels is None:
+            return table.numbers(name)
+        codes = levels.get_indexer(np.asarray(table.columns[name]))
+        return np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-jitter, jitter, len(codes)))
 
     def _is_measured(self, name: str) -> bool:
         return self.table.is_numeric(name) and not np.isin(self.values[name], (0, 1)).all()
@@ -195,11 +223,24 @@ def _rescale(ax: Axes, forecast: Forecast) -> None:
         ax.autoscale_view()
 
 
-def _positions(values: Column, levels: pd.Index | None, jitter: float = 0.0) -> np.ndarray:
-    if levels is None:
-        return np.asarray(values, dtype=float)
-    codes = levels.get_indexer(np.asarray(values))
-    return np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-jitter, jitter, len(codes)))
+def name_dates(ax: Axes) -> None:
+    """Write the positions along the x axis as dates."""
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _grid(columns: Columns, x: str, levels: pd.Index | None, trials: str | None) -> tuple[Column, np.ndarray]:
+    """Give the values of `x` to predict at, and their positions."""
+    if levels is not None:
+        return levels.to_numpy(), np.arange(len(levels), dtype=float)
+    at, first_rows = np.unique(columns.positions(columns.table, x), return_index=True)
+    if x in columns.dates:
+        some = spaced(len(at), MAX_DATES)
+        return columns.values[x][first_rows[some]], at[some]
+    at = np.linspace(at[0], at[-1], GRID)
+    if x == trials:
+        at = np.unique(at.round())
+    return at, at
 
 
 def _held_remark(held: dict[str, tuple[Any, str]], needing_no_adjustment: Sequence[str | None]) -> str:
@@ -227,14 +268,8 @@ def _on_grid(
     else:
         curves = [(first, fixed | {hue: level}, f"{hue} = {level}") for level in table.levels(hue)]
         colours = np.array(COLOURS)[table.levels(hue).get_indexer(np.asarray(table.columns[hue]))]
-    if levels is None:
-        grid = at = np.linspace(table.numbers(x).min(), table.numbers(x).max(), GRID)
-        if x == trials:
-            grid = at = np.unique(grid.round())
-        joined, dodge = np.ptp(at) > 0, 0.0
-    else:
-        grid, at = levels.to_numpy(), np.arange(len(levels), dtype=float)
-        joined, dodge = False, 0.6
+    grid, at = _grid(columns, x, levels, trials)
+    joined, dodge = (np.ptp(at) > 0, 0.0) if levels is None else (False, 0.6)
     for i, (forecast, values, name) in enumerate(curves):
         assert forecast.predict_new is not None
         rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in values.items()} | {x: grid}
@@ -249,7 +284,7 @@ def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.
     """Predict a forecast's own rows. They are joined only where nothing but `x` varies."""
     assert forecast.table is not None
     table = forecast.table
-    at = _positions(table.columns[x], levels)
+    at = columns.positions(table, x, levels)
     alone = all(
         name == x or len(pd.unique(table.columns[name])) == 1 for name in columns.values if name in table.columns
     )
@@ -288,7 +323,7 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
     if table is None or x not in table.columns or (len(forecasts) > 1 and not new_rows):
         raise SpecError(f"These predictions cannot be drawn along {x!r}. Use kind='fit', or plot one model's fit.")
     ax, levels, remarks = canvas.single(), None, [remark, first.doubt]
-    if x in columns.categories:
+    if columns.has_levels(x):
         levels = table.levels(x)[:MAX_ROWS]
         remarks.append(first_of(len(levels), len(table.levels(x)), "levels"))
     if new_rows:
@@ -298,10 +333,12 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
     remarks.append(where)
     trials = _trials(forecasts) if new_rows and _trials(forecasts) != x else None
     per = columns.table.numbers(trials) if trials else 1.0
-    remarks.append(_scatter(ax, _positions(columns.values[x], levels, 0.3), first, colours, per))
+    remarks.append(_scatter(ax, columns.positions(columns.table, x, levels, 0.3), first, colours, per))
     _rescale(ax, first)
     if levels is not None:
         name_columns(ax, list(levels))
+    elif x in columns.dates:
+        name_dates(ax)
     ax.set(xlabel=label(x), ylabel=_response_label(first, trials))
     canvas.heading(_band_title(forecasts, remark), *remarks)
     canvas.legend()

@@ -20,7 +20,7 @@ from modinf_pymc._plot.canvas import (
     spaced,
 )
 from modinf_pymc._plot.forecast import MAX_DRAWS, Forecast
-from modinf_pymc._plot.regression import Columns
+from modinf_pymc._plot.regression import Columns, name_dates
 from modinf_pymc.errors import SpecError
 
 ROWS_A_BIN, MAX_BINS = 15, 12
@@ -46,8 +46,10 @@ def _along_numbers(ax: Axes, x: np.ndarray, scores: np.ndarray, name: str) -> No
 
 
 def _along_column(ax: Axes, columns: Columns, name: str, scores: np.ndarray) -> None:
-    if name not in columns.categories:
-        _along_numbers(ax, columns.table.numbers(name), scores, name)
+    if not columns.has_levels(name):
+        _along_numbers(ax, columns.positions(columns.table, name), scores, name)
+        if name in columns.dates:
+            name_dates(ax)
         return
     levels = columns.table.levels(name)
     codes = levels.get_indexer(np.asarray(columns.values[name]))
