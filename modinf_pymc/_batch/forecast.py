@@ -107,11 +107,16 @@ def _unusable(result: Fit | Average, new: NewRows) -> dict[int, str]:
     return found
 
 
+def _label_column(label: Any) -> str:
+    """Name a label's probability. 1.0 among the fractions of one group is the 1 of another."""
+    return f"p[{int(label) if isinstance(label, float) and label.is_integer() else label}]"
+
+
 def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarray]:
     """Give the mean, spread and quantiles: of each column for a vector, and with each probability for labels."""
     weighted, found = predicted_by(predictive)[0], {}
     if weighted.labels is not None:
-        found = {f"p[{label}]": own.to_numpy() for label, own in weighted.label_probabilities().items()}
+        found = {_label_column(label): own.to_numpy() for label, own in weighted.label_probabilities().items()}
         if weighted.labels.dtype.kind not in "biuf":
             return found
     values = [predictive.mean(), predictive.sd(), *map(predictive.quantile, options.quantiles)]

@@ -172,15 +172,15 @@ def test_a_fit_without_spread_is_no_harmless_limit():
 
 
 def test_a_label_that_a_group_lacks_has_the_probability_0():
-    stars = pd.DataFrame({"store": list("aaaabbbb"), "stars": [2, 2, 2, 10, 1, 1, 2, 2]})
+    stars = pd.DataFrame({"store": list("aaaabbbb"), "stars": [2, 2, 2, 10, 1.5, 1.5, 2, 2]})
     model, new = mi.Model("ordinal", "stars"), pd.DataFrame({"store": ["a", "b", "c"]})
     stars.to_csv("sales.csv", index=False)
     new.assign(id=1).to_csv("new.csv", index=False)
     for table in mi.predict_many(model, stars, new, by="store"), job({}, models={"m": model}).predictions:
         shares = table.filter(like="p[")
-        assert list(shares) == ["p[1]", "p[2]", "p[10]"]
+        assert list(shares) == ["p[1.5]", "p[2]", "p[10]"]
         np.testing.assert_allclose(shares, [[0, 0.75, 0.25], [0.5, 0.5, 0], [np.nan] * 3], 1e-6)
-        assert "probability 0 to '1'" in table.notes[0]
+        assert "probability 0 to '1.5'" in table.notes[0]
     with pytest.raises(mi.SpecError, match=r"own column 'p\[2\]'"):
         mi.predict_many(model, stars, new.assign(**{"p[2]": 0}), by="store")
 
