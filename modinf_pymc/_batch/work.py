@@ -136,18 +136,22 @@ def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Ite
     return found
 
 
-def _quantity_row(fit: Fit, name: str, text: str, seed: int) -> list[Any]:
+def _quantity_rows(fit: Fit, name: str, text: str, seed: int) -> list[list[Any]]:
+    """Give a quantity's row of the estimates, or one for each column of a vector response."""
     table = attempt(interval_table, fit, {name: text}, None, checked_options(0.95, None, None, REPLICATES, seed))
     if isinstance(table, Failure):
-        return [name, np.nan, np.nan, fit.status, " ".join([*fit.notes, table.reason]), np.nan, np.nan, fit.n_obs]
-    own = table.iloc[0]
-    notes = " ".join(filter(None, [*fit.notes, own["notes"]]))
-    return [name, own["estimate"], own["stderr"], fit.status, notes, own["lower"], own["upper"], fit.n_obs]
+        return [[name, np.nan, np.nan, fit.status, " ".join([*fit.notes, table.reason]), np.nan, np.nan, fit.n_obs]]
+    rows = []
+    for key, own in table.iterrows():
+        title = name if len(table) == 1 else f"{name}[{key[-1]}]"
+        notes = " ".join(filter(None, [*fit.notes, own["notes"]]))
+        rows.append([title, own["estimate"], own["stderr"], fit.status, notes, own["lower"], own["upper"], fit.n_obs])
+    return rows
 
 
 def _estimates(fit: Fit, quantities: Mapping[str, str], seed: int) -> Record:
     rows = [[*row, *ends, fit.n_obs] for row, *ends in zip(fit_rows(fit), *fit_limits(fit), strict=True)]
-    return Record(rows + [_quantity_row(fit, name, text, seed) for name, text in quantities.items()])
+    return Record(rows + [row for name, text in quantities.items() for row in _quantity_rows(fit, name, text, seed)])
 
 
 def _compare(piece: Piece, i: int, fits: GroupFits) -> Comparison | Failure:

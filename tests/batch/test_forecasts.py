@@ -206,6 +206,13 @@ def test_new_rows_are_found_by_the_columns_that_are_needed():
     assert table["mean"].tolist() == pytest.approx([6, 20])
 
 
+def test_a_quantity_of_a_vector_has_a_row_for_each_column():
+    Path("sales.csv").write_text("store,a,b\ns,1,10\ns,2,40\ns,3,20\ns,6,30\n")
+    models = {"v": {"family": "multivariate_normal", "formula": "columns(a, b)"}}
+    found = job(models=models, quantities={"m": "mean()", "r": "`mu[b]` / `mu[a]`"}).estimates.set_index("parameter")
+    assert found.estimate[-3:].to_dict() == pytest.approx({"m[a]": 3, "m[b]": 25, "r": 25 / 3})
+
+
 def custom(rate):
     def build(data):
         import pymc as pm
