@@ -296,3 +296,12 @@ def test_a_long_cell_fails_its_group_alone(read, tmp_path):
     for cell in ("9" * 5000, "9" * 400 + ".5"):
         with pytest.raises(mi.DataError, match="in line 3"):
             read(f"g,y\na,1\nb,{cell}\n")
+
+
+@pytest.mark.parametrize("text", [(), "town"])
+def test_labels_that_only_look_the_same_get_a_note(tmp_path, text):
+    (path := tmp_path / "towns.csv").write_text("town,other\nZ\xfcrich,\xe9\nZu\u0308rich,\xe9\n", encoding="utf-8")
+    frame = mi.read_data(path, text=text, header=True)
+    assert frame.town.tolist() == ["Z\xfcrich", "Zu\u0308rich"]
+    (note,) = frame.attrs["notes"]
+    assert "'town' has labels that look the same" in note

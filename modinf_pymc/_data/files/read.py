@@ -22,7 +22,7 @@ from modinf_pymc._data.files.numerals import Context
 from modinf_pymc._data.files.options import Options, character, date_formats, names
 from modinf_pymc._data.files.parquet import read_parquet
 from modinf_pymc._data.files.totals import SUBTOTAL_ADVICE
-from modinf_pymc._data.files.values import as_dates, as_levels, as_text, convert, decimal_marks
+from modinf_pymc._data.files.values import as_dates, as_levels, as_text, convert, decimal_marks, note_lookalikes
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -203,6 +203,8 @@ def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
             notes.append(f"Read the column {table.names[position]!r} as {name!r}.")
         column = table.load(position, position in as_typed)
         context = Context(name, table, options, marks, notes)
+        if isinstance(column, Cells):
+            note_lookalikes(column, context)
         if position in formats:
             result[name] = as_dates(column, formats[position], context)
         elif not isinstance(column, Cells):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from modinf_pymc._data.dates import parse_dates
-from modinf_pymc._data.files.cells import Cells, Table, first
+from modinf_pymc._data.files.cells import Cells, Table, first, shown, utf8_bytes
 from modinf_pymc._data.files.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._data.files.options import setting
 from modinf_pymc.errors import DataError
@@ -42,6 +42,18 @@ def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
     """The cells as typed, with the empty ones missing unless `missing` says which are."""
     missing = cells.empty() if missing is None else missing
     return (pc.if_else(missing, None, cells.text) if missing.any() else cells.text).to_pandas()
+
+
+def note_lookalikes(cells: Cells, context: Context) -> None:
+    """Note labels that differ only in how Unicode writes an accent, as when rows come from a Mac and from Windows."""
+    if not (utf8_bytes(cells.text) > 127).any():
+        return
+    forms = pc.value_counts(pc.utf8_normalize(cells.text.unique(), "NFD"))
+    if twins := forms.field("values").filter(pc.greater(forms.field("counts"), 1)).to_pylist():
+        context.notes.append(
+            f"Column {context.name!r} has labels that look the same but count as different, such as "
+            f"{shown(twins[0])}: Unicode has two ways to write an accent. Retype them if they are one label."
+        )
 
 
 def as_levels(cells: Cells, levels: Sequence[str], context: Context) -> pd.Series:
