@@ -119,3 +119,13 @@ def test_a_support_that_fixed_parameters_end_needs_no_truncation():
     assert len(mi.compare(counts, [1, 3, 7, 2], criteria=["aic"]).table) == 2
     with pytest.raises(mi.SpecError, match="truncated differently"):
         mi.compare([counts[0], mi.Model("binomial", fixed={"n": 8})], [1, 3, 7, 2], criteria=["aic"])
+
+
+def test_a_limit_that_the_family_holds_is_no_limiting_form():
+    y = np.array([4, 5, 4, 5, 6, 5])
+    with pytest.warns(mi.ModinfWarning, match="alpha = inf"):
+        fit = mi.fit_ml(mi.Model("negative_binomial", truncate={"lower": 1}), y)
+    assert fit.params["mu"] / -np.expm1(-fit.params["mu"]) == pytest.approx(
+        y.mean()
+    )  # the truncated Poisson's equation
+    assert "limiting form" not in fit.notes[0]

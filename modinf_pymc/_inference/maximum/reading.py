@@ -172,7 +172,8 @@ class _Irregular:
         usable = np.where(infinite, self.values, limit)
         at_limit, nearby = (problem.bound.log_likelihood(own[None])[0] for own in (usable, self.values))
         # The model may have no value at the limit itself, or another one than on the way there, as 0 / 0 has.
-        if not np.isfinite(at_limit) or at_limit < nearby - NEAR_SUPREMUM:
+        is_reached = np.isfinite(at_limit) and not at_limit < nearby - NEAR_SUPREMUM
+        if not is_reached:
             usable = self.values
         pairs = zip(self.names[moving], limit[moving], strict=True)
         if moving.any() and all(value in problem.limits.get(name, ()) for name, value in pairs):
@@ -182,7 +183,7 @@ class _Irregular:
             )
             return self.point(limit, usable, Cause("ok", note))
         remark = separation_remark(problem, infinite) if infinite.any() else ""
-        if may_be_limiting(problem, self.optimum):
+        if may_be_limiting(problem, self.optimum) and (infinite.any() or not is_reached):
             remark = limiting_remark(problem, self.optimum)
         if (design := problem.bound.design) and len(empty := empty_labels(design)):
             return self._without_labels(design, empty, limit, usable, moving)
