@@ -9,7 +9,7 @@ from scipy import stats
 
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.nesting import nesting
-from modinf_pymc._analysis.normal_scores import coded_response
+from modinf_pymc._analysis.normal_scores import coded_response, recoded
 from modinf_pymc._backend.bind import check_model
 from modinf_pymc._backend.marginal.builder import integrated_alike
 from modinf_pymc._backend.marginal.targets import for_groups
@@ -87,7 +87,8 @@ def _simulated_statistics(null: Estimate, alternative: Estimate, replicates: int
             responses = [
                 replicate.censored_like(bounds[0], y, rng) for y in replicate.simulate(distribution, size, rng)
             ]
-            found.extend(2 * (_maxima(outer, alternative, responses) - _maxima(inner, null, responses)))
+            for_outer = [(recoded(low, *bounds), high) for low, high in responses]
+            found.extend(2 * (_maxima(outer, alternative, for_outer) - _maxima(inner, null, responses)))
             progress.update(len(found))
     return np.maximum(found, 0.0)
 
@@ -104,9 +105,11 @@ def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, 
     return (as_large + 1) / (size + 1), notes
 
 
-def _chi_squared_notes(alternative: Estimate, *, on_edge: bool) -> list[str]:
+def _chi_squared_notes(null: Estimate, alternative: Estimate, *, on_edge: bool) -> list[str]:
     if on_edge:
         return [_EDGE]
+    if "boundary" in (null.status, alternative.status):
+        return ["A fit lies at a boundary, where chi-squared may not hold. method='bootstrap' does not rest on it."]
     if alternative.n_obs < ROWS_A_PARAMETER * alternative.n_params:
         return [
             "With so few rows for each parameter, chi-squared may be rough. method='bootstrap' does not rest on it."
@@ -167,7 +170,8 @@ def likelihood_ratio(
         simulated = _simulated_statistics(inner, outer, replicates, child_seed(seed, "null"))
         method, (p_value, remarks) = "bootstrap", _bootstrap_p_value(statistic, simulated)
     else:
-        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), _chi_squared_notes(outer, on_edge=on_edge)
+        method, p_value = "chi2", stats.chi2.sf(statistic, df)
+        remarks = _chi_squared_notes(inner, outer, on_edge=on_edge)
     rows = {name: (subject_of(fit), fit.loglik, fit.n_params, fit.status) for name, fit in fits.items()}
     origins = {name: bound_of(fit).provenance() for name, fit in fits.items()}
     return LikelihoodRatio(

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
+from modinf_pymc._analysis.normal_scores import recoded
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.targets import for_groups
@@ -73,6 +74,9 @@ def _row_differences(
     x, rows = values.reshape(-1, *values.shape[2:]), np.tile(np.arange(n), len(values))
     wanted = inner.logpdf(x, rows)[0]
     x, rows, wanted = (own[np.isfinite(wanted)] for own in (x, rows, wanted))
+    x = recoded(x, null, alternative)
+    if np.isnan(x).any():  # the null gives a value that is none of the alternative's labels
+        return lambda points: np.full((len(points), 1), IMPOSSIBLE)
 
     def differences(points: np.ndarray) -> np.ndarray:
         found = outer.with_values(problem.constrain(points * problem.unit)).logpdf(x, rows) - wanted

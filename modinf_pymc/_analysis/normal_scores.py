@@ -107,3 +107,14 @@ def coded_response(bound: BoundModel) -> tuple[np.ndarray, np.ndarray | None]:
     if bound.labels is not None:
         return bound.labels.get_indexer(low).astype(float), None
     return low, None if high is None or (low == high).all() else high
+
+
+def recoded(x: np.ndarray, source: BoundModel, target: BoundModel) -> np.ndarray:
+    """Give values of one model's distribution as another's takes them. A label that this lacks becomes NaN."""
+    if source.labels is not None:
+        x = source.labels.to_numpy()[x.astype(int)]
+    if target.labels is None:
+        return x.astype(float)
+    labels = target.labels if source.labels is not None else target.labels.astype(float)
+    codes = labels.get_indexer(x)
+    return np.where(codes < 0, np.nan, codes)

@@ -105,3 +105,21 @@ def test_simulated_data_is_censored_as_the_data_was():
     assert np.array(censored_like(limit, np.array([5, 0.5, 1.5]), rng)).tolist() == [[5, -np.inf, 1.5], [5, 1, 1.5]]
     with pytest.raises(mi.SpecError, match="overlap"):
         censored_like(bind(M("normal", "interval(a, b)"), {"a": [0, 1], "b": [2, 3]}), np.zeros(2), rng)
+
+
+def test_labels_are_matched_by_name_and_not_by_position():
+    grades = FRAME.assign(k=FRAME.n.clip(1, 3))
+    with pytest.raises(mi.SpecError, match="not nested"):
+        mi.likelihood_ratio(M("ordinal", "k ~ z"), M("ordinal", "k ~ z + x", levels=[2, 1, 3]), grades)
+    counts, shares = [2] * 30 + [1] * 9 + [0], {"p": [0.01, 0.29, 0.7]}
+    null, alternative = M("categorical", fixed=shares), M("categorical", levels=[2, 1, 0])
+    test = mi.likelihood_ratio(null, alternative, counts, method="bootstrap", replicates=19, seed=1)
+    assert test.statistic == close(stats.power_divergence([1, 9, 30], [0.4, 11.6, 28], lambda_=0).statistic)
+    with pytest.raises(mi.SpecError, match="not nested"):
+        mi.likelihood_ratio(M("poisson"), M("categorical"), counts)
+
+
+def test_chi_squared_is_doubted_where_a_fit_lies_at_a_boundary():
+    separated = FRAME.assign(b=FRAME.z > 0)
+    test = mi.likelihood_ratio(M("bernoulli", "b ~ x"), M("bernoulli", "b ~ x + z"), separated)
+    assert "chi-squared may not hold" in test.notes[-1]
