@@ -131,7 +131,7 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     edges = f"{len(found.u):,} of {total:,} bootstrap replicates lie at a boundary, and count at their limits."
     answer.remark(len(found.u) > 0, edges)
     at_edge = "The bootstrap is unreliable for an estimate at a boundary. Use method='profile'."
-    answer.remark(local.loose[entries] & (local.fit.status == "boundary"), at_edge)
+    answer.remark((local.loose & (local.fit.status == "boundary") | local.on_plateau)[entries], at_edge)
     answer.remark((size + 1) * (1 - prob) / 2 < 5, "Too few replicates lie beyond each end. Ask for more.")
     shrunk = "A penalty shrinks the estimate, and this interval does not allow for that bias."
     answer.remark(bool(local.fit.penalty), shrunk)

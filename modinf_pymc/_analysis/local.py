@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from modinf_pymc._analysis.quantity import Answer, Quantity, differentiated, limit_along, stencil
+from modinf_pymc._analysis.quantity import STEP, Answer, Quantity, differentiated, limit_along, stencil
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import Approximation, approximation
 from modinf_pymc._inference.maximum.reading import empty_labels
@@ -15,6 +16,9 @@ from modinf_pymc._results.scale import Scale
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
 BARELY_MOVED = 0.1  # the same where a label has no rows: every other probability feels it a little
 STRAIGHT = 1e-6  # the relative second difference of a linear function
+PROBE_DIRECTIONS, PROBE_RADII = 64, (0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 8)  # the latter in standard errors
+PLAUSIBLE = 32.0  # the drop in the log-likelihood at 8 standard errors
+CHANGED = 1e-9  # more than rounding or underflow would hide
 
 
 class LocalQuantity:
@@ -84,7 +88,55 @@ class LocalQuantity:
         return bool(self.quantity.reads_response and design and len(empty_labels(design)))
 
     @cached_property
+    def _directions(self) -> np.ndarray:
+        """Steps in arbitrary directions, one a row: of one standard error, or a natural one where there is none."""
+        axes = np.hstack([self.near.factor, self.near.flat])
+        scores = np.random.default_rng(0).normal(size=(PROBE_DIRECTIONS, axes.shape[1]))
+        return scores / np.linalg.norm(scores, axis=1, keepdims=True) @ axes.T
+
+    @cached_property
+    def probes(self) -> np.ndarray:
+        """Points all around the estimate, one a row, for one radius after another."""
+        return np.vstack([self.near.inside + radius * self._directions for radius in PROBE_RADII])
+
+    def likeliest(self, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each column of marks on the probes, give the likeliest marked one and its drop in the log-likelihood."""
+        drops, needed = np.full(len(marked), np.inf), marked.any(axis=1)
+        if needed.any():
+            drops[needed] = self.near.value - Objective([self.problem]).value(self.probes[needed])
+        each = np.where(marked & ~np.isnan(drops)[:, None], drops[:, None], np.inf)
+        return self.probes[each.argmin(axis=0)], each.min(axis=0)
+
+    @cached_property
+    def off_plateau(self) -> dict[int, np.ndarray]:
+        """Find the entries that are constant around the estimate only, and give for each a point where it is not.
+
+        Such are a tail's probability past the fitted end of the support, and a quantile within a hurdle's zeros.
+        """
+        if self.quantity.parameters or self.quantity.jumps or not self.problem.dim:
+            return {}
+        close = self.at(self.near.inside + STEP * self._directions[:2], self.quantity.entries)
+        level = np.flatnonzero((close == self.estimate).all(axis=0))
+        if not len(level):
+            return {}
+        moved = np.abs(self.at(self.probes, level) - self.estimate[level]) > CHANGED
+        # Slopes cannot be found at the plateau's very edge, so the next probe inward must be off it too.
+        moved[PROBE_DIRECTIONS:] &= moved[:-PROBE_DIRECTIONS].copy()
+        moved[:PROBE_DIRECTIONS] = False
+        points, drops = self.likeliest(moved)
+        return dict(zip(level[drops < PLAUSIBLE].tolist(), points[drops < PLAUSIBLE], strict=True))
+
+    @cached_property
+    def on_plateau(self) -> np.ndarray:
+        """Mark those entries."""
+        return np.isin(self.quantity.entries, list(self.off_plateau))
+
+    @cached_property
     def loose(self) -> np.ndarray:
+        """Mark the entries that have no standard error."""
+        return self._moves_where_flat() | self.on_plateau
+
+    def _moves_where_flat(self) -> np.ndarray:
         """Mark the entries that change in a direction without a standard error."""
         near, entries = self.near, self.quantity.entries
         if not near.flat.size:

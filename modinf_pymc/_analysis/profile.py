@@ -34,12 +34,13 @@ class _Ends:
         self.sign, self.scale = np.repeat([-1.0, 1.0], len(entries)), local.scale.take(self.entries)
         self.inside = self.sign * self.scale.forward(local.estimate[self.entries])
         self.outside, self.end = np.full(len(self.sign), np.inf), np.where(self.inside == np.inf, np.inf, np.nan)
-        self.failures, self.gain = np.zeros(len(self.sign), int), 0.0
+        # A search can leave a plateau only at an end of the range, where it has just one way to go.
+        self.failures, self.gain = MAX_FAILURES * (local.on_plateau & ~local.at_end)[self.entries], 0.0
+        self.home = np.array([local.off_plateau.get(entry, local.near.inside) for entry in self.entries.tolist()])
         self._aim_at_wald_ends()
 
     def _aim_at_wald_ends(self) -> None:
-        near = self.local.near
-        start = np.tile(near.inside, (len(self.sign), 1))
+        near, start, on_plateau = self.local.near, self.home.copy(), self.local.on_plateau[self.entries]
         t, slopes = on_scale(self.local, start, self.entries)
         spread = np.linalg.norm(slopes, axis=1)
         self.end = np.where((spread == 0) | np.isinf(t), self.inside, self.end)  # nothing moves it, as far as floats go
@@ -47,14 +48,14 @@ class _Ends:
             np.where(self.scale.is_plain, 1, np.minimum(1, LONGEST_LOG_STRIDE / spread)) * self.cutoff * spread
         )
         target = np.where(np.isinf(self.inside), self.sign * t, self.inside + self.stride)
-        force = np.zeros(len(t)) if near.flat.size else self.cutoff / spread
+        force = np.where(on_plateau | bool(near.flat.size), 0.0, self.cutoff / spread)
         self.far = target + np.where(self.scale.is_plain, FAR_PLAIN * self.stride, FAR_LOG + 10 * spread)
         rounds_to_end = (self.sign > 0) & np.isfinite(self.scale.high) & np.isfinite(self.scale.low)
         self.far = np.where(rounds_to_end, FAR_LOG, self.far)
         if not near.flat.size:
             guesses = near.u + (self.sign * self.stride / spread**2)[:, None] * slopes @ near.factor.T
             drops = near.value - Objective([near.problem]).value(np.nan_to_num(guesses))
-            start = np.where((drops < self.cutoff**2)[:, None], guesses, start)
+            start = np.where(((drops < self.cutoff**2) & ~on_plateau)[:, None], guesses, start)
         self.aims = Aims(self.entries, target, force, start, np.ones(len(t)))
 
     def solve(self) -> np.ndarray:
@@ -67,7 +68,16 @@ class _Ends:
             self.gain = max(self.gain, -np.nanmin(points.drop, initial=0))
             for i, run in enumerate(own.tolist()):
                 self._update(run, points, i)
+        self._open_lost_ends()
         return self.scale.inverse(self.sign * self.end).reshape(2, -1)
+
+    def _open_lost_ends(self) -> None:
+        """A search fails where its quantity jumps to the end of its range, as a moment does when it ceases to exist."""
+        lost = np.flatnonzero(np.isnan(self.end))
+        if len(lost):
+            places = self.scale.take(lost).forward(self.local.at(self.local.probes, self.entries[lost]))
+            drops = self.local.likeliest(self.sign[lost] * places == np.inf)[1]
+            self.end[lost[2 * drops < self.cutoff[lost] ** 2]] = np.inf
 
     def _update(self, run: int, points: ProfilePoints, i: int) -> None:
         if np.isnan(points.drop[i]):
@@ -77,11 +87,13 @@ class _Ends:
         rising = self.sign[run] * points.force[i] > 0
         newton = place + (cutoff - root) / rate if rising and rate else np.inf
         # A parameter that has run to an edge would not find its way back.
-        self.aims.start[run] = points.u[i] if points.regular[i] else self.local.near.inside
+        self.aims.start[run] = points.u[i] if points.regular[i] else self.home[run]
         if abs(root - cutoff) < CLOSE and np.isfinite(newton):
             self.end[run] = newton
         elif root < cutoff and place > self.far[run]:
             self.end[run] = np.inf
+        elif self.inside[run] == -np.inf and newton < place - FAR_LOG:
+            self.end[run] = -np.inf  # the estimate lies at an end of the range, and the data allows nothing else
         elif root < cutoff and self._is_stuck(run, place):
             self.end[run] = place  # the model allows no more, as at the wall of a link
         else:
@@ -120,6 +132,9 @@ class _Ends:
         if np.isfinite(self.inside[run]):
             self.aims.target[run] = (self.inside[run] + self.aims.target[run]) / 2
             self.stride[run] = self.aims.target[run] - self.inside[run]
+        elif np.isfinite(self.outside[run]):
+            self.aims.target[run] = (self.outside[run] + self.aims.target[run]) / 2
+            self.stride[run] = self.outside[run] - self.aims.target[run]
         else:
             self.aims.target[run] -= self.stride[run]
 
@@ -178,7 +193,8 @@ def profile(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
         answer.p_value[part] = stats.chi2.sf(roots_at(local, entries[part], np.zeros(len(part))) ** 2, df[part])
     _drop_contradictions(answer, prob)
     lost = free & (np.isnan(answer.lower) | np.isnan(answer.upper))
-    answer.remark(lost, "The profile could not be followed to an end, which is NaN. Try method='bootstrap'.")
+    better = "the posterior from sample" if local.problem.limits else "method='bootstrap'"
+    answer.remark(lost, f"The profile could not be followed to an end, which is NaN. Try {better}.")
     answer.remark(
         tested & ~lost & np.isnan(answer.p_value), "No fit was found with it held at 0, so it has no p-value."
     )

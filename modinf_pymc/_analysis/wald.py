@@ -88,7 +88,8 @@ def sandwich_factor(near: Approximation, clusters: np.ndarray | None) -> np.ndar
     """Give steps whose outer product is the HC0 covariance. With G clusters, that is multiplied by G / (G - 1)."""
     bound, size = near.problem.bound, near.factor.shape[1]
     if near.problem.kinked or near.problem.limits:
-        raise SpecError("The sandwich needs a smooth likelihood, and this family's is not. Use method='bootstrap'.")
+        better = "profile" if near.problem.limits else "bootstrap"
+        raise SpecError(f"The sandwich needs a smooth likelihood, and this family's is not. Use method={better!r}.")
     if not size:
         return near.factor
     meat, sums = np.zeros((size, size)), np.zeros((0 if clusters is None else clusters.max() + 1, size))

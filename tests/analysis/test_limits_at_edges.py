@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import close
+from scipy import optimize, stats
 
 import modinf_pymc as mi
 
@@ -39,3 +40,35 @@ def test_the_uncertainty_of_a_separated_ordinal_fit_stays_near_its_estimate():
     rows = {"x": [0, 0], "z": [False, True]}
     plain, wider = (mi.predict(fit, rows, uncertainty=own, seed=1).prob([[0], [1], [2], [3]]) for own in (False, True))
     assert wider == pytest.approx(plain, abs=0.01)
+
+
+def test_a_tail_past_the_fitted_end_of_the_support_is_not_certainly_0():
+    y = stats.genpareto(-0.3).rvs(80, random_state=1)
+    fit = mi.fit_ml(mi.Model("generalized_pareto"), y)
+
+    def drop(p):
+        def at(xi):  # the scale at which P(Y > 3.5) is p
+            return fit.loglik - stats.genpareto.logpdf(y, xi, scale=3.5 / stats.genpareto.isf(p, xi)).sum()
+
+        return optimize.minimize_scalar(at, bounds=(-0.3, 0.2), method="bounded").fun
+
+    upper = optimize.brentq(lambda p: 2 * drop(p) - stats.chi2.ppf(0.95, 1), 1e-3, 0.05)
+    row = mi.intervals(fit, "sf(3.5)").iloc[0]
+    assert (row["estimate"], row["lower"], row["upper"]) == (0, 0, close(upper, 1e-4))
+    assert "no standard error" in mi.intervals(fit, "sf(3.5)", method="wald")["notes"].item()
+
+
+def test_a_tail_past_the_end_of_a_uniform():
+    fit = mi.fit_ml(mi.Model("uniform", fixed={"lower": 0}), [0.2, 0.5, 0.6, 0.9, 1.0])
+    farthest = 0.05 ** (-1 / 5)
+    found = mi.intervals(fit, ["sf(1.2)", "sf(3)", "cdf(-1)"])
+    assert found["upper"].tolist() == close([1 - 1.2 / farthest, 0, 0], 1e-4)
+
+
+def test_a_moment_that_may_not_exist_has_an_open_end():
+    y = stats.genpareto(0.3).rvs(20, random_state=3)
+    fit = mi.fit_ml(mi.Model("generalized_pareto"), y)
+    at_half = stats.genpareto.logpdf(y, *stats.genpareto.fit(y, f0=0.5, floc=0)).sum()
+    assert fit.params["xi"] < 0.5
+    assert 2 * (fit.loglik - at_half) < stats.chi2.ppf(0.95, 1)
+    assert mi.intervals(fit, "sd()", method="profile")["upper"].item() == np.inf
