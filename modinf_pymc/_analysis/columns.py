@@ -37,14 +37,12 @@ def _by_name(bound: BoundModel, name: str, option: str) -> Column:
     return make_table(bound.source, [name]).columns[name][kept[0]]
 
 
-def _by_index(bound: BoundModel, values: pd.Series, option: str) -> pd.Series:
-    """Match a Series to the training rows by its index, where that is the index of the user's table."""
-    labels = bound.table.labels
+def by_index(table: Table, values: pd.Series, option: str) -> pd.Series:
+    """Match a Series to a table's rows by its index, where that holds their labels."""
+    labels = table.labels
     if not (values.index.is_unique and labels.is_unique and labels.isin(values.index).all()):
         return values
-    if len(values) != len(labels) and (kept := _kept_rows(bound)) is not None and len(values) != kept[1]:
-        return values
-    if bound.table.kind != "frame" and not values.index[values.index.isin(labels)].equals(labels):
+    if table.kind != "frame" and not values.index[values.index.isin(labels)].equals(labels):
         raise DataError(
             f"The index of {option} is in another order than the rows, which did not come from a DataFrame, so it is "
             "not clear how to match them. Pass .to_numpy() of its values, in the order of the rows."
@@ -52,9 +50,14 @@ def _by_index(bound: BoundModel, values: pd.Series, option: str) -> pd.Series:
     return values.loc[labels]
 
 
+def _may_be_a_column(bound: BoundModel, size: int) -> bool:
+    """Tell whether so many values may be one for each training row, or for each row of the user's table."""
+    return size == len(bound.table) or (kept := _kept_rows(bound)) is None or size == kept[1]
+
+
 def _by_values(bound: BoundModel, values: Any, option: str) -> Column:
-    if isinstance(values, pd.Series):
-        values = _by_index(bound, values, option)
+    if isinstance(values, pd.Series) and _may_be_a_column(bound, len(values)):
+        values = by_index(bound.table, values, option)
     (column,) = make_table({option: values}).columns.values()
     if len(column) == len(bound.table):
         return column

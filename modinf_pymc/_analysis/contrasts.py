@@ -108,5 +108,8 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     values = training.numbers(name)
     if np.isin(values, (0, 1)).all():
         return [Contrast(name, name, *np.repeat([[0], [1]], len(table), axis=1).astype(training.columns[name].dtype))]
+    if any(own.discrete and own.design and name in own.design.plan.family.bound_columns for own in bounds):
+        note = f"{name} bounds a count, so it has no slope. This is the change over one unit."
+        return [Contrast(name, name, table.finite(name), table.finite(name) + 1, notes=(note,))]
     has_jumps = any(_jumps_along(name, learnt) for learnt in readers)
     return [_slope(name, table.finite(name), values, has_jumps=has_jumps)]

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import sparse
 
 from modinf_pymc._analysis.ask import ask, checked_options, members
-from modinf_pymc._analysis.columns import group_codes, training_column, without_missing
+from modinf_pymc._analysis.columns import by_index, group_codes, training_column, without_missing
 from modinf_pymc._analysis.contrasts import Contrast, contrasts, default_variables
 from modinf_pymc._analysis.of_estimate import Options
-from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, require_formula
+from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, group_notes, require_formula
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
@@ -41,25 +41,32 @@ def _lists_columns(by: Any, at: Any, n_rows: int) -> bool:
     return len(by) < n_rows or (at is not None and set(by) <= set(make_table(at).columns))
 
 
-def _grouping(by: Any, at: Any, bounds: Sequence[BoundModel], n_rows: int) -> Table:
-    columns: dict[str, Any] = {}
+def _column_of_at(given: Any, at: Any, rows: Table) -> Table:
+    if isinstance(given, str):
+        return make_table(at, [given])
+    return make_table({"by": by_index(rows, given, "by") if isinstance(given, pd.Series) else given})
+
+
+def _grouping(by: Any, at: Any, bounds: Sequence[BoundModel], rows: Table) -> Table:
+    columns, n_rows = dict[str, Any](), len(rows)
     for given in by if _lists_columns(by, at, n_rows) else [by]:
         if at is None:
             holder = next((own for own in bounds if isinstance(given, str) and given in own.table.columns), bounds[0])
             columns |= training_column(holder, given, "by").columns
         else:
-            columns |= (make_table(at, [given]) if isinstance(given, str) else make_table({"by": given})).columns
+            columns |= _column_of_at(given, at, rows).columns
     if any(len(column) != n_rows for column in columns.values()):
         raise DataError(f"by must have one value for each of the {n_rows:,} rows of at.")
     return without_missing(Table(columns, pd.RangeIndex(n_rows)), "by")
 
 
-def _groups(by: Any, at: Any, bounds: Sequence[BoundModel], n_rows: int) -> _Groups:
+def _groups(by: Any, at: Any, bounds: Sequence[BoundModel], rows: Table) -> _Groups:
+    n_rows = len(rows)
     weights = bounds[0].counts if at is None else np.ones(n_rows)
     names: list[str] = []
     codes, keys = np.zeros(n_rows, int), [tuple(names)]
     if by is not None:
-        table = _grouping(by, at, bounds, n_rows)
+        table = _grouping(by, at, bounds, rows)
         names, (codes, keys) = list(table.columns), group_codes(table)
     shares = weights / np.bincount(codes, weights)[codes]
     return _Groups(names, keys, sparse.csr_array((shares, (np.arange(n_rows), codes))))
@@ -142,7 +149,7 @@ def _variables(variables: Any, bounds: Sequence[BoundModel]) -> list[str]:
         raise SpecError("There is no variable to take an effect of: the model needs a predictor, as in 'y ~ x'.")
     for name in names:
         if not isinstance(name, str) or name not in known:
-            raise SpecError(f"{name!r} is no column that the model reads. {suggest(name, known)}")
+            raise SpecError(f"{name!r} is no column that the model reads as a predictor. {suggest(name, known)}")
     return list(dict.fromkeys(names))
 
 
@@ -170,12 +177,13 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
     whole = replace(tables[0], columns={name: x for table in tables for name, x in table.columns.items()})
     if absent := [name for name in names if name not in whole.columns]:
         raise DataError(f"The rows of at lack the columns {absent}.")
-    groups, seed = _groups(by, at, bounds, len(whole)), child_seed(options.seed, "groups")
+    groups, seed = _groups(by, at, bounds, whole), child_seed(options.seed, "groups")
     every = {own: _refusal(own, bounds, tables) for name in names for own in contrasts(name, whole, bounds)}
     refusals = tuple(filter(None, every.values()))
     if len(refusals) == len(every) or (refusals and variables is not None):
         raise DataError(next(iter(refusals), "The variables have one level each, so they have no effect."))
     outcome_level, outcomes = _outcomes(bounds)
+    notes += group_notes(fitted, [*groups.names, *(() if at is None else make_table(at).columns)])
 
     def question(bound: BoundModel) -> list[Quantity]:
         table = tables[fitted.index(bound)]

@@ -9,7 +9,7 @@ from modinf_pymc._analysis import written
 from modinf_pymc._analysis.ask import ask, checked_options, members
 from modinf_pymc._analysis.codings import meaning_notes
 from modinf_pymc._analysis.of_estimate import Options
-from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about
+from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, group_notes
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.table import make_table
@@ -18,17 +18,6 @@ from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._spec.quantity import response_calls
 from modinf_pymc.errors import SpecError
-
-
-def _group_notes(bounds: Sequence[BoundModel], at: Any) -> tuple[str, ...]:
-    """Say so where rows name their groups, and those play no part."""
-    unused = set().union(*({*own.predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds))
-    if not unused or (at is not None and unused.isdisjoint(make_table(at).columns)):
-        return ()
-    return (
-        "The response is averaged over new groups, whichever group a row names. For a known group, use "
-        "predict(fit, uncertainty=True), or a posterior.",
-    )
 
 
 def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], options: Options) -> pd.DataFrame:
@@ -50,7 +39,7 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
     tables: list[Any] = [None] * len(bounds)
     if reads_response := any(map(response_calls, trees.values())):
         tables, cautions = new_rows([asked_about(bound) for bound in bounds], at, "error")
-        notes += cautions + _group_notes(bounds, at)
+        notes += cautions + group_notes(bounds, None if at is None else make_table(at).columns)
     elif at is not None:
         raise SpecError("at gives rows for quantities of the response, such as 'mean()', and none was asked for.")
     places = [()] if tables[0] is None else [(label,) for label in tables[0].labels]

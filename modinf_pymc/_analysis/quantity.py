@@ -1,6 +1,6 @@
 """A quantity is any function of a fit's parameters. Every interval and effect is computed from one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +77,17 @@ class Answer:
 def asked_about(bound: BoundModel) -> BoundModel:
     """An estimate's response is averaged over new groups: only then is it a function of the parameters alone."""
     return bound if marginal_builder(bound) is None else for_groups(bound, "marginal")
+
+
+def group_notes(bounds: Sequence[BoundModel], named: Iterable[str] | None) -> tuple[str, ...]:
+    """Say so where the `named` columns, or else the training rows, tell groups apart, and those play no part."""
+    unused = set().union(*({*own.predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds))
+    if not unused or (named is not None and unused.isdisjoint(named)):
+        return ()
+    return (
+        "The response is averaged over new groups, whichever group a row names. For a known group, use "
+        "predict(fit, uncertainty=True), or a posterior.",
+    )
 
 
 class RowsAt:
