@@ -11,7 +11,7 @@ from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.quantity import Answer, Quantity, Question
 from modinf_pymc._calls import choice, chosen_seed, share, whole
 from modinf_pymc._results.average import Average, members_of, remarks_of
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
 
@@ -30,13 +30,23 @@ def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
     return [(1.0, result)]
 
 
+def _cautions(fit: Fitted) -> list[str]:
+    """Say where an estimate is a true maximum, at which the usual theory still fails."""
+    bound = bound_of(fit)
+    if not (
+        isinstance(fit, Estimate) and fit.status == "ok" and bound.design and bound.design.plan.family.has_cautions
+    ):
+        return []
+    return [note for _, note in bound.distribution(draws_of(fit)).cautions()]
+
+
 def status_notes(result: Fitted | Average) -> tuple[str, ...]:
     """Carry what is wrong with a fit into an answer."""
     notes = (*result.notes, *remarks_of(result)) if isinstance(result, Average) else ()
-    statuses = sorted({fit.status for _, fit in members(result, "")} - {"ok"})
-    if statuses:
+    fits = [fit for _, fit in members(result, "")]
+    if statuses := sorted({fit.status for fit in fits} - {"ok"}):
         notes += (f"This comes from a fit whose status is {' and '.join(statuses)}; see its notes.",)
-    return notes
+    return (*notes, *next(filter(None, map(_cautions, fits)), ()))
 
 
 def checked_options(prob: Any, method: Any, cluster: Any, replicates: Any, seed: Any) -> Options:

@@ -31,6 +31,11 @@ def _columns_of_all(bounds: Sequence[BoundModel]) -> list[dict[str, np.ndarray]]
     return [own for own in columns.values() if own]
 
 
+def _offsets(bound: BoundModel) -> frozenset[tuple[str, bytes]]:
+    arrays = bound.design.rows.arrays if bound.design else {}
+    return frozenset((key.owner, own.tobytes()) for key, own in arrays.items() if key.kind == "offset")
+
+
 def _dependent(columns: Mapping[str, np.ndarray]) -> list[str]:
     """Name the columns that others can stand in for, as ``g[a]`` and ``g[b]`` can for the intercept."""
     matrix = np.column_stack(list(columns.values()))
@@ -49,6 +54,11 @@ def meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
         return (
             "The models differ in family, link or order of labels, so a parameter may not mean the same in each. "
             "mean() and prob() always do.",
+        )
+    if len(set(map(_offsets, bounds))) > 1:
+        return (
+            "The models differ in their offsets, so a coefficient may not mean the same in each. A column that a model "
+            "has only as an offset counts as 0 in it. effects, mean() and prob() allow for offsets.",
         )
     if names := [name for columns in _columns_of_all(bounds) for name in _dependent(columns)]:
         return (

@@ -9,16 +9,17 @@ from scipy import optimize
 from modinf_pymc._analysis.quantity import Answer, Quantity
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import even_uniforms, parameter_draws
-from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior, marginal_mean, solution_of
 from modinf_pymc._results.posterior import Posterior
 
 METHODS = ("central", "hdi")
 # How many evenly spread draws stand for a closed form or a normal approximation, as powers of 2.
-LOG_DRAWS, LOG_DRAWS_FOR_ROWS, LOG_FEWEST_DRAWS = 17, 13, 7
+LOG_DRAWS, LOG_DRAWS_FOR_ROWS, LOG_DRAWS_FOR_INTEGRALS, LOG_FEWEST_DRAWS = 17, 13, 10, 7
 LOG_MAX_CELLS = 23  # of draws by parameters
 RULED_BY_ONE = 0.2  # the share of the sum of squares that one draw may hold
+SLIGHT = 0.01  # a weight of models that barely moves an interval
 
 
 def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
@@ -30,6 +31,24 @@ def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
     assert isinstance(fit, ExactPosterior)
     names = bound_of(fit).names
     return solution_of(fit).draws(names, even_uniforms(size, len(names), seed))
+
+
+def _log_draws_for_rows(fit: Fitted) -> int:
+    """Averaging over new groups, or within bounds, takes an integral for every draw and row."""
+    is_costly = isinstance(fit, Estimate) and (fit.integration or getattr(bound_of(fit).model, "truncate", None))
+    return LOG_DRAWS_FOR_INTEGRALS if is_costly else LOG_DRAWS_FOR_ROWS
+
+
+def _held_note(members: Sequence[tuple[float, Fitted]]) -> str:
+    """Say where the draws leave out the uncertainty of some parameters."""
+    estimates = [(weight, fit.stderr) for weight, fit in members if isinstance(fit, Estimate)]
+    if sum(weight for weight, stderr in estimates if stderr.isna().any()) < SLIGHT:
+        return ""
+    names = list(dict.fromkeys(name for _, stderr in estimates for name in stderr.index[stderr.isna()]))
+    return (
+        f"A model has no standard error for {listed(names, 8)}. That uncertainty is left out, so the interval may be "
+        "too narrow."
+    )
 
 
 def _ends(draws: np.ndarray, weights: np.ndarray, prob: float, method: str) -> tuple[float, float]:
@@ -79,7 +98,7 @@ class DrawnAnswers:
             self._draws[for_rows] = []
             for weight, fit in self.members:
                 room = LOG_MAX_CELLS - len(bound_of(fit).names).bit_length()
-                power = min(LOG_DRAWS_FOR_ROWS if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
+                power = min(_log_draws_for_rows(fit) if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
                 self._draws[for_rows].append(draws_for(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
         return self._draws[for_rows]
 
@@ -117,4 +136,6 @@ class DrawnAnswers:
         answer.lower[yes_or_no] = answer.upper[yes_or_no] = answer.stderr[yes_or_no] = np.nan
         tails = "A few far draws rule its mean and standard deviation, which may not exist. The interval holds."
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
+        if note := _held_note(self.members):
+            answer.remark(True, note)
         return answer

@@ -61,3 +61,22 @@ def test_a_constant_parameter_has_no_intercept_of_0():
     row = mi.intervals(average, "sqrt(x - 1)", seed=1).iloc[0]
     assert np.isnan(row["lower"])
     assert "does not exist" in row["notes"]
+
+
+def test_an_offset_is_not_a_coefficient_of_0_in_silence():
+    average = averaged(mi.Model("normal", "y ~ offset(x)"), mi.Model("normal", "y ~ x"))
+    assert "differ in their offsets" in mi.intervals(average, seed=1).loc["x", "notes"]
+
+
+def test_a_parameter_without_a_standard_error_is_named():
+    average = averaged(mi.Model("uniform", "x"), mi.Model("uniform", "x", fixed={"lower": X.min() - 0.05}))
+    assert "may be too narrow" in mi.intervals(average, "mean()", seed=1)["notes"].item()
+
+
+def test_the_interval_of_a_mean_over_new_groups():
+    rows = FRAME.assign(g=np.arange(90) % 9, y=FRAME.y + np.arange(90) % 9 / 3)
+    result = mi.compare([mi.Model("normal", "y ~ 1 + (1 | g)")], rows, criteria=["aic"])
+    found = mi.intervals(mi.average(result, by="aic"), "mean()", at={"g": [0]}, seed=1).iloc[0]
+    means = rows.groupby("g").y.mean()
+    right = stats.norm(means.mean(), means.std(ddof=0) / 3)
+    assert [found["lower"], found["upper"]] == pytest.approx(right.interval(0.95), abs=0.05 * right.std())

@@ -72,3 +72,9 @@ def test_a_moment_that_may_not_exist_has_an_open_end():
     assert fit.params["xi"] < 0.5
     assert 2 * (fit.loglik - at_half) < stats.chi2.ppf(0.95, 1)
     assert mi.intervals(fit, "sd()", method="profile")["upper"].item() == np.inf
+
+
+def test_an_irregular_shape_is_carried_into_every_answer():
+    fit = mi.fit_ml(mi.Model("generalized_pareto"), stats.genpareto(-0.7).rvs(200, random_state=2))
+    assert fit.status == "ok"
+    assert all("not asymptotically normal" in note for note in mi.intervals(fit)["notes"])
