@@ -1,5 +1,6 @@
 """What a failed check suggests trying."""
 
+from modinf_pymc._analysis.contrasts import default_variables
 from modinf_pymc._analysis.statistics import Statistic, checked_columns
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._spec.syntax import quoted
@@ -11,6 +12,7 @@ _WIDER = {
     "geometric": "the negative_binomial family",
     "binomial": "the beta_binomial family, or a group effect",
     "exponential": "the gamma or weibull family",
+    "gumbel": "the gev family",
 }
 _HEAVIER = {"normal": "the student_t family", "gamma": "the lognormal family", "weibull": "the lognormal family"}
 
@@ -37,6 +39,11 @@ def _for_mean(bound: BoundModel, column: str) -> str:
     name, (_, is_category) = quoted(column), checked_columns(bound)[column]
     if not bound.design:
         return f"Let the mean depend more freely on {name}."
+    predictors = bound.design.plan.predictors
+    if bound.design.model.zeros and not ("psi" in predictors and column in predictors["psi"].side.columns):
+        return f"Try the formula 'psi ~ {name}', or let the main one depend more freely on {name}."
+    if not is_category and column not in default_variables([bound]):
+        return f"Try {name} as a term, or another family."
     if is_category or len(set(bound.table.columns[column])) < 3:
         return f"Try an interaction with {name}, or another family or link."
     return f"Try the term I({name} ** 2), a spline such as bs({name}, df=4), or another link."
@@ -65,6 +72,9 @@ def advice(statistic: Statistic, bound: BoundModel, *, too_high: bool) -> str:
             return f"a row lies too far out. Find it with residuals() and check its record, or try {heavier}."
         case "mean":
             return f"the residuals' mean changes with {column}. {_for_mean(bound, column)}"
+        case "labels":
+            remedy = "The categorical family gives each label its own slopes. " if _family(bound) == "ordinal" else ""
+            return f"the labels' shares change with {column} unlike the model's. {remedy}{_for_mean(bound, column)}"
         case "spread":
             return f"the residuals' spread changes with {column}. {_for_spread(bound, column)}"
         case "survival":

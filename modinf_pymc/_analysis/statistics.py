@@ -116,6 +116,17 @@ def _mean_pattern(basis: Any, sets: Datasets) -> np.ndarray:
     return _explained(basis, sets.locations)
 
 
+def _label_pattern(labels: pd.Index, basis: Any, sets: Datasets) -> np.ndarray:
+    """Pool the residuals of each label's indicator. A quantile residual hides a pattern in a label amid the others."""
+    own, rows = sets.distribution, np.arange(sets.y.shape[1])
+    explained, total = np.zeros((2, len(sets.y)))
+    for code in labels.astype(float) if own.labels is None else range(len(own.labels)):
+        residuals = (sets.y == code) - np.exp(own.logpdf(np.full(len(rows), code), rows))
+        variance = residuals.var(axis=1)
+        explained, total = explained + variance * _explained(basis, residuals), total + variance
+    return np.nan_to_num(explained / total)
+
+
 def _spread_pattern(basis: Any, sets: Datasets) -> np.ndarray:
     return _explained(basis, np.minimum(np.abs(sets.scores), MAX_SCORE))
 
@@ -159,6 +170,9 @@ def _patterns(bound: BoundModel, *, with_spread: bool) -> list[Statistic]:
         by_chance = stats.chi2.isf(BY_CHANCE, np.unique(x).size - 1 if coded else 1) / len(x)
         in_mean = partial(_mean_pattern, cubic)
         found.append(Statistic(f"mean along {name}", "mean", in_mean, column=name, harmless=(0, by_chance)))
+        if bound.labels is not None and len(bound.labels) > 2:
+            in_labels = partial(_label_pattern, bound.labels, cubic)
+            found.append(Statistic(f"labels along {name}", "labels", in_labels, column=name, harmless=(0, by_chance)))
         if with_spread:
             found.append(Statistic(f"spread along {name}", "spread", partial(_spread_pattern, square), column=name))
     return found

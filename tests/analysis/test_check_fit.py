@@ -129,3 +129,23 @@ def test_advice_keeps_numbered_levels_a_category():
     rng, g = np.random.default_rng(0), np.arange(150) % 3
     report = check(mi.Model("normal", "y ~ C(g)"), {"g": g, "y": rng.normal(0, np.array([1, 4, 1])[g])})
     assert "'sigma ~ C(g)'" in report.table.loc["spread along g", "detail"]
+
+
+def test_a_pattern_in_a_label_amid_the_others():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=200)
+    rows = pd.DataFrame({"x": x, "y": np.where(rng.random(200) < x**2 / (1 + x**2), 1, rng.choice([0, 2], 200))})
+    fit = mi.fit_ml(mi.Model("categorical", "y ~ x"), rows)
+    row = mi.check_fit(fit, replicates=100, seed=1).table.loc["labels along x"]
+    residuals = pd.get_dummies(rows.y).to_numpy() - mi.predict(fit).summary().to_numpy()
+    pulled_in = np.clip(x, *np.sort(x)[[2, -3]])
+    left = np.linalg.lstsq(np.vander(pulled_in, 4), residuals)[1].sum()
+    assert (row["verdict"], row["statistic"]) == ("fail", close(1 - left / (residuals**2).sum(), 1e-6))
+
+
+def test_zeros_that_depend_on_a_predictor_suggest_a_formula_for_psi():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=200)
+    rows = {"x": x, "y": rng.poisson(3, 200) * (x + rng.logistic(size=200) / 2 > 0)}
+    report = mi.check_fit(mi.fit_ml(mi.Model("poisson", "y ~ x", zeros="hurdle"), rows), replicates=100, seed=1)
+    assert "'psi ~ x'" in report.table.loc["mean along x", "detail"]
