@@ -18,6 +18,7 @@ BARELY_MOVED = 0.1  # the same where a label has no rows: every other probabilit
 STRAIGHT = 1e-6  # the relative second difference of a linear function
 PROBE_DIRECTIONS, PROBE_RADII = 64, (0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 8)  # the latter in standard errors
 PLAUSIBLE = 32.0  # the drop in the log-likelihood at 8 standard errors
+BEYOND = 0.25  # of a probe's distance from the estimate
 CHANGED = 1e-9  # more than rounding or underflow would hide
 
 
@@ -96,7 +97,7 @@ class LocalQuantity:
 
     @cached_property
     def probes(self) -> np.ndarray:
-        """Points all around the estimate, one a row, for one radius after another."""
+        """Points all around the estimate, one a row."""
         return np.vstack([self.near.inside + radius * self._directions for radius in PROBE_RADII])
 
     def likeliest(self, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -120,11 +121,13 @@ class LocalQuantity:
         if not len(level):
             return {}
         moved = np.abs(self.at(self.probes, level) - self.estimate[level]) > CHANGED
-        # Slopes cannot be found at the plateau's very edge, so the next probe inward must be off it too.
-        moved[PROBE_DIRECTIONS:] &= moved[:-PROBE_DIRECTIONS].copy()
-        moved[:PROBE_DIRECTIONS] = False
         points, drops = self.likeliest(moved)
-        return dict(zip(level[drops < PLAUSIBLE].tolist(), points[drops < PLAUSIBLE], strict=True))
+        points, level = points[drops < PLAUSIBLE], level[drops < PLAUSIBLE]
+        # Slopes cannot be found at the plateau's very edge, so go a little further where the model allows that.
+        further = points + BEYOND * (points - self.near.inside)
+        if len(level):
+            points = np.where(np.isfinite(Objective([self.problem]).value(further))[:, None], further, points)
+        return dict(zip(level.tolist(), points, strict=True))
 
     @cached_property
     def on_plateau(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from modinf_pymc._analysis.held import Aims, ProfilePoints, drop_at, on_scale, profile_points
-from modinf_pymc._analysis.local import LocalQuantity
+from modinf_pymc._analysis.local import CHANGED, LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, batches
 from modinf_pymc._backend.objective import Objective
 
@@ -34,13 +34,14 @@ class _Ends:
         self.sign, self.scale = np.repeat([-1.0, 1.0], len(entries)), local.scale.take(self.entries)
         self.inside = self.sign * self.scale.forward(local.estimate[self.entries])
         self.outside, self.end = np.full(len(self.sign), np.inf), np.where(self.inside == np.inf, np.inf, np.nan)
+        self.on_plateau = local.on_plateau[self.entries]
         # A search can leave a plateau only at an end of the range, where it has just one way to go.
-        self.failures, self.gain = MAX_FAILURES * (local.on_plateau & ~local.at_end)[self.entries], 0.0
+        self.failures, self.gain = MAX_FAILURES * (self.on_plateau & ~local.at_end[self.entries]), 0.0
         self.home = np.array([local.off_plateau.get(entry, local.near.inside) for entry in self.entries.tolist()])
         self._aim_at_wald_ends()
 
     def _aim_at_wald_ends(self) -> None:
-        near, start, on_plateau = self.local.near, self.home.copy(), self.local.on_plateau[self.entries]
+        near, start, on_plateau = self.local.near, self.home.copy(), self.on_plateau
         t, slopes = on_scale(self.local, start, self.entries)
         spread = np.linalg.norm(slopes, axis=1)
         self.end = np.where((spread == 0) | np.isinf(t), self.inside, self.end)  # nothing moves it, as far as floats go
@@ -92,8 +93,8 @@ class _Ends:
             self.end[run] = newton
         elif root < cutoff and place > self.far[run]:
             self.end[run] = np.inf
-        elif self.inside[run] == -np.inf and newton < place - FAR_LOG:
-            self.end[run] = -np.inf  # the estimate lies at an end of the range, and the data allows nothing else
+        elif self.on_plateau[run] and newton < max(place - FAR_LOG, np.log(CHANGED)):
+            self.end[run] = -np.inf  # the data allows nothing that differs from the plateau
         elif root < cutoff and self._is_stuck(run, place):
             self.end[run] = place  # the model allows no more, as at the wall of a link
         else:
@@ -135,6 +136,8 @@ class _Ends:
         elif np.isfinite(self.outside[run]):
             self.aims.target[run] = (self.outside[run] + self.aims.target[run]) / 2
             self.stride[run] = self.outside[run] - self.aims.target[run]
+        elif self.on_plateau[run]:  # the likelihood has pulled the point back onto it
+            self.aims.stiffen(run)
         else:
             self.aims.target[run] -= self.stride[run]
 

@@ -61,8 +61,8 @@ def test_a_tail_past_the_fitted_end_of_the_support_is_not_certainly_0():
 def test_a_tail_past_the_end_of_a_uniform():
     fit = mi.fit_ml(mi.Model("uniform", fixed={"lower": 0}), [0.2, 0.5, 0.6, 0.9, 1.0])
     farthest = 0.05 ** (-1 / 5)
-    found = mi.intervals(fit, ["sf(1.2)", "sf(3)", "cdf(-1)"])
-    assert found["upper"].tolist() == close([1 - 1.2 / farthest, 0, 0], 1e-4)
+    found = mi.intervals(fit, ["sf(1.2)", "sf(1.8)", "sf(3)", "cdf(-1)"])
+    assert found["upper"].tolist() == close([1 - 1.2 / farthest, 1 - 1.8 / farthest, 0, 0], 1e-4)
 
 
 def test_a_moment_that_may_not_exist_has_an_open_end():
@@ -78,3 +78,11 @@ def test_an_irregular_shape_is_carried_into_every_answer():
     fit = mi.fit_ml(mi.Model("generalized_pareto"), stats.genpareto(-0.7).rvs(200, random_state=2))
     assert fit.status == "ok"
     assert all("not asymptotically normal" in note for note in mi.intervals(fit)["notes"])
+
+
+def test_a_probability_that_rounds_to_1_keeps_its_interval():
+    rng = np.random.default_rng(0)
+    x = 3 * rng.normal(size=60)
+    fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x"), {"x": x, "y": 3 * x + rng.logistic(size=60) > 0})
+    found = mi.intervals(fit, "mean()", at={"x": [25, 30, 40]})
+    assert found[["lower", "upper"]].to_numpy() == pytest.approx(1, abs=1e-6)
