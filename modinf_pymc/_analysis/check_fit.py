@@ -11,7 +11,7 @@ from scipy import stats
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.advice import advice
 from modinf_pymc._analysis.ask import members, status_notes
-from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes
+from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes, refuse_own_censoring
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
 from modinf_pymc._analysis.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
@@ -49,6 +49,7 @@ class _Simulator:
         self.fit, self.rng = fit, np.random.default_rng(seed)
         if bound_of(fit).joint:
             raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
+        refuse_own_censoring(bound_of(fit), "check_fit")
         self.bound = bound_of(fit).builder.written_out(bound_of(fit))
         self.draws = draws_of(fit) if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
         # An estimate simulates new groups, and every data set is judged at the modes of its own groups' effects.

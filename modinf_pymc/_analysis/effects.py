@@ -20,9 +20,11 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._inference.predict import new_rows
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Drawn, Fitted, bound_of, draws_of
 from modinf_pymc._results.scale import Scale
 from modinf_pymc.errors import DataError, SpecError, suggest
+
+LOPSIDED = 0.01  # a second difference against the first, far above what a smooth mean has over so small a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +169,25 @@ def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[
     return None
 
 
+def _by_units_if_rounded(contrast: Contrast, fits: Sequence[Fitted], tables: Sequence[Table], seed: int) -> Contrast:
+    """PyMC code may round a column, as it does a number of trials. A small step then meets a jump on one side."""
+    for fit, table in zip(fits, tables, strict=True):
+        bound, name = bound_of(fit), contrast.column
+        is_slope = np.ndim(contrast.distance) > 0 and name in bound.predictor_columns
+        if bound.design or not isinstance(fit, Drawn) or not is_slope or (table.numbers(name) % 1).any():
+            continue
+        versions = (RowsAt(bound, own, seed)(draws_of(fit)[:1]) for own in (*contrast.tables(table), table))
+        before, after, here = (_outcome(own, None, np.arange(len(table))) for own in versions)
+        if np.abs(after - 2 * here + before).sum() > LOPSIDED * np.abs(after - before).sum():
+            note = f"The model moves in steps along {name}, so it has no slope. This is the change over one unit."
+            return Contrast(name, name, table.numbers(name), table.numbers(name) + 1, notes=(note,))
+    return contrast
+
+
 def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, options: Options) -> pd.DataFrame:
     """Do the work of `effects`, and raise no warning."""
-    fitted = [bound_of(fit) for _, fit in members(result, "effects")]
+    fits = [fit for _, fit in members(result, "effects")]
+    fitted = list(map(bound_of, fits))
     bounds = [asked_about(bound) for bound in fitted]
     names = _variables(variables, bounds)
     found, notes = new_rows(bounds, at, "error")
@@ -178,7 +196,8 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
     if absent := [name for name in names if name not in whole.columns]:
         raise DataError(f"The rows of at lack the columns {absent}.")
     groups, seed = _groups(by, at, bounds, whole), child_seed(options.seed, "groups")
-    every = {own: _refusal(own, bounds, tables) for name in names for own in contrasts(name, whole, bounds)}
+    steps = [_by_units_if_rounded(own, fits, tables, seed) for name in names for own in contrasts(name, whole, bounds)]
+    every = {own: _refusal(own, bounds, tables) for own in steps}
     refusals = tuple(filter(None, every.values()))
     if len(refusals) == len(every) or (refusals and variables is not None):
         raise DataError(next(iter(refusals), "The variables have one level each, so they have no effect."))

@@ -10,6 +10,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc.errors import SpecError
 
 SMALLEST_TAIL = 1e-300  # a normal score of 37
 NARROW = 1e-6  # in normal scores
@@ -107,6 +108,15 @@ def coded_response(bound: BoundModel) -> tuple[np.ndarray, np.ndarray | None]:
     if bound.labels is not None:
         return bound.labels.get_indexer(low).astype(float), None
     return low, None if high is None or (low == high).all() else high
+
+
+def refuse_own_censoring(bound: BoundModel, purpose: str) -> None:
+    """Refuse a model whose own code censors rows. They would be scored as values that were seen."""
+    if bound.design is None and bound.builder.scored_response()[1] is not None:
+        raise SpecError(
+            f"{purpose} cannot allow for the rows that pm.Censored censors. Write the model as a Model, with "
+            "censored(...) or interval(...) as its response."
+        )
 
 
 def recoded(x: np.ndarray, source: BoundModel, target: BoundModel) -> np.ndarray:

@@ -139,6 +139,8 @@ class EstimateAnswers:
 
     def answers(self, quantity: Quantity) -> list[Answer]:
         """Give the intervals of one quantity: an answer for each method that is used."""
+        if not quantity.labels:  # every parameter is fixed
+            return []
         self._check(quantity)
         if self.fit.status in ("unbounded", "not_converged"):
             return [self._without_maximum(quantity)]
@@ -155,6 +157,8 @@ class EstimateAnswers:
         for answer in found:
             slow = "Profiles would be slow at this size, so this is a Wald interval. method='profile' asks for them."
             answer.remark(spared[answer.entries], slow)
+            is_lost = np.isinf(answer.estimate) & np.isnan(answer.lower) & quantity.reads_response
+            answer.remark(is_lost, "It is infinite at the estimate, as the mean of a heavy tail can be.")
             if self.clusters is not None and (count := self.clusters.max() + 1) < FEW_CLUSTERS:
                 answer.remark(True, f"With only {count} clusters, this interval is likely to be too narrow.")
         return found

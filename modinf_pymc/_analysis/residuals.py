@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._analysis.ask import members, status_notes
-from modinf_pymc._analysis.normal_scores import Tail, coded_response, ends_on_extremes, score_steps, within_sample
+from modinf_pymc._analysis.normal_scores import (
+    Tail,
+    coded_response,
+    ends_on_extremes,
+    refuse_own_censoring,
+    score_steps,
+    within_sample,
+)
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of
@@ -40,6 +47,8 @@ def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.
     predictive, notes = _predictive(result), list(status_notes(result))
     fits = [fit for _, fit in members(result, "residuals")]
     bounds = list(map(bound_of, fits))
+    for bound in bounds:
+        refuse_own_censoring(bound, "A residual")
     # Where some models take the response as numbers, all do.
     low, high = coded_response(next((own for own in bounds if own.labels is None), bounds[0]))
     if not predictive.columns:

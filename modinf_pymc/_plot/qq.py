@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from modinf_pymc._analysis.normal_scores import Steps, score_steps
+from modinf_pymc._analysis.normal_scores import Steps, refuse_own_censoring, score_steps
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
 from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles, widened
@@ -63,6 +63,7 @@ def qq(canvas: Canvas, forecast: Forecast) -> None:
         by_column(canvas, [forecast], lambda panel, own: qq(panel, own[0]))
         return
     assert forecast.data is not None
+    refuse_own_censoring(forecast.bound, "A Q-Q plot")
     (values, high, counts), predicted = forecast.data, forecast.predict().thinned(MAX_DRAWS)
     remarks: list[str] = []
     continuous = high is None and not predicted.discrete and not predicted.has_atom

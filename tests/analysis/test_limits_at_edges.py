@@ -86,3 +86,14 @@ def test_a_probability_that_rounds_to_1_keeps_its_interval():
     fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x"), {"x": x, "y": 3 * x + rng.logistic(size=60) > 0})
     found = mi.intervals(fit, "mean()", at={"x": [25, 30, 40]})
     assert found[["lower", "upper"]].to_numpy() == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("fit", [mi.fit_ml, mi.fit_map])
+def test_a_fit_with_nothing_free_has_no_intervals(fit):
+    assert mi.intervals(fit(mi.Model("poisson", fixed={"mu": 3}), [1, 2, 3])).empty
+
+
+def test_an_infinite_mean_has_a_note():
+    fit = mi.fit_ml(mi.Model("generalized_pareto"), stats.genpareto(2).ppf(np.arange(1, 40) / 40))
+    with pytest.warns(mi.ModinfWarning, match="infinite at the estimate"):
+        assert mi.intervals(fit, "mean()")["estimate"].item() == np.inf

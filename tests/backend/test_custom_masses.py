@@ -42,3 +42,16 @@ def test_a_hurdle_is_not_compared_with_a_density():
 @pytest.mark.parametrize("model", [tobit, hurdle])
 def test_a_quantile_within_a_mass_at_zero_is_zero(model):
     assert mi.predict(mi.fit_ml(model, {"y": Y})).quantile(0.1).tolist() == [0.0] * len(Y)
+
+
+@pytest.mark.parametrize("ask", [mi.residuals, mi.check_fit, lambda fit: mi.plot(fit, kind="qq")])
+def test_censored_rows_are_not_scored_as_seen(ask):
+    with pytest.raises(mi.SpecError, match=r"pm\.Censored"):
+        ask(mi.fit_ml(tobit, {"y": Y}))
+
+
+def test_the_effect_of_a_number_of_trials():
+    trials = custom(lambda data: pm.Binomial("y", data["n"], pm.Beta("p", 1, 1), observed=data["y"]))
+    with pytest.warns(mi.ModinfWarning, match="change over one unit"):
+        found = mi.effects(mi.fit_ml(trials, {"y": [1, 4, 2, 3], "n": [5, 8, 6, 6]}))
+    assert found.loc["n", "estimate"] == close(10 / 25)
