@@ -28,6 +28,13 @@ def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], optio
     return ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], meaning_notes(bounds))
 
 
+def _rows_by_column(bound: BoundModel, table: Any, columns: Sequence[str], seed: int) -> dict[tuple[str, ...], RowsAt]:
+    """Give the rows of each column of a vector response, or else of the one response, by how their labels end."""
+    if not columns:
+        return {(): RowsAt(bound, table, seed)}
+    return {(name,): RowsAt(bound, table, seed, column=name) for name in columns}
+
+
 def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
     """Do the work of `intervals`, and raise no warning."""
     bounds = [bound_of(fit) for _, fit in members(result, "intervals")]
@@ -46,12 +53,11 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
     columns = bounds[0].design.plan.family.columns if bounds[0].design and reads_response else ()
 
     def question(bound: BoundModel) -> list[Quantity]:
-        table, seed = tables[bounds.index(bound)], child_seed(options.seed, "groups")
-        rows: dict[tuple[str, ...], RowsAt] = {(own,): RowsAt(bound, table, seed, column=own) for own in columns}
+        rows = _rows_by_column(bound, tables[bounds.index(bound)], columns, child_seed(options.seed, "groups"))
         return [
             written.written(tree, bound, own, [(name, *place, *ending) for place in places])
             for name, tree in trees.items()
-            for ending, own in (rows or {(): RowsAt(bound, table, seed)}).items()
+            for ending, own in rows.items()
         ]
 
     levels = ["name"] if tables[0] is None else ["name", "row"]
