@@ -210,7 +210,9 @@ def test_recovery_by_maximum_likelihood(family, wrapper):
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "wrapper"), PAIRS)
 def test_recovery_by_nuts(family, wrapper):
-    posterior, truth, _ = free_fit(oracle(family, wrapper), wrapper, 600, mi.sample, chains=2, seed=1)
+    # A window on the middle of a GEV barely tells its three parameters apart, so its chains mix slowly.
+    draws = 3000 if (family, wrapper) == ("gev", "between") else 1000
+    posterior, truth, _ = free_fit(oracle(family, wrapper), wrapper, 600, mi.sample, draws=draws, chains=2, seed=1)
     assert posterior.status == "ok", posterior.notes
     errors = (posterior.mean - pd.Series(truth)[posterior.mean.index].astype(float)) / posterior.sd
     assert (errors.abs() < 5).all()
