@@ -74,6 +74,11 @@ def _slope(name: str, x: np.ndarray, training: np.ndarray, *, has_jumps: bool) -
     return Contrast(name, name, x + step / 100, x + step / 10, 0.09 * step, (note,))
 
 
+def one_unit(name: str, x: np.ndarray, reason: str) -> Contrast:
+    """Step from `x` to `x` + 1, along a variable that has no slope."""
+    return Contrast(name, name, x, x + 1, notes=(f"{reason}, so it has no slope. This is the change over one unit.",))
+
+
 def _jumps_along(name: str, learnt: LearntFactor) -> bool:
     """Tell whether a factor compares a column with a threshold, as a spline of degree 0 does at each knot."""
     tests = [node for node in nodes(learnt.tree) if node.kind == "call" and node.value in COMPARISONS.values()]
@@ -109,7 +114,6 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     if np.isin(values, (0, 1)).all():
         return [Contrast(name, name, *np.repeat([[0], [1]], len(table), axis=1).astype(training.columns[name].dtype))]
     if any(own.discrete and own.design and name in own.design.plan.family.bound_columns for own in bounds):
-        note = f"{name} bounds a count, so it has no slope. This is the change over one unit."
-        return [Contrast(name, name, table.finite(name), table.finite(name) + 1, notes=(note,))]
+        return [one_unit(name, table.finite(name), f"{name} bounds a count")]
     has_jumps = any(_jumps_along(name, learnt) for learnt in readers)
     return [_slope(name, table.finite(name), values, has_jumps=has_jumps)]

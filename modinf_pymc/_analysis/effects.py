@@ -11,7 +11,7 @@ from scipy import sparse
 
 from modinf_pymc._analysis.ask import ask, checked_options, members
 from modinf_pymc._analysis.columns import by_index, group_codes, training_column, without_missing
-from modinf_pymc._analysis.contrasts import Contrast, contrasts, default_variables
+from modinf_pymc._analysis.contrasts import Contrast, contrasts, default_variables, one_unit
 from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, group_notes, require_formula
 from modinf_pymc._backend.bound import BoundModel
@@ -179,8 +179,7 @@ def _by_units_if_rounded(contrast: Contrast, fits: Sequence[Fitted], tables: Seq
         versions = (RowsAt(bound, own, seed)(draws_of(fit)[:1]) for own in (*contrast.tables(table), table))
         before, after, here = (_outcome(own, None, np.arange(len(table))) for own in versions)
         if np.abs(after - 2 * here + before).sum() > LOPSIDED * np.abs(after - before).sum():
-            note = f"The model moves in steps along {name}, so it has no slope. This is the change over one unit."
-            return Contrast(name, name, table.numbers(name), table.numbers(name) + 1, notes=(note,))
+            return one_unit(name, table.numbers(name), f"The model moves in steps along {name}")
     return contrast
 
 

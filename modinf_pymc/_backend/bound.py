@@ -77,11 +77,6 @@ class Builder(ABC):
         return self.response()
 
     @property
-    def has_atom(self) -> bool:
-        """Whether a model without a design has a mass at 0, and a density elsewhere."""
-        return False
-
-    @property
     def can_draw(self) -> bool:
         """Whether responses can be simulated."""
         return True
@@ -120,6 +115,7 @@ class BoundModel:
     weights: np.ndarray | None  # how often each row counts, or None for once
     layout: Layout
     discrete: bool  # whether the likelihood is a mass, and not a density
+    has_atom: bool  # whether it is a mass at 0, and a density elsewhere
     response_name: str
     response_column: str | None  # the column that holds the response as it is modelled, if one does
     predictor_columns: tuple[str, ...]  # those that the distribution of a row may depend on
@@ -138,11 +134,6 @@ class BoundModel:
     def variables(self) -> Mapping[str, Variable]:
         """The same numbers, grouped for ArviZ."""
         return self.layout.variables
-
-    @property
-    def has_atom(self) -> bool:
-        """Whether the response has a mass at 0, and a density elsewhere."""
-        return self.design.plan.family.has_atom if self.design else self.builder.has_atom
 
     @property
     def n_obs(self) -> int:

@@ -49,7 +49,8 @@ def text_levels(models: Collection[Model]) -> dict[str, list[str]]:
     for model in models:
         if levels := [level for level in model.levels or () if isinstance(level, str)]:
             found.setdefault(plan_of(model).columns[0], []).extend(levels)
-    return {name: levels for name, levels in found.items() if name not in numeric_columns(models)}
+    numeric = numeric_columns(models)
+    return {name: levels for name, levels in found.items() if name not in numeric}
 
 
 def _beyond_floats(text: str) -> bool:

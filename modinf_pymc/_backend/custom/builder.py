@@ -82,6 +82,7 @@ class CustomBuilder(Builder):
             weights=self.weights,
             layout=graph.layout,
             discrete=graph.discrete,
+            has_atom=graph.has_atom,
             response_name=graph.observed.name,
             response_column=graph.column,
             predictor_columns=() if table.kind == "sequence" else tuple(others),
@@ -107,10 +108,6 @@ class CustomBuilder(Builder):
 
     def scored_response(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self.graph.censoring or self.response()
-
-    @property
-    def has_atom(self) -> bool:
-        return self.graph.has_atom
 
     @property
     def can_draw(self) -> bool:
@@ -208,11 +205,12 @@ class CustomBuilder(Builder):
 
     def training(self, counts: np.ndarray) -> BoundModel:
         weighted, kept = self.reweighted(counts, None), repeated(counts, "a CustomModel")
-        fresh = self._on_rows(kept)
+        shorter = self._on_rows(kept)
+        fresh = shorter.bound()
         # If the function learnt nothing from the rows that are left out, weights can stand for them.
-        if self._same_posterior(weighted, fresh.bound()) or self._reads_earlier_rows(fresh.graph, kept):
+        if self._same_posterior(weighted, fresh) or self._reads_earlier_rows(shorter.graph, kept):
             return weighted
-        return fresh.bound()
+        return fresh
 
     def _on_rows(self, index: np.ndarray) -> "CustomBuilder":
         table = self.table.take(index)

@@ -117,6 +117,7 @@ def bind_design(design: Design) -> BoundModel:
         weights=design.weights,
         layout=design.layout,
         discrete=design.plan.family.discrete,
+        has_atom=design.plan.family.has_atom,
         response_name=design.encoder.response.name,
         response_column=response,
         predictor_columns=design.plan.predictor_columns,
