@@ -11,7 +11,7 @@ from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.nesting import nesting
 from modinf_pymc._analysis.normal_scores import coded_response, recoded
 from modinf_pymc._backend.bind import check_model
-from modinf_pymc._backend.marginal.builder import integrated_alike
+from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
@@ -40,7 +40,7 @@ def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[st
     rows = assemble({"null": null, "alternative": alternative}, data, missing)
     for error in rows.failures.values():
         raise error
-    bounds = integrated_alike(rows.bounds["null"], rows.bounds["alternative"])
+    bounds = integrated(rows.bounds["null"]), integrated(rows.bounds["alternative"])
     fits = {name: estimate(bound, ML) for name, bound in zip(("null", "alternative"), bounds, strict=True)}
     for name, fit in fits.items():
         if fit.status in ("unbounded", "not_converged"):

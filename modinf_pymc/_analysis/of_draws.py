@@ -7,8 +7,9 @@ import numpy as np
 from scipy import optimize
 
 from modinf_pymc._analysis.quantity import Answer, Quantity
+from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import chunks
-from modinf_pymc._inference.approximation import even_uniforms, parameter_draws
+from modinf_pymc._inference.uncertainty import parameter_draws
 from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior, marginal_mean, solution_of

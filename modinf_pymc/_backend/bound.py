@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,9 +89,9 @@ class Builder(ABC):
         """Give the model and its values with any variables that were integrated out put back, at their modes."""
         return bound, values
 
-    def uncertain(self, values: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
-        """Give the distribution of new rows under draws that show an estimate's uncertainty."""
-        return self.distribution(values, table, False, seed)
+    def uncertain(self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+        """Give the distribution of new rows under weighted values that show an estimate's uncertainty."""
+        return replace(self.distribution(values, table, False, seed), weights=weights)
 
     def prior_cautions(self) -> tuple[str, ...]:
         """Give the reasons to doubt draws from the prior."""

@@ -103,6 +103,14 @@ class Problem(ABC):
         """Give the same problem in coordinates in which every edge of the support lies at infinity."""
         return self
 
+    def covariance_roots(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give the coordinates that are entries in roots of the groups' covariances.
+
+        With them come the square of each at which the groups differ by as much as their noise, and the sign of each
+        at `u`, which is 0 off the diagonal.
+        """
+        return np.zeros(0, int), np.zeros(0), np.zeros(0)
+
     @property
     def work(self) -> float:
         """The cost of one evaluation, in rows of an ordinary model."""

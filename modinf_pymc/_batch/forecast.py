@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from modinf_pymc._batch.fits import Failure, Fit, attempt, typed_frame
 from modinf_pymc._batch.groups import Groups, key_texts, on_their_own, split
 from modinf_pymc._calls import share
 from modinf_pymc._data.table import Table
-from modinf_pymc._inference.predict import new_rows, predict
-from modinf_pymc._report.attention import harmless_limit
+from modinf_pymc._inference.predict import check_uncertainty, new_rows, predict
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import bound_of, gravest, listed, plural
 from modinf_pymc._results.predictive import Predictive, predicted_by
+from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
 QUANTILES = (0.025, 0.5, 0.975)
@@ -32,7 +33,7 @@ class Forecasting:
     """What to predict, and from which fits."""
 
     quantiles: tuple[float, ...] = QUANTILES
-    uncertainty: bool = False
+    uncertainty: bool | None = None
     method: str = "ml"
     criterion: str | None = None
     average: bool = False
@@ -42,12 +43,8 @@ class Forecasting:
         """The columns of numbers that every table of predictions has."""
         return ["mean", "sd", *(f"q{level}" for level in self.quantiles)]
 
-    def check_uncertainty(self, penalty: Any) -> None:
-        """Refuse a request for the parameters' uncertainty that no group's fit could meet."""
-        if not isinstance(self.uncertainty, bool | np.bool_):
-            raise SpecError(f"uncertainty must be True or False, not {self.uncertainty!r}.")
-        if self.uncertainty and penalty and self.method == "ml":
-            raise SpecError("A penalised estimate has no measure of its uncertainty. Write the penalty as a prior.")
+    def __post_init__(self) -> None:
+        check_uncertainty(self.uncertainty)
 
     def check_names(self, columns: Iterable[str], further: Iterable[str] = ()) -> None:
         """Refuse new rows that have a column of the same name as one that is added to them."""
@@ -112,6 +109,10 @@ def _label_column(label: Any) -> str:
     return f"p[{int(label) if isinstance(label, float) and label.is_integer() else label}]"
 
 
+def _quantile(level: float, predicted: WeightedDistributions) -> np.ndarray:
+    return predicted.for_intervals.quantile(level)
+
+
 def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarray]:
     """Give the mean, spread and quantiles: of each column for a vector, and with each probability for labels."""
     weighted, found = predicted_by(predictive)[0], {}
@@ -119,7 +120,9 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
         found = {_label_column(label): own.to_numpy() for label, own in weighted.label_probabilities().items()}
         if weighted.labels.dtype.kind not in "biuf":
             return found
-    values = [predictive.mean(), predictive.sd(), *map(predictive.quantile, options.quantiles)]
+    sd = weighted.by_column(lambda own: np.sqrt(own.for_intervals.variance()))
+    quantiles = [weighted.by_column(partial(_quantile, level)) for level in options.quantiles]
+    values = [predictive.mean(), np.where(np.isfinite(sd), sd, np.nan), *quantiles]
     for name, own in zip(options.numbers, values, strict=True):
         if weighted.columns:
             found |= {f"{name}[{column}]": own[:, i] for i, column in enumerate(weighted.columns)}
@@ -128,18 +131,10 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
     return found
 
 
-def _status_notes(fit: Fit) -> list[str]:
-    """Say why a fit's status is not ``ok``, and whether that matters to its predictions."""
-    notes = [] if fit.status == "ok" else list(fit.notes)
-    if fit.status == "boundary" and (limit := harmless_limit(getattr(fit.model, "family", None), " ".join(notes))):
-        notes.append(f"The limit {limit} is harmless: a simpler model fits as well, and its predictions are sound.")
-    return notes
-
-
 def _predicted(result: Fit | Average, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], str]:
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
     # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
-    reasons = [note for fit in fits_in(result) for note in _status_notes(fit)]
+    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit.notes]
     return _numbers(predictive, options), " ".join(dict.fromkeys([*predictive.notes, *reasons]))
 
 

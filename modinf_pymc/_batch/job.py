@@ -55,7 +55,7 @@ class _PredictKeys(_Keys):
     method: str | None = None
     criterion: str | None = None
     average: bool = False
-    uncertainty: bool = False
+    uncertainty: bool | None = None
 
 
 class _JobKeys(_Keys):
@@ -265,7 +265,6 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         "quantities": named_texts(keys.quantities) if keys.quantities else {},
     }
     forecasting = checked_forecasting(keys.model_dump()["predict"], methods, written["criteria"])
-    forecasting.check_uncertainty(keys.penalty)
     if keys.predict and keys.predict.data is None and not keys.keep:
         raise SpecError("[predict] needs the key 'data': the file of rows to predict.")
     job = Job(

@@ -46,7 +46,7 @@ def predict_many(
     by: str | Sequence[str],
     method: str = "ml",
     quantiles: float | Sequence[float] = QUANTILES,
-    uncertainty: bool = False,
+    uncertainty: bool | None = None,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
     draws: int = 1000,
     tune: int | None = None,
@@ -66,8 +66,9 @@ def predict_many(
         The rows to predict, with the key columns and those that the formulas read.
     quantiles : float or list of float
         The levels of the quantiles to give.
-    uncertainty : bool
-        As in `predict`: whether an estimate's predictions allow for the uncertainty of its parameters.
+    uncertainty : bool, optional
+        What allows for the uncertainty of an estimate's parameters: by default ``sd`` and the quantiles, with True
+        the mean too, and with False nothing.
     penalty, draws, tune, chains, cores, progress, missing, seed
         As in `fit_many`. `missing` acts on `data` alone: a new row is never dropped.
 
@@ -89,7 +90,6 @@ def predict_many(
     """
     how, seed = Method(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
     options = Forecasting(checked_quantiles(quantiles), uncertainty, method)
-    options.check_uncertainty(penalty)
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, ())):
         raise SpecError("by must name at least one column.")

@@ -49,9 +49,8 @@ def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any
         raise SpecError(f"{source} is a job file. Give the folder of its results, from a run with keep = true.")
     if not isinstance(result := load(source), Estimate | Posterior | ExactPosterior | Average):
         raise SpecError(f"{source} holds a {type(result).__name__}, which cannot predict. Save a fit or an average.")
-    how = Forecasting(checked_quantiles(given.get("quantiles", Forecasting.quantiles)), "uncertainty" in given)
+    how = Forecasting(checked_quantiles(given.get("quantiles", Forecasting.quantiles)), given.get("uncertainty"))
     fits = fits_in(result)
-    how.check_uncertainty(getattr(fits[0], "penalty", None))
     new = _new_data(path, options, [], fits)
     table = ForecastTable(new.shown, [], how)
     name = AVERAGE if isinstance(result, Average) else family_title(fits[0].model)
@@ -97,7 +96,6 @@ def _job_forecasting(job: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[
     """Give the options that are asked for, and those that the job ran with."""
     own = checked_forecasting(job["predict"], job["methods"], job["criteria"])
     how = checked_forecasting((job["predict"] or {}) | dict(given), job["methods"], job["criteria"])
-    how.check_uncertainty(job["penalty"])
     is_stacked = how.average and not all_criteria()[str(how.criterion)].gives_weights
     if is_stacked and (how.criterion, how.average) != (own.criterion, own.average):
         raise SpecError("Stacking weights are found as a job runs. Ask for them in its [predict], and update it.")

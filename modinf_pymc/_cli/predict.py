@@ -21,7 +21,11 @@ def _levels(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) 
 @click.argument("source", metavar="FILE_OR_JOB")
 @click.argument("data")
 @click.option("--quantiles", multiple=True, metavar="Q,Q,...", callback=_levels, help="By default 0.025,0.5,0.975.")
-@click.option("--uncertainty", is_flag=True, help="Allow for the uncertainty of an estimate's parameters.")
+@click.option(
+    "--uncertainty/--no-uncertainty",
+    default=None,
+    help="Allow for an estimate's uncertainty in the mean too, or not even in sd and the quantiles.",
+)
 @click.option("--method", metavar="NAME", help="For a job: which of its methods to predict with.")
 @click.option("--criterion", metavar="NAME", help="For a job: pick each group's model by this criterion.")
 @click.option("--average/--no-average", default=None, help="For a job: weight the models by the criterion.")
@@ -47,9 +51,8 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
         raise click.UsageError(f"--out must end in one of {', '.join(_SUFFIXES)}.")
     check_output("--out", out, source)
     check_output("--out", out, data)
-    given = {key: flags[key] for key in ("quantiles", "method", "criterion", "average") if flags[key] is not None}
-    if flags["uncertainty"]:
-        given["uncertainty"] = True
+    keys = ("quantiles", "uncertainty", "method", "criterion", "average")
+    given = {key: flags[key] for key in keys if flags[key] is not None}
     with quiet():
         table = predict_saved(source, data, Source(data, flags).options, given, flags["seed"])
     notes = [*table.attrs.pop("notes"), *forecast_notes(table)]

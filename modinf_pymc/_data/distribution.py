@@ -44,6 +44,7 @@ class ResponseDistribution(ABC):
     values: np.ndarray
     discrete: bool
     labels: pd.Index | None = None
+    weights: np.ndarray | None = None  # of the draws, which add up to 1; None where they count alike
 
     @property
     def n_draws(self) -> int:
@@ -89,7 +90,22 @@ class ResponseDistribution(ABC):
 
     def with_draws(self, picks: np.ndarray) -> Self:
         """Keep the parameter draws at these positions."""
-        return replace(self, values=self.values[picks])
+        weights = None if self.weights is None else self.weights[picks] / self.weights[picks].sum()
+        return replace(self, values=self.values[picks], weights=weights)
+
+    def average(self, terms: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Average an array of draws by positions over the draws.
+
+        Weighted draws stand for an estimate's uncertainty, and those that put a row's parameter out of range are no
+        possible truth, so they are left out.
+        """
+        if self.weights is None:
+            return terms.mean(axis=0)
+        found = self.weights @ terms
+        if not np.isnan(found).any():
+            return found
+        valid = self.valid(index)
+        return self.weights @ np.where(valid, terms, 0.0) / (self.weights @ valid)
 
     @abstractmethod
     def with_rows(self, index: np.ndarray) -> Self:

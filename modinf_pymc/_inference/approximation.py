@@ -1,17 +1,19 @@
 """The normal approximation around an estimate, in the whitened coordinates of its PyMC model."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg
 
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._data.design import Design
 from modinf_pymc._inference.maximum.edges import WEAK
 from modinf_pymc._inference.maximum.reading import FLAT
 from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._reference.linear import classical_solution, is_linear_model
+from modinf_pymc._reference.linear import classical_solution, free_columns, free_names, is_linear_model
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate, goal_of, point_of
@@ -80,14 +82,18 @@ def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -
         return np.empty((dim, 0)), np.eye(dim)
     size = np.ones(dim) if loose.any() else np.sqrt(np.diag(information))
     strengths, directions = np.linalg.eigh(information / size / size[:, None])
-    flat = FLAT_AT_EDGE if estimate.status == "boundary" else FLAT
+    flat = FLAT_AT_EDGE if estimate.status == "boundary" or problem.integral else FLAT
     firm = strengths > (max(flat, 1e-13 * strengths[-1]) if loose.any() else 0)
     return directions[:, firm] / np.sqrt(strengths[firm]) / size[:, None], directions[:, ~firm]
 
 
-@lru_cache(maxsize=2)
 def approximation(estimate: Estimate, *, far_edges: bool = True) -> Approximation:
     """Measure the curvature at an estimate that is a maximum. A profile needs `far_edges` to find its way to one."""
+    return _approximation(estimate, far_edges and estimate.integration is not None)
+
+
+@lru_cache(maxsize=4)
+def _approximation(estimate: Estimate, far_edges: bool) -> Approximation:
     problem, point = make_problem(bound_of(estimate), goal_of(estimate)), point_of(estimate)
     problem = problem.with_far_edges() if far_edges else problem
     if not problem.dim:
@@ -104,35 +110,22 @@ def approximation(estimate: Estimate, *, far_edges: bool = True) -> Approximatio
     return Approximation(problem, u, value, problem.unit[:, None] * factor, problem.unit[:, None] * flat, travel)
 
 
+def _without_aliased(design: Design, estimate: Estimate) -> Design:
+    """Hold at their estimates as many of the collinear coefficients as leave the others determined."""
+    names, layout = free_names(design)[0], copy.copy(design.layout)
+    columns = free_columns(design, design.rows)[0]
+    order = linalg.qr(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), mode="r", pivoting=True)[1]
+    aliased = [names[j] for j in order[len(names) - (len(layout.free) - estimate.n_params) :]]
+    layout.free = {name: item for name, item in layout.free.items() if name not in aliased}
+    layout.fixed = layout.fixed | estimate.params[aliased].to_dict()
+    return replace(design, layout=layout)
+
+
 def classical(estimate: Estimate) -> Solution | None:
     """Give the exact form of a normal linear model's uncertainty, where the estimate is one."""
     design = bound_of(estimate).design
-    if design is None or not design.names or estimate.status != "ok" or not is_linear_model(design):
+    if design is None or not design.names or not is_linear_model(design) or goal_of(estimate) != ML:
         return None
-    return classical_solution(design) if goal_of(estimate) == ML else None
-
-
-def even_uniforms(size: int, dim: int, seed: int) -> np.ndarray:
-    """Give points that fill the unit cube more evenly than random ones. `size` is a power of 2."""
-    if not dim:
-        return np.empty((1, 0))
-    return stats.qmc.Sobol(dim, rng=seed, bits=52).random(size)
-
-
-def parameter_draws(estimate: Estimate, size: int, seed: int) -> np.ndarray:
-    """Draw values that show an estimate's uncertainty. Whatever has no standard error stays where it is."""
-    bound = bound_of(estimate)
-    if solution := classical(estimate):
-        return solution.draws(bound.names, even_uniforms(size, len(bound.names), seed))
-    near = approximation(estimate, far_edges=False)  # the log of a poorly known spread of groups is far from normal
-    if not near.factor.size:
-        return point_of(estimate)[None]
-    scores = special.ndtri(even_uniforms(size, near.factor.shape[1], seed))
-    cuts = [own for item in bound.layout.free.values() if item.support == "ordered" for own in item.entries]
-    if not (cuts and near.flat.size):
-        return near.problem.constrain(near.u + scores @ near.factor.T)
-    # A gap between cuts is a log. Where separation has made one immense, a small step in it would move a cut far.
-    values = point_of(estimate) + scores @ (near.problem.jacobian(near.u) @ near.factor).T
-    places = list(bound.layout.positions(cuts))
-    values[:, places] = np.sort(values[:, places])
-    return values
+    if estimate.status == "unidentified":
+        return classical_solution(_without_aliased(design, estimate))
+    return classical_solution(design) if estimate.status == "ok" else None

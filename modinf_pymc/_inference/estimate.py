@@ -8,10 +8,12 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.marginal.builder import integrated, integrated_by, marginal_builder
+from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
-from modinf_pymc._calls import amount, public
+from modinf_pymc._calls import amount, choice, public
+from modinf_pymc._inference.integration_bias import integration_bias, wants_partial_quadrature, with_integration_bias
 from modinf_pymc._inference.maximum.climb import Optimum
 from modinf_pymc._inference.maximum.edges import settle, settle_plain, without_search
 from modinf_pymc._inference.maximum.find_map import find_optimum
@@ -21,8 +23,8 @@ from modinf_pymc._inference.maximum.reading import NEAR_SUPREMUM
 from modinf_pymc._inference.maximum.refit import refit
 from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._inference.poles import poles
-from modinf_pymc._results.base import listed
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.base import bound_of, listed
+from modinf_pymc._results.estimate import Estimate, goal_of
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
@@ -79,7 +81,7 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
         method=goal.kind,
         status=point.status,
         loglik=loglik,
-        n_params=problem.dim - (problem.aliased if goal == ML else 0),
+        n_params=problem.dim - (problem.aliased + point.n_confounded if goal == ML else 0),
         penalty="custom" if callable(goal.penalty) else goal.penalty,
         _penalty_function=goal.penalty if callable(goal.penalty) else None,
         _bound=problem.bound,
@@ -90,10 +92,21 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
     )
 
 
+def _with_sound_integral(fit: Estimate) -> Estimate:
+    """Where the error of the integral over group effects moves the estimate, fit again by a finer one, or say so."""
+    builder = marginal_builder(bound_of(fit))
+    if builder is None or builder.integration == "exact" or fit.status in ("not_converged", "unbounded"):
+        return fit
+    bias = integration_bias(fit)
+    if builder.method is None and wants_partial_quadrature(fit, bias):
+        return estimate(integrated_by(bound_of(fit), method=PARTIAL), goal_of(fit))
+    return with_integration_bias(fit, bias, was_asked_for=builder.method == "laplace")
+
+
 def estimate(bound: BoundModel, goal: Goal) -> Estimate:
     """Estimate one bound model, by `pm.find_MAP`."""
     problem = _point_problem(bound, goal)
-    return _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
+    return _with_sound_integral(_as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem))))
 
 
 def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
@@ -110,7 +123,12 @@ def fitted(problems: Sequence[Problem]) -> list[Estimate]:
         plain or _settled(problem, optimum)
         for problem, optimum, plain in zip(searched, optima, settle_plain(searched, optima), strict=True)
     )
-    return [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
+    fits = [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
+    return [_with_sound_integral(fit) for fit in fits]
+
+
+def _method(integration: Any) -> str | None:
+    return None if choice(integration, "integration", ("auto", "laplace")) == "auto" else "laplace"
 
 
 def ml_goal(penalty: Any) -> Goal:
@@ -125,6 +143,7 @@ def fit_ml(
     *,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
     reml: bool = False,
+    integration: str = "auto",
     missing: str = "error",
 ) -> Estimate:
     """Find the maximum-likelihood estimate. Priors are ignored, and any group effects are integrated out.
@@ -142,6 +161,9 @@ def fit_ml(
     reml : bool
         For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
         having been estimated, and so gives less biased standard deviations.
+    integration : {"auto", "laplace"}
+        How to integrate group effects out where that cannot be done exactly. ``auto`` uses adaptive quadrature where
+        it can. ``laplace`` gives the numbers of R's lme4.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
 
@@ -161,11 +183,11 @@ def fit_ml(
         raise SpecError(f"reml must be True or False, not {reml!r}.")
     if reml and goal.penalty:
         raise SpecError("REML integrates the coefficients out under no penalty. Give reml or penalty, not both.")
-    return estimate(integrated(bind(model, data, missing), restricted=bool(reml)), goal)
+    return estimate(integrated(bind(model, data, missing), restricted=bool(reml), method=_method(integration)), goal)
 
 
 @public
-def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") -> Estimate:
+def fit_map(model: Model | CustomModel, data: Any, *, integration: str = "auto", missing: str = "error") -> Estimate:
     """Find the posterior mode, in the parameters that the priors are written in. Group effects are integrated out.
 
     Parameters
@@ -174,6 +196,8 @@ def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") ->
         The spec.
     data : sequence or table
         The observations.
+    integration : {"auto", "laplace"}
+        As in `fit_ml`.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
 
@@ -188,4 +212,4 @@ def fit_map(model: Model | CustomModel, data: Any, *, missing: str = "error") ->
     >>> round(float(mi.fit_map(coin, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1]).params["p"]) * 13, 6)
     8.0
     """
-    return estimate(bind(model, data, missing), MAP)
+    return estimate(integrated(bind(model, data, missing), method=_method(integration)), MAP)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,26 @@ from modinf_pymc._backend.marginal.targets import GROUPS, for_groups
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
-from modinf_pymc._inference.uncertainty import plug_in_notes, uncertain_distribution, uncertainty_notes
+from modinf_pymc._inference.estimability import undetermined_rows
+from modinf_pymc._inference.uncertainty import NO_MAXIMUM, uncertain_distribution
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.average import Average, members_of, remarks_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
+from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import model_space, prior_probabilities
-from modinf_pymc.errors import SpecError
+from modinf_pymc.errors import FitError, SpecError
 
 PRIOR_DRAWS = 20_000
+
+
+def check_uncertainty(uncertainty: Any) -> None:
+    """Refuse what is no value of that option."""
+    if not isinstance(uncertainty, bool | np.bool_ | None):
+        raise SpecError(f"uncertainty must be True or False, or left out, not {uncertainty!r}.")
 
 
 def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
@@ -58,7 +67,8 @@ def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: 
     if bound.design is None or not (bound.design.plan.walls or bound.design.model.truncate) or table is None:
         return ()
     parts = chunks(distribution.n_rows, distribution.n_draws)
-    invalid = np.concatenate([~distribution.valid(part).all(axis=0) for part in parts])
+    needs = np.all if distribution.weights is None else np.any  # weighted draws that are out of range are left out
+    invalid = np.concatenate([~needs(distribution.valid(part), axis=0) for part in parts])
     if not invalid.any():
         return ()
     rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.walls)
@@ -71,10 +81,60 @@ def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: 
     )
 
 
-def _distribution(fit: Fitted, table: Table | None, seed: int, *, uncertainty: bool) -> ResponseDistribution:
-    if uncertainty and isinstance(fit, Estimate):
-        return uncertain_distribution(fit, table, seed)
-    return distribution_of(fit, table, response=False, seed=seed)
+type Member = tuple[float, Fitted, BoundModel, Table | None]  # a fit's weight, and the model and rows that it predicts
+
+
+def _fitted_distribution(fit: Fitted, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    return distribution_of(fit if bound is bound_of(fit) else replace(fit, _bound=bound), table, response=False, seed=seed)
+
+
+def _with_uncertainty(members: list[Member], seed: int) -> WeightedDistributions:
+    """Allow for the uncertainty of each estimate. If one found no maximum, no row's distribution is known."""
+    found = []
+    for weight, fit, bound, table in members:
+        if isinstance(fit, Estimate) and fit.status not in NO_MAXIMUM:
+            found.append((weight, uncertain_distribution(fit, bound, table, seed).simulated()))
+        else:
+            found.append((weight, _fitted_distribution(fit, bound, table, seed).simulated()))
+    unknown = np.ones(found[0][1].n_rows, bool) if _without_maximum(members) else None
+    return WeightedDistributions(tuple(found), unknown)
+
+
+def _without_maximum(members: list[Member]) -> list[str]:
+    return sorted({fit.status for _, fit, _, _ in members if isinstance(fit, Estimate) and fit.status in NO_MAXIMUM})
+
+
+def predicted_rows(members: list[Member], seed: int, *, uncertainty: bool | None = None) -> WeightedDistributions:
+    """Give the distribution of the members' rows. `uncertainty` is as for `predict`."""
+    if uncertainty and (statuses := _without_maximum(members)):
+        raise FitError(f"An estimate whose status is {statuses[0]} has no measure of its uncertainty.")
+    estimates = [(fit, bound, table) for _, fit, bound, table in members if isinstance(fit, Estimate)]
+    marks = [marked for own in estimates if (marked := undetermined_rows(*own)) is not None]
+    unknown = np.any(marks, axis=0) if marks else None
+    if uncertainty:
+        return replace(_with_uncertainty(members, seed), unknown=unknown)
+    fitted = tuple(
+        (weight, _fitted_distribution(fit, bound, table, seed).simulated()) for weight, fit, bound, table in members
+    )
+    # A fixed seed makes an estimate's intervals the same every time.
+    widen = partial(_with_uncertainty, members, 0) if estimates and uncertainty is None else None
+    return WeightedDistributions(fitted, unknown, widen)
+
+
+def _row_notes(members: list[Member], predicted: WeightedDistributions) -> tuple[str, ...]:
+    """Give the cause of every NaN."""
+    notes: list[str] = []
+    for (_, _, bound, table), distribution in zip(members, predicted.distributions, strict=True):
+        notes += _out_of_range(bound, distribution, table)
+    if predicted.unknown is not None:
+        table = members[0][3]
+        rows = "" if table is None else f" in row {listed([show(label) for label in table.labels[predicted.unknown]])}"
+        fits = [fit for _, fit, _, _ in members if isinstance(fit, Estimate) and fit.status == "unidentified"]
+        names = listed(list(dict.fromkeys(name for fit in fits for name in fit.stderr.index[fit.stderr.isna()])))
+        notes.append(f"The predictions{rows} are NaN: they rest on {names}, which the data do not determine.")
+    if predicted.widen is not None and _without_maximum(members):
+        notes.append("The fit found no maximum, so its uncertainty is unknown, and the intervals are NaN.")
+    return tuple(dict.fromkeys(notes))
 
 
 @public
@@ -82,7 +142,7 @@ def predict(
     result: Fitted | Average,
     new_data: Any = None,
     *,
-    uncertainty: bool = False,
+    uncertainty: bool | None = None,
     groups: str = "conditional",
     missing: str = "error",
     seed: int | None = None,
@@ -92,12 +152,12 @@ def predict(
     Parameters
     ----------
     result : Estimate, Posterior, ExactPosterior, or the result of `average`
-        An estimate gives the plug-in predictive. The others average over the parameters.
+        An estimate gives its fitted distribution. The others average over the parameters.
     new_data : table, optional
         The rows to predict, with the columns that the formulas read. By default, the training rows.
-    uncertainty : bool
-        Whether an estimate's predictive allows for the uncertainty of its parameters. That is exact for a normal
-        linear model, and otherwise rests on the normal approximation. A posterior's always does.
+    uncertainty : bool, optional
+        What allows for the uncertainty of an estimate's parameters and group effects: by default the intervals, with
+        True everything, and with False nothing. A posterior's predictive always does.
     groups : {"conditional", "marginal", "zero"}
         For group effects: use each known group's own, average over new groups, or leave them out. The last two need
         no column of groups.
@@ -113,39 +173,32 @@ def predict(
     Examples
     --------
     >>> fit = mi.fit_ml(mi.Model("normal", "y ~ x"), {"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
-    >>> mi.predict(fit, {"x": [10, 20]}).mean().round(6)
-    array([ 9.4, 17.4])
+    >>> mi.predict(fit, {"x": [10]}).summary().round(2)
+       mean  2.5%  97.5%
+    0   9.4 -0.21  19.01
     """
     if not isinstance(result, Fitted | Average):
         raise SpecError(
             f"predict takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
         )
-    if not isinstance(uncertainty, bool | np.bool_):
-        raise SpecError(f"uncertainty must be True or False, not {uncertainty!r}.")
-    seed = chosen_seed(seed)
-    members = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
-    if choice(groups, "groups", GROUPS) != "conditional":
-        members = [(weight, replace(fit, _bound=for_groups(bound_of(fit), groups))) for weight, fit in members]
-    tables, notes = new_rows([bound_of(fit) for _, fit in members], new_data, missing)
-    distributions = tuple(
-        (weight, _distribution(fit, table, child_seed(seed, "groups"), uncertainty=uncertainty).simulated())
-        for (weight, fit), table in zip(members, tables, strict=True)
-    )
-    (_, best), table = max(zip(members, tables, strict=True), key=lambda pair: pair[0][0])
-    if isinstance(best, Estimate):
-        notes += uncertainty_notes(best) if uncertainty else plug_in_notes(best, table)
-    for (_, fit), (_, distribution), table in zip(members, distributions, tables, strict=True):
-        notes += tuple(note for note in _out_of_range(bound_of(fit), distribution, table) if note not in notes)
-    doubts = sorted({fit.status for _, fit in members} - {"ok"})
+    check_uncertainty(uncertainty)
+    seed, groups = chosen_seed(seed), choice(groups, "groups", GROUPS)
+    fits = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
+    bounds = [for_groups(bound_of(fit), groups) for _, fit in fits]
+    tables, notes = new_rows(bounds, new_data, missing)
+    members = [(weight, fit, bound, table) for (weight, fit), bound, table in zip(fits, bounds, tables, strict=True)]
+    predicted = predicted_rows(members, child_seed(seed, "groups"), uncertainty=uncertainty)
+    notes += _row_notes(members, predicted)
+    doubts = sorted({fit.status for _, fit in fits} - {"ok"})
     if doubts:
         notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
     kinds = {Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
     return Predictive(
         kind="averaged" if isinstance(result, Average) else kinds.get(type(result), "exact"),
         seed=seed,
-        _distributions=distributions,
+        _weighted=predicted,
         _table=tables[0],
-        _bound=bound_of(members[0][1]),
+        _bound=bounds[0],
         _notes=notes + remarks_of(result),
     )
 
@@ -220,7 +273,7 @@ def prior_predictive(
     return Predictive(
         kind="prior",
         seed=seed,
-        _distributions=tuple(distributions),
+        _weighted=WeightedDistributions(tuple(distributions)),
         _table=tables[0],
         _bound=bounds[0],
         _notes=tuple(dict.fromkeys(notes)),

@@ -1,87 +1,120 @@
-"""An estimate's predictions with its parameters' uncertainty, and what is lost by leaving that out."""
+"""An estimate's uncertainty as weighted values of its parameters, and the predictions that allow for it.
+
+The values follow the likelihood times a reference prior, so they are skewed where the likelihood is, and a parameter
+that is estimated at its boundary still varies.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.table import Table, show
-from modinf_pymc._inference.approximation import classical, parameter_draws
-from modinf_pymc._results.base import bound_of, distribution_of, listed
-from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.weighted import WeightedDistributions
-from modinf_pymc.errors import FitError, SpecError
+from modinf_pymc._data.table import Table
+from modinf_pymc._inference.approximation import Approximation, approximation, classical
+from modinf_pymc._inference.importance import proposal, resampled, weighted_draws
+from modinf_pymc._inference.maximum.newton import Newton, Runs
+from modinf_pymc._inference.reference_prior import ReferencePrior
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, point_of
 
-DRAWS, FEW_DRAWS = 4096, 128
-TOO_NARROW = 0.93  # the coverage of a 95% interval
-FEW_ROWS = 10  # beyond the number of parameters
-SPACED_ROWS = 24
-MAX_MEASURED_PARAMETERS = 200
-MANY_PARAMETERS = 0.05  # for each row; from here on, a normal's plug-in interval covers under 94%
+DRAWS, FEWEST_DRAWS = 512, 64
+MORE_DRAWS, MORE_FOR_COUNTS = 4096, 1024  # far from normality; a count's whole quantiles need less precision
+WORK = 2e9  # of one pass over the draws, in rows of an ordinary model
+HEAVIEST_TAILS, LIGHTEST_TAILS = 4, 1000  # the proposal's degrees of freedom
+# Past these, the normal approximation needs no weights: rows, rows for each parameter, and groups.
+MANY_ROWS, ROWS_A_PARAMETER, MANY_GROUPS = 2000, 100, 200
+NO_MAXIMUM = ("unbounded", "not_converged")
 
 
-def uncertain_distribution(fit: Estimate, table: Table | None, seed: int, size: int = DRAWS) -> ResponseDistribution:
-    """Give the distribution of new rows: Student's t for a normal linear model, and else an average over draws."""
-    bound = bound_of(fit)
-    if fit.penalty:
-        raise SpecError(
-            "A penalised estimate has no normal approximation. Write the penalty as a prior, and use sample."
-        )
-    if fit.status in ("unbounded", "not_converged"):
-        raise FitError(f"An estimate whose status is {fit.status} has no measure of its uncertainty.")
+class _Posterior:
+    """The objective plus the smooth part of the prior, in the form that Newton's method takes."""
+
+    def __init__(self, near: Approximation, prior: ReferencePrior) -> None:
+        self._objective = Objective([near.problem])
+        self._objective.control(smooth=1.0, expected=1.0)
+        self._prior = prior
+
+    def gradient(self, u: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, gradient = self._objective.gradient(u)
+        prior_value, prior_gradient, _ = self._prior.smooth_part(u)
+        return value + prior_value, gradient + prior_gradient
+
+    def information(self, u: np.ndarray, which: np.ndarray) -> np.ndarray:
+        return self._objective.information(u) + self._prior.information(u)
+
+
+def _mode_and_steps(near: Approximation, prior: ReferencePrior) -> tuple[np.ndarray, np.ndarray]:
+    """Give the posterior's mode, and as columns steps of one standard deviation."""
+    if not prior.moves_the_mode:
+        return near.u, near.factor
+    start, unit = (near.u - near.travel)[None], near.problem.unit
+    runs = Runs(np.zeros(1, int), start, unit[None], start - np.inf, start + np.inf)
+    found = Newton(_Posterior(near, prior), runs, start, arrived=1e-3).solve(30)
+    strengths, directions = np.linalg.eigh(found.information[0] * unit * unit[:, None])
+    return found.u[0], unit[:, None] * directions / np.sqrt(np.maximum(np.abs(strengths), 0.04))
+
+
+def _fewest_units(bound: BoundModel) -> int:
+    """Count the rows, or the groups of the factor that has fewest."""
+    groupings = bound.design.encoder.groupings if bound.design else ()
+    return min([bound.n_obs, *(len(grouping.levels) for grouping in groupings)])
+
+
+def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
+    has_rows = fit.n_obs >= max(MANY_ROWS, ROWS_A_PARAMETER * near.problem.dim)
+    return has_rows and not near.flat.size and _fewest_units(bound_of(fit)) >= MANY_GROUPS
+
+
+@lru_cache(maxsize=8)
+def plausible_values(fit: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    """Give values of the parameters, one a row, and their weights."""
+    near = approximation(fit, far_edges=False)
+    problem = near.problem
+    if not problem.dim:
+        return point_of(fit)[None], np.ones(1)
+    prior = ReferencePrior(near)
+    mode, steps = _mode_and_steps(near, prior)
+    df = float(np.clip(_fewest_units(bound_of(fit)) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))
+    if _is_nearly_normal(fit, near):
+        return problem.constrain(mode + proposal(DRAWS, problem.dim, df) @ steps.T), np.full(DRAWS, 1 / DRAWS)
+    objective = Objective([problem])
+
+    def log_density(z: np.ndarray) -> np.ndarray:
+        u = mode + z @ steps.T
+        found = prior.log_density(u)
+        allowed = np.isfinite(found)
+        if allowed.any():
+            found[allowed] += objective.value(u[allowed])
+        return found
+
+    affordable = 2 ** int(np.log2(max(WORK / problem.work, FEWEST_DRAWS)))
+    more = MORE_FOR_COUNTS if problem.bound.discrete or problem.integral else MORE_DRAWS
+    z, weights = weighted_draws(log_density, (min(DRAWS, affordable), min(more, affordable)), problem.dim, df)
+    return problem.constrain(mode + z @ steps.T), weights
+
+
+def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
+    """Give `size` equally weighted values that show an estimate's uncertainty."""
+    names = bound_of(fit).names
+    if fit.status == "ok" and (solution := classical(fit)):
+        return solution.draws(names, even_uniforms(size, len(names), seed))
+    values, weights = plausible_values(fit)
+    return values[resampled(weights, size)]
+
+
+def uncertain_distribution(fit: Estimate, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """Give the distribution of new rows: Student's t for a normal linear model, and else an average over values.
+
+    `bound` is the fit's own model, or the same with another way to treat its groups.
+    """
     if bound.design is not None and (solution := classical(fit)):
         return solution.distribution(bound.design.encoded(table, response=False))
-    return bound.builder.uncertain(parameter_draws(fit, size, seed), table, seed)
-
-
-def uncertainty_notes(fit: Estimate) -> tuple[str, ...]:
-    """Say what the uncertainty leaves out."""
-    loose = list(fit.stderr.index[fit.stderr.isna()])
-    if not loose and fit.n_obs < FEW_ROWS + fit.n_params and not bound_of(fit).discrete and not classical(fit):
-        return ("With so few rows, the normal approximation gives intervals that are too narrow. Use sample.",)
-    if not loose:
-        return ()
-    return (f"The uncertainty of {listed(loose)} is left out, for lack of a standard error. Use sample with a prior.",)
-
-
-def _telling_rows(fit: Estimate, table: Table) -> np.ndarray:
-    """Choose the rows whose predictors are most extreme, and a few others."""
-    numeric = [
-        table.numbers(name)
-        for name in bound_of(fit).predictor_columns
-        if name in table.columns and table.is_numeric(name)
-    ]
-    extremes = [pick(np.nan_to_num(x)) for x in numeric[:SPACED_ROWS] for pick in (np.argmin, np.argmax)]
-    return np.unique([*np.linspace(0, len(table) - 1, SPACED_ROWS).astype(int), *extremes])
-
-
-def _coverage(fit: Estimate, table: Table | None) -> np.ndarray:
-    """Give the share of new values that each row's plug-in 95% interval holds, once the uncertainty is allowed for."""
-    plug_in = WeightedDistributions(((1.0, distribution_of(fit, table, response=False)),))
-    wider = WeightedDistributions(((1.0, uncertain_distribution(fit, table, 0, FEW_DRAWS)),))
-    pairs = [(plug_in.margin(i), wider.margin(i)) for i in range(len(plug_in.columns))] or [(plug_in, wider)]
-    return np.min([_covered(*pair) for pair in pairs], axis=0)
-
-
-def _covered(plug_in: WeightedDistributions, wider: WeightedDistributions) -> np.ndarray:
-    low, high, rows = plug_in.quantile(0.025), plug_in.quantile(0.975), np.arange(plug_in.n_rows)
-    has_mass = plug_in.discrete | (plug_in.has_atom & (low == 0))
-    return wider.cdf(high, rows) - wider.cdf(low - has_mass, rows)
-
-
-def plug_in_notes(fit: Estimate, table: Table | None) -> tuple[str, ...]:
-    """Say if the plug-in interval of some row is materially too narrow."""
-    bound, advice = bound_of(fit), "Pass uncertainty=True, or predict from a posterior."
-    if fit.status != "ok" or fit.penalty or not fit.n_params or bound.labels is not None or bound.joint:
-        return ()
-    if fit.n_params > MAX_MEASURED_PARAMETERS or fit.stderr.isna().any() or not bound.builder.can_draw:
-        note = f"Plug-in intervals leave out the parameters' uncertainty, which matters with so few rows. {advice}"
-        return (note,) if fit.n_params > MANY_PARAMETERS * fit.n_obs else ()
-    # A model written in PyMC is built again for any other table, so it keeps the one that it has.
-    rows = table if table is None or bound.design is None else table.take(_telling_rows(fit, table))
-    coverage = np.nan_to_num(_coverage(fit, rows), nan=1.0)
-    if coverage.min() >= TOO_NARROW:
-        return ()
-    where = "" if rows is None else f" in row {show(rows.labels[coverage.argmin()])}"
-    return (
-        f"Plug-in intervals leave out the parameters' uncertainty, and are too narrow: the 95% one{where} covers about "
-        f"{coverage.min():.0%} of new values. {advice}",
-    )
+    values, weights = plausible_values(fit)
+    found = bound.builder.uncertain(values, weights, table, seed)
+    if found.is_simulated("cdf"):  # a simulation counts all values alike
+        return replace(found.with_draws(resampled(weights, len(weights))), weights=None)
+    return found

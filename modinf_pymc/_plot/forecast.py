@@ -9,8 +9,9 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._plot.canvas import Canvas, label
+from modinf_pymc._inference.predict import predicted_rows
 from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import Fitted, bound_of, distribution_of
+from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
@@ -113,8 +114,8 @@ def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> For
         members = []
         for weight, fit in zip(weights, fits, strict=True):
             own = bound_of(fit).table if rows is None and table is not None else rows
-            members.append((weight, distribution_of(fit, own, response=False)))
-        return WeightedDistributions(tuple(members))
+            members.append((weight, fit, bound_of(fit), own))
+        return predicted_rows(members, 0)
 
     predict_new = predict if all(bound.design for bound in bounds) else None
     return Forecast(name, bounds, table, predict, predict_new, status_remark(*fits))

@@ -37,7 +37,7 @@ from modinf_pymc.errors import SpecError, suggest
 GRID = 100
 MAX_DATES = 1000  # a curve through fewer would skip the days of the week
 MAX_PREDICTED_ROWS = 300
-BAND_DRAWS = 500
+BAND_DRAWS = 512
 _NEW_GROUP = "\0new"
 
 
@@ -160,14 +160,16 @@ def _summary(predicted: WeightedDistributions, binary: bool, intervals: bool = T
     misleading = ~np.isfinite(mean)
     misleading[misleading] = ~predicted.undefined(np.flatnonzero(misleading))
     if intervals and not binary:
-        low, high = predicted.quantile(0.025), predicted.quantile(0.975)
+        low, high = predicted.for_intervals.quantile(0.025), predicted.for_intervals.quantile(0.975)
         misleading |= mean > (high + 1 if predicted.discrete else high)  # a few extreme draws carry the mean
         new_values = np.array([low, high]) / unit
     if misleading.any():
         return _Summary(predicted.quantile(0.5) / unit, "median", new_values)
     if intervals and len(predicted.members) == 1:
-        means = predicted.distributions[0].mean(np.arange(len(mean)))
-        of_mean = np.quantile(means, [0.025, 0.975], axis=0) / unit if len(means) > 1 else None
+        (only,) = predicted.distributions
+        if only.n_draws > 1:
+            means = only.mean(np.arange(len(mean)))
+            of_mean = np.quantile(means, [0.025, 0.975], axis=0, weights=only.weights, method="inverted_cdf") / unit
     return _Summary(mean / unit, "mean", new_values, of_mean)
 
 

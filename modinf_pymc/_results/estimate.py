@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.marginal.builder import marginal_builder
+from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import quiet, share
 from modinf_pymc._reference.linear import is_linear_model
@@ -16,7 +17,8 @@ from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of, listed
 from modinf_pymc._results.wald import wald_columns
 from modinf_pymc.errors import FitError, SpecError
 
-_INTEGRATIONS = {"exact": "exactly", "quadrature": "by adaptive quadrature", "laplace": "by Laplace's approximation"}
+_INTEGRATIONS = {"exact": "exactly", "quadrature": "by adaptive quadrature", "laplace": "by Laplace's approximation",
+PARTIAL: "by adaptive quadrature over the largest factor, and Laplace's approximation over the rest",}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,7 +44,7 @@ class Estimate(Drawn):
     reml : bool
         Whether the estimate is by REML. `loglik` is then the restricted log-likelihood.
     integration : str or None
-        How group effects were integrated out: ``exact``, ``quadrature`` or ``laplace``.
+        How group effects were integrated out: ``exact``, ``quadrature``, ``partial quadrature`` or ``laplace``.
     group_effects : pandas.DataFrame
         For each effect: its ``group``, ``term`` and ``level``, and its ``mode`` and ``sd`` given the data.
 

@@ -10,7 +10,6 @@ import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, share, warn, whole
-from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.base import Result, plural
@@ -28,6 +27,10 @@ class Interval(NamedTuple):
     upper: Any
 
 
+def _limit(q: float, predicted: WeightedDistributions) -> np.ndarray:
+    return predicted.for_intervals.quantile(q)
+
+
 def _as_array(x: Any) -> np.ndarray:
     try:
         return np.asarray(x)
@@ -41,7 +44,7 @@ class Predictive(Result):
 
     Where the model has predictors, or `new_data` was given, every method gives one value a row, and ``x`` is
     broadcast against the rows. Otherwise results have the shape of ``x``. Every method gives NaN for a row
-    whose predicted parameter is outside its range.
+    whose predicted parameter is outside its range, or is not determined by the data.
 
     The columns of a vector response run along a last axis, in ``x`` and in results. Its densities and draws are
     joint, and all else is by column.
@@ -49,7 +52,7 @@ class Predictive(Result):
     Attributes
     ----------
     kind : str
-        ``prior``, ``plug-in``, ``posterior``, ``exact`` or ``averaged``.
+        ``prior``, ``plug-in``, ``estimated``, ``posterior``, ``exact`` or ``averaged``.
 
     Examples
     --------
@@ -59,13 +62,9 @@ class Predictive(Result):
     """
 
     kind: str
-    _distributions: tuple[tuple[float, ResponseDistribution], ...]  # with their weights
+    _weighted: WeightedDistributions
     _table: Table | None  # the rows that are predicted; None for one row like any other
     _bound: BoundModel  # a model behind it, with its training rows
-
-    @property
-    def _weighted(self) -> WeightedDistributions:
-        return WeightedDistributions(self._distributions)
 
     @property
     def _n_rows(self) -> int:
@@ -96,7 +95,7 @@ class Predictive(Result):
 
     def _at(self, x: Any, function: Callable[[np.ndarray, np.ndarray], np.ndarray], *, joint: bool = False) -> Any:
         values = self._vectors(x) if joint else _as_array(x)
-        if all(distribution.labels is None for _, distribution in self._distributions):
+        if all(own.labels is None for own in self._weighted.distributions):
             if values.dtype.kind not in "biuf":
                 raise DataError(f"x must be numbers, not {x!r}.")
             values = values.astype(float)
@@ -131,7 +130,7 @@ class Predictive(Result):
         return float(np.exp(value)) if isinstance(value, float) else np.exp(value)
 
     def _say_if_simulated(self, method: str) -> None:
-        if any(own.is_simulated(method) for _, own in self._distributions):
+        if any(own.is_simulated(method) for own in self._weighted.distributions):
             note = (
                 f"PyMC has no formula for this model's {method}, so it comes from simulation. That is good to a few "
                 "percent of the spread, but not in a far or heavy tail."
@@ -166,10 +165,13 @@ class Predictive(Result):
         return self._per_row(WeightedDistributions.mean)
 
     def interval(self, prob: float = 0.95) -> Interval:
-        """Give the central interval ``(lower, upper)`` with probability `prob`; for counts, with at least that."""
+        """Give the central prediction interval ``(lower, upper)`` with probability `prob`; for counts, at least that.
+
+        An estimate's allows for the uncertainty of its parameters and group effects, unless `predict` was told not to.
+        """
         tail = (1 - share(prob, "prob")) / 2
         self._say_if_simulated("quantile")
-        return Interval(*(self._per_row(partial(WeightedDistributions.quantile, q=q)) for q in (tail, 1 - tail)))
+        return Interval(self._per_row(partial(_limit, tail)), self._per_row(partial(_limit, 1 - tail)))
 
     def draws(self, size: int | None = None) -> np.ndarray:
         """Draw values, along the first axis: one for each posterior draw, or `size` of them. The seed fixes them."""
@@ -184,11 +186,11 @@ class Predictive(Result):
         return values[:, 0] if self._table is None else values
 
     def summary(self) -> pd.DataFrame:
-        """Give each row's mean and central 95% interval, or each label's probability, by row if rows differ."""
+        """Give each row's mean and 95% prediction interval, or each label's probability, by row if rows differ."""
         if self._weighted.labels is not None:
             with quiet():
                 table = self._weighted.label_probabilities()
-            if self._table is None or all(own.rows_are_alike for _, own in self._distributions):
+            if self._table is None or all(own.rows_are_alike for own in self._weighted.distributions):
                 return table.iloc[0].to_frame("probability")
             return table.set_axis(self._table.labels)
         low, high = self.interval(0.95)
@@ -216,6 +218,8 @@ class Predictive(Result):
         lines = [f"{self.kind.capitalize()} predictive distribution of {self._bound.response_name}{rows}"]
         if self.kind != "prior" and self._is_binary:
             lines.append("The mean is the probability of a 1. For its interval, use intervals(fit, 'mean()', at=rows).")
+        elif self._weighted.widen is not None and self._bound.labels is None and self._bound.builder.can_draw:
+            lines.append("The interval also allows for the uncertainty of the estimate.")
         if not self._bound.builder.can_draw:
             lines.append("The model cannot draw its response, so there is no summary. prob and logprob work.")
         return lines

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from modinf_pymc.errors import DataError, SpecError, suggest
 
 CDF_TOLERANCE = 1e-12  # a cdf this close to a quantile's level has reached it
 LARGEST_VALUE = 1e300
+RULED_BY_ONE = 0.5  # the share of a mean square that one weighted draw may hold
 
 
 def log_mean_exp(terms: np.ndarray) -> np.ndarray:
@@ -24,6 +25,14 @@ def log_mean_exp(terms: np.ndarray) -> np.ndarray:
         return terms[0]
     top = np.nan_to_num(terms.max(axis=0), posinf=0.0, neginf=0.0)  # SciPy's logsumexp takes five times as long
     return top + np.log(np.exp(terms - top).mean(axis=0))
+
+
+def _log_average(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    terms = distribution.logpdf(x, rows)
+    if distribution.weights is None:
+        return log_mean_exp(terms)
+    top = np.nan_to_num(np.fmax.reduce(terms), posinf=0.0, neginf=0.0)
+    return top + np.log(distribution.average(np.exp(terms - top), rows))
 
 
 def _in_chunks(distribution: ResponseDistribution, n: int, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -42,7 +51,7 @@ def label_probabilities(distribution: ResponseDistribution) -> np.ndarray:
     assert distribution.labels is not None
     shape = (distribution.n_rows, len(distribution.labels))
     rows, codes = np.indices((1 if distribution.rows_are_alike else shape[0], shape[1])).reshape(2, -1)
-    found = _in_chunks(distribution, len(rows), lambda i: np.exp(distribution.logpdf(codes[i], rows[i])).mean(axis=0))
+    found = _in_chunks(distribution, len(rows), lambda i: np.exp(_log_average(distribution, codes[i], rows[i])))
     return np.broadcast_to(found.reshape(-1, shape[1]), shape)
 
 
@@ -50,19 +59,19 @@ def predictive_mean(distribution: ResponseDistribution) -> np.ndarray:
     """Give each row's predictive mean."""
     if (labels := distribution.labels) is not None:
         return label_probabilities(distribution) @ _numeric_labels(labels, "mean")
-    return _in_chunks(distribution, distribution.n_rows, lambda part: distribution.mean(part).mean(axis=0))
+    return _in_chunks(distribution, distribution.n_rows, lambda i: distribution.average(distribution.mean(i), i))
 
 
 def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if (labels := distribution.labels) is None:
-        return _in_chunks(distribution, len(x), lambda part: log_mean_exp(distribution.logpdf(x[part], rows[part])))
+        return _in_chunks(distribution, len(x), lambda part: _log_average(distribution, x[part], rows[part]))
     if labels.dtype == bool and x.dtype.kind in "iuf":
         labels = labels.astype(int)
     codes = labels.get_indexer(x)
     if (codes < 0).any() and not (labels.dtype.kind in "biuf" and x.dtype.kind in "biuf"):
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
     known = np.maximum(codes, 0)
-    found = _in_chunks(distribution, len(x), lambda part: log_mean_exp(distribution.logpdf(known[part], rows[part])))
+    found = _in_chunks(distribution, len(x), lambda part: _log_average(distribution, known[part], rows[part]))
     return np.where(codes < 0, -np.inf, found)
 
 
@@ -70,13 +79,13 @@ def _cdf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) ->
     if distribution.labels is not None:
         below = _numeric_labels(distribution.labels, "cdf") <= x[:, None]
         return np.einsum("ij,ij->i", below, label_probabilities(distribution)[rows])
-    return _in_chunks(distribution, len(x), lambda part: distribution.cdf(x[part], rows[part]).mean(axis=0))
+    return _in_chunks(distribution, len(x), lambda i: distribution.average(distribution.cdf(x[i], rows[i]), rows[i]))
 
 
 def _sf(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if distribution.labels is not None:
         return 1 - _cdf(distribution, x, rows)
-    return _in_chunks(distribution, len(x), lambda part: distribution.sf(x[part], rows[part]).mean(axis=0))
+    return _in_chunks(distribution, len(x), lambda i: distribution.average(distribution.sf(x[i], rows[i]), rows[i]))
 
 
 def _mean_square(distribution: ResponseDistribution, centre: np.ndarray) -> np.ndarray:
@@ -87,7 +96,12 @@ def _mean_square(distribution: ResponseDistribution, centre: np.ndarray) -> np.n
 
     def of_rows(part: np.ndarray) -> np.ndarray:
         variance, distance = distribution.variance(part), distribution.mean(part) - centre[part]
-        return np.where(np.isinf(variance), np.inf, variance + distance**2).mean(axis=0)
+        squares = np.where(np.isinf(variance), np.inf, variance + distance**2)
+        found = distribution.average(squares, part)
+        if distribution.weights is None or distribution.n_draws == 1:
+            return found
+        # Where one far draw makes up most of the average, more draws would only raise it: there is no such moment.
+        return np.where(np.fmax.reduce(distribution.weights[:, None] * squares) > RULED_BY_ONE * found, np.nan, found)
 
     return _in_chunks(distribution, distribution.n_rows, of_rows)
 
@@ -102,6 +116,8 @@ def _bracket(distribution: ResponseDistribution, q: float) -> np.ndarray:
 def _draw(distribution: ResponseDistribution, size: int, rng: np.random.Generator) -> np.ndarray:
     n_draws = distribution.n_draws
     picks = np.arange(size) if size == n_draws else np.resize(rng.permutation(n_draws), size)
+    if distribution.weights is not None:
+        picks = rng.choice(n_draws, size, p=distribution.weights)
     drawn = distribution.draw(picks, rng)
     return drawn if distribution.labels is None else distribution.labels.to_numpy()[drawn]
 
@@ -116,10 +132,33 @@ def _thinned(distribution: ResponseDistribution, most: int) -> ResponseDistribut
 class WeightedDistributions:
     """The mixture of several models' distributions of the same rows. `x` holds a value for each position in `rows`.
 
-    A row is undefined where a model's parameter is outside its range. Every method gives NaN for such a row.
+    A row is undefined where a model's parameter is outside its range, or where it is marked as `unknown`. Every method
+    gives NaN for such a row.
     """
 
     members: tuple[tuple[float, ResponseDistribution], ...]  # with weights that sum to 1
+    unknown: np.ndarray | None = None
+    widen: Callable[[], "WeightedDistributions"] | None = None  # where the members take estimates for the truth
+
+    @functools.cached_property
+    def for_intervals(self) -> "WeightedDistributions":
+        """The distribution that prediction intervals come from, which allows for the parameters' uncertainty."""
+        if self.widen is None:
+            return self
+        wider = self.widen()
+        unknown = self.undefined(np.arange(self.n_rows))
+        return replace(wider, unknown=unknown if wider.unknown is None else unknown | wider.unknown)
+
+    def _each(self, change: Callable[[ResponseDistribution], ResponseDistribution], rows: Any = slice(None)) -> Self:
+        return replace(
+            self,
+            members=tuple((weight, change(own)) for weight, own in self.members),
+            unknown=None if self.unknown is None else self.unknown[rows],
+            widen=None if self.widen is None else lambda: self.for_intervals._each(change, rows),
+        )
+
+    def _where_known(self, values: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        return values if self.unknown is None else np.where(self.unknown[rows], np.nan, values)
 
     @property
     def distributions(self) -> list[ResponseDistribution]:
@@ -152,7 +191,7 @@ class WeightedDistributions:
         return any(own.has_atom for own in self.distributions)
 
     def margin(self, column: int) -> Self:
-        return replace(self, members=tuple((weight, own.margin(column)) for weight, own in self.members))
+        return self._each(lambda own: own.margin(column))
 
     def by_column(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
         """Apply a function to the distribution of a number, or along a last axis to each column of a vector."""
@@ -161,46 +200,48 @@ class WeightedDistributions:
         return np.stack([function(self.margin(i)) for i in range(len(self.columns))], axis=-1)
 
     def thinned(self, most: int) -> Self:
-        return replace(self, members=tuple((weight, _thinned(own, most)) for weight, own in self.members))
+        return self._each(lambda own: _thinned(own, most))
 
     def with_rows(self, index: np.ndarray) -> Self:
-        return replace(self, members=tuple((weight, own.with_rows(index)) for weight, own in self.members))
+        return self._each(lambda own: own.with_rows(index), index)
 
     def undefined(self, rows: np.ndarray) -> np.ndarray:
         """Mark the undefined rows. The cdf tells them, since a mean may also be NaN because it does not exist."""
         if self.columns:
             return self.margin(0).undefined(rows)
         cdfs = [_cdf(own, np.ones(len(rows)), rows) for own in self.distributions if own.labels is None]
-        return np.isnan(sum(cdfs, np.zeros(len(rows))))
+        return np.isnan(self._where_known(sum(cdfs, np.zeros(len(rows))), rows))
 
     def logprob(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce([np.log(weight) + _logprob(own, x, rows) for weight, own in self.members])
+        terms = [np.log(weight) + _logprob(own, x, rows) for weight, own in self.members]
+        return self._where_known(np.logaddexp.reduce(terms), rows)
 
     def cdf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.sum([weight * _cdf(own, x, rows) for weight, own in self.members], axis=0)
+        return self._where_known(np.sum([weight * _cdf(own, x, rows) for weight, own in self.members], axis=0), rows)
 
     def mean(self) -> np.ndarray:
-        return np.sum([weight * predictive_mean(own) for weight, own in self.members], axis=0)
+        return self._where_known(np.sum([weight * predictive_mean(own) for weight, own in self.members], axis=0))
 
     def sf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.sum([weight * _sf(own, x, rows) for weight, own in self.members], axis=0)
+        return self._where_known(np.sum([weight * _sf(own, x, rows) for weight, own in self.members], axis=0), rows)
 
     def variance(self) -> np.ndarray:
         mean = self.mean()
-        return np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0)
+        return self._where_known(np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0))
 
     def label_probabilities(self) -> pd.DataFrame:
         """Give each label's probability, as rows by labels. Models may hold their labels in different orders."""
         each = [weight * pd.DataFrame(label_probabilities(own), columns=own.labels) for weight, own in self.members]
         labels = list(dict.fromkeys(label for own in each for label in own.columns))
-        return functools.reduce(operator.add, [own.reindex(columns=labels, fill_value=0.0) for own in each])
+        total = functools.reduce(operator.add, [own.reindex(columns=labels, fill_value=0.0) for own in each])
+        return total.mul(self._where_known(np.ones(self.n_rows)), axis=0)
 
     def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw every row `size` times, along the first axis."""
         sizes = rng.multinomial(size, [weight for weight, _ in self.members])
         parts = [_draw(own, n, rng) for own, n in zip(self.distributions, sizes, strict=True) if n]
         values = parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))
-        if len(self.members) == 1 and not pd.isna(values).any():
+        if len(self.members) == 1 and self.unknown is None and not pd.isna(values).any():
             return values
         # What the other models or parameter draws give for an undefined row is no sample of the whole mixture.
         undefined = self.undefined(np.arange(self.n_rows))
@@ -210,6 +251,9 @@ class WeightedDistributions:
 
     def quantile(self, q: float) -> np.ndarray:
         """Give each row's least value at which the cdf reaches `q`."""
+        return self._where_known(self._quantile(q))
+
+    def _quantile(self, q: float) -> np.ndarray:
         if self.labels is not None and len(self.members) == 1:
             values = _numeric_labels(self.labels, "quantile or interval")
             order = np.argsort(values)

@@ -23,6 +23,7 @@ from modinf_pymc._backend.marginal.modes import Modes, NoModeError
 from modinf_pymc._backend.marginal.problem import Marginal, MarginalProblem
 from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
 from modinf_pymc._backend.problem import ML, Goal
+from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.design import Design
@@ -31,10 +32,10 @@ from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc.errors import FitError, SpecError
 
-FEW_DRAWS, FEWEST_POINTS = 256, 32
+DRAWS, FEWEST_DRAWS, FEWEST_POINTS = 4096, 256, 32
 LEAST_SD = 1e-100  # the model with effects divides them by it
 DRAWN_EFFECTS = 20_000_000
-DRAWING_WORK = 1e9  # in rows of an ordinary model, which is a few seconds
+DRAWING_WORK = 4e9  # in rows of an ordinary model, which is a few seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class MarginalBuilder(GroupsBuilder):
     """`design` has the effects among its numbers, and `values` here do not. `restricted` asks for REML."""
 
     restricted: bool = False
-    by_laplace: bool = False  # whether to do without quadrature, so as to match a larger model
+    method: str | None = None  # of integration, in the place of the one that suits the design
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}  # compiled functions cannot travel
@@ -58,10 +59,10 @@ class MarginalBuilder(GroupsBuilder):
     def _rebind(self, design: Design) -> BoundModel:
         return replace(self, design=design).bound()
 
-    @property
+    @cached_property
     def integration(self) -> str:
         """How the effects are integrated out."""
-        return "laplace" if self.by_laplace else integration(self.design)
+        return "exact" if is_linear_mixed(self.design.plan) else self.method or integration(self.design)
 
     def no_point_estimate(self, method: str) -> str | None:
         return obstacle(self.design)
@@ -93,13 +94,17 @@ class MarginalBuilder(GroupsBuilder):
         except NoModeError:
             raise FitError("The group effects have no mode at these parameters. See the fit's notes.") from None
 
-    def effects(self, values: np.ndarray, rng: np.random.Generator | None = None, repeats: int = 1) -> list[np.ndarray]:
-        """Give each term's effects as draws by levels by columns: their modes given the data, or draws about those."""
-        parts = []
+    def effects(self, values: np.ndarray, z: np.ndarray | None = None) -> list[np.ndarray]:
+        """Give each term's effects as draws by levels by columns: their modes given the data, or draws about those.
+
+        `z` holds standard normal vectors for the draws, as values by repeats by effects.
+        """
+        parts, done = [], 0
         for modes in self._modes(values):
             standardised = modes.at.effects[:, None]
-            if rng is not None:
-                standardised = standardised + np.stack([modes.precision.draw(rng) for _ in range(repeats)], axis=1)
+            if z is not None:
+                standardised = standardised + modes.precision.deviations(z[done : done + len(standardised)])
+            done += len(standardised)
             pairs = zip(self._likelihood.pattern.places, modes.roots, strict=True)
             parts.append([np.concatenate(standardised[:, :, places] @ roots.mT[:, None]) for places, roots in pairs])
         return [np.concatenate(term) for term in zip(*parts, strict=True)]
@@ -136,17 +141,16 @@ class MarginalBuilder(GroupsBuilder):
     def _jointly(self, values: np.ndarray, effects: list[np.ndarray], rows: Rows, seed: int) -> ResponseDistribution:
         return distribution_of_rows(self.design, self._joint_values(values, effects), rows, seed)
 
-    def uncertain(self, values: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
-        """Draw the known groups' effects too. In a large model, each draw of the parameters serves several of those."""
-        size = min(len(values), max(FEW_DRAWS, DRAWN_EFFECTS // len(self.design.names)))
-        distinct = min(size, max(FEWEST_POINTS, int(DRAWING_WORK / self._likelihood.work)))
-        repeats = size // distinct if len(values) > 1 else FEW_DRAWS
-        effects = self.effects(values[:distinct], np.random.default_rng(child_seed(seed, "known")), repeats)
-        values = np.repeat(values[:distinct], repeats, axis=0)
-        if len(values) >= FEW_DRAWS:
-            return self._jointly(values, effects, self.encoded(table, False), seed)
-        # So few draws of new groups would be too noisy, and there is time to average over them exactly.
-        return replace(self.distribution(values, table, False, seed), drawn=effects)
+    def uncertain(self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+        """Draw the known groups' effects too. Each value of the parameters serves several draws of those."""
+        size = int(np.clip(DRAWN_EFFECTS // len(self.design.names), FEWEST_DRAWS, DRAWS))
+        distinct = min(size, len(values), max(FEWEST_POINTS, int(DRAWING_WORK / self._likelihood.work)))
+        picks, repeats = np.linspace(0, len(values) - 1, distinct).astype(int), size // distinct
+        z = even_normals(distinct * repeats, self._likelihood.pattern.size, child_seed(seed, "known"))
+        effects = self.effects(values[picks], z.reshape(distinct, repeats, -1))
+        picks = np.repeat(picks, repeats)
+        found = self._jointly(values[picks], effects, self.encoded(table, False), seed)
+        return replace(found, weights=weights[picks] / weights[picks].sum())
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> GroupedDistribution:
         from modinf_pymc._backend.spec.row_model import row_distribution
@@ -169,22 +173,19 @@ def _check_reml(design: Design | None) -> None:
         )
 
 
-def integrated(bound: BoundModel, *, restricted: bool = False) -> BoundModel:
+def integrated(bound: BoundModel, *, restricted: bool = False, method: str | None = None) -> BoundModel:
     """Give the model that ML and MAP fit: the same one, with any group effects integrated out."""
     if restricted:
         _check_reml(bound.design)
     if isinstance(bound.builder, MarginalBuilder) or bound.design is None or not bound.design.plan.has_groups:
         return bound
-    return replace(MarginalBuilder(bound.design, restricted=restricted).bound(), source=bound.source)
+    return replace(MarginalBuilder(bound.design, restricted=restricted, method=method).bound(), source=bound.source)
 
 
-def integrated_alike(null: BoundModel, alternative: BoundModel) -> tuple[BoundModel, BoundModel]:
-    """Use Laplace's approximation for both models if the larger needs it, so that its error cancels in their ratio."""
-    null, alternative = integrated(null), integrated(alternative)
-    inner, outer = marginal_builder(null), marginal_builder(alternative)
-    if inner and outer and (inner.integration, outer.integration) == ("quadrature", "laplace"):
-        null = replace(null, builder=replace(inner, by_laplace=True))
-    return null, alternative
+def integrated_by(bound: BoundModel, **changes: Any) -> BoundModel:
+    """Give a model whose effects are integrated out already, with another `method`, or `restricted`."""
+    assert isinstance(bound.builder, MarginalBuilder)
+    return replace(bound, builder=replace(bound.builder, **changes))
 
 
 def marginal_builder(bound: BoundModel) -> MarginalBuilder | None:

@@ -107,18 +107,19 @@ class RowDensity:
     def weighted_gradient(
         self, u: np.ndarray, data: Inputs, shifts: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Differentiate the sum of the log densities times `shares`, by the coordinates and by the only shift."""
-        by_shift, *by_coordinates = self._call(self._averaged, u, data, shifts, shares)
-        return joined(by_coordinates, (len(u),)), by_shift
+        """Differentiate the sum of the log densities times `shares`, by the coordinates and by the shifts."""
+        slopes, order = self._call(self._averaged, u, data, shifts, shares), len(self._shifts)
+        return joined(slopes[order:], (len(u),)), np.stack(slopes[:order], axis=1)
 
     @cached_property
     def _mixed(self) -> BatchedFunction:
         with working_on_graphs():
-            moves = pt.dvector()
-            return self._function(_gradient([moves * self._slopes[0]], self._coordinates), self._shifts, [moves])
+            moves = _vectors(len(self._shifts))
+            moving = [move * slope for move, slope in zip(moves, self._slopes, strict=True)]
+            return self._function(_gradient(moving, self._coordinates), self._shifts, moves)
 
     def mixed_gradient(self, u: np.ndarray, data: Inputs, shifts: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """Differentiate the slopes in the only shift, times `moves`, by the coordinates."""
+        """Differentiate the slopes in the shifts, times `moves`, by the coordinates."""
         return joined(self._call(self._mixed, u, data, shifts, moves), (len(u),))
 
     def _volume(self, variances: Sequence[Array]) -> list[Array]:

@@ -1,6 +1,7 @@
 """Two views of a design with group effects, and the rules for how those are integrated out."""
 
 import copy
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior, make_prior
 
 MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
+MAX_EFFECTS_OF_A_FACTOR, MAX_NESTED_EFFECTS = 3, 4  # that quadrature takes; its cost is exponential in them
 
 
 def grouped_parameters(plan: Plan) -> tuple[str, ...]:
@@ -32,11 +34,30 @@ def is_linear_mixed(plan: Plan) -> bool:
     )
 
 
+def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Tell from the rows' levels of two factors whether each inner level lies in one outer level."""
+    parents = np.zeros(inner.max() + 1, outer.dtype)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())
+
+
+def nested_factors(design: Design) -> list[list[int]]:
+    """Give the numbers of each grouping factor's terms, from the innermost factor outward; none if any two cross."""
+    groupings, terms = design.encoder.groupings, dict[tuple[str, ...], list[int]]()
+    for i in sorted(range(len(groupings)), key=lambda i: -len(groupings[i].levels)):
+        terms.setdefault(tuple(groupings[i].term.by), []).append(i)
+    levels = [design.rows.get("level", own[0]) for own in terms.values()]
+    is_nested = all(_lies_within(*pair) for pair in itertools.pairwise(levels))
+    return list(terms.values()) if is_nested else []
+
+
 def integration(design: Design) -> str:
     """Choose ``exact``, ``quadrature`` or ``laplace``."""
     if is_linear_mixed(design.plan):
         return "exact"
-    return "quadrature" if sum(len(group.sds) for group in design.layout.effects) == 1 else "laplace"
+    factors, dimension = nested_factors(design), sum(len(group.sds) for group in design.layout.effects)
+    most = MAX_EFFECTS_OF_A_FACTOR if len(factors) == 1 else MAX_NESTED_EFFECTS
+    return "quadrature" if factors and dimension <= most else "laplace"
 
 
 def effects_by_factor(design: Design) -> dict[frozenset[str], int]:

@@ -129,7 +129,6 @@ class GroupedDistribution(FamilyDistribution):
 
     without_effects: FamilyDistribution
     design: Design
-    drawn: list[np.ndarray] | None = None  # effects that stand in for the modes
     modes: Callable[[np.ndarray], list[np.ndarray]]
     jointly: Callable[[np.ndarray, list[np.ndarray], Rows, int], ResponseDistribution]
 
@@ -143,8 +142,6 @@ class GroupedDistribution(FamilyDistribution):
 
     @cached_property
     def _effects(self) -> list[np.ndarray]:
-        if self.drawn is not None:
-            return self.drawn
         if any(known.any() for known in self._known):
             return self.modes(self.values)
         shapes = [(self.n_draws, len(own.levels), len(own.matrix.names)) for own in self.design.encoder.groupings]
@@ -195,9 +192,6 @@ class GroupedDistribution(FamilyDistribution):
 
     def _average(self, method: Method, x: Array, index: np.ndarray, *, log: bool = False) -> np.ndarray:
         return np.array([draw.average(method, own, index, log=log) for draw, own in self._draws(x, index)])
-
-    def with_draws(self, picks: np.ndarray) -> Self:
-        return replace(self, values=self.values[picks], drawn=self.drawn and [own[picks] for own in self.drawn])
 
     @property
     def has_exact_brackets(self) -> bool:

@@ -5,14 +5,20 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.graph import Inputs
-from modinf_pymc._backend.marginal.laplace import Laplace
+from modinf_pymc._backend.marginal.laplace import Laplace, restriction
+from modinf_pymc._backend.marginal.laplace_error import laplace_error
 from modinf_pymc._backend.marginal.modes import Modes, ModeSearch, NoModeError
+from modinf_pymc._backend.marginal.nested import NestedQuadrature, nodes_per_axis
 from modinf_pymc._backend.marginal.quadrature import Quadrature
 from modinf_pymc._backend.marginal.sparse import Pattern, sums
 
+PARTIAL = "partial quadrature"  # over the largest factor, with Laplace's approximation for those that cross it
 CELLS = 60_000  # of the rows' pairs of effects, or of the dense corner, in one pass
 # What a pair of effects in a row costs, and what an entry of the dense corner's factorisation does, in ordinary rows.
-WORK_A_PAIR, WORK_A_PRODUCT = {"exact": 30, "laplace": 120, "quadrature": 3000}, 1 / 40
+WORK_A_PAIR = {"exact": 30, "laplace": 120, "quadrature": 3000, PARTIAL: 6000}
+WORK_A_PRODUCT = 1 / 40
+MORE_NODES = 4  # along each axis, in the rule that a rule is checked against
+ERROR_STEP = 0.01  # in about standard errors, for the slopes of a correction to Laplace's approximation
 
 
 class Integral:
@@ -31,6 +37,7 @@ class Integral:
         self.pattern, self.method, self._restricted = pattern, method, restricted
         self._points_a_pass = max(1, CELLS // (pattern.slots.size + pattern.n_others**2))
         self.work = WORK_A_PAIR[method] * pattern.slots.size + WORK_A_PRODUCT * pattern.n_others**3
+        self._nodes = nodes_per_axis(pattern) if method == "quadrature" and len(pattern.index) > 1 else []
         self._best = -np.inf, np.zeros(pattern.size)  # the highest value so far, and its modes, to start from
 
     def modes(self, u: np.ndarray) -> Modes:
@@ -49,12 +56,41 @@ class Integral:
         """Split points into as many at a time as the processor's cache will hold."""
         return [u[first : first + self._points_a_pass] for first in range(0, len(u), self._points_a_pass)]
 
-    def _quadrature(self, modes: Modes) -> Quadrature:
-        return Quadrature(self._density, self._rows, self._constants, self.pattern, modes)
+    def _quadrature(self, modes: Modes, more_nodes: int = 0) -> Quadrature | NestedQuadrature:
+        if not self._nodes:
+            return Quadrature(self._density, self._rows, self._constants, self.pattern, modes)
+        sizes = [size + more_nodes for size in self._nodes]
+        return NestedQuadrature(self._density, self._data, self.pattern, modes, sizes)
 
     def unsettled(self, point: np.ndarray) -> float:
         """Give the change in the log-likelihood from the last doubling of the nodes, where that has not settled."""
-        return float(self._quadrature(self.modes(point[None])).error[0]) if self.method == "quadrature" else 0.0
+        found = self._quadrature(self.modes(point[None])) if self.method == "quadrature" else None
+        return float(found.error[0]) if isinstance(found, Quadrature) else 0.0
+
+    def _laplace_errors(self, modes: Modes, *, in_blocks: bool) -> np.ndarray:
+        """Add up the errors along the largest factor's effects, or else along all the others."""
+        pattern = self.pattern
+        columns = np.flatnonzero((pattern.index[:, 0] < pattern.n_blocked) == in_blocks)
+        errors = (laplace_error(self._density, self._data, pattern, modes, column) for column in columns)
+        return sum(errors, np.zeros(len(modes.u)))
+
+    def _error_at(self, modes: Modes) -> np.ndarray:
+        if self._nodes:
+            return (self._quadrature(modes, MORE_NODES).by_group - self._quadrature(modes).by_group).sum(axis=1)
+        error = self._laplace_errors(modes, in_blocks=False)
+        return error + self._laplace_errors(modes, in_blocks=True) if self.method == "laplace" else error
+
+    def error(self, u: np.ndarray) -> np.ndarray:
+        """Estimate by how much the exact log-likelihood exceeds this one. A rule that adds nodes as needed has none."""
+        if self.method == "exact" or (self.method == "quadrature" and not self._nodes):
+            return np.zeros(len(u))
+        return np.concatenate([self._error_at(self.modes(points)) for points in self.passes(u)])
+
+    def coefficient_information(self, u: np.ndarray) -> np.ndarray:
+        """Under REML, give X'V⁻¹X for the whitened coefficients at each point."""
+        assert self._restricted is not None
+        found = [restriction(self.pattern, self.modes(points), self._restricted) for points in self.passes(u)]
+        return np.concatenate([own.information for own in found])
 
     def shares(self, u: np.ndarray) -> np.ndarray:
         """Share the log-likelihood out among the rows, so that it is right for any rows that make up whole groups."""
@@ -66,6 +102,15 @@ class Integral:
         of_rows = self._density.value(u, self._data, modes.at.shifts)
         return of_rows + sums(of_effects[:, places], rows, of_rows.shape[1])
 
+    def _correction_slopes(self, u: np.ndarray) -> np.ndarray:
+        """Differentiate the largest factor's correction by central differences."""
+        step = ERROR_STEP / np.sqrt(self.pattern.index.shape[1])
+        points = u[:, None] + step * np.array([1, -1])[:, None, None, None] * np.eye(u.shape[1])
+        passes = self.passes(points.reshape(-1, u.shape[1]))
+        found = np.concatenate([self._laplace_errors(self.modes(own), in_blocks=True) for own in passes])
+        ahead, behind = found.reshape(2, *u.shape)
+        return (ahead - behind) / (2 * step)
+
     def _together(self, u: np.ndarray, gradient: bool) -> np.ndarray:
         modes, table = self.modes(u), np.zeros((len(u), 1 + u.shape[1]))
         if self.method == "quadrature":
@@ -75,6 +120,9 @@ class Integral:
             laplace = Laplace(self._density, self._data, self.pattern, modes, self._restricted)
             table[:, 0] = laplace.value
             table[:, 1:] = laplace.gradient(normal=self.method == "exact") if gradient else 0
+        if self.method == PARTIAL:
+            table[:, 0] += self._laplace_errors(modes, in_blocks=True)
+            table[:, 1:] += self._correction_slopes(u) if gradient else 0
         if table[0, 0] > self._best[0]:
             self._best = table[0, 0], modes.at.effects[0]
         return table

@@ -20,9 +20,10 @@ class _Restriction(NamedTuple):
     value: np.ndarray
     variances: np.ndarray
     by_loadings: np.ndarray
+    information: np.ndarray  # about the coefficients, given the variances: X'V⁻¹X
 
 
-def _restriction(pattern: Pattern, modes: Modes, columns: np.ndarray) -> _Restriction:
+def restriction(pattern: Pattern, modes: Modes, columns: np.ndarray) -> _Restriction:
     """Regress each of the design's `columns` on the effects. What is left gives the coefficients' information."""
     loadings, weights = modes.loadings, modes.at.weights[:, 0]
     effects = [modes.precision.solve(pattern.by_effects(loadings, weights * column)) for column in columns]
@@ -35,7 +36,7 @@ def _restriction(pattern: Pattern, modes: Modes, columns: np.ndarray) -> _Restri
     solved = np.linalg.inv(information) @ left
     by_loadings = sum(solved[:, [j]] * own.take(pattern.index, axis=1) for j, own in enumerate(effects)) * weights
     value = (len(columns) * math.log(2 * math.pi) - log_determinant) / 2
-    return _Restriction(value, (left * solved).sum(axis=1)[:, None, None], by_loadings)
+    return _Restriction(value, (left * solved).sum(axis=1)[:, None, None], by_loadings, information)
 
 
 class Laplace:
@@ -45,7 +46,7 @@ class Laplace:
         self, density: Any, data: Inputs, pattern: Pattern, modes: Modes, restricted: np.ndarray | None = None
     ) -> None:
         self._density, self._data, self._pattern, self._modes = density, data, pattern, modes
-        self._restriction = None if restricted is None else _restriction(pattern, modes, restricted)
+        self._restriction = None if restricted is None else restriction(pattern, modes, restricted)
         self.value = modes.at.value - modes.precision.log_diagonal.sum(axis=1)
         if self._restriction:
             self.value += self._restriction.value

@@ -175,6 +175,26 @@ class MarginalProblem(SpecProblem):
     def with_far_edges(self) -> "MarginalProblem":
         return MarginalProblem(self.bound, self.goal, self._marginal, self._curvatures, far_edges=True)
 
+    def covariance_roots(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if not self.has_free_roots:
+            return super().covariance_roots(u)
+        pattern, weights = self.pattern, np.abs(self.integral.modes(u[None]).at.weights[0])
+        baselines, on_diagonal = [], []
+        for i, group in enumerate(self._groups):
+            k, loadings = pattern.acts_on[pattern.columns[i].start], self.constants[Key("effect basis", i)].T
+            noise = len(pattern.places[i]) / ((loadings @ pattern.matrices[i]) ** 2 @ weights[k, k])
+            baselines += [*noise, *noise[np.triu_indices(len(noise), 1)[1]][: len(group.correlations)]]
+            on_diagonal += [True] * len(group.sds) + [False] * len(group.correlations)
+        places = np.arange(self.dim - len(baselines), self.dim)
+        return places, np.array(baselines), np.where(u[places] < 0, -1.0, 1.0) * on_diagonal
+
+    def by_laplace(self) -> "MarginalProblem":
+        """Give the same problem in the same coordinates, with the cheapest integral."""
+        if self.integral.method in ("exact", "laplace"):
+            return self
+        marginal = replace(self._marginal, method="laplace")
+        return MarginalProblem(self.bound, self.goal, marginal, self._curvatures, far_edges=not self.has_free_roots)
+
     def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
         curvatures = self.curvatures_at(values)
         return MarginalProblem(self.bound, self.goal, self._marginal, curvatures, far_edges=not self.has_free_roots)

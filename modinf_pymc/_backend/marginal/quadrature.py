@@ -23,11 +23,34 @@ CELLS = 60_000  # nodes times rows in one pass
 
 
 @cache
-def _rule(size: int) -> tuple[np.ndarray, np.ndarray]:
+def hermite_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
     """Give nodes, and log weights for an integral against 1 / sqrt(2 pi). Weights that underflow are left out."""
     nodes, weights = special.roots_hermitenorm(size)
     nodes, weights = nodes[weights > 0], weights[weights > 0]
     return nodes, np.log(weights) + (nodes**2 - math.log(2 * math.pi)) / 2
+
+
+def with_moving_nodes(
+    density: Any,
+    data: Inputs,
+    pattern: Pattern,
+    modes: Modes,
+    gradient: np.ndarray,
+    by_loadings: np.ndarray,
+    by_effects: np.ndarray,
+) -> np.ndarray:
+    """Give the whole gradient, from the derivatives at fixed nodes by the coordinates, the loadings and the effects.
+
+    The nodes move with the modes. That adds nothing to an exact integral, but here it cancels rounding errors, which
+    a group with much information would magnify.
+    """
+    at, movement = modes.at, modes.precision.solve(by_effects)
+    moves = pattern.shifts(modes.loadings, movement)
+    pull = (at.weights * moves[:, None]).sum(axis=2)
+    by_loadings = by_loadings + at.slopes[:, pattern.acts_on] * movement.take(pattern.index, axis=1)
+    by_loadings -= pull[:, pattern.acts_on] * at.effects.take(pattern.index, axis=1)
+    gradient = gradient + density.mixed_gradient(modes.u, data, at.shifts, moves)
+    return gradient + density.through_roots(modes.u, data, pattern.by_factors(by_loadings))
 
 
 class _Groups:
@@ -75,7 +98,7 @@ class Quadrature:
 
     def _terms(self, groups: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Give the nodes, and the log of each one's part in the integral, as points by nodes by groups."""
-        (nodes, log_weights), some = _rule(size), _Groups(self, groups)
+        (nodes, log_weights), some = hermite_rule(size), _Groups(self, groups)
         centres, spreads = self.modes.at.effects[:, None, groups], self._spreads[:, None, groups]
         effects = centres + spreads * nodes[:, None]
         terms = log_weights[:, None] + np.log(spreads) - effects**2 / 2
@@ -102,16 +125,6 @@ class Quadrature:
         return gradient, by_loadings, self.pattern.by_effects(modes.loadings, by_shifts) - means
 
     def gradient(self) -> np.ndarray:
-        """Differentiate by the coordinates.
-
-        The nodes move with the modes. That adds nothing to an exact integral, but here it cancels rounding errors,
-        which a group with much information would magnify.
-        """
-        modes, at, pattern, data = self.modes, self.modes.at, self.pattern, {**self.constants, **self.rows}
-        gradient, by_loadings, by_effects = self._at_fixed_nodes()
-        movement = modes.precision.solve(by_effects)
-        moves = pattern.shifts(modes.loadings, movement)
-        by_loadings += at.slopes * movement.take(pattern.index, axis=1)
-        by_loadings -= at.weights[:, 0] * moves * at.effects.take(pattern.index, axis=1)
-        gradient += self._density.mixed_gradient(modes.u, data, at.shifts, moves)
-        return gradient + self._density.through_roots(modes.u, data, pattern.by_factors(by_loadings))
+        """Differentiate by the coordinates."""
+        data = {**self.constants, **self.rows}
+        return with_moving_nodes(self._density, data, self.pattern, self.modes, *self._at_fixed_nodes())

@@ -7,19 +7,32 @@ matrix. Time and memory so grow in line with the levels of the largest factor.
 
 import itertools
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from modinf_pymc._backend.marginal.designs import effects_by_factor, grouped_parameters
+from modinf_pymc._backend.marginal.designs import effects_by_factor, grouped_parameters, nested_factors
 from modinf_pymc._data.design import Design
 
 DENSE_CELLS = 4_000_000  # of a product that is needed only in part
+MANY_POINTS = 16  # from here on, a call for each costs more than one for all
 
 
 def sums(values: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
     """Add each point's values into `size` places, as `index` says."""
-    return np.array([np.bincount(index.ravel(), own.ravel(), size) for own in values])
+    if len(values) < MANY_POINTS:
+        return np.array([np.bincount(index.ravel(), own.ravel(), size) for own in values])
+    places = np.add.outer(size * np.arange(len(values)), index.ravel())
+    return np.bincount(places.ravel(), values.ravel(), size * len(values)).reshape(-1, size)
+
+
+class Tier(NamedTuple):
+    """One of a series of nested factors."""
+
+    levels: np.ndarray  # of each row
+    places: np.ndarray  # of its effects, as levels by columns
+    parents: np.ndarray  # for each level, the one around it in the next factor, or else 0
 
 
 class Pattern:
@@ -27,7 +40,7 @@ class Pattern:
 
     `index` is the effects' places, as columns by rows. The largest factor's come first, level by level. `slots` says
     where each pair of them lies in a packed matrix: the blocks, then the cells that join a level to another effect,
-    then the dense corner.
+    then the dense corner. Where the factors are nested, they are the `tiers`, and go from the innermost outward.
     """
 
     def __init__(self, design: Design) -> None:
@@ -39,26 +52,40 @@ class Pattern:
         self.acts_on = np.repeat([self.parameters.index(own.parameter) for own in groupings], np.diff(ends))
         self.levels = [rows.get("level", i).astype(np.intp) for i in range(len(groupings))]
         largest = next(own for own in groupings if counts[frozenset(own.term.by)] == max(counts.values()))
+        if nested := nested_factors(design):
+            largest = groupings[nested[0][0]]
         in_blocks = [own.term.by == largest.term.by for own in groupings]
         self.n_levels, self.width = len(largest.levels), int(np.diff(ends) @ in_blocks)
         self.n_blocked, self.size = self.n_levels * self.width, sum(counts.values())
         self.n_others = self.size - self.n_blocked
-        self.places = self._places([len(own.levels) for own in groupings], in_blocks)
+        order = [term for terms in nested for term in terms] or list(range(len(groupings)))
+        self.places = self._places([len(own.levels) for own in groupings], in_blocks, order)
+        self.tiers = self._tiers(nested)
         self.index = np.concatenate([places[level].T for places, level in zip(self.places, self.levels, strict=True)])
         self._find_slots(np.repeat(in_blocks, np.diff(ends)))
 
-    def _places(self, sizes: list[int], in_blocks: list[bool]) -> list[np.ndarray]:
-        """Give each term's places, as levels by columns."""
-        places, column, start = [], 0, self.n_blocked
-        for size, matrix, blocked in zip(sizes, self.matrices, in_blocks, strict=True):
-            width = len(matrix)
-            if blocked:
-                places.append(np.arange(self.n_blocked).reshape(size, -1)[:, column : column + width])
+    def _places(self, sizes: list[int], in_blocks: list[bool], order: list[int]) -> list[np.ndarray]:
+        """Give each term's places, as levels by columns. They are dealt to the terms in this `order`."""
+        places, column, start = {}, 0, self.n_blocked
+        for term in order:
+            size, width = sizes[term], len(self.matrices[term])
+            if in_blocks[term]:
+                places[term] = np.arange(self.n_blocked).reshape(size, -1)[:, column : column + width]
                 column += width
             else:
-                places.append(start + np.arange(size * width).reshape(size, width))
+                places[term] = start + np.arange(size * width).reshape(size, width)
                 start += size * width
-        return places
+        return [places[term] for term in range(len(sizes))]
+
+    def _tiers(self, nested: list[list[int]]) -> list[Tier]:
+        levels = [*(self.levels[terms[0]] for terms in nested), 0 * self.levels[0]]
+        tiers = []
+        for terms, inner, outer in zip(nested, levels, levels[1:], strict=False):
+            places = np.hstack([self.places[term] for term in terms])
+            parents = np.zeros(len(places), np.intp)
+            parents[inner] = outer
+            tiers.append(Tier(inner, places, parents))
+        return tiers
 
     def _find_slots(self, blocked: np.ndarray) -> None:
         inside, outside = np.flatnonzero(blocked), np.flatnonzero(~blocked)
@@ -154,21 +181,20 @@ class Precision:
         rest = vectors[:, pattern.n_blocked :] - (self._solved.T @ blocked.swapaxes(1, 2).ravel()).reshape(count, -1)
         pairs = zip(self._roots, rest, strict=True)
         second = np.array([linalg.cho_solve((root.T, False), own, check_finite=False) for root, own in pairs])
-        return self._substituted(first, second)
-
-    def _substituted(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Correct the blocked effects for the others, and put both together."""
-        taken = (self._solved @ second.ravel()).reshape(len(first), self._pattern.width, -1)
+        taken = (self._solved @ second.ravel()).reshape(count, pattern.width, -1)
         return np.hstack([first - taken.swapaxes(1, 2).reshape(first.shape), second])
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw one vector a point from the normal distribution with this precision, about 0."""
-        roots = np.linalg.cholesky(self._block_inverses)
-        first = np.einsum("pgab,pgb->pga", roots, rng.standard_normal(roots.shape[:-1])).reshape(len(roots), -1)
-        if not self._pattern.n_others:
-            return first
-        second = [linalg.solve_triangular(root.T, rng.standard_normal(len(root))) for root in self._roots]
-        return self._substituted(first, np.array(second))
+    def deviations(self, z: np.ndarray) -> np.ndarray:
+        """Map standard normal vectors, as points by vectors by effects, to ones with this precision, about 0."""
+        pattern, lead = self._pattern, z.shape[:2]
+        blocked = z[..., : pattern.n_blocked].reshape(*lead, -1, pattern.width)
+        first = np.einsum("pgab,pngb->pnga", np.linalg.cholesky(self._block_inverses), blocked)
+        if not pattern.n_others:
+            return first.reshape(z.shape)
+        pairs = zip(self._roots, z[..., pattern.n_blocked :], strict=True)
+        second = np.array([linalg.solve_triangular(root.T, own.T, check_finite=False) for root, own in pairs])
+        taken = (self._solved @ second.reshape(-1, lead[1])).reshape(lead[0], pattern.width, -1, lead[1])
+        return np.concatenate([(first - taken.transpose(0, 3, 2, 1)).reshape(*lead, -1), second.mT], axis=2)
 
     def _inverse_cells(self, corner: np.ndarray) -> np.ndarray:
         """Give the inverse at the joining cells, from its dense corner, a few levels at a time."""

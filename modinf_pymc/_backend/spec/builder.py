@@ -9,6 +9,7 @@ import pandas as pd
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.formulate import on_user_scale
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._data.design import Design
@@ -34,7 +35,8 @@ def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) 
     wider[:, list(new.positions(shared))] = get(shared)
     for before, after, size in zip(old.effects, new.effects, sizes, strict=True):
         known = np.stack([get(names) for names in before.names], axis=1)
-        fresh = before.covariance_factor(get) @ rng.standard_normal((*known.shape[:2], size - known.shape[2]))
+        z = even_normals(len(values), known.shape[1] * (size - known.shape[2]), rng)
+        fresh = before.covariance_factor(get) @ z.reshape(*known.shape[:2], -1)
         wider[:, np.array([new.positions(names) for names in after.names])] = np.concatenate([known, fresh], axis=2)
     return replace(design, encoder=encoder, layout=new), wider
 

@@ -1,16 +1,16 @@
 """What must be said of an estimate whose group effects were integrated out."""
 
+import itertools
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from modinf_pymc._backend.marginal.identification import confounded_covariances
 from modinf_pymc._backend.marginal.modes import NoModeError
 from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
-from modinf_pymc._backend.marginal.sparse import sums
-from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.maximum import reading
-from modinf_pymc._inference.maximum.climb import Optimum
+from modinf_pymc._inference.maximum.climb import Optimum, climb
 from modinf_pymc._inference.maximum.edges import settle
 from modinf_pymc._inference.maximum.point import Cause, Point
 from modinf_pymc._results.base import listed
@@ -19,8 +19,14 @@ VANISHED = 1e-5  # a spread of effects, against the rough one that the search st
 NO_NOISE = 1e-6  # a residual standard deviation, against that without group effects
 RUNAWAY = FARTHEST / 2
 UNSETTLED = 1e-4  # in the log-likelihood
-LITTLE_INFORMATION = 3.0  # about a linear predictor without units: 12 tosses of a fair coin, or a count of 3
-FEW_ROWS = 5
+RESTARTS = (0.02, 4.0)  # multiples of a term's rough spread
+SMALL = 0.2  # the same
+RESTART_ITERATIONS = 25
+CHEAP = 2e5  # the work of one evaluation, up to which every start is tried
+WELL_KNOWN = 5.0  # standard errors between a spread and 0, from which a larger model is spared that
+HIGHER = 1e-4  # in the log-likelihood
+NEAR_TIE = 2.0
+LEVEL = 1e-3  # a slope, in natural units
 
 
 def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -> np.ndarray:
@@ -30,15 +36,63 @@ def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -
     return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
 
 
+def _well_known_spreads(problem: MarginalProblem, optimum: Optimum) -> set[str]:
+    if optimum.status != "ok":
+        return set()
+    slopes = problem.jacobian(optimum.u)
+    stderr = np.sqrt(np.diag(slopes @ np.linalg.solve(optimum.information, slopes.T)))
+    return set(np.array(problem.bound.names)[problem.constrain(optimum.u) > WELL_KNOWN * stderr])
+
+
+def _other_starts(problem: MarginalProblem, optimum: Optimum) -> list[np.ndarray]:
+    """Give values at which one term's spread is near 0, or large. A costly model goes only to the other side."""
+    layout, starts, is_costly = problem.bound.layout, [], problem.work > CHEAP
+    known, estimate = _well_known_spreads(problem, optimum), problem.constrain(optimum.u)
+    for group, multiple in itertools.product(layout.effects, RESTARTS):
+        names = [name for name in group.sds if name in layout.free and not (is_costly and name in known)]
+        sds, values = list(layout.positions(names)), problem.start_values[0].copy()
+        is_small = (estimate[sds] < SMALL * values[sds]).all()
+        if sds and not (is_costly and is_small == (multiple < 1)):
+            values[sds] *= multiple
+            starts.append(values)
+    return starts
+
+
+def _highest_maximum(problem: MarginalProblem, optimum: Optimum) -> Optimum:
+    """A variance can have one maximum inside and another at or near 0, as where groups differ widely in size."""
+    rough = problem.by_laplace()
+    if not np.isfinite(optimum.value) or not (others := _other_starts(rough, optimum)):
+        return optimum
+    points = np.vstack([optimum.u, problem.unconstrain(np.array(others))])
+    starts = np.tile(optimum.start, (len(points), 1))
+    ((first, *ends),) = climb([rough], [starts], points, rough=True, iterations=RESTART_ITERATIONS)
+    rivals = [end.u for end in ends if end.value > first.value + HIGHER or _is_apart(end, first)]
+    if not rivals:
+        return optimum
+    (found,) = climb([problem], [starts[: len(rivals)]], np.array(rivals))
+    sound = [end for end in found if end.status not in ("not_converged", "unbounded")]
+    return max([optimum, *sound], key=lambda end: end.value - (0 if end is optimum else HIGHER))
+
+
+def _is_apart(other: Optimum, first: Optimum) -> bool:
+    """Tell a lower maximum that is near enough for the exact integral to rank it first."""
+    return other.status == "ok" and HIGHER < first.value - other.value < NEAR_TIE
+
+
+def _is_level(problem: MarginalProblem, optimum: Optimum) -> bool:
+    slopes = problem.integral.evaluate(optimum.u[None])[1][0]
+    return bool(np.abs(slopes * problem.unit).max() < LEVEL)
+
+
 def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     """Explain a search that failed where some row's log density is not concave in its effects."""
-    if optimum.status != "not_converged" or problem.integral.method != "laplace":
+    if optimum.status != "not_converged" or problem.integral.method == "exact" or len(problem.pattern.index) == 1:
         return None
     with suppress(NoModeError):
         if (np.einsum("pkkn->n", problem.integral.modes(optimum.u[None]).at.weights) < 0).any():
             reason = (
                 "under this family a group's effects can have several modes, as where its rows disagree, and "
-                "Laplace's approximation then fails. Use one scalar effect, which gets quadrature, or sample"
+                "the integral over them then fails. Use one scalar effect, or sample"
             )
             return reading.not_converged(problem.constrain(optimum.u), optimum.value, reason)
     return None
@@ -118,36 +172,25 @@ def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
     return [Cause("not_converged", note)]
 
 
-def _thin_factors(problem: MarginalProblem, u: np.ndarray) -> list[str]:
-    """Name the factors whose typical level says little of each of its effects, which are then far from normal."""
-    design, pattern, modes, thin = problem.design, problem.pattern, problem.integral.modes(u[None]), []
-    for i, grouping in enumerate(design.encoder.groupings):
-        columns = pattern.columns[i]
-        k, width = pattern.acts_on[columns.start], columns.stop - columns.start
-        amounts, least = modes.at.weights[:, k, k], LITTLE_INFORMATION
-        if LINKS[design.plan.predictors[grouping.parameter].link].has_units:
-            amounts, least = design.rows.counts[None], FEW_ROWS
-        has_spread = np.abs(modes.roots[i]).max() > VANISHED * np.abs(problem.rough_roots[i]).max()
-        if has_spread and np.median(sums(amounts, pattern.levels[i], len(grouping.levels))) < least * width:
-            thin.append(repr(grouping.term.name))
-    return list(dict.fromkeys(thin))
-
-
-def _laplace_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
-    if not (thin := _thin_factors(problem, u)):
-        return []
+def _with_unidentified(problem: MarginalProblem, point: Point, names: list[str]) -> Point:
+    """Add the covariances that the design cannot tell apart, whatever the curvature at the estimate seems to say."""
     note = (
-        f"The group effects were integrated out by Laplace's approximation, which is poor where a group says as little "
-        f"as the typical one of {' and '.join(thin)} does here, as with small binary clusters or low counts. Standard "
-        "deviations then tend to be too small, and the log-likelihood is off. Check the fit with sample."
+        f"The data cannot tell {listed(names)} apart: several values give the rows the same covariance, as when a "
+        "term's predictor is constant within each group, or two terms group the rows alike. The estimates shown are "
+        "one choice among them, and have no standard errors. Simplify the group terms."
     )
-    return [Cause("ok", note)]
+    others = tuple(cause for cause in point.causes if cause.status != "unidentified" or problem.unpinned)
+    return replace(point, causes=others).with_cause(Cause("unidentified", note), np.isin(problem.bound.names, names))
 
 
 def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
-    """Do as `settle` does, and add the boundaries of the covariances and any doubt about the integral."""
+    """Do as `settle` does, for the highest of several maxima, and add the boundaries of the covariances."""
     if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
         return hopeless
+    optimum = _highest_maximum(problem, optimum)
+    confounded, n_lost = confounded_covariances(problem)
+    if confounded and optimum.status in ("ok", "boundary", "not_converged") and _is_level(problem, optimum):
+        optimum = replace(optimum, status="unidentified")
     point = settle(problem, optimum)
     if point.status == "not_converged":
         return _between_modes(problem, optimum) or point
@@ -156,13 +199,9 @@ def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
     if problem.has_free_roots:
         for term in range(len(problem.rough_roots)):
             point = _singular(problem, point, term)
-    if problem.integral.method == "exact":
-        return point
-    doubts = _quadrature_causes if problem.integral.method == "quadrature" else _laplace_causes
-    try:
-        causes = doubts(problem, problem.unconstrain(point.usable))
-    except NoModeError:
-        return point
-    for cause in causes:
-        point = point.with_cause(cause, np.full(len(point.values), cause.status != "ok"))
+    if confounded:
+        point = _with_unidentified(problem, replace(point, n_confounded=n_lost), confounded)
+    with suppress(NoModeError):
+        for cause in _quadrature_causes(problem, problem.unconstrain(point.usable)):
+            point = point.with_cause(cause, np.ones(len(point.values), bool))
     return point

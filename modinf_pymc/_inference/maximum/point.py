@@ -24,6 +24,7 @@ class Point:
     cov: np.ndarray
     objective: float
     causes: tuple[Cause, ...] = ()
+    n_confounded: int = 0  # directions among the groups' covariances that change no likelihood
 
     @classmethod
     def without_errors(cls, values: np.ndarray, objective: float, *causes: Cause) -> "Point":
