@@ -15,7 +15,7 @@ from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
 
-NUMBERS = ("estimate", "stderr", "lower", "upper", "p_value")
+NUMBERS = ("estimate", "stderr", "lower", "upper", "p_value", "df")
 _ALL_METHODS = (*of_estimate.METHODS["an ML estimate"], *of_draws.METHODS)
 
 

@@ -10,7 +10,7 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.approximation import Approximation, approximation
 from modinf_pymc._inference.maximum.reading import empty_labels
 from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc._results.estimate import Estimate, point_of, values_of
 from modinf_pymc._results.scale import Scale
 
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
@@ -23,11 +23,11 @@ CHANGED = 1e-9  # more than rounding or underflow would hide
 
 
 class LocalQuantity:
-    """Arrays have one item for each entry of the quantity."""
+    """Arrays have one item for each entry of the quantity. `far_edges` is as for `approximation`."""
 
-    def __init__(self, fit: Estimate, quantity: Quantity) -> None:
+    def __init__(self, fit: Estimate, quantity: Quantity, *, far_edges: bool = True) -> None:
         self.fit, self.quantity = fit, quantity
-        self.near: Approximation = approximation(fit)
+        self.near: Approximation = approximation(fit, far_edges=far_edges)
         self.problem = self.near.problem
 
     def at(self, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ class LocalQuantity:
         """The values at the estimate. At a boundary these are limits."""
         quantity, near = self.quantity, self.near
         if quantity.parameters:
-            return np.array(quantity.evaluate(self.fit.params.to_numpy()[None], quantity.entries)[0])
+            return np.array(quantity.evaluate(values_of(self.fit)[0][None], quantity.entries)[0])
         found = np.array(quantity.evaluate(point_of(self.fit)[None], quantity.entries)[0])
         if self.fit.status != "boundary":
             return found
@@ -81,6 +81,15 @@ class LocalQuantity:
         found, scale = self.at(stencil(self.near.u, directions), entries), self.scale.take(entries)
         scale = scale.plain_where(self.at_end[entries] | np.isinf(scale.forward(found)).any(axis=0))
         return differentiated(scale.forward(found)) / scale.slope(self.estimate[entries])
+
+    @cached_property
+    def standard_slopes(self) -> np.ndarray:
+        """Every entry's derivatives along the steps of one standard error."""
+        if not self.quantity.parameters:
+            return self.slopes(self.near.factor, self.quantity.entries)
+        index, slopes = bound_of(self.fit).layout.index, self.problem.jacobian(self.near.u) @ self.near.factor
+        rows = [min(index.get(name, len(slopes)), len(slopes)) for name in self.quantity.parameters]
+        return np.vstack([slopes, np.zeros(slopes.shape[1])])[rows].T  # a fixed one has none
 
     @property
     def feels_empty_labels(self) -> bool:
@@ -156,24 +165,37 @@ class LocalQuantity:
     def stderr(self) -> np.ndarray:
         """The standard errors by the delta method."""
         if self.quantity.parameters:
-            return self.fit.stderr.reindex(self.quantity.parameters, fill_value=0.0).to_numpy()
-        return np.where(
-            self.loose, np.nan, np.linalg.norm(self.slopes(self.near.factor, self.quantity.entries), axis=0)
-        )
+            found = dict(zip(bound_of(self.fit).names, values_of(self.fit)[1], strict=True))
+            return np.array([found.get(name, 0.0) for name in self.quantity.parameters])
+        return np.where(self.loose, np.nan, np.linalg.norm(self.standard_slopes, axis=0))
+
+    @cached_property
+    def _in_mean(self) -> np.ndarray:
+        bound = bound_of(self.fit)
+        return np.isin(bound.names, [name for name in bound.layout.slots[0]["mu"] if name in bound.layout.free])
+
+    def _is_rounding(self, change: np.ndarray) -> np.ndarray:
+        return np.abs(change) <= STRAIGHT * self.stderr + 1e-14 * np.abs(self.estimate)
+
+    @cached_property
+    def reads_mean_alone(self) -> np.ndarray:
+        """Mark the entries that read no parameter but the coefficients of the mean."""
+        point = point_of(self.fit)
+        if self.quantity.parameters:
+            return np.isin(self.quantity.parameters, np.array(bound_of(self.fit).names)[self._in_mean])
+        others = np.where(self._in_mean, point, np.where(point == 0, 0.5, point * np.linspace(0.5, 0.6, len(point))))
+        here, there = self.quantity.evaluate(np.array([point, others]), self.quantity.entries)
+        return self._is_rounding(there - here)
 
     @cached_property
     def is_linear(self) -> np.ndarray:
-        """Mark the entries that are linear in the coefficients of the mean, and read no other parameter."""
-        bound, point = bound_of(self.fit), point_of(self.fit)
-        in_mean = np.isin(bound.names, bound.layout.slots[0]["mu"])
+        """Mark those of them that are linear in these."""
         if self.quantity.parameters:
-            return np.isin(self.quantity.parameters, np.array(bound.names)[in_mean])
-        weights = np.random.default_rng(0).uniform(1, 3, self.near.factor.shape[1])
-        step = (self.problem.constrain(self.near.u + self.near.factor @ weights) - point) * in_mean
-        points = np.array([point, point + step, point + 2 * step, np.where(in_mean, point, 2 * point)])
-        here, one, two, other_spread = self.quantity.evaluate(points, self.quantity.entries)
-        tolerance = STRAIGHT * self.stderr + 1e-14 * np.abs(here)
-        return (np.abs(two - 2 * one + here) <= tolerance) & (np.abs(other_spread - here) <= tolerance)
+            return self.reads_mean_alone
+        point, weights = point_of(self.fit), np.random.default_rng(0).uniform(1, 3, self.near.factor.shape[1])
+        step = (self.problem.constrain(self.near.u + self.near.factor @ weights) - point) * self._in_mean
+        here, one, two = self.quantity.evaluate(point + np.outer([0, 1, 2], step), self.quantity.entries)
+        return self.reads_mean_alone & self._is_rounding(two - 2 * one + here)
 
     def answer(self, entries: np.ndarray, method: str) -> Answer:
         """Start an answer, with estimates alone."""

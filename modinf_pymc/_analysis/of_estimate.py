@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._analysis import wald
+from modinf_pymc._analysis import wald, written
 from modinf_pymc._analysis.bootstrap import Replicates, bootstrap, resample
 from modinf_pymc._analysis.clusters import whole_groups
 from modinf_pymc._analysis.columns import group_codes, training_column
+from modinf_pymc._analysis.default_intervals import default_answers, exact_answer, local_quantity
+from modinf_pymc._analysis.linear_model import linear_model_parameters
 from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.profile import profile
 from modinf_pymc._analysis.quantity import Answer, Quantity
+from modinf_pymc._analysis.sandwich import Sandwich
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import child_seed
 from modinf_pymc._inference.approximation import approximation
 from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.uncertainty import NO_MAXIMUM
 from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
@@ -28,7 +32,6 @@ METHODS = {
     "a MAP estimate": ("wald", "bootstrap"),
 }
 FEW_CLUSTERS = 30
-MAX_PROFILE_WORK = 1e9  # entries x rows x parameters², which takes about a minute
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Options:
     cluster: Any
     replicates: int
     seed: int
+    least_p: float = 0.0  # where Wald's p-value is below this, a profile's own is not worth its search
 
 
 def _kind(fit: Estimate) -> str:
@@ -57,15 +61,7 @@ def _method_for_all(fit: Estimate, options: Options) -> str | None:
         if method not in (None, "robust", "bootstrap"):
             raise SpecError(f"cluster needs method='robust' or method='bootstrap', not {method!r}.")
         return method or ("robust" if "robust" in METHODS[kind] else "bootstrap")
-    return method if method or kind == "an ML estimate" else METHODS[kind][0]
-
-
-class _AtSingularCovariance(LocalQuantity):
-    """The response is smooth in a root of the groups' covariance, so it has a standard error where that is singular."""
-
-    def __init__(self, fit: Estimate, quantity: Quantity) -> None:
-        self.fit, self.quantity, self.near = fit, quantity, approximation(fit, far_edges=False)
-        self.problem = self.near.problem
+    return method or ("bootstrap" if fit.penalty else None)
 
 
 class EstimateAnswers:
@@ -84,8 +80,8 @@ class EstimateAnswers:
             self.clusters = whole_groups(make_problem(bound_of(fit), ML).integral.pattern, self.clusters)
 
     @cached_property
-    def _sandwich(self) -> np.ndarray:
-        return wald.sandwich_factor(approximation(self.fit), self.clusters)
+    def _sandwich(self) -> Sandwich:
+        return Sandwich(approximation(self.fit), self.clusters)
 
     @cached_property
     def _replicates(self) -> Replicates:
@@ -101,33 +97,36 @@ class EstimateAnswers:
         if quantity.jumps and self.method != "bootstrap":
             raise SpecError(f"{name!r} moves in steps, so it has no slope to work from. Use method='bootstrap'.")
 
-    def _is_exact(self, local: LocalQuantity) -> np.ndarray:
-        return local.is_linear if residual_df(self.fit) else np.zeros(len(local.quantity.labels), bool)
+    def _by_named_method(self, quantity: Quantity) -> Answer:
+        fit, prob, entries = self.fit, self.options.prob, quantity.entries
+        local = LocalQuantity(fit, quantity) if self.method in ("robust", "bootstrap") else local_quantity(fit, quantity)
+        if self.method == "profile":
+            return profile(local, entries, prob)
+        if self.method == "t":
+            return self._by_t(local)
+        if self.method == "robust" and local.near.factor.size:
+            return wald.robust(local, entries, prob, self._sandwich, "row" if self.clusters is None else "cluster")
+        if self.method == "bootstrap" and local.problem.dim:
+            answer = bootstrap(local, entries, prob, self._replicates)
+            if self.clusters is not None and (count := self.clusters.max() + 1) < FEW_CLUSTERS:
+                answer.remark(True, f"With only {count} clusters, the bootstrap is too narrow. Leave method out.")
+            return answer
+        return wald.plain_wald(local, entries, prob)
 
-    def _defaults(self, local: LocalQuantity) -> tuple[np.ndarray, np.ndarray]:
-        """Give each entry's method, and mark those that have to do without their profile."""
-        exact = self._is_exact(local)
-        profiled = ~exact & (local.loose | bool(local.quantity.parameters))
-        if local.feels_empty_labels:  # such a label can take any slope, so an effect on it has no profile
-            profiled &= ~local.scale.is_plain
-        too_slow = profiled.sum() * (local.problem.work + local.problem.dim) * local.problem.dim**2 > MAX_PROFILE_WORK
-        spared = profiled & too_slow
-        return np.select([exact, profiled & ~spared], ["t", "profile"], "wald"), spared
+    def _by_t(self, local: LocalQuantity) -> Answer:
+        answer = exact_answer(local, self.options.prob)
+        if len(others := np.setdiff1d(local.quantity.entries, answer.entries)):
+            raise SpecError(
+                "method='t' is only for what is linear in the coefficients of a normal linear model with a free "
+                f"spread, and {local.quantity.labels[others[0]][0]!r} is not. Leave method out."
+            )
+        return answer
 
-    def _by(self, method: str, local: LocalQuantity, entries: np.ndarray) -> Answer:
-        prob = self.options.prob
-        if method == "robust":
-            return wald.robust(local, entries, prob, self._sandwich)
-        if method == "bootstrap" and local.problem.dim:
-            return bootstrap(local, entries, prob, self._replicates)
-        return {"profile": profile, "t": wald.student}.get(method, wald.wald)(local, entries, prob)
-
-    def _local(self, quantity: Quantity) -> LocalQuantity:
-        fit, by_slopes = self.fit, quantity.reads_response and self.method in (None, "wald")
-        may_be_singular = fit.integration and fit.status == "boundary"
-        if by_slopes and may_be_singular and not approximation(fit, far_edges=False).flat.size:
-            return _AtSingularCovariance(fit, quantity)
-        return LocalQuantity(fit, quantity)
+    def _by_default(self, quantity: Quantity) -> list[Answer]:
+        fit, are_free = self.fit, quantity.parameters and set(quantity.parameters) <= set(bound_of(self.fit).names)
+        if are_free and fit.status == "ok" and residual_df(fit):
+            return linear_model_parameters(fit, quantity, self.options.prob)
+        return default_answers(local_quantity(fit, quantity), self.options.prob, self.options.least_p)
 
     def _without_maximum(self, quantity: Quantity) -> Answer:
         estimate = np.full(len(quantity.labels), np.nan)
@@ -142,23 +141,21 @@ class EstimateAnswers:
         if not quantity.labels:  # every parameter is fixed
             return []
         self._check(quantity)
-        if self.fit.status in ("unbounded", "not_converged"):
+        if self.fit.status in NO_MAXIMUM:
             return [self._without_maximum(quantity)]
-        local = self._local(quantity)
-        if self.method == "t" and not self._is_exact(local).all():
-            raise SpecError(
-                "method='t' is only for what is linear in the coefficients of a normal linear model with a free "
-                f"spread, and {quantity.labels[int(self._is_exact(local).argmin())][0]!r} is not. Leave method out."
-            )
-        methods, spared = np.full(len(quantity.labels), self.method), np.zeros(len(quantity.labels), bool)
-        if self.method is None:
-            methods, spared = self._defaults(local)
-        found = [self._by(str(method), local, np.flatnonzero(methods == method)) for method in np.unique(methods)]
+        found = self._by_default(quantity) if self.method is None else [self._by_named_method(quantity)]
         for answer in found:
-            slow = "Profiles would be slow at this size, so this is a Wald interval. method='profile' asks for them."
-            answer.remark(spared[answer.entries], slow)
             is_lost = np.isinf(answer.estimate) & np.isnan(answer.lower) & quantity.reads_response
             answer.remark(is_lost, "It is infinite at the estimate, as the mean of a heavy tail can be.")
-            if self.clusters is not None and (count := self.clusters.max() + 1) < FEW_CLUSTERS:
-                answer.remark(True, f"With only {count} clusters, this interval is likely to be too narrow.")
         return found
+
+
+def parameter_columns(fit: Estimate, prob: float, least_p: float = 0.0) -> dict[str, np.ndarray]:
+    """Give the numbers in the default table of `intervals`, without the cost of making that table."""
+    bound, options = bound_of(fit), Options(prob, None, None, 0, 0, least_p)
+    quantity = written.parameters(bound, bound.names, [(name,) for name in bound.names])
+    columns = {name: np.empty(len(bound.names)) for name in ("estimate", "stderr", "lower", "upper", "p_value")}
+    for answer in EstimateAnswers(fit, options).answers(quantity):
+        for name, column in columns.items():
+            column[answer.entries] = getattr(answer, name)
+    return columns

@@ -1,12 +1,16 @@
 """Profile-likelihood intervals, and the likelihood-ratio tests against 0 that go with them."""
 
+from contextlib import suppress
+
 import numpy as np
-from scipy import stats
 
 from modinf_pymc._analysis.held import Aims, ProfilePoints, drop_at, on_scale, profile_points
 from modinf_pymc._analysis.local import CHANGED, LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, batches
+from modinf_pymc._analysis.quick_profile import UNDERFLOW, quick_profiles
+from modinf_pymc._analysis.small_sample import Reference
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._results.base import bound_of
 
 MAX_ROUNDS = 60
 MAX_FAILURES = 6
@@ -17,9 +21,10 @@ FAR_LOG = 25.0  # the same on a log or logit scale
 LONGEST_LOG_STRIDE = 6.0
 HARD_PULL = 1e4  # the stiffening under which a quantity that does not move cannot move
 HIGHER = 1e-3  # a gain over the estimate's log-likelihood that is no rounding error
-UNDERFLOW = 39.0  # the root past which a p-value is 0 in floating point
 SLACK = 0.1  # the relative error of a p-value that is no contradiction of its interval
 TOGETHER = 16  # entries in one stack of fits
+QUICK_CELLS = 1_000_000  # of the curvatures in one stack of quick profiles
+OVERHEAD = 300  # of one step of a search, in rows
 
 
 class _Ends:
@@ -30,7 +35,7 @@ class _Ends:
     """
 
     def __init__(self, local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray) -> None:
-        self.local, self.entries, self.cutoff = local, np.tile(entries, 2), np.tile(cutoffs, 2)
+        self.local, self.entries, self.cutoff = local, np.tile(entries, 2), cutoffs.ravel()
         self.sign, self.scale = np.repeat([-1.0, 1.0], len(entries)), local.scale.take(self.entries)
         self.inside = self.sign * self.scale.forward(local.estimate[self.entries])
         self.outside, self.end = np.full(len(self.sign), np.inf), np.where(self.inside == np.inf, np.inf, np.nan)
@@ -168,9 +173,9 @@ def roots_at(local: LocalQuantity, entries: np.ndarray, values: np.ndarray) -> n
     return roots
 
 
-def _degrees_of_freedom(local: LocalQuantity, entries: np.ndarray) -> np.ndarray:
+def _is_at_extreme(local: LocalQuantity, entries: np.ndarray) -> np.ndarray:
     """For an end of the support that the data's extreme sets, the statistic is chi-squared on 2, and not on 1."""
-    return np.where(local.at_end[entries] & bool(local.problem.limits) & (local.fit.status == "ok"), 2, 1)
+    return local.at_end[entries] & bool(local.problem.limits) & (local.fit.status == "ok")
 
 
 def _drop_contradictions(answer: Answer, prob: float) -> None:
@@ -181,28 +186,103 @@ def _drop_contradictions(answer: Answer, prob: float) -> None:
     answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so this interval is too narrow.")
 
 
-def profile(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
-    """Give profile intervals. An end that the likelihood never closes is that of the quantity's range."""
-    answer, gain = local.answer(entries, "profile"), 0.0
-    answer.stderr, df = local.stderr[entries], _degrees_of_freedom(local, entries)
+def _is_regular(local: LocalQuantity) -> bool:
+    problem = local.problem
+    return bool(local.quantity.parameters) and not (local.near.flat.size or problem.kinked or problem.has_walls)
+
+
+def _searched(
+    local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, ends: np.ndarray, roots: np.ndarray
+) -> float:
+    """Fill in the `ends` and the `roots` at 0 that are NaN. Give the most that any fit gained on the estimate."""
+    gain = 0.0
+    for part in batches(np.flatnonzero(np.isnan(ends).any(axis=0)), TOGETHER):
+        search = _Ends(local, entries[part], cutoffs[:, part])
+        ends[:, part] = np.where(np.isnan(ends[:, part]), search.solve(), ends[:, part])
+        gain = max(gain, search.gain)
+    for part in batches(np.flatnonzero(np.isnan(roots) & (ends[0] != ends[1])), 2 * TOGETHER):
+        roots[part] = roots_at(local, entries[part], np.zeros(len(part)))
+    return gain
+
+
+def _searched_in_either_coordinates(
+    local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, ends: np.ndarray, roots: np.ndarray
+) -> float:
+    """Do as `_searched` does. The boundary of the groups' covariance is reached only where it lies at infinity."""
+    effects = bound_of(local.fit).layout.effects
+    names = np.array(local.quantity.parameters or [""] * len(local.quantity.labels))[entries]
+    of_groups = np.isin(names, [name for group in effects for name in (*group.sds, *group.correlations)])
+    left, gain = np.isnan(ends).any(axis=0) | np.isnan(roots), 0.0
+    for own, is_far in ((left & ~of_groups, False), (left & of_groups, True)):
+        if own.any():
+            found = ends[:, own], roots[own]
+            with suppress(np.linalg.LinAlgError):  # those coordinates have no digits for a correlation within 1e-12 of 1
+                used = LocalQuantity(local.fit, local.quantity) if is_far else local
+                gain = max(gain, _searched(used, entries[own], cutoffs[:, own], *found))
+            ends[:, own], roots[own] = found
+    return gain
+
+
+def search_work(local: LocalQuantity, n_entries: int) -> float:
+    """Give the cost of the searches that need Hessians, in rows of an ordinary model."""
+    return n_entries * (local.problem.cost + local.problem.dim + OVERHEAD) * local.problem.dim**2
+
+
+def _ends_and_roots(
+    local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, tested: np.ndarray, max_work: float
+) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """Give the ends, the roots at 0 of the `tested` entries, any gain, and whether searches were left out."""
+    ends, roots = np.full((2, len(entries)), np.nan), np.where(tested, np.nan, 0.0)
+    if _is_regular(local):
+        for part in batches(np.arange(len(entries)), max(1, QUICK_CELLS // local.problem.dim**2)):
+            ends[:, part], found = quick_profiles(local, entries[part], cutoffs[:, part], tested[part])
+            roots[part] = np.where(tested[part], found, 0.0)
+    n_left = (np.isnan(ends).any(axis=0) | np.isnan(roots)).sum()
+    if not n_left or search_work(local, n_left) > max_work:
+        return ends, roots, 0.0, bool(n_left)
+    return ends, roots, _searched_in_either_coordinates(local, entries, cutoffs, ends, roots), False
+
+
+def profile(
+    local: LocalQuantity,
+    entries: np.ndarray,
+    prob: float,
+    reference: Reference | None = None,
+    *,
+    tested: np.ndarray | bool = True,
+    max_work: float = np.inf,
+) -> Answer:
+    """Give profile intervals. An end that the likelihood never closes is that of the quantity's range.
+
+    Without a `reference`, the cut-offs are those of large samples. Only the entries that are marked as `tested` get
+    p-values. Searches that would take more than `max_work` are left out.
+    """
+    answer, reference = local.answer(entries, "profile"), reference or Reference.asymptotic(len(entries))
+    answer.stderr, answer.df = local.stderr[entries] * np.sqrt(reference.inflation), reference.df
+    at_extreme = _is_at_extreme(local, entries)
+    cutoffs = np.where(at_extreme, np.sqrt(-2 * np.log1p(-prob)), reference.cutoffs(prob))
     free = ~np.isnan(answer.estimate) & (local.scale.low < local.scale.high)[entries] & bool(local.problem.dim)
-    answer.lower, answer.upper = np.where(free, np.nan, [answer.estimate] * 2)
-    for part in batches(np.flatnonzero(free), TOGETHER):
-        ends = _Ends(local, entries[part], np.sqrt(stats.chi2.ppf(prob, df[part])))
-        answer.lower[part], answer.upper[part] = ends.solve()
-        gain = max(gain, ends.gain)
-    tested = free & local.is_tested[entries] & (answer.lower != answer.upper)
-    for part in batches(np.flatnonzero(tested), 2 * TOGETHER):
-        answer.p_value[part] = stats.chi2.sf(roots_at(local, entries[part], np.zeros(len(part))) ** 2, df[part])
+    tested = free & local.is_tested[entries] & tested
+    ends, roots = np.tile(answer.estimate, (2, 1)), np.zeros(len(entries))
+    ends[:, free], roots[free], gain, too_slow = _ends_and_roots(
+        local, entries[free], cutoffs[:, free], tested[free], max_work
+    )
+    answer.lower, answer.upper = ends
+    tested &= answer.lower != answer.upper
+    p_values = np.where(at_extreme, np.exp(-(roots**2) / 2), reference.p_values(roots, -np.sign(answer.estimate)))
+    answer.p_value = np.where(tested, p_values, np.nan)
     _drop_contradictions(answer, prob)
-    lost = free & (np.isnan(answer.lower) | np.isnan(answer.upper))
+    lost = free & np.isnan(ends).any(axis=0)
     better = "the posterior from sample" if local.problem.limits else "method='bootstrap'"
-    answer.remark(lost, f"The profile could not be followed to an end, which is NaN. Try {better}.")
+    if too_slow:
+        answer.remark(lost, "Only its profile would do, and that takes minutes at this size. Pass method='profile'.")
+    else:
+        answer.remark(lost, f"The profile could not be followed to an end, which is NaN. Try {better}.")
     answer.remark(
         tested & ~lost & np.isnan(answer.p_value), "No fit was found with it held at 0, so it has no p-value."
     )
     irregular = "The data's extremes set this fit, so the usual theory fails, and this interval may be too narrow."
-    answer.remark(free & (df == 1) & bool(local.problem.limits) & np.isnan(answer.stderr), irregular)
+    answer.remark(free & ~at_extreme & bool(local.problem.limits) & np.isnan(answer.stderr), irregular)
     higher = f"The profile met a log-likelihood {gain:.3g} above the estimate's, which is therefore a local maximum."
     answer.remark(gain > HIGHER, higher)
     return answer

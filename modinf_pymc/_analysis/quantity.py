@@ -62,12 +62,13 @@ class Answer:
     lower: np.ndarray
     upper: np.ndarray
     p_value: np.ndarray
+    df: np.ndarray
     remarks: list[tuple[np.ndarray, str]] = field(default_factory=list)  # each note, after marks for its entries
 
     @classmethod
     def empty(cls, entries: np.ndarray, method: str, estimate: np.ndarray) -> "Answer":
         """Make one without intervals."""
-        return cls(entries, method, estimate, *np.full((4, len(entries)), np.nan))
+        return cls(entries, method, estimate, *np.full((5, len(entries)), np.nan))
 
     def remark(self, marked: Any, note: str) -> None:
         """Say something of the marked entries."""

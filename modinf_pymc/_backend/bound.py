@@ -93,6 +93,10 @@ class Builder(ABC):
         """Give the distribution of new rows under weighted values that show an estimate's uncertainty."""
         return replace(self.distribution(values, table, False, seed), weights=weights)
 
+    def dispersion_variables(self) -> list[str]:
+        """Name the variables that set only how much the response varies, where no family says which those are."""
+        return []
+
     def prior_cautions(self) -> tuple[str, ...]:
         """Give the reasons to doubt draws from the prior."""
         return ()

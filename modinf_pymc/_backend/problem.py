@@ -20,6 +20,7 @@ from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
 LOG_REACH, INTERVAL_REACH = 60.0, 30.0
 # The coordinates of a value that has rounded to its bound: the log of the smallest float, and the log odds of 1 - eps.
 LOWEST_COORDINATE, HIGHEST_COORDINATE = -690.0, 36.7
+INTEGRAL_SPEED = 25
 KEPT_ROWS = 1000  # a model that waits in the cache lets go of any more
 
 
@@ -115,6 +116,11 @@ class Problem(ABC):
     def work(self) -> float:
         """The cost of one evaluation, in rows of an ordinary model."""
         return self.n_rows if self.integral is None else self.integral.work
+
+    @property
+    def cost(self) -> float:
+        """The same, measured on few rows. An integral works on whole arrays, where a model's graph takes many steps."""
+        return self.work if self.integral is None else self.work / INTEGRAL_SPEED
 
     @contextmanager
     def model(self) -> Iterator[Any]:

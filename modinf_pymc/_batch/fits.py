@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._analysis.of_estimate import parameter_columns
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated
@@ -20,10 +21,9 @@ from modinf_pymc._inference.estimate import estimates, ml_goal
 from modinf_pymc._inference.exact import require_exact
 from modinf_pymc._inference.sample import Sampling, draw_posterior
 from modinf_pymc._results.base import bound_of, draws_of
-from modinf_pymc._results.estimate import Estimate, residual_df, values_of
+from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.wald import wald_limits
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, NotConjugateError, SpecError
 
@@ -146,18 +146,21 @@ def fit_rows(fit: Fit) -> list[Row]:
     return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
 
 
-def fit_limits(fit: Fit) -> tuple[list[float], list[float]]:
-    """Give the ends of each parameter's 95% interval: Wald's or Student's for an estimate, and else the central one."""
-    names = bound_of(fit).names
+def rows_with_limits(fit: Fit) -> list[list[Any]]:
+    """Give `fit_rows` with the ends of each 95% interval, and the standard error that belongs with them."""
+    rows, names = [list(row) for row in fit_rows(fit)], bound_of(fit).names
     if not names or getattr(fit, "penalty", None):
-        return [np.nan] * max(len(names), 1), [np.nan] * max(len(names), 1)
+        return [[*row, np.nan, np.nan] for row in rows]
     if isinstance(fit, Estimate):
-        ends = np.array(wald_limits(bound_of(fit), *values_of(fit), 0.95, residual_df(fit)))
+        columns = parameter_columns(fit, 0.95, least_p=np.inf)
+        ends = np.array([columns["lower"], columns["upper"]])
+        for row, stderr in zip(rows, columns["stderr"].tolist(), strict=True):
+            row[list(COLUMNS).index("stderr")] = stderr
     elif isinstance(fit, Posterior):
         ends = np.quantile(draws_of(fit), [0.025, 0.975], axis=0)
     else:
         ends = np.array([fit.marginal(name).ppf([0.025, 0.975]) for name in names]).T
-    return ends[0].tolist(), ends[1].tolist()
+    return [[*row, *own] for row, own in zip(rows, ends.T.tolist(), strict=True)]
 
 
 def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, Any]) -> pd.DataFrame:

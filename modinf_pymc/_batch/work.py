@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from modinf_pymc._analysis.ask import checked_options
 from modinf_pymc._analysis.intervals import interval_table
-from modinf_pymc._batch.fits import Failure, Fit, Method, attempt, bind_groups, fit_groups, fit_limits, fit_rows
+from modinf_pymc._batch.fits import Failure, Fit, Method, attempt, bind_groups, fit_groups, rows_with_limits
 from modinf_pymc._batch.forecast import NewRows, chosen, forecast
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._batch.job import Job
@@ -150,7 +150,7 @@ def _quantity_rows(fit: Fit, name: str, text: str, seed: int) -> list[list[Any]]
 
 
 def _estimates(fit: Fit, quantities: Mapping[str, str], seed: int) -> Record:
-    rows = [[*row, *ends, fit.n_obs] for row, *ends in zip(fit_rows(fit), *fit_limits(fit), strict=True)]
+    rows = [[*row, fit.n_obs] for row in rows_with_limits(fit)]
     return Record(rows + [row for name, text in quantities.items() for row in _quantity_rows(fit, name, text, seed)])
 
 

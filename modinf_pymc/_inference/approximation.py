@@ -16,7 +16,7 @@ from modinf_pymc._inference.maximum.units import make_problem
 from modinf_pymc._reference.linear import classical_solution, free_columns, free_names, is_linear_model
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, goal_of, point_of
+from modinf_pymc._results.estimate import Estimate, goal_of, point_of, values_of
 
 FLAT_AT_EDGE = 1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
 NEAR = 3.0  # natural units from the start, within which the data still has a hold on every coordinate
@@ -77,7 +77,7 @@ def _may_have_firm_directions(estimate: Estimate, problem: Problem) -> bool:
 
 def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give steps of one standard error, and the directions that have none, in natural units."""
-    loose, dim = np.isnan(estimate.stderr.to_numpy()), len(information)
+    loose, dim = np.isnan(values_of(estimate)[1]), len(information)
     if loose.all() and not _may_have_firm_directions(estimate, problem):
         return np.empty((dim, 0)), np.eye(dim)
     size = np.ones(dim) if loose.any() else np.sqrt(np.diag(information))
@@ -104,6 +104,10 @@ def _approximation(estimate: Estimate, far_edges: bool) -> Approximation:
         problem = problem.regression.whitened_at(point)  # a far row rules the first whitening
         u, start, information = _measure(problem, point)
     factor, flat = _directions(estimate, problem, information)
+    if problem.integral and not flat.size:
+        # Reported values lose digits where a correlation of effects is nearly 1, as for a predictor far from 0.
+        slopes = Objective([problem]).gradient(u[None])[1][0] @ (problem.unit[:, None] * factor)
+        u = u + problem.unit * (factor @ slopes) if np.abs(slopes).max() < 1 else u
     travel = flat @ ((u - start) / problem.unit @ flat) * problem.unit
     value = float(Objective([problem]).value(u[None])[0])
     value = value if np.isfinite(value) else estimate.loglik

@@ -13,9 +13,8 @@ UNMOVED = 1e-4  # the change in a row's distribution over one natural unit, in i
 
 
 def _moment_slopes(distribution: ResponseDistribution, rows: np.ndarray) -> list[np.ndarray]:
-    (mean_ahead, mean_behind), (sd_ahead, sd_behind) = (
-        np.split(found, 2) for found in (distribution.mean(rows), np.sqrt(distribution.variance(rows)))
-    )
+    mean_ahead, mean_behind = np.split(distribution.mean(rows), 2)
+    sd_ahead, sd_behind = np.split(np.sqrt(distribution.variance(rows)), 2)
     sd = (sd_ahead + sd_behind) / 2
     if distribution.discrete:
         return [(mean_ahead - mean_behind) / sd]

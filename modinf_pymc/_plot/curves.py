@@ -1,6 +1,5 @@
 """A curve with a confidence band for each level of a category: survival, or the mean along a predictor."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +8,16 @@ from matplotlib.axes import Axes
 
 from modinf_pymc._analysis.columns import group_codes, training_column
 from modinf_pymc._analysis.intervals import interval_table
-from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.survival import survival_table
-from modinf_pymc._analysis.wald import DOUBTFUL
 from modinf_pymc._plot.answers import USUAL
 from modinf_pymc._plot.canvas import COLOURS, GREY, LINES, MAX_POINTS, Canvas, entry, label, spaced
 from modinf_pymc._plot.distribution import kaplan_meier
 from modinf_pymc._plot.forecast import MAX_CURVES, Forecast
 from modinf_pymc._plot.regression import Columns
 from modinf_pymc._results.base import listed
-from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
 
 GRID = 60
-
-
-def _options(result: Any) -> Options:
-    """A band takes many intervals, so an estimate's are Wald's where it has any, and never profiles."""
-    is_irregular = isinstance(result, Estimate) and not result.penalty and result.stderr.isna().any()
-    return replace(USUAL, method="wald") if is_irregular else USUAL
 
 
 def _levels(forecast: Forecast, by: Any) -> tuple[np.ndarray, list[Any], list[str]]:
@@ -51,8 +41,6 @@ def _band_remark(table: pd.DataFrame) -> str:
     remark = "bands: pointwise 95% intervals"
     if table["lower"].isna().any():
         remark += ", where there are any"
-    if table["notes"].str.contains(DOUBTFUL, regex=False).any():
-        remark += ", rough in places"
     return remark
 
 
@@ -70,7 +58,7 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     known = np.r_[low, high][np.isfinite(np.r_[low, high])]
     first = min(known.min(), 0.0)
     times = first + (known.max() - first) * np.linspace(0, 1, GRID) ** 1.5
-    table, ax = survival_table(result, codes, times, _options(result)), canvas.single()
+    table, ax = survival_table(result, codes, times, USUAL), canvas.single()
     has_steps = (np.isfinite(low) & ((low == high) | np.isinf(high))).all()
     # Each row's curve starts from its own entry, which is not what Kaplan and Meier estimate.
     has_steps &= forecast.entries is None or forecast.data[1] is None
@@ -109,7 +97,7 @@ def means(canvas: Canvas, result: Any, forecast: Forecast, x: Any, by: Any) -> N
     grid, ax, tables = np.linspace(along.min(), along.max(), GRID), canvas.single(), []
     for i, (level, name) in enumerate(zip(levels, names, strict=True)):
         rows = {**{key: value for key, (value, _) in held.items()}, x: grid, **({} if by is None else {by: level})}
-        tables.append(interval_table(result, "mean()", rows, _options(result)))
+        tables.append(interval_table(result, "mean()", rows, USUAL))
         _curve(ax, grid, tables[-1], i, name)
         if not held and forecast.data is not None and forecast.data[1] is None:
             own = np.flatnonzero(codes == i)[spaced((codes == i).sum(), MAX_POINTS // len(levels))]

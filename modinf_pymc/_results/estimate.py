@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,19 @@ from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import quiet, share
 from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of, listed, plural
-from modinf_pymc._results.wald import wald_columns
 from modinf_pymc.errors import FitError, SpecError
 
 _INTEGRATIONS = {"exact": "exactly", "quadrature": "by adaptive quadrature", "laplace": "by Laplace's approximation",
 PARTIAL: "by adaptive quadrature over the largest factor, and Laplace's approximation over the rest",}
+
+
+LEAST_PRINTED_P = 1e-30  # by Wald's test. The likelihood ratio's can be far larger, so a much weaker bound is printed
+
+
+def _p_text(p: float) -> str:
+    if math.isnan(p):
+        return ""
+    return "<1e-10" if p == 0 else f"{p:.3g}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -140,31 +149,36 @@ class Estimate(Drawn):
     def summary(self, *, prob: float | None = None) -> pd.DataFrame:
         """Give each parameter's estimate and standard error. With `prob`, add ``lower``, ``upper`` and ``p_value``.
 
-        Those are Wald's, on a scale that keeps them in range, or exact for a normal linear model's coefficients.
-        `intervals` gives the profile ones, which hold up better in small samples and at a boundary.
+        All five are then those of `intervals`, whose standard errors allow for the degrees of freedom.
         """
-        table = pd.concat([self.params, self.stderr], axis=1)
         if prob is None:
-            return table
+            return pd.concat([self.params, self.stderr], axis=1)
         if self.penalty:
-            raise SpecError("A penalised estimate has no Wald intervals. intervals(fit) gives bootstrap ones.")
+            raise SpecError("A penalised estimate has no such intervals. intervals(fit) gives bootstrap ones.")
+        return pd.DataFrame(self._interval_columns(share(prob, "prob")), index=self._index())
+
+    def _interval_columns(self, prob: float, least_p: float = 0.0) -> dict[str, Any]:
+        # The one import from a higher layer: an interval takes further fits, and what is printed must be the same.
+        from modinf_pymc._analysis.of_estimate import parameter_columns
+
         with quiet():
-            return wald_columns(self._bound, table, share(prob, "prob"), residual_df(self))
+            return parameter_columns(self, prob, least_p)
+
+    @property
+    def _has_intervals(self) -> bool:
+        return bool(self._bound.names) and not self.penalty and self.status not in ("unbounded", "not_converged")
+
+    @cached_property
+    def _printed_columns(self) -> dict[str, Any]:
+        columns = self._interval_columns(0.95, LEAST_PRINTED_P)
+        p_values = [_p_text(p) for p in columns.pop("p_value")]
+        return columns | {"p_value": p_values} if any(p_values) else columns
 
     def _shown(self) -> pd.DataFrame:
-        if self.penalty or not self.stderr.notna().any():
-            return self.summary()
-        table = self.summary(prob=0.95)
-        p_values = ["" if math.isnan(p) else f"{p:.3g}" for p in table.pop("p_value")]
-        return table.assign(p_value=p_values) if any(p_values) else table
+        return pd.DataFrame(self._printed_columns, index=self._index()) if self._has_intervals else self.summary()
 
     def _intervals_line(self) -> list[str]:
-        if self.penalty or not self.stderr.notna().any():
-            return []
-        kind = (
-            "95% intervals: t for the mean's coefficients, and else Wald" if residual_df(self) else "95% Wald intervals"
-        )
-        return [f"{kind}. intervals(fit) has {'profile ones, and ' if self.method == 'ml' else ''}any other quantity."]
+        return ["95% intervals. intervals(fit) names their methods, and takes any other quantity."] * self._has_intervals
 
     @property
     def _draws(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from pymc.distributions.custom import CustomDistRV
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.rewrites import has_op
+from modinf_pymc._backend.custom.dispersion import dispersion_names
 from modinf_pymc._backend.custom.distribution import CustomDistribution
 from modinf_pymc._backend.custom.graph import CustomGraph, is_ordered_transform
 from modinf_pymc._backend.custom.problem import CustomProblem
@@ -99,6 +100,9 @@ class CustomBuilder(Builder):
         if from_prior and self._ordered:
             raise SpecError("SMC starts from prior draws, which ignore an ordered transform. Use method='bridge'.")
         return self.graph.model
+
+    def dispersion_variables(self) -> list[str]:
+        return dispersion_names(self.graph)
 
     def response(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self.graph.y.astype(float), None

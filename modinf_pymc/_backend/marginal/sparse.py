@@ -21,7 +21,7 @@ MANY_POINTS = 16  # from here on, a call for each costs more than one for all
 
 def sums(values: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
     """Add each point's values into `size` places, as `index` says."""
-    if len(values) < MANY_POINTS:
+    if 0 < len(values) < MANY_POINTS:
         return np.array([np.bincount(index.ravel(), own.ravel(), size) for own in values])
     places = np.add.outer(size * np.arange(len(values)), index.ravel())
     return np.bincount(places.ravel(), values.ravel(), size * len(values)).reshape(-1, size)
