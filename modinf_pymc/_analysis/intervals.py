@@ -90,7 +90,9 @@ def intervals(
         The level of the intervals.
     method : str, optional
         ``profile``, ``wald``, ``t``, ``robust`` or ``bootstrap`` for an estimate; ``central`` or ``hdi`` otherwise.
-        For ML the default is ``t`` where that is exact, ``profile`` for parameters, and ``wald`` for the rest.
+        By default an estimate gets ``t`` in a normal model, the profile for other parameters and wherever Wald's
+        interval is doubtful, and else Wald's, all with small-sample degrees of freedom. If you name ``profile`` or
+        ``wald``, you get its large-sample form.
     cluster : str or sequence, optional
         The column, or the values, that say which rows belong together. It makes ``robust`` the default.
     replicates : int
@@ -101,9 +103,9 @@ def intervals(
     Returns
     -------
     pandas.DataFrame
-        ``estimate``, ``stderr``, ``lower``, ``upper``, ``p_value``, ``method`` and ``notes``, by name, and by row
-        where rows differ. A vector's response is asked about by column. The p-value tests against 0, and
-        is NaN where that has no meaning.
+        ``estimate``, ``stderr``, ``lower``, ``upper``, ``p_value``, ``df``, ``method`` and ``notes``, by name, and by
+        row where rows differ. A vector's response is asked about by column. The p-value tests against 0, and is NaN
+        where that has no meaning.
 
     Examples
     --------

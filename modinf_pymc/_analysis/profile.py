@@ -268,7 +268,7 @@ def profile(
         local, entries[free], cutoffs[:, free], tested[free], max_work
     )
     answer.lower, answer.upper = ends
-    tested &= answer.lower != answer.upper
+    tested &= (answer.lower != answer.upper) & ~np.isinf(roots)
     p_values = np.where(at_extreme, np.exp(-(roots**2) / 2), reference.p_values(roots, -np.sign(answer.estimate)))
     answer.p_value = np.where(tested, p_values, np.nan)
     _drop_contradictions(answer, prob)

@@ -87,7 +87,7 @@ def group_notes(bounds: Sequence[BoundModel], named: Iterable[str] | None) -> tu
         return ()
     return (
         "The response is averaged over new groups, whichever group a row names. For a known group, use "
-        "predict(fit, uncertainty=True), or a posterior.",
+        "predict, or a posterior.",
     )
 
 

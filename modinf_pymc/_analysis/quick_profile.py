@@ -10,11 +10,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from modinf_pymc._analysis.local import LocalQuantity
+from modinf_pymc._analysis.vanishing import vanishing_roots
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._inference.approximation import Approximation
 from modinf_pymc._inference.maximum.reweighted import bfgs_update
 from modinf_pymc._results.base import bound_of
 
-MAX_STEPS = 40
+MAX_STEPS = 80
+ROOT_CURVATURE = 2.0  # in natural units
 STEP = 1e-3  # standard errors, for the slopes of a parameter
 CLOSE, NO_GAIN = 2e-4, 1e-7  # the last step, in standard errors, and what the other parameters could still gain
 MARGIN = 0.02  # standard errors from a fold, which count as on it
@@ -38,6 +41,7 @@ class _Places:
         self.scale = local.scale.take(entries).plain_where(self.is_sd | self.is_correlation)
         self.folds = np.where(self.is_correlation, np.pi / 2, np.inf) * np.array([[-1], [1]])
         self.folds[0, self.is_sd] = 0
+        self.names, self.estimate = names, self.forward(local.estimate[entries], np.arange(len(entries)))
         self._local, self._columns = local, np.array([layout.index[name] for name in names])
         steps = STEP * np.eye(local.problem.dim)
         self._stencil = np.vstack([0 * steps[:1], steps, -steps])
@@ -114,13 +118,15 @@ def _advance(runs: _Runs, t: np.ndarray, drop: np.ndarray, sound: np.ndarray) ->
     runs.step = np.where(sound[:, None], across + outward, runs.step / 3)
     runs.force = np.where(sound, force, runs.force)
     runs.aim = np.where(sound, np.fmax(root, np.where(np.isinf(runs.cutoff), 2 * root, runs.cutoff)), runs.aim)
-    return t + move, root + force * move / root, arrived
+    return np.where(move < runs.limit - t, t + move, runs.limit), root + force * move / root, arrived
 
 
-def _solve(local: LocalQuantity, places: _Places, runs: _Runs) -> tuple[np.ndarray, np.ndarray]:
-    """Give the place and the root at which each run ends."""
-    near, objective = local.near, Objective([local.problem])
-    ends, roots = np.full((2, runs.number.max(initial=-1) + 1), np.nan)
+def _solve(local: LocalQuantity, places: _Places, runs: _Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the place and the root at which each run ends, and mark those that reach their limits."""
+    near, objective, limits = local.near, Objective([local.problem]), runs.limit
+    ends, roots = np.where(runs.aim <= 0, limits, np.nan), np.full(len(limits), np.nan)
+    runs = runs.keep(runs.aim > 0)
+    runs.aim = np.maximum(runs.aim, 1.0)
     for _ in range(MAX_STEPS):
         if not len(runs.number):
             break
@@ -133,45 +139,64 @@ def _solve(local: LocalQuantity, places: _Places, runs: _Runs) -> tuple[np.ndarr
         ends[runs.number[arrived]], roots[runs.number[arrived]] = end[arrived], root[arrived]
         if (is_over := arrived | ~np.isfinite(runs.step).all(axis=1)).any():
             runs = runs.keep(~is_over)
-    return ends, roots
+    return ends, roots, ends == limits
 
 
-def quick_profiles(
-    local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, tested: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the lower and the upper ends at these `cutoffs`, and for the `tested` entries the roots at 0."""
-    places, own, dim = _Places(local, entries), np.arange(len(entries)), local.problem.dim
-    estimate = places.forward(local.estimate[entries], own)
+def _first_inverse(near: Approximation) -> np.ndarray:
+    """Near 0 a root of the groups' covariance has hardly any curvature, and far more a little way off."""
+    places = near.problem.covariance_roots(near.u)[0]
+    steps = near.factor[places] / near.problem.unit[places, None]
+    return np.linalg.inv(np.eye(near.problem.dim) + ROOT_CURVATURE * steps.T @ steps)
+
+
+def _start(local: LocalQuantity, places: _Places, entry: np.ndarray, sign: np.ndarray, goal: np.ndarray) -> _Runs:
+    """Begin a run for each `entry`. `goal` has its cut-off over its limit, which a fold or an open end brings nearer."""
+    estimate, (cutoff, limit) = places.estimate[entry], goal
     # On a fold there is no slope, so look beside it.
-    is_folded = (estimate == places.folds).any(axis=0)
-    beside = np.outer(is_folded, np.linspace(0.1, 0.2, dim))
-    slopes = places.at(beside, own)[1]
-    stderr = np.linalg.norm(slopes, axis=1)
-    zero = np.where(tested, places.forward(0.0 * own, own), np.nan)
-    sign = np.r_[-np.ones(len(own)), np.ones(len(own)), np.sign(zero - estimate)]
-    entry, cutoff = np.tile(own, 3), np.r_[cutoffs.ravel(), np.full(len(own), np.inf)]
-    start, open_end = sign * estimate[entry], (places.folds * [[-1], [1]]).ravel()
-    far = np.where(np.tile(places.scale.is_plain, 2), np.inf, start[: 2 * len(own)] + FAR_LOG)
-    limit = np.r_[np.minimum(open_end - MARGIN * np.tile(stderr, 2), far), sign[2 * len(own) :] * zero]
-    first = np.fmin(cutoff, (limit - start) / stderr[entry])
-    directions = sign[:, None] * slopes[entry]
-    runs = _Runs(
+    is_folded = (estimate == places.folds[:, entry]).any(axis=0)
+    slopes = sign[:, None] * places.at(np.outer(is_folded, np.linspace(0.1, 0.2, local.problem.dim)), entry)[1]
+    inverse = _first_inverse(local.near)
+    stderr = np.sqrt(_dot(slopes @ inverse, slopes))
+    fold = sign * places.folds[(sign > 0).astype(int), entry] - MARGIN * stderr
+    far = np.where(places.scale.is_plain[entry], np.inf, sign * estimate + FAR_LOG)
+    limit = np.where(np.isinf(cutoff), limit, np.minimum(fold, far))
+    distance = np.fmin(cutoff, (limit - sign * estimate) / stderr)
+    return _Runs(
         number=np.arange(len(entry)),
         entry=entry,
         sign=sign,
         cutoff=cutoff,
         limit=limit,
-        z=np.zeros_like(directions),
-        step=directions * (np.minimum(first, UNDERFLOW) / stderr[entry])[:, None],
-        gradient=np.zeros_like(directions),
-        slopes=directions,
+        z=np.zeros_like(slopes),
+        step=slopes @ inverse * (np.minimum(distance, UNDERFLOW) / stderr)[:, None],
+        gradient=np.zeros_like(slopes),
+        slopes=slopes,
         force=np.zeros(len(entry)),
-        inverse=np.tile(np.eye(dim), (len(entry), 1, 1)),
-        aim=np.maximum(first, 1.0),
+        inverse=np.tile(inverse, (len(entry), 1, 1)),
+        aim=distance,
     )
-    ends, roots = np.full((2, len(entry)), np.nan)
-    found = _solve(local, places, runs.keep((limit > start) & np.isfinite(first)))
-    ends[: len(found[0])], roots[: len(found[1])] = found
-    is_open = ((limit <= start) | (ends >= limit - 1e-9 * stderr[entry]))[: len(open_end)]
-    ends = np.where(is_open, open_end, ends[: len(open_end)]) * sign[: len(open_end)]
-    return places.inverse(ends.reshape(2, -1)), np.where(zero == estimate, 0.0, roots[len(open_end) :])
+
+
+def quick_profiles(
+    local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, tested: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the lower and the upper ends at these `cutoffs`, and for the `tested` entries the roots at 0.
+
+    A correlation that may be anything is not tested, and its root is infinite.
+    """
+    places, size = _Places(local, entries), len(entries)
+    vanishing = vanishing_roots(local.near) if places.is_correlation.any() else {}
+    is_open = np.array([vanishing.get(name, np.inf) for name in places.names]) < cutoffs
+    is_open[1] &= places.is_correlation
+    zero = places.forward(np.zeros(size), np.arange(size))
+    toward_zero = np.sign(zero - places.estimate)
+    # For each entry: its lower end, its upper end, and its test.
+    wanted = np.vstack([~is_open, tested & ~is_open.all(axis=0) & (toward_zero != 0)])
+    signs = np.array([-np.ones(size), np.ones(size), toward_zero])
+    goals = np.array([[*cutoffs, np.full(size, np.inf)], signs * zero])
+    runs = _start(local, places, np.nonzero(wanted)[1], signs[wanted], goals[:, wanted])
+    ends, roots = np.full((2, 3, size), np.nan)
+    ends[wanted], roots[wanted], is_at_limit = _solve(local, places, runs)
+    is_open[wanted[:2]] = is_at_limit[: wanted[:2].sum()]
+    roots[2] = np.select([wanted[2], toward_zero == 0], [roots[2], 0.0], np.inf)
+    return places.inverse(np.where(is_open, places.folds, signs[:2] * ends[:2])), roots[2]

@@ -1,5 +1,6 @@
 """`modinf fit`."""
 
+import math
 import os
 import re
 from typing import Any
@@ -11,8 +12,8 @@ from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, mode
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
-    "ml": ("fit_ml", ["penalty", "reml", "missing"]),
-    "map": ("fit_map", ["missing"]),
+    "ml": ("fit_ml", ["penalty", "reml", "integration", "missing"]),
+    "map": ("fit_map", ["integration", "missing"]),
     "sample": ("sample", ["draws", "chains", "seed", "missing"]),
     "exact": ("exact", ["missing"]),
 }
@@ -85,7 +86,8 @@ class _Answers:
 
 def _numbers(table: Any) -> Any:
     """Keep the columns of a table of intervals that say something, and name each row in one piece."""
-    table = table.drop(columns="notes" if table["p_value"].notna().any() else ["notes", "p_value"])
+    unused = [name for name in ("p_value", "df") if not table[name].lt(math.inf).any()]
+    table = table.drop(columns=["notes", *unused])
     names = [f"{key[0]}, row {key[1]}" if isinstance(key, tuple) else key for key in table.index]
     return table.set_axis(names)
 
@@ -146,6 +148,12 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
 @click.option("--components", type=int, default=1, help="The number of components, for a mixture.")
 @click.option("--penalty", type=float, help="The L2 penalty, for ml.")
 @click.option("--reml", is_flag=True, help="Restricted maximum likelihood, for a normal model with group effects.")
+@click.option(
+    "--integration",
+    type=click.Choice(["auto", "laplace"]),
+    default="auto",
+    help="How ml and map integrate group effects out. laplace gives lme4's numbers.",
+)
 @click.option("--quantity", "quantities", multiple=True, metavar="NAME=TEXT", help='Its interval: "odds=exp(x)".')
 @click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
 @click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
@@ -180,6 +188,8 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     if flags["save"] is not None:
         mi.save(result, flags["save"])
     idle = given("priors") if method == "ml" else []
+    if method not in ("ml", "map"):
+        idle += given("integration")
     if method != "sample":
         idle += given("draws", "chains")
     notes = [*frame.attrs["notes"], *result.notes, *(f"{flag} has no effect with --method {method}." for flag in idle)]

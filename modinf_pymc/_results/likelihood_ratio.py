@@ -23,7 +23,7 @@ class LikelihoodRatio(Result):
     p_value : float
         The chance of so large a statistic under the null.
     method : str
-        ``chi2`` or ``bootstrap``.
+        ``F``, ``chi2`` or ``bootstrap``.
 
     Examples
     --------
@@ -46,9 +46,8 @@ class LikelihoodRatio(Result):
         return self._table.copy()
 
     def _headline(self) -> list[str]:
-        how = (
-            "chi-squared" if self.method == "chi2" else f"a parametric bootstrap of {len(self._simulated):,} data sets"
-        )
+        simulated = f"a parametric bootstrap of {len(self._simulated):,} data sets"
+        how = {"chi2": "chi-squared", "F": "the F test"}.get(self.method, simulated)
         return [f"Likelihood ratio {self.statistic:.6g} on {self.df} df: p = {self.p_value:.4g}, by {how}"]
 
 

@@ -52,6 +52,10 @@ class Integral:
                 raise
             return search.climb(other)
 
+    def roots(self, u: np.ndarray) -> list[np.ndarray]:
+        """Give a root of each group term's covariance."""
+        return self._density.roots(u, self._data)
+
     def passes(self, u: np.ndarray) -> list[np.ndarray]:
         """Split points into as many at a time as the processor's cache will hold."""
         return [u[first : first + self._points_a_pass] for first in range(0, len(u), self._points_a_pass)]
