@@ -18,6 +18,7 @@ from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate
 
 DIRECTIONS = {"scale": 1.0, "shape": -1.0, "tail": -1.0}  # by role: whether a larger value means more variation
+FEW_ROWS = 15  # for each coefficient, below which chi-squared intervals for labels cover under 94%
 BETWEEN = 0.99  # the share of a column's squares that group effects explain, from which it uses up one of their units
 
 
@@ -89,11 +90,20 @@ def _group_stratum(problem: MarginalProblem, term: int) -> Stratum:
     return Stratum(size, max(size - used, 1.0), spreads, picks.T @ between @ picks, picks.T @ total @ picks)
 
 
+def _without_dispersion(fit: Estimate) -> Stratum:
+    """Few rows of labels are often separated or nearly so, which inflates a likelihood ratio as a fitted spread does."""
+    design, units = bound_of(fit).design, fit.n_obs
+    if design is None or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
+        return KNOWN_VARIATION
+    used = sum(len(design.layout.slots[0][name]) for name in design.plan.predictors)
+    return Stratum(units, max(units - used, 1.0)) if used > 1 and units < FEW_ROWS * used else KNOWN_VARIATION
+
+
 def _row_stratum(fit: Estimate, near: Approximation) -> Stratum:
     bound = bound_of(fit)
     n_spreads, spreads = _spec_dispersion(bound) if bound.design else _custom_dispersion(fit, near)
     if not n_spreads:
-        return KNOWN_VARIATION
+        return _without_dispersion(fit)
     of_covariances = [item for item in bound.layout.free.values() if item.kind == "sd" or item.support == "correlation"]
     used = fit.n_params - n_spreads - sum(len(item.entries) or 1 for item in of_covariances)
     units, n_columns = _informative_rows(bound), len(bound.design.plan.family.columns) if bound.design else 0
