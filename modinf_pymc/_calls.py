@@ -8,12 +8,32 @@ import secrets
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, cast
 
 import numpy as np
 
 from modinf_pymc.errors import ModinfWarning, SpecError, suggest
+
+_THREAD = threading.local()
+
+
+def _is_quiet() -> bool:
+    """Tell whether this thread is inside `quiet`."""
+    return getattr(_THREAD, "depth", 0) > 0
+
+
+class _ByThread(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _is_quiet()
+
+
+class _QuietThreadWarning(Warning, metaclass=_ByThread):
+    """A filter on this category matches every warning of a thread inside `quiet`, and none of any other thread."""
+
+
+def _may_log(record: logging.LogRecord) -> bool:
+    return not _is_quiet()
 
 
 class _Silence:
@@ -21,28 +41,37 @@ class _Silence:
 
     # These may speak on the very call that imports them.
     _LOGGERS = ("pymc", "pymc.sampling.forward", "pymc.sampling.mcmc", "pymc.smc.sampling", "pytensor.configdefaults")
+    _FILTER = ("ignore", None, _QuietThreadWarning, None, 0)
 
     def __init__(self) -> None:
-        self._lock, self._depth, self._undo = threading.Lock(), 0, ExitStack()
-        self._nothing = logging.Filter("\0")
+        self._lock = threading.Lock()
+        self._depth = 0
+        self._undo = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
+            # Not `catch_warnings`, which would also undo the filters that other threads set meanwhile.
+            if self._FILTER not in warnings.filters[:1]:
+                warnings.simplefilter("ignore", _QuietThreadWarning)
+            if not self._depth:
+                self._filter_loggers()
             self._depth += 1
-            if self._depth == 1:
-                self._undo.enter_context(warnings.catch_warnings(action="ignore"))
-                known = [
-                    name for name in list(logging.root.manager.loggerDict) if name.startswith(("pymc.", "pytensor."))
-                ]
-                for logger in map(logging.getLogger, {*self._LOGGERS, *known}):
-                    logger.addFilter(self._nothing)
-                    self._undo.callback(logger.removeFilter, self._nothing)
+        _THREAD.depth = getattr(_THREAD, "depth", 0) + 1
+
+    def _filter_loggers(self) -> None:
+        known = [name for name in list(logging.root.manager.loggerDict) if name.startswith(("pymc.", "pytensor."))]
+        for logger in map(logging.getLogger, {*self._LOGGERS, *known}):
+            logger.addFilter(_may_log)
+            self._undo.callback(logger.removeFilter, _may_log)
 
     def __exit__(self, *error: object) -> None:
+        _THREAD.depth -= 1
         with self._lock:
             self._depth -= 1
             if not self._depth:
                 self._undo.close()
+                with suppress(ValueError):
+                    cast(list, warnings.filters).remove(self._FILTER)
 
 
 _SILENCE = _Silence()
@@ -50,7 +79,7 @@ _SILENCE = _Silence()
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Silence other libraries. Whatever they would warn of, we check for ourselves."""
+    """Silence other libraries in this thread. Whatever they would warn of, we check for ourselves."""
     with _SILENCE, np.errstate(all="ignore"):
         yield
 

@@ -1,11 +1,12 @@
 """Make good use of the cores: in processes of our own, and by sharing work with helpers."""
 
+import functools
 import gc
 import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any
 
 COLLECT_AFTER = 50_000  # new objects
@@ -23,17 +24,31 @@ def collect_seldom() -> None:
     gc.set_threshold(COLLECT_AFTER)
 
 
+@functools.cache
+def _helpers(count: int) -> Executor:
+    """Give an executor of our own. Asking for loky's reusable one would shut down the caller's."""
+    import loky
+
+    return loky.ProcessPoolExecutor(count, timeout=IDLE_SECONDS)
+
+
 def shared_map[T](function: Callable[[Any], T], tasks: Iterable[Any], cores: int) -> Iterator[T]:
     """Yield the results in order. This process takes each task that no helper is free for, as while they start."""
     if cores == 1 or multiprocessing.current_process().daemon:  # a daemon may not start processes
         yield from map(function, tasks)
         return
-    import loky
+    try:
+        yield from _with_helpers(function, tasks, cores - 1)
+    except BrokenExecutor:  # a helper died, so the next call needs new ones
+        _helpers.cache_clear()
+        raise
 
-    helpers, results = loky.get_reusable_executor(cores - 1, timeout=IDLE_SECONDS), deque[Future[T]]()
+
+def _with_helpers[T](function: Callable[[Any], T], tasks: Iterable[Any], count: int) -> Iterator[T]:
+    results = deque[Future[T]]()
     for task in tasks:
-        if sum(not own.done() for own in results) < TASKS_A_HELPER * (cores - 1):
-            results.append(helpers.submit(function, task))
+        if sum(not own.done() for own in results) < TASKS_A_HELPER * count:
+            results.append(_helpers(count).submit(function, task))
         else:
             results.append(Future())
             results[-1].set_result(function(task))

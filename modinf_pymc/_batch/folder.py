@@ -16,7 +16,7 @@ import pandas as pd
 import pydantic
 
 from modinf_pymc._batch import kept
-from modinf_pymc._batch.job import LATER_KEYS, is_complete
+from modinf_pymc._batch.job import LATER_KEYS, LATER_READ_KEYS, is_complete
 from modinf_pymc._spec.settings import read_settings
 from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
 from modinf_pymc.errors import DataError, SpecError
@@ -69,7 +69,8 @@ class _Finished(_Restarted):
 
 def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Give a manifest's job, with the defaults of any keys that its version did not have."""
-    return LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"]
+    job = LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"]
+    return job | {"read": LATER_READ_KEYS | job["read"]} if isinstance(job.get("read"), dict) else job
 
 
 def _fault(manifest: dict[str, Any]) -> str | None:
@@ -225,9 +226,10 @@ class Folder:
         contents = {f"{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
         contents["report.html"] = report.encode(errors="replace")
         for name, content in contents.items():
-            write_atomically(staged / name, content)
+            write_atomically(staged / name, content, replaces=self.path / name)
         manifest = manifest | {"outputs": {name: digest(content) for name, content in contents.items()}}
-        write_atomically(staged / _MANIFEST, _as_json(manifest))  # from here on, any run will finish the move
+        # From here on, any run will finish the move.
+        write_atomically(staged / _MANIFEST, _as_json(manifest), replaces=self.path / _MANIFEST)
         self._move_in()
         return manifest
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed
-from modinf_pymc._data.table import Table, make_table, show
+from modinf_pymc._data.labels import plain_label, plain_labels
+from modinf_pymc._data.table import Table, make_table, refuse_lookalikes, show
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc.errors import SpecError
 
@@ -135,7 +136,7 @@ def _shown(key: Any) -> str:
 
 def _key_text(value: Any) -> str:
     """Write a key for its seed. One gap turns a column of integers into floats, so 7.0 is written as 7."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else plain_label(str(value))
 
 
 def key_texts(keys: pd.DataFrame) -> list[tuple[str, ...]]:
@@ -160,7 +161,10 @@ def key_names(by: Any, reserved: Collection[str]) -> list[str]:
 def split(keys: pd.DataFrame) -> Groups:
     """Group rows by their values in `keys`. Without columns, all rows are one group."""
     empty, codes = np.zeros(len(keys), bool), np.zeros(len(keys), np.int64)
-    for _, column in keys.items():
+    keys = keys.copy(deep=False)
+    for name in list(keys):
+        keys[name] = column = plain_labels(keys[name])
+        refuse_lookalikes(keys.attrs.get("lookalikes", {}), name, column)
         try:
             own, values = pd.factorize(column, sort=True)
         except TypeError:

@@ -31,6 +31,7 @@ INTERVAL_COLUMNS: dict[str, Any] = {"lower": float, "upper": float, "n_obs": "in
 FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
 # The keys that folders of version 1 lack, with their defaults.
 LATER_KEYS: dict[str, Any] = {"penalty": None, "quantities": {}, "keep": False, "predict": None}
+LATER_READ_KEYS: dict[str, Any] = {"na": [], "totals": None}  # which folders of version 2 may lack too
 _COMPARISON_KEYS = ("model_priors", "folds", "test_size", "refit", "split", "split_by")
 
 
@@ -47,6 +48,8 @@ class _ReadKeys(_Keys):
     header: bool | int | None = None
     footer: int | None = None
     sheet: str | int | None = None
+    na: str | list[str] = []
+    totals: str | None = None
 
 
 class _PredictKeys(_Keys):
@@ -226,6 +229,14 @@ def checked_forecasting(
     return Forecasting(checked_quantiles(keys.quantiles), keys.uncertainty, method, criterion, keys.average)
 
 
+def read_options(read: Mapping[str, Any], by: Sequence[str]) -> Options:
+    """Check the keys of [read]. The group keys are read as text."""
+    given = dict(read) | {key: character(read[key]) for key in ("sep", "thousands")}
+    given["text"] = names("text", [*by, *names("text", read["text"])])
+    given["na"] = names("na", read["na"])
+    return Options(columns=(), by=tuple(by), **given)
+
+
 def _penalty(keys: _JobKeys, methods: tuple[str, ...]) -> float | None:
     if keys.penalty is None:
         return None
@@ -252,9 +263,6 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
     _require_work(keys, methods)
     sampling = Sampling(keys.draws, keys.tune, keys.chains, cores=1, progress=False)
     comparison, by = _comparison(keys, sampling), key_names(keys.by, ())
-    given = keys.read.model_dump()
-    given |= {key: character(given[key]) for key in ("sep", "thousands")}
-    given["text"] = names("text", [*by, *names("text", given["text"])])
     written: dict[str, Any] = {
         "by": by,
         "methods": list(methods),
@@ -272,7 +280,7 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         folder=folder,
         data=keys.data,
         new_data=keys.predict.data if keys.predict else None,
-        read=Options(columns=(), **given),
+        read=read_options(keys.read.model_dump(), by),
         by=by,
         models=models,
         methods=methods,

@@ -1,6 +1,7 @@
 """Rows to predict, read from files so that their labels match those that the models were fitted to."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -36,14 +37,13 @@ def _read(files: Files, options: Options, numeric: set[str]) -> Shards:
 
 
 def _other_column(files: Files, options: Options, name: str) -> pd.Series:
-    """Read a column that no model needs. If it has no one type, it stays as it was written."""
-    try:
-        found = _read(files, replace(options, columns=(name,)), set())
+    """Read a column that no model needs, as it was written. If the files give it no one type, it is text."""
+    options = replace(options, columns=(name,), verbatim=True)
+    with suppress(DataError):
+        found = _read(files, options, set())
         if not found.strays:
             return found.load(0)[name]
-    except DataError:
-        pass
-    return _read(files, replace(options, columns=(name,), text=(*options.text, name)), set()).load(0)[name]
+    return _read(files, replace(options, text=(*options.text, name)), set()).load(0)[name]
 
 
 def _needed_columns(examples: Sequence[tuple[Model | CustomModel, Table]], header: list[str]) -> dict[str, Column]:

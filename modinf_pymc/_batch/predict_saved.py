@@ -19,10 +19,10 @@ from modinf_pymc._batch.forecast import (
     forecast,
 )
 from modinf_pymc._batch.groups import key_texts
-from modinf_pymc._batch.job import checked_forecasting
+from modinf_pymc._batch.job import checked_forecasting, read_options
 from modinf_pymc._batch.kept import from_bytes, read_member
 from modinf_pymc._batch.new_data import NewData, read_new_data
-from modinf_pymc._batch.sources import find_files
+from modinf_pymc._batch.sources import find_files, read_alike
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._results.average import Average
@@ -39,7 +39,8 @@ type Key = tuple[str, ...]
 
 
 def _new_data(path: str, options: Options, by: list[str], fits: list[Fitted]) -> NewData:
-    return read_new_data(find_files(Path(), path), options, by, [(fit.model, bound_of(fit).table) for fit in fits])
+    files = find_files(Path(), path)
+    return read_new_data(files, read_alike(options, files), by, [(fit.model, bound_of(fit).table) for fit in fits])
 
 
 def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:
@@ -64,13 +65,12 @@ def _with_notes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return frame
 
 
-def _unused_marks(job: Mapping[str, Any], options: Options) -> list[str]:
-    """Say where the job reads numbers by a mark that the flags do not give: 1.250 may then be another number."""
-    return [
-        f"The job reads numbers with {key} = {mark!r}, which does not apply here. Give --{key} if this file needs it."
-        for key in ("decimal", "thousands")
-        if (mark := job["read"][key]) and getattr(options, key) is None
-    ]
+def _job_options(job: Mapping[str, Any], flags: Options) -> Options:
+    """Read new rows as the job reads its files, except where a flag says otherwise."""
+    given = {key: value for key in job["read"] if (value := getattr(flags, key)) not in (None, ())}
+    if flags.decimal or flags.thousands:  # the two marks go together
+        given |= {"decimal": flags.decimal, "thousands": flags.thousands}
+    return read_options(job["read"] | given, job["by"])
 
 
 def _by_key(table: pd.DataFrame, by: list[str]) -> dict[Key, list[dict[str, Any]]]:
@@ -138,6 +138,7 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
             return attempt(opened, row)
         return _failure(failures.get(key, []), name, how.method)
 
+    options = _job_options(job, options)
     new = _new_data(path, options, by, [opened(row) for row in fits.drop_duplicates("model").to_dict("records")])
     table = ForecastTable(new.shown, by, how)
     for key in (key for key in table.rows if key in kept or key in failures):
@@ -147,7 +148,7 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
         for name, result in [chosen(found, weights, how)] if how.criterion else found.items():
             table.add(key, forecast(name, result, rows, how, own_seed))
     frame = table.frame([None] if how.criterion else list(job["models"]))
-    return _with_notes(frame, [*new.notes, *_unused_marks(job, options)])
+    return _with_notes(frame, new.notes)
 
 
 def predict_saved(source: str, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:

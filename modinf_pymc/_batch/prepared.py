@@ -17,7 +17,7 @@ from modinf_pymc._batch.job import Job
 from modinf_pymc._batch.new_data import NewData, read_new_data
 from modinf_pymc._batch.reading import column_formula, numeric_columns, only_column, read_rows, text_levels
 from modinf_pymc._batch.shuffle import Shards, gather
-from modinf_pymc._batch.sources import Files, excerpts, header_of
+from modinf_pymc._batch.sources import Files, excerpts, header_of, read_alike
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.table import Table, make_table
@@ -103,6 +103,7 @@ def _shard(job: Job, shards: Shards, number: int) -> Shard:
     frame = shards.load(number)
     groups, values = split(frame[job.by]), frame.drop(columns=job.by)
     table = with_spellings(_without_widening(make_table(values), values, numeric_columns(job.specs)))
+    table = replace(table, lookalikes=shards.lookalikes)
     reasons: dict[int, dict[str, str]] = {}
     if shards.strays:
         places = frame.index.to_numpy()[groups.order]
@@ -163,13 +164,14 @@ def prepare(job: Job, scratch: Callable[[], Path]) -> Prepared:
     files = job.files(job.data)
     job = _with_formulas(job, files)
     options = replace(job.read, columns=_columns(job, files), levels=text_levels(job.specs))
-    shards = gather(files, options, numeric_columns(job.specs), job.by, scratch)
+    shards = gather(files, read_alike(options, files), numeric_columns(job.specs), job.by, scratch)
     prepared = Prepared(job, files, shards.count, lru_cache(1)(lambda i: _shard(job, shards, i)), shards.notes)
     _check(prepared)
     new = None
     if job.new_data is not None:
         examples = [(model, prepared.shard(0).table) for model in job.models.values()]
-        new = read_new_data(job.files(job.new_data), job.read, job.by, examples)
+        new_files = job.files(job.new_data)
+        new = read_new_data(new_files, read_alike(job.read, files, new_files), job.by, examples)
         job.forecasting.check_names(new.shown.columns)
     return replace(prepared, new=new, quantities=_quantities(prepared))
 

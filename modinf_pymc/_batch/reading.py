@@ -16,7 +16,7 @@ from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.numerals import NUMBER
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt, read_file
-from modinf_pymc._data.files.values import BOOLEANS, MISSING
+from modinf_pymc._data.files.values import BOOLEANS, MISSING, decimal_marks
 from modinf_pymc._results.base import listed
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError
@@ -88,7 +88,7 @@ def _without_strays(table: Table, cells: Cells, name: str, numeric: bool) -> tup
     text = pc.if_else(marked, "", cells.text)
     if numeric:  # one 07 would make the whole column text
         text = pc.replace_substring_regex(text, "^0+([0-9]+)$", r"\1")
-    return Cells(text, cells.native & ~marked), strays
+    return Cells(text, cells.native & ~marked, quoted=cells.quoted), strays
 
 
 def _with_constants(table: Table, constants: Mapping[str, str]) -> Table:
@@ -117,14 +117,14 @@ def read_rows(
     def screen(table: Table) -> Table:
         table = _with_constants(table, constants or {})
         seen.append(table)
-        if numeric is None:
+        if numeric is None or options.verbatim:
             return table
         cleaned: dict[int, Cells | pd.Series] = {}
         as_typed = {position for name in (*options.text, *options.levels) for position in candidates(name, table.names)}
         for name in options.columns or table.names:
             for position in set(candidates(name, table.names)[:1]) - as_typed:
                 cells = cleaned[position] = table.load(position, False)
-                if isinstance(cells, Cells):
+                if isinstance(cells, Cells) and (name in numeric or not cells.is_string):
                     cleaned[position], own = _without_strays(table, cells, name, name in numeric)
                     strays.extend(own)
         return replace(table, load=lambda i, as_text: cleaned[i] if i in cleaned else table.load(i, as_text))
@@ -141,6 +141,20 @@ def column_names(path: str, options: Options, wanted: Iterable[str], excerpt: Ex
         return replace(table, load=lambda position, as_typed: pd.Series([], dtype=float))
 
     return [str(name) for name in read_file(path, replace(options, columns=(), text=tuple(wanted)), screen, excerpt)]
+
+
+def marks_shown(path: str, options: Options, excerpt: Excerpt | None) -> tuple[str | None, set[str]]:
+    """Give a file's separator, and the decimal marks that its numbers prove."""
+    tables: list[Table] = []
+
+    def screen(table: Table) -> Table:
+        tables.append(table)
+        return Table(
+            list(options.wanted) or table.names, lambda *_: pd.Series([], dtype=float), table.lines, table.unit
+        )
+
+    read_file(path, options, screen, excerpt)
+    return tables[0].sep, decimal_marks(tables[0])
 
 
 def column_formula(name: str) -> str:

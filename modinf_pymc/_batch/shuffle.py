@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from pyarrow import feather
 
 from modinf_pymc._batch.sources import Block, Files, read_blocks
 from modinf_pymc._data.files.options import Options
+from modinf_pymc._data.table import Lookalikes
 from modinf_pymc._results.base import listed
 from modinf_pymc.errors import DataError
 
@@ -33,6 +35,7 @@ class Shards:
     load: Callable[[int], pd.DataFrame]
     strays: dict[int, dict[str, str]]  # by place and column, why a cell is unusable
     notes: list[str]
+    lookalikes: Lookalikes
 
 
 def _kind(column: pd.Series) -> str:
@@ -57,10 +60,12 @@ class _Survey:
     samples: dict[str, list[pd.Series]] = field(default_factory=lambda: defaultdict(list))  # a cell of each block
     strays: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
     notes: list[str] = field(default_factory=list)
+    lookalikes: dict[str, Any] = field(default_factory=dict)
 
     def add(self, block: Block) -> None:
         frame = block.frame
         self.notes += [note for note in block.notes if note not in self.notes[-MAX_NOTES:]]
+        self.lookalikes |= frame.attrs.pop("lookalikes", {})
         if not len(frame):
             return
         for stray in block.strays:
@@ -216,6 +221,8 @@ def gather(
         types = _types(survey)
         frames = (_conformed(frame, types, survey, files) for frame in survey.frames())
         if scratch and by and survey.cells > SHARD_CELLS:
-            return Shards(*_on_disk(survey, frames, types, scratch() / "shards"), survey.strays, notes)
+            return Shards(
+                *_on_disk(survey, frames, types, scratch() / "shards"), survey.strays, notes, survey.lookalikes
+            )
         whole = pd.concat(frames)
-    return Shards(1, lambda _: whole, survey.strays, notes)
+    return Shards(1, lambda _: whole, survey.strays, notes, survey.lookalikes)

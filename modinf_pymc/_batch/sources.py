@@ -1,10 +1,12 @@
 """A job's data files, read a block at a time, so that none need fit in memory."""
 
+import functools
 import glob
 import io
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from modinf_pymc._batch.reading import Stray, column_names, read_rows
+from modinf_pymc._batch.reading import Stray, column_names, marks_shown, read_rows
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt
@@ -124,7 +126,7 @@ def _text_excerpts(path: Path, options: Options) -> Iterator[Excerpt | None]:
             yield None
             return
         yield (first := Excerpt(content, 0, is_last=False))
-        first_line = read_rows(str(path), options, (), first)[0].index[0]
+        first_line = read_rows(str(path), replace(options, verbatim=True), (), first)[0].index[0]
         header = b"".join(line + b"\n" for line in content.split(b"\n", first_line - 1)[:-1])
         skipped = content.count(b"\n") - header.count(b"\n")
         while content := _whole_rows(file):
@@ -153,6 +155,25 @@ def header_of(files: Files, options: Options, wanted: Iterable[str]) -> list[str
     path, in_path = files.paths[0], list(folder_columns(files, 0))
     in_file = [name for name in wanted if not candidates(name, in_path)]
     return column_names(str(path), options, in_file, next(excerpts(path, replace(options, text=()))))
+
+
+def read_alike(options: Options, *sources: Files) -> Options:
+    """Let the decimal mark that one of a job's files shows settle 2.500 in the others.
+
+    The files are searched only once such a number is met, and then only once.
+    """
+
+    @functools.cache
+    def marks_in_job() -> dict[str | None, set[str]]:
+        found: dict[str | None, set[str]] = {}
+        for path in (path for files in sources for path in files.paths):
+            with suppress(DataError):  # reading the file for its rows says what is wrong with it
+                for excerpt in excerpts(path, options):
+                    sep, marks = marks_shown(str(path), options, excerpt)
+                    found.setdefault(sep, set()).update(marks)
+        return found
+
+    return replace(options, marks_in_job=marks_in_job)
 
 
 def read_blocks(files: Files, options: Options, numeric: Collection[str] | None) -> Iterator[Block]:

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 SPEC = ("priors", "fixed", "link", "weights", "truncate", "zeros", "levels")  # the flags that are keywords of a Model
-READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet")
+READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet", "na", "totals")
 
 
 def _named(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -54,6 +54,7 @@ def _levels(ctx: click.Context, flag: click.Parameter, value: str | None) -> lis
     labels = [label.strip() for label in next(csv.reader([value], skipinitialspace=True))] or [""]
     numbers = list(map(_number, labels))
     are_codes = any(re.match(r"0\d", label) for label in labels)  # a file's 01 is read as text too
+    are_codes |= len(set(numbers)) < len(set(labels))  # 1.1 and 1.10
     return labels if are_codes or any(isinstance(number, str) for number in numbers) else numbers
 
 
@@ -106,6 +107,8 @@ reading_flags = _together(
     click.option("--header", metavar="true|false|N", callback=_header, help="Whether there is a header, or its line."),
     click.option("--footer", type=int, metavar="N", help="The rows to skip at the end."),
     click.option("--sheet", metavar="NAME|N", callback=_sheet, help="A workbook's sheet, or its position from 1."),
+    click.option("--na", multiple=True, metavar="TEXT", help="A cell that stands for a missing value."),
+    click.option("--totals", type=click.Choice(["drop", "keep"]), help="What to do with rows that look like totals."),
 )
 
 common_flags = _together(

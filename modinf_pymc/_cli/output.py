@@ -97,7 +97,7 @@ def print_notes(notes: Iterable[str], *, err: bool = False) -> None:
 def _as_typed(cell: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[-=+@＝＋－＠]", cell)
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
+    return f"'{cell}" if is_formula and not re.fullmatch(r" *[-+][\d .,]*([eE][-+]?\d+)?", cell) else cell
 
 
 def as_csv(table: pd.DataFrame, sep: str = ",") -> str:

@@ -17,7 +17,8 @@ class Source:
     """A data file, with the flags that say how to read it."""
 
     def __init__(self, path: str, flags: Mapping[str, Any]) -> None:
-        given: dict[str, Any] = {key: flags.get(key) for key in READING} | {"text": flags.get("text", ())}
+        given: dict[str, Any] = {key: flags.get(key) for key in READING}
+        given |= {key: flags.get(key, ()) for key in ("text", "na")}
         given |= {key: character(given[key]) for key in ("sep", "thousands")}
         self.path, self.options = path, Options(columns=(), **given)
         self._levels = [level for level in flags.get("levels") or () if isinstance(level, str)]

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from modinf_pymc._calls import quiet
 from modinf_pymc._data.table import Column, Table, show
 from modinf_pymc.errors import DataError
 
@@ -31,7 +31,7 @@ def _guess(text: str) -> str | None:
     """Ask pandas for the spelling of one date. It knows neither two-digit years nor every hour with AM or PM."""
     morning = _TWELVE_HOURS.sub(r"10\1AM", text)
     full = _SHORT_YEAR.sub(r"\g<1>2024", morning)
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         try:
             spelling = guess_datetime_format(full)
         except (ValueError, ArithmeticError):
@@ -127,6 +127,20 @@ def _as_on_the_clock(texts: list[str], spelling: str, dates: pd.DatetimeIndex) -
     return (dates if clock == texts else _read_text(clock, re.sub(" ?%z$", "", spelling))).tz_localize(None)
 
 
+def _has_zone(value: object) -> bool:
+    return bool(_OFFSET.search(value)) if isinstance(value, str) else getattr(value, "tzinfo", None) is not None
+
+
+def _require_zones_throughout(values: Sequence[object], subject: str) -> None:
+    """Refuse a time without a zone among times with one: pandas would take it for UTC."""
+    examples = {_has_zone(value): value for value in values}
+    if len(examples) > 1:
+        raise DataError(
+            f"{subject} has {show(examples[True])} with a time zone, and {show(examples[False])} without. "
+            "Give all of them one, or none."
+        )
+
+
 def date_readings(
     values: np.ndarray, spellings: Sequence[str] = (), *, subject: str, advice: str, local: bool = False
 ) -> Readings:
@@ -144,6 +158,8 @@ def date_readings(
             readings = {key: _as_on_the_clock(texts, str(key), dates) for key, dates in readings.items()}
     else:
         readings = {None: _from_objects(list(distinct), subject, local)}
+    if any(dates.tz is not None for dates in readings.values()):
+        _require_zones_throughout(list(distinct), subject)
     return {spelling: dates.take(codes, fill_value=pd.NaT) for spelling, dates in readings.items()}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.dates import fitting_spellings, is_date
+from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table, show
 from modinf_pymc._data.transforms import State, apply_dates, apply_transform, learn_dates, learn_transform
 from modinf_pymc._spec.expression import Expression
@@ -157,7 +158,7 @@ class LearntFactor:
         if self.levels is None:
             return self._evaluate(self.tree, table)
         name, labelled = self.factor.columns[0], self._labelled(table)
-        codes = self.levels.get_indexer(np.asarray(labelled.columns[name]))
+        codes = level_codes(self.levels, np.asarray(labelled.columns[name]))
         if (codes < 0).any():
             known = ", ".join(map(show, self.levels[:_SHOWN_LEVELS]))
             if len(self.levels) > _SHOWN_LEVELS:

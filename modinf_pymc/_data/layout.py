@@ -324,7 +324,7 @@ class SpecLayout(Layout):
             self._add_correlations(number, grouping, correlations)
         for name in [*sds, *correlations]:
             self._declare(name, [name], "", [0])
-        labels = tuple(":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels)
+        labels = tuple(grouping.labels)
         names = tuple(tuple(f"{column}|{by}[{label}]" for label in labels) for column in columns)
         for column, row in zip(columns, names, strict=True):
             self._all.extend(row)

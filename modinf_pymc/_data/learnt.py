@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,15 @@ class Grouping:
     term: GroupTerm
     matrix: Matrix
     levels: pd.Index
+
+    @property
+    def labels(self) -> list[Any]:
+        """Name the groups. Those of ``a:b`` are joined by colons, and quoted where two would then read the same."""
+        if not isinstance(self.levels, pd.MultiIndex):
+            return list(self.levels)
+        joined = pd.Index([":".join(map(str, level)) for level in self.levels])
+        apart = [":".join(map(show, level)) for level in self.levels]
+        return list(joined.where(~joined.duplicated(keep=False), apart))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from modinf_pymc._data.factors import LearntFactor, computing, refuse_not_finite
 from modinf_pymc._data.factors import repeated as repeated
+from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table, show
 from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc.errors import SpecError
@@ -42,10 +43,11 @@ def _for_formulaic(learnt: LearntFactor, table: Table) -> Any:
         return learnt.values(table)
     name, options, levels = learnt.factor.contrast.name, learnt.contrast_options(), list(learnt.levels)
     if name == "Treatment" and options and len(levels) > 1:
-        if options[0] not in levels:
+        (reference,) = level_codes(learnt.levels, pd.Index([options[0]]))
+        if reference < 0:
             known = ", ".join(map(show, levels))
             raise SpecError(f"The reference level in {learnt.factor.text} is not among the levels: {known}.")
-        options = (levels.index(options[0]), *options[1:])
+        options = (int(reference), *options[1:])
     elif name == "Treatment":
         options = ()
     return C(learnt.values(table), TRANSFORMS[name](*options), levels=range(len(levels)))

@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table
 from modinf_pymc._families._base import Recorded
 from modinf_pymc._spec.formula import Response
@@ -12,7 +13,7 @@ from modinf_pymc._spec.formula import Response
 
 def label_codes(table: Table, name: str, labels: pd.Index) -> np.ndarray:
     """Give each row's position among the labels."""
-    codes = labels.get_indexer(np.asarray(table.columns[name]))
+    codes = level_codes(labels, np.asarray(table.columns[name]))
     if (codes < 0).any():
         table.refuse(name, codes < 0, f"the labels are {list(labels)}")
     return codes.astype(float)

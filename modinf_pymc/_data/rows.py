@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.learnt import Learnt, group_keys
 from modinf_pymc._data.response import recorded
 from modinf_pymc._data.table import Table
@@ -87,7 +88,7 @@ class Encoder:
                 arrays[Key("offset", name)] = np.sum([item.encode(table)[:, 0] for item in self.offsets[name]], axis=0)
         for number, grouping in enumerate(self.groupings):
             keys = group_keys(table, grouping.term.by)
-            codes = grouping.levels.get_indexer(keys)
+            codes = level_codes(grouping.levels, keys)
             codes[codes < 0] = len(grouping.levels) + pd.factorize(keys[codes < 0])[0]
             arrays[Key("level", number)] = codes.astype(np.int32)
             arrays[Key("group matrix", number)] = grouping.matrix.encode(table)

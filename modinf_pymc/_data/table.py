@@ -14,9 +14,24 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._data.labels import plain_labels
 from modinf_pymc.errors import DataError, SpecError, suggest
 
+_WEIGHTS = (
+    "weights count rows: they are frequencies, whole numbers from 0 up. Sampling weights need design-based standard "
+    "errors, which this package does not have: use R's survey package. For rows that differ in precision, model "
+    "sigma, or fix it at a column"
+)
+
 type Column = np.ndarray | pd.Categorical
+# By column, two cells of a file that may be one label or two: their `values`, and the `message` that says so.
+type Lookalikes = Mapping[str, Mapping[str, Any]]
+
+
+def refuse_lookalikes(lookalikes: Lookalikes, name: str, column: Column | pd.Series) -> None:
+    """Refuse to take a column for labels while it holds such cells. Only then does it matter which they are."""
+    if name in lookalikes and set(lookalikes[name]["values"]) <= set(pd.unique(column)):
+        raise DataError(lookalikes[name]["message"])
 
 
 def show(value: Any) -> str:
@@ -47,6 +62,7 @@ class Table:
     labels: pd.Index
     kind: str = "frame"  # or "sequence", or "dict"
     scalars: Mapping[str, Any] = field(default_factory=dict)  # a dict's single values, which `columns` repeat
+    lookalikes: Lookalikes = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,7 +70,7 @@ class Table:
     def take(self, index: np.ndarray | slice) -> "Table":
         """Give the rows at these positions."""
         columns = {name: values[index] for name, values in self.columns.items()}
-        return Table(columns, self.labels[index], self.kind, self.scalars)
+        return Table(columns, self.labels[index], self.kind, self.scalars, self.lookalikes)
 
     def frame(self) -> pd.DataFrame:
         """Give a copy as a pandas frame."""
@@ -111,6 +127,7 @@ class Table:
     def levels(self, name: str) -> pd.Index:
         """Give a column's distinct values, in the order of its categories or else sorted."""
         values = self.columns[name]
+        refuse_lookalikes(self.lookalikes, name, values)
         if isinstance(values, pd.Categorical):
             return values.remove_unused_categories().categories
         found = pd.unique(values)
@@ -135,7 +152,7 @@ def _column(values: Any, name: str) -> Column:
         raise DataError(f"{name} must be one sequence of values, not {type(values).__name__} {np.shape(values)}.")
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return np.array(values)
-    series = _series(values, name)
+    series = plain_labels(_series(values, name))
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.array.copy()
     if series.dtype.kind not in "biuf":
@@ -200,7 +217,10 @@ def make_table(data: Any, needed: Sequence[str] | None = None) -> Table:
         data = _from_xarray(data, needed)
     if not isinstance(data, Table):
         if (named := _named_columns(data)) is not None:
-            return _from_columns(_chosen(named, needed), "dict" if isinstance(data, Mapping) else "frame")
+            table = _from_columns(_chosen(named, needed), "dict" if isinstance(data, Mapping) else "frame")
+            return (
+                replace(table, lookalikes=data.attrs.get("lookalikes", {})) if isinstance(data, pd.DataFrame) else table
+            )
         data = _from_sequence(data)
     return data if needed is None else _select(data, needed)
 
@@ -294,5 +314,5 @@ def frequencies(table: Table, name: str) -> np.ndarray:
     """Give a column of frequency weights."""
     weights = table.finite(name)
     if (bad := (weights < 0) | (weights % 1 != 0)).any():
-        table.refuse(name, bad, "weights are frequencies: whole numbers from 0 up")
+        table.refuse(name, bad, _WEIGHTS)
     return weights

@@ -3,6 +3,7 @@
 formulaic does the arithmetic. A state is plain data under our own names, and saved files hold it as it is.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from modinf_pymc._data.dates import column_spellings, date_readings, is_iso, only_reading
 from modinf_pymc._data.table import Table
+from modinf_pymc._data.zones import clock_in, instants_in, learn_zone
 from modinf_pymc._spec.factor import SCALINGS, Transform
 from modinf_pymc._spec.syntax import quoted
 from modinf_pymc.errors import DataError
@@ -65,25 +67,51 @@ def _wording(transform: Transform, column: str) -> dict[str, str]:
     return {"subject": f"Column {column!r}", "advice": advice}
 
 
-def learn_dates(transform: Transform, table: Table, column: str) -> State:
-    """Learn how a column spells its dates, and the first of them."""
-    values, wording = np.asarray(table.columns[column]), _wording(transform, column)
-    given = [str(transform.options["format"])] if transform.options else column_spellings(table.columns[column])
-    readings = date_readings(values, given, local=True, **wording)
-    first = only_reading(readings, values, **wording).min()
-    return {"spellings": [spelling for spelling in readings if spelling] or list(given), "first": first}
-
-
-def apply_dates(transform: Transform, table: Table, column: str, state: State) -> np.ndarray | pd.Categorical:
-    """Give the days since the first training date, or a part of the calendar. New rows may also be ISO dates."""
+def _read_dates(
+    transform: Transform, table: Table, column: str, spellings: list[str], *, local: bool
+) -> pd.DatetimeIndex:
+    """Read a column in the training rows' spelling, or as ISO dates. With `local`, as on the clock, without zones."""
     values, wording = np.asarray(table.columns[column]), _wording(transform, column)
     try:
-        readings = date_readings(values, state["spellings"], local=True, **wording)
+        readings = date_readings(values, spellings, local=local, **wording)
     except DataError:
         if not is_iso(values[0]):
             raise
-        readings = date_readings(values, local=True, **wording)
+        readings = date_readings(values, local=local, **wording)
+    return only_reading(readings, values, **wording)
+
+
+def learn_dates(transform: Transform, table: Table, column: str) -> State:
+    """Learn how a column spells its dates, their time zone if they have one, and the first of them."""
+    values, wording = np.asarray(table.columns[column]), _wording(transform, column)
+    given = [str(transform.options["format"])] if transform.options else column_spellings(table.columns[column])
+    readings = date_readings(values, given, **wording)
     dates = only_reading(readings, values, **wording)
+    spellings = [spelling for spelling in readings if spelling] or list(given)
+    if dates.tz is None:
+        return {"spellings": spellings, "first": dates.min(), "zone": None}
+    zone = learn_zone(dates, _read_dates(transform, table, column, spellings, local=True))
+    return {"spellings": spellings, "first": dates.min().tz_convert("UTC"), "zone": zone}
+
+
+def _in_training_time(transform: Transform, table: Table, column: str, state: State) -> pd.DatetimeIndex:
+    """Give instants for `days`, which counts elapsed time, and the training zone's clock for the calendar."""
+    read = functools.partial(_read_dates, transform, table, column, state["spellings"])
+    if "zone" not in state:  # a saved fit whose coefficients were found from the times on the clock
+        return read(local=True)
+    zone = state["zone"]
+    dates = read(local=False)
+    if dates.tz is None:
+        return instants_in(zone, dates, f"Column {column!r}") if zone and transform.name == "days" else dates
+    if zone is None:
+        problem = "the training rows have no time zone to convert it to. Give both a zone, or neither"
+        table.refuse(column, dates.notna(), problem)
+    return dates if transform.name == "days" else clock_in(zone, dates, read(local=True))
+
+
+def apply_dates(transform: Transform, table: Table, column: str, state: State) -> np.ndarray | pd.Categorical:
+    """Give the days since the first training date, or a part of the calendar."""
+    dates = _in_training_time(transform, table, column, state)
     if transform.name == "days":
         return np.asarray((dates - state["first"]) / pd.Timedelta(days=1))
     if transform.name == "year":

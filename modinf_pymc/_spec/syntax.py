@@ -2,9 +2,9 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
 
+from modinf_pymc._calls import quiet
 from modinf_pymc.errors import SpecError
 
 MAX_LENGTH = 10_000
@@ -63,7 +63,7 @@ def parse_tokens(tokens: list[Token], text: str, what: str) -> ast.expr:
     names = {f"n{i}": word for i, (kind, word) in enumerate(tokens) if kind in ("name", "quoted")}
     source = " ".join(f"n{i}" if f"n{i}" in names else word for i, word in enumerate(words))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet():
             tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise SpecError(f"The {what} {shorten(text)} is not well formed, or is past the limits on nesting.") from None

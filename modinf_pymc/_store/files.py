@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -17,11 +18,16 @@ _LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas",
 _SEAL_START, _SEAL_END = b',"sha256":"', b'"}\n'
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file, or leave it as it was: a temporary one takes its place once it is whole and on the disk."""
+def write_atomically(path: Path, content: bytes, *, replaces: Path | None = None) -> None:
+    """Write a file, or leave it as it was: a temporary one takes its place once it is whole and on the disk.
+
+    It keeps the permissions of the old file at `path`, or of the one that it later `replaces`.
+    """
     temporary = path.with_name(f".modinf-{secrets.token_hex(8)}{PARTIAL}")
     try:
         with temporary.open("wb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(replaces or path, temporary)  # while it is empty, as the content may be private
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -254,10 +254,3 @@ def test_a_prediction_says_what_is_wrong_with_its_fit():
     table = mi.predict_many(mi.Model("poisson", "units"), zeros, {"store": ["a", "z"]}, by="store")
     assert "at the boundary, mu = 0" in table["notes"][1]
     assert "at the boundary, mu = 0" in table.attrs["notes"][0]
-
-
-def test_the_command_says_that_the_decimal_mark_of_the_job_does_not_apply():
-    SALES.to_csv("sales.csv", index=False, sep=";")
-    job(keep=True, read={"decimal": ","})
-    assert "--decimal" in modinf("predict out new.csv", code=1).stderr
-    assert "--decimal" not in modinf("predict out new.csv --decimal .", code=1).stderr

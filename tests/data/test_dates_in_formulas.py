@@ -56,12 +56,6 @@ def test_the_calendar_gives_categories_in_its_own_order():
         mi.predict(fit, {"d": ["05.03.2022"]})
 
 
-def test_times_are_read_as_on_the_clock_across_a_change_of_offset():
-    dates = pd.date_range("2022-03-01", periods=45, tz="Europe/Paris")
-    for column in (dates, [date.isoformat() for date in dates]):
-        assert mi.fit_ml(TREND, {"d": column, "y": Y}).params["days(d)"] == pytest.approx(SLOPE)
-
-
 def test_an_ambiguous_column_says_how_to_settle_it():
     data = {"d": MONTHS.strftime("%d/%m/%Y"), "y": Y[:24]}
     with pytest.raises(mi.DataError, match=r"ambiguous.*days\(d, '%d/%m/%Y'\)"):

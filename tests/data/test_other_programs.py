@@ -89,11 +89,11 @@ def test_one_column_of_labels_with_spaces_stays_whole(read, lines):
 def test_the_wanted_names_settle_what_spaces_mean(read):
     ages = "age group\nunder 18\nover 65\n"
     assert values(read(ages, columns="age group")) == {"age group": ["under 18", "over 65"]}
-    assert "split at spaces" in notes(read(ages))
     numbers = "a b\n1 200\n3 400\n"
     assert values(read(numbers, columns="b")) == {"b": [200, 400]}
-    assert values(read(numbers)) == {"a b": [1200, 3400]}
-    assert 'sep="space"' in notes(read(numbers))
+    assert values(read(numbers, thousands=" ")) == {"a b": [1200, 3400]}
+    with pytest.raises(mi.DataError, match='ambiguous.*thousands=" ".*sep="space"'):
+        read(numbers)
 
 
 @pytest.mark.parametrize(
@@ -202,19 +202,18 @@ BELOW = "S,z,1\n" * 6
         ("N,All,3\nN,a,1\nN,b,2\nS,All,6\n" + BELOW, 2),
     ],
 )
-def test_subtotals_are_flagged(read, rows, line):
-    with pytest.warns(mi.ModinfWarning, match=f"Line {line} .* looks like a subtotal"):
-        frame = read("region,store,v\n" + rows)
-    assert "subtotal" in notes(frame)
-    assert len(frame) == rows.count("\n")
+def test_subtotals_are_refused(read, rows, line):
+    with pytest.raises(mi.DataError, match=f'Line {line} .* a subtotal.*totals="drop".*totals="keep"'):
+        read("region,store,v\n" + rows)
+    assert len(read("region,store,v\n" + rows, totals="keep")) == rows.count("\n")
 
 
 @pytest.mark.parametrize(
     "rows",
     ["Shell,a,1\nBP,b,2\nTotal,c,9\n", "N,a,1\n,b,1\n", "N,a,1\nN,b,2\n,c,3\nN,a,5\n,d,4\n", "N,a,0\nTotal,b,0\n"],
 )
-def test_labels_and_gaps_that_add_up_nothing_are_not_flagged(read, rows):
-    assert "subtotal" not in notes(read("region,store,v\n" + rows + BELOW))
+def test_labels_and_gaps_that_add_up_nothing_are_data(read, rows):
+    assert len(read("region,store,v\n" + rows + BELOW)) == (rows + BELOW).count("\n")
 
 
 DAYS = [pd.Timestamp("2024-01-31"), None, pd.Timestamp("2024-02-03")]
@@ -296,12 +295,3 @@ def test_a_long_cell_fails_its_group_alone(read, tmp_path):
     for cell in ("9" * 5000, "9" * 400 + ".5"):
         with pytest.raises(mi.DataError, match="in line 3"):
             read(f"g,y\na,1\nb,{cell}\n")
-
-
-@pytest.mark.parametrize("text", [(), "town"])
-def test_labels_that_only_look_the_same_get_a_note(tmp_path, text):
-    (path := tmp_path / "towns.csv").write_text("town,other\nZ\xfcrich,\xe9\nZu\u0308rich,\xe9\n", encoding="utf-8")
-    frame = mi.read_data(path, text=text, header=True)
-    assert frame.town.tolist() == ["Z\xfcrich", "Zu\u0308rich"]
-    (note,) = frame.attrs["notes"]
-    assert "'town' has labels that look the same" in note

@@ -16,9 +16,9 @@ import pytest
 from modinf_pymc._data.files import read_data
 from modinf_pymc.errors import DataError, SpecError
 
-CLEAN = "store,units,price,sold\n007,1200,1234.5,true\nNA,3,0.25,false\nCafé,45,,true\n"
+CLEAN = "store,units,price,sold\n007,1200,1234.5,true\nDE,3,0.25,false\nCafé,45,,true\n"
 DATA = {
-    "store": ["007", "NA", "Café"],
+    "store": ["007", "DE", "Café"],
     "units": [1200, 3, 45],
     "price": [1234.5, 0.25, None],
     "sold": [True, False, True],
@@ -62,13 +62,15 @@ FORMS = {
     "thousands apostrophes": CLEAN.replace("1200", "1'200").replace("1234", "1’234"),
     "signs and exponents": CLEAN.replace("1200", "+1200").replace("0.25", "2.5E\u221201"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-32", "cp1252")},
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "Weekly sales\n" + CLEAN,
     "padded title": "Weekly sales,,,\n,,,\n" + CLEAN,
     "title with commas": "Sales, by store\nExported,2024\n\n" + CLEAN,
     "title that is a column's name": "Units\n" + SEMICOLONS,
+    "names of groups of columns": "Shop,,Sales,\n" + CLEAN,
+    "markdown fence": f"```csv\n{CLEAN}```\n",
     "comment": "# a, b, c, d\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
@@ -107,7 +109,8 @@ def test_every_form_gives_the_clean_result(read, form, options):
         ("na\n2\n", {"columns": "Na"}, {"Na": [2]}),
         ("yes\nno\n", {"columns": "won"}, {"won": [True, False]}),
         ("heads\ntails\nheads\n", {}, {"x": ["heads", "tails", "heads"]}),
-        ("colour\nred\nblue\nred\n", {}, {"colour": ["red", "blue", "red"]}),
+        ("colour\n" + "red\nblue\n" * 10, {}, {"colour": ["red", "blue"] * 10}),
+        ("# by us\n# in May\nw\n1\n2\n", {}, {"w": [1, 2]}),
         ("colour\nred\nblue\n", {"columns": "Colour"}, {"Colour": ["red", "blue"]}),
         ("red\nblue\n", {"header": False}, {"x": ["red", "blue"]}),
         ("007\n010\n", {"text": "id"}, {"id": ["007", "010"]}),
@@ -151,7 +154,7 @@ def test_one_column(read, content, options, expected):
         ("g,v\na,yes\nb,NA\nc,NO\n", {}, [True, None, False]),
         ("g,v\na,yes\nb,maybe\n", {}, ["yes", "maybe"]),
         ("g,v\n1,007\n2,12\n", {}, ["007", "12"]),
-        ("g,v\n1,DE\n2,NA\n3,\n4,N/A\n", {}, ["DE", "NA", None, None]),
+        ("g,v\n1,DE\n2,NA\n3,\n4,N/A\n", {"na": "NA"}, ["DE", None, None, None]),
         ("g,v\n1, 1.0 \n2,N/A\n3,\n4,few\n", {"text": "V"}, ["1.0", "N/A", None, "few"]),
         ("g,v\n1,0x10\n2,0x11\n", {}, ["0x10", "0x11"]),
         ('g,v\n1,"a,""b""\nc"\n2,5" nail\n', {}, ['a,"b"\nc', '5" nail']),
@@ -199,6 +202,8 @@ def test_values(read, content, options, expected):
         ("g,v\na,1\nb,2\nSource: us\n", {}, "Line 4.*footer=1"),
         ("a,1\nb,2\n", {}, "header=False"),
         ("red\nblue\n", {}, "'red' in line 1 is a header or a value"),
+        ("green\nred\nblue\nred\n", {}, "'green' in line 1 is a header or a value"),
+        ("g\tv\na\t1.234\n", {}, r"'1.234' in line 2.*ambiguous.*thousands=.*decimal="),
         ("1 2\n3 4\n", {}, "header=False"),
         ("v,v\n1,2\n", {}, "more than once"),
         ("Ab,aB\n1,2\n", {"columns": "ab"}, "ambiguous"),
@@ -267,12 +272,12 @@ def test_header_in_another_case_is_returned_as_requested(read):
 
 def test_notes_record_what_was_inferred(read):
     assert read("g,v\na,1.5\n").attrs["notes"] == []
-    text = notes(read("Café\ng,v\nDE,1\n\nNA,-\n".encode("cp1252")))
-    for part in ("Windows-1252", "'Café'", "1 empty row, starting with line 4", "'NA' (1 cell) stayed", "'-' (1 cell)"):
+    text = notes(read("Café\ng,v\nDE,1\n\nFR,-\n".encode("cp1252")))
+    for part in ("Windows-1252", "'Café'", "1 empty row, starting with line 4", "'-' (1 cell)"):
         assert part in text
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("label", ["½", "Å", "×", "É", "µg", "€", "São", "±", "BMI"])
 def test_tiny_files_keep_their_letters(read, codec, label):
     for rows in (1, 2, 3):
@@ -280,7 +285,7 @@ def test_tiny_files_keep_their_letters(read, codec, label):
         assert values(frame) == {"v": [1] * rows, label: [label] * rows}
 
 
-def test_utf_16_that_has_no_mark_and_starts_with_a_rare_letter_needs_its_name(read):
+def test_utf_16_that_has_no_mark_needs_its_name(read):
     content = "€,v\na,1\n".encode("utf-16-le")
     with pytest.raises(DataError, match="set encoding"):
         read(content)
@@ -291,8 +296,19 @@ def test_a_file_of_mixed_encodings_has_a_note(read):
     assert "Windows-1252" in notes(read("g,v\né,1\n".encode() + b"\xe9,2\n"))
 
 
-def test_json_whose_outer_keys_may_be_years_or_rows_has_a_note(read):
-    assert "'2020', were taken for row labels" in notes(read('{"2020": {"north": 1}, "2021": {"north": 2}}'))
+def test_json_whose_outer_keys_may_be_years_or_rows(read):
+    content = '{"2020": {"north": 1}, "2021": {"north": 2}}'
+    with pytest.raises(DataError, match=r"ambiguous.*columns=\['2020', '2021'\].*columns=\['north'\]"):
+        read(content)
+    assert values(read(content, columns=["north"])) == {"north": [1, 2]}
+    assert values(read(content, columns=["2020", "2021"])) == {"2020": [1], "2021": [2]}
+
+
+def test_two_sheets_with_the_same_columns_are_ambiguous(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", May=[["g", "v"], ["a", 1]], June=[["g", "v"], ["a", 2]])
+    for options in ({}, {"columns": "v"}):
+        with pytest.raises(DataError, match='sheet="May".*sheet="June"'):
+            read_data(path, **options)
 
 
 def test_a_sheet_with_the_exact_name_comes_first(tmp_path):
@@ -399,7 +415,7 @@ def test_excel_finds_the_sheet_and_reports_error_cells(tmp_path):
 def test_the_fast_routes_change_nothing(read, monkeypatch, usual, odd):
     def outcome(repeats):
         try:
-            column = read("g\tv\n" + f"a\t{usual}\n" * repeats + f"b\t{odd}\n")["v"]
+            column = read("g|v\n" + f"a|{usual}\n" * repeats + f"b|{odd}\n")["v"]
         except DataError as error:
             return str(error).replace(f"line {repeats + 2}", "the last line").replace(f"{repeats} cells", "many")
         return column.dtype, values({"v": column.iloc[[0, -1]]})

@@ -1,8 +1,9 @@
 """The forms that a file passes through, and vectorised tests on their cells."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,25 +21,33 @@ class Cells:
     text: pa.Array
     # Marks the cells that the file stores as numbers. We wrote their text, so no local convention applies to it.
     native: np.ndarray
+    untrimmed: pa.Array | None = None  # where that differs from `text`
+    quoted: np.ndarray | None = None  # marks the cells in quotes, where some cell is NA and so that matters
+    is_string: bool = False  # whether the file says that the column is text, as Parquet does
 
     @classmethod
     def of(cls, text: pa.Array | Sequence[str | None], native: Sequence[bool] | None = None) -> "Cells":
         array = text.cast(STRING) if isinstance(text, pa.Array) else pa.array(text, STRING)
         array = array.fill_null("") if array.null_count else array
+        natives = np.zeros(len(array), bool) if native is None else np.array(native, bool)
         codes = utf8_bytes(array)
         if codes.size and (codes.min() <= ord(" ") or codes.max() > ord("~")):  # Other text has no kind of space.
-            array = pc.utf8_trim_whitespace(array)
-        return cls(array, np.zeros(len(array), bool) if native is None else np.array(native, bool))
+            return cls(pc.utf8_trim_whitespace(array), natives, array)
+        return cls(array, natives)
 
     def __getitem__(self, row: int | np.integer) -> str:
         return self.text[int(row)].as_py()
 
     def take(self, rows: np.ndarray) -> "Cells":
         """Keep the given rows, which are in increasing order."""
-        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
-            span = slice(int(rows[0]), int(rows[-1]) + 1)
-            return Cells(self.text[span], self.native[span])
-        return Cells(self.text.take(rows), self.native[rows])
+        is_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+
+        def part(values: Any) -> Any:
+            if values is None:
+                return None
+            return values[int(rows[0]) : int(rows[-1]) + 1] if is_run else values.take(rows)
+
+        return Cells(part(self.text), part(self.native), part(self.untrimmed), part(self.quoted), self.is_string)
 
     def empty(self) -> np.ndarray:
         return pc.binary_length(self.text).to_numpy() == 0
@@ -107,6 +116,15 @@ class Table:
 
     def place(self, index: int | np.integer) -> str:
         return f"{self.unit} {self.lines[index]}"
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Keep the given rows, which are in increasing order."""
+
+        def load(position: int, as_text: bool) -> Cells | pd.Series:
+            column = self.load(position, as_text)
+            return column.take(rows) if isinstance(column, Cells) else column.iloc[rows].reset_index(drop=True)
+
+        return replace(self, load=load, lines=self.lines[rows])
 
 
 def utf8_bytes(text: pa.Array) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A file's bytes to text."""
 
-import json
 import math
 
 import charset_normalizer
@@ -8,6 +7,7 @@ import charset_normalizer
 from modinf_pymc._data.files.options import setting
 from modinf_pymc.errors import DataError
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROLS = [chr(code) for code in (*range(9), *range(14, 28))]
 
 
@@ -31,14 +31,13 @@ def read_text(raw: bytes, encoding: str | None, notes: list[str]) -> str:
 def _decode(raw: bytes, notes: list[str]) -> str:
     # Only validity counts. Judged by the look of its letters, or by an encoding that it mentions, a short UTF-8 file
     # would be taken for something else.
-    offered = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252"]
     match = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=offered, preemptive_behaviour=False
+        raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
         raise _invalid(raw.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1, "text")
     if match.encoding == "cp1252":
-        notes.append("The file is not UTF-8, so it was read as Windows-1252. Set encoding if letters look wrong.")
+        notes.append("The file was decoded as Windows-1252.")
     return str(match)
 
 

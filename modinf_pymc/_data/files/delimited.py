@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, takewhile, zip_longest
 from typing import NamedTuple
 
@@ -15,14 +16,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from modinf_pymc._data.files.cells import STRING, Cells, Grid, shown
+from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.numerals import is_number
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.spaces import has_one_width, is_spaced
-from modinf_pymc._data.files.values import MISSING
+from modinf_pymc._data.files.values import MISSING, is_value
 from modinf_pymc.errors import DataError
 
 _SEPARATORS = "\t;|,"  # In a tie the earlier wins, since commas also occur inside numbers and names.
 _NO_SEPARATOR = "\x01"  # Control characters have been refused, so this splits nothing.
+_IN_QUOTES = "\x02"  # Nor can a cell be this.
 _HEAD = 200  # rows that are examined for the separator, and that may be irregular at no cost in speed
 _QUOTED = '"(?:[^"]++|"")*+"'
 _TITLE = re.compile(r"\n*+(?:(?:#.*\n)+|(?:.+\n){1,5}\n)")
@@ -41,16 +44,23 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     sep = options.sep
     if declared := re.match(r'"?sep=([\t -!#-~])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         sep, text = sep or declared[1], text[declared.end() :]
+    if text.startswith("```"):  # a table copied with its Markdown fence
+        text = re.sub("(?m)^```.*", "", text)
     if text.endswith("\n\n") or not text.endswith("\n"):
         text = text.rstrip("\n") + "\n"
+    if sep in (None, "\t"):
+        text = _with_tabs_in_header(text, options)
     if sep is None:
         text = _without_title_of_spaced_table(text, options, notes)
         sep = _find_separator(text, options)
-        _note_spaces(text, sep, options, notes)
+        if sep == _NO_SEPARATOR:
+            _check_spaced_numbers(text, options)
     raw, lines, widths = _columns(text, sep)
     if (long := np.flatnonzero(np.diff(lines) > 1)).size:
         notes.append(f"A quoted cell that starts in line {lines[long[0]]} runs over several lines.")
     columns = [Cells.of(column) for column in raw]
+    if '"' in text and any(pc.any(pc.equal(column.text, "NA")).as_py() for column in columns):
+        columns = [replace(own, quoted=marks) for own, marks in zip(columns, _quoted(text, sep), strict=True)]
     blank = np.logical_and.reduce([column.empty() for column in columns])
     if len(columns) == 1:
         # Programs write a missing value in a lone column as "", to tell it from a blank line.
@@ -71,16 +81,51 @@ def _without_title_of_spaced_table(text: str, options: Options, notes: list[str]
     return rest
 
 
-def _note_spaces(text: str, sep: str, options: Options, notes: list[str]) -> None:
-    """Say which way a file was read, if its spaces may be between cells or within them."""
-    if '"' in text:
+def _check_spaced_numbers(text: str, options: Options) -> None:
+    """Refuse lines such as ``1 200`` under a header of as many words, unless the caller says what they are."""
+    if options.columns or options.thousands or '"' in text:
         return
-    if sep == " ":
-        notes.append(f"The cells were split at spaces. If the file is one column, set {setting('sep', 'tab')}.")
-    elif sep == _NO_SEPARATOR and not options.columns:
-        rows = _sample(text, " ", options)
-        if len(rows) > 1 and has_one_width(rows) and any(map(is_number, rows[1])):
-            notes.append(f"The file was read as one column. To split it at spaces, set {setting('sep', 'space')}.")
+    rows = _sample(text, " ", options)
+    if len(rows) > 1 and has_one_width(rows) and all(is_number(" ".join(row)) for row in rows[1:]):
+        raise DataError(
+            f"Lines such as {shown(' '.join(rows[1]))} are ambiguous. Set {setting('thousands', ' ')} to read each as "
+            f"one number, or {setting('sep', 'space')} to read it as several."
+        )
+
+
+def _with_tabs_in_header(text: str, options: Options) -> str:
+    """Put tabs between the names of a header that was typed with spaces, right above rows that have tabs."""
+    lines = [line[:-1] for line in islice(_lines(text), _HEAD)]
+    tabs = [line.count("\t") for line in lines if line]
+    width = 1 + max(reversed(tabs), key=tabs.count, default=0)
+    start = next((at for at, line in enumerate(lines) if line and line.count("\t") + 1 == width), 0)
+    if width == 1 or start == 0:
+        return text
+    line = lines[start - 1]
+    below = [cell.strip('" ') for cell in lines[start].split("\t")]
+    # Two spaces or a tab part names that have a space in them.
+    splits = [re.findall(f"{_QUOTED}|{name}", line) for name in (r"\S+(?: \S+)*", r"\S+")]
+    names = next((own for own in splits if len(own) == width), None)
+    if names is None or line.startswith("#"):
+        return text
+    if options.header is not None:
+        is_header = not any(lines[: start - 1]) if options.header is True else start == options.header
+    elif options.wanted:
+        is_header = all(candidates(name, [own.strip('"') for own in names]) for name in options.wanted)
+        is_header &= not all(candidates(name, below) for name in options.wanted)
+    else:
+        is_header = any(map(is_value, below))
+    if not is_header:
+        return text
+    *top, _, rest = text.split("\n", start)
+    return "\n".join([*top, "\t".join(names), rest])
+
+
+def _quoted(text: str, sep: str) -> list[np.ndarray]:
+    """Mark the cells of each column that are in quotes, by splitting again with a sign in place of each of those."""
+    signs = re.sub(f"(?<![^{re.escape(sep)}\n]){_QUOTED}", _IN_QUOTES, _without_padding(text, sep))
+    columns = _columns(signs, sep)[0]
+    return [pc.equal(own, _IN_QUOTES).fill_null(False).to_numpy(zero_copy_only=False) for own in columns]
 
 
 def _columns(text: str, sep: str) -> tuple[list[pa.Array], np.ndarray, np.ndarray]:

@@ -9,12 +9,12 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from modinf_pymc._data.files.cells import Cells, Grid
 from modinf_pymc._data.files.naming import candidates
-from modinf_pymc._data.files.options import Options
+from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc.errors import DataError, suggest
 
 
 def read_excel(raw: bytes, options: Options, notes: list[str]) -> Grid:
-    """Read the given sheet, or else the first visible one with the wanted columns, or with anything in it."""
+    """Read the given sheet, or else the visible one with the wanted columns, or the first with anything in it."""
     try:
         rows = _rows(CalamineWorkbook.from_filelike(io.BytesIO(raw)), options, notes)
         if _has_error_cells(raw):
@@ -37,22 +37,26 @@ def _rows(book: CalamineWorkbook, options: Options, notes: list[str]) -> list[li
     names = book.sheet_names
     if options.sheet is not None:
         return book.get_sheet_by_name(_sheet_name(options.sheet, names)).to_python(skip_empty_area=False)
-    chosen: tuple[str, list[list]] = ("", [])
-    for entry in book.sheets_metadata:
-        if entry.visible != SheetVisibleEnum.Visible:
-            continue
-        rows = book.get_sheet_by_name(entry.name).to_python(skip_empty_area=False)
-        if not any(cell != "" for row in rows for cell in row):
-            continue
-        head = [[_text(cell) for cell in row] for row in rows[:100]]
-        if any(all(candidates(name, row) for name in options.wanted) for row in head):
-            chosen = (entry.name, rows)
-            break
-        if not chosen[1]:
-            chosen = (entry.name, rows)
+    visible = [entry.name for entry in book.sheets_metadata if entry.visible == SheetVisibleEnum.Visible]
+    heads = {name: head for name in visible if any(map(any, head := _head(book, name)))}
+    if not heads:
+        return []
+    # Without wanted names, those of the first sheet show whether another holds the same kind of table.
+    wanted = options.wanted or max((tuple(filter(None, row)) for row in next(iter(heads.values()))), key=len)
+    found = [name for name, head in heads.items() if any(all(candidates(own, row) for own in wanted) for row in head)]
+    if len(found) > 1:
+        raise DataError(
+            f"The sheets {found} all have the columns {list(wanted[:5])}. Choose one, as in "
+            f"{setting('sheet', found[0])} or {setting('sheet', found[1])}."
+        )
+    chosen = next(iter(found or heads))
     if len(names) > 1:
-        notes.append(f"Read the sheet {chosen[0]!r}, of {names}. Set sheet to read another.")
-    return chosen[1]
+        notes.append(f"Read the sheet {chosen!r}, of {names}.")
+    return book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+
+
+def _head(book: CalamineWorkbook, name: str) -> list[list[str]]:
+    return [[_text(cell) for cell in row] for row in book.get_sheet_by_name(name).to_python(nrows=100)]
 
 
 def _has_error_cells(raw: bytes) -> bool:

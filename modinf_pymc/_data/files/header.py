@@ -1,9 +1,11 @@
 """Telling a table's header from the titles above it and the data below it."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells, Grid, first, shown
@@ -14,10 +16,11 @@ from modinf_pymc._data.files.values import MISSING, is_value, is_word
 from modinf_pymc.errors import DataError, suggest
 
 _HEAD = 100  # rows that are examined for the header
+_MANY_LABELS = 20
 _TITLES = 5  # the most rows that a blank one can set off as a title
 
 
-def header_position(grid: Grid, rows: np.ndarray, options: Options, notes: list[str]) -> int | None:
+def header_position(grid: Grid, rows: np.ndarray, options: Options) -> int | None:
     """Which of `rows` is the header, if any is."""
     if isinstance(options.header, bool):
         return 0 if options.header else None
@@ -28,7 +31,7 @@ def header_position(grid: Grid, rows: np.ndarray, options: Options, notes: list[
         return first(stated)
     filled = [column for column in grid.columns if not column.take(rows[:_HEAD]).empty().all()] or grid.columns[:1]
     if len(filled) == 1:
-        return _lone_header(grid, rows, filled[0].take(rows), options.wanted, notes)
+        return _lone_header(grid, rows, filled[0].take(rows), options.wanted)
     return _TableTop(grid, rows[:_HEAD], options.wanted).header()
 
 
@@ -116,6 +119,8 @@ class _TableTop:
         start, filled, most = self.cells[at][0], self.filled[at], max(self.filled)
         if start.startswith("# ") and not self.has_values(at + 1):
             return True
+        if 4 <= 2 * filled <= self.filled[at + 1] and not self.has_values(at) and self.heads_values(at + 1):
+            return True  # names of groups of columns, above the columns' own
         over_index = not start and bool(self.cells[at + 1][0]) and most == 2  # as in ",y" above "0,1.5"
         narrow = self.grid.widths[self.rows[at]] < self.usual_width
         return narrow or (filled == 1 and not over_index) or 2 * filled <= most - 2
@@ -137,19 +142,23 @@ class _TableTop:
         return self.is_over_values(at) and not self.has_values(at)
 
 
-def _lone_header(grid: Grid, rows: np.ndarray, cells: Cells, wanted: tuple[str, ...], notes: list[str]) -> int | None:
+def _lone_header(grid: Grid, rows: np.ndarray, cells: Cells, wanted: tuple[str, ...]) -> int | None:
     """Find the header of a file with one column, where the first value must not be mistaken for it."""
     head = cells.text[:_HEAD].to_pylist()
     named = [at for at, cell in enumerate(head) if any(candidates(name, [cell]) for name in wanted)]
     if not is_word(head[0]):
         return 0 if 0 in named else None
     words, leading = _leading_words(head)
-    apart = [at for at in range(1, min(leading, _TITLES + 1)) if rows[at] - rows[at - 1] > 1 or not head[at - 1]]
+    apart = [
+        at
+        for at in range(1, min(leading, _TITLES + 1))
+        if rows[at] - rows[at - 1] > 1 or not head[at - 1] or head[at - 1].startswith("# ")
+    ]
     if _mostly_values(head[leading:]) and len(set(words)) == len(words) and head[0] not in head[leading:]:
         # Words above values. Unless something shows that they are titles, all but the first are stray words.
         last_word = leading - 1 if leading - 1 in apart else 0
         return max(filter(lambda at: at < leading, named), default=last_word)
-    return _header_of_labels(cells, named, apart, wanted, grid.place(rows[0]), notes)
+    return _header_of_labels(cells, named, apart, wanted, grid.place(rows[0]))
 
 
 def _leading_words(head: list[str]) -> tuple[list[str], int]:
@@ -160,7 +169,7 @@ def _leading_words(head: list[str]) -> tuple[list[str], int]:
 
 
 def _header_of_labels(
-    cells: Cells, named: list[int], apart: list[int], wanted: tuple[str, ...], place: str, notes: list[str]
+    cells: Cells, named: list[int], apart: list[int], wanted: tuple[str, ...], place: str
 ) -> int | None:
     """Find the header of one column of labels. `named` rows hold a wanted name; those `apart` follow a blank one."""
     top = cells[0]
@@ -171,17 +180,23 @@ def _header_of_labels(
         return None
     if not wanted and any(map(is_value, cells.text[:_HEAD].to_pylist())):
         return 0
-    if not wanted and len(cells.text.unique()) < len(cells.text):
-        notes.append(
-            f"{shown(top)} in {place} was taken as the header, since it is not among the labels below. "
-            f"If it is a value, set {setting('header', False)}."
-        )
+    if not wanted and _stands_out(top, pc.value_counts(cells.text[1:])):
         return 0
     absent = f"There is no column {wanted[0]!r}. {suggest(wanted[0], [top])} " if wanted else ""
     raise DataError(
         f"{absent}It is not clear whether {shown(top)} in {place} is a header or a value. "
         f"Set {setting('header', True)} or {setting('header', False)}."
     )
+
+
+def _stands_out(top: str, counted: pa.StructArray) -> bool:
+    """Whether a word is unlike the labels below it: they all recur, or all have a digit or a capital that it lacks."""
+    counts = counted.field("counts").to_numpy()
+    if counts.sum() >= _MANY_LABELS and counts.min() > 1:
+        return True
+    shapes = [re.compile(r".*\d"), re.compile("[A-Z]")]
+    labels = counted.field("values").to_pylist()
+    return counts.sum() > 1 and any(all(map(shape.match, labels)) and not shape.match(top) for shape in shapes)
 
 
 def _mostly_values(cells: list[str]) -> bool:

@@ -73,19 +73,30 @@ def _from_document(document: Any, options: Options, notes: list[str]) -> dict[st
     if _all(values, list):
         return document
     if _all(values, dict):
-        return _from_pandas(document, options, notes)
+        return _from_pandas(document, options)
     if not lists:
         return _from_items([document], options)
     raise DataError(f"The JSON object mixes lists with other values. {_SHAPES}")
 
 
-def _from_pandas(document: dict[str, dict], options: Options, notes: list[str]) -> dict[str, list]:
+def _from_pandas(document: dict[str, dict], options: Options) -> dict[str, list]:
     """Read values by column and then by row label; or, as with orient="index", the reverse."""
     labels = list(dict.fromkeys(label for value in document.values() for label in value))
-    if all(map(str.isdigit, document)) and not all(map(str.isdigit, labels)):
-        notes.append(f"The outer keys, such as {next(iter(document))!r}, were taken for row labels and left out.")
+    if all(map(str.isdigit, document)) and not all(map(str.isdigit, labels)) and _is_by_row(document, labels, options):
         return _from_items(list(document.values()), options)
     return {name: [value.get(label) for label in labels] for name, value in document.items()}
+
+
+def _is_by_row(document: dict[str, dict], labels: list[str], options: Options) -> bool:
+    """Whether outer keys that are whole numbers label rows. They may also be years that name columns."""
+    if options.wanted:
+        return not all(name in document for name in options.wanted)
+    if list(document) == [str(row) for row in range(len(document))]:
+        return True
+    raise DataError(
+        f"The outer keys, such as {next(iter(document))!r}, are ambiguous. If they name columns, set "
+        f"columns={list(document)[:5]}. If they label rows, set columns={labels[:5]}."
+    )
 
 
 def _from_items(items: list, options: Options) -> dict[str, list]:

@@ -6,7 +6,7 @@ from modinf_pymc._data.files.cells import Cells, Grid, Table, first, shown
 from modinf_pymc._data.files.header import has_row_names, header_position
 from modinf_pymc._data.files.naming import lone_name
 from modinf_pymc._data.files.options import Options, setting
-from modinf_pymc._data.files.totals import check_totals
+from modinf_pymc._data.files.totals import data_rows
 from modinf_pymc.errors import DataError
 
 
@@ -20,7 +20,10 @@ def find_table(grid: Grid, options: Options, notes: list[str]) -> Table:
     cells = [column.take(body) for column in grid.columns]
     used = [position for position, name in enumerate(header) if name or not cells[position].empty().all()] or [0]
     _check_widths(grid, body[0] if top is None else top, body, cells, used, row_names)
-    check_totals(grid, body, [cells[position] for position in used], options, notes)
+    lines = grid.lines[body]
+    whole = Table([header[position] for position in used], lambda at, _: cells[used[at]], lines, grid.unit)
+    kept = data_rows(whole, options, notes)
+    cells = [column.take(kept) for column in cells]
     if row_names:
         used.remove(0)
         notes.append(
@@ -32,7 +35,7 @@ def find_table(grid: Grid, options: Options, notes: list[str]) -> Table:
         notes.append(f"The file has no header, so its column was named {names[0]!r}.")
     else:
         names = _names([header[position] for position in used], notes)
-    return Table(names, lambda position, _: cells[used[position]], grid.lines[body], grid.unit, grid.sep)
+    return Table(names, lambda position, _: cells[used[position]], lines[kept], grid.unit, grid.sep)
 
 
 def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[int | None, np.ndarray]:
@@ -45,7 +48,7 @@ def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[in
             raise DataError(f"footer={options.footer} leaves no rows: the file has {len(rows)}.")
         notes.append(f"Skipped the footer, from {grid.place(rows[-options.footer])} on.")
         rows = rows[: -options.footer]
-    at = header_position(grid, rows, options, notes)
+    at = header_position(grid, rows, options)
     top, body = (None, rows) if at is None else (rows[at], rows[at + 1 :])
     if not body.size:
         raise DataError(f"There is a header in {grid.place(rows[-1])}, but no rows of data.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,7 @@ class Context:
     options: Options
     marks_in_file: Callable[[], set[str]]
     notes: list[str]
+    lookalikes: dict[str, dict[str, Any]]  # see `Table.lookalikes` of a model's data
 
     def cite(self, cells: Cells, mask: np.ndarray) -> str:
         """Name the first marked cell."""
@@ -200,23 +202,18 @@ def _settle(cells: Cells, doubtful: np.ndarray, context: Context) -> str:
     """Decide a column in which every number with a mark looks like 1,234 or 1.234."""
     sep, marks = context.table.sep, context.marks_in_file()
     commas = cells.match(".*,.*", doubtful)
+    if not marks:  # A job's files that have one separator were written alike.
+        in_job = context.options.marks_in_job()
+        if len(in_job.get(sep, ())) == 1:
+            return min(in_job[sep])
+        marks = {".", ","} if any("," in own for own in in_job.values()) else set()
     if not commas.any() and sep != ";":
         # No program writes decimals as both 987 and 12.500, but thousands look just like that.
         grouped = sep != "," and cells.match(".*0", doubtful).any() and cells.match(_INTEGER, ~cells.native).any()
-        if "," not in marks and (marks or not grouped):
-            if not marks and sep == "\t":
-                context.notes.append(
-                    f"In column {context.name!r}, the point of {context.cite(cells, doubtful)} was read as a "
-                    f"decimal point. If it marks thousands, set {setting('thousands', '.')}."
-                )
+        if marks == {"."} or not (marks or grouped or sep == "\t"):
             return "."
     elif len(marks) == 1:
-        (mark,) = marks
-        context.notes.append(
-            f"In column {context.name!r}, {context.cite(cells, doubtful)} was read with {mark!r} as the decimal mark, "
-            "as in the file's other columns."
-        )
-        return mark
+        return min(marks)
     culprits = commas if commas.any() else doubtful
     value, symbol = cells[first(culprits)], "," if commas.any() else "."
     raise DataError(

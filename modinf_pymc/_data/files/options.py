@@ -1,6 +1,6 @@
 """The options of `read_data`, checked before the file is opened."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from modinf_pymc.errors import SpecError
@@ -21,8 +21,14 @@ class Options:
     header: bool | int | None
     footer: int | None
     sheet: str | int | None
+    na: tuple[str, ...] = ()
+    totals: str | None = None
     dates: Mapping[str, str | None] = field(default_factory=dict)  # each column's format, if it is given
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of columns whose labels a model names
+    by: tuple[str, ...] = ()  # a job's keys. A total under a key of its own is a group, and counts nothing twice
+    verbatim: bool = False  # whether the columns are only passed through, and must stay as they were written
+    # The decimal marks that a job's files show, by their separators.
+    marks_in_job: Callable[[], Mapping[str | None, set[str]]] = dict
 
     def __post_init__(self) -> None:
         self._check_characters()
@@ -33,6 +39,8 @@ class Options:
             raise SpecError(f"footer must be a number of rows, 0 or more, not {footer!r}.")
         if not (sheet is None or isinstance(sheet, str) or (type(sheet) is int and sheet >= 1)):
             raise SpecError(f"sheet must be a name or a position counted from 1, not {sheet!r}.")
+        if self.totals not in (None, "drop", "keep"):
+            raise SpecError(f"totals must be 'drop' or 'keep', not {self.totals!r}.")
 
     def _check_characters(self) -> None:
         sep = self.sep
@@ -67,12 +75,12 @@ def character(value: str | None) -> str | None:
 
 
 def names(option: str, value: str | Iterable[str] | None) -> tuple[str, ...]:
-    """Accept one column name or several, and drop repeats."""
+    """Accept one name or several, and drop repeats."""
     if value is None:
         return ()
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise SpecError(f"{option} must be a column name or a list of them, not {value!r}.")
+        raise SpecError(f"{option} must be a name or a list of them, not {value!r}.")
     return tuple(dict.fromkeys(items))
 
 

@@ -1,8 +1,10 @@
 """Parquet to named columns."""
 
+import functools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,8 @@ from modinf_pymc._data.files.numerals import integer_series
 from modinf_pymc.errors import DataError
 
 
-def read_parquet(raw: bytes, notes: list[str]) -> Table:
-    """Open a Parquet file. Its columns keep their types, except that strings are read like a CSV's cells."""
+def read_parquet(raw: bytes, notes: list[str], *, verbatim: bool) -> Table:
+    """Open a Parquet file. Its columns keep their types, and with `verbatim` also their exact values."""
     with _readable():
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw), page_checksum_verification=True)
         schema, size = file.schema_arrow, file.metadata.num_rows
@@ -27,6 +29,7 @@ def read_parquet(raw: bytes, notes: list[str]) -> Table:
     if not all(pa.types.is_integer(field.type) for field in unnamed):
         notes.append("The index that pandas saved was left out, since it has no name. Name it to read it as a column.")
 
+    @functools.lru_cache(8)  # the first few are also searched for totals
     def load(position: int, as_text: bool) -> Cells | pd.Series:
         name = names[position]
         with _readable():
@@ -37,6 +40,8 @@ def read_parquet(raw: bytes, notes: list[str]) -> Table:
             if len(values) != size:
                 raise ValueError(f"column {name!r} has {len(values)} of {size} rows")
             periods = _periods(values, schema.field(name))
+            if periods is None and verbatim and not as_text and not pa.types.is_nested(values.type):
+                return _as_stored(values)
             if periods is None:
                 return _column(name, values, as_text)
             if as_text:
@@ -67,6 +72,12 @@ def _periods(values: pa.Array, field: pa.Field) -> pd.PeriodIndex | None:
     return pd.PeriodIndex.from_ordinals(ordinals.fill_null(pd.NaT.value).to_numpy(), freq=frequency)
 
 
+def _as_stored(values: pa.Array) -> pd.Series:
+    if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
+        return values.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes()
+    return values.to_pandas()
+
+
 def _column(name: str, values: pa.Array, as_text: bool) -> Cells | pd.Series:
     kind = values.type
     if pa.types.is_nested(kind):
@@ -79,7 +90,7 @@ def _column(name: str, values: pa.Array, as_text: bool) -> Cells | pd.Series:
     if pa.types.is_decimal(kind):
         return Cells.of(values, np.ones(len(values), bool).tolist())
     if as_text or kind in (pa.string(), STRING, pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        return Cells.of(values)
+        return replace(Cells.of(values), is_string=True)
     if pa.types.is_integer(kind):
         return integer_series(values if kind == pa.uint64() else values.cast(pa.int64()))
     if pa.types.is_boolean(kind) and values.null_count:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from typing import Any
 
 import pandas as pd
 
-from modinf_pymc._calls import warn
 from modinf_pymc._data.files.cells import Cells, Table
 from modinf_pymc._data.files.compressed import expand
 from modinf_pymc._data.files.decoding import read_text
@@ -21,8 +21,8 @@ from modinf_pymc._data.files.naming import locate_all
 from modinf_pymc._data.files.numerals import Context
 from modinf_pymc._data.files.options import Options, character, date_formats, names
 from modinf_pymc._data.files.parquet import read_parquet
-from modinf_pymc._data.files.totals import SUBTOTAL_ADVICE
-from modinf_pymc._data.files.values import as_dates, as_levels, as_text, convert, decimal_marks, note_lookalikes
+from modinf_pymc._data.files.totals import data_rows
+from modinf_pymc._data.files.values import as_dates, as_levels, as_text, as_written, convert, decimal_marks, without_na
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -50,6 +50,8 @@ def read_data(
     header: bool | int | None = None,
     footer: int | None = None,
     sheet: str | int | None = None,
+    na: str | Iterable[str] = (),
+    totals: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel, Parquet, JSON or JSON Lines file as people save them.
 
@@ -61,7 +63,7 @@ def read_data(
     path : str or path-like
         A local file. It may be compressed (.gz, .bz2, .xz, or a .zip of one file), if it expands to at most 500 MB.
     text : str or list of str, optional
-        Columns to keep as typed, such as group keys. Surrounding spaces go, and only an empty cell is missing.
+        Columns to keep as typed, such as group keys. Only an empty cell, or R's bare NA, is missing.
     columns : str or list of str, optional
         The columns to parse and return, in this order and spelling; by default, all. Without an exact match, letter
         case and stray spaces are ignored. One name also names the column of a one-column file without a header.
@@ -75,19 +77,23 @@ def read_data(
     thousands : {",", ".", " ", "'"}, optional
         The thousands separator.
     encoding : str, optional
-        The encoding of a text file. UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised without it.
+        The encoding of a text file. UTF-8, Windows-1252, and UTF-16 or UTF-32 with a byte-order mark need none.
     header : bool or int, optional
         The header's line or row, counted from 1; True for the first that is not blank; False if there is none.
     footer : int, optional
         How many rows to skip at the end, not counting blank ones. 0 keeps a last row that looks like a total.
     sheet : str or int, optional
-        A workbook's sheet, by name or by position from 1. By default, the first visible one that has `columns`.
+        A workbook's sheet, by name or by position from 1. By default, the visible one that has `columns`.
+    na : str or list of str, optional
+        Cells that are missing in every column, such as ``"NA"`` among labels, or ``"-999"``.
+    totals : {"drop", "keep"}, optional
+        What to do with rows that look like totals or subtotals. By default they are an error.
 
     Returns
     -------
     pandas.DataFrame
         Columns of integers, floats, booleans, text or dates. ``frame.attrs["notes"]`` lists what was skipped or
-        inferred. A note about subtotals among the data is also raised as a `ModinfWarning`.
+        inferred.
 
     Raises
     ------
@@ -118,11 +124,11 @@ def read_data(
         header=header,
         footer=footer,
         sheet=sheet,
+        na=names("na", na),
+        totals=totals,
         dates=date_formats(dates),
     )
-    frame = read_file(os.fsdecode(path), options)
-    warn([note for note in frame.attrs["notes"] if note.endswith(SUBTOTAL_ADVICE)])
-    return frame
+    return read_file(os.fsdecode(path), options)
 
 
 def read_file(
@@ -139,7 +145,7 @@ def read_file(
     place = f"{name} (add {skipped:,} to the number of any line below the header)" if skipped else name
     try:
         raw, inner_name = expand(excerpt.content if excerpt else _load(name), PurePath(name))
-        table = _table(raw, inner_name.suffix.lower(), options, notes)
+        table = _with_na_emptied(_table(raw, inner_name.suffix.lower(), options, notes), options)
         place = name
         frame = _frame(screen(replace(table, lines=table.lines + skipped) if skipped else table), options, notes)
     except DataError as error:
@@ -171,17 +177,30 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
         return find_table(read_excel(raw, options, notes), options, notes)
     if raw.startswith(b"PAR1\x15") or suffix in (".parquet", ".pq"):
         _unused(options, ("sep", "encoding", "header", "footer", "sheet"), "Parquet", notes)
-        return read_parquet(raw, notes)
+        return _without_totals(read_parquet(raw, notes, verbatim=options.verbatim), options, notes)
     content = read_text(raw, options.encoding, notes)
     by_line = suffix in (".jsonl", ".ndjson") and not content.lstrip().startswith("[")
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', content) or re.fullmatch(r"\s*\[[-+0-9.eE,\s]*\]\s*", content)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
         _unused(options, ("sep", "header", "footer", "sheet"), "JSON", notes)
-        return read_json(content, options, notes, by_line=by_line)
+        return _without_totals(read_json(content, options, notes, by_line=by_line), options, notes)
     if re.match(r"\s*<(!doctype|html|table|\?xml)", content, re.IGNORECASE):
         raise DataError("This is HTML or XML. Save it as CSV or Excel.")
     _unused(options, ("sheet",), "a text file", notes)
     return find_table(read_delimited(content, options, notes), options, notes)
+
+
+def _without_totals(table: Table, options: Options, notes: list[str]) -> Table:
+    kept = data_rows(table, options, notes)
+    return table if len(kept) == len(table.lines) else table.take(kept)
+
+
+def _with_na_emptied(table: Table, options: Options) -> Table:
+    def load(position: int, as_typed: bool) -> Cells | pd.Series:
+        column = table.load(position, as_typed)
+        return without_na(column, options.na) if isinstance(column, Cells) else column
+
+    return replace(table, load=load) if options.na and not options.verbatim else table
 
 
 def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[str]) -> None:
@@ -198,21 +217,25 @@ def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
         raise SpecError(f"The column {table.names[min(both)]!r} is in both text and dates. Leave it out of one.")
     marks = functools.cache(lambda: decimal_marks(table))
     result = {}
+    lookalikes: dict[str, dict[str, Any]] = {}
     for name, position in chosen.items():
         if table.names[position] != name:
             notes.append(f"Read the column {table.names[position]!r} as {name!r}.")
         column = table.load(position, position in as_typed)
-        context = Context(name, table, options, marks, notes)
-        if isinstance(column, Cells):
-            note_lookalikes(column, context)
+        context = Context(name, table, options, marks, notes, lookalikes)
         if position in formats:
             result[name] = as_dates(column, formats[position], context)
         elif not isinstance(column, Cells):
             result[name] = column
+        elif options.verbatim:
+            result[name] = as_written(column, may_be_numbers=position not in as_typed)
         elif position in as_typed:
             result[name] = as_text(column)
         elif name in options.levels:
             result[name] = as_levels(column, options.levels[name], context)
         else:
             result[name] = convert(column, context)
-    return pd.DataFrame(result)
+    frame = pd.DataFrame(result)
+    if lookalikes:
+        frame.attrs["lookalikes"] = lookalikes
+    return frame

@@ -1,124 +1,163 @@
 """Rows of totals, which would be fitted as observations if nobody noticed them."""
 
-import functools
 import re
-from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modinf_pymc._data.files.cells import Cells, Grid, first, shown
-from modinf_pymc._data.files.numerals import NUMBER, is_number, parse_plain
+from modinf_pymc._data.files.cells import Cells, Table, first, shown
+from modinf_pymc._data.files.naming import candidates
+from modinf_pymc._data.files.numerals import NUMBER, parse_plain
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.values import is_word
 from modinf_pymc.errors import DataError
 
-SUBTOTAL_ADVICE = (
-    "Such rows were read as data, so a fit would count their values twice. Remove them if they are totals."
-)
-_TAIL = 5  # rows that are examined for a footer
-_WORDS = "totals?|sum|summe|gesamt|insgesamt|totaal|totale|mean|average"
-_FOOTER = re.compile(rf"(grand |sub-? ?)?totals?( \(.*\))?|{_WORDS}", re.IGNORECASE)
-_MAYBE_TOTAL = rf"(?i:.*\b(?:{_WORDS}|ergebnis|all)\b.*)"  # "North total", but also the oil company
+_HEAD = 5  # cells that show whether a column holds labels
+_KEYS = 5  # the columns of a Parquet or JSON file whose labels are examined; each must be loaded
+_SUMS = "totals?|sum|summe|gesamt|insgesamt|totaal|totale|totalt|suma|soma|razem|итого|всего|合計|合计|总计"
+_TOTAL = re.compile(rf"(grand |sub-? ?)?totals?( \(.*\))?|{_SUMS}", re.IGNORECASE)
+_FOOTER = re.compile(rf"{_TOTAL.pattern}|mean|average", re.IGNORECASE)
+_WORDS = rf"{_SUMS}|gesamt\pL+|ergebnis|all|alle|both|overall|combined|ensemble|σ"
+_MAYBE_TOTAL = rf"(?i:(?:.*\PL)?(?:{_WORDS})(?:\PL.*)?)"  # "North total", but also the oil company
 _SUBTOTAL = r"(?i:.*\b(?:sub-? ?totaa?l[se]?|grand total|zwischensumme|sous-total)\b.*)"
 _ROUNDING = 0.005  # how far, relatively, a labelled subtotal may be from the sum of its rounded parts
 _EXACT = 1e-9  # the same for an unlabelled one, which may differ only by the rounding of floats
+_NO_CHANCE = 100  # a sum of this many of its parts' common unit is not hit by chance, as 1 + 2 = 3 is
 
 
-class _Amounts(NamedTuple):
-    values: np.ndarray  # one row for each reading of a column, with 0 for a cell that is not a number
-    positions: np.ndarray  # of the column that each reading is of
+def data_rows(table: Table, options: Options, notes: list[str]) -> np.ndarray:
+    """Give the positions of the rows that are observations. Refuse a total, unless the caller says what it is."""
+    kept = np.arange(len(table.lines))
+    if options.totals == "keep" or len(table.names) == 1 or len(kept) < 2:
+        return kept
+    # A total of subtotals may show only once those are gone.
+    while (found := _Search(rest := table.take(kept), options).totals()).any() and not found.all():
+        row = first(found)
+        if options.totals != "drop":
+            raise _ambiguous(rest, found, options)
+        notes.append(f"Skipped {found.sum():,} of the rows as totals, starting with {rest.place(row)}.")
+        kept = kept[~found]
+    return kept
 
 
-def check_totals(grid: Grid, body: np.ndarray, columns: list[Cells], options: Options, notes: list[str]) -> None:
-    """Refuse a total under a table of several columns, and note any subtotals within it."""
-    if len(columns) == 1:
-        return
-    if options.footer is None:
-        _check_footer(grid, body, columns)
-    _note_subtotals(grid, body, columns, notes)
+def _ambiguous(table: Table, found: np.ndarray, options: Options) -> DataError:
+    row = first(found)
+    content = ", ".join(filter(None, _Search(table, options).row(row)))
+    others = f", as do {found.sum() - 1:,} more" if found.sum() > 1 else ""
+    if found[row:].all() and table.unit != "record":
+        skip = setting("footer", int(found.sum()) + (options.footer or 0))
+        keep = setting("totals", "keep") if options.footer else setting("footer", 0)
+    else:
+        skip = setting("totals", "drop")
+        keep = setting("totals", "keep")
+    return DataError(
+        f"{table.place(row).capitalize()} ({shown(content)}) looks like a total, a subtotal or a remark{others}. "
+        f"If it is one, set {skip} to leave it out. If it is data, set {keep}."
+    )
 
 
-def _check_footer(grid: Grid, body: np.ndarray, columns: list[Cells]) -> None:
-    """Refuse totals and remarks under the data."""
-    for at in range(max(1, len(body) - _TAIL), len(body)):
-        row = [column[at] for column in columns]
-        lead = next(position for position, cell in enumerate(row) if cell)
-        label, last = row[lead], at == len(body) - 1
-        total = _FOOTER.fullmatch(label.rstrip(": ")) is not None
-        remark = last and body[at] - body[at - 1] > 1 and _is_remark(row)
-        unique = (total or remark) and not pc.any(pc.equal(columns[lead].text[:at], label)).as_py()
-        if unique or (last and lead > 0 and _is_unlabelled_total(columns[0], columns[lead])):
-            subtotal = "" if last else " If it is a subtotal with data below it, remove it from the file."
-            raise DataError(
-                f"{grid.place(body[at]).capitalize()} ({shown(label)}) looks like a total or a footer, not data. Set "
-                f"{setting('footer', len(body) - at)} to skip from there on, or {setting('footer', 0)} to keep it."
-                f"{subtotal}"
-            )
+class _Search:
+    """A table's labels and numbers, which are parsed only once some row is in doubt."""
+
+    def __init__(self, table: Table, options: Options) -> None:
+        self.table = table
+        self.options = options
+        self.size = len(table.lines)
+        examined = table.names[:_KEYS] if table.unit == "record" else table.names
+        loaded = {position: self._load(position) for position in range(len(examined))}
+        self.columns = {position: own for position, own in loaded.items() if isinstance(own, Cells)}
+
+    def _load(self, position: int) -> Cells | pd.Series | None:
+        with suppress(DataError):  # a column that cannot be read may not be wanted
+            return self.table.load(position, False)
+        return None
+
+    def row(self, at: int) -> list[str]:
+        return [column[at] for column in self.columns.values()]
+
+    def totals(self) -> np.ndarray:
+        """Mark the totals and the remarks."""
+        found = np.zeros(self.size, bool)
+        keys = {position for name in self.options.by for position in candidates(name, self.table.names)}
+        for position, column in self.columns.items():
+            has_labels = position == 0 or any(map(is_word, [*column.text[:_HEAD].to_pylist(), column[-1]]))
+            if has_labels and position not in keys:
+                found |= self._by_label(column, position) | self._without_label(column, position)
+                found[0] |= self._is_named(0, position, _TOTAL)
+        if self.options.footer == 0:
+            found[-1] = False
+        else:
+            found[self._footer_start() :] = True
+        return found
+
+    def _is_named(self, at: int, position: int, words: re.Pattern[str]) -> bool:
+        """Whether a row's label in some column is one of the `words`, and is no other row's."""
+        column = self.columns[position]
+        return bool(words.fullmatch(column[at].rstrip(": "))) and _is_unique(column, at)
+
+    def _footer_start(self) -> int:
+        """Find the first of the rows at the end that are called totals, or are remarks."""
+        for at in range(self.size - 1, 0, -1):
+            filled = [position for position, column in self.columns.items() if column[at]]
+            if not filled or not (self._is_named(at, filled[0], _FOOTER) or self._is_remark(at, filled)):
+                return at + 1
+        return 1
+
+    def _is_remark(self, at: int, filled: list[int]) -> bool:
+        """Whether a row is a few words alone, below an empty row or a total."""
+        column = self.columns[filled[0]]
+        is_apart = self.table.lines[at] - self.table.lines[at - 1] > 1 or _FOOTER.fullmatch(column[at - 1])
+        is_alone = len(filled) == 1 and len(self.columns) == len(self.table.names)
+        return bool(is_apart) and is_alone and is_word(column[at]) and " " in column[at] and _is_unique(column, at)
+
+    def _by_label(self, keys: Cells, position: int) -> np.ndarray:
+        """Mark the rows that are called subtotals, and those whose label and sums together make them totals."""
+        worded = keys.match(f"{_SUBTOTAL}|{_MAYBE_TOTAL}", ~keys.empty() & keys.has_letters)
+        found = keys.match(_SUBTOTAL, worded)
+        if (worded & ~found).any() and any(_are_totals(own, worded) for own in self._others(position)):
+            found = worded
+        for at in (0, self.size - 1):  # under any other name, such as "World"
+            if position == 0 and is_word(keys[at]) and _is_unique(keys, at):
+                found[at] |= any(_is_sum_of_rest(own, at) for own in self._others(position))
+        return found
+
+    def _without_label(self, keys: Cells, position: int) -> np.ndarray:
+        """Mark the rows with no key, if they are totals. A key may simply be missing, so every sum must be exact."""
+        blank = keys.empty()
+        if blank.any() and not blank.all():
+            is_last = position == 0 and not blank[:-1].any()
+            # Rows numbered 1, 2, 3 add up by chance.
+            columns = [own for own in self._others(position) if is_last or (np.diff(own) != 1).any()]
+            if any(_adds_up(own, blank, _EXACT).all() for own in columns):
+                return blank
+        return np.zeros(self.size, bool)
+
+    def _others(self, position: int) -> list[np.ndarray]:
+        return [values for own, values in self._amounts if own != position]
+
+    @cached_property
+    def _amounts(self) -> list[tuple[int, np.ndarray]]:
+        """Each column's position and numbers, with 0 for other cells, and twice where its decimal mark is unclear."""
+        found = []
+        for position in range(len(self.table.names)):
+            column = self.columns.get(position) or self._load(position)
+            if isinstance(column, pd.Series) and column.dtype.kind in "iuf":
+                found.append((position, column.to_numpy(float, na_value=np.nan)))
+            elif not isinstance(column, Cells) or column.is_string:
+                continue
+            elif (plain := parse_plain(column, None)) is not None:
+                found.append((position, plain.astype(float)))
+            elif (numbers := column.match(NUMBER, ~column.empty())).any():
+                found += [(position, _rough_numbers(column, numbers, mark)) for mark in ".,"]
+        return [(position, np.nan_to_num(values, posinf=0, neginf=0)) for position, values in found]
 
 
-def _is_remark(row: list[str]) -> bool:
-    label, *others = filter(None, row)
-    return not others and is_word(label) and " " in label
-
-
-def _is_unlabelled_total(keys: Cells, column: Cells) -> bool:
-    """Whether the last row alone has no key, and holds the sum of the rows above it."""
-    if len(keys.text) < 3 or keys.empty()[:-1].any() or not is_number(column[-1]):
-        return False
-    try:
-        *above, last = (float(cell.replace(",", ".") or 0) for cell in column.text.to_pylist())
-    except ValueError:
-        return False
-    return sum(map(bool, above)) > 1 and bool(np.isclose(sum(above), last, rtol=_EXACT, atol=0))
-
-
-def _note_subtotals(grid: Grid, body: np.ndarray, columns: list[Cells], notes: list[str]) -> None:
-    """Note the rows among the data that are called subtotals, or that add up their neighbours."""
-    found = np.zeros(len(body), bool)
-    amounts = functools.cache(lambda: _amounts(columns))
-    for position, column in enumerate(columns):
-        if position == 0 or any(map(is_word, column.text[:_TAIL].to_pylist())):
-            found |= _subtotals(column, position, amounts)
-    if found[:-1].any():  # A last row alone is a footer, which has been refused unless the caller chose to keep it.
-        row = body[first(found)]
-        others = f", as do {found.sum() - 1:,} more" if found.sum() > 1 else ""
-        content = shown(", ".join(filter(None, grid.row(row))))
-        notes.append(f"{grid.place(row).capitalize()} ({content}) looks like a subtotal{others}. {SUBTOTAL_ADVICE}")
-
-
-def _subtotals(keys: Cells, position: int, amounts: Callable[[], _Amounts]) -> np.ndarray:
-    """Mark the rows that the keys in one position show to be subtotals of the other columns."""
-    blank = keys.empty()
-    worded = keys.match(f"{_SUBTOTAL}|{_MAYBE_TOTAL}", ~blank & keys.has_letters)
-    found, labelled = keys.match(_SUBTOTAL, worded), keys.match(_MAYBE_TOTAL, worded)
-    if labelled.any():
-        values, positions = amounts()
-        others = (values[row] for row in np.flatnonzero(positions != position))
-        if any(_adds_up(other, worded, _ROUNDING).mean() >= 0.5 for other in others):
-            found |= labelled
-    if blank.any():
-        # A key may simply be missing, so here every sum must hold, and be exact. The first rules out most columns.
-        values, positions = amounts()
-        others = (values[row] for row in np.flatnonzero((positions != position) & _first_adds_up(values, blank)))
-        if any(_adds_up(other, blank, _EXACT).all() for other in others):
-            found |= blank
-    return found
-
-
-def _amounts(columns: list[Cells]) -> _Amounts:
-    """Read the numbers of every column, with each decimal mark where it is not plain which they use."""
-    values, positions = [], []
-    for position, column in enumerate(columns):
-        if (plain := parse_plain(column, None)) is not None:
-            values.append(np.nan_to_num(plain))
-            positions.append(position)
-        elif (numbers := column.match(NUMBER, ~column.empty())).any():
-            values += [_rough_numbers(column, numbers, mark) for mark in ".,"]
-            positions += [position, position]
-    return _Amounts(np.array(values, float).reshape(-1, len(columns[0].text)), np.array(positions))
+def _is_unique(column: Cells, at: int) -> bool:
+    return pc.sum(pc.equal(column.text, column[at])).as_py() == 1
 
 
 def _rough_numbers(cells: Cells, numbers: np.ndarray, mark: str) -> np.ndarray:
@@ -129,11 +168,34 @@ def _rough_numbers(cells: Cells, numbers: np.ndarray, mark: str) -> np.ndarray:
     return pc.if_else(plain, digits, "0").cast(pa.float64()).to_numpy()
 
 
-def _first_adds_up(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    """For each of `_Amounts.values`, whether the first marked row holds the sum just above it, or just below."""
-    row, following = np.flatnonzero(np.append(marked, True))[:2]
-    sums = [values[:, :row].sum(axis=1), values[:, row + 1 : following].sum(axis=1)]
-    return np.isclose(values[:, row], sums, rtol=_EXACT, atol=0).any(axis=0)
+def _is_sum_of_rest(values: np.ndarray, at: int) -> bool:
+    """Whether one row holds the sum of all the others, to too many digits for that to be chance."""
+    parts = np.delete(values, at)
+    if np.count_nonzero(parts) < 3 or not np.isclose(parts.sum(), values[at], rtol=_EXACT, atol=0):
+        return False
+    millionths = np.round(np.minimum(np.abs(parts), 1e12) * 1e6).astype(np.int64)
+    return bool(abs(values[at]) * 1e6 >= _NO_CHANCE * max(np.gcd.reduce(millionths), 1))
+
+
+def _are_totals(values: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether most marked rows add up their neighbours, or together count the others, twice with a grand total."""
+    parts = values[~marked]
+    if np.count_nonzero(parts) < 2:
+        return False
+    if (
+        marked.sum() > 1
+        and values[marked].any()
+        and np.isclose(values[marked].sum(), parts.sum() * np.array([1, 2]), _EXACT, 0).any()
+    ):
+        return True
+    return bool(_adds_up(values, marked, _ROUNDING).mean() >= 0.5) or _ends_a_run(values, marked)
+
+
+def _ends_a_run(values: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether the first marked row is the sum of some rows right above it, as when earlier groups have no total."""
+    row = first(marked)
+    sums = np.cumsum(values[:row][::-1])[1:]
+    return marked.sum() == 1 and values[row] != 0 and bool(np.isclose(sums, values[row], _EXACT, 0).any())
 
 
 def _adds_up(values: np.ndarray, marked: np.ndarray, tolerance: float) -> np.ndarray:

@@ -1,25 +1,28 @@
 """Giving a column of cells its type: numbers, booleans or labels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modinf_pymc._data.dates import parse_dates
-from modinf_pymc._data.files.cells import Cells, Table, first, shown, utf8_bytes
+from modinf_pymc._data.dates import fitting_spellings, parse_dates
+from modinf_pymc._data.files.cells import Cells, Table, first
+from modinf_pymc._data.files.lookalikes import check_labels, check_numbers
 from modinf_pymc._data.files.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._data.files.options import setting
+from modinf_pymc._data.labels import plain_labels
 from modinf_pymc.errors import DataError
 
 # Missing in any column, in exactly these spellings: nobody uses them as labels.
 _NEVER_LABELS = frozenset({"N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
-# Missing among numbers and booleans, in any letter case. Among words they may be labels: NA is Namibia.
-MISSING = frozenset(
-    {"", "na", "n.a.", "n.a", "none", "nil", "missing", "-", "--", "---", "\u2013", "\u2014", ".", "..", "?"}
-    | {word.lower() for word in _NEVER_LABELS}
-)
+# Among words these may be missing values or labels: NA is Namibia.
+_MAYBE_LABELS = frozenset({"NA", "n.a.", "N.A.", "n.a", "-", "--", "---", "\u2013", "\u2014", ".", "..", "?"})
+# Missing among numbers and booleans, in any letter case. Among words, None is a word, as in None, Mild, Severe.
+MISSING = frozenset({"", "none", "nil", "missing"} | {word.lower() for word in _NEVER_LABELS | _MAYBE_LABELS})
 _TRUE = frozenset({"yes", "true"})
 BOOLEANS = _TRUE | {"no", "false"}
 _UNIT = "[ \u00a0\u202f]*[$€£¥₹%][ \u00a0\u202f]*"
@@ -38,22 +41,42 @@ def is_word(cell: str) -> bool:
     return not is_value(cell) and cell.lower() not in MISSING
 
 
+def _strings(text: pa.Array, missing: np.ndarray) -> pd.Series:
+    return (pc.if_else(missing, None, text) if missing.any() else text).to_pandas()
+
+
+def _bare_na(cells: Cells) -> np.ndarray:
+    """Mark R's missing labels: R puts every label in quotes, and writes NA without them."""
+    if cells.quoted is None or not cells.quoted.any():
+        return np.zeros(len(cells.text), bool)
+    bare = ~cells.quoted & ~cells.empty()
+    found = cells.among(["NA"], bare, fold=False)
+    return found & (found == bare).all()
+
+
 def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
-    """The cells as typed, with the empty ones missing unless `missing` says which are."""
-    missing = cells.empty() if missing is None else missing
-    return (pc.if_else(missing, None, cells.text) if missing.any() else cells.text).to_pandas()
+    """The cells as labels. An empty one is missing, and so are R's NA and any that are marked."""
+    gaps = cells.empty() | _bare_na(cells)
+    return plain_labels(_strings(cells.text, gaps if missing is None else gaps | missing))
 
 
-def note_lookalikes(cells: Cells, context: Context) -> None:
-    """Note labels that differ only in how Unicode writes an accent, as when rows come from a Mac and from Windows."""
-    if not (utf8_bytes(cells.text) > 127).any():
-        return
-    forms = pc.value_counts(pc.utf8_normalize(cells.text.unique(), "NFD"))
-    if twins := forms.field("values").filter(pc.greater(forms.field("counts"), 1)).to_pylist():
-        context.notes.append(
-            f"Column {context.name!r} has labels that look the same but count as different, such as "
-            f"{shown(twins[0])}: Unicode has two ways to write an accent. Retype them if they are one label."
-        )
+def without_na(cells: Cells, na: Sequence[str]) -> Cells:
+    """Empty the cells that the caller says are missing."""
+    return replace(cells, text=pc.if_else(cells.among(na, ~cells.empty(), fold=False), "", cells.text)) if na else cells
+
+
+def as_written(cells: Cells, *, may_be_numbers: bool) -> pd.Series:
+    """Keep a column that is only passed through. It is numbers only if writing them gives the same text again."""
+    written = cells.text if cells.untrimmed is None else cells.untrimmed
+    text = _strings(written, pc.binary_length(written).to_numpy() == 0)
+    filled = text.dropna()
+    for kind, dtype in ((int, "Int64" if text.hasnans else "int64"), (float, "float64")):
+        with suppress(ValueError, OverflowError):
+            numbers = filled.astype(object).map(kind).astype(dtype)
+            is_same = (numbers.astype(str) == filled) | (cells.native[filled.index] & (kind is float))
+            if may_be_numbers and is_same.all() and np.isfinite(numbers).all() and len(filled):
+                return numbers.reindex(text.index)
+    return text
 
 
 def as_levels(cells: Cells, levels: Sequence[str], context: Context) -> pd.Series:
@@ -84,10 +107,21 @@ def as_dates(column: Cells | pd.Series, format: str | None, context: Context) ->
     raise DataError(message)
 
 
-def convert(cells: Cells, context: Context) -> pd.Series | np.ndarray:
+def convert(cells: Cells, context: Context) -> pd.Series:
     """Infer the type of a column, refusing a mixture."""
+    if cells.is_string:
+        return as_text(cells)
+    column = _inferred(cells, context)
+    if column.dtype.kind in "if":
+        check_numbers(cells, column, context)
+    elif pd.api.types.infer_dtype(column) == "string":
+        check_labels(cells, column, context)
+    return column
+
+
+def _inferred(cells: Cells, context: Context) -> pd.Series:
     if (plain := parse_plain(cells, context.options.mark)) is not None:
-        return plain
+        return pd.Series(plain)
     empty = cells.empty()
     numbers = cells.match(NUMBER, ~empty)
     spelled = cells.among(MISSING, ~empty & ~numbers)
@@ -97,7 +131,7 @@ def convert(cells: Cells, context: Context) -> pd.Series | np.ndarray:
         context.notes.append(
             f"Column {context.name!r} was kept as text, because {context.cite(cells, padded)} has a leading zero."
         )
-        return _labels(cells, empty, spelled, context)
+        return _labels(cells, spelled, words, context)
     if not words.any():
         _note_missing(cells, spelled, context)
         return parse_numbers(cells, numbers, context) if numbers.any() else pd.Series(np.full(len(empty), np.nan))
@@ -105,8 +139,8 @@ def convert(cells: Cells, context: Context) -> pd.Series | np.ndarray:
         _note_missing(cells, spelled, context)
         true = cells.among(_TRUE, words)
         return pd.Series(true if words.all() else pd.arrays.BooleanArray(true, ~words))
-    _check_labels(cells, numbers, words, context)
-    return _labels(cells, empty, spelled, context)
+    _check_not_numbers(cells, numbers, words, context)
+    return _labels(cells, spelled, words, context)
 
 
 def decimal_marks(table: Table) -> set[str]:
@@ -117,14 +151,14 @@ def decimal_marks(table: Table) -> set[str]:
             cells = table.load(position, False)
         except DataError:
             continue
-        if isinstance(cells, Cells):
+        if isinstance(cells, Cells) and not cells.is_string:
             typed = ~cells.native & ~cells.among(MISSING, ~cells.native)
             if cells.match(NUMBER, typed)[typed].all():
                 marks.update(mark for mark, proof in proofs(cells, typed).items() if proof.any())
     return marks
 
 
-def _check_labels(cells: Cells, numbers: np.ndarray, words: np.ndarray, context: Context) -> None:
+def _check_not_numbers(cells: Cells, numbers: np.ndarray, words: np.ndarray, context: Context) -> None:
     """Raise if a column with words in it was probably meant to be numbers."""
     name, keep = context.name, f"If the column holds labels, set {setting('text', context.name)}."
     decorated = cells.match(_DECORATED, words)
@@ -152,15 +186,35 @@ def _check_labels(cells: Cells, numbers: np.ndarray, words: np.ndarray, context:
     )
 
 
-def _labels(cells: Cells, empty: np.ndarray, spelled: np.ndarray, context: Context) -> pd.Series:
-    missing = cells.among(_NEVER_LABELS, spelled, fold=False)
-    _note_missing(cells, missing, context)
-    if (kept := spelled & ~missing).any():
-        context.notes.append(
-            f"In column {context.name!r}, {_spellings(cells.text, kept)} stayed as a label. "
-            "Leave a cell empty to mark it as missing."
+def _labels(cells: Cells, spelled: np.ndarray, words: np.ndarray, context: Context) -> pd.Series:
+    """Read labels. The `spelled` cells would be missing among numbers, and so they are among codes and dates."""
+    if spelled.any() and words.any() and not fitting_spellings(cells.text.filter(words).unique().to_numpy(False)):
+        spelled = _missing_among_words(cells, spelled, context)
+    _note_missing(cells, spelled, context)
+    return as_text(cells, spelled)
+
+
+def _missing_among_words(cells: Cells, spelled: np.ndarray, context: Context) -> np.ndarray:
+    """Mark those of the `spelled` cells that are surely missing, and refuse any that may be a label."""
+    missing = cells.among(_NEVER_LABELS, spelled, fold=False) | _bare_na(cells)
+    doubtful = cells.among(_MAYBE_LABELS, spelled & ~missing, fold=False)
+    if cells.quoted is not None and doubtful.any() and _quotes_only_labels(context.table):
+        doubtful &= ~cells.quoted
+    if doubtful.any() and cells.among(["+"], ~spelled).any():  # a test's results, or a factor's two levels
+        doubtful &= ~cells.among(["-", "--", "---", "\u2013"], doubtful)
+    if doubtful.any():
+        raise DataError(
+            f"Column {context.name!r} has {context.cite(cells, doubtful)}, which is ambiguous among labels. Set "
+            f"{setting('na', cells[first(doubtful)])} if it is a missing value, or {setting('text', context.name)} "
+            "if it is a label."
         )
-    return as_text(cells, empty | missing)
+    return missing
+
+
+def _quotes_only_labels(table: Table) -> bool:
+    """Whether a file leaves some cells without quotes, as R does, so that quotes mark a label."""
+    columns = (table.load(position, False) for position in range(len(table.names)))
+    return any((~own.quoted & ~own.empty()).any() for own in columns if own.quoted is not None)
 
 
 def _note_missing(cells: Cells, missing: np.ndarray, context: Context) -> None:
