@@ -231,7 +231,7 @@ def checked_forecasting(
 
 def read_options(read: Mapping[str, Any], by: Sequence[str]) -> Options:
     """Check the keys of [read]. The group keys are read as text."""
-    given = dict(read) | {key: character(read[key]) for key in ("sep", "thousands")}
+    given: dict[str, Any] = dict(read) | {key: character(read[key]) for key in ("sep", "thousands")}
     given["text"] = names("text", [*by, *names("text", read["text"])])
     given["na"] = names("na", read["na"])
     return Options(columns=(), by=tuple(by), **given)

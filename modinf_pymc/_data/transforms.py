@@ -85,13 +85,13 @@ def learn_dates(transform: Transform, table: Table, column: str) -> State:
     """Learn how a column spells its dates, their time zone if they have one, and the first of them."""
     values, wording = np.asarray(table.columns[column]), _wording(transform, column)
     given = [str(transform.options["format"])] if transform.options else column_spellings(table.columns[column])
-    readings = date_readings(values, given, **wording)
+    readings = date_readings(values, given, local=False, **wording)
     dates = only_reading(readings, values, **wording)
     spellings = [spelling for spelling in readings if spelling] or list(given)
     if dates.tz is None:
         return {"spellings": spellings, "first": dates.min(), "zone": None}
     zone = learn_zone(dates, _read_dates(transform, table, column, spellings, local=True))
-    return {"spellings": spellings, "first": dates.min().tz_convert("UTC"), "zone": zone}
+    return {"spellings": spellings, "first": dates.min(), "zone": zone}
 
 
 def _in_training_time(transform: Transform, table: Table, column: str, state: State) -> pd.DatetimeIndex:

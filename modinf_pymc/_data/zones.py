@@ -38,7 +38,8 @@ def clock_in(zone: Zone, dates: pd.DatetimeIndex, written: pd.DatetimeIndex) -> 
     if isinstance(zone, str):
         return dates.tz_convert(zone).tz_localize(None)
     utc = dates.tz_convert(None)
-    is_local = (written - utc).total_seconds().isin(zone["seconds"])
+    seconds = (written - utc).total_seconds()
+    is_local = seconds.isin(zone["seconds"]) & (seconds != 0)  # UTC is also how times from anywhere are passed on
     return written.where(is_local, utc + _offsets(zone, utc, on_clock=False))
 
 

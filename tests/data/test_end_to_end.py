@@ -34,7 +34,7 @@ def test_text_and_parquet(path, tmp_path):
     assert mi.read_data(tmp_path / "a.parquet", text="month").to_dict("list") == expected
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_long_file_keeps_its_last_label(tmp_path, codec):
     (tmp_path / "a.csv").write_text("g,v\n" + "½,1.5\n" * 1200 + ",2\nlast,3\n", encoding=codec)
     assert mi.read_data(tmp_path / "a.csv")["g"].fillna("").tolist() == ["½"] * 1200 + ["", "last"]

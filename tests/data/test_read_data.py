@@ -60,6 +60,7 @@ FORMS = {
     "thousands points": SEMICOLONS.replace(".", ",").replace("1200", "1.200").replace("1234", "1.234"),
     "thousands spaces": SEMICOLONS.replace(".", ",").replace("1200", "1 200").replace("1234", "1\u202f234"),
     "thousands apostrophes": CLEAN.replace("1200", "1'200").replace("1234", "1’234"),
+    "full-width digits": CLEAN.replace("1234.5", "１２３４．５"),
     "signs and exponents": CLEAN.replace("1200", "+1200").replace("0.25", "2.5E\u221201"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     **{codec: CLEAN.encode(codec) for codec in ("utf-16", "utf-32", "cp1252")},

@@ -32,7 +32,7 @@ class Cells:
         natives = np.zeros(len(array), bool) if native is None else np.array(native, bool)
         codes = utf8_bytes(array)
         if codes.size and (codes.min() <= ord(" ") or codes.max() > ord("~")):  # Other text has no kind of space.
-            return cls(pc.utf8_trim_whitespace(array), natives, array)
+            return cls(_narrow_digits(pc.utf8_trim_whitespace(array)), natives, array)
         return cls(array, natives)
 
     def __getitem__(self, row: int | np.integer) -> str:
@@ -125,6 +125,15 @@ class Table:
             return column.take(rows) if isinstance(column, Cells) else column.iloc[rows].reset_index(drop=True)
 
         return replace(self, load=load, lines=self.lines[rows])
+
+
+def _narrow_digits(text: pa.Array) -> pa.Array:
+    """Write numbers that were typed in full-width digits, as on East Asian keyboards, in ordinary ones."""
+    if not (utf8_bytes(text) == 0xEF).any():  # the first byte of each
+        return text
+    return pc.if_else(
+        pc.match_substring_regex(text, "^[-+.,0-9－＋．，０-９]+$"), pc.utf8_normalize(text, "NFKC"), text
+    )
 
 
 def utf8_bytes(text: pa.Array) -> np.ndarray:

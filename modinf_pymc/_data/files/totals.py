@@ -21,8 +21,8 @@ _KEYS = 5  # the columns of a Parquet or JSON file whose labels are examined; ea
 _SUMS = "totals?|sum|summe|gesamt|insgesamt|totaal|totale|totalt|suma|soma|razem|итого|всего|合計|合计|总计"
 _TOTAL = re.compile(rf"(grand |sub-? ?)?totals?( \(.*\))?|{_SUMS}", re.IGNORECASE)
 _FOOTER = re.compile(rf"{_TOTAL.pattern}|mean|average", re.IGNORECASE)
-_WORDS = rf"{_SUMS}|gesamt\pL+|ergebnis|all|alle|both|overall|combined|ensemble|σ"
-_MAYBE_TOTAL = rf"(?i:(?:.*\PL)?(?:{_WORDS})(?:\PL.*)?)"  # "North total", but also the oil company
+# "North total" and "All stores", but also the oil company and All Saints
+_MAYBE_TOTAL = rf"(?i:(?:(?:.*\PL)?(?:{_SUMS}|gesamt\pL+|ergebnis)|all|alle|both|overall|combined|ensemble)(?:\PL.*)?)"
 _SUBTOTAL = r"(?i:.*\b(?:sub-? ?totaa?l[se]?|grand total|zwischensumme|sous-total)\b.*)"
 _ROUNDING = 0.005  # how far, relatively, a labelled subtotal may be from the sum of its rounded parts
 _EXACT = 1e-9  # the same for an unlabelled one, which may differ only by the rounding of floats
@@ -89,7 +89,7 @@ class _Search:
                 found |= self._by_label(column, position) | self._without_label(column, position)
                 found[0] |= self._is_named(0, position, _TOTAL)
         if self.options.footer == 0:
-            found[-1] = False
+            found &= ~np.logical_and.accumulate(found[::-1])[::-1]  # the caller keeps those at the end
         else:
             found[self._footer_start() :] = True
         return found
@@ -182,20 +182,30 @@ def _are_totals(values: np.ndarray, marked: np.ndarray) -> bool:
     parts = values[~marked]
     if np.count_nonzero(parts) < 2:
         return False
+    if marked.sum() == 1:
+        return bool(_adds_up(values, marked, _ROUNDING).all()) or _ends_a_run(values, first(marked))
+    together = values[marked].sum()
     if (
-        marked.sum() > 1
-        and values[marked].any()
-        and np.isclose(values[marked].sum(), parts.sum() * np.array([1, 2]), _EXACT, 0).any()
+        together
+        and np.isclose(together, [parts.sum(), 2 * parts.sum()], _EXACT, 0).any()
+        and _are_large(values, marked)
     ):
         return True
-    return bool(_adds_up(values, marked, _ROUNDING).mean() >= 0.5) or _ends_a_run(values, marked)
+    # Zeros add up to zero in any column of rare events.
+    holds = _adds_up(values, marked, _ROUNDING)[values[marked] != 0]
+    return bool(holds.size and holds.mean() >= 0.5)
 
 
-def _ends_a_run(values: np.ndarray, marked: np.ndarray) -> bool:
-    """Whether the first marked row is the sum of some rows right above it, as when earlier groups have no total."""
-    row = first(marked)
-    sums = np.cumsum(values[:row][::-1])[1:]
-    return marked.sum() == 1 and values[row] != 0 and bool(np.isclose(sums, values[row], _EXACT, 0).any())
+def _are_large(values: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether the marked rows hold the largest value, as totals do and the halves of a balanced design do not."""
+    return bool(np.abs(values[marked]).max() > np.abs(values[~marked]).max())
+
+
+def _ends_a_run(values: np.ndarray, row: int) -> bool:
+    """Whether a row is the sum of some rows right above it, as when earlier groups have no total."""
+    above = values[:row][::-1]
+    sums = np.cumsum(above[above != 0])[1:]
+    return bool(np.isclose(sums, values[row], _EXACT, 0).any())
 
 
 def _adds_up(values: np.ndarray, marked: np.ndarray, tolerance: float) -> np.ndarray:
