@@ -1,5 +1,6 @@
 """Make good use of the cores: in processes of our own, and by sharing work with helpers."""
 
+import atexit
 import functools
 import gc
 import multiprocessing
@@ -30,6 +31,9 @@ def _helpers(count: int) -> Executor:
     import loky
 
     return loky.ProcessPoolExecutor(count, timeout=IDLE_SECONDS)
+
+
+atexit.register(_helpers.cache_clear)  # loky cannot tidy up once Python has begun to unload its modules
 
 
 def shared_map[T](function: Callable[[Any], T], tasks: Iterable[Any], cores: int) -> Iterator[T]:
