@@ -90,7 +90,8 @@ class Columns:
         """Place rows along an axis: by their numbers, by their dates, or at their `levels`."""
         if name in self.dates:
             transform, state = self.dates[name]
-            return dates.date2num(state["first"]) + np.asarray(apply_dates(transform, table, name, state))
+            first = state["first"].tz_localize(None)  # as on the training rows' clock
+            return dates.date2num(first) + np.asarray(apply_dates(transform, table, name, state))
         if levels is None:
             return table.numbers(name)
         codes = levels.get_indexer(np.asarray(table.columns[name]))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
+from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import show
 from modinf_pymc._families._base import LARGEST_COUNT
 from modinf_pymc.errors import DataError, SpecError, suggest
@@ -67,7 +68,7 @@ def _logprob(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray
         return _in_chunks(distribution, len(x), lambda part: _log_average(distribution, x[part], rows[part]))
     if labels.dtype == bool and x.dtype.kind in "iuf":
         labels = labels.astype(int)
-    codes = labels.get_indexer(x)
+    codes = level_codes(labels, x)
     if (codes < 0).any() and not (labels.dtype.kind in "biuf" and x.dtype.kind in "biuf"):
         raise DataError(f"{show(x[codes < 0][0])} is not a label. {suggest(x[codes < 0][0], labels)}")
     known = np.maximum(codes, 0)

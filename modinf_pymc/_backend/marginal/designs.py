@@ -94,7 +94,7 @@ def effect_labels(design: Design) -> pd.DataFrame:
     """Give the group, term and level of each effect, by its name."""
     tables = []
     for grouping, group in zip(design.encoder.groupings, design.layout.effects, strict=True):
-        levels = [":".join(map(str, level)) if isinstance(level, tuple) else level for level in grouping.levels]
+        levels = grouping.labels
         for column, names in zip(grouping.matrix.names, group.names, strict=True):
             term = design.plan.predictors[group.parameter].prefix + column
             tables.append(pd.DataFrame({"group": grouping.term.name, "term": term, "level": levels}, list(names)))
