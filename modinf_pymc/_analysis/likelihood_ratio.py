@@ -51,7 +51,9 @@ def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
     pairs += [(inner.table.columns[name], outer.table.columns[name]) for name in shared]
     if not all(pd.Series(first).astype(object).equals(pd.Series(second).astype(object)) for first, second in pairs):
         raise DataError("The two fits are not of the same rows. Pass the two models and the data instead.")
-    return [estimate(integrated_by(bound_of(fit), restricted=False), ML) if fit.reml else fit for fit in (null, alternative)]
+    return [
+        estimate(integrated_by(bound_of(fit), restricted=False), ML) if fit.reml else fit for fit in (null, alternative)
+    ]
 
 
 def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[list[Estimate], Sequence[str]]:

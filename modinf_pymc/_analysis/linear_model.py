@@ -23,6 +23,9 @@ def linear_model_parameters(fit: Estimate, quantity: Quantity, prob: float) -> l
     spreads = Answer.empty(quantity.entries[~in_mean], "profile", estimate[~in_mean])
     powers = np.array([1 / SPREADS.get(quantity.parameters[i], 1.0) for i in spreads.entries])
     ratios = np.sqrt(fit.n_obs / special.chdtri(df, np.array([[1 - prob], [1 + prob]]) / 2))
-    spreads.stderr, (spreads.lower, spreads.upper) = stderr[~in_mean], np.sort(spreads.estimate * ratios**powers, axis=0)
+    spreads.stderr, (spreads.lower, spreads.upper) = (
+        stderr[~in_mean],
+        np.sort(spreads.estimate * ratios**powers, axis=0),
+    )
     coefficients.df[:] = spreads.df[:] = df
     return [coefficients, spreads]

@@ -99,7 +99,9 @@ class EstimateAnswers:
 
     def _by_named_method(self, quantity: Quantity) -> Answer:
         fit, prob, entries = self.fit, self.options.prob, quantity.entries
-        local = LocalQuantity(fit, quantity) if self.method in ("robust", "bootstrap") else local_quantity(fit, quantity)
+        local = (
+            LocalQuantity(fit, quantity) if self.method in ("robust", "bootstrap") else local_quantity(fit, quantity)
+        )
         if self.method == "profile":
             return profile(local, entries, prob)
         if self.method == "t":

@@ -216,7 +216,9 @@ def _searched_in_either_coordinates(
     for own, is_far in ((left & ~of_groups, False), (left & of_groups, True)):
         if own.any():
             found = ends[:, own], roots[own]
-            with suppress(np.linalg.LinAlgError):  # those coordinates have no digits for a correlation within 1e-12 of 1
+            with suppress(
+                np.linalg.LinAlgError
+            ):  # those coordinates have no digits for a correlation within 1e-12 of 1
                 used = LocalQuantity(local.fit, local.quantity) if is_far else local
                 gain = max(gain, _searched(used, entries[own], cutoffs[:, own], *found))
             ends[:, own], roots[own] = found

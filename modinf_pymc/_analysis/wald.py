@@ -69,5 +69,7 @@ def robust(local: LocalQuantity, entries: np.ndarray, prob: float, sandwich: San
     alone = sandwich.rests_on_one(slopes) & ~local.loose[entries]
     stderr = np.where(local.loose[entries] | alone, np.nan, sandwich.stderr(slopes))
     answer = symmetric(local, entries, "robust", stderr, np.where(np.isnan(stderr), np.nan, sandwich.df(slopes)), prob)
-    answer.remark(alone, f"It rests on a single {unit}, which cannot show how much {unit}s vary, so it has no interval.")
+    answer.remark(
+        alone, f"It rests on a single {unit}, which cannot show how much {unit}s vary, so it has no interval."
+    )
     return answer

@@ -89,7 +89,9 @@ class Builder(ABC):
         """Give the model and its values with any variables that were integrated out put back, at their modes."""
         return bound, values
 
-    def uncertain(self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+    def uncertain(
+        self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int
+    ) -> ResponseDistribution:
         """Give the distribution of new rows under weighted values that show an estimate's uncertainty."""
         return replace(self.distribution(values, table, False, seed), weights=weights)
 

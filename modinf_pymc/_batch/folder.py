@@ -21,7 +21,7 @@ from modinf_pymc._spec.settings import read_settings
 from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
 from modinf_pymc.errors import DataError, SpecError
 
-FORMAT, VERSION = "modinf-job", 2
+FORMAT, VERSION = "modinf-job", 3
 OUTPUTS = ("estimates.parquet", "scores.parquet", "failures.parquet", "report.html")
 OPTIONAL_OUTPUTS = ("predictions.parquet", "fits.parquet")
 _MANIFEST, _COPY, _NEXT, _SCRATCH = "manifest.json", "parts/manifest.copy", ".modinf-next", ".modinf-scratch"
@@ -70,6 +70,9 @@ class _Finished(_Restarted):
 def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Give a manifest's job, with the defaults of any keys that its version did not have."""
     job = LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"]
+    # Up to version 2, false was the default, and was written out whether or not the job file had it.
+    if manifest["version"] == 2 and isinstance(job.get("predict"), dict) and job["predict"].get("uncertainty") is False:
+        job = job | {"predict": job["predict"] | {"uncertainty": None}}
     return job | {"read": LATER_READ_KEYS | job["read"]} if isinstance(job.get("read"), dict) else job
 
 

@@ -164,19 +164,6 @@ def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, h
     return columns | {"notes": [reasons.get(row, notes) for row in range(size)]}
 
 
-def chosen(fits: Mapping[str, Fit | Failure], weights: Mapping[str, float], how: Forecasting) -> tuple[Any, Any]:
-    """Give the name and the fit that a group predicts with, from the weights that its criterion gave the models."""
-    if not weights:
-        told = [fit.reason for fit in fits.values() if isinstance(fit, Failure)]
-        return None, Failure("FitError", told[0] if told else f"No model has a score on {how.criterion}.")
-    if not how.average:
-        (name,) = weights
-        return name, fits[name]
-    members: dict[str, Any] = {name: (weight, fits[name]) for name, weight in weights.items()}
-    failure = next((fit for _, fit in members.values() if isinstance(fit, Failure)), None)
-    return AVERAGE, failure or Average(by=str(how.criterion), _weights=weights, _members=members)
-
-
 def _label_columns(found: Forecast) -> list[str]:
     return [name for name in found if name.startswith("p[")]
 

@@ -88,6 +88,15 @@ class Batch:
         """Give a group's rows."""
         return on_their_own(self.table.take(self.positions(i)))
 
+    def alone(self, i: int) -> "Batch":
+        """Give a batch of one group."""
+        return replace(
+            self,
+            table=self.table.take(self.positions(i)),
+            edges=self.edges[i : i + 2] - self.edges[i],
+            keys=[self.keys[i]],
+        )
+
     def group_seed(self, i: int) -> int:
         """Give a group's seed, which depends on its key and on no other group."""
         return child_seed(self.seed, *self.keys[i])

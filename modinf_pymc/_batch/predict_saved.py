@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from modinf_pymc._batch.choice import Choice, ranked_models
 from modinf_pymc._batch.fits import Failure, attempt
 from modinf_pymc._batch.folder import Folder, settings_of
 from modinf_pymc._batch.forecast import (
@@ -14,7 +16,6 @@ from modinf_pymc._batch.forecast import (
     Forecasting,
     ForecastTable,
     checked_quantiles,
-    chosen,
     fits_in,
     forecast,
 )
@@ -140,11 +141,14 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
     new = _new_data(path, options, by, [opened(row) for row in fits.drop_duplicates("model").to_dict("records")])
     table = ForecastTable(new.shown, by, how)
     for key in (key for key in table.rows if key in kept or key in failures):
-        weights = _weights(scores.get(key, []), kept.get(key, []), how, own) if how.criterion else {}
-        found = {name: fit_of(key, name) for name in weights or job["models"]}
-        rows, own_seed = new.rows.take(table.rows[key]), child_seed(manifest["seed"] if seed is None else seed, *key)
-        for name, result in [chosen(found, weights, how)] if how.criterion else found.items():
-            table.add(key, forecast(name, result, rows, how, own_seed))
+        weights, ranking = {}, []
+        if how.criterion:
+            weights = _weights(scores.get(key, []), kept.get(key, []), how, own)
+            ranking = ranked_models(pd.DataFrame(scores[key]).set_index("model"), how.criterion) if weights else []
+        own_seed = child_seed(manifest["seed"] if seed is None else seed, *key)
+        choice = Choice(list(job["models"]), weights, ranking, cache(partial(fit_of, key)), how, own_seed)
+        for found in choice.forecasts(new.rows.take(table.rows[key])):
+            table.add(key, found)
     frame = table.frame([None] if how.criterion else list(job["models"]))
     return _with_notes(frame, new.notes)
 

@@ -81,16 +81,16 @@ class Schedule:
 
     def _order(self, group: int, strays: dict[str, str]) -> Order:
         job, left, keys = self.prepared.job, self.left[group], self.tasks.keys[group]
-        weights, new, kept = None, None, {}
+        scores, new, kept = None, None, {}
         if FORECASTS in left and self.prepared.new and (index := self.tasks.new_rows[group]) is not None:
             new = self.prepared.new.rows.take(index)
             if job.forecasting.criterion and SCORES not in left:
-                weights = self.ledger.record(keys[SCORES]).weights
-        for task in needed_fits(job, left, weights) - set(left):
+                scores = self.ledger.record(keys[SCORES])
+        for task in needed_fits(job, left, scores) - set(left):
             if task.method == "sample" and (archive := self.ledger.entries[keys[task]].archive):
                 with suppress(DataError):  # it is then drawn again
                     kept[task] = read_member(self.out, archive, keys[task])
-        return Order(left, strays, new, weights, kept)
+        return Order(left, strays, new, scores, kept)
 
     def _piece(self, numbers: Numbers) -> Piece:
         """Pack some groups for a worker."""

@@ -1,9 +1,10 @@
 """One piece of a job: the fits, scores and forecasts that a few groups still need. This is what runs on a worker."""
 
+import functools
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from modinf_pymc._analysis.ask import checked_options
 from modinf_pymc._analysis.intervals import interval_table
+from modinf_pymc._batch.choice import Choice, ranked_models
 from modinf_pymc._batch.fits import Failure, Fit, Method, attempt, bind_groups, fit_groups, rows_with_limits
-from modinf_pymc._batch.forecast import NewRows, chosen, forecast
+from modinf_pymc._batch.forecast import NewRows
 from modinf_pymc._batch.groups import Batch
 from modinf_pymc._batch.job import Job
 from modinf_pymc._batch.kept import from_bytes, to_bytes
@@ -50,7 +52,7 @@ class Order:
     tasks: Sequence[Task]
     strays: Mapping[str, str]  # by column, why a cell is unusable
     new: NewRows | None = None
-    weights: Mapping[str, float] | None = None  # of the models, where its scores are finished
+    scores: "Record | None" = None  # where they are finished
     kept: Mapping[Task, bytes] = field(default_factory=dict)  # posteriors that need not be drawn again
 
 
@@ -72,6 +74,7 @@ class Record:
     rows: list[Any] = field(default_factory=list)  # of the estimates or the scores, or else forecasts
     failures: list[list[Any]] = field(default_factory=list)  # each with its model, error and reason
     weights: dict[str, float] = field(default_factory=dict)  # of the models in the forecasts
+    ranking: list[str] = field(default_factory=list)  # of the models, by the forecasts' criterion
     doubtful: bool = False
 
     def fail(self, model: str | None, failure: Failure) -> "Record":
@@ -105,13 +108,13 @@ def scoring_methods(job: Job) -> list[str]:
     return list(dict.fromkeys([*shared, "ml"] if "ml" in kinds else shared))
 
 
-def needed_fits(job: Job, tasks: Sequence[Task], weights: Mapping[str, float] | None) -> set[Task]:
+def needed_fits(job: Job, tasks: Sequence[Task], scores: Record | None) -> set[Task]:
     """Name the fits that some tasks rest on."""
     found = set(tasks) - {SCORES, FORECASTS}
     if SCORES in tasks:
         found |= {Task(method, name) for name in job.models for method in scoring_methods(job)}
     if FORECASTS in tasks:
-        found |= {Task(job.forecasting.method, name) for name in weights or job.models}
+        found |= {Task(job.forecasting.method, name) for name in (scores and scores.weights) or job.models}
     return found
 
 
@@ -184,6 +187,8 @@ def _weights(comparison: Comparison, job: Job) -> dict[str, float]:
 
 def _scores(job: Job, result: Comparison) -> Record:
     record, best = Record(weights=_weights(result, job)), [_best(result, name) for name in job.criteria]
+    if job.forecasting.criterion:
+        record.ranking = ranked_models(result.table, job.forecasting.criterion)
     prefixes = tuple(f"{name}: " for name in job.models)
     shared = [note for note in result.notes if not note.startswith(prefixes)]
     for name, (*cells, status, notes) in zip(job.models, result.table.to_numpy(object).tolist(), strict=True):
@@ -204,11 +209,18 @@ def _score(piece: Piece, i: int, fits: GroupFits) -> Record:
     return record
 
 
-def _forecasts(job: Job, fits: GroupFits, weights: Mapping[str, float], new: NewRows, seed: int) -> Record:
-    how = job.forecasting
-    own = {name: fits[Task(how.method, name)] for name in weights or job.models}
-    results = [chosen(own, weights, how)] if how.criterion else list(own.items())
-    rows = [forecast(name, result, new, how, seed) for name, result in results]
+def _forecasts(piece: Piece, i: int, fits: GroupFits, scores: Record, new: NewRows) -> Record:
+    job, how = piece.job, piece.job.forecasting
+
+    @functools.cache
+    def fit_of(name: str) -> Fit | Failure:
+        if (task := Task(how.method, name)) in fits:
+            return fits[task]
+        alone = replace(piece, batch=piece.batch.alone(i), orders=[piece.orders[i]])
+        return next(_fits(alone, name, [{task}])[task])
+
+    choice = Choice(list(job.models), scores.weights, scores.ranking, fit_of, how, piece.batch.group_seed(i))
+    rows = choice.forecasts(new)
     return Record(rows, doubtful=any("Unexpected " in note for each in rows for note in each["notes"]))
 
 
@@ -227,8 +239,7 @@ def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
     if SCORES in order.tasks:
         records[SCORES] = _score(piece, i, fits)
     if FORECASTS in order.tasks and order.new is not None:
-        weights = records[SCORES].weights if SCORES in records else order.weights
-        records[FORECASTS] = _forecasts(job, fits, weights or {}, order.new, seed)
+        records[FORECASTS] = _forecasts(piece, i, fits, records.get(SCORES) or order.scores or Record(), order.new)
         if job.forecasting.criterion and SCORES in records:  # if they are tried again, they may choose another model
             records[FORECASTS].doubtful |= records[SCORES].doubtful
     part.records.append(records)
@@ -256,7 +267,7 @@ def do_piece(piece: Piece) -> Part:
     with _ONE_AT_A_TIME, threadpool_limits(1), quiet():
         start = time.process_time()
         reopened = [_reopened(job, order) for order in piece.orders]
-        wanted = [needed_fits(job, order.tasks, order.weights) for order in piece.orders]
+        wanted = [needed_fits(job, order.tasks, order.scores) for order in piece.orders]
         needs = [own - ready.keys() for own, ready in zip(wanted, reopened, strict=True)]
         streams = {task: stream for name in job.models for task, stream in _fits(piece, name, needs).items()}
         for i in range(len(piece.batch)):

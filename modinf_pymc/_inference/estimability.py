@@ -46,7 +46,9 @@ def undetermined_rows(fit: Estimate, bound: BoundModel, table: Table | None) -> 
     steps = STEP * near.flat.T
     if not len(steps):
         return None
-    distribution = bound.distribution(near.problem.constrain(near.u + np.vstack([steps, -steps])), table, response=False)
+    distribution = bound.distribution(
+        near.problem.constrain(near.u + np.vstack([steps, -steps])), table, response=False
+    )
     if distribution.is_simulated("mean"):
         return np.ones(distribution.n_rows, bool)
     moved = np.abs(standardised_slopes(distribution, STEP)).max(axis=(1, 2)) > UNMOVED

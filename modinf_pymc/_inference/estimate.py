@@ -106,7 +106,9 @@ def _with_sound_integral(fit: Estimate) -> Estimate:
 def estimate(bound: BoundModel, goal: Goal) -> Estimate:
     """Estimate one bound model, by `pm.find_MAP`."""
     problem = _point_problem(bound, goal)
-    return _with_sound_integral(_as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem))))
+    return _with_sound_integral(
+        _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
+    )
 
 
 def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:

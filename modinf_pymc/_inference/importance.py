@@ -107,7 +107,9 @@ def _moments(draws: _Population) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.linalg.cholesky(trust * covariance + (1 - trust) * np.diag(covariance.diagonal() + 1e-12))
 
 
-def weighted_draws(log_density: LogDensity, sizes: tuple[int, int], dim: int, df: float) -> tuple[np.ndarray, np.ndarray]:
+def weighted_draws(
+    log_density: LogDensity, sizes: tuple[int, int], dim: int, df: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Give draws and their weights, for a density that is about standard normal. `df` is that of the proposal.
 
     The first of the `sizes` serves where the proposal fits well. Otherwise it is fitted to the draws, for the second.

@@ -85,7 +85,9 @@ type Member = tuple[float, Fitted, BoundModel, Table | None]  # a fit's weight, 
 
 
 def _fitted_distribution(fit: Fitted, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
-    return distribution_of(fit if bound is bound_of(fit) else replace(fit, _bound=bound), table, response=False, seed=seed)
+    return distribution_of(
+        fit if bound is bound_of(fit) else replace(fit, _bound=bound), table, response=False, seed=seed
+    )
 
 
 def _with_uncertainty(members: list[Member], seed: int) -> WeightedDistributions:

@@ -8,8 +8,8 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
-from modinf_pymc._plot.canvas import Canvas, label
 from modinf_pymc._inference.predict import predicted_rows
+from modinf_pymc._plot.canvas import Canvas, label
 from modinf_pymc._results.average import Average, members_of
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import Estimate

@@ -17,8 +17,12 @@ from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of, listed, plural
 from modinf_pymc.errors import FitError, SpecError
 
-_INTEGRATIONS = {"exact": "exactly", "quadrature": "by adaptive quadrature", "laplace": "by Laplace's approximation",
-PARTIAL: "by adaptive quadrature over the largest factor, and Laplace's approximation over the rest",}
+_INTEGRATIONS = {
+    "exact": "exactly",
+    "quadrature": "by adaptive quadrature",
+    "laplace": "by Laplace's approximation",
+    PARTIAL: "by adaptive quadrature over the largest factor, and Laplace's approximation over the rest",
+}
 
 
 LEAST_PRINTED_P = 1e-30  # by Wald's test. The likelihood ratio's can be far larger, so a much weaker bound is printed
@@ -178,7 +182,9 @@ class Estimate(Drawn):
         return pd.DataFrame(self._printed_columns, index=self._index()) if self._has_intervals else self.summary()
 
     def _intervals_line(self) -> list[str]:
-        return ["95% intervals. intervals(fit) names their methods, and takes any other quantity."] * self._has_intervals
+        return [
+            "95% intervals. intervals(fit) names their methods, and takes any other quantity."
+        ] * self._has_intervals
 
     @property
     def _draws(self) -> np.ndarray:

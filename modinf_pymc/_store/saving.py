@@ -17,7 +17,7 @@ from modinf_pymc._store.records import from_record, to_record
 from modinf_pymc._store.values import decode, encode
 from modinf_pymc.errors import DataError, ModinfError, SpecError
 
-FORMAT, VERSION = "modinf-result", 2
+FORMAT, VERSION = "modinf-result", 3
 # Every version starts its JSON this way: the whole file, or the last line of a netCDF file.
 _HEAD = re.compile(rb'\{\s*"format":\s*"modinf-result",\s*"version":\s*(\d{1,9})')
 

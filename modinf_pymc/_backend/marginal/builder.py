@@ -141,7 +141,9 @@ class MarginalBuilder(GroupsBuilder):
     def _jointly(self, values: np.ndarray, effects: list[np.ndarray], rows: Rows, seed: int) -> ResponseDistribution:
         return distribution_of_rows(self.design, self._joint_values(values, effects), rows, seed)
 
-    def uncertain(self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int) -> ResponseDistribution:
+    def uncertain(
+        self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int
+    ) -> ResponseDistribution:
         """Draw the known groups' effects too. Each value of the parameters serves several draws of those."""
         size = int(np.clip(DRAWN_EFFECTS // len(self.design.names), FEWEST_DRAWS, DRAWS))
         distinct = min(size, len(values), max(FEWEST_POINTS, int(DRAWING_WORK / self._likelihood.work)))
