@@ -46,6 +46,6 @@ def gaps_for(model: Model | CustomModel, table: Table) -> dict[str, np.ndarray]:
     """Mark the missing values in the columns that a model reads."""
     if isinstance(model, Model):
         return response_gaps(*model_table(model, table))
-    from modinf_pymc._backend.custom.builder import needed_columns
+    from modinf_pymc._backend.custom.columns import needed_columns
 
     return gaps(needed_columns(model, table))

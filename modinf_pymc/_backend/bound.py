@@ -93,6 +93,10 @@ class Builder(ABC):
         """Give the distribution of new rows under draws that show an estimate's uncertainty."""
         return self.distribution(values, table, False, seed)
 
+    def for_storage(self, bound: "BoundModel") -> "BoundModel":
+        """Give the model with only the columns that it reads, which is all that a file or a pickle may hold."""
+        return bound
+
     def prior_cautions(self) -> tuple[str, ...]:
         """Give the reasons to doubt draws from the prior."""
         return ()
@@ -124,6 +128,9 @@ class BoundModel:
     design: Design | None = None
     notes: tuple[str, ...] = ()
     source: Any = None  # the user's own table, for columns that the model does not read; it is never saved
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.builder.for_storage(self)) | {"source": None}
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -126,10 +126,6 @@ class Problem(ABC):
         """Give the point that `pm.find_MAP` sets out from, for one of the `starts`."""
         return start
 
-    def in_units(self, start: np.ndarray, unit: np.ndarray) -> "Problem":
-        """Give the same problem with the start and the units that a first climb has found."""
-        return self
-
     def degenerate(self) -> np.ndarray | None:
         """Give the limiting values where the data shows, without a search, that the likelihood is unbounded."""
         return None

@@ -1,12 +1,15 @@
 """Tell whether a CustomModel is still the one that finished work was made with."""
 
+import dis
 import functools
 import hashlib
+import importlib
 import inspect
 import pickle
 import sys
 from collections.abc import Iterator
-from types import CodeType
+from contextlib import suppress
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -24,10 +27,38 @@ def _code_parts(code: CodeType) -> Iterator[CodeType]:
             yield from _code_parts(constant)
 
 
+def _is_library(name: str) -> bool:
+    """Tell whether a module is a library's, and not the user's."""
+    path = getattr(sys.modules.get(name), "__file__", None) or ""
+    package = name.partition(".")[0]
+    return "-packages" in path or package in sys.stdlib_module_names or package == "modinf_pymc"
+
+
 def _is_installed(value: Any) -> bool:
-    """Tell whether a function or class is a library's, and not the user's."""
-    path = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
-    return "site-packages" in path or value.__module__.partition(".")[0] in sys.stdlib_module_names
+    """Tell the same of a function or class."""
+    return _is_library(value.__module__)
+
+
+def _imported(function: Any, code: CodeType) -> Iterator[ModuleType]:
+    """Yield the modules that a function imports in its body. The statement may be absolute or relative."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname != "IMPORT_NAME":
+            continue
+        for name in (instruction.argval, f".{instruction.argval}"):
+            with suppress(ImportError, TypeError, ValueError):
+                yield importlib.import_module(name, function.__globals__.get("__package__"))
+
+
+def _members(module: ModuleType, names: list[str], seen: tuple[ModuleType, ...] = ()) -> Iterator[Any]:
+    """Yield what code with these `names` can read in a module of the user's, as ``helpers.curve`` does."""
+    if module in seen or _is_library(module.__name__):
+        return
+    for name in names:
+        member = vars(module).get(name)
+        if inspect.ismodule(member):
+            yield from _members(member, names, (*seen, module))
+        elif member is not None:
+            yield member
 
 
 def _function_parts(function: Any) -> list[Any]:
@@ -37,6 +68,10 @@ def _function_parts(function: Any) -> list[Any]:
     names = [name for code in codes for name in code.co_names]
     outer = [function.__globals__[name] for name in names if name in function.__globals__]
     outer += [cell.cell_contents for cell in function.__closure__ or ()]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    modules = [item for item in [*outer, *defaults] if inspect.ismodule(item)]
+    modules += [module for code in codes for module in _imported(function, code)]
+    outer += [member for module in modules for member in _members(module, names)]
     return [[code.co_code for code in codes], constants, names, outer, function.__defaults__, function.__kwdefaults__]
 
 

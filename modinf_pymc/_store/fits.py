@@ -24,6 +24,12 @@ from modinf_pymc.errors import DataError, SpecError
 _CHECKED_ROWS = 50
 
 
+def stored_table(fit: Fitted) -> Table:
+    """Give a fit's training rows, in the columns that its model reads."""
+    bound = bound_of(fit)
+    return bound.builder.for_storage(bound).table
+
+
 def table_record(table: Table) -> dict[str, Any]:
     """Give the training rows."""
     return {"container": table.kind, "rows": table.labels, "columns": table.columns, "scalars": table.scalars}

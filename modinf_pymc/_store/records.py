@@ -5,7 +5,7 @@ from typing import Any
 
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio, provenance_of, simulated_of
@@ -14,7 +14,7 @@ from modinf_pymc._results.report import Report, details_of, heading_of
 from modinf_pymc._selection.comparison import Comparison, model_priors_of, models_of, pointwise_of
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._selection.search.result import Search
-from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, table_record
+from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, stored_table, table_record
 from modinf_pymc._store.search import read_search, search_record
 from modinf_pymc.errors import SpecError
 
@@ -22,7 +22,7 @@ type Record = dict[str, Any]
 
 
 def _fit(fit: Fitted) -> Record:
-    table = bound_of(fit).table
+    table = stored_table(fit)
     return {"fingerprint": table.fingerprint(), **fit_record(fit), "data": table_record(table)}
 
 

@@ -1,6 +1,5 @@
 """Bind a `CustomModel` to its training rows."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,39 +14,23 @@ from pymc.distributions.custom import CustomDistRV
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.rewrites import has_op
+from modinf_pymc._backend.custom import priors
+from modinf_pymc._backend.custom.columns import needed_columns, unread_columns, without
 from modinf_pymc._backend.custom.distribution import CustomDistribution
-from modinf_pymc._backend.custom.graph import CustomGraph, is_ordered_transform
+from modinf_pymc._backend.custom.graph import CustomGraph, on_circle
+from modinf_pymc._backend.custom.hierarchy import hierarchical
 from modinf_pymc._backend.custom.problem import CustomProblem
+from modinf_pymc._backend.custom.steps import jumping_parameters, step_functions
 from modinf_pymc._backend.log_priors import log_priors
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.problem import POSTERIOR, Goal
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal
+from modinf_pymc._calls import quiet
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
-from modinf_pymc._reference.prior_draws import log_share
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, SpecError
 
-LEAST_PRIOR_DRAWS, MAX_PRIOR_DRAWS = 200, 4000
-ORDER_TRIES = 20_000  # draws from a prior, of which only those in order count
-
-
-def _prior_sample(variables: Sequence[Any], size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    try:
-        with working_on_graphs():
-            return pm.draw(list(variables), size, rng, mode="FAST_COMPILE") if variables else []
-    except NotImplementedError as error:
-        raise SpecError(
-            "This needs draws from the prior, and the model has no way to make them. Give each pm.CustomDist a "
-            "`random` or a `dist` function."
-        ) from error
-
-
-def _in_order(drawn: Sequence[np.ndarray], size: int) -> np.ndarray:
-    """Mark the draws in which every variable increases along its last axis."""
-    marked = np.ones(size, bool)
-    for value in drawn:
-        marked &= (np.diff(value).reshape(size, -1) >= 0).all(axis=1)
-    return marked
+STEP_TRIALS = 24  # points between which a jump in the density is sought
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -90,14 +73,33 @@ class CustomBuilder(Builder):
             notes=notes,
         )
 
+    @cached_property
+    def latent(self) -> list[str]:
+        """The variables whose spread is itself a parameter."""
+        return hierarchical(self.graph)
+
+    @cached_property
+    def _on_read_columns(self) -> "CustomBuilder":
+        if not (unread := unread_columns(self.graph, self.table, list(self.table.columns))):
+            return self
+        table = without(self.table, unread)
+        return replace(self, table=table, graph=CustomGraph(self.spec, table))
+
+    def for_storage(self, bound: BoundModel) -> BoundModel:
+        with quiet():
+            return self._on_read_columns.bound(bound.notes)
+
     def problem(self, bound: BoundModel, goal: Goal) -> CustomProblem:
         if self.graph.model.discrete_value_vars:
             raise SpecError(str(self.no_point_estimate("map")))
-        return CustomProblem(bound, self.graph, goal)
+        return CustomProblem(bound, self.graph, goal, has_latent=bool(self.latent))
 
     def user_model(self, *, from_prior: bool = False) -> Any:
-        if from_prior and self._ordered:
-            raise SpecError("SMC starts from prior draws, which ignore an ordered transform. Use method='bridge'.")
+        if from_prior and self.log_prior_mass(np.random.default_rng(0))[0] < 0:
+            raise SpecError(
+                "SMC starts from prior draws, which ignore an ordered transform, and any other that restricts a prior. "
+                "Use method='bridge'."
+            )
         return self.graph.model
 
     def response(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -124,31 +126,11 @@ class CustomBuilder(Builder):
         with working_on_graphs():
             reported = pt.tensor(dtype="float64", shape=values.shape[1:])
             pairs = dict(zip(graph.free, graph.free_values(reported), strict=True))
-            return log_priors(pairs, [x for x in graph.free if x.name not in graph.hierarchical], reported, values)
+            pairs |= {angle: on_circle(pairs[angle]) for angle in graph.angles}
+            return log_priors(pairs, [x for x in graph.free if x.name not in self.latent], reported, values)
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """PyMC's draws ignore an ordered transform, so those that are out of order are drawn again."""
-        size, variables, kept = min(size, MAX_PRIOR_DRAWS), list(self.graph.shapes), list[np.ndarray]()
-        if not variables:
-            return np.empty((1, 0))
-        batch = max(size, LEAST_PRIOR_DRAWS) if self._ordered else size
-        for _ in range(ORDER_TRIES // batch):
-            drawn = dict(zip(variables, _prior_sample(variables, batch, rng), strict=True))
-            values = np.hstack([value.reshape(batch, -1) for value in drawn.values()]).astype(float)
-            kept.extend(values[_in_order([drawn[x] for x in self._ordered], batch)])
-            if len(kept) >= size:
-                break
-        if len(kept) < min(size, LEAST_PRIOR_DRAWS):
-            raise SpecError(
-                f"Too few draws from the prior of {self.spec!r} are in the order that its transform asks for. Give the "
-                "ordered variable's entries increasing means."
-            )
-        return np.array(kept[:size])
-
-    def prior_cautions(self) -> tuple[str, ...]:
-        if not self.graph.model.potentials:
-            return ()
-        return ("Draws from the prior ignore the model's potentials, so they are wrong if any is part of the prior.",)
+        return priors.prior_draws(self.graph, size, rng)
 
     def evidence_cautions(self) -> tuple[str, ...]:
         model = self.graph.model
@@ -159,17 +141,8 @@ class CustomBuilder(Builder):
             "It is off by a constant unless they are normalised.",
         )
 
-    @property
-    def _ordered(self) -> list[Any]:
-        return [x for x in self.graph.free if is_ordered_transform(self.graph.model.rvs_to_transforms.get(x))]
-
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
-        """An ordered transform cuts a prior down without rescaling it."""
-        arguments = [argument for x in self._ordered for argument in x.owner.op.dist_params(x.owner)]
-        if all(np.ptp(value) == 0 for value in _prior_sample(arguments, 1, rng)):
-            shapes = [self.graph.shapes[x] for x in self._ordered]
-            return -sum(math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1) for shape in shapes), 0.0
-        return log_share(_in_order(_prior_sample(self._ordered, ORDER_TRIES, rng), ORDER_TRIES))
+        return priors.log_prior_mass(self.graph, rng)
 
     def no_point_estimate(self, method: str) -> str | None:
         graph = self.graph
@@ -178,9 +151,9 @@ class CustomBuilder(Builder):
                 f"{self.spec!r} has the discrete latent variables {discrete}, "
                 "which no optimiser or NUTS can move. Sum them out, as pm.Mixture does."
             )
-        if graph.hierarchical:
+        if self.latent:
             return (
-                f"{self.spec!r} has the hierarchical latent variables {graph.hierarchical}. Its joint mode is "
+                f"{self.spec!r} has the hierarchical latent variables {self.latent}. Its joint mode is "
                 "degenerate, and no ML or MAP estimate. Use sample, and compare by loo or kfold."
             )
         if method == "ml" and graph.model.potentials:
@@ -188,19 +161,25 @@ class CustomBuilder(Builder):
                 f"{self.spec!r} has potentials, which could be part of its prior or of its likelihood, "
                 "so it has no clear ML estimate. Use fit_map."
             )
+        if jumping := self._jumping(ML if method == "ml" else MAP):
+            return (
+                f"The density of {self.spec!r} jumps in {jumping}, through a step such as a comparison in a switch. No "
+                "slope leads to the best change point, and it has no standard error. Smooth the step, as with "
+                "pm.math.sigmoid((x - point) / width), or compare fits with the point fixed, or use sample."
+            )
         return None
 
-    @cached_property
-    def _probes(self) -> np.ndarray:
-        """A few arbitrary coordinates."""
-        return self.graph.start + np.random.default_rng(0).normal(0, 0.3, (3, len(self.graph.start)))
+    def _jumping(self, goal: Goal) -> list[str]:
+        if not (steps := step_functions(self.graph)):
+            return []
+        return jumping_parameters(self.graph, steps, self.problem(self.bound(), goal).guesses(STEP_TRIALS))
 
     def _same_posterior(self, first: BoundModel, second: BoundModel) -> bool:
         """Tell whether two builds have the same log posterior, by trying both at a few points."""
         problems = [bound.builder.problem(bound, POSTERIOR) for bound in (first, second)]
         if first.names != second.names or problems[0].dim != problems[1].dim:
             return False
-        a, b = (Objective([problem]).value(self._probes) for problem in problems)
+        a, b = (Objective([problem]).value(self.graph.probes) for problem in problems)
         return bool(np.isfinite(a).all() and np.allclose(a, b, rtol=1e-12, atol=0))
 
     def training(self, counts: np.ndarray) -> BoundModel:
@@ -218,7 +197,7 @@ class CustomBuilder(Builder):
 
     def _reads_earlier_rows(self, shorter: CustomGraph, kept: np.ndarray) -> bool:
         """Tell whether a row depends on those before it, as by a lag or its position. No gap may then be closed up."""
-        own, values = self.graph, self.problem(self.bound(), POSTERIOR).constrain(self._probes)
+        own, values = self.graph, self.problem(self.bound(), POSTERIOR).constrain(self.graph.probes)
         if own.coordinate_shapes != shorter.coordinate_shapes:
             return False
         if _agree(own.logp(values, own.y)[:, kept], shorter.logp(values, shorter.y)):
@@ -258,10 +237,13 @@ class CustomBuilder(Builder):
     def _rows_alike(self) -> bool:
         if self.table.kind != "sequence" or self.graph.joint:
             return False
-        values = self.problem(self.bound(), POSTERIOR).constrain(self._probes[:1])
+        values = self.problem(self.bound(), POSTERIOR).constrain(self.graph.probes[:1])
         return np.ptp(self.graph.logp(values, np.full(len(self.table), self.graph.y[0]))) == 0
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> CustomDistribution:
+        if not response:
+            # Its marginal distribution ignores what the other rows say: a Gaussian process's mean would be 0 everywhere.
+            self.graph.require_rows("a prediction")
         n = len(self.table)
         if table is None or table is self.table:
             return self._of_rows(self.graph, values, np.arange(n if response or table is not None else 1), seed)
@@ -322,32 +304,11 @@ class CustomBuilder(Builder):
             raise DataError(f"The new rows lack the columns {needed}, which {self.spec!r} needs.")
 
 
-def _unused(spec: CustomModel, table: Table, name: str) -> bool:
-    try:
-        CustomGraph(spec, make_table(table, [other for other in table.columns if other != name]))
-    except (DataError, SpecError):
-        return False
-    return True
-
-
-def needed_columns(spec: CustomModel, table: Table) -> Table:
-    """Leave out the columns that have gaps, and that the function builds its model without."""
-    found = gaps(table)
-    complete = table.take(np.flatnonzero(~np.any(list(found.values()), axis=0))) if found else table
-    unused = [
-        name for name in found if len(table.columns) > 1 and _unused(spec, complete if len(complete) else table, name)
-    ]
-    return make_table(table, [name for name in table.columns if name not in unused])
-
-
-def _angle_notes(graph: CustomGraph) -> tuple[str, ...]:
-    transforms = graph.model.rvs_to_transforms
-    return tuple(
-        f"{variable.name!r} is an angle, reported from -π to π. Its means and intervals treat it as a plain number, so "
-        "they are wrong if it may lie near either end. Turn the data so that it lies near 0."
-        for variable in graph.free
-        if getattr(transforms.get(variable), "name", "") == "circular"
-    )
+def _angle_notes(builder: CustomBuilder) -> tuple[str, ...]:
+    if not (names := [variable.name for variable in builder.graph.angles]):
+        return ()
+    centre = "its initial value, which should lie near its mode" if builder.latent else "its mode"
+    return tuple(f"{name!r} is an angle, reported within π of {centre}. An interval may pass ±π." for name in names)
 
 
 def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:
@@ -364,4 +325,5 @@ def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:
     graph = CustomGraph(spec, table)
     if graph.column is not None:
         table.finite(graph.column)
-    return CustomBuilder(spec, table, graph).bound(notes + _angle_notes(graph))
+    builder = CustomBuilder(spec, table, graph)
+    return builder.bound(notes + _angle_notes(builder))

@@ -1,80 +1,34 @@
-"""Check the PyMC model that a `CustomModel` builds, and look inside it."""
+"""Look inside the PyMC model that a `CustomModel` builds."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
 from modinf_pymc._backend.compiled.interpreter import interpret, interpreted_mode
 from modinf_pymc._backend.compiled.rewrites import has_op, stabilised
-from modinf_pymc._backend.custom.hierarchy import hierarchical
+from modinf_pymc._backend.custom.call import ROUNDING, build_model, is_discrete, observed_values
 from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.reparameterise import Reparameterisation
 from modinf_pymc._data.layout import Layout, Variable
 from modinf_pymc._data.table import Table
 from modinf_pymc._families._ops import Array
 from modinf_pymc._spec.model import CustomModel
-from modinf_pymc.errors import DataError, ModinfError, SpecError
+from modinf_pymc.errors import SpecError
 
 type RowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of reported values and one x a row: draws by rows
 
 
-def as_given(table: Table) -> Any:
-    """Give rows in the kind of container that the user's data came in."""
-    if table.kind == "sequence":
-        return np.array(next(iter(table.columns.values())))
-    if table.kind == "dict":
-        return {name: table.scalars.get(name, np.array(values)) for name, values in table.columns.items()}
-    return table.frame().reset_index(drop=True)
-
-
-def is_ordered_transform(transform: Any) -> bool:
-    """Tell whether a transform, or any link of a chain of them, orders its variable."""
-    return any(getattr(item, "name", "") == "ordered" for item in getattr(transform, "transform_list", [transform]))
-
-
-def _refuse_loose_variables(spec: CustomModel, model: Any) -> None:
-    """Refuse a mean or a spread that reads a random variable which is not the model's own."""
-    for variable in model.basic_RVs:
-        if not isinstance(variable.owner.op, RandomVariable):  # a mixture or a censored variable holds others
-            continue
-        read = ancestors(variable.owner.op.dist_params(variable.owner), blockers=model.basic_RVs)
-        if any(x.owner and isinstance(x.owner.op, RandomVariable) and x not in model.basic_RVs for x in read):
-            raise SpecError(
-                f"In {spec!r}, {variable.name!r} reads a random variable that is not in the model: one made by "
-                ".dist(), or in another model. Make it inside the function, with a name."
-            )
-
-
-def _call(spec: CustomModel, table: Table) -> Any:
-    try:
-        model = spec.build(as_given(table))
-    except ModinfError:
-        raise
-    except KeyError as error:
-        raise DataError(f"{spec!r} needs {error}, but the data has the columns {list(table.columns)}.") from error
-    except Exception as error:
-        raise SpecError(f"{spec!r} failed to build: {type(error).__name__}: {error}") from error
-    if not isinstance(model, pm.Model):
-        raise SpecError(f"The function of {spec!r} must return a pm.Model, not {type(model).__name__}.")
-    if len(model.observed_RVs) != 1:
-        found = [variable.name for variable in model.observed_RVs]
-        raise SpecError(f"{spec!r} must have exactly one observed variable, but it has {len(found)}: {found}.")
-    imputed = model.observed_RVs[0].name.removesuffix("_observed") + "_unobserved"
-    if any(variable.name == imputed for variable in model.free_RVs):
-        raise DataError(f"The observed values of {spec!r} hold NaN, which PyMC would impute in silence.")
-    _refuse_loose_variables(spec, model)
-    return model
+def on_circle(angle: Array, centre: Array = 0.0) -> Array:
+    """Turn an angle by whole circles until it lies within π of `centre`."""
+    return centre + pt.arctan2(pt.sin(angle - centre), pt.cos(angle - centre))
 
 
 class CustomGraph:
@@ -82,15 +36,16 @@ class CustomGraph:
 
     def __init__(self, spec: CustomModel, table: Table) -> None:
         with working_on_graphs():
-            self.spec, self.model = spec, _call(spec, table)
+            self.spec = spec
+            self.model, self.own_transforms = build_model(spec, table)
             self.observed, self.free = self.model.observed_RVs[0], list(self.model.free_RVs)
-            (self.y,) = interpret([], stabilised([self.model.rvs_to_values[self.observed]], check_bounds=False))()
+            self.y = observed_values(self.model)
             if self.y.shape != (len(table),):
                 raise SpecError(
                     f"The observed variable of {spec!r} must have one value for each of the {len(table)} rows, "
                     f"but its shape is {self.y.shape}."
                 )
-            self.discrete = self.observed.dtype.startswith(("int", "uint", "bool"))
+            self.discrete = is_discrete(self.observed)
             self.column = self._response_column(table)
             point = self.model.initial_point(random_seed=0)
         initial = [point[value.name] for value in self.model.value_vars]
@@ -98,14 +53,15 @@ class CustomGraph:
         self.start = np.concatenate([np.empty(0), *map(np.ravel, initial)])
 
     def _response_column(self, table: Table) -> str | None:
-        """Find the column that is observed. Catch one that PyMC has cut or wrapped on its way to whole numbers."""
+        """Find the column that is observed. Catch one that PyMC has wrapped on its way to 32-bit counts."""
         columns = {name: table.numbers(name) for name in table.columns if table.is_numeric(name)}
         for name, values in columns.items():
             if np.array_equal(values, self.y):
                 return name
         for name, values in columns.items():
-            whole = values.astype(np.int64)
-            if self.discrete and (np.array_equal(whole, self.y) or np.array_equal(whole.astype(np.int32), self.y)):
+            if self.discrete and np.allclose(values, self.y, rtol=ROUNDING, atol=ROUNDING):
+                return name
+            if self.discrete and np.array_equal(values.round().astype(np.int64).astype(np.int32), self.y):
                 table.refuse(name, values != self.y, "PyMC would change it to fit a whole-number variable")
         return None
 
@@ -114,12 +70,28 @@ class CustomGraph:
         return Reparameterisation(self.model, split(u, self.coordinate_shapes))
 
     @cached_property
+    def probes(self) -> np.ndarray:
+        """A few arbitrary coordinates."""
+        return self.start + np.random.default_rng(0).normal(0, 0.3, (3, len(self.start)))
+
+    def function_of_coordinates(self, graphs: Sequence[Array]) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """Compile graphs of the free variables, or of their value variables, for one vector of coordinates."""
+        with working_on_graphs():
+            u = pt.tensor("u", shape=self.start.shape)
+            return interpret([u], stabilised(self.at(u).of_variables(graphs), check_bounds=True))
+
+    @cached_property
+    def log_joint(self) -> Callable[[np.ndarray], float]:
+        """The log of the likelihood times the prior, at one vector of coordinates."""
+        with working_on_graphs():
+            function = self.function_of_coordinates([self.model.logp(jacobian=False)])
+        return lambda u: float(function(u)[0])
+
+    @cached_property
     def shapes(self) -> dict[Array, tuple[int, ...]]:
         """Those of the reported variables: the free ones, and then the deterministics that are not one value a row."""
         variables, n = [*self.free, *self.model.deterministics], len(self.y)
-        with working_on_graphs():
-            u = pt.tensor("u", shape=self.start.shape)
-            values = interpret([u], stabilised(self.at(u).of_variables(variables), check_bounds=False))(self.start)
+        values = self.function_of_coordinates(variables)(self.start)
         pairs = zip(variables, map(np.shape, values), strict=True)
         return {x: shape for x, shape in pairs if x in self.free or n not in shape or n == 1}
 
@@ -221,11 +193,18 @@ class CustomGraph:
         return np.where(below, -np.inf, low), np.where(above, np.inf, y)
 
     @cached_property
+    def mixture_weights(self) -> Callable[[np.ndarray], list[np.ndarray]] | None:
+        """The components' weights at one vector of coordinates, where the response has a `pm.Mixture`."""
+        if not has_op(self.observed, "MixtureRV", "MarginalMixtureRV"):
+            return None
+        return self.function_of_coordinates([self.observed.owner.inputs[1]])
+
+    @cached_property
+    def angles(self) -> list[Array]:
+        """The free variables that live on a circle."""
+        return [x for x in self.free if getattr(self.model.rvs_to_transforms.get(x), "name", "") == "circular"]
+
+    @cached_property
     def kinked(self) -> bool:
         """Whether any variable has a Laplace distribution."""
         return any(has_op(variable, "LaplaceRV") for variable in [*self.free, self.observed])
-
-    @cached_property
-    def hierarchical(self) -> list[str]:
-        """The latent variables whose spread is itself a parameter."""
-        return hierarchical(self.model, [self.shapes[variable] for variable in self.free])

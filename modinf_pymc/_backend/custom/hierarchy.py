@@ -1,55 +1,101 @@
-"""Recognise latent variables whose spread is itself a parameter, by their usual centred and non-centred forms."""
+"""Recognise latent variables, whose spread is itself a parameter, in their centred and non-centred forms."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
 
 from modinf_pymc._backend.compiled.rewrites import has_op
+from modinf_pymc._backend.custom.graph import CustomGraph
+from modinf_pymc._backend.graph import split
 from modinf_pymc._families._ops import Array
 
-_REARRANGEMENTS = ("DimShuffle", "AdvancedSubtensor", "AdvancedSubtensor1", "Subtensor", "ViewOp")
-_LABELLED = ("XTensorFromTensor", "TensorFromXTensor", "Index", "Transpose")
+_PRODUCTS = ("Mul", "TrueDiv", "Dot", "XDot", "Blockwise", "Scan")
+STEP = 1e-3  # of central differences
+ABSORBED = 1e-4  # the relative residual that such differences leave
 
 
-class _Graph:
-    def __init__(self, model: Any, shapes: list[tuple[int, ...]]) -> None:
-        self.model, self.free = model, set(model.free_RVs)
-        self.vectors = [x for x, shape in zip(model.free_RVs, shapes, strict=True) if np.prod(shape) > 1]
+def _reads(graph: CustomGraph, *variables: Array) -> set[Array]:
+    """Give the free variables that these depend on directly."""
+    return set(graph.free) & set(ancestors(variables, blockers=graph.free))
 
-    def reads(self, *variables: Array) -> set[Array]:
-        """Give the free variables that these depend on directly."""
-        return self.free & set(ancestors(variables, blockers=self.free))
 
-    def source(self, variable: Array) -> Array:
-        """Look through indexing and changes of shape."""
-        while variable not in self.free and has_op(variable, *_REARRANGEMENTS, *_LABELLED):
-            variable = variable.owner.inputs[0]
-        return variable
+def _centred(graph: CustomGraph) -> list[Array]:
+    """Give the variables whose priors read a parameter that the likelihood does not."""
+    direct = _reads(graph, *graph.observed.owner.inputs, *graph.model.potentials)
+    return [x for x in graph.free if _reads(graph, *x.owner.inputs) - direct]
 
-    def is_spread(self, variable: Array) -> bool:
-        """Tell whether a factor depends on a positive parameter, or is the exponential of one."""
-        bounded = [x for x in self.reads(variable) if self.model.rvs_to_transforms.get(x) is not None]
-        if any(not has_op(x, "DirichletRV", "BetaRV") for x in bounded):
+
+def _is_standardised(graph: CustomGraph, variable: Array) -> bool:
+    """Tell whether a variable is a vector of real numbers with a constant, proper prior."""
+    transform = graph.model.rvs_to_transforms.get(variable)
+    if np.prod(graph.shapes[variable]) < 2 or (transform is not None and transform.name != "zerosum"):
+        return False
+    return not has_op(variable, "FlatRV") and not _reads(graph, *variable.owner.inputs)
+
+
+def _factors(graph: CustomGraph, z: Array) -> list[Array]:
+    """Give the factors that depend on other parameters, and that multiply something which depends on `z`."""
+    found = []
+    for product in ancestors([graph.observed], blockers=graph.free):
+        if has_op(product, *_PRODUCTS) and z in _reads(graph, product):
+            found += [x for x in product.owner.inputs if (read := _reads(graph, x)) and z not in read]
+    return found
+
+
+def _arguments(graph: CustomGraph, variable: Array) -> Iterator[Array]:
+    """Yield the arguments of a distribution that depend on parameters, and those of a mixture's components."""
+    for x in variable.owner.inputs:
+        if not _reads(graph, x):
+            continue
+        if any(isinstance(item.type, RandomType) for item in ancestors([x], blockers=graph.free)):
+            yield from _arguments(graph, x)
+        else:
+            yield x
+
+
+def _scale_is_absorbed(graph: CustomGraph, z: Array, others: set[Array]) -> bool:
+    """Tell whether other parameters can undo a rescaling of `z`, as q does in ``cumsum(z) * q``.
+
+    They can if the derivative of the rows' distributions along z is a combination of the derivatives by them. That tells
+    a spread from the rest of a curve, as k in ``A[group] * exp(-k * t)``.
+    """
+    arguments = graph.function_of_coordinates(list(_arguments(graph, graph.observed)))
+    places = dict(zip(graph.free, split(np.arange(len(graph.start)), graph.coordinate_shapes), strict=True))
+    axes = np.concatenate([np.ravel(places[x]) for x in graph.free if x in others])
+
+    def slope(u: np.ndarray, moved: np.ndarray, step: np.ndarray | float) -> np.ndarray:
+        change = np.zeros(len(u))
+        change[moved] = step
+        pairs = zip(arguments(u + change), arguments(u - change), strict=True)
+        return np.concatenate([np.ravel(ahead - behind) for ahead, behind in pairs])
+
+    # Far in its tail a logistic curve is exponential, and its midpoint a scale, so opposite points must agree.
+    for u in (graph.probes[0], 2 * graph.start - graph.probes[0]):
+        along_z, further = (slope(u, places[z], step * u[places[z]]) for step in (STEP, 2 * STEP))
+        slopes = np.column_stack([along_z, *(slope(u, j, STEP) for j in axes)])
+        sizes = np.linalg.norm(slopes, axis=1)
+        # Every row counts alike, however small its slopes, unless they are only rounding errors.
+        usable = np.isfinite(sizes) & (sizes > 0) & (np.abs(further - 2 * along_z) <= ABSORBED * np.abs(along_z))
+        slopes = slopes[usable] / sizes[usable, None]
+        residual = slopes[:, 0] - slopes[:, 1:] @ np.linalg.lstsq(slopes[:, 1:], slopes[:, 0])[0]
+        if not np.linalg.norm(residual) < ABSORBED * np.linalg.norm(slopes[:, 0]):
+            return False
+    return True
+
+
+def _is_non_centred(graph: CustomGraph, z: Array) -> bool:
+    if not _is_standardised(graph, z) or not (factors := _factors(graph, z)):
+        return False
+    # The Cholesky factor of a Gaussian process may have no free scale, or one that a jitter keeps from being exact.
+    for x in ancestors(factors, blockers=graph.free):
+        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ == "Cholesky" and _reads(graph, x):
             return True
-        return has_op(self.source(variable), "Exp") and bool(self.reads(variable))
-
-    def centred(self) -> list[Array]:
-        """Give the variables whose priors read a parameter that the likelihood does not."""
-        direct = self.reads(*self.model.observed_RVs[0].owner.inputs, *self.model.potentials)
-        return [x for x in self.model.free_RVs if self.reads(*x.owner.inputs) - direct]
-
-    def non_centred(self) -> list[Array]:
-        """Give the normal vectors with constant priors that are multiplied by a spread."""
-        normal = [x for x in self.vectors if has_op(x, "NormalRV", "ZeroSumNormalRV")]
-        standard, found = {x for x in normal if not self.reads(*x.owner.inputs)}, []
-        for product in ancestors(self.model.observed_RVs):
-            if has_op(product, "Mul", "Dot", "Blockwise") and any(map(self.is_spread, product.owner.inputs)):
-                found += [x for x in map(self.source, product.owner.inputs) if x in standard]
-        return found
+    return _scale_is_absorbed(graph, z, _reads(graph, *factors))
 
 
-def hierarchical(model: Any, shapes: list[tuple[int, ...]]) -> list[str]:
-    """Name the hierarchical latent variables of a model whose free variables have these shapes."""
-    graph = _Graph(model, shapes)
-    return list(dict.fromkeys(variable.name for variable in [*graph.centred(), *graph.non_centred()]))
+def hierarchical(graph: CustomGraph) -> list[str]:
+    """Name the latent variables."""
+    found = [*_centred(graph), *(z for z in graph.free if _is_non_centred(graph, z))]
+    return list(dict.fromkeys(variable.name for variable in found))

@@ -182,7 +182,9 @@ class _Irregular:
                 "hold for such an estimate, so they are NaN."
             )
             return self.point(limit, usable, Cause("ok", note))
-        remark = separation_remark(problem, infinite) if infinite.any() else ""
+        # A curve that is fitted to a continuous response can run to infinity too, and that is no separation.
+        may_separate = problem.bound.discrete or problem.regression is not None or problem.integral is not None
+        remark = separation_remark(problem, infinite) if infinite.any() and may_separate else ""
         if may_be_limiting(problem, self.optimum) and (infinite.any() or not is_reached):
             remark = limiting_remark(problem, self.optimum)
         if (design := problem.bound.design) and len(empty := empty_labels(design)):
