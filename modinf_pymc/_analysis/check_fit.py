@@ -11,6 +11,7 @@ from scipy import stats
 from modinf_pymc._analysis import replicate
 from modinf_pymc._analysis.advice import advice
 from modinf_pymc._analysis.ask import members, status_notes
+from modinf_pymc._analysis.covariates import covariates_of
 from modinf_pymc._analysis.normal_scores import coded_response, ends_on_extremes, refuse_own_censoring
 from modinf_pymc._analysis.of_draws import draws_for
 from modinf_pymc._analysis.quantity import require_formula
@@ -20,7 +21,6 @@ from modinf_pymc._analysis.statistics import (
     SURVIVAL,
     Datasets,
     Statistic,
-    checked_columns,
     standard_statistics,
     users_statistics,
 )
@@ -273,8 +273,8 @@ def check_fit(
     if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:
         table, sensitive = _with_priors(table, first)
         notes += sensitive
-    if len(checked_columns(first.bound)) > MAX_PREDICTORS:
-        notes.append(f"Patterns are checked along the first {MAX_PREDICTORS} predictors only.")
+    if len(covariates_of(first.bound)) > MAX_PREDICTORS:
+        notes.append(f"Patterns are checked along {MAX_PREDICTORS} predictors only, the first by name.")
     if first.distribution.columns:
         notes.append("Each column is checked by itself. For how they vary together, pass statistics of your own.")
     subject = subject_of(first.fit) if len(fits) == 1 else f"an average of {len(fits)} models"

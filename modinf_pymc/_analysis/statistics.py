@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special, stats
 
+from modinf_pymc._analysis.covariates import Covariate, covariates_of
 from modinf_pymc._analysis.normal_scores import Steps, score_steps, tails_of, within_sample
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.factors import LearntFactor
 from modinf_pymc.errors import SpecError
 
 MAX_PREDICTORS = 50
@@ -71,7 +71,7 @@ class Statistic:
     topic: str
     compute: Callable[[Datasets], np.ndarray]
     two_sided: bool = False
-    column: str = ""
+    along: Covariate | None = None
     harmless: tuple[float, float] = (np.nan, np.nan)
 
 
@@ -143,38 +143,23 @@ def _indicators(codes: np.ndarray) -> Any:
     return sparse.csr_array((np.bincount(codes)[codes] ** -0.5, (np.arange(len(codes)), codes)))
 
 
-def checked_columns(bound: BoundModel) -> dict[str, tuple[np.ndarray, bool]]:
-    """Give each predictor that varies as numbers, and tell whether these are only the codes of categories."""
-    found, categories = {}, set()
-    dates: dict[str, LearntFactor] = {}
-    for matrix in bound.design.encoder.learnt.all_matrices if bound.design else ():
-        categories |= {own.factor.columns[0] for own in matrix.factors if own.levels is not None}
-        dates |= {own.factor.columns[0]: own for own in matrix.factors if own.factor.transforms}
-    for grouping in bound.design.encoder.groupings if bound.design else ():
-        categories |= set(grouping.term.by)
-    for name in bound.predictor_columns:
-        if bound.table.is_numeric(name) and name not in categories:
-            found[name] = bound.table.numbers(name), False
-        elif name in dates and np.ndim(values := dates[name].values(bound.table)) == 1:
-            found[name] = np.asarray(values), dates[name].levels is not None
-        else:
-            found[name] = pd.factorize(np.asarray(bound.table.columns[name]), use_na_sentinel=False)[0], True
-    varying = {name: own for name, own in found.items() if np.isfinite(own[0]).all() and np.ptp(own[0]) > 0}
-    return {name: (x, coded) for name, (x, coded) in varying.items() if not coded or x.max() + 1 < len(x)}
-
-
 def _patterns(bound: BoundModel, *, with_spread: bool) -> list[Statistic]:
     found = []
-    for name, (x, coded) in list(checked_columns(bound).items())[:MAX_PREDICTORS]:
+    covariates = covariates_of(bound)
+    checked = sorted(own.name for own in covariates)[:MAX_PREDICTORS]  # whatever the order of the terms
+    for covariate in (own for own in covariates if own.name in checked):
+        name, x, coded = covariate.name, covariate.values, covariate.is_category
         cubic, square = [_indicators(x)] * 2 if coded else (_polynomials(x, 3), _polynomials(x, 2))
         by_chance = stats.chi2.isf(BY_CHANCE, np.unique(x).size - 1 if coded else 1) / len(x)
         in_mean = partial(_mean_pattern, cubic)
-        found.append(Statistic(f"mean along {name}", "mean", in_mean, column=name, harmless=(0, by_chance)))
+        found.append(Statistic(f"mean along {name}", "mean", in_mean, along=covariate, harmless=(0, by_chance)))
         if bound.labels is not None and len(bound.labels) > 2:
             in_labels = partial(_label_pattern, bound.labels, cubic)
-            found.append(Statistic(f"labels along {name}", "labels", in_labels, column=name, harmless=(0, by_chance)))
+            found.append(
+                Statistic(f"labels along {name}", "labels", in_labels, along=covariate, harmless=(0, by_chance))
+            )
         if with_spread:
-            found.append(Statistic(f"spread along {name}", "spread", partial(_spread_pattern, square), column=name))
+            found.append(Statistic(f"spread along {name}", "spread", partial(_spread_pattern, square), along=covariate))
     return found
 
 

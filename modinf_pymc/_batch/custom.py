@@ -3,7 +3,6 @@
 import dis
 import functools
 import hashlib
-import importlib
 import inspect
 import pickle
 import sys
@@ -40,13 +39,12 @@ def _is_installed(value: Any) -> bool:
 
 
 def _imported(function: Any, code: CodeType) -> Iterator[ModuleType]:
-    """Yield the modules that a function imports in its body. The statement may be absolute or relative."""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname != "IMPORT_NAME":
-            continue
-        for name in (instruction.argval, f".{instruction.argval}"):
-            with suppress(ImportError, TypeError, ValueError):
-                yield importlib.import_module(name, function.__globals__.get("__package__"))
+    """Yield the modules that a function imports in its body. Each statement loads its level and its names first."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                yield __import__(step.argval, function.__globals__, None, members.argval, level.argval)
 
 
 def _members(module: ModuleType, names: list[str], seen: tuple[ModuleType, ...] = ()) -> Iterator[Any]:

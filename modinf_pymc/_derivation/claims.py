@@ -14,8 +14,8 @@ from scipy import stats
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.kinds import KINDS, Kind, kind_of
 from modinf_pymc._derivation.names import LazyFrame, columns, parameter_names, vectors
-from modinf_pymc._derivation.outcome import ClaimError, ShapeError
-from modinf_pymc._derivation.symbolic import as_function, is_symbolic
+from modinf_pymc._derivation.outcome import ClaimError, FormError, ShapeError
+from modinf_pymc._derivation.symbolic import as_function, is_symbolic, require_readable
 from modinf_pymc._derivation.text import COUNTS, FUNCTIONS, VECTORS, in_prior_language
 from modinf_pymc._results.base import plural
 from modinf_pymc._spec.expression import Expression
@@ -26,6 +26,13 @@ from modinf_pymc._spec.syntax import Names, shorten
 from modinf_pymc.errors import SpecError, suggest
 
 type Scope = Mapping[str, Any]
+
+# Notations that text does not take, each with what to write in its place.
+_NOTATIONS = {
+    r"\\[A-Za-z(\[]|\$|[_^]\s*\{": "LaTeX, which is not read. Write it as arithmetic, such as 'sum(x) / n'",
+    r"\b(Sum|Product|Integral|Derivative|Matrix)\(": "SymPy's printed form. Pass the SymPy expression itself",
+    r"^[^(=<>!]*[=~](?!=)": "an equation. Give its right side alone",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def guarded[T](function: Callable[..., T], *args: Any) -> T:
     """Run the user's code."""
     try:
         value = function(*args)
-    except ClaimError:
+    except (ClaimError, FormError):
         raise
     except Exception as error:
         advice = "; work with logs, such as lgamma" if isinstance(error, OverflowError) else ""
@@ -69,6 +76,8 @@ def _distribution(prior: Prior, scope: Scope, *, vectors: bool) -> Any:
     wide = _widened(scope)
     values = {name: np.asarray(item.evaluate(wide, functions=FUNCTIONS), float)[()] for name, item in prior.arguments}
     for name, value in values.items():
+        if np.ndim(value) == 2:
+            raise FormError(f"{name} in the claimed {prior.distribution} is a matrix. Write MvNormal(mu, cov).")
         if np.ndim(value) != (prior.distribution == "Dirichlet") and not (vectors and np.ndim(value) == 1):
             need = "a list" if prior.distribution == "Dirichlet" else "one number; is a sum(...) missing?"
             raise ClaimError(f"{name} in the claimed {prior.distribution} must be {need}")
@@ -84,6 +93,9 @@ def _traits(key: str) -> Kind:
 
 
 def _text(text: str, key: str) -> Formula:
+    for pattern, notation in _NOTATIONS.items():
+        if re.search(pattern, re.sub("`[^`]*`", "name", text)):
+            raise FormError(f"The claim {key!r}, {shorten(text)}, is {notation}.")
     text, traits = in_prior_language(text), _traits(key)
     start, functions = re.match(r"\s*([A-Z]\w*)\s*\(", text), FUNCTIONS
     if traits.density:
@@ -218,6 +230,22 @@ def evaluate(form: Any, scope: Scope) -> Any:
     return form(scope) if isinstance(form, Formula) else form
 
 
+def _refuse_formula(value: Any) -> None:
+    """Refuse a value that is no wrong number, but a formula of another library that is yet to be computed."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if is_symbolic(item):
+            require_readable(item)
+            if item.free_symbols:
+                raise FormError(
+                    f"A function gives the SymPy expression {shorten(str(item))}. Give it as the claim itself."
+                )
+        if str(type(item).__module__).startswith("pytensor"):
+            raise FormError(
+                "A claim gives a PyMC or PyTensor variable, which is not read. Give numbers, text such as "
+                "'Beta(2, 3)', or a frozen SciPy distribution."
+            )
+
+
 def numbers(value: Any) -> np.ndarray:
     """Read what a claim gave as a flat array."""
     try:
@@ -226,6 +254,7 @@ def numbers(value: Any) -> np.ndarray:
             raise TypeError
         return array.astype(float).ravel()
     except (TypeError, ValueError, OverflowError):
+        _refuse_formula(value)
         raise ClaimError(f"the claim gives {shorten(repr(value))[1:-1]}, which is not a real number") from None
 
 

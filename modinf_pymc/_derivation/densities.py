@@ -13,7 +13,7 @@ from scipy import interpolate
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.claims import Formula, Scope, guarded, is_distribution, locate, make_form, number
 from modinf_pymc._derivation.names import parameter_names
-from modinf_pymc._derivation.outcome import ClaimError
+from modinf_pymc._derivation.outcome import ClaimError, FormError
 from modinf_pymc.errors import SpecError
 
 
@@ -45,6 +45,8 @@ class Density:
             return value
         try:
             form = make_form(value, "posterior")
+        except FormError:
+            raise
         except SpecError as error:
             raise ClaimError(str(error).rstrip(".")) from None
         is_function = callable(value) and isinstance(form, Formula)

@@ -19,6 +19,7 @@ from modinf_pymc._derivation.truth import Truth
 
 SMOOTH_STEP, KINKED_STEP = 2e-5, 1e-7  # for a score by differences, in units of one row's standard error
 CANDIDATES = 12  # values of the parameters, of which the first few that allow a precise answer are used
+ROUNDING = 20 * np.finfo(float).eps  # relative, of a compiled derivative
 NEGLIGIBLE_MASS = 1e-8  # of nodes so near an end of the support that they have no score
 IRREGULAR = 1e-3  # a mean score of so many standard deviations is no error of quadrature
 _MOVING_SUPPORT = "the support of the response moves with {}, so the score has no mean of 0 and no Fisher information"
@@ -44,17 +45,20 @@ class _Compared:
     slack: np.ndarray
 
 
-def _by_parameters(matrix: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Carry a matrix from the coordinates to the parameters, whose derivatives by those are `slopes`."""
+def _coordinates_by_parameters(matrix: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Invert `slopes`, the parameters' derivatives by the coordinates, to carry `matrix` over to the parameters."""
     lengths = np.linalg.norm(slopes, axis=1)
     if not np.isfinite(matrix).all() or not np.isfinite(slopes / lengths[:, None]).all():
         raise ImpreciseError("the log-likelihood has no finite derivatives at the values that were tried")
-    inverse = np.linalg.pinv(slopes / lengths[:, None], rcond=1e-14) / lengths
-    return inverse.T @ matrix @ inverse
+    return np.linalg.pinv(slopes / lengths[:, None], rcond=1e-14) / lengths
 
 
-def _hessian(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndarray, float]:
-    """Give the graph's Hessian by the parameters at `places`: that by the coordinates, less the transforms' bend."""
+def _hessian(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Give the graph's Hessian by the parameters at `places`, and a bound on each entry's error.
+
+    It is the Hessian by the coordinates, less the score times the transforms' second derivatives, which are central
+    differences. The two can cancel, as for a Poisson count of 0, and their errors are then all that is left.
+    """
     problem = truth.problem(ML)
     u, objective = problem.unconstrain(point), Objective([problem])
     slopes, gradient = problem.jacobian(u)[places], objective.gradient(u[None])[1][0]
@@ -62,11 +66,19 @@ def _hessian(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.nda
         raise ImpreciseError("the log-likelihood has no finite derivatives at the values that were tried")
     lengths = np.linalg.norm(slopes, axis=1)
     score = np.linalg.lstsq(slopes.T / lengths, gradient, rcond=1e-14)[0] / lengths
-    steps = np.diag(DIFFERENCE_STEP * problem.unit)
-    bend = np.array(
-        [score @ (problem.jacobian(u + h) - problem.jacobian(u - h))[places] / (2 * h.sum()) for h in steps]
-    )
-    return _by_parameters(-objective.information(u[None])[0] - bend, slopes), 0.0
+
+    def bend(steps: np.ndarray) -> np.ndarray:
+        changes = [(problem.jacobian(u + h) - problem.jacobian(u - h))[places] for h in np.diag(steps)]
+        return score @ np.array(changes) / (2 * steps[:, None])
+
+    steps = DIFFERENCE_STEP * problem.unit
+    information = objective.information(u[None])[0]
+    fine = bend(steps)
+    truncation = np.abs(bend(2 * steps) - fine)
+    rounding = ROUNDING * (np.abs(information) + (fine != 0) * (np.abs(score) @ np.abs(slopes)) / steps[:, None])
+    matrix = -information - fine
+    inverse = _coordinates_by_parameters(matrix, slopes)
+    return inverse.T @ matrix @ inverse, np.abs(inverse.T) @ (truncation + rounding) @ np.abs(inverse)
 
 
 def _score_moments(
@@ -106,7 +118,8 @@ def _fisher(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndar
         if rule.exact or error < (Grid.enough / 10 if problem.kinked else TARGET):
             if (np.abs(mean) > IRREGULAR * sd * np.sqrt(bound.n_obs)).any():
                 raise UndefinedError(_MOVING_SUPPORT.format("a parameter"))
-            return _by_parameters(square, slopes[places]), 0.0 if rule.exact else error
+            inverse = _coordinates_by_parameters(square, slopes[places])
+            return inverse.T @ square @ inverse, 0.0 if rule.exact else error
         before = square
     raise ImpreciseError("the quadrature over the response did not converge, as when the information is infinite")
 
@@ -126,13 +139,19 @@ def _compared_at(form: Any, truth: Truth, kind: str, point: np.ndarray) -> _Comp
         raise ImpreciseError("the model's parameters constrain one another, so they have no derivatives of their own")
     if tied := [bound.names[i] for i in entries.places if i not in places]:
         raise ShapeError(f"{tied[0]} follows from the others; give entries for {[bound.names[i] for i in places]}")
-    matrix, error = (_hessian if kind == "hessian" else _fisher)(truth, point, places)
+    errors, relative_error = np.zeros((len(places), len(places))), 0.0
+    if kind == "hessian":
+        matrix, errors = _hessian(truth, point, places)
+    else:
+        matrix, relative_error = _fisher(truth, point, places)
     i, j = ([places.index(place) for place in own] for own in (entries.rows, entries.columns))
     # An entry that is 0 is held to the size of the diagonal, or to that of a curvature which would matter.
     steps = np.linalg.norm(problem.jacobian(problem.unconstrain(point))[places] * problem.unit, axis=1)
     scale = np.sqrt(np.abs(np.diag(matrix)) + (1e-2 if kind == "hessian" else 1e-8) * bound.n_obs / steps**2)
     cross = scale[i] * scale[j]
-    return _Compared(point, entries, matrix[i, j], np.abs(matrix[i, j]) + 0.1 * cross, error * cross)
+    return _Compared(
+        point, entries, matrix[i, j], np.abs(matrix[i, j]) + 0.1 * cross, errors[i, j] + relative_error * cross
+    )
 
 
 def _comparisons(form: Any, truth: Truth, kind: str) -> list[_Compared]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc.errors import SpecError
+
 TOLERANCE = 1e-6  # relative
 DENSITY = "compiled density"  # the method of a true value that needs no search and no integral
 
@@ -21,6 +23,10 @@ class ClaimError(Exception):
 
 class ShapeError(ClaimError):
     """The claim gave too many numbers or too few, or gave them under a name that the model lacks."""
+
+
+class FormError(SpecError):
+    """The claim is in a form that cannot be read. It may well be right, so this is an error and no verdict."""
 
 
 class UndefinedError(Exception):

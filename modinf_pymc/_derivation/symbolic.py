@@ -4,14 +4,31 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
+from modinf_pymc._derivation.outcome import FormError
 from modinf_pymc._spec.syntax import shorten
-from modinf_pymc.errors import SpecError
 
 
 def is_symbolic(claim: Any) -> bool:
     """Tell whether a claim is a SymPy expression or matrix."""
     sympy = sys.modules.get("sympy")
     return sympy is not None and isinstance(claim, sympy.Basic | sympy.MatrixBase)
+
+
+def require_readable(expression: Any) -> None:
+    """Refuse the SymPy objects that stand for no number."""
+    import sympy
+
+    advice = ""
+    if any(str(type(node).__module__).startswith("sympy.stats") for node in sympy.preorder_traversal(expression)):
+        advice = "holds a sympy.stats distribution, which is not read. Give its density, or text such as 'Beta(a, b)'"
+    elif isinstance(expression, sympy.Equality):
+        advice = "is an equation. Give its right side alone"
+    elif isinstance(expression, sympy.Lambda | sympy.Set):
+        advice = f"is a {type(expression).__name__}. Give the one expression in it"
+    if advice:
+        raise FormError(f"The SymPy object {shorten(str(expression))} {advice}.")
 
 
 def _from_zero(node: Any) -> Any:
@@ -32,12 +49,28 @@ def as_function(expression: Any) -> tuple[Callable[[Mapping[str, Any]], Any], fr
     """Give a function of values by name, and the names of the expression's symbols."""
     import sympy
 
+    def unreadable(error: Exception) -> FormError:
+        return FormError(f"The SymPy expression {shorten(str(expression))} cannot be computed: {error}")
+
+    require_readable(expression)
     try:
         worked = expression.replace(lambda node: isinstance(node, sympy.Derivative), lambda node: node.doit())
         worked = worked.replace(lambda node: isinstance(node, sympy.Sum | sympy.Product), _from_zero)
         symbols = [item for item in worked.free_symbols if isinstance(item, sympy.Symbol | sympy.MatrixSymbol)]
-        function = sympy.lambdify(symbols, worked, ["scipy", "numpy"], dummify=True)
+        matrices = {item.name for item in symbols if isinstance(item, sympy.MatrixSymbol)}
+        function = sympy.lambdify(symbols, worked, ["scipy", "numpy"], dummify=not matrices)
     except Exception as error:
-        raise SpecError(f"The SymPy expression {shorten(str(expression))} cannot be computed: {error}") from error
+        raise unreadable(error) from error
     names = [item.name for item in symbols]
-    return lambda scope: function(*(scope[name] for name in names)), frozenset(names)
+
+    def compute(scope: Mapping[str, Any]) -> Any:
+        # To SymPy, a vector is a matrix of one column.
+        values = [
+            np.reshape(scope[name], (len(scope[name]), -1)) if name in matrices else scope[name] for name in names
+        ]
+        try:
+            return function(*values)
+        except (NameError, IndexError) as error:  # a function that NumPy lacks, or a sum past the last row
+            raise unreadable(error) from error
+
+    return compute, frozenset(names)

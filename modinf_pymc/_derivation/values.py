@@ -1,6 +1,7 @@
 """Judge the claims that are numbers: the likelihood, estimates, moments and the evidence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from modinf_pymc._derivation.outcome import (
     DENSITY,
     TOLERANCE,
     ClaimError,
+    FormError,
     ImpreciseError,
     Outcome,
     UndefinedError,
@@ -223,13 +225,26 @@ def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
     return _judge_mismatch(outcome, truth, kind, places, claimed, spread)
 
 
+def _without_covariances(value: Any, *, is_entry: bool = False) -> Any:
+    """Refuse a matrix, or a dict of its rows, where each parameter's variance is wanted."""
+    if isinstance(value, Mapping) and not is_entry:
+        return {name: _without_covariances(item, is_entry=True) for name, item in value.items()}
+    if isinstance(value, Mapping) or (np.ndim(value) == 2 and min(np.shape(value)) > 1):
+        raise FormError(
+            "The claim 'variance' gives a covariance matrix, but it takes each parameter's variance. Give the "
+            "diagonal, as in diag(...), or check the whole matrix with the claim 'posterior', as MvNormal(mu, cov)."
+        )
+    return value
+
+
 def judge_moment(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the posterior mean or variance."""
     posterior, bound = truth.posterior, truth.bound
     every, slack = posterior.moments(1 if kind == "mean" else 2)
     undefined = UndefinedError(f"the posterior {kind} does not exist")
     try:
-        places, claimed = by_position(evaluate(form, truth.scope), bound)
+        value = evaluate(form, truth.scope)
+        places, claimed = by_position(_without_covariances(value) if kind == "variance" else value, bound)
     except ClaimError:
         meant = [i for key in form for i in locate(key, bound)] if isinstance(form, dict) else bound.layout.primary
         if np.isnan(every[meant]).any():

@@ -1,4 +1,4 @@
-"""Scores that are sums over rows: their standard errors, paired differences and stacking weights, through ArviZ."""
+"""Scores that are sums over rows: their standard errors, their paired differences, and ArviZ's stacking weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from modinf_pymc._data.matrix import repeated
 
 
 def total(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """Give the sum of rows' scores and its standard error, as for rows that are written out."""
+    """Give the sum of rows' scores and its standard error, √(n s²) with the divisor n − 1 in s². Rows may repeat."""
     values, counts = values[counts > 0], counts[counts > 0]
     whole, n = float(counts @ values), counts.sum()
     with quiet():
@@ -25,15 +25,16 @@ class Pointwise:
     values: Mapping[str, np.ndarray]
     counts: np.ndarray
 
-    def _compared(self, method: str) -> pd.DataFrame:
+    def stacking(self) -> pd.Series:
+        """Give the weights whose mixture scores best."""
         import xarray as xr
         from arviz_stats import ELPDData, compare
 
-        rows = repeated(self.counts, "a paired comparison")
+        rows = repeated(self.counts, "stacking")
         scores = {
             str(i): values[rows] for i, values in enumerate(self.values.values()) if np.isfinite(values[rows]).all()
         }
-        # Taking each row's best score off changes no difference or weight, and keeps ArviZ's exponentials in range.
+        # Taking each row's best score off changes no weight, and keeps ArviZ's exponentials in range.
         top = np.max(list(scores.values()), axis=0) if scores else 0
         fields = {
             "se": 0.0,
@@ -49,27 +50,20 @@ class Pointwise:
             for name, own in scores.items()
         }
         with quiet():
-            table = (
-                compare(data, method=method, round_to="none")
-                if data
-                else pd.DataFrame(columns=["elpd_diff", "dse", "weight"])
-            )
-        table = table[["elpd_diff", "dse", "weight"]].reindex([str(i) for i in range(len(self.values))]).astype(float)
-        return table.set_axis(pd.Index(list(self.values)))
+            weights = compare(data, method="stacking", round_to="none")["weight"] if data else pd.Series()
+        weights = weights.reindex([str(i) for i in range(len(self.values))]).astype(float)
+        weights = weights.mask(weights < 1e-8, 0.0).set_axis(pd.Index(list(self.values)))
+        return weights / weights.sum()
 
     def differences(self) -> pd.DataFrame:
         """Give each model's score less the best one's, with the standard error of that paired difference."""
-        table = self._compared("pseudo-bma")
-        hopeless = table["elpd_diff"].isna() & table["elpd_diff"].notna().any()
-        return pd.DataFrame(
-            {
-                "difference": (0.0 - table["elpd_diff"].abs()).mask(hopeless, -np.inf),
-                "se": table["dse"] if self.counts.sum() > 1 else np.nan,
-            }
-        )
-
-    def stacking(self) -> pd.Series:
-        """Give the weights whose mixture scores best."""
-        weights = self._compared("stacking")["weight"]
-        weights = weights.mask(weights < 1e-8, 0.0)
-        return weights / weights.sum()
+        scored = {name: own for name, own in self.values.items() if np.isfinite(own[self.counts > 0]).all()}
+        table = pd.DataFrame(np.nan, pd.Index(list(self.values)), ["difference", "se"])
+        if not scored:
+            return table
+        best = max(scored.values(), key=lambda own: total(own, self.counts)[0])
+        table["difference"] = -np.inf
+        for name, own in scored.items():
+            with quiet():  # a row that was never scored may hold anything
+                table.loc[name] = total(own - best, self.counts)
+        return table

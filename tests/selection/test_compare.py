@@ -41,7 +41,8 @@ def test_loo_and_its_differences_are_arvizs():
         assert result.table.loc[name, ["elpd_loo", "elpd_loo_se", "p_loo"]].tolist() == close([loo.elpd, loo.se, loo.p])
         assert result.pareto_k[name].to_numpy() == close(loo.pareto_k.values)
     table = az.compare(theirs, round_to="none")
-    assert result.differences("loo").loc["wide"].tolist() == close(table.loc["wide", ["elpd_diff", "dse"]].tolist())
+    expected = table.loc["wide", ["elpd_diff", "dse"]] * [1, np.sqrt(200 / 199)]  # here ArviZ divides by n
+    assert result.differences("loo").loc["wide"].tolist() == close(expected.tolist())
     assert (result.best("bic"), result.table.loc["wide", "status"]) == ("poisson", "boundary")
 
 

@@ -242,7 +242,7 @@ class CustomBuilder(Builder):
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> CustomDistribution:
         if not response:
-            # Its marginal distribution ignores what the other rows say: a Gaussian process's mean would be 0 everywhere.
+            # The marginal distribution ignores the other rows: a Gaussian process's mean would be 0 everywhere.
             self.graph.require_rows("a prediction")
         n = len(self.table)
         if table is None or table is self.table:

@@ -76,7 +76,7 @@ def _whole(observed: Any, name: str, table: Table) -> Any:
 def _watching_variables(table: Table) -> Iterator[list[Array]]:
     """Correct the options of each variable that this thread adds to a model. Yield those with transforms of their own.
 
-    A finished model keeps no trace of what PyMC truncated, so this wraps `pm.Model.register_rv` while the function runs.
+    A finished model keeps no trace of what PyMC truncated, so this wraps `pm.Model.register_rv` during a build.
     """
     register = pm.Model.register_rv
     thread = threading.get_ident()

@@ -58,8 +58,8 @@ def _arguments(graph: CustomGraph, variable: Array) -> Iterator[Array]:
 def _scale_is_absorbed(graph: CustomGraph, z: Array, others: set[Array]) -> bool:
     """Tell whether other parameters can undo a rescaling of `z`, as q does in ``cumsum(z) * q``.
 
-    They can if the derivative of the rows' distributions along z is a combination of the derivatives by them. That tells
-    a spread from the rest of a curve, as k in ``A[group] * exp(-k * t)``.
+    They can if the derivative of the rows' distributions along z is a combination of the derivatives by them. That
+    tells a spread from the rest of a curve, as k in ``A[group] * exp(-k * t)``.
     """
     arguments = graph.function_of_coordinates(list(_arguments(graph, graph.observed)))
     places = dict(zip(graph.free, split(np.arange(len(graph.start)), graph.coordinate_shapes), strict=True))

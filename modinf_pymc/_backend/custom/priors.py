@@ -1,7 +1,7 @@
 """Draws from the prior of a `CustomModel`.
 
-A transform such as ``ordered``, or ``log`` on a normal, restricts the prior that is sampled. So does a potential that is
-minus infinity outside some region. PyMC's own draws ignore both, so those that fall outside are rejected.
+A transform such as ``ordered``, or ``log`` on a normal, restricts the prior that is sampled. So does a potential that
+is minus infinity outside some region. PyMC's own draws ignore both, so those that fall outside are rejected.
 """
 
 import math

@@ -78,7 +78,7 @@ def _best(state: Newton, heights: np.ndarray) -> int:
 def _rivals(state: Newton, heights: np.ndarray, top: float) -> list[np.ndarray]:
     found = []
     previous = top
-    for i in np.argsort(-heights):
+    for i in np.argsort(-heights).tolist():
         if top - RIVAL_GAP < heights[i] < previous - DISTINCT and state.value[i] < top and _is_peak(state, i):
             found.append(state.u[i])
             previous = heights[i]

@@ -49,6 +49,11 @@ def outcome_notes(scorer: Scorer, leaders: Leaders, tally: Tally) -> list[str]:
             f"Probable models have no finite estimate or standard error for {listed(missing)}, so the averaged "
             "mean or sd is NaN."
         )
+    if space.aliased:
+        notes.append(
+            f"The columns of {listed(space.aliased)} can stand in for one another, so those coefficients mean "
+            "different things in different models, and their averages are NaN. Predictions and effects hold."
+        )
     n_params = leaders.records["n_params"][0]
     if scorer.by in ("aic", "bic") and scorer.n_obs < ROWS_A_PARAMETER * n_params:
         notes.append(

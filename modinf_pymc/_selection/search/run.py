@@ -178,6 +178,8 @@ def search(
 
     table, included = _model_table(scorer, leaders, found.log_total), leaders.records["included"].copy()
     mean, sd = found.tally.moments()
+    coefficients = pd.DataFrame({"mean": mean, "sd": sd}, pd.Index(list(space.coefficients), dtype=str))
+    coefficients.loc[space.aliased] = np.nan
     return Search(
         by=by,
         status=found.status,
@@ -193,5 +195,5 @@ def search(
         _table=table,
         _included=included,
         _terms=_term_table(space, found),
-        _coefficients=pd.DataFrame({"mean": mean, "sd": sd}, pd.Index(list(space.coefficients), dtype=str)),
+        _coefficients=coefficients,
     )

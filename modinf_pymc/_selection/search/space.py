@@ -18,6 +18,7 @@ from modinf_pymc._data.learnt import learn
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.rows import Encoder, Key
 from modinf_pymc._data.table import Table
+from modinf_pymc._selection.aliases import aliased
 from modinf_pymc._selection.search.formulas import ModelWriter, kept_terms
 from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc._spec.model import Model, plan_of
@@ -87,6 +88,13 @@ class Space:
             for name, item in self.design.layout.free.items()
             if item.parameter in self._parameters and item.kind in ("intercept", "coefficient")
         }
+
+    @cached_property
+    def aliased(self) -> list[str]:
+        """The coefficients that other columns can stand in for, so that they mean different things in the models."""
+        matrix = self.design.rows.get("matrix", self._parameters[0])
+        names = aliased(dict(zip(self.matrix.names, matrix.T, strict=True)), int((self.term_of_column < 0).sum()))
+        return [name for name, column in self.coefficients.items() if self.matrix.names[column] in names]
 
     def columns(self, included: np.ndarray) -> np.ndarray:
         """Mark the columns that models have, along the last axis."""
