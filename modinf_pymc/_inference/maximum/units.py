@@ -72,7 +72,7 @@ def _best(state: Newton, heights: np.ndarray) -> int:
     tied = np.flatnonzero(heights >= heights.max() - DISTINCT)
     if np.isneginf(heights.max()):
         return int(np.isfinite(state.value).argmax())
-    return int(next((i for i in tied if _is_peak(state, i)), tied[0]))
+    return int(next((i for i in tied if _is_peak(state, int(i))), tied[0]))
 
 
 def _rivals(state: Newton, heights: np.ndarray, top: float) -> list[np.ndarray]:
