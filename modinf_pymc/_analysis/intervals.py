@@ -7,7 +7,7 @@ import pandas as pd
 
 from modinf_pymc._analysis import written
 from modinf_pymc._analysis.ask import ask, checked_options, members
-from modinf_pymc._analysis.codings import meaning_notes
+from modinf_pymc._analysis.codings import meaning_notes, without_mixed_meanings
 from modinf_pymc._analysis.of_estimate import Options
 from modinf_pymc._analysis.quantity import Quantity, RowsAt, asked_about, group_notes
 from modinf_pymc._backend.bound import BoundModel
@@ -25,7 +25,8 @@ def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], optio
     if not names and len(bounds) > 1:
         raise SpecError("The models share no parameter. Ask about the response, as in intervals(result, 'mean()').")
     labels = [(name,) for name in names]
-    return ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], meaning_notes(bounds))
+    table = ask(result, lambda own: [written.parameters(own, names, labels)], options, ["name"], meaning_notes(bounds))
+    return without_mixed_meanings(table, bounds, {name: [name] for name in names})
 
 
 def _rows_by_column(bound: BoundModel, table: Any, columns: Sequence[str], seed: int) -> dict[tuple[str, ...], RowsAt]:
@@ -61,7 +62,8 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
         ]
 
     levels = ["name"] if tables[0] is None else ["name", "row"]
-    return ask(result, question, options, [*levels, "column"] if columns else levels, notes)
+    table = ask(result, question, options, [*levels, "column"] if columns else levels, notes)
+    return without_mixed_meanings(table, bounds, {name: tree.names for name, tree in trees.items()})
 
 
 def intervals(

@@ -239,7 +239,7 @@ def _ends_and_roots(
         for part in batches(np.arange(len(entries)), max(1, QUICK_CELLS // local.problem.dim**2)):
             ends[:, part], found = quick_profiles(local, entries[part], cutoffs[:, part], tested[part])
             roots[part] = np.where(tested[part], found, 0.0)
-    n_left = (np.isnan(ends).any(axis=0) | np.isnan(roots)).sum()
+    n_left = int((np.isnan(ends).any(axis=0) | np.isnan(roots)).sum())
     if not n_left or search_work(local, n_left) > max_work:
         return ends, roots, 0.0, bool(n_left)
     return ends, roots, _searched_in_either_coordinates(local, entries, cutoffs, ends, roots), False

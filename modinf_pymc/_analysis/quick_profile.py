@@ -150,7 +150,7 @@ def _first_inverse(near: Approximation) -> np.ndarray:
 
 
 def _start(local: LocalQuantity, places: _Places, entry: np.ndarray, sign: np.ndarray, goal: np.ndarray) -> _Runs:
-    """Begin a run for each `entry`. `goal` has its cut-off over its limit, which a fold or an open end brings nearer."""
+    """Begin a run for each `entry`. `goal` has its cut-off over its limit, which is used only by a test."""
     estimate, (cutoff, limit) = places.estimate[entry], goal
     # On a fold there is no slope, so look beside it.
     is_folded = (estimate == places.folds[:, entry]).any(axis=0)

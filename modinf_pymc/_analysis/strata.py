@@ -91,7 +91,7 @@ def _group_stratum(problem: MarginalProblem, term: int) -> Stratum:
 
 
 def _without_dispersion(fit: Estimate) -> Stratum:
-    """Few rows of labels are often separated or nearly so, which inflates a likelihood ratio as a fitted spread does."""
+    """Few rows of labels are often nearly separated, which inflates a likelihood ratio as a fitted spread does."""
     design, units = bound_of(fit).design, fit.n_obs
     if design is None or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
         return KNOWN_VARIATION

@@ -103,10 +103,6 @@ class Builder(ABC):
         """Give the model with only the columns that it reads, which is all that a file or a pickle may hold."""
         return bound
 
-    def prior_cautions(self) -> tuple[str, ...]:
-        """Give the reasons to doubt draws from the prior."""
-        return ()
-
     def evidence_cautions(self) -> tuple[str, ...]:
         """Say why the prior may not integrate to 1 although each variable's does."""
         return ()

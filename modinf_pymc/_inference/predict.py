@@ -211,7 +211,8 @@ def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> Re
         return solution.distribution(bound.design.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
     values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
-    distribution = bound.distribution(values, table, response=False, seed=child_seed(seed, "groups"))
+    # Rows with one joint density are refused a prediction, which must condition on the data. The prior's need not.
+    distribution = bound.distribution(values, table, response=bound.joint, seed=child_seed(seed, "groups"))
     scalar = distribution.margin(0) if distribution.columns else distribution
     if bound.labels is None and (invalid := np.isnan(scalar.cdf(np.ones(1), np.zeros(1, int))).mean()) > 0.001:
         raise SpecError(
@@ -271,7 +272,7 @@ def prior_predictive(
         if weight:
             distribution = _prior_distribution(bound, table, seed)
             distributions.append((weight, distribution))
-            notes += bound.builder.prior_cautions() + _out_of_range(bound, distribution, table)
+            notes += _out_of_range(bound, distribution, table)
     return Predictive(
         kind="prior",
         seed=seed,

@@ -95,7 +95,7 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
     if isinstance(fit, Estimate):
         scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
         numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": point_of(fit)}
-        return record | scalars | numbers | {"reml": fit.reml}
+        return record | scalars | numbers | {"reml": fit.reml, "integration": fit.integration}
     if isinstance(fit, Posterior):
         draws = {"draws": chains_of(fit), "sample_stats": sampler_stats_of(fit), "diagnostics": diagnostics_of(fit)}
         return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
@@ -111,7 +111,9 @@ def _mismatch(bound: BoundModel, what: str) -> DataError:
 
 def _as_fitted(bound: BoundModel, record: Mapping[str, Any]) -> BoundModel:
     """A point estimate has its group effects integrated out."""
-    return integrated(bound, restricted=record.get("reml", False)) if record["method"] in ("ml", "map") else bound
+    if record["method"] not in ("ml", "map"):
+        return bound
+    return integrated(bound, restricted=record.get("reml", False), method=record["integration"])
 
 
 def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundModel:

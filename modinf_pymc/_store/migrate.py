@@ -1,4 +1,8 @@
-"""Bring a version 1 document up to version 2. Version 1 did not store what was learnt, so it is learnt here."""
+"""Bring a document of an earlier version up to date.
+
+Version 1 did not store what was learnt, so that is learnt here. Version 2 did not store how group effects were
+integrated out.
+"""
 
 from typing import Any
 
@@ -69,8 +73,7 @@ def _migrate_fit(fit: Record, data: Record) -> bool:
     return misread
 
 
-def migrate(document: Record) -> None:
-    """Change a version 1 document, in place, to what version 2 would hold."""
+def _to_version_2(document: Record) -> None:
     kind = document["kind"]
     if kind in ("estimate", "posterior", "exact_posterior"):
         _migrate_fit(document, document["data"])
@@ -84,3 +87,25 @@ def migrate(document: Record) -> None:
             if kind == "comparison":
                 table = document["table"]
                 table.at[name, "notes"] = f"{table.at[name, 'notes']} {MISREAD}".strip()
+
+
+def _fits_in(document: Record) -> list[Record]:
+    if document["kind"] == "comparison":
+        return [fit for own in document["fits"].values() for fit in own.values()]
+    if document["kind"] == "average":
+        return list(document["fits"].values())
+    return [document] if document["kind"] == "estimate" else []
+
+
+def _to_version_3(document: Record) -> None:
+    """Any estimate with more than one kind of group effect was by Laplace's approximation, unless it was exact."""
+    for fit in _fits_in(document):
+        n_terms = len(fit["learnt"]["groups"]) if fit["learnt"] else 0
+        n_sds = sum(name.startswith("sd(") for name in fit["names"])
+        fit["integration"] = "laplace" if n_terms and max(n_terms, n_sds) > 1 else None
+
+
+def migrate(document: Record, version: int) -> None:
+    """Change a document, in place, to what the latest version would hold."""
+    for step in (_to_version_2, _to_version_3)[version - 1 :]:
+        step(document)

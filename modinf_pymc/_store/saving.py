@@ -83,8 +83,7 @@ def _document(content: bytes) -> dict[str, Any]:
     if not is_intact(content):
         raise DataError("The file is damaged: it was cut short or changed after it was saved. Use another copy.")
     document = netcdf.from_netcdf(content) if is_netcdf else decode(json.loads(content))
-    if int(head[1]) == 1:
-        migrate(document)
+    migrate(document, int(head[1]))
     return document
 
 

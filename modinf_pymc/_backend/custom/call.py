@@ -69,7 +69,9 @@ def _whole(observed: Any, name: str, table: Table) -> Any:
     fractional = error > ROUNDING * np.maximum(np.abs(values), 1)
     if fractional.any() and values.shape == (len(table),):
         Table({name: values}, table.labels).refuse(name, fractional, "the observed variable takes whole numbers")
-    return observed.round() if (error > 0).any() else observed
+    if not (error > 0).any():
+        return observed
+    return observed.round() if hasattr(observed, "round") else values.round()
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def _group_terms(problem: MarginalProblem) -> list[_Term]:
     for i, group in enumerate(layout.effects):
         eye, is_free = np.eye(len(group.sds)), [name in layout.free for name in group.sds]
         basis = problem.rough_roots[i] if all(is_free) else np.diag(np.linalg.norm(problem.rough_roots[i], axis=1))
-        pairs = [(j, j) for j in np.flatnonzero(is_free)]
+        pairs = [(j, j) for j in np.flatnonzero(is_free).tolist()]
         pairs += list(itertools.combinations(range(len(eye)), 2))[: len(group.correlations)]
         entries = np.reshape([np.outer(eye[j], eye[k]) + np.outer(eye[k], eye[j]) for j, k in pairs], (-1, *eye.shape))
         columns = basis.T @ pattern.matrices[i]

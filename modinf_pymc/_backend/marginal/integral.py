@@ -75,7 +75,7 @@ class Integral:
         """Add up the errors along the largest factor's effects, or else along all the others."""
         pattern = self.pattern
         columns = np.flatnonzero((pattern.index[:, 0] < pattern.n_blocked) == in_blocks)
-        errors = (laplace_error(self._density, self._data, pattern, modes, column) for column in columns)
+        errors = (laplace_error(self._density, self._data, pattern, modes, column) for column in columns.tolist())
         return sum(errors, np.zeros(len(modes.u)))
 
     def _error_at(self, modes: Modes) -> np.ndarray:
