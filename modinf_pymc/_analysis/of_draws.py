@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from modinf_pymc._analysis.local import LocalQuantity
 from modinf_pymc._analysis.quantity import Answer, Quantity
 from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import chunks
-from modinf_pymc._inference.uncertainty import parameter_draws
-from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
+from modinf_pymc._inference.uncertainty import NO_MAXIMUM, parameter_draws
+from modinf_pymc._results.base import Fitted, bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior, marginal_mean, solution_of
 from modinf_pymc._results.posterior import Posterior
 
 METHODS = ("central", "hdi")
-# How many evenly spread draws stand for a closed form or a normal approximation, as powers of 2.
+# How many evenly spread draws stand for a closed form or an estimate, as powers of 2.
 LOG_DRAWS, LOG_DRAWS_FOR_ROWS, LOG_DRAWS_FOR_INTEGRALS, LOG_FEWEST_DRAWS = 17, 13, 10, 7
 LOG_MAX_CELLS = 23  # of draws by parameters
 RULED_BY_ONE = 0.2  # the share of the sum of squares that one draw may hold
@@ -28,7 +29,7 @@ def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
     if isinstance(fit, Posterior):
         return draws_of(fit)
     if isinstance(fit, Estimate):
-        return parameter_draws(fit, size, seed) if fit.status != "not_converged" else draws_of(fit)
+        return parameter_draws(fit, size, seed) if fit.status not in NO_MAXIMUM else draws_of(fit)
     assert isinstance(fit, ExactPosterior)
     names = bound_of(fit).names
     return solution_of(fit).draws(names, even_uniforms(size, len(names), seed))
@@ -40,16 +41,15 @@ def _log_draws_for_rows(fit: Fitted) -> int:
     return LOG_DRAWS_FOR_INTEGRALS if is_costly else LOG_DRAWS_FOR_ROWS
 
 
-def _held_note(members: Sequence[tuple[float, Fitted]]) -> str:
-    """Say where the draws leave out the uncertainty of some parameters."""
-    estimates = [(weight, fit.stderr) for weight, fit in members if isinstance(fit, Estimate)]
-    if sum(weight for weight, stderr in estimates if stderr.isna().any()) < SLIGHT:
-        return ""
-    names = list(dict.fromkeys(name for _, stderr in estimates for name in stderr.index[stderr.isna()]))
-    return (
-        f"A model has no standard error for {listed(names, 8)}. That uncertainty is left out, so the interval may be "
-        "too narrow."
-    )
+def _undetermined(members: Sequence[tuple[float, Fitted]], quantities: Sequence[Quantity]) -> np.ndarray:
+    """Mark the entries of whose uncertainty some model says nothing, unless such models have next to no weight."""
+    weights = np.zeros(len(quantities[0].labels))
+    for (weight, fit), quantity in zip(members, quantities, strict=True):
+        if isinstance(fit, Estimate) and fit.status in NO_MAXIMUM:
+            weights += weight
+        elif isinstance(fit, Estimate) and fit.status == "unidentified":
+            weights += weight * LocalQuantity(fit, quantity, far_edges=False).loose
+    return weights >= SLIGHT
 
 
 def _ends(draws: np.ndarray, weights: np.ndarray, prob: float, method: str) -> tuple[float, float]:
@@ -137,6 +137,7 @@ class DrawnAnswers:
         answer.lower[yes_or_no] = answer.upper[yes_or_no] = answer.stderr[yes_or_no] = np.nan
         tails = "A few far draws rule its mean and standard deviation, which may not exist. The interval holds."
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
-        if note := _held_note(self.members):
-            answer.remark(True, note)
+        unknown = _undetermined(self.members, quantities)
+        answer.lower[unknown] = answer.upper[unknown] = answer.stderr[unknown] = np.nan
+        answer.remark(unknown, "A model in the average does not determine it, or found no maximum, so it has no interval.")
         return answer

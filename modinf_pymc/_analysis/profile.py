@@ -183,7 +183,8 @@ def _drop_contradictions(answer: Answer, prob: float) -> None:
     holds_zero = (answer.lower <= 0) & (answer.upper >= 0)
     answer.p_value[holds_zero & (answer.p_value < (1 - prob) * (1 - SLACK))] = np.nan
     elsewhere = ((answer.lower > 0) | (answer.upper < 0)) & (answer.p_value > (1 - prob) * (1 + SLACK))
-    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so this interval is too narrow.")
+    answer.lower[elsewhere & (answer.lower > 0)] = answer.upper[elsewhere & (answer.upper < 0)] = np.nan
+    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so the end on that side is unknown.")
 
 
 def _is_regular(local: LocalQuantity) -> bool:
@@ -273,8 +274,8 @@ def profile(
     tested &= (answer.lower != answer.upper) & ~np.isinf(roots)
     p_values = np.where(at_extreme, np.exp(-(roots**2) / 2), reference.p_values(roots, -np.sign(answer.estimate)))
     answer.p_value = np.where(tested, p_values, np.nan)
-    _drop_contradictions(answer, prob)
     lost = free & np.isnan(ends).any(axis=0)
+    _drop_contradictions(answer, prob)
     better = "the posterior from sample" if local.problem.limits else "method='bootstrap'"
     if too_slow:
         answer.remark(lost, "Only its profile would do, and that takes minutes at this size. Pass method='profile'.")

@@ -12,8 +12,29 @@ STEP = 1e-3  # natural units; the equally good estimates may lie on a curve, so 
 UNMOVED = 1e-4  # the change in a row's distribution over one natural unit, in its standard deviations, that is none
 
 
+def _implied_sd(distribution: ResponseDistribution, rows: np.ndarray) -> np.ndarray:
+    """Give each row's standard deviation where no formula does.
+
+    In an exponential family the variance is d mean / d η, and the canonical parameter η is the slope of the log
+    density in the response, up to a constant. A simulated variance stands in where that ratio is not positive.
+    """
+    means, simulated = distribution.mean(rows), distribution.variance(rows)[0]
+    if distribution.discrete:
+        low, width = np.floor(means.mean(axis=0)), 1.0
+    else:
+        width = STEP * np.sqrt(simulated)
+        low = means.mean(axis=0) - width / 2
+    canonical = (distribution.logpdf(low + width, rows) - distribution.logpdf(low, rows)) / width
+    mean_change = np.subtract(*np.split(means, 2))
+    canonical_change = np.subtract(*np.split(canonical, 2))
+    implied = (mean_change**2).sum(axis=0) / (mean_change * canonical_change).sum(axis=0)
+    return np.sqrt(np.where(np.isfinite(implied) & (implied > 0), implied, simulated))
+
+
 def _moment_slopes(distribution: ResponseDistribution, rows: np.ndarray) -> list[np.ndarray]:
     mean_ahead, mean_behind = np.split(distribution.mean(rows), 2)
+    if distribution.is_simulated("variance"):
+        return [(mean_ahead - mean_behind) / _implied_sd(distribution, rows)]
     sd_ahead, sd_behind = np.split(np.sqrt(distribution.variance(rows)), 2)
     sd = (sd_ahead + sd_behind) / 2
     if distribution.discrete:

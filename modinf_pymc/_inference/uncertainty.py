@@ -70,8 +70,8 @@ def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
 
 
 @lru_cache(maxsize=8)
-def plausible_values(fit: Estimate) -> tuple[np.ndarray, np.ndarray]:
-    """Give values of the parameters, one a row, and their weights."""
+def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.ndarray]:
+    """Give values of the parameters, one a row, and their weights. `size` is a power of 2, and only a guide."""
     near = approximation(fit, far_edges=False)
     problem = near.problem
     if not problem.dim:
@@ -80,7 +80,7 @@ def plausible_values(fit: Estimate) -> tuple[np.ndarray, np.ndarray]:
     mode, steps = _mode_and_steps(near, prior)
     df = float(np.clip(_fewest_units(bound_of(fit)) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))
     if _is_nearly_normal(fit, near):
-        return problem.constrain(mode + proposal(DRAWS, problem.dim, df) @ steps.T), np.full(DRAWS, 1 / DRAWS)
+        return problem.constrain(mode + proposal(size, problem.dim, df) @ steps.T), np.full(size, 1 / size)
     objective = Objective([problem])
 
     def log_density(z: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ def plausible_values(fit: Estimate) -> tuple[np.ndarray, np.ndarray]:
 
     affordable = 2 ** int(np.log2(max(WORK / problem.work, FEWEST_DRAWS)))
     more = MORE_FOR_COUNTS if problem.bound.discrete or problem.integral else MORE_DRAWS
-    z, weights = weighted_draws(log_density, (min(DRAWS, affordable), min(more, affordable)), problem.dim, df)
+    z, weights = weighted_draws(log_density, (min(size, affordable), min(max(more, size), affordable)), problem.dim, df)
     return problem.constrain(mode + z @ steps.T), weights
 
 
@@ -102,7 +102,7 @@ def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
     names = bound_of(fit).names
     if fit.status == "ok" and (solution := classical(fit)):
         return solution.draws(names, even_uniforms(size, len(names), seed))
-    values, weights = plausible_values(fit)
+    values, weights = plausible_values(fit, int(np.clip(size, DRAWS, MORE_DRAWS)))
     return values[resampled(weights, size)]
 
 

@@ -74,7 +74,7 @@ def _ranking(attention: pd.DataFrame) -> list[str]:
 def _limits(limits: pd.DataFrame) -> list[str]:
     if limits.empty:
         return []
-    remark = "At these limits a model becomes a simpler one, which fits as well. Its scores and predictions are sound."
+    remark = "At these limits a model becomes a simpler one, which fits as well. Its forecasts allow for the doubt."
     return [element("h2", "Harmless limits"), aside(remark), table(limits)]
 
 

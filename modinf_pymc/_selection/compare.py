@@ -86,7 +86,7 @@ def _integration_notes(results: Mapping[str, ModelScores]) -> list[str]:
     """Say so where the error of Laplace's approximation is in some likelihoods, and so does not cancel."""
     methods = {name: getattr(own.fits.get("ml"), "integration", None) for name, own in results.items()}
     approximate = [name for name, method in methods.items() if method == "laplace"]
-    if not approximate or "quadrature" not in methods.values():
+    if not approximate or not {"quadrature", "partial quadrature"} & set(methods.values()):
         return []
     return [
         f"The likelihood of {listed(approximate)} is by Laplace's approximation, and that of others by quadrature, so "

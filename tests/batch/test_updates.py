@@ -124,7 +124,7 @@ def test_work_is_keyed_by_the_version(monkeypatch, done):
     assert (job(update=False).n_kept, job().n_kept, len(done)) == (3, 0, 6)
 
 
-@pytest.mark.parametrize("name", ["job", "version_2/job"])
+@pytest.mark.parametrize("name", ["job", "version_2/job", "version_3/job"])
 def test_a_folder_of_each_version_opens_and_is_updated(name):
     shutil.copytree(FORMATS / name, "kept")
     opened = mi.run_job("kept/job.toml", out="kept/out")

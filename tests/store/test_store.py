@@ -137,7 +137,7 @@ def test_a_custom_model_must_be_passed_again(again, tmp_path):
         mi.load(tmp_path / "result", model=custom(2))
 
 
-@pytest.mark.parametrize("folder", [FORMATS, FORMATS / "version_2"], ids=["1", "2"])
+@pytest.mark.parametrize("folder", [FORMATS, FORMATS / "version_2", FORMATS / "version_3"], ids=["1", "2", "3"])
 def test_files_of_each_version(folder):
     estimate = mi.load(folder / "estimate.json")
     assert estimate.aic == pytest.approx(18.546865)

@@ -6,7 +6,7 @@ import numpy as np
 
 from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._backend.marginal.laplace import Laplace, restriction
-from modinf_pymc._backend.marginal.laplace_error import laplace_error
+from modinf_pymc._backend.marginal.laplace_error import laplace_error, with_cross_terms
 from modinf_pymc._backend.marginal.modes import Modes, ModeSearch, NoModeError
 from modinf_pymc._backend.marginal.nested import NestedQuadrature, nodes_per_axis
 from modinf_pymc._backend.marginal.quadrature import Quadrature
@@ -71,18 +71,20 @@ class Integral:
         found = self._quadrature(self.modes(point[None])) if self.method == "quadrature" else None
         return float(found.error[0]) if isinstance(found, Quadrature) else 0.0
 
-    def _laplace_errors(self, modes: Modes, *, in_blocks: bool) -> np.ndarray:
-        """Add up the errors along the largest factor's effects, or else along all the others."""
-        pattern = self.pattern
-        columns = np.flatnonzero((pattern.index[:, 0] < pattern.n_blocked) == in_blocks)
-        errors = (laplace_error(self._density, self._data, pattern, modes, column) for column in columns.tolist())
-        return sum(errors, np.zeros(len(modes.u)))
+    def _block_correction(self, modes: Modes) -> np.ndarray:
+        """Add up the errors of Laplace's approximation along the largest factor's effects."""
+        columns = np.flatnonzero(self.pattern.index[:, 0] < self.pattern.n_blocked).tolist()
+        return sum(laplace_error(self._density, self._data, self.pattern, modes, column) for column in columns)
 
     def _error_at(self, modes: Modes) -> np.ndarray:
         if self._nodes:
             return (self._quadrature(modes, MORE_NODES).by_group - self._quadrature(modes).by_group).sum(axis=1)
-        error = self._laplace_errors(modes, in_blocks=False)
-        return error + self._laplace_errors(modes, in_blocks=True) if self.method == "laplace" else error
+        pattern, columns = self.pattern, range(len(self.pattern.index))
+        alone = np.array([laplace_error(self._density, self._data, pattern, modes, column) for column in columns])
+        error = with_cross_terms(alone, pattern, modes).sum(axis=0)
+        if self.method == "laplace":
+            return error
+        return error - alone[pattern.index[:, 0] < pattern.n_blocked].sum(axis=0)
 
     def error(self, u: np.ndarray) -> np.ndarray:
         """Estimate by how much the exact log-likelihood exceeds this one. A rule that adds nodes as needed has none."""
@@ -111,7 +113,7 @@ class Integral:
         step = ERROR_STEP / np.sqrt(self.pattern.index.shape[1])
         points = u[:, None] + step * np.array([1, -1])[:, None, None, None] * np.eye(u.shape[1])
         passes = self.passes(points.reshape(-1, u.shape[1]))
-        found = np.concatenate([self._laplace_errors(self.modes(own), in_blocks=True) for own in passes])
+        found = np.concatenate([self._block_correction(self.modes(own)) for own in passes])
         ahead, behind = found.reshape(2, *u.shape)
         return (ahead - behind) / (2 * step)
 
@@ -125,7 +127,7 @@ class Integral:
             table[:, 0] = laplace.value
             table[:, 1:] = laplace.gradient(normal=self.method == "exact") if gradient else 0
         if self.method == PARTIAL:
-            table[:, 0] += self._laplace_errors(modes, in_blocks=True)
+            table[:, 0] += self._block_correction(modes)
             table[:, 1:] += self._correction_slopes(u) if gradient else 0
         if table[0, 0] > self._best[0]:
             self._best = table[0, 0], modes.at.effects[0]

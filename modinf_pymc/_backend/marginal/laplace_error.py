@@ -2,6 +2,10 @@
 
 For an effect with the mode b and the conditional standard deviation s, and the joint log density h, the exact integral
 is Laplace's times E exp(h(b + s z) - h(b) + z² / 2), for a standard normal z. Gauss-Hermite quadrature gives that mean.
+
+The leading term of the error is quadratic in a row's conditional variance, to which all of its effects add. Errors
+along single effects thus lack the cross terms, which are as large again for two like factors. `with_cross_terms`
+restores them.
 """
 
 from typing import Any
@@ -15,13 +19,26 @@ from modinf_pymc._backend.marginal.quadrature import CELLS, hermite_rule
 from modinf_pymc._backend.marginal.sparse import Pattern, sums
 
 NODES = 32
+NO_EDF = 1e-4  # below this a column's error is rounding, which must not be scaled up
+
+
+def _precision(pattern: Pattern, modes: Modes, column: int) -> np.ndarray:
+    """Give the conditional precision of each standardised effect of one column."""
+    parameter, (places, levels) = pattern.acts_on[column], np.unique(pattern.index[column], return_inverse=True)
+    return 1 + sums(modes.at.weights[:, parameter, parameter] * modes.loadings[:, column] ** 2, levels, len(places))
+
+
+def with_cross_terms(errors: np.ndarray, pattern: Pattern, modes: Modes) -> np.ndarray:
+    """Divide each column's error by its share of the rows' conditional variance, which is its effective df."""
+    edf = np.array([np.abs(1 - 1 / _precision(pattern, modes, column)).sum(axis=1) for column in range(len(errors))])
+    return np.where(edf > NO_EDF, errors * edf.sum(axis=0) / np.maximum(edf, NO_EDF), errors)
 
 
 def laplace_error(density: Any, data: Inputs, pattern: Pattern, modes: Modes, column: int) -> np.ndarray:
     """Give at each point what the log-likelihood lacks, summed over the levels of one column of a group term."""
     at, parameter, loadings = modes.at, pattern.acts_on[column], modes.loadings[:, column]
     places, levels = np.unique(pattern.index[column], return_inverse=True)
-    precision = 1 + sums(at.weights[:, parameter, parameter] * loadings**2, levels, len(places))
+    precision = _precision(pattern, modes, column)
     nodes, log_weights = hermite_rule(NODES)
     moves = nodes[:, None] / np.sqrt(precision)[:, None]
     terms = log_weights[:, None] - moves * (at.effects[:, None, places] + moves / 2)
