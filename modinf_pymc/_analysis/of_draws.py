@@ -139,5 +139,5 @@ class DrawnAnswers:
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
         unknown = _undetermined(self.members, quantities)
         answer.lower[unknown] = answer.upper[unknown] = answer.stderr[unknown] = np.nan
-        answer.remark(unknown, "A model in the average does not determine it, or found no maximum, so it has no interval.")
+        answer.remark(unknown, "A model in the average has no maximum or does not determine it, so it has no interval.")
         return answer

@@ -184,7 +184,7 @@ def _drop_contradictions(answer: Answer, prob: float) -> None:
     answer.p_value[holds_zero & (answer.p_value < (1 - prob) * (1 - SLACK))] = np.nan
     elsewhere = ((answer.lower > 0) | (answer.upper < 0)) & (answer.p_value > (1 - prob) * (1 + SLACK))
     answer.lower[elsewhere & (answer.lower > 0)] = answer.upper[elsewhere & (answer.upper < 0)] = np.nan
-    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so the end on that side is unknown.")
+    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so that side has no known end.")
 
 
 def _is_regular(local: LocalQuantity) -> bool:

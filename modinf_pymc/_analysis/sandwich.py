@@ -18,6 +18,7 @@ from modinf_pymc.errors import SpecError
 
 ALONE = 1 - 1e-6  # a leverage that counts as 1
 RESTS_ON_ONE = 0.01  # the share of a quantity's variance in such directions from which it has no standard error
+DOMINANT = 0.8  # a leverage from which an effect of the cluster's own makes CR2's variance several times too small
 SLIGHT = 1e-3  # a leverage below which the degrees of freedom are too many to be worth counting
 RANK = 1e-6  # a singular value, against the largest
 
@@ -97,9 +98,12 @@ class Sandwich:
         self._covariance = scores.T * self._copies @ scores
 
     def rests_on_one(self, slopes: np.ndarray) -> np.ndarray:
-        """Mark the entries that a single cluster determines, in part or in whole."""
-        alone = self._vectors[self._leverage >= ALONE] @ slopes
-        return (alone**2).sum(axis=0) > RESTS_ON_ONE * (slopes**2).sum(axis=0)
+        """Mark the entries that a single cluster determines: wholly in some direction, or mostly."""
+        alone, dominated = (
+            ((self._vectors[self._leverage >= limit] @ slopes) ** 2).sum(axis=0) for limit in (ALONE, DOMINANT)
+        )
+        variance = (slopes**2).sum(axis=0)
+        return (alone > RESTS_ON_ONE * variance) | (dominated > variance / 2)
 
     def stderr(self, slopes: np.ndarray) -> np.ndarray:
         """Give the standard errors."""

@@ -78,5 +78,5 @@ def test_the_interval_of_a_mean_over_new_groups():
     result = mi.compare([mi.Model("normal", "y ~ 1 + (1 | g)")], rows, criteria=["aic"])
     found = mi.intervals(mi.average(result, by="aic"), "mean()", at={"g": [0]}, seed=1).iloc[0]
     means = rows.groupby("g").y.mean()
-    right = stats.norm(means.mean(), means.std(ddof=0) / 3)
-    assert [found["lower"], found["upper"]] == pytest.approx(right.interval(0.95), abs=0.05 * right.std())
+    right = stats.t(8, means.mean(), means.sem())
+    assert right.cdf([found["lower"], found["upper"]]) == pytest.approx([0.025, 0.975], abs=0.01)  # of 1,024 draws

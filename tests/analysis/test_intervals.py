@@ -32,7 +32,7 @@ def test_a_proportion_inside_and_at_its_boundary():
     table = mi.intervals(mi.fit_ml(mi.Model("bernoulli"), [1] * 10))
     assert ends(table) == close([0.82524667, 1], 1e-7)
     assert "boundary" in table.loc["p", "notes"]
-    assert list(table) == ["estimate", "stderr", "lower", "upper", "p_value", "method", "notes"]
+    assert list(table) == ["estimate", "stderr", "lower", "upper", "p_value", "df", "method", "notes"]
 
 
 @pytest.mark.parametrize(("name", "by_r"), [("smoke", [0.029588, 1.334846]), ("ht", [0.482158, 3.228623])])
@@ -52,23 +52,21 @@ def test_profile_of_a_coefficient(births, name, by_r):
     assert np.isnan(odds["p_value"]).all()
 
 
-def test_sandwich(births):
-    assert mi.intervals(births, method="robust")["stderr"][["smoke", "ht"]].tolist() == close([0.3336816, 0.7294325])
+def test_sandwich_against_hc2_and_cr2_in_r(births):
+    assert mi.intervals(births, method="robust")["stderr"][["smoke", "ht"]].tolist() == close([0.33865678, 0.76741026])
     firms = data("sandwich", "PetersenCL")
     fit = mi.fit_ml(mi.Model("normal", "y ~ x"), firms)
-    assert mi.intervals(fit, method="robust").loc["x", "stderr"] == close(0.02838948)
+    assert mi.intervals(fit, method="robust").loc["x", "stderr"] == close(0.02840078773)
     for cluster in ("firm", firms["firm"], firms["firm"].to_numpy(), firms["firm"].sample(frac=1, random_state=0)):
-        assert mi.intervals(fit, cluster=cluster).loc["x", "stderr"] == close(0.05059067)
+        assert mi.intervals(fit, cluster=cluster).loc["x", "stderr"] == close(0.05067776674)
 
 
 def test_clusters_follow_dropped_rows_and_need_their_table(tmp_path):
     frame = data("sandwich", "PetersenCL")[:200].copy()
     frame.loc[[3, 50], "x"] = np.nan
     fit, kept = mi.fit_ml(mi.Model("normal", "y ~ x"), frame, missing="drop"), frame.dropna()
-    peer = smf.ols("y ~ x", kept).fit(cov_type="cluster", cov_kwds={"groups": kept["firm"], "use_correction": False})
     for cluster in ("firm", frame["firm"].to_numpy(), kept["firm"]):
-        row = mi.intervals(fit, cluster=cluster).loc["x"]
-        assert (row["stderr"], "only 20 clusters" in row["notes"]) == (close(peer.bse["x"] * (20 / 19) ** 0.5), True)
+        assert mi.intervals(fit, cluster=cluster).loc["x", "stderr"] == close(0.26298486)  # clubSandwich's CR2
     mi.save(fit, tmp_path / "fit.json")
     with pytest.raises(mi.DataError, match="was not saved"):
         mi.intervals(mi.load(tmp_path / "fit.json"), cluster="firm")
@@ -148,7 +146,7 @@ def test_survival_at_a_time_by_the_delta_method():
 
     slope = optimize.approx_fprime(fit.params.to_numpy(), log_odds, 1e-9)
     reach = stats.norm.ppf([0.025, 0.975]) * np.sqrt(slope @ fit.cov.to_numpy() @ slope)
-    found = mi.intervals(fit, "sf(365)", at={"karno": [80]})
+    found = mi.intervals(fit, "sf(365)", at={"karno": [80]}, method="wald")
     assert ends(found) == close(special.expit(log_odds(fit.params.to_numpy()) + reach), 1e-5)
 
 
@@ -162,10 +160,12 @@ def test_the_quantile_of_a_count_is_whole():
 def test_separation_leaves_one_end_open():
     frame = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6, 7, 8, 9, 3], "g": list("aaaaaaabbb"), "y": [0, 1] * 3 + [1] * 4})
     fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x + g"), frame)
-    low, high = ends(mi.intervals(fit), "g[T.b]")
+    low, high = ends(mi.intervals(fit, method="profile"), "g[T.b]")
     held = smf.glm("y ~ x", frame, family=sm.families.Binomial(), offset=low * (frame.g == "b")).fit(tol=1e-12)
     assert (fit.loglik - held.llf, high) == (close(CUTOFF), np.inf)
-    assert ends(mi.intervals(fit, "exp(`g[T.b]`)")) == close([np.exp(low), np.inf])
+    assert ends(mi.intervals(fit, "exp(`g[T.b]`)", method="profile")) == close([np.exp(low), np.inf])
+    default = ends(mi.intervals(fit), "g[T.b]")
+    assert (default[0] < low, default[1]) == (True, np.inf)
     wald = mi.intervals(fit, method="wald").loc["g[T.b]"]
     assert np.isnan(wald["lower"])
     assert "method='profile'" in wald["notes"]
@@ -174,7 +174,7 @@ def test_separation_leaves_one_end_open():
 def test_a_nuisance_parameter_comes_back_from_its_edge():
     y = np.array([3, 4, 4, 5, 6, 7, 2, 9])
     fit = mi.fit_ml(mi.Model("negative_binomial"), y)
-    table = mi.intervals(fit)
+    table = mi.intervals(fit, method="profile")
     mu = table.loc["mu", "upper"]
     best = optimize.minimize_scalar(lambda a: -stats.nbinom.logpmf(y, a, a / (a + mu)).sum(), bounds=(0.1, 500))
     assert (fit.params["alpha"], table.loc["alpha", "upper"]) == (np.inf, np.inf)
@@ -184,7 +184,7 @@ def test_a_nuisance_parameter_comes_back_from_its_edge():
 def test_a_far_row_makes_a_cliff_in_the_profile():
     x, y = np.array([*range(1, 9), 999999]), np.array([0, 0, 1, 0, 1, 0, 1, 1, 1])
     fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x"), {"x": x, "y": y})
-    row = mi.intervals(fit).loc["x"]
+    row = mi.intervals(fit, method="profile").loc["x"]
     held = optimize.minimize_scalar(lambda a: np.logaddexp(0, (1 - 2 * y) * (a + row["lower"] * x)).sum())
     assert fit.loglik + held.fun == close(CUTOFF, 1e-4)
     assert row["p_value"] == close(stats.chi2.sf(2 * (fit.loglik - stats.bernoulli.logpmf(y, 5 / 9).sum()), 1), 1e-3)
@@ -203,8 +203,10 @@ def test_the_end_of_a_uniform_has_its_exact_interval():
     assert ends(mi.intervals(fit)) == close([5, 5 / 0.05 ** (1 / 5)])
 
 
-def test_a_doubtful_wald_interval_says_so(births):
-    assert "method='profile'" in mi.intervals(births, "smoke / age")["notes"].iloc[0]
+def test_a_ratio_whose_denominator_may_be_0_has_no_wald_interval_by_default(births):
+    ratio = mi.intervals(births, "smoke / age").iloc[0]
+    assert (ratio["method"], np.isfinite(ratio[ENDS].to_numpy(float)).all()) == ("profile", False)
+    assert "method='profile'" in mi.intervals(births, "smoke / age", method="wald")["notes"].iloc[0]
     assert mi.intervals(births, "exp(smoke)")["notes"].iloc[0] == ""
 
 
@@ -380,7 +382,7 @@ def test_a_series_of_clusters_is_matched_by_its_index_or_refused():
 def test_the_mass_at_0_of_a_hurdle_is_a_probability():
     fit = mi.fit_ml(mi.Model("lognormal", zeros="hurdle"), [0] * 17 + [1.0, 2, 5])
     ends = special.expit(np.log(17 / 3) + stats.norm.ppf([0.025, 0.975]) * np.sqrt(1 / 17 + 1 / 3))
-    assert mi.intervals(fit, "prob(0)")[["lower", "upper"]].iloc[0].tolist() == close(ends.tolist(), 1e-5)
+    assert mi.intervals(fit, "prob(0)", method="wald")[ENDS].iloc[0].tolist() == close(ends.tolist(), 1e-5)
 
 
 def test_a_quantity_that_some_replicates_lack_says_so():

@@ -119,7 +119,8 @@ def test_labels_are_matched_by_name_and_not_by_position():
         mi.likelihood_ratio(M("poisson"), M("categorical"), counts)
 
 
-def test_chi_squared_is_doubted_where_a_fit_lies_at_a_boundary():
+def test_a_separated_alternative_is_named_and_has_the_nulls_deviance():
     separated = FRAME.assign(b=FRAME.z > 0)
     test = mi.likelihood_ratio(M("bernoulli", "b ~ x"), M("bernoulli", "b ~ x + z"), separated)
-    assert "chi-squared may not hold" in test.notes[-1]
+    assert test.statistic == pytest.approx(-2 * mi.fit_ml(M("bernoulli", "b ~ x"), separated).loglik)
+    assert "separation" in test.notes[-1]

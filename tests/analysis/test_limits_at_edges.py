@@ -39,7 +39,7 @@ def test_the_uncertainty_of_a_separated_ordinal_fit_stays_near_its_estimate():
     fit = mi.fit_ml(mi.Model("ordinal", "k ~ x + z"), GRADES.assign(z=GRADES.k >= 2))
     rows = {"x": [0, 0], "z": [False, True]}
     plain, wider = (mi.predict(fit, rows, uncertainty=own, seed=1).prob([[0], [1], [2], [3]]) for own in (False, True))
-    assert wider == pytest.approx(plain, abs=0.01)
+    assert wider == pytest.approx(plain, abs=2 / len(GRADES))  # no more than two further rows could move it
 
 
 def test_a_tail_past_the_fitted_end_of_the_support_is_not_certainly_0():
@@ -53,7 +53,7 @@ def test_a_tail_past_the_fitted_end_of_the_support_is_not_certainly_0():
         return optimize.minimize_scalar(at, bounds=(-0.3, 0.2), method="bounded").fun
 
     upper = optimize.brentq(lambda p: 2 * drop(p) - stats.chi2.ppf(0.95, 1), 1e-3, 0.05)
-    row = mi.intervals(fit, "sf(3.5)").iloc[0]
+    row = mi.intervals(fit, "sf(3.5)", method="profile").iloc[0]
     assert (row["estimate"], row["lower"], row["upper"]) == (0, 0, close(upper, 1e-4))
     assert "no standard error" in mi.intervals(fit, "sf(3.5)", method="wald")["notes"].item()
 

@@ -95,7 +95,9 @@ def test_new_rows_of_any_number(container):
     assert fit.params.to_dict() == close({"b[0]": 1.4, "b[1]": 0.8, "sigma": 0.84852814})
     predictive, truth = mi.predict(fit, container({"x": [10, 20]}), seed=1), stats.norm([9.4, 17.4], 0.84852814)
     assert predictive.prob(9) == close(truth.pdf(9), 1e-5)
-    assert np.array(predictive.interval(0.9)) == close(np.array(truth.interval(0.9)))
+    assert predictive.quantile(0.95) == close(truth.ppf(0.95))
+    student = stats.t(3, [9.4, 17.4], np.sqrt(1.2 * (1.2 + np.array([64, 324]) / 10)))
+    assert student.cdf(predictive.interval(0.9)) == close(np.array([[0.05] * 2, [0.95] * 2]), 0, 0.003)
     assert predictive.draws(50).shape == (50, 2)
     with pytest.raises(mi.DataError, match="'x'"):
         mi.predict(fit, {"z": [1]})

@@ -105,7 +105,7 @@ def test_a_mean_that_does_not_exist_is_nan():
     fit = mi.fit_ml(custom(lambda y: pm.Cauchy("y", pm.Normal("mu"), 1, observed=y)), Y)
     predictive = mi.predict(fit, seed=1)
     assert np.isnan(predictive.mean())
-    assert list(predictive.interval(0.5)) == close(fit.params["mu"] + np.array([-1, 1]))
+    assert list(predictive.quantile([0.25, 0.75])) == close(fit.params["mu"] + np.array([-1, 1]))
 
 
 def test_the_mean_of_an_ordered_response():

@@ -54,8 +54,10 @@ def test_predict_many_says_why_a_row_has_no_prediction():
     assert list(table) == ["store", "day", "model", "mean", "sd", "q0.1", "q0.9", "status", "notes"]
     assert table.status.tolist() == STATUSES
     means, sound = np.array([6, 20, 2]), table[table.status == "ok"]
-    expected = np.transpose([means, means**0.5, *stats.poisson.ppf([[0.1], [0.9]], means)])
-    np.testing.assert_allclose(sound[["mean", "sd", "q0.1", "q0.9"]], expected, rtol=1e-6)
+    new_count = stats.nbinom(3 * means, 3 / 4)  # after three days, with the rate's uncertainty
+    expected = np.transpose([means, *new_count.ppf([[0.1], [0.9]])])
+    np.testing.assert_allclose(sound[["mean", "q0.1", "q0.9"]], expected, rtol=1e-6)
+    np.testing.assert_allclose(sound["sd"], new_count.std(), rtol=0.002)
     for row, text in {2: "no group", 3: "'Sun'", 4: "has no fit", 5: "empty group key", 7: "missing value"}.items():
         assert text in table.notes[row]
     assert table["mean"].isna().sum() == 5
@@ -93,7 +95,7 @@ def test_every_model_the_best_one_and_their_average():
     np.testing.assert_allclose(best.predictions["mean"][:2], [5.5, 20], rtol=1e-6)
     y = SALES.units[6:12]
     weights = special.softmax([stats.poisson.logpmf(y, 5.5).sum() - 1, stats.poisson.logpmf(y, [5, 6] * 3).sum() - 2])
-    row = job({"criterion": "aic", "average": True}).predictions.iloc[0]
+    row = job({"criterion": "aic", "average": True, "uncertainty": False}).predictions.iloc[0]
     mean = weights @ [5.5, 6]
     assert row.model == "average"
     assert (row["mean"], row.sd**2) == pytest.approx((mean, mean + weights @ (np.array([5.5, 6]) - mean) ** 2))
@@ -114,7 +116,9 @@ def test_kept_fits_and_the_command():
         result.fit(7)
     modinf("predict out new.csv --out again.parquet", 1)
     pd.testing.assert_frame_equal(pd.read_parquet("again.parquet"), result.predictions)
-    printed = pd.read_csv(io.StringIO(modinf("predict out new.csv --no-average --quantiles 0.9", 1).stdout))
+    printed = pd.read_csv(
+        io.StringIO(modinf("predict out new.csv --no-average --no-uncertainty --quantiles 0.9", 1).stdout)
+    )
     assert printed["q0.9"][:2].tolist() == stats.poisson.ppf(0.9, [5.5, 20]).tolist()
 
 
@@ -137,7 +141,10 @@ def test_intervals_quantities_and_penalty():
     assert estimates.model.tolist() == ["flat", "daily", "daily", "daily"]
     assert estimates.n_obs.tolist() == [6] * 4
     ends = np.log(10) + stats.norm.ppf([0.025, 0.975]) * np.sqrt(1 / 6 + 1 / 60)
-    np.testing.assert_allclose(estimates.loc[["day[T.Sat]", "ratio"], ["lower", "upper"]], [ends, np.exp(ends)], 1e-5)
+    np.testing.assert_allclose(estimates.loc["ratio", ["lower", "upper"]].tolist(), np.exp(ends), 1e-5)
+    shares = special.expit(estimates.loc["day[T.Sat]", ["lower", "upper"]].tolist())
+    drops = stats.binom.logpmf(60, 66, 60 / 66) - stats.binom.logpmf(60, 66, shares)
+    np.testing.assert_allclose(2 * drops, stats.chi2.ppf(0.95, 1), 1e-5)
     shrunk = job(criteria=[], penalty=2).estimates.query("store == '007' and model == 'daily'")
     np.testing.assert_allclose(
         shrunk.estimate, mi.fit_ml(mi.Model(**MODELS["daily"]), SALES[:6], penalty=2).params, 1e-6
@@ -156,11 +163,12 @@ def test_broken_groups_come_before_harmless_limits():
     assert report.index("wrong") < report.index("closed") < report.index("Harmless limits") < report.index("calm1")
 
 
-def test_a_forecast_says_when_its_limit_is_harmless():
+def test_a_forecast_at_the_poisson_limit_allows_for_more_spread():
     calm = {"store": "a", "units": [4, 5, 4, 5]}
     row = mi.predict_many(mi.Model("negative_binomial", "units"), calm, {"store": ["a"]}, by="store").iloc[0]
-    assert (row["status"], row["sd"]) == ("boundary", pytest.approx(stats.poisson.std(4.5)))
-    assert "alpha = inf is harmless" in row["notes"]
+    assert (row["status"], row["mean"]) == ("boundary", pytest.approx(4.5))
+    assert row["sd"] > stats.nbinom.std(18, 4 / 5)  # what the uncertainty of a Poisson rate alone gives
+    assert "harmless" not in row["notes"]
 
 
 def test_a_fit_without_spread_is_no_harmless_limit():

@@ -295,7 +295,7 @@ def test_a_version_1_folder(pieces):
     np.testing.assert_allclose(result.estimates.estimate, [2, 8])
     assert result.failures.store.tolist() == ["NA"]
     path = Path("kept/out/manifest.json")
-    path.write_text(json.dumps(result.manifest | {"version": 3}))
+    path.write_text(json.dumps(result.manifest | {"version": 99}))
     with pytest.raises(mi.DataError, match="newer"):
         mi.run_job("kept/job.toml", out="kept/out")
     path.write_text(json.dumps(result.manifest | {"retry": True, "versions": {"modinf_pymc": "0.0.1"}}))

@@ -8,6 +8,7 @@ import tempfile
 import numpy as np
 import pandas as pd
 from answers import bootstrap
+from defaults import covering_defaults
 from files import reading
 from group_effects import crossed, mixed
 from harness import faster, in_process, peak_bytes, same_means, summarise, timed
@@ -344,6 +345,7 @@ CASES = {
         folds,
         many_ml,
         many_nuts,
+        covering_defaults,
         workers,
         cold,
         linkers,

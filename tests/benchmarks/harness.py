@@ -1,10 +1,14 @@
 """Timing, fresh processes, and checks that two answers agree."""
 
+import contextlib
+import io
 import json
 import os
 import resource
 import subprocess
 import sys
+import tarfile
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,6 +47,15 @@ def in_process(function, *args, env=None):
     if done.returncode:
         raise RuntimeError(f"{function.__name__} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextlib.contextmanager
+def released(commit):
+    """Give a folder that holds the package as it was at a commit."""
+    archive = subprocess.check_output(["git", "archive", commit, "modinf_pymc"], cwd=Path(__file__).parents[2])
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+        yield folder
 
 
 def peak_bytes():

@@ -1,16 +1,13 @@
 """Single large problems against the specialist tools, and the README's command against the first release."""
 
-import io
 import subprocess
 import sys
-import tarfile
-import tempfile
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import faster, timed
+from harness import faster, released, timed
 from scipy import special
 
 import modinf_pymc as mi
@@ -99,9 +96,7 @@ def _compare_horse_kicks(package):
 
 
 def command():
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "modinf_pymc"], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    with released(FIRST_RELEASE) as folder:
         (ours, right), (peer, also_right) = _compare_horse_kicks(ROOT), _compare_horse_kicks(folder)
     work = f"the README's `modinf compare`, whole process, against commit {FIRST_RELEASE}"
     return [faster(work, ours, peer, 1, right and also_right)]

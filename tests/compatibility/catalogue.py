@@ -132,7 +132,7 @@ def predictions(fit):
     predictive = mi.predict(fit, NEW, seed=1)
     if getattr(fit.model, "family", None) == "categorical":
         return {"prob": predictive.prob(["high", "low"]).tolist()}
-    lower, upper = predictive.interval(0.8)
+    lower, upper = predictive.quantile(0.1), predictive.quantile(0.9)
     found = {"mean": predictive.mean(), "lower": lower, "upper": upper}
     found |= {"logprob": predictive.logprob(upper), "cdf": predictive.cdf(lower)}
     return {name: values.tolist() for name, values in found.items()}

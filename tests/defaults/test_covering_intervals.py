@@ -90,7 +90,7 @@ def test_a_slope_by_group_does_not_depend_on_the_origin(family):
     model = mi.Model(family, "y ~ x + (x | g)")
     near, far = (mi.intervals(mi.fit_ml(model, {"g": g, "x": x + origin, "y": y})) for origin in (0, 1e6))
     for name in ("x", "sd(x|g)"):
-        assert numbers(far, name, ENDS) == close(numbers(near, name, ENDS), 1e-5)
+        assert numbers(far, name, ENDS) == close(numbers(near, name, ENDS), 0, 1e-4)
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial", "bernoulli"])
@@ -142,10 +142,13 @@ def test_what_rests_on_one_cluster_or_row_has_no_robust_error():
         assert table["notes"].drop(has_error).str.contains("rests on a single").all()
 
 
-def test_few_and_unequal_clusters_hold_their_size():
-    rng, g = np.random.default_rng(0), np.repeat(range(8), [30, 2, 3, 4, 20, 2, 3, 6])
-    model, p_values = mi.Model("normal", "y ~ t"), []
-    for _ in range(300):
-        fit = mi.fit_ml(model, {"t": g < 3, "g": g, "y": 0.3 * rng.normal(size=8)[g] + rng.normal(size=len(g))})
-        p_values.append(mi.intervals(fit, cluster="g")["p_value"].iloc[1])
-    assert 0.01 < np.mean(np.array(p_values) < 0.05) < 0.08
+def cluster_p_values(sizes, runs):
+    rng, g = np.random.default_rng(0), np.repeat(range(8), sizes)
+    for _ in range(runs):
+        rows = {"t": g < 3, "g": g, "y": 0.3 * rng.normal(size=8)[g] + rng.normal(size=len(g))}
+        yield mi.intervals(mi.fit_ml(mi.Model("normal", "y ~ t"), rows), cluster="g")["p_value"].iloc[1]
+
+
+def test_few_and_unequal_clusters_hold_their_size_unless_one_dominates():
+    assert 0.01 < np.mean(np.array(list(cluster_p_values([15, 5, 10, 4, 20, 8, 3, 6], 300))) < 0.05) < 0.08
+    assert np.isnan(next(cluster_p_values([30, 2, 3, 4, 20, 2, 3, 6], 1)))

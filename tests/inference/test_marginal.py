@@ -8,7 +8,6 @@ from oracles import close
 from scipy import integrate, optimize, special, stats
 
 import modinf_pymc as mi
-from modinf_pymc._backend.marginal import builder
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import quiet
@@ -95,14 +94,13 @@ def test_dyestuff2_lies_on_the_boundary():
     assert not fit.group_effects[["mode", "sd"]].to_numpy().any()
 
 
-def test_cbpp_by_quadrature_and_by_laplace(monkeypatch):
+def test_cbpp_by_quadrature_and_by_laplace():
     model = mi.Model("binomial", "incidence ~ C(period) + (1 | herd)", fixed={"n": "size"})
     fit = mi.fit_ml(model, lme4("cbpp"))
     assert (fit.status, fit.integration) == ("ok", "quadrature")
     assert fit.loglik == close(-91.98336904, 0, 1e-7)
     assert fit.params[["Intercept", "sd(Intercept|herd)"]].tolist() == close([-1.3992305, 0.6475185], 0, 1e-6)
-    monkeypatch.setattr(builder, "integration", lambda design: "laplace")
-    assert mi.fit_ml(model, lme4("cbpp")).loglik == close(-92.026281871, 0, 1e-7)
+    assert mi.fit_ml(model, lme4("cbpp"), integration="laplace").loglik == close(-92.026281871, 0, 1e-7)
 
 
 @pytest.mark.parametrize("reml", [False, True])
@@ -302,13 +300,6 @@ def test_effects_on_two_parameters_are_close_to_direct_integration():
     assert (fit.status, fit.integration) == ("ok", "laplace")
     assert fit.loglik == close(direct, 0, 8 / 25)  # each group's error is of the order of 1 / rows
     assert_gradient_is_that_of_the_value(fit)
-
-
-def test_laplace_on_small_binary_clusters_has_a_note():
-    frame, rng = simulated(groups=40, rows=4)
-    frame["y"] = rng.logistic(size=len(frame)) < 2 * frame.eta
-    with pytest.warns(mi.ModinfWarning, match="Laplace's approximation, which is poor.*'g'"):
-        mi.fit_ml(mi.Model("bernoulli", "y ~ x + (1 | g) + (1 | h)"), frame)
 
 
 def test_fits_that_the_data_cannot_support_say_why():

@@ -45,7 +45,7 @@ def test_a_normal_prediction_for_each_kind_of_group(sleep):
     assert own.sd() == close([sigma, spread])
     for groups, sd in (("marginal", spread), ("zero", sigma)):
         for rows in ({"Days": [5]}, {"Days": [5], "Subject": [308]}):
-            assert np.ravel(mi.predict(sleep, rows, groups=groups).interval()) == close(
+            assert np.ravel(mi.predict(sleep, rows, groups=groups, uncertainty=False).interval()) == close(
                 stats.norm(line, sd).interval(0.95)
             )
     with pytest.raises(mi.DataError, match="Subject"):
@@ -67,7 +67,7 @@ def test_a_standard_deviation_of_zero_can_be_drawn_from():
 
 
 def test_a_marginal_prediction_is_the_integral_over_groups(cbpp):
-    predictive = mi.predict(cbpp, {"period": [1], "size": [20]}, groups="marginal")
+    predictive = mi.predict(cbpp, {"period": [1], "size": [20]}, groups="marginal", uncertainty=False)
     masses = np.array([over_groups(lambda p, k=k: stats.binom.pmf(k, 20, p), cbpp) for k in range(21)])
     assert predictive.prob(np.arange(21)[:, None]).ravel() == close(masses, 1e-6)
     assert predictive.mean() == close([masses @ np.arange(21)], 1e-8)
@@ -127,7 +127,9 @@ def test_uncertainty_holds_that_of_a_known_groups_effects():
 
 
 def test_the_profile_of_a_slope(sleep):
-    assert mi.intervals(sleep, "Days").iloc[0][["lower", "upper"]].tolist() == close([7.358653, 13.575919], 1e-6)
+    profile, default = (mi.intervals(sleep, "Days", method=method).iloc[0] for method in ("profile", None))
+    assert profile[["lower", "upper"]].tolist() == close([7.358653, 13.575919], 1e-6)
+    assert default[["stderr", "df"]].tolist() == close([1.5457896, 17], 1e-5)  # lmerTest
 
 
 @pytest.mark.slow
@@ -146,7 +148,7 @@ def test_the_profile_of_a_standard_deviation_at_its_boundary():
 
 
 def test_effects_and_means_are_averaged_over_groups(sleep, cbpp):
-    assert mi.effects(sleep).loc["Days", ["estimate", "stderr"]].tolist() == close([10.46728596, 1.502237], 1e-5)
+    assert mi.effects(sleep).loc["Days", ["estimate", "stderr"]].tolist() == close([10.46728596, 1.5457896], 1e-5)
     found = mi.intervals(cbpp, "mean()", at={"period": [1], "size": [1]})
     assert found["estimate"].tolist() == close([over_groups(lambda p: p, cbpp)], 1e-8)
     assert (
@@ -157,7 +159,9 @@ def test_effects_and_means_are_averaged_over_groups(sleep, cbpp):
 def test_where_groups_do_not_differ_an_effect_is_that_without_them():
     frame = pd.DataFrame({"g": np.arange(24) // 6, "x": [0, 1, 2] * 8, "y": [1, 2, 6, 3, 2, 5] * 4})
     grouped, plain = (mi.fit_ml(mi.Model("poisson", text), frame) for text in ("y ~ x + (1 | g)", "y ~ x"))
-    found, expected = (mi.effects(fit).loc["x", ["estimate", "stderr"]].tolist() for fit in (grouped, plain))
+    found, expected = (
+        mi.effects(fit, method="wald").loc["x", ["estimate", "stderr"]].tolist() for fit in (grouped, plain)
+    )
     assert (grouped.status, found) == ("boundary", close(expected, 1e-6))
 
 
@@ -283,7 +287,7 @@ def test_a_job_fits_and_scores_each_part(tmp_path):
 
 @pytest.mark.slow
 def test_compare_says_where_it_mixes_quadrature_with_laplace():
-    formulas = {"one": "TICKS ~ cHEIGHT + (1 | BROOD)", "two": "TICKS ~ cHEIGHT + (1 | BROOD) + (1 | INDEX)"}
+    formulas = {"one": "TICKS ~ cHEIGHT + (1 | BROOD)", "two": "TICKS ~ cHEIGHT + (1 | BROOD) + (1 | h)"}
     models = {name: mi.Model("poisson", formula) for name, formula in formulas.items()}
-    notes = mi.compare(models, lme4("grouseticks"), criteria=["aic"]).notes
+    notes = mi.compare(models, lme4("grouseticks").assign(h=np.arange(403) % 20), criteria=["aic"]).notes
     assert any("The likelihood of two is by Laplace's approximation" in note for note in notes)

@@ -43,7 +43,7 @@ def test_one_value_a_row():
     assert predictive.prob(9) == close(truth.pdf(9))
     assert predictive.cdf([9, 17, 26]) == close(truth.cdf([9, 17, 26]))
     assert predictive.logprob([[9], [17]]) == close(truth.logpdf([[9], [17]]))
-    assert np.array(predictive.interval(0.5)) == close(np.array(truth.interval(0.5)))
+    assert np.array(mi.predict(fit, new, uncertainty=False).interval(0.5)) == close(np.array(truth.interval(0.5)))
     assert (predictive.draws().shape, predictive.summary().index.tolist()) == ((4000, 3), list("abc"))
     assert mi.predict(fit).mean() == close([1.4, 2.2, 3, 3.8, 4.6])
     with pytest.raises(mi.DataError, match="3 rows"):

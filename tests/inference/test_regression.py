@@ -356,7 +356,9 @@ def test_a_transformed_response_is_scored_and_predicted_on_its_own_scale(name, f
     assert predictive.mean() == close(
         integrate.quad(lambda v: v * normal.pdf(forward(v)) * slope(v), 1, 300, points=[40])[0]
     )
-    assert forward(predictive.interval(0.9)) == close(normal.ppf([0.05, 0.95]))
+    assert forward(predictive.interval(0.9)) == close(
+        stats.t(3, normal.mean(), normal.std() * (5 / 3) ** 0.5).interval(0.9)
+    )
     assert stats.kstest(forward(predictive.draws()), normal.cdf).pvalue > 1e-4
 
 

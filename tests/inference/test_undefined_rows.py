@@ -12,6 +12,7 @@ from scipy import optimize, stats
 
 import modinf_pymc as mi
 from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._results.weighted import WeightedDistributions
 
 FALLING = {"x": [0, 1, 2, 3, 4], "y": [12, 9, 8, 4, 3]}
 FAMILIES = {"poisson": stats.poisson, "gamma": stats.gamma, "cauchy": lambda scale: stats.cauchy(scale=scale)}
@@ -70,7 +71,7 @@ def predictive_of(family, *models, new_rows=True):
     fit = mi.fit_ml(mi.Model("poisson" if family == "poisson" else "gamma", "y ~ x"), FALLING)
     shared = {"family": FAMILIES[family], "rows": rows, "discrete": family == "poisson"}
     members = tuple((1 / len(tables), StandIn(values=values, **shared)) for values in tables)
-    return replace(mi.predict(fit, {"x": rows} if new_rows else None, seed=1), _distributions=members)
+    return replace(mi.predict(fit, {"x": rows} if new_rows else None, seed=1), _weighted=WeightedDistributions(members))
 
 
 def drawn(result, **options):

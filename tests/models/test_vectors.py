@@ -31,7 +31,9 @@ def test_setosa():
     assert (fit.params[r], fit.stderr[r]) == close((0.742547, (1 - 0.742547**2) / np.sqrt(50)), 1e-5)
     predictive, twin = mi.predict(fit, seed=1), stats.multivariate_normal(setosa.mean(), setosa.cov(ddof=0))
     assert predictive.logprob(setosa[NAMES[::-1]]) == close(twin.logpdf(setosa))
-    assert predictive.interval(0.9).upper == close(stats.norm(setosa.mean(), setosa.std(ddof=0)).ppf(0.95))
+    assert predictive.quantile(0.95) == close(stats.norm(setosa.mean(), setosa.std(ddof=0)).ppf(0.95))
+    student = stats.t(49, setosa.mean(), setosa.std() * (1 + 1 / 50) ** 0.5)
+    assert student.cdf(predictive.interval(0.9).upper) == close([0.95] * 4, 0, 0.003)
     assert np.corrcoef(predictive.draws(2000).T) == close(setosa.corr().to_numpy(), abs=0.09)
     with pytest.raises(mi.DataError, match="last axis"):
         predictive.prob([1, 2])
@@ -159,7 +161,7 @@ def test_questions_about_a_vector_are_answered_by_column():
     found = mi.intervals(mi.fit_ml(PAIR, {"a": A, "b": B}), ["mean()", "prob(1)"])
     assert found.index.names == ["name", "column"]
     for name, y in (("a", A), ("b", B)):
-        assert found.loc[("mean()", name), ["estimate", "stderr"]].tolist() == close([y.mean(), y.std() / 150**0.5])
+        assert found.loc[("mean()", name), ["estimate", "stderr"]].tolist() == close([y.mean(), stats.sem(y)])
         assert found.loc[("prob(1)", name), "estimate"] == close(stats.norm(y.mean(), y.std()).pdf(1))
 
 

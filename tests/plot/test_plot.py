@@ -178,7 +178,9 @@ def test_a_band_matches_least_squares():
     residuals = (LINE["y"] - line.intercept - line.slope * X).to_numpy()
     ax = drawn(fit)
     x, low, high = edges(artist(ax, "95% of new"))
-    assert_allclose([low, high], stats.norm.interval(0.95, line.intercept + line.slope * x, residuals.std()), 1e-6)
+    leverage = (1 + (x - X.mean()) ** 2 / X.var()) / len(X)
+    new_row = stats.t(len(X) - 2, line.intercept + line.slope * x, residuals.std(ddof=2) * np.sqrt(1 + leverage))
+    assert_allclose([low, high], new_row.interval(0.95), 1e-6)
     assert_allclose(artist(ax, "data").get_offsets(), LINE[["x", "y"]])
     assert_allclose(curve(drawn(fit, kind="qq"), "data")[1], np.sort(residuals / residuals.std()), atol=1e-5)
     x, y = curve(drawn(fit, kind="fit"), "fitted")
@@ -223,7 +225,8 @@ def test_coefficients_leave_a_large_intercept_off_the_scale():
 
 def test_infinite_and_unbounded_estimates():
     ax = drawn(mi.fit_ml(mi.Model("negative_binomial"), [2, 3, 2, 3, 2]), kind="coefficients")
-    assert names(ax.child_axes[0])[1] == "∞ (no interval)"
+    lower = mi.intervals(mi.fit_ml(mi.Model("negative_binomial"), [2, 3, 2, 3, 2])).loc["alpha", "lower"]
+    assert names(ax.child_axes[0])[1] == f"∞ [{lower:.4g}, ∞]"
     assert "boundary" in ax.get_title()
     constant = mi.fit_ml(mi.Model("normal"), [3.0, 3.0, 3.0])
     assert "unbounded" in drawn(constant).get_title()

@@ -200,7 +200,7 @@ def test_an_average_is_a_mixture_of_predictives():
     assert [predictive.prob(5), predictive.prob(-1), predictive.mean()] == close(
         [mixed("pdf", 5), mixed("pdf", -1), mixed("mean")]
     )
-    assert mixed("cdf", np.array(predictive.interval(0.9))) == close([0.05, 0.95])
+    assert mixed("cdf", predictive.quantile([0.05, 0.95])) == close([0.05, 0.95])
     assert stats.kstest(predictive.draws(), lambda x: mixed("cdf", x)).pvalue > 1e-4
     with pytest.raises(mi.SpecError, match="not computed"):
         mi.average(result)

@@ -186,7 +186,7 @@ def test_any_flipped_byte_or_cut_is_refused(tmp_path, name):
 @pytest.mark.parametrize(
     ("changes", "text"),
     [
-        ({"version": 3}, "newer modinf_pymc"),
+        ({"version": 99}, "newer modinf_pymc"),
         ({"kind": "other"}, "not valid"),
         ({"names": ["Intercept", "z", "sigma"]}, "the parameters are"),
         ({"params": encode(np.ones(3)), "predicts_with": encode(np.ones(3))}, "other numbers"),
