@@ -98,12 +98,12 @@ class Sandwich:
         self._covariance = scores.T * self._copies @ scores
 
     def rests_on_one(self, slopes: np.ndarray) -> np.ndarray:
-        """Mark the entries that a single cluster determines: wholly in some direction, or mostly."""
+        """Mark the entries that one cluster determines in some part, or dominates in a quarter of their variance."""
         alone, dominated = (
             ((self._vectors[self._leverage >= limit] @ slopes) ** 2).sum(axis=0) for limit in (ALONE, DOMINANT)
         )
         variance = (slopes**2).sum(axis=0)
-        return (alone > RESTS_ON_ONE * variance) | (dominated > variance / 2)
+        return (alone > RESTS_ON_ONE * variance) | (dominated > variance / 4)
 
     def stderr(self, slopes: np.ndarray) -> np.ndarray:
         """Give the standard errors."""

@@ -85,7 +85,7 @@ def predict_many(
     >>> table = mi.predict_many(mi.Model("poisson", "units"), sales, {"store": ["b", "c"]}, by="store", quantiles=0.9)
     >>> table[["store", "mean", "q0.9", "status"]].round(4)
       store  mean  q0.9  status
-    0     b   8.0  12.0      ok
+    0     b   8.0  13.0      ok
     1     c   NaN   NaN  failed
     """
     how, seed = Method(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)

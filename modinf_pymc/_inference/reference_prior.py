@@ -54,9 +54,10 @@ def _tail_slopes(near: Approximation) -> list[_Slope]:
 
 def _boundary_slopes(near: Approximation, is_log: np.ndarray) -> list[_Slope]:
     slopes, start = _tail_slopes(near), near.u - near.travel
-    power = 1.0 if near.problem.limits else 0.5  # the end of a support has a density right up to the data's extreme
     at_bound = set(np.flatnonzero(is_log & (np.abs(near.travel) > NEAR)).tolist()) - {own.coordinate for own in slopes}
-    return slopes + [_Slope(j, -np.sign(near.travel[j]), start[j], power) for j in sorted(at_bound)]
+    if near.problem.limits:  # flat for about the data's range past its extreme; the start is 1 / n of that
+        return slopes + [_Slope(j, 1.0, start[j] + math.log(near.problem.bound.n_obs), 1.0) for j in sorted(at_bound)]
+    return slopes + [_Slope(j, -np.sign(near.travel[j]), start[j], 0.5) for j in sorted(at_bound)]
 
 
 class ReferencePrior:
@@ -67,7 +68,8 @@ class ReferencePrior:
         self._roots, self._baselines, self._signs = problem.covariance_roots(near.u)
         is_log = np.isfinite(problem.reach)
         is_log[self._roots] = False
-        self._rows = np.linalg.inv(np.hstack([FIRM_SD * near.factor, FLAT_SD * near.flat]))
+        flat_sd = FIRM_SD if problem.limits else FLAT_SD  # the likelihood itself pins the end of a support
+        self._rows = np.linalg.inv(np.hstack([FIRM_SD * near.factor, flat_sd * near.flat]))
         self._targets = self._rows @ start
         self._tilt = np.zeros(problem.dim)
         if problem.goal.kind == "ml":

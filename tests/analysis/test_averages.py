@@ -68,9 +68,11 @@ def test_an_offset_is_not_a_coefficient_of_0_in_silence():
     assert "differ in their offsets" in mi.intervals(average, seed=1).loc["x", "notes"]
 
 
-def test_a_parameter_without_a_standard_error_is_named():
-    average = averaged(mi.Model("uniform", "x"), mi.Model("uniform", "x", fixed={"lower": X.min() - 0.05}))
-    assert "may be too narrow" in mi.intervals(average, "mean()", seed=1)["notes"].item()
+def test_a_parameter_without_a_standard_error_still_varies():
+    average = averaged(mi.Model("uniform", "x", fixed={"lower": X.min() - 0.05}))
+    found, length = mi.intervals(average, "upper", seed=1).iloc[0], np.ptp(X) + 0.05
+    ends = np.array([found["lower"], found["upper"]]) - X.min() + 0.05
+    assert stats.pareto.cdf(ends, len(X), scale=length) == pytest.approx([0.025, 0.975], abs=0.01)
 
 
 def test_the_interval_of_a_mean_over_new_groups():

@@ -206,7 +206,7 @@ def test_the_end_of_a_uniform_has_its_exact_interval():
 def test_a_ratio_whose_denominator_may_be_0_has_no_wald_interval_by_default(births):
     ratio = mi.intervals(births, "smoke / age").iloc[0]
     assert (ratio["method"], np.isfinite(ratio[ENDS].to_numpy(float)).all()) == ("profile", False)
-    assert "method='profile'" in mi.intervals(births, "smoke / age", method="wald")["notes"].iloc[0]
+    assert "doubtful" in mi.intervals(births, "smoke / age", method="wald")["notes"].iloc[0]
     assert mi.intervals(births, "exp(smoke)")["notes"].iloc[0] == ""
 
 

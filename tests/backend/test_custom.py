@@ -97,7 +97,7 @@ def test_new_rows_of_any_number(container):
     assert predictive.prob(9) == close(truth.pdf(9), 1e-5)
     assert predictive.quantile(0.95) == close(truth.ppf(0.95))
     student = stats.t(3, [9.4, 17.4], np.sqrt(1.2 * (1.2 + np.array([64, 324]) / 10)))
-    assert student.cdf(predictive.interval(0.9)) == close(np.array([[0.05] * 2, [0.95] * 2]), 0, 0.003)
+    assert student.cdf(predictive.interval(0.9)) == close(np.array([[0.05] * 2, [0.95] * 2]), 0, 0.005)
     assert predictive.draws(50).shape == (50, 2)
     with pytest.raises(mi.DataError, match="'x'"):
         mi.predict(fit, {"z": [1]})

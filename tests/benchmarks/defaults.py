@@ -10,10 +10,8 @@ PLUG_IN_RELEASE = "f494b53"
 
 
 def _forecast():
-    rng, n_groups = np.random.default_rng(0), 2000
-    rows, new = (
-        pd.DataFrame({"g": np.repeat(range(n_groups), n), "x": rng.normal(size=n * n_groups)}) for n in (30, 7)
-    )
+    rng = np.random.default_rng(0)
+    rows, new = (pd.DataFrame({"g": np.repeat(range(2000), n), "x": rng.normal(size=n * 2000)}) for n in (30, 7))
     rows["y"] = rng.poisson(np.exp(1.5 + 0.3 * rows["x"]))
     model = mi.Model("poisson", "y ~ x")
     mi.predict_many(model, rows[:60], new[:14], by="g")

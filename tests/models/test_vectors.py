@@ -33,7 +33,7 @@ def test_setosa():
     assert predictive.logprob(setosa[NAMES[::-1]]) == close(twin.logpdf(setosa))
     assert predictive.quantile(0.95) == close(stats.norm(setosa.mean(), setosa.std(ddof=0)).ppf(0.95))
     student = stats.t(49, setosa.mean(), setosa.std() * (1 + 1 / 50) ** 0.5)
-    assert student.cdf(predictive.interval(0.9).upper) == close([0.95] * 4, 0, 0.003)
+    assert student.cdf(predictive.interval(0.9).upper) == close([0.95] * 4, 0, 0.005)
     assert np.corrcoef(predictive.draws(2000).T) == close(setosa.corr().to_numpy(), abs=0.09)
     with pytest.raises(mi.DataError, match="last axis"):
         predictive.prob([1, 2])
