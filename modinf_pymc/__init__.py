@@ -16,23 +16,23 @@ from modinf_pymc._version import __version__ as __version__
 from modinf_pymc.errors import DataError, FitError, ModinfError, ModinfWarning, NotConjugateError, SpecError
 
 if TYPE_CHECKING:
-    from modinf_pymc._analysis.check_fit import check_fit
-    from modinf_pymc._analysis.effects import effects
-    from modinf_pymc._analysis.intervals import intervals
-    from modinf_pymc._analysis.likelihood_ratio import likelihood_ratio
-    from modinf_pymc._analysis.residuals import residuals
+    from modinf_pymc._analysis.checks.check_fit import check_fit
+    from modinf_pymc._analysis.checks.likelihood_ratio import likelihood_ratio
+    from modinf_pymc._analysis.checks.residuals import residuals
+    from modinf_pymc._analysis.effects.effects import effects
+    from modinf_pymc._analysis.intervals.intervals import intervals
     from modinf_pymc._backend.to_pymc import to_pymc
-    from modinf_pymc._batch.fit_many import fit_many
-    from modinf_pymc._batch.predict_many import predict_many
-    from modinf_pymc._batch.result import JobResult
-    from modinf_pymc._batch.run import run_job
+    from modinf_pymc._batch.forecasts.predict_many import predict_many
+    from modinf_pymc._batch.groups.fit_many import fit_many
+    from modinf_pymc._batch.running.result import JobResult
+    from modinf_pymc._batch.running.run import run_job
     from modinf_pymc._data.files import read_data
     from modinf_pymc._derivation.calibrate import calibrate
     from modinf_pymc._derivation.check import check_derivation
-    from modinf_pymc._inference.estimate import fit_map, fit_ml
-    from modinf_pymc._inference.exact import exact
+    from modinf_pymc._inference.methods.estimate import fit_map, fit_ml
+    from modinf_pymc._inference.methods.exact import exact
+    from modinf_pymc._inference.methods.sample import sample
     from modinf_pymc._inference.predict import predict, prior_predictive
-    from modinf_pymc._inference.sample import sample
     from modinf_pymc._inference.verify import verify
     from modinf_pymc._plot import plot
     from modinf_pymc._results.average import Average
@@ -61,7 +61,7 @@ _HOMES = {
     "Estimate": "_results.estimate",
     "Evidence": "_results.evidence",
     "ExactPosterior": "_results.exact",
-    "JobResult": "_batch.result",
+    "JobResult": "_batch.running.result",
     "LikelihoodRatio": "_results.likelihood_ratio",
     "Model": "_spec.model",
     "Posterior": "_results.posterior",
@@ -72,25 +72,25 @@ _HOMES = {
     "average": "_selection.average",
     "calibrate": "_derivation.calibrate",
     "check_derivation": "_derivation.check",
-    "check_fit": "_analysis.check_fit",
+    "check_fit": "_analysis.checks.check_fit",
     "compare": "_selection.compare",
-    "effects": "_analysis.effects",
+    "effects": "_analysis.effects.effects",
     "evidence": "_selection.evidence",
-    "exact": "_inference.exact",
-    "fit_many": "_batch.fit_many",
-    "fit_map": "_inference.estimate",
-    "fit_ml": "_inference.estimate",
-    "intervals": "_analysis.intervals",
-    "likelihood_ratio": "_analysis.likelihood_ratio",
+    "exact": "_inference.methods.exact",
+    "fit_many": "_batch.groups.fit_many",
+    "fit_map": "_inference.methods.estimate",
+    "fit_ml": "_inference.methods.estimate",
+    "intervals": "_analysis.intervals.intervals",
+    "likelihood_ratio": "_analysis.checks.likelihood_ratio",
     "load": "_store",
     "plot": "_plot",
     "predict": "_inference.predict",
-    "predict_many": "_batch.predict_many",
+    "predict_many": "_batch.forecasts.predict_many",
     "prior_predictive": "_inference.predict",
     "read_data": "_data.files",
-    "residuals": "_analysis.residuals",
-    "run_job": "_batch.run",
-    "sample": "_inference.sample",
+    "residuals": "_analysis.checks.residuals",
+    "run_job": "_batch.running.run",
+    "sample": "_inference.methods.sample",
     "save": "_store",
     "search": "_selection.search.run",
     "to_pymc": "_backend.to_pymc",

@@ -25,8 +25,8 @@ def run(job: str, out: str, update: bool, workers: int | None, scheduler: str | 
     [predict]
     data = "next_week.csv"
     """
-    from modinf_pymc._batch.result import closing_lines_of, opening_lines_of
-    from modinf_pymc._batch.run import run_job
+    from modinf_pymc._batch.running.result import closing_lines_of, opening_lines_of
+    from modinf_pymc._batch.running.run import run_job
     from modinf_pymc._cli.output import print_text
 
     result = run_job(job, out=out, update=update, workers=workers, scheduler=scheduler, wait=wait, progress=True)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import pandas as pd
 
-from modinf_pymc._batch.reading import column_formula, only_column, read_rows
+from modinf_pymc._batch.files.reading import column_formula, only_column, read_rows
 from modinf_pymc._cli.flags import READING
 from modinf_pymc._data.files.options import Options, character
 

@@ -18,17 +18,17 @@ from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.design import design_without_response
 from modinf_pymc._data.table import make_table
-from modinf_pymc._derivation.cases import Case
 from modinf_pymc._derivation.check import provenance
-from modinf_pymc._derivation.claims import check_names, guarded, is_distribution, make_form
-from modinf_pymc._derivation.densities import Density, Factor, Tabulated
-from modinf_pymc._derivation.names import data_names, derived
+from modinf_pymc._derivation.inputs.cases import Case
+from modinf_pymc._derivation.inputs.simulate import draw_response, pick_rows, rebound, with_response
+from modinf_pymc._derivation.language.densities import Density, Factor, Tabulated
+from modinf_pymc._derivation.language.forms import check_names, guarded, is_distribution, make_form
+from modinf_pymc._derivation.language.names import data_names, derived
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
-from modinf_pymc._derivation.simulate import draw_response, pick_rows, rebound, with_response
-from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._inference.placement import place
-from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.nuts.initialise import place
+from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import draws_of, plural

@@ -12,15 +12,15 @@ from scipy import special
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._calls import choice, chosen_seed, public, whole
-from modinf_pymc._derivation.cases import Case, Space
-from modinf_pymc._derivation.claims import check_names, formulas, make_form, readable
-from modinf_pymc._derivation.definitions import Definitions
-from modinf_pymc._derivation.kinds import KINDS, Kind, kind_of
+from modinf_pymc._derivation.inputs.cases import Case, Space
+from modinf_pymc._derivation.judges.shapes import ORDERS
+from modinf_pymc._derivation.language.definitions import Definitions
+from modinf_pymc._derivation.language.forms import check_names, formulas, make_form, readable
+from modinf_pymc._derivation.language.kinds import KINDS, Kind, kind_of
 from modinf_pymc._derivation.outcome import ImpreciseError
+from modinf_pymc._derivation.reference.truth import ESTIMATES, Effort, Truth, find_estimates
 from modinf_pymc._derivation.search import COLUMNS, MONTE_CARLO, Trial, conclude, judge
-from modinf_pymc._derivation.shapes import ORDERS
 from modinf_pymc._derivation.steps import first_wrong_steps, repair
-from modinf_pymc._derivation.truth import ESTIMATES, Effort, Truth, find_estimates
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import listed, plural

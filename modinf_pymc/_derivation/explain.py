@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from modinf_pymc._derivation.cases import Case
+from modinf_pymc._derivation.inputs.cases import Case
 from modinf_pymc._derivation.outcome import Outcome
 
 # Claims that are often mistaken for one another.

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from modinf_pymc._backend.marginal.builder import integrated
-from modinf_pymc._derivation import estimators, information, kernels, predictive, scores, shapes, values
-from modinf_pymc._derivation.cases import Case, Space
 from modinf_pymc._derivation.explain import CONFUSED, pattern
-from modinf_pymc._derivation.kinds import KINDS
-from modinf_pymc._derivation.names import columns, repeated_rows
+from modinf_pymc._derivation.inputs.cases import Case, Space
+from modinf_pymc._derivation.judges import estimators, information, kernels, predictive, scores, shapes, values
+from modinf_pymc._derivation.language.kinds import KINDS
+from modinf_pymc._derivation.language.names import columns, repeated_rows
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, ShapeError, UndefinedError
-from modinf_pymc._derivation.repeated import SIMULATION
-from modinf_pymc._derivation.truth import Effort, Truth
+from modinf_pymc._derivation.reference.repeated import SIMULATION
+from modinf_pymc._derivation.reference.truth import Effort, Truth
 from modinf_pymc._results.base import listed, plural
 from modinf_pymc.errors import ModinfError, SpecError
 

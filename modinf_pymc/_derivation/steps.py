@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from modinf_pymc._derivation.claims import make_form
-from modinf_pymc._derivation.definitions import Definitions
-from modinf_pymc._derivation.kinds import kind_of
+from modinf_pymc._derivation.language.definitions import Definitions
+from modinf_pymc._derivation.language.forms import make_form
+from modinf_pymc._derivation.language.kinds import kind_of
+from modinf_pymc._derivation.language.text import repairs
+from modinf_pymc._derivation.reference.truth import Effort, Truth
 from modinf_pymc._derivation.search import MONTE_CARLO, Trial, judge
-from modinf_pymc._derivation.text import repairs
-from modinf_pymc._derivation.truth import Effort, Truth
 from modinf_pymc.errors import SpecError
 
 MAX_REPAIRS = 80

@@ -13,8 +13,8 @@ from modinf_pymc._backend.marginal.targets import GROUPS, for_groups
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
-from modinf_pymc._inference.estimability import undetermined_rows
-from modinf_pymc._inference.uncertainty import NO_MAXIMUM, uncertain_distribution
+from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, uncertain_distribution
+from modinf_pymc._inference.uncertainty.estimability import undetermined_rows
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.average import Average, members_of, remarks_of
 from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed

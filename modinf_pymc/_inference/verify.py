@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import public
-from modinf_pymc._inference.exact import exact_posterior
+from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._reference import quadrature
 from modinf_pymc._results.base import bound_of, draws_of, subject_of
 from modinf_pymc._results.exact import ExactPosterior

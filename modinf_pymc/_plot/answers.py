@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from modinf_pymc._analysis import written
-from modinf_pymc._analysis.ask import checked_options, members
-from modinf_pymc._analysis.check_fit import LEVEL
-from modinf_pymc._analysis.effects import effect_table
-from modinf_pymc._analysis.local import LocalQuantity
-from modinf_pymc._analysis.profile import profile, roots_at
-from modinf_pymc._analysis.quantity import RowsAt
+from modinf_pymc._analysis.checks.check_fit import LEVEL
+from modinf_pymc._analysis.effects.effects import effect_table
+from modinf_pymc._analysis.intervals.tables import checked_options, members
+from modinf_pymc._analysis.profile.ends import profile, roots_at
+from modinf_pymc._analysis.quantities import expressions
+from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
+from modinf_pymc._analysis.quantities.quantity import RowsAt
 from modinf_pymc._plot.canvas import (
     BLUE,
     GREY,
@@ -75,7 +75,7 @@ def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:
 
 def _profiled(result: Estimate, text: str) -> LocalQuantity:
     bound = bound_of(result)
-    quantity = written.written(written.parse(text, [bound]), bound, RowsAt(bound, None, 0), [(text,)])
+    quantity = expressions.written(expressions.parse(text, [bound]), bound, RowsAt(bound, None, 0), [(text,)])
     if quantity.jumps or quantity.is_whole or (quantity.reads_response and bound.predictor_columns):
         raise SpecError(f"{text!r} is no smooth function of the parameters alone, so its profile cannot be drawn.")
     return LocalQuantity(result, quantity)

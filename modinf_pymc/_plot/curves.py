@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from modinf_pymc._analysis.columns import group_codes, training_column
-from modinf_pymc._analysis.intervals import interval_table
-from modinf_pymc._analysis.survival import survival_table
+from modinf_pymc._analysis.effects.survival import survival_table
+from modinf_pymc._analysis.intervals.intervals import interval_table
+from modinf_pymc._analysis.quantities.columns import group_codes, training_column
 from modinf_pymc._plot.answers import USUAL
 from modinf_pymc._plot.canvas import COLOURS, GREY, LINES, MAX_POINTS, Canvas, entry, label, spaced
 from modinf_pymc._plot.distribution import kaplan_meier

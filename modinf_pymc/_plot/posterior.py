@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from modinf_pymc._backend.problem import MAP, ML, Goal
 from modinf_pymc._families._base import BOUNDS
-from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import chosen

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from modinf_pymc._analysis.normal_scores import Steps, refuse_own_censoring, score_steps
+from modinf_pymc._analysis.checks.normal_scores import Steps, refuse_own_censoring, score_steps
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, RED, Canvas, spaced
 from modinf_pymc._plot.forecast import MAX_DRAWS, WITHOUT_UNDEFINED, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles, widened

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from modinf_pymc._analysis.residuals import residual_values
+from modinf_pymc._analysis.checks.residuals import residual_values
 from modinf_pymc._plot.canvas import (
     BLUE,
     LIGHT,

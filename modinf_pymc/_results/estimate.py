@@ -163,7 +163,7 @@ class Estimate(Drawn):
 
     def _interval_columns(self, prob: float, least_p: float = 0.0) -> dict[str, Any]:
         # The one import from a higher layer: an interval takes further fits, and what is printed must be the same.
-        from modinf_pymc._analysis.of_estimate import parameter_columns
+        from modinf_pymc._analysis.intervals.of_estimate import parameter_columns
 
         with quiet():
             return parameter_columns(self, prob, least_p)

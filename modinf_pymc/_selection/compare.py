@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed, chosen_seed, public
-from modinf_pymc._inference.sample import Sampling
+from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import Fitted, gravest, listed
 from modinf_pymc._selection.comparison import Comparison

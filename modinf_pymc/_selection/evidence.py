@@ -11,11 +11,11 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
-from modinf_pymc._inference.exact import exact_posterior, require_exact
-from modinf_pymc._inference.maximum.refit import refit
-from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._inference.placement import log_mass
-from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.exact import exact_posterior, require_exact
+from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.nuts.initialise import log_mass
+from modinf_pymc._inference.optimise.refit import refit
+from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._results.base import bound_of, listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior

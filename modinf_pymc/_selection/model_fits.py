@@ -9,9 +9,9 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import Goal
-from modinf_pymc._inference.estimate import estimate
-from modinf_pymc._inference.exact import exact_posterior
-from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.estimate import estimate
+from modinf_pymc._inference.methods.exact import exact_posterior
+from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._results.base import Fitted, bound_of, listed, plural
 from modinf_pymc._selection.psis import RowScores, score_rows
 from modinf_pymc.errors import FitError

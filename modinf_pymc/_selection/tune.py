@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import amount, chosen_seed, public
-from modinf_pymc._inference.estimate import estimate, ml_goal
-from modinf_pymc._inference.sample import Sampling
+from modinf_pymc._inference.methods.estimate import estimate, ml_goal
+from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.data import assemble

@@ -12,9 +12,9 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import Goal
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._inference.estimate import estimates
-from modinf_pymc._inference.exact import exact_posterior
-from modinf_pymc._inference.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.methods.exact import exact_posterior
+from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.base import Fitted, heldout_of, plural
 from modinf_pymc._results.posterior import Posterior

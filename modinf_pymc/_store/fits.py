@@ -12,7 +12,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
-from modinf_pymc._inference.exact import require_exact
+from modinf_pymc._inference.methods.exact import require_exact
 from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
 from modinf_pymc._results.estimate import Estimate, point_of
 from modinf_pymc._results.exact import ExactPosterior

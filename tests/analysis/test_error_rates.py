@@ -9,7 +9,7 @@ import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import quiet
-from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.methods.estimate import estimates
 
 pytestmark = pytest.mark.slow
 

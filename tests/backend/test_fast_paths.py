@@ -13,8 +13,8 @@ from modinf_pymc._backend.problem import ML, POSTERIOR
 from modinf_pymc._backend.spec import sufficient
 from modinf_pymc._calls import quiet
 from modinf_pymc._data import distribution
-from modinf_pymc._inference.estimate import estimates
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

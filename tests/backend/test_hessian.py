@@ -9,7 +9,7 @@ import modinf_pymc as mi
 from modinf_pymc._backend import hessian, objective
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 N, TERMS, slow = 150, "a + b + c", pytest.mark.slow
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import modinf_pymc as mi
-from modinf_pymc._batch import fits
+from modinf_pymc._batch.groups import fits
 
 POISSON = mi.Model("poisson", "y", priors={"mu": "Gamma(2, 1)"})
 COUNTS = pd.DataFrame({"g": ["b", "a", "b", "a", "b"], "y": [6, 1, 10, 3, 2]})

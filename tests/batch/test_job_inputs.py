@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import prepared
-from modinf_pymc._batch.folder import Folder
-from modinf_pymc._batch.job import load_job
+from modinf_pymc._batch.jobs import prepared
+from modinf_pymc._batch.jobs.job import load_job
+from modinf_pymc._batch.running.folder import Folder
 from modinf_pymc._calls import quiet
 
 POISSON = {"family": "poisson", "formula": "units"}

@@ -11,8 +11,10 @@ import pytest
 from scipy import stats
 
 import modinf_pymc as mi
-from modinf_pymc._batch import fits, schedule, work
-from modinf_pymc._batch.folder import Folder
+from modinf_pymc._batch.groups import fits
+from modinf_pymc._batch.jobs import work
+from modinf_pymc._batch.running import schedule
+from modinf_pymc._batch.running.folder import Folder
 
 POISSON = {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 1)"}}
 JOB = {"data": "sales.csv", "by": ["store"], "seed": 1, "models": {"poisson": POISSON}}

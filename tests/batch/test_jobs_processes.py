@@ -17,8 +17,9 @@ import psutil
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import pools, schedule, work
-from modinf_pymc._batch.ledger import Ledger
+from modinf_pymc._batch.jobs import work
+from modinf_pymc._batch.jobs.ledger import Ledger
+from modinf_pymc._batch.running import pools, schedule
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
 
@@ -41,7 +42,7 @@ NIGHTLY = JOB + '[predict]\ndata = "next.csv"\n'
 # The command, with a pause after each piece, so that it can be stopped part-way.
 SLOWLY = """
 import time
-from modinf_pymc._batch.ledger import Ledger
+from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._cli import main
 from modinf_pymc._report import job
 add, job.picture = Ledger.add, lambda *arguments: ""

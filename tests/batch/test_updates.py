@@ -14,8 +14,10 @@ import pandas as pd
 import pytest
 
 import modinf_pymc as mi
-from modinf_pymc._batch import run, schedule, shuffle, sources, tasks, work
-from modinf_pymc._batch.custom import custom_record
+from modinf_pymc._batch.files import shuffle, sources
+from modinf_pymc._batch.jobs import tasks, work
+from modinf_pymc._batch.jobs.custom_identity import custom_record
+from modinf_pymc._batch.running import run, schedule
 
 FORMATS = Path(__file__).parents[1] / "compatibility" / "formats"
 POISSON = {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 1)"}}

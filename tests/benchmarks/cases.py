@@ -178,7 +178,7 @@ def newton_steps(mode):
     from modinf_pymc._backend.compiled import batched
     from modinf_pymc._backend.objective import Objective
     from modinf_pymc._backend.problem import ML
-    from modinf_pymc._inference.maximum.units import make_problem
+    from modinf_pymc._inference.optimise.scaling import make_problem
 
     compiler = pytensor.config.cxx
     problems = [make_problem(bind(mi.Model("weibull"), y), ML) for y in RNG.weibull(2, (200, 50))]

@@ -13,7 +13,7 @@ import pandas as pd
 from harness import faster, in_process, peak_bytes, timed
 
 import modinf_pymc as mi
-from modinf_pymc._batch.pools import _THREAD_LIMITS
+from modinf_pymc._batch.running.pools import _THREAD_LIMITS
 
 SCALE = float(os.environ.get("MODINF_SCALE", 1))
 WORKERS = int(os.environ.get("MODINF_WORKERS", 2))

@@ -124,7 +124,7 @@ def test_the_compiled_posterior_is_that_of_the_plain_pymc_model(family):
 
     from modinf_pymc._backend.objective import Objective
     from modinf_pymc._backend.problem import MAP
-    from modinf_pymc._inference.maximum.units import make_problem
+    from modinf_pymc._inference.optimise.scaling import make_problem
 
     problem = make_problem(fit._bound, MAP)
     u = problem.starts[0] + 0.1

@@ -14,7 +14,7 @@ from scipy import stats
 from test_custom_optima import custom
 
 import modinf_pymc as mi
-from modinf_pymc._batch.custom import custom_record
+from modinf_pymc._batch.jobs.custom_identity import custom_record
 
 ROWS = pd.DataFrame(
     {"x": [0.0, 1, 2, 3, 4, 5], "y": [1.0, 3, 2, 5, 4, 7], "g": list("aabbcc"), "name": "PRIVATE", "salary": range(6)}

@@ -10,8 +10,8 @@ from scipy import stats
 
 import modinf_pymc as mi
 from modinf_pymc._cli.check import check
-from modinf_pymc._derivation import kinds
-from modinf_pymc._derivation.text import COUNTS, FUNCTIONS
+from modinf_pymc._derivation.language import kinds
+from modinf_pymc._derivation.language.text import COUNTS, FUNCTIONS
 from modinf_pymc._spec.distributions import PRIORS
 
 KINDS = [name for name, kind in kinds.KINDS.items() if not kind.refits]  # the others take seconds each

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import modinf_pymc as mi
 from modinf_pymc._cli.check import check
-from modinf_pymc._derivation import draws, repeated
+from modinf_pymc._derivation.reference import draws, repeated
 
 COIN = mi.Model("bernoulli", priors={"p": "Beta(a, b)"})
 AB = {"a": (1, 10), "b": (1, 10)}

@@ -10,9 +10,9 @@ from scipy import optimize, stats
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import ML
-from modinf_pymc._inference.maximum.climb import climb
-from modinf_pymc._inference.maximum.refit import refit
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.optimise.maximise import climb
+from modinf_pymc._inference.optimise.refit import refit
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 MIXED = [0, 0, 1, 0, 1, 0, 1, 1, 1]
 LOGISTIC = mi.Model("bernoulli", "y ~ x")

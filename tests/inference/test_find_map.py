@@ -12,7 +12,7 @@ import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.problem import MAP, ML
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": 1e6 + RNG.normal(size=120), "g": np.arange(120) % 3, "seen": RNG.random(120) < 0.7})

@@ -9,7 +9,7 @@ from scipy import stats
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import POSTERIOR
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 SCHOOLS = mi.Model(
     "normal",

@@ -11,7 +11,7 @@ import modinf_pymc as mi
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import quiet
-from modinf_pymc._inference.maximum.units import make_problem
+from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._results.base import bound_of
 
 SLOPES = mi.Model("normal", "y ~ x + (x | g)")

@@ -13,7 +13,7 @@ from test_exact import PAIRS, Y
 
 import modinf_pymc as mi
 from modinf_pymc._backend.cache import OBJECTIVES, SAMPLERS, Cache
-from modinf_pymc._inference import samplers
+from modinf_pymc._inference.nuts import samplers
 
 CONJUGATE = {name: pair[:2] for name, pair in PAIRS.items() if name != "log mean"} | {
     "categorical": (mi.Model("categorical", priors={"p": "Dirichlet([2, 1, 3])"}), list("abacca")),

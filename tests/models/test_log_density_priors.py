@@ -6,9 +6,9 @@ from scipy import stats
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import POSTERIOR
-from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._inference.placement import place
-from modinf_pymc._inference.poles import poles
+from modinf_pymc._inference.nuts.initialise import place
+from modinf_pymc._inference.optimise.poles import poles
+from modinf_pymc._inference.optimise.scaling import make_problem
 
 Y = np.array([2.1, 3.4, 1.9, 5.0, 4.2, 3.3, 2.8, 3.9])
 REFERENCE = mi.Model("normal", priors={"mu": "Flat()", "sigma": "LogDensity(-log(sigma))"})

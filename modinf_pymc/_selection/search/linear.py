@@ -13,7 +13,7 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._backend.spec.whiten import EPS
-from modinf_pymc._inference.estimate import estimates
+from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._reference.zellner import zellner_solution
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.exact import ExactPosterior

@@ -7,12 +7,12 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Problem
-from modinf_pymc._inference.estimate import estimates
-from modinf_pymc._inference.maximum.climb import Optimum
-from modinf_pymc._inference.maximum.reading import read_optimum
-from modinf_pymc._inference.maximum.refit import refit
-from modinf_pymc._inference.maximum.units import make_problem
-from modinf_pymc._inference.placement import log_mass
+from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.nuts.initialise import log_mass
+from modinf_pymc._inference.optimise.covariance import read_optimum
+from modinf_pymc._inference.optimise.maximise import Optimum
+from modinf_pymc._inference.optimise.refit import refit
+from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._results.base import Fitted, bound_of
 from modinf_pymc._results.estimate import values_of
 from modinf_pymc._selection.evidence import default_prior_notes

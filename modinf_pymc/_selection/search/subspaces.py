@@ -10,11 +10,11 @@ from scipy import linalg
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._backend.spec.problem import SpecProblem
-from modinf_pymc._inference.maximum.climb import FAR
-from modinf_pymc._inference.maximum.edges import WEAK
-from modinf_pymc._inference.maximum.newton import AT_REST, FIRST_RADIUS, Newton, Runs
-from modinf_pymc._inference.maximum.refit import refit
-from modinf_pymc._inference.maximum.reweighted import bfgs_update
+from modinf_pymc._inference.optimise.boundary import WEAK
+from modinf_pymc._inference.optimise.maximise import FAR
+from modinf_pymc._inference.optimise.newton import AT_REST, FIRST_RADIUS, Newton, Runs
+from modinf_pymc._inference.optimise.refit import refit
+from modinf_pymc._inference.optimise.reweighted import bfgs_update
 from modinf_pymc._selection.search.space import Space
 
 MAX_APPROACH = 12  # steps

@@ -1,0 +1,1 @@
+"""Residuals, goodness of fit, and likelihood-ratio tests."""

@@ -1,0 +1,288 @@
+"""Ask whether a model could have made its data, by comparing statistics of the data with those of simulated data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from modinf_pymc._analysis.checks import replicate
+from modinf_pymc._analysis.checks.advice import advice
+from modinf_pymc._analysis.checks.covariates import covariates_of
+from modinf_pymc._analysis.checks.normal_scores import coded_response, ends_on_extremes, refuse_own_censoring
+from modinf_pymc._analysis.checks.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
+from modinf_pymc._analysis.checks.statistics import (
+    MAX_PREDICTORS,
+    SURVIVAL,
+    Datasets,
+    Statistic,
+    standard_statistics,
+    users_statistics,
+)
+from modinf_pymc._analysis.intervals.of_draws import draws_for
+from modinf_pymc._analysis.intervals.tables import members, status_notes
+from modinf_pymc._analysis.quantities.quantity import require_formula
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._calls import child_seed, chosen_seed, public, whole
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import Fitted, bound_of, draws_of, subject_of
+from modinf_pymc._results.estimate import Estimate, goal_of
+from modinf_pymc._results.report import Report
+from modinf_pymc.errors import FitError, SpecError
+
+LEVEL = 0.03  # the chance that a right model fails any check
+FEWEST_REPLICATES = 100
+POSTERIOR_DRAWS = 4096
+SAME = 1e-7  # the relative spread of a statistic that the fit itself fixes
+
+
+class _Simulator:
+    """Gives pairs of statistics for one fit: those of the data, and those of data that the fit has made."""
+
+    def __init__(self, fit: Fitted, seed: int) -> None:
+        self.fit, self.rng = fit, np.random.default_rng(seed)
+        if bound_of(fit).joint:
+            raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
+        refuse_own_censoring(bound_of(fit), "check_fit")
+        self.bound = bound_of(fit).builder.written_out(bound_of(fit))
+        self.draws = draws_of(fit) if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
+        # An estimate simulates new groups, and every data set is judged at the modes of its own groups' effects.
+        is_refitted = isinstance(fit, Estimate) and fit.n_params
+        self.source = for_groups(self.bound, "marginal" if is_refitted else "conditional").distribution(self.draws[:1])
+        with_effects, self.draws = self.bound.builder.with_latent(self.bound, self.draws)
+        self.distribution = with_effects.distribution(self.draws[:1])
+        if self.bound.labels is None:
+            require_formula(self.distribution, "cdf", "check_fit")
+        self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
+        self.censors = isinstance(fit, Estimate) and self._has_times_to_events()
+        self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
+
+    def _has_times_to_events(self) -> bool:
+        """Tell whether simulated data can be censored on the right as the data was. If not, rows are filled in."""
+        model, (low, high) = self.bound.model, coded_response(self.bound)
+        if high is None or self.bound.discrete or self.distribution.has_atom or getattr(model, "truncate", None):
+            return False
+        return bool(np.isfinite(low).all() and np.isinf(high[low < high]).all() and (low == high).any())
+
+    def _statistics(
+        self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic], high: np.ndarray | None = None
+    ) -> np.ndarray:
+        uniforms = self.rng.random(y.shape)
+        sets = Datasets(y, self.distribution.with_values(values), uniforms, ends_on_extremes(self.fit), high)
+        return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
+
+    def _after_refits(self, y: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
+        """Estimate the parameters afresh for each data set, as they were for the data."""
+        responses = [replicate.censored_like(self.bound, own, self.rng) if self.censors else (own, None) for own in y]
+        y, high = np.array([low for low, _ in responses]), np.array([high for _, high in responses])
+        if self.problem is None:
+            return self._statistics(
+                y, np.repeat(self.draws, len(y), axis=0), statistics, high if self.censors else None
+            )
+        fits = replicate.refitted(self.problem, responses, self.start)
+        pairs = [(problem.bound, problem.constrain(optimum.u[None])) for problem, optimum in filter(None, fits)]
+        values = [bound.builder.with_latent(bound, own)[1][0] for bound, own in pairs]
+        if not values:
+            return np.empty((0, len(statistics)))
+        kept = [own is not None for own in fits]
+        return self._statistics(y[kept], np.array(values), statistics, high[kept] if self.censors else None)
+
+    def _completed(self, distribution: ResponseDistribution) -> np.ndarray:
+        if distribution.columns:  # a vector is never censored
+            return np.repeat(self.bound.response()[0][None], distribution.n_draws, axis=0)
+        return replicate.completed(self.bound, distribution, self.rng)
+
+    def _of_data(self, statistics: Sequence[Statistic]) -> np.ndarray:
+        if self.censors:
+            low, high = self.bound.response()
+            return self._statistics(low[None], self.draws, statistics, np.atleast_2d(high))
+        y = self._completed(self.distribution)
+        if coded_response(self.bound)[1] is not None and len(refitted := self._after_refits(y, statistics)):
+            return refitted
+        return self._statistics(y, self.draws, statistics)
+
+    def pairs(self, size: int, statistics: Sequence[Statistic], progress: Callable[[int], None]) -> np.ndarray:
+        """Give an array of the data and the simulated data, by replicates, by statistics."""
+        parts, of_data = [], self._of_data(statistics) if isinstance(self.fit, Estimate) else None
+        for count in replicate.in_parts(size, len(self.bound.table)):
+            if of_data is not None:
+                simulated = self._after_refits(replicate.simulate(self.source, count, self.rng), statistics)
+                parts.append(np.array(np.broadcast_arrays(of_data, simulated)))
+            else:
+                values = self.draws[self.rng.choice(len(self.draws), count, replace=count > len(self.draws))]
+                drawn = self.distribution.with_values(values)
+                both = self._completed(drawn), replicate.simulate(drawn, count, self.rng)
+                parts.append(np.array([self._statistics(y, values, statistics) for y in both]))
+            progress(count)
+        return np.concatenate(parts, axis=1)
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """One item a statistic. The adjusted p-values allow for all of them together."""
+
+    observed: np.ndarray
+    too_high: np.ndarray
+    simulated: np.ndarray  # replicates by statistics
+    p_values: np.ndarray
+    adjusted: np.ndarray
+
+
+def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
+    """Adjust by the smallest p-value of each simulated data set (Westfall and Young, 1993)."""
+    observed = pairs[0].mean(axis=0)
+    every = np.vstack([observed, observed + pairs[1] - pairs[0]])
+    two_sided, centre = np.array([own.two_sided for own in statistics]), np.median(every, axis=0)
+    every = np.where(np.abs(every - observed) <= SAME * np.abs(observed), observed, every)
+    above, below = (stats.rankdata(sign * every, "max", axis=0) / len(every) for sign in (-1, 1))
+    p_values = np.where(two_sided, np.minimum(2 * np.minimum(above, below), 1), above)
+    # Many data sets share the smallest p-value that there can be, so distance from the others decides among them.
+    distances = np.nan_to_num(np.abs(every - centre) / every.std(axis=0), posinf=0.0)
+    strangeness = np.where(p_values <= (1 + two_sided) / len(every), distances, -p_values)
+    least, most = np.array([own.harmless for own in statistics]).T
+    strangeness[(every >= least) & (every <= most)] = -1
+    adjusted = (strangeness.max(axis=1)[:, None] >= strangeness[0]).mean(axis=0)
+    return _Tests(observed, observed > centre, pairs[1], p_values[0], adjusted)
+
+
+def _detail(statistic: Statistic, tests: _Tests, i: int, bound: BoundModel) -> str:
+    if tests.adjusted[i] <= LEVEL:
+        return advice(statistic, bound, too_high=tests.too_high[i])
+    least, most = statistic.harmless
+    if tests.p_values[i] <= LEVEL and least <= tests.observed[i] <= most:
+        return "its p-value is small because the fit pins it so closely. The departure is too slight to matter."
+    return ""
+
+
+def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) -> pd.DataFrame:
+    lower, upper = np.quantile(tests.simulated, [0.025, 0.975], axis=0)
+    failed = tests.adjusted <= LEVEL
+    details = [_detail(own, tests, i, bound) for i, own in enumerate(statistics)]
+    columns = {
+        "verdict": np.where(failed, "fail", "pass"),
+        "statistic": tests.observed,
+        "lower": lower,
+        "upper": upper,
+        "p_value": tests.p_values,
+        "p_adjusted": tests.adjusted,
+        "detail": details,
+    }
+    return pd.DataFrame(columns, index=pd.Index([own.name for own in statistics], name="check"))
+
+
+def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
+    bound = bound_of(simulator.fit)
+    found = prior_sensitivities(bound, simulator.draws)
+    for own in found:
+        row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
+        table.loc[f"prior on {own.prior}"] = pd.Series(row)
+    notes = [own.detail for own in found if own.detail]
+    if len(watched_names(bound)) > MAX_PARAMETERS:
+        notes.append(f"Only the first {MAX_PARAMETERS} priors are checked, on the first {MAX_PARAMETERS} parameters.")
+    return table, notes
+
+
+def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
+    fit, bound = simulator.fit, simulator.bound
+    found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
+    if simulator.censors:
+        found.insert(1, SURVIVAL)
+    own = users_statistics(given)
+    if taken := {item.name for item in found} & {item.name for item in own}:
+        raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
+    return found + own
+
+
+def _simulated_pairs(
+    simulators: Sequence[_Simulator], sizes: Sequence[int], statistics: Sequence[Statistic]
+) -> tuple[np.ndarray, list[str]]:
+    total, done = sum(sizes), [0]
+    with Progress("Checking", total) as progress:
+
+        def advance(count: int) -> None:
+            done[0] += count
+            progress.update(done[0])
+
+        parts = [own.pairs(size, statistics, advance) for own, size in zip(simulators, sizes, strict=True)]
+    pairs = np.concatenate(parts, axis=1)
+    if undefined := [own.name for i, own in enumerate(statistics) if not np.isfinite(pairs[0, :, i]).all()]:
+        raise FitError(f"The statistic {undefined[0]!r} is not a finite number for the data, so it cannot be checked.")
+    pairs = pairs[:, np.isfinite(pairs[1]).all(axis=1)]
+    if pairs.shape[1] < total / 2:
+        raise FitError(f"Only {pairs.shape[1]} of {total} simulated data sets could be fitted and measured.")
+    lost = total - pairs.shape[1]
+    note = f"{lost} of {total} simulated data sets could not be fitted or measured, and are left out."
+    return pairs, [note] if lost > 0.01 * total else []
+
+
+@public
+def check_fit(
+    result: Fitted | Average,
+    *,
+    statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+    replicates: int = 500,
+    seed: int | None = None,
+) -> Report:
+    """Ask whether the model could have made the data.
+
+    It checks the distribution of the quantile residuals, dispersion, zeros, outliers, and patterns in mean and spread
+    along each predictor, against data that the fit simulates. An estimate is fitted afresh to each such data set.
+    For a posterior, the report also says which priors drive the result.
+
+    Parameters
+    ----------
+    result : Estimate, Posterior, ExactPosterior or Average
+        The fit.
+    statistics : dict, optional
+        Further checks, by name: functions that take the response as an array, and give one number.
+    replicates : int
+        The number of simulated data sets.
+    seed : int, optional
+        Fixes them.
+
+    Returns
+    -------
+    Report
+        One row a check, with the data's ``statistic``, the central 95% of the simulated ones from ``lower`` to
+        ``upper``, its ``p_value``, and ``p_adjusted``, which allows for all checks together. A check fails where
+        that is 0.03 or less, and its ``detail`` then says what to try.
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("poisson"), [0, 0, 1, 0, 9, 2, 0, 14, 1, 0, 6, 0])
+    >>> mi.check_fit(fit, seed=1).table.loc["dispersion", "verdict"]
+    'fail'
+    """
+    fits, seed = sorted(members(result, "check_fit"), key=lambda member: -member[0]), chosen_seed(seed)
+    replicates = whole(replicates, "replicates", FEWEST_REPLICATES)
+    sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
+    simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
+    for simulator in simulators:  # all must give the same statistics
+        simulator.censors = all(own.censors for own in simulators)
+    # The checks of labels suit a model of numbers too, but not the other way round.
+    first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
+    chosen = _statistics(first, statistics)
+    pairs, notes = _simulated_pairs(simulators, sizes, chosen)
+    table = _table(_tests(pairs, chosen), chosen, first.bound)
+    if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:
+        table, sensitive = _with_priors(table, first)
+        notes += sensitive
+    if len(covariates_of(first.bound)) > MAX_PREDICTORS:
+        notes.append(f"Patterns are checked along {MAX_PREDICTORS} predictors only, the first by name.")
+    if first.distribution.columns:
+        notes.append("Each column is checked by itself. For how they vary together, pass statistics of your own.")
+    subject = subject_of(first.fit) if len(fits) == 1 else f"an average of {len(fits)} models"
+    return Report(
+        kind="check_fit",
+        seed=seed,
+        _notes=(*status_notes(result), *notes),
+        _subject=f"Could this model have made the data? {subject}; {pairs.shape[1]} simulated data sets",
+        _table=table,
+        _details=bound_of(first.fit).provenance(),
+    )

@@ -1,0 +1,257 @@
+"""The likelihood-ratio test of nested models."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from modinf_pymc._analysis.checks import replicate
+from modinf_pymc._analysis.checks.nesting import nesting
+from modinf_pymc._analysis.checks.normal_scores import coded_response, recoded
+from modinf_pymc._analysis.degrees_of_freedom.small_sample import reference_of
+from modinf_pymc._analysis.quantities import expressions
+from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
+from modinf_pymc._backend.bind import check_model
+from modinf_pymc._backend.marginal.builder import integrated_by
+from modinf_pymc._backend.marginal.integral import PARTIAL
+from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._backend.problem import ML, Problem
+from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
+from modinf_pymc._inference.methods.estimate import estimate
+from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._progress import Progress
+from modinf_pymc._results.base import Result, bound_of, draws_of, subject_of
+from modinf_pymc._results.estimate import Estimate, residual_df
+from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
+from modinf_pymc._selection.data import assemble
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import DataError, FitError, SpecError
+
+METHODS = ("auto", "chi2", "bootstrap")
+TIE = 1e-5  # statistics this close are equal, as when both lie on the edge
+ROWS_A_PARAMETER = 10  # with fewer, chi-squared is rough
+WORST_SIZE = 0.07  # the share of true nulls that a 5% test by chi-squared may reject
+_EDGE = (
+    "The null lies on an edge of the alternative, or leaves one of its parameters without effect, so the statistic "
+    "is not chi-squared and this p-value is wrong. Use method='bootstrap'."
+)
+
+
+def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
+    """Check two fits. One by REML is made again by ML, since restricted likelihoods cannot be compared."""
+    if not (isinstance(null, Estimate) and isinstance(alternative, Estimate)) or data is not None:
+        raise SpecError("likelihood_ratio takes two models and their data, or two results of fit_ml and no data.")
+    if any(fit.method != "ml" or fit.penalty for fit in (null, alternative)):
+        raise SpecError("A likelihood ratio needs two fits by maximum likelihood, without a penalty.")
+    inner, outer = bound_of(null), bound_of(alternative)
+    shared = [name for name in inner.table.columns if name in outer.table.columns]
+    pairs = [(inner.counts, outer.counts), (inner.response()[0], outer.response()[0])]
+    pairs += [(inner.table.columns[name], outer.table.columns[name]) for name in shared]
+    if not all(pd.Series(first).astype(object).equals(pd.Series(second).astype(object)) for first, second in pairs):
+        raise DataError("The two fits are not of the same rows. Pass the two models and the data instead.")
+    return [
+        estimate(integrated_by(bound_of(fit), restricted=False), ML) if fit.reml else fit for fit in (null, alternative)
+    ]
+
+
+def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[list[Estimate], Sequence[str]]:
+    for model in (null, alternative):
+        check_model(model)
+    if data is None:
+        raise SpecError("likelihood_ratio takes two models and their data, or two results of fit_ml and no data.")
+    rows = assemble({"null": null, "alternative": alternative}, data, missing)
+    for error in rows.failures.values():
+        raise error
+    return [estimate(rows.bounds[name], ML) for name in ("null", "alternative")], rows.notes
+
+
+def _integrated_alike(null: Estimate, alternative: Estimate) -> Estimate:
+    """Give the null any approximation that the alternative has, so that its error cancels in their ratio."""
+    method = alternative.integration
+    if method == PARTIAL and null.integration == "quadrature":
+        return null
+    if method not in ("laplace", PARTIAL) or null.integration in (None, "exact", method):
+        return null
+    return estimate(integrated_by(bound_of(null), method=method), ML)
+
+
+def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[str, Estimate], list[str]]:
+    if isinstance(null, Result) or isinstance(alternative, Result):
+        (inner, outer), notes = _given_fits(null, alternative, data), list[str]()
+    else:
+        (inner, outer), of_rows = _new_fits(null, alternative, data, missing)
+        notes = list(of_rows)
+    fits = {"null": _integrated_alike(inner, outer), "alternative": outer}
+    for name, fit in fits.items():
+        if fit.status in ("unbounded", "not_converged"):
+            raise FitError(f"The {name}'s status is {fit.status}, so there is no ratio. {' '.join(fit.notes)}")
+    return fits, [*notes, *(f"The {name} ({fit.status}): {note}" for name, fit in fits.items() for note in fit.notes)]
+
+
+def _lies_on_edge(null: Estimate, alternative: Estimate) -> tuple[bool, list[str]]:
+    """Refuse models that are not nested."""
+    if alternative.n_params <= null.n_params:
+        raise SpecError(
+            f"The null has {null.n_params} free parameters and the alternative {alternative.n_params}, so the null is "
+            "not nested in it. Give the smaller model first, or for models of one size use compare."
+        )
+    if bound_of(null).joint or bound_of(alternative).joint:
+        return False, ["These models have no density for single rows, so that they are nested could not be checked."]
+    found = nesting(bound_of(null), bound_of(alternative))
+    if not found.nested:
+        raise SpecError(
+            "The models are not nested: no values of the alternative's parameters give the null's distribution. "
+            "Use compare."
+        )
+    return found.on_edge, []
+
+
+def _maxima(problem: Problem, fit: Estimate, responses: list[replicate.Response]) -> np.ndarray:
+    if problem.dim:
+        return np.array([math.nan if own is None else own[1].value for own in replicate.refitted(problem, responses)])
+    if bound_of(fit).design is not None:
+        return np.array([problem.with_response(*own).bound.log_likelihood(draws_of(fit))[0] for own in responses])
+    distribution = bound_of(fit).distribution(draws_of(fit))
+    return np.array([distribution.logpdf(y, np.arange(len(y))).sum() for y, _ in responses])
+
+
+def _simulated_statistics(null: Estimate, alternative: Estimate, replicates: int, seed: int) -> np.ndarray:
+    """Fit both models to data that is drawn from the fitted null, and censored as the data was."""
+    bounds = [bound_of(fit).builder.written_out(bound_of(fit)) for fit in (null, alternative)]
+    inner, outer = (make_problem(bound, ML) for bound in bounds)
+    distribution, rng = for_groups(bounds[0], "marginal").distribution(draws_of(null)), np.random.default_rng(seed)
+    found: list[float] = []
+    with Progress("Parametric bootstrap", replicates) as progress:
+        for size in replicate.in_parts(replicates, len(coded_response(bounds[0])[0]) * len(outer.starts)):
+            responses = [
+                replicate.censored_like(bounds[0], y, rng) for y in replicate.simulate(distribution, size, rng)
+            ]
+            for_outer = [(recoded(low, *bounds), high) for low, high in responses]
+            found.extend(2 * (_maxima(outer, alternative, for_outer) - _maxima(inner, null, responses)))
+            progress.update(len(found))
+    return np.maximum(found, 0.0)
+
+
+def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, list[str]]:
+    size, notes = int(np.isfinite(simulated).sum()), []
+    if size < len(simulated) / 2:
+        raise FitError(f"Only {size:,} of {len(simulated):,} simulated data sets could be fitted by both models.")
+    if size < len(simulated):
+        notes.append(f"{len(simulated) - size:,} of {len(simulated):,} simulated data sets failed, and are left out.")
+    as_large = int((simulated >= statistic - TIE).sum())
+    if not as_large:
+        notes.append(f"No simulated statistic was as large, so the p-value is an upper bound: 1 in {size + 1:,}.")
+    return (as_large + 1) / (size + 1), notes
+
+
+def _added_coefficients(null: Estimate, alternative: Estimate) -> list[str]:
+    """Name the alternative's further coefficients, where the two models differ in nothing else."""
+    inner, outer = bound_of(null), bound_of(alternative)
+    if inner.design is None or outer.design is None or inner.design.model.family != outer.design.model.family:
+        return []
+    main = outer.design.plan.family.predicted
+    inner_rest, outer_rest = (
+        {name for name, item in own.layout.free.items() if item.parameter != main or item.kind == "sd"}
+        for own in (inner, outer)
+    )
+    added = [name for name in outer.layout.free if name not in inner.layout.free and name not in outer_rest]
+    return added if inner_rest == outer_rest else []
+
+
+def _f_reference(null: Estimate, alternative: Estimate, df: int) -> tuple[float, float] | None:
+    """Give the units and the denominator's df of an F test, where that is exact or chi-squared would be far off."""
+    if residual_df(null) and residual_df(alternative):
+        return alternative.n_obs, residual_df(alternative)
+    if not (added := _added_coefficients(null, alternative)):
+        return None
+    quantity = expressions.parameters(bound_of(alternative), added, [(name,) for name in added])
+    reference = reference_of(LocalQuantity(alternative, quantity, far_edges=False))
+    spare = float(reference.df.min())
+    found = float(reference.inflation[reference.df.argmin()]) * spare, spare
+    return found if math.isfinite(spare) and _f_test(stats.chi2.ppf(0.95, df), df, *found) > WORST_SIZE else None
+
+
+def _f_test(statistic: float, df: int, units: float, spare: float) -> float:
+    """In a normal linear model, the statistic is n log(1 + df F / spare)."""
+    return float(stats.f.sf(np.expm1(statistic / units) * spare / df, df, spare))
+
+
+def _has_few_rows(null: Estimate, alternative: Estimate) -> bool:
+    can_simulate = bound_of(null).builder.can_draw and not (bound_of(null).joint or bound_of(alternative).joint)
+    return can_simulate and alternative.n_obs < ROWS_A_PARAMETER * alternative.n_params
+
+
+@public
+def likelihood_ratio(
+    null: Model | CustomModel | Estimate,
+    alternative: Model | CustomModel | Estimate,
+    data: Any = None,
+    *,
+    method: str = "auto",
+    replicates: int = 500,
+    missing: str = "error",
+    seed: int | None = None,
+) -> LikelihoodRatio:
+    """Test a model against a larger one that holds it, both fitted by maximum likelihood to the same rows.
+
+    Parameters
+    ----------
+    null, alternative : Model, CustomModel or Estimate
+        The two specs, or their fits by `fit_ml`. That the first is a special case of the second is checked.
+    data : sequence or table
+        The observations, for two specs.
+    method : {"auto", "chi2", "bootstrap"}
+        ``auto`` uses the exact F test between normal linear models, and its like for coefficients that rest on few
+        rows or groups. It uses the parametric bootstrap where the null lies on an edge, as a Poisson does in a
+        negative binomial, or where there are under 10 rows for each parameter. Otherwise it uses chi-squared.
+    replicates : int
+        The number of data sets in the bootstrap.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values. A row that one model cannot use is dropped for both.
+    seed : int, optional
+        Fixes the bootstrap.
+
+    Returns
+    -------
+    LikelihoodRatio
+
+    Examples
+    --------
+    >>> counts = [0, 0, 1, 0, 9, 2, 0, 14, 1, 0, 6, 0]
+    >>> test = mi.likelihood_ratio(mi.Model("poisson"), mi.Model("negative_binomial"), counts, replicates=99, seed=1)
+    >>> test.method, test.p_value
+    ('bootstrap', 0.01)
+    """
+    method, seed = choice(method, "method", METHODS), chosen_seed(seed)
+    replicates = whole(replicates, "replicates", 19)
+    fits, notes = _fits(null, alternative, data, missing)
+    inner, outer = fits["null"], fits["alternative"]
+    on_edge, unchecked = _lies_on_edge(inner, outer)
+    statistic, df = 2 * (outer.loglik - inner.loglik), outer.n_params - inner.n_params
+    if statistic < -100 * TIE:
+        notes.append("The alternative's fit is worse than the null's, so its search has missed the maximum.")
+    statistic, simulated = max(statistic, 0.0), np.empty(0)
+    reference = _f_reference(inner, outer, df) if method == "auto" and not on_edge else None
+    if reference is not None:
+        method, p_value, remarks = "F", _f_test(statistic, df, *reference), list[str]()
+    elif method == "bootstrap" or (method == "auto" and (on_edge or _has_few_rows(inner, outer))):
+        simulated = _simulated_statistics(inner, outer, replicates, child_seed(seed, "null"))
+        method, (p_value, remarks) = "bootstrap", _bootstrap_p_value(statistic, simulated)
+    else:
+        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), [_EDGE] * on_edge
+    rows = {name: (subject_of(fit), fit.loglik, fit.n_params, fit.status) for name, fit in fits.items()}
+    origins = {name: bound_of(fit).provenance() for name, fit in fits.items()}
+    return LikelihoodRatio(
+        statistic=statistic,
+        df=df,
+        p_value=float(p_value),
+        method=method,
+        seed=seed,
+        _notes=(*notes, *unchecked, *remarks),
+        _table=pd.DataFrame.from_dict(rows, orient="index", columns=["model", "loglik", "n_params", "status"]),
+        _simulated=simulated[np.isfinite(simulated)],
+        _provenance={key: {name: own[key] for name, own in origins.items()} for key in ("spec", "fingerprint")},
+    )

@@ -1,0 +1,50 @@
+"""Intervals for the coefficients of a normal mixed model, as R's lmerTest gives them.
+
+A function of the coefficients has the variance v = g' (X'V⁻¹X)⁻¹ g, at REML's variances. Satterthwaite's degrees of
+freedom are 2 v² / Var(v), with Var(v) by the delta method from the information in the restricted likelihood.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
+from modinf_pymc._analysis.quantities.quantity import differentiated, stencil
+from modinf_pymc._backend.marginal.builder import integrated_by
+from modinf_pymc._backend.problem import ML
+from modinf_pymc._data.distribution import chunks
+from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.uncertainty.approximation import approximation
+from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, goal_of, point_of
+
+
+@lru_cache(maxsize=2)
+def restricted_fit(fit: Estimate) -> Estimate | None:
+    """Give the REML fit of a normal mixed model that was fitted by ML or REML, or None for any other."""
+    design = bound_of(fit).design
+    if fit.reml:
+        return fit
+    if fit.integration != "exact" or goal_of(fit) != ML or design is None or design.plan.family.columns:
+        return None
+    if approximation(fit, far_edges=False).problem.aliased:
+        return None
+    (found,) = estimates([integrated_by(bound_of(fit), restricted=True)], ML)
+    return None if found.status in NO_MAXIMUM else found
+
+
+def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the standard errors and the degrees of freedom of entries that read only the mean's coefficients."""
+    near = approximation(restricted, far_edges=False)
+    integral, predictor = near.problem.integral, near.problem.regression.whitening.predictors["mu", 0]
+    root = np.linalg.cholesky(np.linalg.inv(integral.coefficient_information(near.u[None])[0]))
+    around = root.T @ integral.coefficient_information(stencil(near.u, near.factor)) @ root
+    changes = differentiated(around.reshape(len(around), -1)).reshape(-1, *root.shape)
+    steps = np.zeros((len(point_of(restricted)), len(root)))
+    steps[list(bound_of(restricted).layout.positions(predictor.names))] = predictor.basis @ root
+    points = stencil(point_of(local.fit), steps)
+    found = [local.quantity.evaluate(points, entries[part]) for part in chunks(len(entries), len(points))]
+    slopes = differentiated(np.hstack(found))
+    variance = (slopes**2).sum(axis=0)
+    return np.sqrt(variance), 2 * variance**2 / (((changes @ slopes) * slopes).sum(axis=1) ** 2).sum(axis=0)

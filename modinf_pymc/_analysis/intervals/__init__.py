@@ -1,0 +1,1 @@
+"""Intervals and p-values: each method, and the choice among them."""

@@ -1,0 +1,105 @@
+"""Put a question to any result, and lay the answers out as one table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._analysis.intervals import of_draws, of_estimate
+from modinf_pymc._analysis.intervals.of_estimate import Options
+from modinf_pymc._analysis.quantities.quantity import Answer, Quantity, Question
+from modinf_pymc._calls import choice, chosen_seed, share, whole
+from modinf_pymc._results.average import Average, members_of, remarks_of
+from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.estimate import Estimate
+from modinf_pymc.errors import SpecError
+
+NUMBERS = ("estimate", "stderr", "lower", "upper", "p_value", "df")
+_ALL_METHODS = (*of_estimate.METHODS["an ML estimate"], *of_draws.METHODS)
+
+
+def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
+    """Give a result's fits, with their weights."""
+    if isinstance(result, Average):
+        return list(members_of(result).values())
+    if not isinstance(result, Fitted):
+        raise SpecError(
+            f"{caller} takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
+        )
+    return [(1.0, result)]
+
+
+def _cautions(fit: Fitted) -> list[str]:
+    """Say where an estimate is a true maximum, at which the usual theory still fails."""
+    bound = bound_of(fit)
+    if not (
+        isinstance(fit, Estimate) and fit.status == "ok" and bound.design and bound.design.plan.family.has_cautions
+    ):
+        return []
+    return [note for _, note in bound.distribution(draws_of(fit)).cautions()]
+
+
+def status_notes(result: Fitted | Average) -> tuple[str, ...]:
+    """Carry what is wrong with a fit into an answer."""
+    notes = (*result.notes, *remarks_of(result)) if isinstance(result, Average) else ()
+    fits = [fit for _, fit in members(result, "")]
+    if statuses := sorted({fit.status for fit in fits} - {"ok"}):
+        notes += (f"This comes from a fit whose status is {' and '.join(statuses)}; see its notes.",)
+    return (*notes, *next(filter(None, map(_cautions, fits)), ()))
+
+
+def checked_options(prob: Any, method: Any, cluster: Any, replicates: Any, seed: Any) -> Options:
+    """Check the options that do not depend on the result."""
+    method = None if method is None else choice(method, "method", _ALL_METHODS)
+    return Options(share(prob, "prob"), method, cluster, whole(replicates, "replicates", 2), chosen_seed(seed))
+
+
+def _answers(result: Fitted | Average, question: Question, options: Options) -> list[tuple[Quantity, list[Answer]]]:
+    if isinstance(result, Estimate):
+        estimated = of_estimate.EstimateAnswers(result, options)
+        return [(quantity, estimated.answers(quantity)) for quantity in question(bound_of(result))]
+    kind = "an average" if isinstance(result, Average) else "a posterior"
+    if options.method not in (None, *of_draws.METHODS):
+        raise SpecError(f"method={options.method!r} does not suit {kind}. Use 'central' or 'hdi'.")
+    if options.cluster is not None:
+        raise SpecError(f"cluster is for point estimates, not for {kind}. Give the model a group effect: (1 | g).")
+    fits = members(result, "")
+    drawn = of_draws.DrawnAnswers(fits, options.prob, options.method or "central", options.seed)
+    each = zip(*(question(bound_of(fit)) for _, fit in fits), strict=True)
+    return [(quantities[0], [drawn.answer(quantities)]) for quantities in each]
+
+
+def _rows(quantity: Quantity, answers: Sequence[Answer], shared: tuple[str, ...]) -> tuple[pd.DataFrame, list[str]]:
+    size = len(quantity.labels)
+    numbers, methods = np.empty((len(NUMBERS), size)), np.empty(size, object)
+    said = [*shared, *quantity.notes]
+    notes = np.full(size, " ".join(said), object)
+    for answer in answers:
+        ends = map(quantity.finished, (answer.estimate, answer.lower, answer.upper))
+        answer.estimate, answer.lower, answer.upper = ends
+        numbers[:, answer.entries], methods[answer.entries] = [getattr(answer, name) for name in NUMBERS], answer.method
+        undefined = np.isnan(answer.estimate)
+        remarks = [(marked & ~undefined, note) for marked, note in answer.remarks]
+        for marked, note in [*remarks, (undefined, "It does not exist at these values of the parameters.")]:
+            if marked.any():
+                notes[answer.entries[marked]] += f" {note}"
+                names = dict.fromkeys(str(quantity.labels[i][0]) for i in answer.entries[marked])
+                said.append(f"{', '.join(list(names)[:8])}{', ...' if len(names) > 8 else ''}: {note}")
+    columns = dict(zip(NUMBERS, numbers, strict=True))
+    return pd.DataFrame({**columns, "method": list(methods), "notes": [note.strip() for note in notes]}), said
+
+
+def ask(
+    result: Fitted | Average, question: Question, options: Options, levels: Sequence[str], notes: tuple[str, ...] = ()
+) -> pd.DataFrame:
+    """Give the table, whose index has these `levels`. Its ``attrs`` hold every note once, and the seed."""
+    found, shared = _answers(result, question, options), (*status_notes(result), *notes)
+    parts = [_rows(quantity, answers, shared) for quantity, answers in found]
+    table = pd.concat([frame for frame, _ in parts], ignore_index=True)
+    labels = [label for quantity, _ in found for label in quantity.labels]
+    columns = [pd.Index([label[i] for label in labels], tupleize_cols=False) for i in range(len(levels))]
+    table.index = pd.MultiIndex.from_arrays(columns, names=levels) if levels[1:] else columns[0].rename(levels[0])
+    table.attrs = {"notes": list(dict.fromkeys(note for _, said in parts for note in said)), "prob": options.prob}
+    table.attrs["seed"] = options.seed
+    return table

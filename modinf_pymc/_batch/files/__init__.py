@@ -1,0 +1,1 @@
+"""Read a job's data files."""

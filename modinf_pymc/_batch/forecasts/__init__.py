@@ -1,0 +1,1 @@
+"""Predict each group's new rows."""

@@ -1,0 +1,248 @@
+"""Predictions as rows of a table, made so that a row which cannot be predicted spoils no other."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modinf_pymc._batch.groups.fits import Failure, Fit, attempt, typed_frame
+from modinf_pymc._batch.groups.keys import Groups, key_texts, on_their_own, split
+from modinf_pymc._calls import share
+from modinf_pymc._data.table import Table
+from modinf_pymc._inference.predict import check_uncertainty, new_rows, predict
+from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.base import bound_of, gravest, listed, plural
+from modinf_pymc._results.predictive import Predictive, predicted_by
+from modinf_pymc._results.weighted import WeightedDistributions
+from modinf_pymc.errors import SpecError
+
+QUANTILES = (0.025, 0.5, 0.975)
+AVERAGE = "average"  # in the column `model`
+UNKNOWN_GROUP = Failure("DataError", "The data has no group with this row's key, so there is no fit to predict from.")
+EMPTY_KEY = Failure("DataError", "This row has an empty group key.")
+
+type Forecast = dict[str, list[Any]]  # columns by name, with an entry for each of one group's new rows
+
+
+@dataclass(frozen=True)
+class Forecasting:
+    """What to predict, and from which fits."""
+
+    quantiles: tuple[float, ...] = QUANTILES
+    uncertainty: bool | None = None
+    method: str = "ml"
+    criterion: str | None = None
+    average: bool = False
+
+    @property
+    def numbers(self) -> list[str]:
+        """The columns of numbers that every table of predictions has."""
+        return ["mean", "sd", *(f"q{level}" for level in self.quantiles)]
+
+    def __post_init__(self) -> None:
+        check_uncertainty(self.uncertainty)
+
+    def check_names(self, columns: Iterable[str], further: Iterable[str] = ()) -> None:
+        """Refuse new rows that have a column of the same name as one that is added to them."""
+        if taken := [name for name in columns if name in ("model", *self.numbers, *further, "status", "notes")]:
+            raise SpecError(f"The predictions have their own column {taken[0]!r}. Rename the one in the new data.")
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Rows to predict. `strays` has, by position and column, why a cell is unusable."""
+
+    table: Table
+    strays: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+
+    def take(self, index: np.ndarray) -> "NewRows":
+        """Give the rows at these positions."""
+        strays = {i: self.strays[row] for i, row in enumerate(index.tolist()) if row in self.strays}
+        return NewRows(on_their_own(self.table.take(index)), strays)
+
+
+def checked_quantiles(levels: Any) -> tuple[float, ...]:
+    """Check one level or several, and drop repeats."""
+    return tuple(dict.fromkeys(share(level, "A quantile") for level in np.ravel(np.asarray(levels, dtype=object))))
+
+
+def rows_by_key(groups: Groups) -> dict[tuple[str, ...], np.ndarray]:
+    """Give the positions of each group's rows."""
+    return {key: groups.rows(range(i, i + 1)) for i, key in enumerate(key_texts(groups.keys))}
+
+
+def refused(model: str | None, size: int, failure: Failure) -> Forecast:
+    """Give rows that say why they have no prediction."""
+    return {"model": [model] * size, "status": ["failed"] * size, "notes": [failure.reason] * size}
+
+
+def fits_in(result: Fit | Average) -> list[Any]:
+    """Give the fits that a result predicts with."""
+    return [fit for _, fit in members_of(result).values()] if isinstance(result, Average) else [result]
+
+
+def _unusable(result: Fit | Average, new: NewRows) -> dict[int, str]:
+    """Find the rows that the models cannot read, by halving the table until each stands alone."""
+    bounds, found = [bound_of(fit) for fit in fits_in(result)], {}
+    for row, cells in new.strays.items():
+        for name, reason in cells.items():
+            if any(bound.design is None or name in bound.predictor_columns for bound in bounds):
+                found[row] = reason
+    waiting = [np.setdiff1d(np.arange(len(new.table)), list(found))]
+    while waiting:
+        if not len(index := waiting.pop()):
+            continue
+        outcome = attempt(new_rows, bounds, new.take(index).table, "error")
+        if isinstance(outcome, Failure) and len(index) > 1:
+            waiting += np.array_split(index, 2)
+        elif isinstance(outcome, Failure):
+            found[int(index[0])] = outcome.reason.replace(", or pass missing='drop' to leave such rows out", "")
+    return found
+
+
+def _label_column(label: Any) -> str:
+    """Name a label's probability. 1.0 among the fractions of one group is the 1 of another."""
+    return f"p[{int(label) if isinstance(label, float) and label.is_integer() else label}]"
+
+
+def _quantile(level: float, predicted: WeightedDistributions) -> np.ndarray:
+    return predicted.for_intervals.quantile(level)
+
+
+def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarray]:
+    """Give the mean, spread and quantiles: of each column for a vector, and with each probability for labels."""
+    weighted, found = predicted_by(predictive)[0], {}
+    if weighted.labels is not None:
+        found = {_label_column(label): own.to_numpy() for label, own in weighted.label_probabilities().items()}
+        if weighted.labels.dtype.kind not in "biuf":
+            return found
+    sd = weighted.by_column(lambda own: np.sqrt(own.for_intervals.variance()))
+    quantiles = [weighted.by_column(partial(_quantile, level)) for level in options.quantiles]
+    values = [predictive.mean(), np.where(np.isfinite(sd), sd, np.nan), *quantiles]
+    for name, own in zip(options.numbers, values, strict=True):
+        if weighted.columns:
+            found |= {f"{name}[{column}]": own[:, i] for i, column in enumerate(weighted.columns)}
+        else:
+            found[name] = own
+    return found
+
+
+def _predicted(result: Fit | Average, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], str]:
+    predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
+    # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
+    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit.notes]
+    return _numbers(predictive, options), " ".join(dict.fromkeys([*predictive.notes, *reasons]))
+
+
+def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
+    """Predict one group's new rows. Their status is the fit's, or ``failed``."""
+    size = len(new.table)
+    if isinstance(result, Failure):
+        return refused(model, size, Failure(result.error, f"This group has no fit. {result.reason}"))
+    usable, reasons = np.arange(size), {}
+    found = None if new.strays else attempt(_predicted, result, new.table, how, seed)
+    if found is None or isinstance(found, Failure):
+        reasons = _unusable(result, new)
+        usable = np.setdiff1d(usable, list(reasons))
+        found = attempt(_predicted, result, new.take(usable).table, how, seed) if len(usable) else ({}, "")
+    numbers: dict[str, Any]
+    if isinstance(found, Failure):
+        (numbers, notes), status = ({}, found.reason), "failed"
+    else:
+        (numbers, notes), status = found, gravest(fit.status for fit in fits_in(result))
+    columns: Forecast = {"model": [model] * size}
+    for name, values in numbers.items():
+        spread = np.full(size, np.nan)
+        spread[usable] = values
+        columns[name] = spread.tolist()
+    undefined = set(usable[np.isnan(list(numbers.values())).all(axis=0)].tolist()) if numbers else set()
+    columns["status"] = ["failed" if row in reasons or row in undefined else status for row in range(size)]
+    return columns | {"notes": [reasons.get(row, notes) for row in range(size)]}
+
+
+def _label_columns(found: Forecast) -> list[str]:
+    return [name for name in found if name.startswith("p[")]
+
+
+def _all_label_columns(forecasts: Iterable[Forecast]) -> list[str]:
+    """Give the columns of all the groups' labels. Labels that differ between groups were learnt, and so are sorted."""
+    kinds = {tuple(own) for own in map(_label_columns, forecasts) if own}
+    if len(kinds) == 1:
+        return list(*kinds)
+    names = sorted(set().union(*kinds), key=lambda name: name[2:-1])
+    with suppress(ValueError):
+        return sorted(names, key=lambda name: float(name[2:-1]))
+    return names
+
+
+def _with_labels(found: Forecast, names: Sequence[str]) -> Forecast:
+    """Give the probability 0, and a note, to the labels that only other groups have."""
+    own, lacking = _label_columns(found), [name[2:-1] for name in names if name not in found]
+    if not own:
+        return found
+    is_predicted, notes = pd.notna(found[own[0]]), found["notes"]
+    if lacking:
+        note = f"The fit gives the probability 0 to {listed(list(map(repr, lacking)))}, which no row of this group has."
+        notes = [f"{text} {note}".lstrip() if noted else text for text, noted in zip(notes, is_predicted, strict=True)]
+    return dict.fromkeys(names, np.where(is_predicted, 0.0, np.nan).tolist()) | found | {"notes": notes}
+
+
+class ForecastTable:
+    """Gathers groups' forecasts, and lays them out in the order of the new rows."""
+
+    def __init__(self, shown: pd.DataFrame, by: Sequence[str], options: Forecasting) -> None:
+        options.check_names(shown.columns)
+        groups = split(shown[list(by)])
+        self._shown, self._options, self._keyless = shown, options, groups.keyless
+        self.rows = rows_by_key(groups)
+        self._added: list[tuple[np.ndarray, Forecast]] = []
+        self._answered: set[tuple[str, ...]] = set()
+
+    def add(self, key: tuple[str, ...], found: Forecast) -> None:
+        """Take one model's forecast of one group's rows."""
+        self._answered.add(key)
+        self._added.append((self.rows[key], found))
+
+    def _with_every_label(self) -> list[tuple[np.ndarray, Forecast]]:
+        """Give each group the labels of the others. Unless a criterion compares them, models may differ in response."""
+        owners = [self._options.criterion or found["model"][0] for _, found in self._added]
+        pairs = list(zip(owners, self._added, strict=True))
+        names = {one: _all_label_columns(found for own, (_, found) in pairs if own == one) for one in set(owners)}
+        return [(rows, _with_labels(found, names[owner])) for owner, (rows, found) in pairs]
+
+    def frame(self, models: Sequence[str | None] = (None,)) -> pd.DataFrame:
+        """Give the table. A row whose group had no forecast says so, once for each of `models`."""
+        lost = [(rows, UNKNOWN_GROUP) for key, rows in self.rows.items() if key not in self._answered]
+        lost.append((self._keyless, EMPTY_KEY))
+        parts = self._with_every_label()
+        parts += [(rows, refused(name, len(rows), why)) for rows, why in lost for name in models]
+        names = dict.fromkeys([*self._options.numbers, *(name for _, own in parts for name in own)])
+        self._options.check_names(self._shown.columns, names)
+        kinds: dict[str, Any] = {name: float for name in names if name not in ("model", "status", "notes")}
+        kinds = {"model": str} | kinds | {"status": str, "notes": str}
+        columns = [[cell for rows, own in parts for cell in own.get(name, [np.nan] * len(rows))] for name in kinds]
+        positions = np.concatenate([rows for rows, _ in parts])
+        order = np.argsort(positions, kind="stable")
+        body = typed_frame(list(zip(*columns, strict=True)), kinds).iloc[order].reset_index(drop=True)
+        table = pd.concat([self._shown.iloc[positions[order]].reset_index(drop=True), body], axis=1)
+        table.attrs = {}
+        return table
+
+
+def forecast_notes(table: pd.DataFrame) -> list[str]:
+    """Say how many predictions could not be made, and how many come with notes."""
+
+    def summed_up(rows: pd.DataFrame, what: str, example: pd.DataFrame) -> str:
+        count = f"{len(rows):,} of {plural(len(table), 'prediction')}"
+        return f"{count} {what}; see the column 'notes'. For example: {example['notes'].iloc[0]}"
+
+    is_failed, notes = table["status"] == "failed", []
+    if len(failed := table[is_failed]):
+        notes.append(summed_up(failed, "could not be made", failed))
+    if len(noted := table[~is_failed & (table["notes"] != "")]):
+        notes.append(summed_up(noted, "came with notes", noted[noted["status"] == gravest(noted["status"].unique())]))
+    return notes

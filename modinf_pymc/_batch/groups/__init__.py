@@ -1,0 +1,1 @@
+"""Split a table into groups, and fit a model to each."""

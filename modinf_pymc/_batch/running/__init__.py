@@ -1,0 +1,1 @@
+"""Run a job's tasks on workers, and write and reopen its folder."""

@@ -1,0 +1,238 @@
+"""Run a job, resume it, or update it."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from modinf_pymc._batch.jobs.job import load_job
+from modinf_pymc._batch.jobs.prepared import Prepared, prepare, version_1_fingerprint
+from modinf_pymc._batch.jobs.tasks import Tasks, list_tasks
+from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder, settings_of
+from modinf_pymc._batch.running.outputs import RECODED, find_job_recodings, make_outputs, recoding_note
+from modinf_pymc._batch.running.pools import WAIT_SECONDS, Cluster, LocalPool, Pool
+from modinf_pymc._batch.running.result import JobResult
+from modinf_pymc._batch.running.schedule import Schedule, make_schedule
+from modinf_pymc._calls import amount, chosen_seed, public, whole
+from modinf_pymc._cores import available_cores
+from modinf_pymc._progress import Progress
+from modinf_pymc._report import job_report
+from modinf_pymc._results.base import listed
+from modinf_pymc._store.files import versions
+from modinf_pymc.errors import FitError, SpecError
+
+_RESUME = "Finished work is kept: run the same command again to resume."
+BRIEF_SECONDS = 4  # of work. Two workers would save half of that, and take as long to import this package
+
+type PoolMaker = Callable[[Schedule, bool], Pool]  # from the work, and whether a group may kill its worker
+type Manifest = dict[str, Any]
+type Tables = dict[str, pd.DataFrame]
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _defining(manifest: Manifest) -> dict[str, Any]:
+    """Give all that the results depend on. Where the data lies and how it is read act only through its fingerprint."""
+    settings = {key: value for key, value in settings_of(manifest).items() if key not in ("version", "data", "read")}
+    if settings["predict"]:
+        settings["predict"] = settings["predict"] | {"data": None}
+    prints = {"data": manifest["fingerprint"], "new data": manifest.get("new_data_fingerprint")}
+    return settings | {"seed": manifest["seed"]} | prints
+
+
+def _changes(prepared: Prepared, old: Manifest, new: Manifest) -> list[str]:
+    """Name what differs between the folder's job and this one."""
+    before, now = _defining(old), _defining(new)
+    if old["version"] == 1:
+        now["data"] = version_1_fingerprint(prepared)
+    changed = [key for key, value in before.items() if now.get(key) != value]
+    if {"models", "by", "split_by"} & set(changed):  # these read other columns, which is no change in the file
+        return [key for key in changed if key not in ("data", "new data")]
+    return changed
+
+
+def _pool(workers: int | None, scheduler: str | None, wait: float, schedule: Schedule, is_risky: bool) -> Pool:
+    if scheduler is not None:
+        return Cluster(scheduler, wait)
+    count, n_pieces = workers or available_cores(), len(schedule.pieces())
+    is_brief = n_pieces == 1 or schedule.expected_seconds() < BRIEF_SECONDS
+    if count == 1 or (is_brief and not is_risky):
+        return Pool()
+    return LocalPool(min(count, n_pieces))
+
+
+def _counts(prepared: Prepared, tasks: Tasks, failures: pd.DataFrame) -> dict[str, int]:
+    by = prepared.job.by
+    return {
+        "rows": tasks.n_rows,
+        "groups": len(tasks.keys),
+        "failed_groups": len(failures[by].dropna().drop_duplicates()) if by else min(len(failures), 1),
+        "rows_without_key": tasks.n_keyless,
+    }
+
+
+def _reopen(prepared: Prepared, tasks: Tasks, folder: Folder, manifest: Manifest, tables: Tables) -> list[str]:
+    """Check a finished job against its data, and give its notes."""
+    for key, count in _counts(prepared, tasks, tables["failures"]).items():
+        if (written := manifest["counts"][key]) != count:
+            raise folder.damaged(f"its key 'counts.{key}' is {written:,}, but the data and the results have {count:,}")
+    notes, by, estimates = manifest["notes"], prepared.job.by, tables["estimates"]
+    if manifest["version"] > 1 or not by or any(note.startswith(RECODED) for note in notes):
+        return notes
+    # The first release wrote folders without looking at what the coefficients mean.
+    numbers = pd.MultiIndex.from_frame(tasks.groups).get_indexer(pd.MultiIndex.from_frame(estimates[by]))
+    fitted = set(zip(numbers.tolist(), estimates["model"].tolist(), strict=True))
+    if recodings := find_job_recodings(prepared, tasks, fitted):
+        advice = "The files in this folder do not say so, and its report pools them. Run the job with --update."
+        return [*notes, f"{recoding_note(tasks, recodings)} {advice}"]
+    return notes
+
+
+def _work(schedule: Schedule, pool: Pool, progress: bool | None) -> None:
+    n_groups = len(schedule.tasks.keys)
+    with Progress("Fitting", n_groups, progress) as bar:
+        bar.update(done := n_groups - len(schedule.left))
+        for count in schedule.work(pool):
+            bar.update(done := done + count)
+
+
+def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: int) -> tuple[Tables, Manifest]:
+    """Write the outputs, and then delete the work that no longer counts."""
+    prepared, tasks, ledger = schedule.prepared, schedule.tasks, schedule.ledger
+    outputs = make_outputs(prepared, tasks, ledger)
+    tables = outputs.tables
+    counts = _counts(prepared, tasks, tables["failures"]) | {"reused": n_reused}
+    manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts, "notes": outputs.notes}
+    manifest["retry"] = outputs.retry
+    summed_up = tables["estimates"], tables["scores"], tables["failures"]
+    report = job_report(*summed_up, manifest, outputs.unlike, tables.get("predictions"))
+    manifest = folder.publish(tables, report, manifest)
+    ledger.keep_only([key for own in tasks.keys for key in own.values()])
+    return tables, manifest
+
+
+def _upgrade_notes(old: Manifest | None) -> list[str]:
+    if old is None or (old["version"] == VERSION and old["versions"]["modinf_pymc"] == versions()["modinf_pymc"]):
+        return []
+    return ["The folder held the work of an earlier version of modinf_pymc, so every group was fitted again."]
+
+
+def _allowed_changes(
+    prepared: Prepared, folder: Folder, old: dict[str, Any], new: dict[str, Any], update: bool
+) -> list[str]:
+    """Name what differs from the folder's job. Only an update may change anything."""
+    changed = _changes(prepared, old, new)
+    if changed and not update:
+        raise SpecError(
+            f"{folder.path} holds the results of a different job: its {listed(changed, len(changed))} changed. "
+            "To fit only what is new, run with --update (update=True in Python). Or choose another folder."
+        )
+    return changed
+
+
+def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool, progress: bool | None) -> JobResult:
+    job, old = prepared.job, folder.manifest()
+    seed = old["seed"] if old and job.seed is None else chosen_seed(job.seed)
+    tasks = list_tasks(prepared, seed)
+    new = {"format": FORMAT, "version": VERSION, "state": "running", "job": job.settings, "seed": seed}
+    new |= {"fingerprint": tasks.fingerprint, "new_data_fingerprint": tasks.new_fingerprint}
+    new |= {"versions": versions(), "started": _now()}
+    changed = _allowed_changes(prepared, folder, old, new, update) if old else []
+    result = partial(JobResult, out=folder.path, seed=seed, _models=job.models)
+    wants_work = (update or old is None or old.get("retry", True)) and folder.is_writable
+    if old and not changed and not wants_work and (tables := folder.outputs(old)):
+        notes = (*folder.notes, *_reopen(prepared, tasks, folder, old, tables))
+        return result(n_kept=len(tasks.keys), _tables=tables, _manifest=old, _notes=notes)
+    folder.require_writable()
+    schedule = make_schedule(prepared, tasks, folder.path, seed)
+    n_reused = schedule.n_reused()
+    try:
+        if schedule.left:
+            with closing(start_pool(schedule, bool(old and old.get("retry")))) as pool:
+                if old is None or old["state"] == "running":  # a finished job's manifest stays with its outputs
+                    folder.write_manifest(new)
+                _work(schedule, pool, progress)
+        tables, manifest = _finish(schedule, folder, new, n_reused)
+    except FitError as error:
+        raise FitError(f"{error} {_RESUME}") from error
+    notes = (*folder.notes, *([] if n_reused else _upgrade_notes(old)), *manifest["notes"])
+    return result(n_kept=n_reused, _tables=tables, _manifest=manifest, _notes=notes)
+
+
+@public
+def run_job(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str],
+    update: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    wait: float = WAIT_SECONDS,
+    progress: bool | None = None,
+) -> JobResult:
+    """Fit, score and forecast every group of some data files, keeping the work in a folder as it finishes.
+
+    The same call resumes a job that was stopped, and returns at once for one that is finished.
+
+    Parameters
+    ----------
+    job : path or dict
+        A TOML or JSON file, whose paths are relative to itself, or a dict with the same keys. A dict's models
+        may also be `Model` and `CustomModel` objects.
+    out : path
+        The folder for the results. It is made if need be.
+    update : bool
+        Whether to accept changed data, models or options. Only what is new is then fitted, and the tables are those
+        of a fresh run. The last outputs stay until the new ones are complete.
+    workers : int, optional
+        The most local processes; by default, one a core. The results do not depend on it.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then do the fits. They need no shared disk.
+    wait : float
+        The seconds to wait while a scheduler has no worker that can work, before stopping with an error.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after two seconds.
+
+    Returns
+    -------
+    JobResult
+        It has the tables ``estimates``, ``scores``, ``predictions`` and ``failures``. A bad group is a row of the
+        last, and raises only a `ModinfWarning`.
+
+    Raises
+    ------
+    SpecError, DataError or NotConjugateError
+        Before any fit, if the job or its file of data is not valid, or if the folder is in use or holds another job.
+    FitError
+        If the disk or the cluster fails. Finished work is kept.
+
+    Examples
+    --------
+    >>> pd.DataFrame({"store": ["a", "a", "b", "b"], "units": [1, 3, 6, 10]}).to_csv("sales.csv", index=False)
+    >>> job = {"data": "sales.csv", "by": ["store"], "models": {"counts": {"family": "poisson", "formula": "units"}}}
+    >>> mi.run_job(job, out="sales").estimates["estimate"].round(6).tolist()
+    [2.0, 8.0]
+    """
+    workers = None if workers is None else whole(workers, "workers")
+    if not isinstance(out, str | os.PathLike) or not os.fspath(out):
+        raise SpecError(f"out must be the name of a folder, not {out!r}.")
+    if scheduler is not None and not (isinstance(scheduler, str) and scheduler):
+        raise SpecError(f"scheduler must be an address such as 'tcp://127.0.0.1:8786', not {scheduler!r}.")
+    if not isinstance(update, bool):
+        raise SpecError(f"update must be True or False, not {update!r}.")
+    checked, start_pool = load_job(job), partial(_pool, workers, scheduler, amount(wait, "wait"))
+    with Folder(Path(os.path.expanduser(out))) as folder:
+        try:
+            result = _run(prepare(checked, folder.scratch), folder.open(), start_pool, update, progress)
+        except OSError as error:
+            raise FitError(f"The job stopped: {error}. {_RESUME}") from error
+    idle = "workers has no effect with a scheduler, which uses the workers that it has."
+    return replace(result, _notes=(*result.notes, idle)) if workers and scheduler else result

@@ -1,0 +1,1 @@
+"""The data and parameter values that claims are tried on."""

@@ -1,0 +1,1 @@
+"""Compare each kind of claim with its true value."""

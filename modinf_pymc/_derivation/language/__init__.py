@@ -1,0 +1,1 @@
+"""Read a claim: its forms, and the names that it may use."""

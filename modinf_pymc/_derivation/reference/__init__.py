@@ -1,0 +1,1 @@
+"""The true values that claims are held to."""

@@ -1,0 +1,221 @@
+"""Maximum likelihood and MAP."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.marginal.builder import integrated, integrated_by, marginal_builder
+from modinf_pymc._backend.marginal.integral import PARTIAL
+from modinf_pymc._backend.marginal.problem import MarginalProblem
+from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
+from modinf_pymc._calls import amount, choice, public
+from modinf_pymc._inference.optimise.boundary import settle, settle_plain, without_search
+from modinf_pymc._inference.optimise.covariance import NEAR_SUPREMUM
+from modinf_pymc._inference.optimise.find_map import find_optimum
+from modinf_pymc._inference.optimise.maximise import Optimum
+from modinf_pymc._inference.optimise.point import Cause, Point
+from modinf_pymc._inference.optimise.poles import poles
+from modinf_pymc._inference.optimise.refit import refit
+from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._inference.optimise.variance_components import settle_groups
+from modinf_pymc._inference.uncertainty.integration_bias import (
+    integration_bias,
+    wants_partial_quadrature,
+    with_integration_bias,
+)
+from modinf_pymc._results.base import bound_of, listed
+from modinf_pymc._results.estimate import Estimate, goal_of
+from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc.errors import SpecError
+
+
+def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
+    bound = integrated(bound)
+    if reason := bound.builder.no_point_estimate(goal.kind):
+        raise SpecError(reason)
+    return make_problem(bound, goal)
+
+
+def _settled(problem: Problem, optimum: Optimum) -> Point:
+    return settle_groups(problem, optimum) if isinstance(problem, MarginalProblem) else settle(problem, optimum)
+
+
+def _loglik(problem: Problem, point: Point) -> float:
+    plain = problem.goal == ML and problem.dim > 0
+    if plain and (not point.causes or point.status in ("unbounded", "unidentified")):
+        return float(point.objective)
+    # At a boundary this is the supremum itself, where the search could only come close to it.
+    total = float(problem.bound.log_likelihood(point.usable[None])[0])
+    if point.status == "unbounded" and not math.isfinite(total):
+        return math.inf
+    return float(point.objective) if plain and not abs(total - point.objective) < NEAR_SUPREMUM else total
+
+
+def _with_cautions(problem: Problem, point: Point) -> Point:
+    """Add what the family has to say of its parameters' values."""
+    design = problem.bound.design
+    if design is None or not design.plan.family.has_cautions or not np.isfinite(point.usable).all():
+        return point
+    for status, note in problem.bound.distribution(point.usable[None]).cautions():
+        point = point.with_cause(Cause(status, note), np.ones(len(point.values), bool))
+    return point
+
+
+def _with_poles(problem: Problem, point: Point) -> Point:
+    """Say where the prior, and so the posterior density, is infinite."""
+    if problem.goal.kind == "ml" or not (places := [str(pole) for pole in poles(problem.bound, point.usable)]):
+        return point
+    note = (
+        f"The prior density is infinite at {listed(places)}, so the posterior has no highest point, and this is at "
+        "best a local mode. Give a prior that is finite there."
+    )
+    return point.with_cause(Cause("unbounded", note), np.zeros(len(point.values), bool))
+
+
+def _as_estimate(problem: Problem, point: Point) -> Estimate:
+    point = _with_poles(problem, _with_cautions(problem, point))
+    goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
+    if loglik == -np.inf and not problem.dim:
+        notes += ("The fixed parameters give the data probability 0.",)
+    return Estimate(
+        method=goal.kind,
+        status=point.status,
+        loglik=loglik,
+        n_params=problem.dim - (problem.aliased + point.n_confounded if goal == ML else 0),
+        penalty="custom" if callable(goal.penalty) else goal.penalty,
+        _penalty_function=goal.penalty if callable(goal.penalty) else None,
+        _bound=problem.bound,
+        _params=point.values,
+        _cov=point.cov,
+        _point=point.usable,
+        _notes=notes,
+    )
+
+
+def _with_sound_integral(fit: Estimate) -> Estimate:
+    """Where the error of the integral over group effects moves the estimate, fit again by a finer one, or say so."""
+    builder = marginal_builder(bound_of(fit))
+    if builder is None or builder.integration == "exact" or fit.status in ("not_converged", "unbounded"):
+        return fit
+    bias = integration_bias(fit)
+    if builder.method is None and wants_partial_quadrature(fit, bias):
+        return estimate(integrated_by(bound_of(fit), method=PARTIAL), goal_of(fit))
+    return with_integration_bias(fit, bias, was_asked_for=builder.method == "laplace")
+
+
+def estimate(bound: BoundModel, goal: Goal) -> Estimate:
+    """Estimate one bound model, by `pm.find_MAP`."""
+    problem = _point_problem(bound, goal)
+    return _with_sound_integral(
+        _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
+    )
+
+
+def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
+    """Estimate many bound models together, by `refit`."""
+    return fitted([_point_problem(bound, goal) for bound in bounds])
+
+
+def fitted(problems: Sequence[Problem]) -> list[Estimate]:
+    """Do the same for problems that are already made."""
+    points = [without_search(problem) for problem in problems]
+    searched = [problem for problem, point in zip(problems, points, strict=True) if point is None]
+    optima = refit(searched)
+    found = (
+        plain or _settled(problem, optimum)
+        for problem, optimum, plain in zip(searched, optima, settle_plain(searched, optima), strict=True)
+    )
+    fits = [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
+    return [_with_sound_integral(fit) for fit in fits]
+
+
+def _method(integration: Any) -> str | None:
+    return None if choice(integration, "integration", ("auto", "laplace")) == "auto" else "laplace"
+
+
+def ml_goal(penalty: Any) -> Goal:
+    """Check a penalty."""
+    return Goal("ml", penalty if penalty is None or callable(penalty) else amount(penalty, "penalty") or None)
+
+
+@public
+def fit_ml(
+    model: Model | CustomModel,
+    data: Any,
+    *,
+    penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    reml: bool = False,
+    integration: str = "auto",
+    missing: str = "error",
+) -> Estimate:
+    """Find the maximum-likelihood estimate. Priors are ignored, and any group effects are integrated out.
+
+    Parameters
+    ----------
+    model : Model or CustomModel
+        The spec.
+    data : sequence or table
+        The observations.
+    penalty : float or callable, optional
+        γ in the L2 penalty γ/2 ‖θ‖², on the user's scale and not scaled by n. It covers every free parameter, or in
+        a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
+        returns the amount to take off the log-likelihood.
+    reml : bool
+        For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
+        having been estimated, and so gives less biased standard deviations.
+    integration : {"auto", "laplace"}
+        How to integrate group effects out where that cannot be done exactly. ``auto`` uses adaptive quadrature where
+        it can. ``laplace`` gives the numbers of R's lme4.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+
+    Returns
+    -------
+    Estimate
+        Every status but ``ok`` also raises a `ModinfWarning`.
+
+    Examples
+    --------
+    >>> fit = mi.fit_ml(mi.Model("normal", "y ~ x"), {"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
+    >>> fit.params.round(4).to_dict()
+    {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
+    """
+    goal = ml_goal(penalty)
+    if not isinstance(reml, bool | np.bool_):
+        raise SpecError(f"reml must be True or False, not {reml!r}.")
+    if reml and goal.penalty:
+        raise SpecError("REML integrates the coefficients out under no penalty. Give reml or penalty, not both.")
+    return estimate(integrated(bind(model, data, missing), restricted=bool(reml), method=_method(integration)), goal)
+
+
+@public
+def fit_map(model: Model | CustomModel, data: Any, *, integration: str = "auto", missing: str = "error") -> Estimate:
+    """Find the posterior mode, in the parameters that the priors are written in. Group effects are integrated out.
+
+    Parameters
+    ----------
+    model : Model or CustomModel
+        The spec.
+    data : sequence or table
+        The observations.
+    integration : {"auto", "laplace"}
+        As in `fit_ml`.
+    missing : {"error", "drop"}
+        What to do with rows that have missing values.
+
+    Returns
+    -------
+    Estimate
+        Its standard errors come from the curvature of the log posterior.
+
+    Examples
+    --------
+    >>> coin = mi.Model("bernoulli", priors={"p": "Beta(2, 3)"})
+    >>> round(float(mi.fit_map(coin, [1, 1, 0, 1, 1, 1, 0, 1, 0, 1]).params["p"]) * 13, 6)
+    8.0
+    """
+    return estimate(integrated(bind(model, data, missing), method=_method(integration)), MAP)

@@ -1,0 +1,1 @@
+"""Initialise and run the No-U-Turn sampler."""

@@ -1,0 +1,1 @@
+"""Find the maximum of a likelihood or a posterior density, and diagnose it."""

@@ -1,0 +1,1 @@
+"""The sampling uncertainty of a point estimate."""

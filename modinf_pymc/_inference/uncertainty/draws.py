@@ -1,0 +1,120 @@
+"""An estimate's uncertainty as weighted values of its parameters, and the predictions that allow for it.
+
+The values follow the likelihood times a reference prior, so they are skewed where the likelihood is, and a parameter
+that is estimated at its boundary still varies.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.quasi_random import even_uniforms
+from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._data.table import Table
+from modinf_pymc._inference.optimise.newton import Newton, Runs
+from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation, classical
+from modinf_pymc._inference.uncertainty.importance import proposal, resampled, weighted_draws
+from modinf_pymc._inference.uncertainty.reference_prior import ReferencePrior
+from modinf_pymc._results.base import bound_of
+from modinf_pymc._results.estimate import Estimate, point_of
+
+DRAWS, FEWEST_DRAWS = 512, 64
+MORE_DRAWS, MORE_FOR_COUNTS = 4096, 1024  # far from normality; a count's whole quantiles need less precision
+WORK = 2e9  # of one pass over the draws, in rows of an ordinary model
+HEAVIEST_TAILS, LIGHTEST_TAILS = 4, 1000  # the proposal's degrees of freedom
+# Past these, the normal approximation needs no weights: rows, rows for each parameter, and groups.
+MANY_ROWS, ROWS_A_PARAMETER, MANY_GROUPS = 2000, 100, 200
+NO_MAXIMUM = ("unbounded", "not_converged")
+
+
+class _Posterior:
+    """The objective plus the smooth part of the prior, in the form that Newton's method takes."""
+
+    def __init__(self, near: Approximation, prior: ReferencePrior) -> None:
+        self._objective = Objective([near.problem])
+        self._objective.control(smooth=1.0, expected=1.0)
+        self._prior = prior
+
+    def gradient(self, u: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, gradient = self._objective.gradient(u)
+        prior_value, prior_gradient, _ = self._prior.smooth_part(u)
+        return value + prior_value, gradient + prior_gradient
+
+    def information(self, u: np.ndarray, which: np.ndarray) -> np.ndarray:
+        return self._objective.information(u) + self._prior.information(u)
+
+
+def _mode_and_steps(near: Approximation, prior: ReferencePrior) -> tuple[np.ndarray, np.ndarray]:
+    """Give the posterior's mode, and as columns steps of one standard deviation."""
+    if not prior.moves_the_mode:
+        return near.u, near.factor
+    start, unit = (near.u - near.travel)[None], near.problem.unit
+    runs = Runs(np.zeros(1, int), start, unit[None], start - np.inf, start + np.inf)
+    found = Newton(_Posterior(near, prior), runs, start, arrived=1e-3).solve(30)
+    strengths, directions = np.linalg.eigh(found.information[0] * unit * unit[:, None])
+    return found.u[0], unit[:, None] * directions / np.sqrt(np.maximum(np.abs(strengths), 0.04))
+
+
+def _fewest_units(bound: BoundModel) -> int:
+    """Count the rows, or the groups of the factor that has fewest."""
+    groupings = bound.design.encoder.groupings if bound.design else ()
+    return min([bound.n_obs, *(len(grouping.levels) for grouping in groupings)])
+
+
+def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
+    has_rows = fit.n_obs >= max(MANY_ROWS, ROWS_A_PARAMETER * near.problem.dim)
+    return has_rows and not near.flat.size and _fewest_units(bound_of(fit)) >= MANY_GROUPS
+
+
+@lru_cache(maxsize=8)
+def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.ndarray]:
+    """Give values of the parameters, one a row, and their weights. `size` is a power of 2, and only a guide."""
+    near = approximation(fit, far_edges=False)
+    problem = near.problem
+    if not problem.dim:
+        return point_of(fit)[None], np.ones(1)
+    prior = ReferencePrior(near)
+    mode, steps = _mode_and_steps(near, prior)
+    df = float(np.clip(_fewest_units(bound_of(fit)) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))
+    if _is_nearly_normal(fit, near):
+        return problem.constrain(mode + proposal(size, problem.dim, df) @ steps.T), np.full(size, 1 / size)
+    objective = Objective([problem])
+
+    def log_density(z: np.ndarray) -> np.ndarray:
+        u = mode + z @ steps.T
+        found = prior.log_density(u)
+        allowed = np.isfinite(found)
+        if allowed.any():
+            found[allowed] += objective.value(u[allowed])
+        return found
+
+    affordable = 2 ** int(np.log2(max(WORK / problem.work, FEWEST_DRAWS)))
+    more = MORE_FOR_COUNTS if problem.bound.discrete or problem.integral else MORE_DRAWS
+    z, weights = weighted_draws(log_density, (min(size, affordable), min(max(more, size), affordable)), problem.dim, df)
+    return problem.constrain(mode + z @ steps.T), weights
+
+
+def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
+    """Give `size` equally weighted values that show an estimate's uncertainty."""
+    names = bound_of(fit).names
+    if fit.status == "ok" and (solution := classical(fit)):
+        return solution.draws(names, even_uniforms(size, len(names), seed))
+    values, weights = plausible_values(fit, int(np.clip(size, DRAWS, MORE_DRAWS)))
+    return values[resampled(weights, size)]
+
+
+def uncertain_distribution(fit: Estimate, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """Give the distribution of new rows: Student's t for a normal linear model, and else an average over values.
+
+    `bound` is the fit's own model, or the same with another way to treat its groups.
+    """
+    if bound.design is not None and (solution := classical(fit)):
+        return solution.distribution(bound.design.encoded(table, response=False))
+    values, weights = plausible_values(fit)
+    found = bound.builder.uncertain(values, weights, table, seed)
+    if found.is_simulated("cdf"):  # a simulation counts all values alike
+        return replace(found.with_draws(resampled(weights, len(weights))), weights=None)
+    return found
