@@ -21,8 +21,8 @@ class Builder(ABC):
     """Makes the PyMC model of some rows. The methods of `BoundModel` with the same names describe most of these."""
 
     @abstractmethod
-    def problem(self, bound: "BoundModel", goal: Any) -> Any:
-        """Give the `Problem` for a `Goal`."""
+    def problem(self, bound: "BoundModel", target: Any) -> Any:
+        """Give the `Problem` for a `Target`."""
 
     @abstractmethod
     def user_model(self, *, from_prior: bool = False) -> Any:

@@ -22,7 +22,7 @@ class ModelGraph:
     """`model` has one observed variable, and every value variable has a known shape.
 
     `data` holds its `pm.Data`. `values` is the vector of the numbers that results report, and `free_values` undoes
-    that: from such a vector, it gives the value of each free variable. `walls` are the distances of predicted
+    that: from such a vector, it gives the value of each free variable. `link_bounds` are the distances of predicted
     parameters from the ends of their ranges, where a link can cross them. `designs` are the inputs that multiply a
     value variable to give a linear predictor, in the order of those variables.
     """
@@ -31,7 +31,7 @@ class ModelGraph:
     data: Mapping[Key, Array]
     values: Array
     free_values: Callable[[Array], list[Array]]
-    walls: Sequence[Array] = field(default_factory=tuple)
+    link_bounds: Sequence[Array] = field(default_factory=tuple)
     designs: Sequence[Key] = ()
 
     @property

@@ -31,7 +31,7 @@ class Objective:
         self._stack = Stack(problems)
         self._integrals = [problem.integral for problem in problems if problem.integral]
         self._units = np.array([problem.unit for problem in problems if problem.integral])
-        self._is_all_integral = bool(self._integrals) and first.goal == ML  # flat priors add nothing
+        self._is_all_integral = bool(self._integrals) and first.target == ML  # flat priors add nothing
         self._constants = np.array([problem.constant for problem in problems])
         if weights is not None:
             self._stack.inputs[WEIGHT], self._constants = weights, np.repeat(self._constants, len(weights))
@@ -111,7 +111,7 @@ class Objective:
 
     def _hessian_by_rows(self, u: np.ndarray, owner: int) -> np.ndarray:
         first, data = self._first, self._stack.data([*self._first.inputs, *CONTROL_KEYS], np.array([owner]))
-        return by_rows(self._compiled, u, data, first.rows, self._points_a_pass, has_priors=first.goal != ML)
+        return by_rows(self._compiled, u, data, first.rows, self._points_a_pass, has_priors=first.target != ML)
 
     def _hessians_by_products(self, u: np.ndarray, owners: np.ndarray) -> np.ndarray:
         dim, keys = u.shape[1], self._compiled.curvature.keys

@@ -1,4 +1,4 @@
-"""A PyMC model made for one goal, with all that an optimiser or a sampler needs to work on it."""
+"""A PyMC model made for one target, with all that an optimiser or a sampler needs to work on it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -30,7 +30,7 @@ def off_infinity(u: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Goal:
+class Target:
     """Which density: ``ml`` (the likelihood, less any penalty), ``map``, or ``posterior`` (with the Jacobian)."""
 
     kind: str
@@ -42,14 +42,14 @@ class Goal:
         return self.kind, object() if callable(self.penalty) else self.penalty is not None
 
 
-ML, MAP, POSTERIOR = Goal("ml"), Goal("map"), Goal("posterior")
+ML, MAP, POSTERIOR = Target("ml"), Target("map"), Target("posterior")
 
 
 class Problem(ABC):
     """Problems with equal `key` differ only in their `inputs`, the values of the model's `pm.Data`."""
 
     bound: BoundModel
-    goal: Goal
+    target: Target
     structure: Hashable
     rows: Inputs  # the inputs with one entry a row
     constants: Inputs  # the others
@@ -60,7 +60,7 @@ class Problem(ABC):
     units_known: bool = True  # if not, a first climb measures them
     constant: float = 0.0  # the log Jacobian of the whitening, which the model leaves out
     kinked: bool = False
-    has_walls: bool = False
+    has_link_bounds: bool = False
     is_truncated: bool = False
     fits_exactly: bool = False  # whether the data lies on the fitted line, up to rounding
     collinear: tuple[str, ...] = ()  # the coefficients whose columns depend on each other
@@ -100,7 +100,7 @@ class Problem(ABC):
         """The problem itself, where it has design matrices to whiten afresh and to test for separation."""
         return None
 
-    def with_far_edges(self) -> "Problem":
+    def with_far_boundaries(self) -> "Problem":
         """Give the same problem in coordinates in which every edge of the support lies at infinity."""
         return self
 
@@ -167,9 +167,9 @@ class Problem(ABC):
 
     @cached_property
     def key(self) -> Hashable:
-        """The structure and the goal, with the inputs' fixed shapes."""
+        """The structure and the target, with the inputs' fixed shapes."""
         rows = tuple((key, value.shape[1:]) for key, value in self.rows.items())
-        return self.structure, self.goal.key, rows, tuple((key, value.shape) for key, value in self.constants.items())
+        return self.structure, self.target.key, rows, tuple((key, value.shape) for key, value in self.constants.items())
 
     @property
     def n_rows(self) -> int:
@@ -185,7 +185,7 @@ class Problem(ABC):
         from modinf_pymc._backend.compiled.model import CompiledModel
 
         with working_on_graphs():
-            return CompiledModel(self.build(), jacobian=self.goal.kind == "posterior", kinked=self.kinked)
+            return CompiledModel(self.build(), jacobian=self.target.kind == "posterior", kinked=self.kinked)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         """Give the reported values at coordinates, along the last axis."""

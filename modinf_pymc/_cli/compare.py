@@ -15,13 +15,12 @@ _OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing",
 
 def _content(result: Any) -> dict[str, Any]:
     """Give a comparison for JSON."""
-    from modinf_pymc._selection.comparison import models_of
 
     best = dict.fromkeys(result.criteria)
     for criterion in best:
         with suppress(FitError):
             best[criterion] = result.best(criterion)
-    models = {name: model.to_dict() for name, model in models_of(result).items() if isinstance(model, mi.Model)}
+    models = {name: model.to_dict() for name, model in result._models.items() if isinstance(model, mi.Model)}
     facts = {"verdict": result.verdict, "models": models, "n_obs": result.n_obs, "seed": result.seed}
     return {"table": result.table, "best": best} | facts
 
@@ -83,7 +82,6 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     from modinf_pymc._cli.candidates import ALL, candidates, needed_columns, suitable_families
     from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
-    from modinf_pymc._results.base import headline_of, shown_of
     from modinf_pymc._selection.criteria import criteria_named
 
     report, size = flags["report"], flags["test_size"]
@@ -108,10 +106,10 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     if flags["as_json"]:
         print_json(_content(result) | {"notes": notes})
     else:
-        lines = headline_of(result)
+        lines = result._headline()
         if any(criterion.fit != "ml" for criterion in criteria_named(result.criteria)):
             lines.append(f"Seed: {result.seed}.")
-        print_text(lines, result.table[list(shown_of(result))].rename_axis("model"), notes, decimals=2)
+        print_text(lines, result.table[list(result._shown())].rename_axis("model"), notes, decimals=2)
     if report:
         from modinf_pymc._report import write_comparison_report
 

@@ -93,9 +93,8 @@ def _numbers(table: Any) -> Any:
 
 
 def _json(result: Any, method: str, answers: _Answers) -> dict[str, Any]:
-    from modinf_pymc._results.base import bound_of
 
-    content = _content(result, method, proper=not bound_of(result).improper())
+    content = _content(result, method, proper=not result._bound.improper())
     content["intervals"] = answers.intervals
     if answers.quantities is not None:
         content["quantities"] = answers.quantities.set_axis(_numbers(answers.quantities).index)
@@ -106,14 +105,12 @@ def _json(result: Any, method: str, answers: _Answers) -> dict[str, Any]:
 
 def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: dict[str, Any]) -> None:
     from modinf_pymc._cli.output import print_json, print_text
-    from modinf_pymc._results.base import bound_of, default_priors_line_of, headline_of, shown_of
-    from modinf_pymc._results.estimate import intervals_line_of
 
     is_point, notes = method in ("ml", "map"), [*notes, *answers.notes]
-    unwanted = [*default_priors_line_of(result), *(intervals_line_of(result) if is_point else ())]
-    lines = [line for line in headline_of(result) if line not in unwanted]
-    lines += _default_priors(result, bound_of(result).defaulted())
-    tables = {"Parameters, with 95% intervals": _numbers(answers.intervals) if is_point else shown_of(result)}
+    unwanted = [*result._default_priors_line(), *(result._intervals_line() if is_point else ())]
+    lines = [line for line in result._headline() if line not in unwanted]
+    lines += _default_priors(result, result._bound.defaulted())
+    tables = {"Parameters, with 95% intervals": _numbers(answers.intervals) if is_point else result._shown()}
     if answers.quantities is not None:
         tables["Quantities, with 95% intervals"] = _numbers(answers.quantities)
     if flags["report"] is not None:
@@ -129,7 +126,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
         print_text([*lines, *heading] if i == 0 else ["", *heading], table, notes if i == len(tables) - 1 else ())
     if check := answers.check:
         failures = [f"{name}: {text}" for name, text in check.table.query("verdict == 'fail'")["detail"].items()]
-        print_text(["", headline_of(check)[0]], shown_of(check), failures)
+        print_text(["", check._headline()[0]], check._shown(), failures)
 
 
 @click.command(short_help="Fit one model to a data file.")

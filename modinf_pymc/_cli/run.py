@@ -25,14 +25,14 @@ def run(job: str, out: str, update: bool, workers: int | None, scheduler: str | 
     [predict]
     data = "next_week.csv"
     """
-    from modinf_pymc._batch.running.result import closing_lines_of, opening_lines_of
+
     from modinf_pymc._batch.running.run import run_job
     from modinf_pymc._cli.output import print_text
 
     result = run_job(job, out=out, update=update, workers=workers, scheduler=scheduler, wait=wait, progress=True)
     table = result.summary().reset_index()
-    print_text(opening_lines_of(result), table.set_index("model"), result.notes)
-    if closing := closing_lines_of(result):
+    print_text(result._opening_lines(), table.set_index("model"), result.notes)
+    if closing := result._closing_lines():
         print_text(["", *closing], table[:0], ())
     if len(result.failures) or (result.predictions is not None and (result.predictions["status"] == "failed").any()):
         click.get_current_context().exit(1)

@@ -67,7 +67,6 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
     """
     from modinf_pymc._cli.output import print_json, print_text
     from modinf_pymc._cli.source import Source
-    from modinf_pymc._results.base import headline_of, shown_of
     from modinf_pymc._spec.model import plan_of
 
     check_output("--report", report, data)
@@ -83,7 +82,7 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
         specs = {"model": model.to_dict(), "best": result.best.to_dict(), "median": result.median.to_dict()}
         print_json(specs | {name: getattr(result, name) for name in (*_FACTS, *_TABLES)} | {"notes": notes})
     else:
-        print_text(headline_of(result), shown_of(result), notes)
+        print_text(result._headline(), result._shown(), notes)
     if report:
         from modinf_pymc._report.search import write_search_report
 

@@ -269,8 +269,8 @@ class FamilyDistribution(ResponseDistribution):
         if np.isfinite(terms).all():
             return terms
         # At a limit such as p = 1 or alpha = inf, a formula meets 0 * inf, and the twin knows the limit's value.
-        by_twin = self._evaluate(lambda p: self.family.log_likelihood(rows.y, {**p, **rows.response}), index)
-        return np.where(np.isfinite(terms), terms, by_twin)
+        by_scipy = self._evaluate(lambda p: self.family.log_likelihood(rows.y, {**p, **rows.response}), index)
+        return np.where(np.isfinite(terms), terms, by_scipy)
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         values = self.values[picks] if self.n_draws > 1 else self.values

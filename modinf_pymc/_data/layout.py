@@ -21,7 +21,7 @@ NO_GROUP = -1  # of the correlations between a response's columns
 
 
 @dataclass(frozen=True)
-class Free:
+class ParameterInfo:
     """A free number, or a vector with one prior. `kind` is ``parameter``, ``intercept``, ``coefficient`` or ``sd``."""
 
     support: str
@@ -95,7 +95,7 @@ class Layout:
         self.variables, self.computed = variables, computed
         self.names = tuple(name for variable in variables.values() for name in variable.names)
         self.index = {name: i for i, name in enumerate(self.names)}
-        self.free: dict[str, Free] = {}
+        self.free: dict[str, ParameterInfo] = {}
         self.fixed: dict[str, float] = {}
         self.derived: dict[str, tuple[str, float]] = {}  # sigma, as a power of the spread that has the prior
         self.slots: list[dict[str, tuple[str, ...]]] = [{}]
@@ -207,7 +207,7 @@ class SpecLayout(Layout):
         if isinstance(given, int | float):
             self.fixed[name] = float(given)
         else:
-            self.free[name] = Free(support, given, **details)
+            self.free[name] = ParameterInfo(support, given, **details)
 
     def _declare(self, variable: str, names: Sequence[str], dim: str, labels: Sequence[Any]) -> None:
         kept = [(name, label) for name, label in zip(names, labels, strict=True) if name not in self.fixed]
@@ -280,7 +280,7 @@ class SpecLayout(Layout):
         if isinstance(given, tuple):
             self.fixed |= zip(names, map(float, given), strict=True)
         else:
-            self.free[base] = Free("simplex", given, base, entries=names)
+            self.free[base] = ParameterInfo("simplex", given, base, entries=names)
         self._declare(base, names, dim, labels)
         return names
 
@@ -289,7 +289,7 @@ class SpecLayout(Layout):
         names, given = tuple(f"{base}[{pair}]" for pair in between), self._lookup([base])
         self._all.extend(names)
         if not isinstance(given, tuple):
-            self.free[base] = Free("ordered", given, base, entries=names)
+            self.free[base] = ParameterInfo("ordered", given, base, entries=names)
         elif len(given) == len(names):
             self.fixed |= zip(names, map(float, given), strict=True)
         else:
@@ -306,7 +306,9 @@ class SpecLayout(Layout):
             if isinstance(given, int | float):
                 self.fixed |= dict.fromkeys(names, float(given))
             else:
-                self.free[names[0]] = Free("correlation", given, base, component=j, group=NO_GROUP, entries=names)
+                self.free[names[0]] = ParameterInfo(
+                    "correlation", given, base, component=j, group=NO_GROUP, entries=names
+                )
         for pair, own in zip(pairs, by_pair, strict=True):
             self._declare(pair, own, "component", range(len(own)))
 
@@ -336,4 +338,4 @@ class SpecLayout(Layout):
         if len({found for name in names if (found := self._lookup([name]))}) > 1:
             raise SpecError(f"The correlations within {grouping.term.name!r} share one LKJCorr prior. Give just one.")
         prior = self._lookup([*names, "cor"])
-        self.free[names[0]] = Free("correlation", prior, grouping.parameter, group=number, entries=names)
+        self.free[names[0]] = ParameterInfo("correlation", prior, grouping.parameter, group=number, entries=names)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from modinf_pymc._data.guesses import Guesses
-from modinf_pymc._data.layout import Free, Layout
+from modinf_pymc._data.layout import Layout, ParameterInfo
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
@@ -19,7 +19,7 @@ from modinf_pymc.errors import SpecError, suggest
 WIDTH = 2.5  # how many of the data's own scales a default prior spans
 
 
-def _reference(name: str, owner: Free, layout: Layout, has_spreads: bool) -> Expression | None:
+def _reference(name: str, owner: ParameterInfo, layout: Layout, has_spreads: bool) -> Expression | None:
     """Resolve a name in a prior. In a mixture, a bare name means the prior's own component."""
     powers = {"sigma": 1.0, **SPREADS}
     stem, bracket, rest = name.replace("`", "").strip().partition("[")
@@ -34,7 +34,9 @@ def _reference(name: str, owner: Free, layout: Layout, has_spreads: bool) -> Exp
     return None
 
 
-def _resolve(name: str, item: Free, prior: Prior, layout: Layout, plan: Plan, hyper: Mapping[str, float]) -> Prior:
+def _resolve(
+    name: str, item: ParameterInfo, prior: Prior, layout: Layout, plan: Plan, hyper: Mapping[str, float]
+) -> Prior:
     replacements = {}
     for other in prior.names:
         found = number(hyper[other]) if other in hyper else _reference(other, item, layout, plan.family.has_spreads)
@@ -64,7 +66,7 @@ class _Defaults:
         self.guesses, self.plan, self.rows = guesses, guesses.plan, guesses.rows
         self.predictor_scale = functools.cache(self._predictor_scale)
 
-    def prior(self, name: str, item: Free) -> Prior:
+    def prior(self, name: str, item: ParameterInfo) -> Prior:
         if item.support == "simplex":
             return dirichlet(2 if self.plan.components > 1 else 1, len(item.entries))
         if item.support == "correlation":
@@ -94,7 +96,7 @@ class _Defaults:
         offset = average(self.rows.get("offset", name, np.zeros(self.rows.n)), self.rows.weights)
         return make_prior("Normal", offset, WIDTH * math.hypot(1, *levers))
 
-    def _positive(self, name: str, item: Free) -> Prior:
+    def _positive(self, name: str, item: ParameterInfo) -> Prior:
         guess, mixture = self.guesses.values[item.parameter], self.plan.components > 1
         if item.role == "scale":
             _, spread = self.guesses.moments(self.plan.parameter(item.parameter))
@@ -119,7 +121,7 @@ class _Defaults:
         wide_log = link.onto == "positive" and name == self.plan.family.predicted and spread > 1
         return centre, WIDTH * (spread if link.has_units or wide_log else 1.0)
 
-    def _coefficient(self, item: Free) -> Prior:
+    def _coefficient(self, item: ParameterInfo) -> Prior:
         """Let one standard deviation of a column move the predictor by about `WIDTH` of the predictor's own scale."""
         centre, scale = self.predictor_scale(item.parameter)
         if item.kind == "sd":

@@ -31,7 +31,7 @@ from modinf_pymc._inference.nuts.initialise import place
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import draws_of, plural
+from modinf_pymc._results.base import plural
 from modinf_pymc._results.report import Report
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.settings import require_within_limits
@@ -89,9 +89,9 @@ def _claimed_draws(form: Any, bound: BoundModel, rng: np.random.Generator) -> tu
             for point in draws:
                 point[factor.places] = _draw(_conditional(density, factor, point), 1, len(factor.places), rng)[0]
         elif len(factor.places) == 1:
-            (i,), placement = factor.places, place(problem)
-            centre, (low, high) = problem.constrain(placement.centre), problem.supports(placement.centre)
-            slopes = problem.jacobian(placement.centre)[i, : len(placement.scale)] @ placement.scale
+            (i,), initialisation = factor.places, place(problem)
+            centre, (low, high) = problem.constrain(initialisation.centre), problem.supports(initialisation.centre)
+            slopes = problem.jacobian(initialisation.centre)[i, : len(initialisation.scale)] @ initialisation.scale
             table = Tabulated(density.marginal(factor, centre), low[i], high[i], centre[i], np.linalg.norm(slopes))
             draws[:, i] = table.rvs(MAX_RANK, rng)
         else:
@@ -182,7 +182,7 @@ class _Trials:
             bound = _simulate(template, truth, n, rng)
             if form is None:
                 sampled = draw_posterior(bound, _SAMPLING, seed)
-                draws, joint = draws_of(sampled)[:: len(draws_of(sampled)) // MAX_RANK][:MAX_RANK], True
+                draws, joint = sampled._draws[:: len(sampled._draws) // MAX_RANK][:MAX_RANK], True
                 draws = relabelled(bound.mixture, draws) if bound.mixture else draws  # as the truth is
                 self.troubled += sampled.status != "ok"
             else:

@@ -16,8 +16,8 @@ from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, uncertain_distribution
 from modinf_pymc._inference.uncertainty.estimability import undetermined_rows
 from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.average import Average, members_of, remarks_of
-from modinf_pymc._results.base import Fitted, bound_of, distribution_of, listed
+from modinf_pymc._results.average import Average, remarks_of
+from modinf_pymc._results.base import Fitted, listed
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
@@ -64,14 +64,14 @@ def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Ta
 
 def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> tuple[str, ...]:
     """Name the rows for which a link has left its parameter's range, or truncation leaves no values."""
-    if bound.design is None or not (bound.design.plan.walls or bound.design.model.truncate) or table is None:
+    if bound.design is None or not (bound.design.plan.link_bounds or bound.design.model.truncate) or table is None:
         return ()
     parts = chunks(distribution.n_rows, distribution.n_draws)
     needs = np.all if distribution.weights is None else np.any  # weighted draws that are out of range are left out
     invalid = np.concatenate([~needs(distribution.valid(part), axis=0) for part in parts])
     if not invalid.any():
         return ()
-    rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.walls)
+    rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.link_bounds)
     under = " under some draws" if distribution.n_draws > 1 else ""
     if not names:
         return (f"The family has no values within the bounds of row {rows}{under}, so the predictions there are NaN.",)
@@ -85,9 +85,7 @@ type Member = tuple[float, Fitted, BoundModel, Table | None]  # a fit's weight, 
 
 
 def _fitted_distribution(fit: Fitted, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
-    return distribution_of(
-        fit if bound is bound_of(fit) else replace(fit, _bound=bound), table, response=False, seed=seed
-    )
+    return (fit if bound is fit._bound else replace(fit, _bound=bound))._distribution(table, response=False, seed=seed)
 
 
 def _with_uncertainty(members: list[Member], seed: int) -> WeightedDistributions:
@@ -185,8 +183,8 @@ def predict(
         )
     check_uncertainty(uncertainty)
     seed, groups = chosen_seed(seed), choice(groups, "groups", GROUPS)
-    fits = list(members_of(result).values()) if isinstance(result, Average) else [(1.0, result)]
-    bounds = [for_groups(bound_of(fit), groups) for _, fit in fits]
+    fits = list(result._members.values()) if isinstance(result, Average) else [(1.0, result)]
+    bounds = [for_groups(fit._bound, groups) for _, fit in fits]
     tables, notes = new_rows(bounds, new_data, missing)
     members = [(weight, fit, bound, table) for (weight, fit), bound, table in zip(fits, bounds, tables, strict=True)]
     predicted = predicted_rows(members, child_seed(seed, "groups"), uncertainty=uncertainty)

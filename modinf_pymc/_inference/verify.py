@@ -9,9 +9,8 @@ from scipy import special
 from modinf_pymc._calls import public
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._reference import quadrature
-from modinf_pymc._results.base import bound_of, draws_of, subject_of
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
+from modinf_pymc._results.posterior import Posterior, diagnostic
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
@@ -65,20 +64,18 @@ def critical_value(n_parameters: int) -> float:
 
 def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[dict[str, Any] | None, str]:
     """Give each parameter's reference and where it comes from, or None and the reason."""
-    bound = bound_of(posterior)
+    bound = posterior._bound
     try:
         against = against or exact_posterior(bound)
     except FitError as error:
         return None, str(error)
     if against is not None:
-        if not set(bound.names) & set(bound_of(against).names) and bound.names:
-            raise SpecError(
-                f"The draws are of {list(bound.names)}, but `against` is of {list(bound_of(against).names)}."
-            )
-        return {name: against.marginal(name) for name in bound_of(against).names}, "the closed form"
+        if not set(bound.names) & set(against._bound.names) and bound.names:
+            raise SpecError(f"The draws are of {list(bound.names)}, but `against` is of {list(against._bound.names)}.")
+        return {name: against.marginal(name) for name in against._bound.names}, "the closed form"
     if bound.design is None:
         return None, "a CustomModel has no second route"
-    found = quadrature.marginals(bound.design, draws_of(posterior))
+    found = quadrature.marginals(bound.design, posterior._draws)
     return (None, found) if isinstance(found, str) else (found, "quadrature on SciPy's densities")
 
 
@@ -87,13 +84,13 @@ def _remark(verdict: str, detail: str) -> tuple[Any, ...]:
 
 
 def _checks(posterior: Posterior, references: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
-    names = bound_of(posterior).names
+    names = posterior._bound.names
     rows: dict[str, tuple[Any, ...]] = {}
     if not names:
         return {"reference": _remark("pass", "nothing is free")}
     for i, name in enumerate(names):
         if name in references:
-            checks = compare_draws(chains_of(posterior)[..., i], references[name], critical_value(len(names)))
+            checks = compare_draws(posterior._values[..., i], references[name], critical_value(len(names)))
             rows |= {f"{name} {check}": row for check, row in checks.items()}
         elif name not in ("variance", "tau"):
             rows[name] = _remark("undecided", "the closed form has no such parameter")
@@ -128,7 +125,7 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
     if not isinstance(posterior, Posterior) or not isinstance(against, ExactPosterior | None):
         raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
     references, source = _references(posterior, against)
-    subject = f"Draws for {subject_of(posterior)}"
+    subject = f"Draws for {posterior._subject()}"
     notes: tuple[str, ...] = ()
     if references is None:
         rows, notes = {"reference": _remark("undecided", source)}, (f"The draws could not be verified: {source}.",)
@@ -143,5 +140,5 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
         _subject=subject,
         _table=table,
         _notes=notes,
-        _details=bound_of(posterior).provenance(),
+        _details=posterior._bound.provenance(),
     )

@@ -32,9 +32,8 @@ from modinf_pymc._plot.canvas import (
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import chosen
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.likelihood_ratio import LikelihoodRatio, simulated_of
+from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import SpecError
 
@@ -69,12 +68,12 @@ def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meanin
 def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:
     """Draw the average effects."""
     table = effect_table(result, parameter, None, by, USUAL)
-    of_labels = all(bound_of(fit).labels is not None for _, fit in members(result, "effects"))
+    of_labels = all(fit._bound.labels is not None for _, fit in members(result, "effects"))
     forest(canvas, table, "Average effects", "change in probability" if of_labels else "change in the mean")
 
 
 def _profiled(result: Estimate, text: str) -> LocalQuantity:
-    bound = bound_of(result)
+    bound = result._bound
     quantity = expressions.written(expressions.parse(text, [bound]), bound, RowsAt(bound, None, 0), [(text,)])
     if quantity.jumps or quantity.is_whole or (quantity.reads_response and bound.predictor_columns):
         raise SpecError(f"{text!r} is no smooth function of the parameters alone, so its profile cannot be drawn.")
@@ -110,7 +109,7 @@ def _profile(ax: Axes, local: LocalQuantity, name: str) -> None:
 def profiles(canvas: Canvas, result: Estimate, parameter: Any) -> None:
     """Draw the profile likelihood of parameters, or of expressions in them."""
     texts = [parameter] if isinstance(parameter, str) else parameter
-    are_names = texts is None or all(text in bound_of(result).variables for text in texts)
+    are_names = texts is None or all(text in result._bound.variables for text in texts)
     every = chosen(result, parameter)[0] if are_names else list(texts)
     names = canvas.fitting(every)
     found = [_profiled(result, name) for name in names]
@@ -122,7 +121,7 @@ def profiles(canvas: Canvas, result: Estimate, parameter: Any) -> None:
 
 def null_distribution(canvas: Canvas, test: LikelihoodRatio) -> None:
     """Draw the statistic against its distribution under the null."""
-    ax, simulated = canvas.single(), simulated_of(test)
+    ax, simulated = canvas.single(), test._simulated
     right = 1.1 * max(stats.chi2.isf(0.001, test.df), simulated.max(initial=0))
     grid = np.linspace(0, right, 300)[1:]
     if len(simulated):

@@ -21,7 +21,7 @@ from modinf_pymc._plot.canvas import (
     rows_height,
 )
 from modinf_pymc._plot.parameters import picked
-from modinf_pymc._results.report import Report, details_of
+from modinf_pymc._results.report import Report
 
 _VERDICTS = {"pass": BLUE, "fail": RED, "undecided": ORANGE}
 _WIDEST = 5.0  # tolerances; a longer bar is cut short
@@ -66,7 +66,7 @@ def _trials(ax: Axes, trials: dict[str, Any], title: str) -> None:
 
 def claims(canvas: Canvas, report: Report, parameter: Any) -> None:
     """Draw each trial's claimed value against the true one. Claims that failed come first."""
-    trials = details_of(report)["trials"]
+    trials = report._details["trials"]
     every = picked(parameter, sorted(trials, key=lambda name: not any(trials[name]["failed"])))
     names = canvas.fitting(every)
     axes = canvas.panels(len(names), width=3.7, height=4.2 if len(names) <= 3 else 3.4)
@@ -78,7 +78,7 @@ def claims(canvas: Canvas, report: Report, parameter: Any) -> None:
 
 def ranks(canvas: Canvas, report: Report, parameter: Any) -> None:
     """Draw where the true values ranked among the posterior draws. A calibrated posterior gives flat bars."""
-    found, n_ranks = details_of(report)["ranks"], details_of(report)["max_rank"] + 1
+    found, n_ranks = report._details["ranks"], report._details["max_rank"] + 1
     every = picked(parameter, list(found))
     names = canvas.fitting(every)
     axes = canvas.panels(len(names), width=3.7, height=3.8 if len(names) <= 3 else 3)

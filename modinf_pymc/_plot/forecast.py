@@ -10,8 +10,8 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import predicted_rows
 from modinf_pymc._plot.canvas import Canvas, label
-from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
@@ -97,7 +97,7 @@ def status_remark(*fits: Fitted) -> str:
 
 
 def _of_predictive(result: Predictive) -> Forecast:
-    bound, (predicted, table) = bound_of(result), predicted_by(result)
+    bound, (predicted, table) = result._bound, predicted_by(result)
     if bound.design and not bound.predictor_columns and len(predicted.members) == 1:
         predicted, table = predicted.with_rows(np.zeros(1, int)), None
     name = _NAMES.get(result.kind, f"{result.kind} predictive")
@@ -106,15 +106,15 @@ def _of_predictive(result: Predictive) -> Forecast:
 
 
 def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> Forecast:
-    bounds = tuple(map(bound_of, fits))
+    bounds = tuple(fit._bound for fit in fits)
     tables = [bound.new_table(None, "error")[0] for bound in bounds]
     table = next((own for own in tables if own is not None), None)
 
     def predict(rows: Table | None = None) -> WeightedDistributions:
         members = []
         for weight, fit in zip(weights, fits, strict=True):
-            own = bound_of(fit).table if rows is None and table is not None else rows
-            members.append((weight, fit, bound_of(fit), own))
+            own = fit._bound.table if rows is None and table is not None else rows
+            members.append((weight, fit, fit._bound, own))
         return predicted_rows(members, 0)
 
     predict_new = predict if all(bound.design for bound in bounds) else None
@@ -126,7 +126,7 @@ def forecast(result: Fitted | Average | Predictive) -> Forecast:
     if isinstance(result, Predictive):
         return _of_predictive(result)
     if isinstance(result, Average):
-        return _of_fits("averaged predictive", *zip(*members_of(result).values(), strict=True))
+        return _of_fits("averaged predictive", *zip(*result._members.values(), strict=True))
     return _of_fits("fitted" if isinstance(result, Estimate) else "posterior predictive", [1.0], [result])
 
 

@@ -24,7 +24,7 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import picked
-from modinf_pymc._results.base import Drawn, bound_of, draws_of
+from modinf_pymc._results.base import Drawn
 from modinf_pymc._results.estimate import Estimate
 
 UNNAMED_HEIGHT = 4.2  # inches, of a panel with too many groups to name
@@ -37,10 +37,10 @@ def _intervals(result: Drawn) -> tuple[pd.DataFrame, str]:
         centre, reach = table["mode"], special.ndtri(0.975) * table["sd"]
         meaning = "conditional mode ± 1.96 standard deviations, at the estimated parameters"
         return table.assign(centre=centre, low=centre - reach, high=centre + reach), meaning
-    bound = bound_of(result)
+    bound = result._bound
     assert bound.design is not None
     table = effect_labels(bound.design)
-    draws = draws_of(result)[:, list(bound.layout.positions(list(table.index)))]
+    draws = result._draws[:, list(bound.layout.positions(list(table.index)))]
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
     return table.assign(centre=draws.mean(axis=0), low=low, high=high), "posterior mean and central 95% interval"
 

@@ -23,13 +23,13 @@ from modinf_pymc._plot import (
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Drawn, Fitted, bound_of
+from modinf_pymc._results.base import Drawn, Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
-from modinf_pymc._results.report import Report, details_of
+from modinf_pymc._results.report import Report
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.search.result import Search
@@ -99,7 +99,7 @@ def _has_profiles(fit: Estimate) -> bool:
 
 
 def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
-    bound = bound_of(result)
+    bound = result._bound
     own = _of_parameters(result, parameter) if bound.names else {}
     if result.status == "unbounded":
         return own  # it cannot predict
@@ -159,9 +159,9 @@ def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) 
             return {"checks": partial(answers.fit_checks, report=result)}
         case Report():
             found: Pictures = {}
-            if details_of(result).get("trials"):
+            if result._details.get("trials"):
                 found["claims"] = partial(checks.claims, report=result, parameter=parameter)
-            if details_of(result).get("ranks"):
+            if result._details.get("ranks"):
                 found["ranks"] = partial(checks.ranks, report=result, parameter=parameter)
             return found | {"checks": partial(checks.errors, report=result)}
     raise SpecError(

@@ -20,9 +20,9 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.posterior import Posterior, chains_of, divergences_of
+from modinf_pymc._results.posterior import Posterior, divergences_of
 from modinf_pymc.errors import SpecError, suggest
 
 
@@ -45,7 +45,7 @@ def picked(wanted: Any, names: Sequence[str], vectors: Mapping[str, Sequence[str
 
 def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
     """Give the parameters to draw: the caller's, or all but group effects, with a remark on those."""
-    bound = bound_of(result)
+    bound = result._bound
     if parameter is not None:
         return picked(parameter, bound.names, {name: own.names for name, own in bound.variables.items()}), ""
     groups = bound.layout.effects
@@ -64,7 +64,7 @@ def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, n
         centre, low, high = result.summary(prob=0.95).loc[names, ["estimate", "lower", "upper"]].to_numpy().T
         return centre, low, high, "estimate and 95% interval"
     if isinstance(result, Posterior):
-        draws = draws_of(result)[:, [bound_of(result).names.index(name) for name in names]]
+        draws = result._draws[:, [result._bound.names.index(name) for name in names]]
         (low, high), centre = np.quantile(draws, [0.025, 0.975], axis=0), result.mean[names].to_numpy()
     else:
         marginals = [result.marginal(name) for name in names]
@@ -74,7 +74,7 @@ def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, n
 
 def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, float]:
     """Give the range to draw. An intercept or a spread that would dwarf the coefficients is left off it."""
-    bound = bound_of(result)
+    bound = result._bound
     free = bound.layout.free
     slopes = np.array([name in free and free[name].kind == "coefficient" for name in names])
     usable = np.isfinite(ends)
@@ -115,10 +115,10 @@ def trace(canvas: Canvas, result: Posterior, parameter: Any) -> None:
 
     every, remark = chosen(result, parameter)
     names = canvas.fitting(every)
-    chains, draws = chains_of(result).shape[:2]
+    chains, draws = result._values.shape[:2]
     coords, dims = {"chain": np.arange(chains), "draw": np.arange(draws)}, ("chain", "draw")
-    places = [bound_of(result).names.index(name) for name in names]
-    values = xr.Dataset({f"v{i}": (dims, chains_of(result)[..., i]) for i in places}, coords=coords)
+    places = [result._bound.names.index(name) for name in names]
+    values = xr.Dataset({f"v{i}": (dims, result._values[..., i]) for i in places}, coords=coords)
     diverging = divergences_of(result)
     stats = xr.Dataset({"diverging": (dims, diverging)}, coords=coords)
     axes = canvas.panels(len(names), width=5, height=2.2 if len(names) > 1 else 3.2, columns=2 if len(names) > 3 else 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from modinf_pymc._backend.problem import MAP, ML, Goal
+from modinf_pymc._backend.problem import MAP, ML, Target
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
@@ -15,7 +15,7 @@ from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import chosen
 from modinf_pymc._plot.windows import widened
 from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior, Solution
 from modinf_pymc._results.posterior import Posterior
@@ -38,7 +38,7 @@ class _Sources:
     """All that a posterior's picture draws on. Each part is None where this model has no such thing."""
 
     def __init__(self, result: Fitted) -> None:
-        self.result, self.bound = result, bound_of(result)
+        self.result, self.bound = result, result._bound
         self.derived = self.bound.layout.derived  # such as a variance
 
     @cached_property
@@ -51,8 +51,8 @@ class _Sources:
     def exact_prior(self) -> Solution | None:
         return None if self.bound.improper() else _if_possible(lambda: solve(self.bound.design, prior=True))
 
-    def _estimate(self, goal: Goal) -> Estimate | None:
-        found = _if_possible(lambda: estimates([self.bound], goal)[0])
+    def _estimate(self, target: Target) -> Estimate | None:
+        found = _if_possible(lambda: estimates([self.bound], target)[0])
         return found if found and found.status in ("ok", "boundary") else None
 
     @cached_property
@@ -198,7 +198,7 @@ def _draw_likelihood(ax: Axes, grid: np.ndarray, sources: _Sources, name: str, p
 def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     """Draw one parameter, and say what is missing from it."""
     result, missing = sources.result, []
-    draws = draws_of(result)[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
+    draws = result._draws[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
     exact, prior = sources.exact and sources.exact.marginal(name), sources.prior(name)
     posterior: Any = exact if draws is None else draws
     ml = np.nan if sources.ml is None else sources.ml.params[name]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, MAX_ROWS, Canvas, name_columns, name_rows, rows_height
-from modinf_pymc._selection.search.result import Search, included_of, percent, scorer_of
+from modinf_pymc._selection.search.result import Search, percent
 from modinf_pymc._spec.formula import term_name
 
 MAX_MODELS = 20
@@ -20,7 +20,7 @@ def inclusion(canvas: Canvas, result: Search) -> None:
     """Draw a bar for each term. Those of the median model pass the dotted line."""
     shown = result.inclusion.sort_values(ascending=False, kind="stable")[:MAX_ROWS]
     ax, remarks = canvas.single(rows_height(len(shown))), _remarks(result, len(shown))
-    kept = shown.index.isin([term_name(term) for term in scorer_of(result).space.kept])
+    kept = shown.index.isin([term_name(term) for term in result._members.scorer.space.kept])
     ax.barh(range(len(shown)), shown, height=0.7, color=np.where(kept, LIGHT, BLUE))
     if result.method == "mcmc":
         ax.errorbar(shown, range(len(shown)), xerr=2 * result.inclusion_se[shown.index], fmt="none", color="black")
@@ -28,14 +28,14 @@ def inclusion(canvas: Canvas, result: Search) -> None:
     ax.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="posterior inclusion probability")
     name_rows(ax, list(shown.index), ["kept" if own else f"{p:.3f}" for p, own in zip(shown, kept, strict=True)])
-    canvas.heading(f"Inclusion probabilities, by {scorer_of(result).description}", *remarks)
+    canvas.heading(f"Inclusion probabilities, by {result._members.scorer.description}", *remarks)
 
 
 def models(canvas: Canvas, result: Search) -> None:
     """Draw a row for each of the best models, with a mark under each term that it has."""
-    space, probabilities = scorer_of(result).space, result.table["probability"][:MAX_MODELS]
+    space, probabilities = result._members.scorer.space, result.table["probability"][:MAX_MODELS]
     names = list(result.inclusion.sort_values(ascending=False, kind="stable").index[:MAX_ROWS])
-    terms = [set(map(term_name, space.terms_of(own))) for own in included_of(result)[:MAX_MODELS]]
+    terms = [set(map(term_name, space.terms_of(own))) for own in result._included[:MAX_MODELS]]
     rows, columns = np.argwhere([[name in own for name in names] for own in terms]).T
     ax = canvas.panels(1, width=1.5 + 0.25 * len(names), height=rows_height(len(terms)) + 0.4)[0]
     ax.bar(columns, 0.84, width=0.84, bottom=rows - 0.42, color=BLUE)

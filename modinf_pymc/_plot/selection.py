@@ -25,7 +25,7 @@ from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.tuning import Tuning
-from modinf_pymc._selection.comparison import STACKING, Comparison, model_priors_of, pointwise_of, weighting_criterion
+from modinf_pymc._selection.comparison import STACKING, Comparison, weighting_criterion
 from modinf_pymc._selection.criteria import Criterion, all_criteria, criteria_named
 from modinf_pymc.errors import SpecError
 
@@ -38,7 +38,7 @@ def _gaps(result: Comparison, criterion: Criterion) -> pd.DataFrame:
     merits = criterion.merits(table[criterion.column])  # the most probable model need not have the most evidence
     if not (merits > -np.inf).any():
         return pd.DataFrame(np.nan, index=table.index, columns=["gap", "se"])
-    found = criterion.differences(table, merits.idxmax(), pointwise_of(result).get(criterion.name))
+    found = criterion.differences(table, merits.idxmax(), result._pointwise.get(criterion.name))
     return pd.DataFrame({"gap": found["difference"].abs(), "se": found["se"]})
 
 
@@ -137,7 +137,7 @@ def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
         by = _weighing(result)
         weights = result.weights(by)
         scored = result.table[weighting_criterion(result, by).column].notna()
-        priors = pd.Series(dict(model_priors_of(result))) if by == "evidence" else None
+        priors = pd.Series(dict(result._model_priors)) if by == "evidence" else None
     shown = weights.index[weights.index.isin(weights.nlargest(MAX_ROWS).index)]
     ax, rows = canvas.single(rows_height(len(shown))), np.arange(len(shown))
     ax.barh(rows, weights[shown], height=0.6, color=BLUE, label=None if priors is None else "posterior")

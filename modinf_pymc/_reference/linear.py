@@ -185,24 +185,29 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
     if not _is_linear(design):
         return None
     names, spread = free_names(design)
-    beliefs = [_coefficient_prior(design, name, spread) for name in names]
+    normal_priors = [_coefficient_prior(design, name, spread) for name in names]
     variance_prior = _variance_prior(design, spread) if spread else (math.inf, math.inf)
-    if None in beliefs or variance_prior is None:
+    if None in normal_priors or variance_prior is None:
         return None
-    return _update(design, rows, y, w, beliefs, variance_prior)
+    return _update(design, rows, y, w, normal_priors, variance_prior)
 
 
 def classical_solution(design: Design) -> Solution:
     """Give the posterior of a linear model under the prior 1 / sigma. Its intervals are the classical t intervals."""
-    rows, beliefs = design.rows, [(0.0, 0.0)] * len(free_names(design)[0])
-    return _update(design, rows, rows.response["y"], rows.counts, beliefs, (0.0, 0.0))
+    rows, normal_priors = design.rows, [(0.0, 0.0)] * len(free_names(design)[0])
+    return _update(design, rows, rows.response["y"], rows.counts, normal_priors, (0.0, 0.0))
 
 
 def _update(
-    design: Design, rows: Rows, y: np.ndarray, w: np.ndarray, beliefs: list[Any], variance_prior: tuple[float, float]
+    design: Design,
+    rows: Rows,
+    y: np.ndarray,
+    w: np.ndarray,
+    normal_priors: list[Any],
+    variance_prior: tuple[float, float],
 ) -> Solution:
     names, spread = free_names(design)
-    means, precisions = np.array(beliefs, dtype=float).reshape(-1, 2).T
+    means, precisions = np.array(normal_priors, dtype=float).reshape(-1, 2).T
     if not design.plan.family.shifts:
         rows, y = _logged(rows), np.log(y)
     x, known = free_columns(design, rows)

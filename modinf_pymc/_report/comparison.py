@@ -6,8 +6,7 @@ from modinf_pymc._calls import quiet
 from modinf_pymc._plot import selection
 from modinf_pymc._plot.kinds import pictures
 from modinf_pymc._report.page import aside, bullets, element, folded, notes, page, picture, table, write_page
-from modinf_pymc._results.base import headline_of, shown_of
-from modinf_pymc._selection.comparison import Comparison, models_of
+from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import all_criteria, criteria_named
 
 MAX_MODELS = 50  # that get a section of their own
@@ -17,10 +16,10 @@ _METHODS = {"ml": "Maximum likelihood", "map": "MAP", "posterior": "Posterior", 
 
 def _model(comparison: Comparison, name: str) -> str:
     row, fits = comparison.table.loc[name], comparison.fits[name]
-    parts = [element("pre", models_of(comparison)[name]), notes([row["notes"]] if row["notes"] else [])]
+    parts = [element("pre", comparison._models[name]), notes([row["notes"]] if row["notes"] else [])]
     for method, fit in fits.items():
         parts.append(element("h3", f"{_METHODS[method]}: {fit.status}"))
-        parts.append(table(shown_of(fit).rename_axis("parameter").reset_index()) or aside("Nothing is free."))
+        parts.append(table(fit._shown().rename_axis("parameter").reset_index()) or aside("Nothing is free."))
     if priors := next((fit.priors for fit in fits.values() if fit.priors), {}):
         parts.append(aside("Priors: " + "; ".join(f"{key} ~ {text}" for key, text in priors.items())))
     return folded(f"{name} ({row['status']})", "".join(parts), shown=len(comparison.table) <= 3)
@@ -39,7 +38,7 @@ def _by_kind(columns: list[str]) -> list[list[str]]:
 
 
 def _scores(comparison: Comparison) -> list[str]:
-    shown = comparison.table[shown_of(comparison).columns]
+    shown = comparison.table[comparison._shown().columns]
     shown = shown.astype({"n_params": "Int64"}) if "n_params" in shown else shown
     tables = [table(shown[own].rename_axis("model").reset_index(), 1000) for own in _by_kind(list(shown)) if own]
     lower = [criterion.name for criterion in criteria_named(comparison.criteria) if criterion.lower_is_better]
@@ -68,7 +67,7 @@ def _pictures(comparison: Comparison) -> list[str]:
 def write_comparison_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     """Write a comparison as one HTML file, with its verdict, notes, tables and pictures."""
     with quiet():
-        first, *findings = headline_of(comparison)
+        first, *findings = comparison._headline()
         names = list(comparison.table.index)
         parts = [
             element("p", first, "lead"),

@@ -8,7 +8,7 @@ import pandas as pd
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot.kinds import pictures
 from modinf_pymc._report.page import aside, bullets, element, notes, page, picture, table, write_page
-from modinf_pymc._results.base import Fitted, headline_of, shown_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.report import Report
 
 _PICTURES = {
@@ -24,9 +24,9 @@ def _checks(check: Report) -> list[str]:
     failures = check.table.query("verdict == 'fail'")["detail"]
     return [
         element("h2", "Checks"),
-        element("p", headline_of(check)[0], "lead"),
+        element("p", check._headline()[0], "lead"),
         notes(f"{name}: {detail}" for name, detail in failures.items()),
-        table(shown_of(check).rename_axis("check").reset_index()),
+        table(check._shown().rename_axis("check").reset_index()),
     ]
 
 

@@ -5,14 +5,13 @@ import os
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot import search as pictures
 from modinf_pymc._report.page import aside, element, notes, page, picture, table, write_page
-from modinf_pymc._results.base import headline_of
 from modinf_pymc._selection.search.result import Search
 
 MAX_MODELS, MAX_ROWS = 30, 1000
 
 
 def _parts(result: Search) -> list[str]:
-    first, how, *_ = headline_of(result)
+    first, how, *_ = result._headline()
     terms = result.summary()[["inclusion", "inclusion_se"] if result.method == "mcmc" else ["inclusion"]]
     coefficients = result.mean.to_frame().join(result.sd).rename_axis("coefficient")
     return [

@@ -49,8 +49,3 @@ class Average(Result):
 def remarks_of(result: Result) -> tuple[str, ...]:
     """Give what must be said of every answer from an average's members, such as that they are not all the models."""
     return result._remarks() if isinstance(result, Average) else ()
-
-
-def members_of(average: Average) -> Mapping[str, tuple[float, Fitted]]:
-    """Give the fits with a weight above 0, each with that weight, by name."""
-    return average._members

@@ -11,10 +11,10 @@ import pandas as pd
 
 from modinf_pymc._backend.marginal.builder import marginal_builder
 from modinf_pymc._backend.marginal.integral import PARTIAL
-from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._results.base import Drawn, NotAvailableError, bound_of, listed, plural
+from modinf_pymc._results.base import Drawn, NotAvailableError, listed, plural
 from modinf_pymc.errors import FitError, SpecError
 
 _INTEGRATIONS = {
@@ -217,33 +217,23 @@ class Estimate(Drawn):
         ]
 
 
-def point_of(estimate: Estimate) -> np.ndarray:
-    """Give the values that an estimate predicts with, which are finite even under separation."""
-    return estimate._point
-
-
 def values_of(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
     """Give the estimates and their standard errors as arrays, which costs far less than making Series."""
     return estimate._params, np.sqrt(estimate._cov.diagonal())
 
 
-def goal_of(estimate: Estimate) -> Goal:
+def target_of(estimate: Estimate) -> Target:
     """Give what an estimate maximises."""
     if not isinstance(estimate.penalty, str):
-        return Goal(estimate.method, estimate.penalty)
+        return Target(estimate.method, estimate.penalty)
     if estimate._penalty_function is None:
         raise SpecError("A penalty function is not saved with its estimate, and this needs it. Fit the model again.")
-    return Goal(estimate.method, estimate._penalty_function)
-
-
-def intervals_line_of(estimate: Estimate) -> list[str]:
-    """Give the line of an estimate's headline that explains its printed intervals, if it has any."""
-    return estimate._intervals_line()
+    return Target(estimate.method, estimate._penalty_function)
 
 
 def residual_df(estimate: Estimate) -> int:
     """Give the degrees of freedom of a normal linear model with a free spread, fitted by plain ML; otherwise 0."""
-    bound = bound_of(estimate)
+    bound = estimate._bound
     if estimate.method != "ml" or estimate.penalty or not is_linear_model(bound.design):
         return 0
     has_spread = any(item.parameter == "sigma" for item in bound.layout.free.values())

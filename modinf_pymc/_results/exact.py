@@ -93,8 +93,3 @@ class ExactPosterior(Fitted):
             evidence,
             *self._default_priors_line(),
         ]
-
-
-def solution_of(posterior: ExactPosterior) -> Solution:
-    """Give the closed form behind a posterior."""
-    return posterior._solution

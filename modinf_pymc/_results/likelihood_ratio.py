@@ -49,13 +49,3 @@ class LikelihoodRatio(Result):
         simulated = f"a parametric bootstrap of {len(self._simulated):,} data sets"
         how = {"chi2": "chi-squared", "F": "the F test"}.get(self.method, simulated)
         return [f"Likelihood ratio {self.statistic:.6g} on {self.df} df: p = {self.p_value:.4g}, by {how}"]
-
-
-def simulated_of(test: LikelihoodRatio) -> np.ndarray:
-    """Give the statistics of the data sets that were simulated under the null."""
-    return test._simulated
-
-
-def provenance_of(test: LikelihoodRatio) -> Mapping[str, Any]:
-    """Give the two specs and the data's fingerprint, as plain data."""
-    return test._provenance

@@ -10,7 +10,7 @@ import pandas as pd
 
 from modinf_pymc._calls import child_seed, quiet
 from modinf_pymc._data.layout import variable_name
-from modinf_pymc._results.base import Drawn, bound_of, draws_of, plural
+from modinf_pymc._results.base import Drawn, plural
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
@@ -98,7 +98,7 @@ class Posterior(Drawn):
         rows share one density. The last is left out where a `CustomModel` cannot draw its response.
         """
         idata = fresh_idata(self)
-        if "log_likelihood" in idata.children and bound_of(self).builder.can_draw:
+        if "log_likelihood" in idata.children and self._bound.builder.can_draw:
             idata["posterior_predictive"] = _replicated(self, idata)
         return idata
 
@@ -118,30 +118,15 @@ def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
     return values if values.dtype.kind in "iuf" else np.array([str(label) for label in labels])
 
 
-def chains_of(posterior: Posterior) -> np.ndarray:
-    """Give the draws as an array of chains by draws by parameters."""
-    return posterior._values
-
-
-def sampler_stats_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
-    """Give the sampler's statistics, each an array of chains by draws."""
-    return posterior._stats
-
-
-def diagnostics_of(posterior: Posterior) -> Mapping[str, np.ndarray]:
-    """Give the effective sample sizes and R-hat, each with one entry a parameter."""
-    return posterior._checks
-
-
 def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str, Any]:
     """Give the groups ``log_likelihood`` and ``observed_data``."""
     import xarray as xr
 
-    bound, lead = bound_of(posterior), chains_of(posterior).shape[:2]
+    bound, lead = posterior._bound, posterior._values.shape[:2]
     name, rows = variable_name(bound.response_name), np.repeat(np.arange(len(bound.table)), bound.counts.astype(int))
     dim = {f"{name}_dim_0": np.arange(len(rows))}
     with quiet():
-        terms = np.hstack([chunk for _, chunk in bound.pointwise(draws_of(posterior))])[:, rows]
+        terms = np.hstack([chunk for _, chunk in bound.pointwise(posterior._draws)])[:, rows]
     terms = terms.reshape(*lead, -1) if bound.names else np.tile(terms, (*lead, 1))
     observed = bound.response()[0][rows]
     columns = bound.design.plan.family.columns if bound.design else ()
@@ -161,10 +146,10 @@ def _replicated(posterior: Posterior, idata: Any) -> Any:
     """Draw the training rows once for each draw, by `pm.sample_posterior_predictive`. No value is censored."""
     (observed,), posterior_draws = idata["observed_data"].data_vars.values(), idata["log_likelihood"]
     like = observed.expand_dims({dim: posterior_draws[dim].to_numpy() for dim in ("chain", "draw")})
-    bound, size = bound_of(posterior), like.sizes["chain"] * like.sizes["draw"]
+    bound, size = posterior._bound, like.sizes["chain"] * like.sizes["draw"]
     bound = bound.builder.written_out(bound)
     with quiet():
-        distribution = bound.distribution(draws_of(posterior), bound.table, response=False).simulated()
+        distribution = bound.distribution(posterior._draws, bound.table, response=False).simulated()
         rng = np.random.default_rng(child_seed(posterior.seed or 0, "replicates"))
         drawn = distribution.draw(np.arange(size) % distribution.n_draws, rng)
     if bound.labels is not None:
@@ -176,13 +161,13 @@ def fresh_idata(posterior: Posterior) -> Any:
     """Build `idata` anew, without its predictive draws or any change that the user has made to it."""
     import xarray as xr
 
-    bound, chains = bound_of(posterior), chains_of(posterior)
+    bound, chains = posterior._bound, posterior._values
     coords, variables = {"chain": np.arange(chains.shape[0]), "draw": np.arange(chains.shape[1])}, {}
     for name, variable in bound.variables.items():
         own = coords | {variable_name(dim): _coordinate(labels) for dim, labels in variable.coords}
         values = chains[..., list(bound.layout.positions(variable.names))].reshape(*map(len, own.values()))
         variables[variable_name(name)] = xr.DataArray(values, coords=own, dims=list(own))
-    stats = {key: (tuple(coords), value.copy()) for key, value in sampler_stats_of(posterior).items()}
+    stats = {key: (tuple(coords), value.copy()) for key, value in posterior._stats.items()}
     groups = {"posterior": xr.Dataset(variables, coords=coords), "sample_stats": xr.Dataset(stats, coords=coords)}
     if chains.shape[0] * chains.shape[1] * bound.n_obs <= MAX_LOG_LIKELIHOOD_CELLS and not bound.joint:
         groups |= _row_groups(posterior, coords)

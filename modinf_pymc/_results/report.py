@@ -143,13 +143,3 @@ class Report(Result):
             if lines:
                 text += "<pre>" + html.escape("\n".join(lines)) + "</pre>"
         return text + "</div>"
-
-
-def heading_of(report: Report) -> str:
-    """Say what a report is about."""
-    return report._subject
-
-
-def details_of(report: Report) -> Mapping[str, Any]:
-    """Give the plain data behind a report: the spec, and what plots draw."""
-    return report._details

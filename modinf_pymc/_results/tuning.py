@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from modinf_pymc._results.base import Result, subject_of
+from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate
 
 
@@ -46,7 +46,7 @@ class Tuning(Result):
     def _headline(self) -> list[str]:
         table = self._table
         close = table.index[table["difference"].abs() <= 2 * table["difference_se"]]
-        lines = [f"Best penalty: {self.best:g} ({subject_of(self.estimate)})"]
+        lines = [f"Best penalty: {self.best:g} ({self.estimate._subject()})"]
         if len(close) > 1:
             lines.append(f"Penalties from {close.min():g} to {close.max():g} are within noise of it.")
         return lines

@@ -175,18 +175,3 @@ def weighting_criterion(comparison: Comparison, by: str) -> Criterion:
         if name in comparison.criteria:
             return known[name]
     raise SpecError(f"Stacking needs one of the criteria {', '.join(stackable)}. Add one to compare.")
-
-
-def models_of(comparison: Comparison) -> Mapping[str, Model | CustomModel]:
-    """Give the specs by name."""
-    return comparison._models
-
-
-def model_priors_of(comparison: Comparison) -> Mapping[str, float]:
-    """Give the models' prior probabilities by name."""
-    return comparison._model_priors
-
-
-def pointwise_of(comparison: Comparison) -> Mapping[str, Pointwise]:
-    """Give the rows' scores by predictive criterion."""
-    return comparison._pointwise

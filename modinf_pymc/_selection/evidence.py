@@ -16,10 +16,10 @@ from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._inference.nuts.initialise import log_mass
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._results.base import bound_of, listed
+from modinf_pymc._results.base import listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, chains_of
+from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.bridge import bridge
 from modinf_pymc.errors import FitError, SpecError
@@ -31,7 +31,7 @@ SMC_CHAINS, SMC_DRAWS = 6, 2000
 
 def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Integrate prior times likelihood, over the ordered components where there are any."""
-    bound = bound_of(posterior)
+    bound = posterior._bound
     problem = make_problem(bound, POSTERIOR)
     stack = Objective([problem])
     if not problem.dim:
@@ -41,7 +41,7 @@ def bridge_integral(posterior: Posterior, seed: int) -> tuple[float, float]:
         values = stack.value(u)
         return np.where(is_ordered(bound.mixture, problem.constrain(u)), values, -np.inf) if bound.mixture else values
 
-    chains = chains_of(posterior)
+    chains = posterior._values
     if bound.mixture:
         chains = np.array([relabelled(bound.mixture, chain) for chain in chains])
     return bridge(log_density, problem.unconstrain(chains), np.random.default_rng(child_seed(seed, "bridge")))
@@ -54,7 +54,7 @@ def _normalised(bound: BoundModel, integral: tuple[float, float], seed: int) -> 
 
 def bridge_evidence(posterior: Posterior, seed: int) -> tuple[float, float]:
     """Give the log evidence and its standard error."""
-    return _normalised(bound_of(posterior), bridge_integral(posterior, seed), seed)
+    return _normalised(posterior._bound, bridge_integral(posterior, seed), seed)
 
 
 def _smc(bound: BoundModel, seed: int) -> tuple[float, float]:
@@ -171,7 +171,7 @@ def evidence(posterior: Posterior | ExactPosterior, *, method: str = "auto", see
     """
     if not isinstance(posterior, Posterior | ExactPosterior):
         raise SpecError(f"evidence takes the result of sample or exact, not {type(posterior).__name__}.")
-    chosen, bound = chosen_seed(seed), bound_of(posterior)
+    chosen, bound = chosen_seed(seed), posterior._bound
 
     def draws() -> Posterior:
         return posterior if isinstance(posterior, Posterior) else draw_posterior(bound, Sampling(), chosen)

@@ -8,7 +8,6 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.evidence import bridge_integral
@@ -59,7 +58,7 @@ def with_one_more(
 ) -> tuple[float, float]:
     """Give a held-out row's log density by refitting with it added, under the fold's own transforms and priors."""
     try:
-        larger = bound_of(fit).reweighted(counts + (np.arange(len(counts)) == row), source.table)
+        larger = fit._bound.reweighted(counts + (np.arange(len(counts)) == row), source.table)
         return by_ratio(fit, draw_posterior(larger, options, seed), seed)
     except ModinfError:
         return np.nan, np.inf

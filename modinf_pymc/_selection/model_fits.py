@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import Fitted, bound_of, listed, plural
+from modinf_pymc._results.base import Fitted, listed, plural
 from modinf_pymc._selection.psis import RowScores, score_rows
 from modinf_pymc.errors import FitError
 
@@ -35,7 +35,7 @@ class ModelFits:
 
     def __init__(self, bound: BoundModel, options: ScoringOptions, seed: int, ready: Mapping[str, Fitted]) -> None:
         self.bound, self.options, self.seed = bound, options, seed
-        self._ready = {method: fit for method, fit in ready.items() if len(bound_of(fit).table) == len(bound.table)}
+        self._ready = {method: fit for method, fit in ready.items() if len(fit._bound.table) == len(bound.table)}
         self._errors: dict[str, Exception] = {}
         self.made: dict[str, Fitted] = {}
         self.notes = list(bound.notes)
@@ -45,7 +45,7 @@ class ModelFits:
             return self._ready[method]
         if method == "posterior":
             return draw_posterior(self.bound, self.options.sampling, self.seed)
-        return estimate(self.bound, Goal(method))
+        return estimate(self.bound, Target(method))
 
     def get(self, method: str) -> Any:
         """Give the ``ml``, ``map`` or ``posterior`` fit. One that failed raises its error again."""

@@ -11,8 +11,7 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import bound_of, distribution_of, draws_of, heldout_of
-from modinf_pymc._results.posterior import Posterior, chains_of, diagnostic
+from modinf_pymc._results.posterior import Posterior, diagnostic
 from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
 from modinf_pymc._selection.smoothing import Weights, importance_weights, leave_one_out
@@ -41,14 +40,14 @@ def pareto_limit(n_draws: int) -> float:
 
 def _efficiency(posterior: Posterior) -> float:
     """Give the effective share of the draws, on average over the parameters."""
-    n_draws = len(draws_of(posterior))
-    return float(np.nanmean(diagnostic("ess", chains_of(posterior), "mean")) / n_draws) if n_draws > 1 else 1.0
+    n_draws = len(posterior._draws)
+    return float(np.nanmean(diagnostic("ess", posterior._values, "mean")) / n_draws) if n_draws > 1 else 1.0
 
 
 def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScores:
     """Score every distinct training row. With many, the smoothing runs on all cores."""
-    first, inverse = bound_of(posterior).distinct_rows()
-    distribution, efficiency = distribution_of(posterior, None), _efficiency(posterior)
+    first, inverse = posterior._bound.distinct_rows()
+    distribution, efficiency = posterior._distribution(None), _efficiency(posterior)
     lpd, variance = np.zeros((2, len(first)))
 
     def one_pass(bar: Progress) -> Iterator[Weights]:
@@ -70,14 +69,14 @@ def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScor
 
 def _left_out(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:
     """Compute one row's leave-one-out density by fitting without it. Give None if that cannot be done well."""
-    bound = bound_of(posterior)
+    bound = posterior._bound
     smaller, index = bound.reweighted(bound.counts - (np.arange(len(bound.table)) == row)), np.array([row])
     if (closed := exact_posterior(smaller)) is not None:
-        return float(heldout_of(closed, bound, index, seed).observed(np.zeros(1, int))[0, 0])
+        return float(closed._heldout(bound, index, seed).observed(np.zeros(1, int))[0, 0])
     if not smaller.n_obs or not budget.spend():
         return None
     refit = draw_posterior(smaller, options, seed)
-    ((score,), (error,)) = log_densities(heldout_of(refit, bound, index, seed))
+    ((score,), (error,)) = log_densities(refit._heldout(bound, index, seed))
     if error > MAX_ERROR / 2:
         score, error = min(
             (score, error if error < MAX_ERROR else np.inf), by_ratio(refit, posterior, seed), key=lambda pair: pair[1]
@@ -90,7 +89,7 @@ def repair(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Redo the rows with a high Pareto k, worst first. Give the scores, and mark the repaired and the remaining."""
     values, budget = scores.loo.copy(), Budget(max_refits)
-    bad, repaired = scores.pareto_k > pareto_limit(len(draws_of(posterior))), np.zeros(len(values), bool)
+    bad, repaired = scores.pareto_k > pareto_limit(len(posterior._draws)), np.zeros(len(values), bool)
     n_tried = min(bad.sum(), MAX_EXACT_REPAIRS) if max_refits else 0
     for i in np.argsort(-scores.pareto_k)[:n_tried]:
         try:

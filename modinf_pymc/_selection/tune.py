@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import amount, chosen_seed, public
-from modinf_pymc._inference.methods.estimate import estimate, ml_goal
+from modinf_pymc._inference.methods.estimate import estimate, ml_target
 from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.tuning import Tuning
@@ -75,7 +75,7 @@ def tune_penalty(
     with Progress("Tuning", len(values), progress) as bar:
         for done, value in enumerate(values, 1):
             try:
-                found[value] = validate(shared.first, splits, ml_goal(value), Sampling(), 0, seed)
+                found[value] = validate(shared.first, splits, ml_target(value), Sampling(), 0, seed)
                 notes += [f"With the penalty {value:g}, {note}" for note in found[value].notes]
             except FitError as error:
                 notes.append(f"The penalty {value:g} has no score. {error}")
@@ -88,5 +88,5 @@ def tune_penalty(
     table[["difference", "difference_se"]] = Pointwise(scores, found[best].counts).differences().reindex(values)
     if len(values) > 1 and best > 0 and best in (min(values), max(values)):
         notes.append(f"The best penalty, {best:g}, is at the end of those that were tried. Try more beyond it.")
-    fit = estimate(shared.first, ml_goal(best))
+    fit = estimate(shared.first, ml_target(best))
     return Tuning(best=best, estimate=fit, seed=seed, _table=table.rename_axis("penalty"), _notes=(*notes, *fit.notes))

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted, heldout_of, plural
+from modinf_pymc._results.base import Fitted, plural
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.weighted import label_probabilities, predictive_mean
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
@@ -37,14 +37,14 @@ class Validation:
     notes: list[str]
 
 
-def _fits(bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampling, seed: int) -> Iterator[Fitted]:
+def _fits(bound: BoundModel, splits: Sequence[Split], target: Target, options: Sampling, seed: int) -> Iterator[Fitted]:
     trained = (bound.training(split.training_counts(bound.counts)) for split in splits)
-    if goal.kind == "posterior":
+    if target.kind == "posterior":
         for i, fold in enumerate(trained):
             yield exact_posterior(fold) or draw_posterior(fold, options, child_seed(seed, i))
     else:
         for batch in itertools.batched(trained, max(1, _STACKED_ROWS // len(bound.table))):
-            yield from estimates(batch, goal)
+            yield from estimates(batch, target)
 
 
 def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
@@ -93,13 +93,13 @@ def _held_out(fit: Fitted, bound: BoundModel, index: np.ndarray, fold: int, seed
     try:
         if isinstance(fit, Posterior) and fit.status == "unbounded":
             raise FitError("Its posterior is improper.")
-        return heldout_of(fit, bound, index, child_seed(seed, "groups", fold))
+        return fit._heldout(bound, index, child_seed(seed, "groups", fold))
     except ModinfError as error:
         raise type(error)(f"Fold {fold} cannot be scored. {error}") from error
 
 
 def validate(
-    bound: BoundModel, splits: Sequence[Split], goal: Goal, options: Sampling, max_refits: int, seed: int
+    bound: BoundModel, splits: Sequence[Split], target: Target, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
     """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
     low, high = bound.response()
@@ -108,7 +108,7 @@ def validate(
     entries, budget, noisy = [], Budget(max_refits), 0
     folds: list[dict[str, Any]] = []
     with Progress("Refitting", len(splits), options.progress) as bar:
-        for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, goal, options, seed), strict=True)):
+        for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, target, options, seed), strict=True)):
             index, times = np.unique(split.test, return_counts=True)
             distribution = _held_out(fit, bound, index, i, seed)
             scores, errors = log_densities(distribution)
@@ -133,12 +133,12 @@ def validate(
     return Validation(values, counts, folds, _remarks(folds, values, noisy))
 
 
-def leave_one_out(bound: BoundModel, goal: Goal, options: Sampling, max_refits: int, seed: int) -> Validation:
+def leave_one_out(bound: BoundModel, target: Target, options: Sampling, max_refits: int, seed: int) -> Validation:
     """Leave each observation out in turn. Rows that are alike share one refit; each has its own line in `folds`."""
     if bound.n_obs < 2:
         raise FitError("Leaving one out needs at least two observations.")
     first, inverse = bound.distinct_rows()
-    found = validate(bound, [Split(np.array([row])) for row in first], goal, options, max_refits, seed)
+    found = validate(bound, [Split(np.array([row])) for row in first], target, options, max_refits, seed)
     folds = [
         found.folds[place] | {"fold": row, "n_test": int(count), "log_score": count * found.folds[place]["log_score"]}
         for row, (place, count) in enumerate(zip(inverse, bound.counts, strict=True))

@@ -70,7 +70,7 @@ class Plan:
         return any(predictor.side.groups for predictor in self.predictors.values())
 
     @cached_property
-    def walls(self) -> dict[str, str]:
+    def link_bounds(self) -> dict[str, str]:
         """The predicted parameters whose link can leave their support, each with that support."""
         predicted = [item for item in self.parameters if item.name in self.predictors]
         reached = {name: LINKS[predictor.link].onto for name, predictor in self.predictors.items()}

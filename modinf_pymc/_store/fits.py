@@ -13,10 +13,10 @@ from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.methods.exact import require_exact
-from modinf_pymc._results.base import Fitted, bound_of, draws_of, listed
-from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc._results.base import Fitted, listed
+from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, chains_of, diagnostics_of, sampler_stats_of
+from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_priors
 from modinf_pymc.errors import DataError, SpecError
@@ -26,7 +26,7 @@ _CHECKED_ROWS = 50
 
 def stored_table(fit: Fitted) -> Table:
     """Give a fit's training rows, in the columns that its model reads."""
-    bound = bound_of(fit)
+    bound = fit._bound
     return bound.builder.for_storage(bound).table
 
 
@@ -62,10 +62,10 @@ def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
 
 def _row_logliks(fit: Fitted, values: np.ndarray) -> np.ndarray:
     """Give the log density of some rows across the training data: a check that they are still read the same way."""
-    size = len(bound_of(fit).table)
-    if bound_of(fit).joint:
-        return np.repeat(bound_of(fit).log_likelihood(values[None]), min(size, _CHECKED_ROWS))
-    distribution = bound_of(fit).distribution(values[None])
+    size = len(fit._bound.table)
+    if fit._bound.joint:
+        return np.repeat(fit._bound.log_likelihood(values[None]), min(size, _CHECKED_ROWS))
+    distribution = fit._bound.distribution(values[None])
     return distribution.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
 
 
@@ -73,31 +73,31 @@ def _check_numbers(fit: Fitted) -> np.ndarray:
     if isinstance(fit, ExactPosterior):
         return np.concatenate([fit.mean, fit.sd])
     if isinstance(fit, Posterior):
-        return _row_logliks(fit, draws_of(fit)[0])
+        return _row_logliks(fit, fit._draws[0])
     assert isinstance(fit, Estimate)
     # Densities at a collapsed or runaway point are all rounding, and would check nothing.
-    return _row_logliks(fit, point_of(fit)) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
+    return _row_logliks(fit, fit._point) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
 
 
 def fit_record(fit: Fitted) -> dict[str, Any]:
     """Give all of a fit but its training rows."""
-    design = bound_of(fit).design
+    design = fit._bound.design
     record: dict[str, Any] = {
         "spec": spec_record(fit.model),
         "seed": fit.seed,
         "notes": fit.notes,
         "n_obs": fit.n_obs,
-        "names": list(bound_of(fit).names),
+        "names": list(fit._bound.names),
         "priors": fit.priors,
         "learnt": design and learnt_record(design.encoder.learnt),
         "check": _check_numbers(fit),
     }
     if isinstance(fit, Estimate):
         scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
-        numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": point_of(fit)}
+        numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": fit._point}
         return record | scalars | numbers | {"reml": fit.reml, "integration": fit.integration}
     if isinstance(fit, Posterior):
-        draws = {"draws": chains_of(fit), "sample_stats": sampler_stats_of(fit), "diagnostics": diagnostics_of(fit)}
+        draws = {"draws": fit._values, "sample_stats": fit._stats, "diagnostics": fit._checks}
         return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
     assert isinstance(fit, ExactPosterior)
     return record | {"method": "exact", "status": fit.status, "mean": fit.mean.to_numpy(), "sd": fit.sd.to_numpy()}

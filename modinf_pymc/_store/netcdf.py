@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.layout import variable_name
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.posterior import Posterior, fresh_idata
 from modinf_pymc._store.values import decode, encode
 
@@ -18,7 +17,7 @@ ATTRIBUTE = "modinf"
 def to_netcdf(posterior: Posterior, document: dict[str, Any]) -> bytes:
     """Write ArviZ's groups, and `document` without the draws that they hold."""
     tree = fresh_idata(posterior)
-    variables = {variable_name(name): list(item.names) for name, item in bound_of(posterior).variables.items()}
+    variables = {variable_name(name): list(item.names) for name, item in posterior._bound.variables.items()}
     rest = {key: value for key, value in document.items() if key not in ("draws", "sample_stats")}
     tree.attrs[ATTRIBUTE] = json.dumps(encode(rest | {"variables": variables}), allow_nan=False)
     return bytes(tree.to_netcdf(None, engine="h5netcdf"))

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from modinf_pymc._data.table import Table
-from modinf_pymc._results.average import Average, members_of
+from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.likelihood_ratio import LikelihoodRatio, provenance_of, simulated_of
+from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.report import Report, details_of, heading_of
-from modinf_pymc._selection.comparison import Comparison, model_priors_of, models_of, pointwise_of
+from modinf_pymc._results.report import Report
+from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._selection.search.result import Search
 from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, stored_table, table_record
@@ -54,16 +54,16 @@ def _comparison(result: Comparison) -> Record:
     fits = {name: {key: _fit_without_rows(own[key], tables) for key in own} for name, own in result.fits.items()}
     return {
         "fingerprint": list(tables),
-        "spec": {name: spec_record(model) for name, model in models_of(result).items()},
+        "spec": {name: spec_record(model) for name, model in result._models.items()},
         "seed": result.seed,
         "notes": result.notes,
         "criteria": list(result.criteria),
         "refit": result.refit,
         "n_obs": result.n_obs,
-        "model_priors": model_priors_of(result),
+        "model_priors": result._model_priors,
         "table": result.table,
         "folds": result.folds,
-        "pointwise": {key: {"values": own.values, "counts": own.counts} for key, own in pointwise_of(result).items()},
+        "pointwise": {key: {"values": own.values, "counts": own.counts} for key, own in result._pointwise.items()},
         "pareto_k": {name: values.to_numpy() for name, values in result.pareto_k.items()},
         "fits": fits,
         "data": tables,
@@ -90,7 +90,7 @@ def _read_comparison(record: Record, models: Any) -> Comparison:
 
 def _average(result: Average) -> Record:
     tables: dict[str, Record] = {}
-    fits = {name: _fit_without_rows(fit, tables) for name, (_, fit) in members_of(result).items()}
+    fits = {name: _fit_without_rows(fit, tables) for name, (_, fit) in result._members.items()}
     return {
         "fingerprint": list(tables),
         "spec": {name: fit["spec"] for name, fit in fits.items()},
@@ -113,15 +113,15 @@ def _read_average(record: Record, models: Any) -> Average:
 
 def _report(result: Report) -> Record:
     return {
-        "fingerprint": details_of(result).get("fingerprint"),
-        "spec": details_of(result).get("spec"),
+        "fingerprint": result._details.get("fingerprint"),
+        "spec": result._details.get("spec"),
         "seed": result.seed,
         "notes": result.notes,
         "made_by": result.kind,
-        "subject": heading_of(result),
+        "subject": result._subject,
         "table": result.table,
         "counterexamples": result.counterexamples,
-        "details": details_of(result),
+        "details": result._details,
     }
 
 
@@ -139,7 +139,7 @@ def _read_report(record: Record, model: Any) -> Report:
 
 def _test(result: LikelihoodRatio) -> Record:
     numbers = {name: getattr(result, name) for name in ("statistic", "df", "p_value", "method", "seed", "notes")}
-    return {**provenance_of(result), **numbers, "table": result.summary(), "simulated": simulated_of(result)}
+    return {**result._provenance, **numbers, "table": result.summary(), "simulated": result._simulated}
 
 
 def _read_test(record: Record, model: Any) -> LikelihoodRatio:

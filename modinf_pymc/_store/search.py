@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.design import make_design
-from modinf_pymc._selection.search.result import Members, Search, included_of, sample_of, scorer_of
+from modinf_pymc._selection.search.result import Members, Search
 from modinf_pymc._selection.search.run import make_scorer
 from modinf_pymc._selection.search.space import Space
 from modinf_pymc._spec.formula import term_name
@@ -17,7 +17,7 @@ _FIELDS = ("by", "status", "method", "model_prior", "g", "n_models", "steps", "s
 
 def search_record(result: Search) -> dict[str, Any]:
     """Give the largest model, its rows, and what was found."""
-    scorer, included = scorer_of(result), included_of(result)
+    scorer, included = result._members.scorer, result._included
     space = scorer.space
     return {
         "fingerprint": space.design.table.fingerprint(),
@@ -27,7 +27,7 @@ def search_record(result: Search) -> dict[str, Any]:
         "keep": [term_name(term) for term in space.kept if term],
         "optional": [term_name(term) for term in space.terms],
         "included": included,
-        "sample": sample_of(result),
+        "sample": result._members.sample,
         "table": result.table,
         "terms": result.summary()[["inclusion", "inclusion_se"]],
         "coefficients": result.mean.to_frame().join(result.sd),

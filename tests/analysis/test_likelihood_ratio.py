@@ -41,9 +41,9 @@ def test_birth_weights_saved_and_loaded(tmp_path):
         (M("poisson", "n"), M("poisson", "n ~ x", components=2), True),
     ],
 )
-def test_nested_models_inside_and_on_an_edge(null, alternative, on_edge):
+def test_nested_models_inside_and_on_an_edge(null, alternative, on_boundary):
     test = mi.likelihood_ratio(null, alternative, FRAME, method="chi2")
-    assert any("not chi-squared" in note for note in test.notes) == on_edge
+    assert any("not chi-squared" in note for note in test.notes) == on_boundary
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import modinf_pymc as mi
 from modinf_pymc._backend import hessian, objective
 from modinf_pymc._backend.bind import bind
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Target
 from modinf_pymc._inference.optimise.scaling import make_problem
 
 N, TERMS, slow = 150, "a + b + c", pytest.mark.slow
@@ -58,7 +58,7 @@ def check_against_differences(model, goal):
     [
         case("negative_binomial", f"count ~ {TERMS} + offset(a)", MAP, (), weights="times"),
         case("poisson", [f"count ~ {TERMS}", "psi ~ a"], ML, (), zeros="inflated"),
-        case("bernoulli", f"yes ~ {TERMS}", Goal("ml", 2.0)),
+        case("bernoulli", f"yes ~ {TERMS}", Target("ml", 2.0)),
         case("bernoulli", f"yes ~ {TERMS}", POSTERIOR, link="probit"),
         case("normal", [f"real ~ {TERMS}", "sigma ~ b"], MAP, priors={"a": "HalfNormal(1)"}),
         case("normal", [f"real ~ {TERMS}", "sigma ~ b"], fixed={"c": 0.1}),

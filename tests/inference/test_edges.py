@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.problem import ML
-from modinf_pymc._inference.optimise.maximise import climb
+from modinf_pymc._inference.optimise.maximise import maximise
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
 
@@ -81,13 +81,17 @@ def test_the_gravest_status_comes_with_every_cause():
 
 def test_an_optimum_on_the_wall_of_a_log_link():
     x, y = np.arange(8), np.array([0, 0, 1, 0, 1, 1, 1, 1])
-    on_wall = optimize.minimize_scalar(
+    on_link_bound = optimize.minimize_scalar(
         lambda slope: -stats.bernoulli.logpmf(y, np.exp(slope * (x - 7))).sum(),
         bounds=(0.01, 1),
         options={"xatol": 1e-9},
     )
     fit = mi.fit_ml(mi.Model("bernoulli", "y ~ x", link="log"), {"x": x, "y": y})
-    assert (fit.status, fit.loglik, fit.params["x"]) == ("boundary", close(-on_wall.fun), close(on_wall.x, 1e-5))
+    assert (fit.status, fit.loglik, fit.params["x"]) == (
+        "boundary",
+        close(-on_link_bound.fun),
+        close(on_link_bound.x, 1e-5),
+    )
     assert fit.stderr.isna().all()
 
 
@@ -130,5 +134,5 @@ def test_rounding_error_in_the_curvature_far_toward_an_edge_is_no_saddle():
     problem = make_problem(bind(mi.Model("negative_binomial", "y ~ x"), data), ML)
     points = np.tile(refit([problem])[0].u, (40, 1))
     points[:, -1] = np.linspace(33, 40, 40)  # the log of alpha
-    (optima,) = climb([problem], [np.tile(problem.starts[0], (40, 1))], points, rough=True)
+    (optima,) = maximise([problem], [np.tile(problem.starts[0], (40, 1))], points, rough=True)
     assert {optimum.status for optimum in optima} == {"boundary"}

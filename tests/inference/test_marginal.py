@@ -12,7 +12,6 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import quiet
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._results.base import bound_of
 
 SLOPES = mi.Model("normal", "y ~ x + (x | g)")
 INTERCEPTS = mi.Model("normal", "y ~ x + (1 | g)")
@@ -50,7 +49,7 @@ def dense_effects(frame, fit):
 
 def assert_gradient_is_that_of_the_value(fit):
     with quiet():
-        problem = make_problem(bound_of(fit), ML)
+        problem = make_problem(fit._bound, ML)
         objective, steps = Objective([problem]), 1e-5 * problem.unit
         u = problem.starts + 0.1 * problem.unit * np.random.default_rng(0).normal(size=problem.dim)
         differences = (objective.value(u + np.diag(steps)) - objective.value(u - np.diag(steps))) / 2e-5

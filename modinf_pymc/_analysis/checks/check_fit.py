@@ -31,8 +31,8 @@ from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of, draws_of, subject_of
-from modinf_pymc._results.estimate import Estimate, goal_of
+from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.estimate import Estimate, target_of
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
@@ -47,11 +47,11 @@ class _Simulator:
 
     def __init__(self, fit: Fitted, seed: int) -> None:
         self.fit, self.rng = fit, np.random.default_rng(seed)
-        if bound_of(fit).joint:
+        if fit._bound.joint:
             raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
-        refuse_own_censoring(bound_of(fit), "check_fit")
-        self.bound = bound_of(fit).builder.written_out(bound_of(fit))
-        self.draws = draws_of(fit) if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
+        refuse_own_censoring(fit._bound, "check_fit")
+        self.bound = fit._bound.builder.written_out(fit._bound)
+        self.draws = fit._draws if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
         # An estimate simulates new groups, and every data set is judged at the modes of its own groups' effects.
         is_refitted = isinstance(fit, Estimate) and fit.n_params
         self.source = for_groups(self.bound, "marginal" if is_refitted else "conditional").distribution(self.draws[:1])
@@ -59,7 +59,7 @@ class _Simulator:
         self.distribution = with_effects.distribution(self.draws[:1])
         if self.bound.labels is None:
             require_formula(self.distribution, "cdf", "check_fit")
-        self.problem = make_problem(self.bound, goal_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
+        self.problem = make_problem(self.bound, target_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
         self.censors = isinstance(fit, Estimate) and self._has_times_to_events()
         self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
 
@@ -177,7 +177,7 @@ def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) ->
 
 
 def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
-    bound = bound_of(simulator.fit)
+    bound = simulator.fit._bound
     found = prior_sensitivities(bound, simulator.draws)
     for own in found:
         row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
@@ -277,12 +277,12 @@ def check_fit(
         notes.append(f"Patterns are checked along {MAX_PREDICTORS} predictors only, the first by name.")
     if first.distribution.columns:
         notes.append("Each column is checked by itself. For how they vary together, pass statistics of your own.")
-    subject = subject_of(first.fit) if len(fits) == 1 else f"an average of {len(fits)} models"
+    subject = first.fit._subject() if len(fits) == 1 else f"an average of {len(fits)} models"
     return Report(
         kind="check_fit",
         seed=seed,
         _notes=(*status_notes(result), *notes),
         _subject=f"Could this model have made the data? {subject}; {pairs.shape[1]} simulated data sets",
         _table=table,
-        _details=bound_of(first.fit).provenance(),
+        _details=first.fit._bound.provenance(),
     )

@@ -23,7 +23,7 @@ from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Result, bound_of, draws_of, subject_of
+from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._selection.data import assemble
@@ -46,14 +46,14 @@ def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
         raise SpecError("likelihood_ratio takes two models and their data, or two results of fit_ml and no data.")
     if any(fit.method != "ml" or fit.penalty for fit in (null, alternative)):
         raise SpecError("A likelihood ratio needs two fits by maximum likelihood, without a penalty.")
-    inner, outer = bound_of(null), bound_of(alternative)
+    inner, outer = null._bound, alternative._bound
     shared = [name for name in inner.table.columns if name in outer.table.columns]
     pairs = [(inner.counts, outer.counts), (inner.response()[0], outer.response()[0])]
     pairs += [(inner.table.columns[name], outer.table.columns[name]) for name in shared]
     if not all(pd.Series(first).astype(object).equals(pd.Series(second).astype(object)) for first, second in pairs):
         raise DataError("The two fits are not of the same rows. Pass the two models and the data instead.")
     return [
-        estimate(integrated_by(bound_of(fit), restricted=False), ML) if fit.reml else fit for fit in (null, alternative)
+        estimate(integrated_by(fit._bound, restricted=False), ML) if fit.reml else fit for fit in (null, alternative)
     ]
 
 
@@ -75,7 +75,7 @@ def _integrated_alike(null: Estimate, alternative: Estimate) -> Estimate:
         return null
     if method not in ("laplace", PARTIAL) or null.integration in (None, "exact", method):
         return null
-    return estimate(integrated_by(bound_of(null), method=method), ML)
+    return estimate(integrated_by(null._bound, method=method), ML)
 
 
 def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[str, Estimate], list[str]]:
@@ -91,38 +91,38 @@ def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[st
     return fits, [*notes, *(f"The {name} ({fit.status}): {note}" for name, fit in fits.items() for note in fit.notes)]
 
 
-def _lies_on_edge(null: Estimate, alternative: Estimate) -> tuple[bool, list[str]]:
+def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list[str]]:
     """Refuse models that are not nested."""
     if alternative.n_params <= null.n_params:
         raise SpecError(
             f"The null has {null.n_params} free parameters and the alternative {alternative.n_params}, so the null is "
             "not nested in it. Give the smaller model first, or for models of one size use compare."
         )
-    if bound_of(null).joint or bound_of(alternative).joint:
+    if null._bound.joint or alternative._bound.joint:
         return False, ["These models have no density for single rows, so that they are nested could not be checked."]
-    found = nesting(bound_of(null), bound_of(alternative))
+    found = nesting(null._bound, alternative._bound)
     if not found.nested:
         raise SpecError(
             "The models are not nested: no values of the alternative's parameters give the null's distribution. "
             "Use compare."
         )
-    return found.on_edge, []
+    return found.on_boundary, []
 
 
 def _maxima(problem: Problem, fit: Estimate, responses: list[replicate.Response]) -> np.ndarray:
     if problem.dim:
         return np.array([math.nan if own is None else own[1].value for own in replicate.refitted(problem, responses)])
-    if bound_of(fit).design is not None:
-        return np.array([problem.with_response(*own).bound.log_likelihood(draws_of(fit))[0] for own in responses])
-    distribution = bound_of(fit).distribution(draws_of(fit))
+    if fit._bound.design is not None:
+        return np.array([problem.with_response(*own).bound.log_likelihood(fit._draws)[0] for own in responses])
+    distribution = fit._bound.distribution(fit._draws)
     return np.array([distribution.logpdf(y, np.arange(len(y))).sum() for y, _ in responses])
 
 
 def _simulated_statistics(null: Estimate, alternative: Estimate, replicates: int, seed: int) -> np.ndarray:
     """Fit both models to data that is drawn from the fitted null, and censored as the data was."""
-    bounds = [bound_of(fit).builder.written_out(bound_of(fit)) for fit in (null, alternative)]
+    bounds = [fit._bound.builder.written_out(fit._bound) for fit in (null, alternative)]
     inner, outer = (make_problem(bound, ML) for bound in bounds)
-    distribution, rng = for_groups(bounds[0], "marginal").distribution(draws_of(null)), np.random.default_rng(seed)
+    distribution, rng = for_groups(bounds[0], "marginal").distribution(null._draws), np.random.default_rng(seed)
     found: list[float] = []
     with Progress("Parametric bootstrap", replicates) as progress:
         for size in replicate.in_parts(replicates, len(coded_response(bounds[0])[0]) * len(outer.starts)):
@@ -149,7 +149,7 @@ def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, 
 
 def _added_coefficients(null: Estimate, alternative: Estimate) -> list[str]:
     """Name the alternative's further coefficients, where the two models differ in nothing else."""
-    inner, outer = bound_of(null), bound_of(alternative)
+    inner, outer = null._bound, alternative._bound
     if inner.design is None or outer.design is None or inner.design.model.family != outer.design.model.family:
         return []
     main = outer.design.plan.family.predicted
@@ -167,8 +167,8 @@ def _f_reference(null: Estimate, alternative: Estimate, df: int) -> tuple[float,
         return alternative.n_obs, residual_df(alternative)
     if not (added := _added_coefficients(null, alternative)):
         return None
-    quantity = expressions.parameters(bound_of(alternative), added, [(name,) for name in added])
-    reference = reference_of(LocalQuantity(alternative, quantity, far_edges=False))
+    quantity = expressions.parameters(alternative._bound, added, [(name,) for name in added])
+    reference = reference_of(LocalQuantity(alternative, quantity, far_boundaries=False))
     spare = float(reference.df.min())
     found = float(reference.inflation[reference.df.argmin()]) * spare, spare
     return found if math.isfinite(spare) and _f_test(stats.chi2.ppf(0.95, df), df, *found) > WORST_SIZE else None
@@ -180,7 +180,7 @@ def _f_test(statistic: float, df: int, units: float, spare: float) -> float:
 
 
 def _has_few_rows(null: Estimate, alternative: Estimate) -> bool:
-    can_simulate = bound_of(null).builder.can_draw and not (bound_of(null).joint or bound_of(alternative).joint)
+    can_simulate = null._bound.builder.can_draw and not (null._bound.joint or alternative._bound.joint)
     return can_simulate and alternative.n_obs < ROWS_A_PARAMETER * alternative.n_params
 
 
@@ -229,21 +229,21 @@ def likelihood_ratio(
     replicates = whole(replicates, "replicates", 19)
     fits, notes = _fits(null, alternative, data, missing)
     inner, outer = fits["null"], fits["alternative"]
-    on_edge, unchecked = _lies_on_edge(inner, outer)
+    on_boundary, unchecked = _lies_on_boundary(inner, outer)
     statistic, df = 2 * (outer.loglik - inner.loglik), outer.n_params - inner.n_params
     if statistic < -100 * TIE:
         notes.append("The alternative's fit is worse than the null's, so its search has missed the maximum.")
     statistic, simulated = max(statistic, 0.0), np.empty(0)
-    reference = _f_reference(inner, outer, df) if method == "auto" and not on_edge else None
+    reference = _f_reference(inner, outer, df) if method == "auto" and not on_boundary else None
     if reference is not None:
         method, p_value, remarks = "F", _f_test(statistic, df, *reference), list[str]()
-    elif method == "bootstrap" or (method == "auto" and (on_edge or _has_few_rows(inner, outer))):
+    elif method == "bootstrap" or (method == "auto" and (on_boundary or _has_few_rows(inner, outer))):
         simulated = _simulated_statistics(inner, outer, replicates, child_seed(seed, "null"))
         method, (p_value, remarks) = "bootstrap", _bootstrap_p_value(statistic, simulated)
     else:
-        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), [_EDGE] * on_edge
-    rows = {name: (subject_of(fit), fit.loglik, fit.n_params, fit.status) for name, fit in fits.items()}
-    origins = {name: bound_of(fit).provenance() for name, fit in fits.items()}
+        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), [_EDGE] * on_boundary
+    rows = {name: (fit._subject(), fit.loglik, fit.n_params, fit.status) for name, fit in fits.items()}
+    origins = {name: fit._bound.provenance() for name, fit in fits.items()}
     return LikelihoodRatio(
         statistic=statistic,
         df=df,

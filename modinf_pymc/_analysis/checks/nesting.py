@@ -33,7 +33,7 @@ class Nesting:
     """How a null lies in an alternative."""
 
     nested: bool
-    on_edge: bool
+    on_boundary: bool
 
 
 def _arbitrary_point(problem: Problem, rng: np.random.Generator) -> np.ndarray:
@@ -99,8 +99,8 @@ def _try(null: BoundModel, alternative: BoundModel) -> Nesting:
         )
         if np.linalg.norm(found.fun) < SAME:
             effective = (np.linalg.svd(found.jac, compute_uv=False) > NO_EFFECT).sum()
-            return Nesting(nested=True, on_edge=bool(effective < problem.dim - problem.aliased or problem.limits))
-    return Nesting(nested=False, on_edge=False)
+            return Nesting(nested=True, on_boundary=bool(effective < problem.dim - problem.aliased or problem.limits))
+    return Nesting(nested=False, on_boundary=False)
 
 
 def nesting(null: BoundModel, alternative: BoundModel) -> Nesting:
@@ -110,7 +110,7 @@ def nesting(null: BoundModel, alternative: BoundModel) -> Nesting:
         return _try(null, alternative)
     # A further component has no share under the null, which is an edge.
     if any("[" in name or name == "w" for name in outer.fixed):
-        return replace(_try(null, alternative), on_edge=True)
+        return replace(_try(null, alternative), on_boundary=True)
     fewer = Model.from_dict({**outer.to_dict(), "components": inner.components, "priors": {}})
     same = Model.from_dict({**inner.to_dict(), "priors": {}}) == fewer
-    return Nesting(nested=same or _try(null, bind(fewer, alternative.table)).nested, on_edge=True)
+    return Nesting(nested=same or _try(null, bind(fewer, alternative.table)).nested, on_boundary=True)

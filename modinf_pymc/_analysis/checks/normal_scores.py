@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
 
@@ -90,7 +90,7 @@ def tails_of(distribution: ResponseDistribution) -> tuple[Tail, Tail]:
 
 def ends_on_extremes(fit: Fitted) -> bool:
     """Tell whether an estimate puts an end of the support on a value of the data, as that of a uniform does."""
-    design = bound_of(fit).design
+    design = fit._bound.design
     if design is None or not isinstance(fit, Estimate):
         return False
     return any(item.parameter in design.guesses.limits for item in design.layout.free.values())

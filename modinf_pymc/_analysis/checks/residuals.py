@@ -14,7 +14,7 @@ from modinf_pymc._analysis.checks.normal_scores import (
 from modinf_pymc._analysis.intervals.tables import members, status_notes
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of, distribution_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
@@ -24,9 +24,9 @@ LABEL_DRAWS = 500
 
 def _predictive(result: Fitted | Average) -> WeightedDistributions:
     fits = members(result, "residuals")
-    if any(bound_of(fit).joint for _, fit in fits):
+    if any(fit._bound.joint for _, fit in fits):
         raise SpecError("This model gives one joint density for all its rows, so a row has no residual of its own.")
-    return WeightedDistributions(tuple((weight, distribution_of(fit, None)) for weight, fit in fits))
+    return WeightedDistributions(tuple((weight, fit._distribution(None)) for weight, fit in fits))
 
 
 def _averaged_tails(predictive: WeightedDistributions) -> tuple[Tail, Tail]:
@@ -46,7 +46,7 @@ def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.
     """Give one residual for each training row, or for each column of a vector, and notes."""
     predictive, notes = _predictive(result), list(status_notes(result))
     fits = [fit for _, fit in members(result, "residuals")]
-    bounds = list(map(bound_of, fits))
+    bounds = [fit._bound for fit in fits]
     for bound in bounds:
         refuse_own_censoring(bound, "A residual")
     # Where some models take the response as numbers, all do.
@@ -107,7 +107,7 @@ def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | N
     with quiet():
         values, notes = residual_values(result, choice(kind, "kind", KINDS), chosen_seed(seed))
     warn(notes)
-    bound = bound_of(members(result, "residuals")[0][1])
+    bound = members(result, "residuals")[0][1]._bound
     if bound.design and bound.design.plan.family.columns:
         return pd.DataFrame(values, index=bound.table.labels, columns=list(bound.design.plan.family.columns))
     return pd.Series(values, index=bound.table.labels, name=f"{kind} residual")

@@ -16,34 +16,33 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, goal_of, point_of
+from modinf_pymc._results.estimate import Estimate, target_of
 
 
 @lru_cache(maxsize=2)
 def restricted_fit(fit: Estimate) -> Estimate | None:
     """Give the REML fit of a normal mixed model that was fitted by ML or REML, or None for any other."""
-    design = bound_of(fit).design
+    design = fit._bound.design
     if fit.reml:
         return fit
-    if fit.integration != "exact" or goal_of(fit) != ML or design is None or design.plan.family.columns:
+    if fit.integration != "exact" or target_of(fit) != ML or design is None or design.plan.family.columns:
         return None
-    if approximation(fit, far_edges=False).problem.aliased:
+    if approximation(fit, far_boundaries=False).problem.aliased:
         return None
-    (found,) = estimates([integrated_by(bound_of(fit), restricted=True)], ML)
+    (found,) = estimates([integrated_by(fit._bound, restricted=True)], ML)
     return None if found.status in NO_MAXIMUM else found
 
 
 def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the standard errors and the degrees of freedom of entries that read only the mean's coefficients."""
-    near = approximation(restricted, far_edges=False)
+    near = approximation(restricted, far_boundaries=False)
     integral, predictor = near.problem.integral, near.problem.regression.whitening.predictors["mu", 0]
     root = np.linalg.cholesky(np.linalg.inv(integral.coefficient_information(near.u[None])[0]))
     around = root.T @ integral.coefficient_information(stencil(near.u, near.factor)) @ root
     changes = differentiated(around.reshape(len(around), -1)).reshape(-1, *root.shape)
-    steps = np.zeros((len(point_of(restricted)), len(root)))
-    steps[list(bound_of(restricted).layout.positions(predictor.names))] = predictor.basis @ root
-    points = stencil(point_of(local.fit), steps)
+    steps = np.zeros((len(restricted._point), len(root)))
+    steps[list(restricted._bound.layout.positions(predictor.names))] = predictor.basis @ root
+    points = stencil(local.fit._point, steps)
     found = [local.quantity.evaluate(points, entries[part]) for part in chunks(len(entries), len(points))]
     slopes = differentiated(np.hstack(found))
     variance = (slopes**2).sum(axis=0)

@@ -12,7 +12,6 @@ from scipy import special
 
 from modinf_pymc._analysis.degrees_of_freedom.strata import Stratum, strata
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import values_of
 
 IS_SPREAD = 0.999  # the correlation with a spread from which a quantity is a function of that alone
@@ -87,7 +86,7 @@ def _shares(stratum: Stratum, steps: np.ndarray) -> np.ndarray:
 
 def _leans(local: LocalQuantity, slopes: np.ndarray, spreads: dict[str, float]) -> np.ndarray:
     """Give each entry's correlation with each spread, times that spread's direction."""
-    near, index = local.near, bound_of(local.fit).layout.index
+    near, index = local.near, local.fit._bound.layout.index
     places = [index[name] for name in spreads]
     of_spreads = near.problem.jacobian(near.u)[places] @ near.factor
     of_spreads[np.isnan(values_of(local.fit)[1][places])] = 0  # at a boundary it moves with nothing

@@ -14,7 +14,6 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.marginal.sparse import sums
 from modinf_pymc._inference.uncertainty.approximation import Approximation
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate
 
 DIRECTIONS = {"scale": 1.0, "shape": -1.0, "tail": -1.0}  # by role: whether a larger value means more variation
@@ -62,7 +61,7 @@ def _spec_dispersion(bound: BoundModel) -> tuple[int, dict[str, float]]:
 
 def _custom_dispersion(fit: Estimate, near: Approximation) -> tuple[int, dict[str, float]]:
     """A likelihood falls faster toward less variation than toward more, which gives the direction."""
-    bound = bound_of(fit)
+    bound = fit._bound
     names = [name for variable in bound.builder.dispersion_variables() for name in bound.variables[variable].names]
     if len(names) != 1 or bound.discrete or near.flat.size:
         return len(names), {}
@@ -92,7 +91,7 @@ def _group_stratum(problem: MarginalProblem, term: int) -> Stratum:
 
 def _without_dispersion(fit: Estimate) -> Stratum:
     """Few rows of labels are often nearly separated, which inflates a likelihood ratio as a fitted spread does."""
-    design, units = bound_of(fit).design, fit.n_obs
+    design, units = fit._bound.design, fit.n_obs
     if design is None or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
         return KNOWN_VARIATION
     used = sum(len(design.layout.slots[0][name]) for name in design.plan.predictors)
@@ -100,7 +99,7 @@ def _without_dispersion(fit: Estimate) -> Stratum:
 
 
 def _row_stratum(fit: Estimate, near: Approximation) -> Stratum:
-    bound = bound_of(fit)
+    bound = fit._bound
     n_spreads, spreads = _spec_dispersion(bound) if bound.design else _custom_dispersion(fit, near)
     if not n_spreads:
         return _without_dispersion(fit)

@@ -20,7 +20,7 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._inference.predict import new_rows
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Drawn, Fitted, bound_of, draws_of
+from modinf_pymc._results.base import Drawn, Fitted
 from modinf_pymc._results.scale import Scale
 from modinf_pymc.errors import DataError, SpecError, suggest
 
@@ -172,11 +172,11 @@ def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[
 def _by_units_if_rounded(contrast: Contrast, fits: Sequence[Fitted], tables: Sequence[Table], seed: int) -> Contrast:
     """PyMC code may round a column, as it does a number of trials. A small step then meets a jump on one side."""
     for fit, table in zip(fits, tables, strict=True):
-        bound, name = bound_of(fit), contrast.column
+        bound, name = fit._bound, contrast.column
         is_slope = np.ndim(contrast.distance) > 0 and name in bound.predictor_columns
         if bound.design or not isinstance(fit, Drawn) or not is_slope or (table.numbers(name) % 1).any():
             continue
-        versions = (RowsAt(bound, own, seed)(draws_of(fit)[:1]) for own in (*contrast.tables(table), table))
+        versions = (RowsAt(bound, own, seed)(fit._draws[:1]) for own in (*contrast.tables(table), table))
         before, after, here = (_outcome(own, None, np.arange(len(table))) for own in versions)
         if np.abs(after - 2 * here + before).sum() > LOPSIDED * np.abs(after - before).sum():
             return one_unit(name, table.numbers(name), f"The model moves in steps along {name}")
@@ -186,7 +186,7 @@ def _by_units_if_rounded(contrast: Contrast, fits: Sequence[Fitted], tables: Seq
 def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, options: Options) -> pd.DataFrame:
     """Do the work of `effects`, and raise no warning."""
     fits = [fit for _, fit in members(result, "effects")]
-    fitted = list(map(bound_of, fits))
+    fitted = [fit._bound for fit in fits]
     bounds = [asked_about(bound) for bound in fitted]
     names = _variables(variables, bounds)
     found, notes = new_rows(bounds, at, "error")

@@ -19,8 +19,7 @@ from modinf_pymc._inference.optimise.reweighted import quick_optima
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.approximation import approximation, flat_travel
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, goal_of, point_of
+from modinf_pymc._results.estimate import Estimate, target_of
 from modinf_pymc.errors import SpecError
 
 
@@ -45,14 +44,14 @@ def _weights(counts: np.ndarray, clusters: np.ndarray | None, size: int, rng: np
 
 def _resample_groups(fit: Estimate, clusters: np.ndarray, replicates: int, rng: np.random.Generator) -> Replicates:
     """A cluster that is drawn twice has two sets of group effects, which no weights can stand for."""
-    problem: Any = make_problem(bound_of(fit), goal_of(fit))
+    problem: Any = make_problem(fit._bound, target_of(fit))
     sound, size, values = ("ok", "boundary", fit.status), clusters.max() + 1, []
     with Progress("Bootstrap", replicates) as progress:
         for done in range(1, replicates + 1):
             with suppress(SpecError):  # REML refuses the collinear columns that a resample may have
                 (found,) = fitted([problem.on_clusters(clusters, rng.integers(size, size=size))])
                 if found.status in sound:
-                    values.append(point_of(found))
+                    values.append(found._point)
             progress.update(done)
     none = np.empty((0, problem.dim))
     return Replicates(np.reshape(values, (-1, len(fit.params))), none, none, replicates - len(values))
@@ -63,7 +62,7 @@ def _replicates(fit: Estimate, problem: Problem, quick: list[np.ndarray], optima
     sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
     values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
     if problem.bound.mixture is not None and len(values):
-        values = matched(problem.bound.mixture, values, point_of(fit), priors=fit.method != "ml")
+        values = matched(problem.bound.mixture, values, fit._point, priors=fit.method != "ml")
     edges = [own for own in optima if own.status == "boundary"]
     travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
     u = np.reshape([own.u for own in edges], (-1, problem.dim))
@@ -78,7 +77,7 @@ def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: 
     if fit.integration and clusters is not None:
         return _resample_groups(fit, clusters, replicates, rng)
     problem, counts = near.problem.on_every_row(), near.problem.bound.counts
-    is_smooth = not (near.flat.size or problem.kinked or problem.has_walls or problem.bound.mixture)
+    is_smooth = not (near.flat.size or problem.kinked or problem.has_link_bounds or problem.bound.mixture)
     quick, optima = [], list[Optimum]()
     with Progress("Bootstrap", replicates) as progress:
         for part in chunks(replicates, max(len(counts), problem.dim**2)):
@@ -122,7 +121,7 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
         beyond = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
         answer.p_value[part] = np.minimum(2 * (beyond + 1) / (size + 1), 1)
     answer.p_value[~local.is_tested[entries] | np.isnan(answer.lower)] = np.nan
-    total, undetermined = size + found.n_failed, local.loose[entries] & (local.fit.status == "unidentified")
+    total, undetermined = size + found.n_failed, local.no_stderr[entries] & (local.fit.status == "unidentified")
     for column in (answer.stderr, answer.lower, answer.upper, answer.p_value):
         column[undetermined] = np.nan
     answer.remark(undetermined, "The data does not determine it, so it has no interval.")
@@ -130,8 +129,8 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     answer.remark(found.n_failed > 0, f"{found.n_failed:,} of {total:,} bootstrap replicates failed, and are left out.")
     edges = f"{len(found.u):,} of {total:,} bootstrap replicates lie at a boundary, and count at their limits."
     answer.remark(len(found.u) > 0, edges)
-    at_edge = "The bootstrap is unreliable for an estimate at a boundary. Use method='profile'."
-    answer.remark((local.loose & (local.fit.status == "boundary") | local.on_plateau)[entries], at_edge)
+    at_boundary = "The bootstrap is unreliable for an estimate at a boundary. Use method='profile'."
+    answer.remark((local.no_stderr & (local.fit.status == "boundary") | local.on_plateau)[entries], at_boundary)
     answer.remark((size + 1) * (1 - prob) / 2 < 5, "Too few replicates lie beyond each end. Ask for more.")
     shrunk = "A penalty shrinks the estimate, and this interval does not allow for that bias."
     answer.remark(bool(local.fit.penalty), shrunk)

@@ -15,8 +15,7 @@ from modinf_pymc._analysis.intervals.wald import doubtful, symmetric
 from modinf_pymc._analysis.profile.ends import profile
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, point_of, residual_df
+from modinf_pymc._results.estimate import Estimate, residual_df
 
 CHEAP = 1e6  # parameters times rows, up to which every parameter is profiled; that takes under half a second
 MAX_SEARCH_WORK = 1e9  # entries times rows times parameters², which takes about a minute
@@ -25,12 +24,12 @@ BIASED = 0.25  # standard errors, from which a symmetric interval is doubtful
 
 def local_quantity(fit: Estimate, quantity: Quantity) -> LocalQuantity:
     """Work in roots of the groups' covariance, in which a boundary is a regular point, unless it asks about that."""
-    effects, point = bound_of(fit).layout.effects, point_of(fit)
+    effects, point = fit._bound.layout.effects, fit._point
     if not effects or quantity.parameters or quantity.reads_response:
-        return LocalQuantity(fit, quantity, far_edges=False)
-    of_groups = np.isin(bound_of(fit).names, [name for own in effects for name in (*own.sds, *own.correlations)])
+        return LocalQuantity(fit, quantity, far_boundaries=False)
+    of_groups = np.isin(fit._bound.names, [name for own in effects for name in (*own.sds, *own.correlations)])
     here, there = quantity.evaluate(np.array([point, np.where(of_groups, point / 2 + 0.1, point)]), quantity.entries)
-    return LocalQuantity(fit, quantity, far_edges=not np.array_equal(here, there))
+    return LocalQuantity(fit, quantity, far_boundaries=not np.array_equal(here, there))
 
 
 def exact_answer(local: LocalQuantity, prob: float) -> Answer:
@@ -47,7 +46,7 @@ def exact_answer(local: LocalQuantity, prob: float) -> Answer:
 
 
 def _needs_profile(local: LocalQuantity, entries: np.ndarray, reference: Reference, prob: float) -> np.ndarray:
-    needed = local.loose[entries] | np.isnan(local.stderr[entries]) | reference.is_spread
+    needed = local.no_stderr[entries] | np.isnan(local.stderr[entries]) | reference.is_spread
     needed |= np.abs(reference.bias) > BIASED
     if local.quantity.parameters and local.fit.method == "ml" and len(entries) * local.problem.cost <= CHEAP:
         needed[:] = True

@@ -15,7 +15,7 @@ from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.table import make_table
 from modinf_pymc._inference.predict import new_rows
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._spec.quantity import response_calls
 from modinf_pymc.errors import SpecError
 
@@ -40,7 +40,7 @@ def _rows_by_column(bound: BoundModel, table: Any, columns: Sequence[str], seed:
 
 def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
     """Do the work of `intervals`, and raise no warning."""
-    bounds = [bound_of(fit) for _, fit in members(result, "intervals")]
+    bounds = [fit._bound for _, fit in members(result, "intervals")]
     if quantities is None and at is None:
         return _of_parameters(result, bounds, options)
     texts = {} if quantities is None else expressions.named_texts(quantities)

@@ -11,9 +11,9 @@ from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
 from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, parameter_draws
-from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior, marginal_mean, solution_of
+from modinf_pymc._results.exact import ExactPosterior, marginal_mean
 from modinf_pymc._results.posterior import Posterior
 
 METHODS = ("central", "hdi")
@@ -27,17 +27,17 @@ SLIGHT = 0.01  # a weight of models that barely moves an interval
 def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
     """Give a posterior's draws, or `size` values that show another fit's uncertainty. That is a power of 2."""
     if isinstance(fit, Posterior):
-        return draws_of(fit)
+        return fit._draws
     if isinstance(fit, Estimate):
-        return parameter_draws(fit, size, seed) if fit.status not in NO_MAXIMUM else draws_of(fit)
+        return parameter_draws(fit, size, seed) if fit.status not in NO_MAXIMUM else fit._draws
     assert isinstance(fit, ExactPosterior)
-    names = bound_of(fit).names
-    return solution_of(fit).draws(names, even_uniforms(size, len(names), seed))
+    names = fit._bound.names
+    return fit._solution.draws(names, even_uniforms(size, len(names), seed))
 
 
 def _log_draws_for_rows(fit: Fitted) -> int:
     """Averaging over new groups, or within bounds, takes an integral for every draw and row."""
-    is_costly = isinstance(fit, Estimate) and (fit.integration or getattr(bound_of(fit).model, "truncate", None))
+    is_costly = isinstance(fit, Estimate) and (fit.integration or getattr(fit._bound.model, "truncate", None))
     return LOG_DRAWS_FOR_INTEGRALS if is_costly else LOG_DRAWS_FOR_ROWS
 
 
@@ -48,7 +48,7 @@ def _undetermined(members: Sequence[tuple[float, Fitted]], quantities: Sequence[
         if isinstance(fit, Estimate) and fit.status in NO_MAXIMUM:
             weights += weight
         elif isinstance(fit, Estimate) and fit.status == "unidentified":
-            weights += weight * LocalQuantity(fit, quantity, far_edges=False).loose
+            weights += weight * LocalQuantity(fit, quantity, far_boundaries=False).no_stderr
     return weights >= SLIGHT
 
 
@@ -98,7 +98,7 @@ class DrawnAnswers:
         if for_rows not in self._draws:
             self._draws[for_rows] = []
             for weight, fit in self.members:
-                room = LOG_MAX_CELLS - len(bound_of(fit).names).bit_length()
+                room = LOG_MAX_CELLS - len(fit._bound.names).bit_length()
                 power = min(_log_draws_for_rows(fit) if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
                 self._draws[for_rows].append(draws_for(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
         return self._draws[for_rows]
@@ -108,14 +108,14 @@ class DrawnAnswers:
         total = np.zeros(len(entries))
         for (weight, fit), quantity, own in zip(self.members, quantities, found, strict=True):
             if isinstance(fit, Estimate) and not quantity.is_event:
-                own = quantity.finished(quantity.evaluate(draws_of(fit), entries))
+                own = quantity.finished(quantity.evaluate(fit._draws, entries))
             total += weight * np.where(np.isfinite(own[0]), own[0] + (own - own[0]).mean(axis=0), own.mean(axis=0))
         return total
 
     def answer(self, quantities: Sequence[Quantity]) -> Answer:
         """Give the intervals of one quantity, which is given once for each model."""
         first, (_, fit) = quantities[0], self.members[0]
-        are_free = first.parameters and set(first.parameters) <= set(bound_of(fit).names)
+        are_free = first.parameters and set(first.parameters) <= set(fit._bound.names)
         if len(self.members) == 1 and isinstance(fit, ExactPosterior) and are_free:
             return _from_closed_form(fit, first, self.prob, self.method)
         values = self._member_draws(for_rows=first.reads_response)

@@ -22,7 +22,7 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
-from modinf_pymc._results.base import bound_of, listed
+from modinf_pymc._results.base import listed
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
 
@@ -72,13 +72,13 @@ class EstimateAnswers:
         self.fit, self.options, self.method = fit, options, _method_for_all(fit, options)
         self.clusters: np.ndarray | None = None
         if options.cluster is not None:
-            self.clusters, _ = group_codes(training_column(bound_of(fit), options.cluster, "cluster"))
+            self.clusters, _ = group_codes(training_column(fit._bound, options.cluster, "cluster"))
             if not self.clusters.any():
                 raise DataError("All rows are in one cluster, so there is nothing to measure the spread by.")
         if fit.reml and self.method == "robust":
             raise SpecError("The sandwich needs a likelihood that is a sum over clusters. Leave reml out.")
         if fit.integration and self.method in ("robust", "bootstrap"):
-            self.clusters = whole_groups(make_problem(bound_of(fit), ML).integral.pattern, self.clusters)
+            self.clusters = whole_groups(make_problem(fit._bound, ML).integral.pattern, self.clusters)
 
     @cached_property
     def _sandwich(self) -> Sandwich:
@@ -126,7 +126,7 @@ class EstimateAnswers:
         return answer
 
     def _by_default(self, quantity: Quantity) -> list[Answer]:
-        fit, are_free = self.fit, quantity.parameters and set(quantity.parameters) <= set(bound_of(self.fit).names)
+        fit, are_free = self.fit, quantity.parameters and set(quantity.parameters) <= set(self.fit._bound.names)
         if are_free and fit.status == "ok" and residual_df(fit):
             return linear_model_parameters(fit, quantity, self.options.prob)
         return default_answers(local_quantity(fit, quantity), self.options.prob, self.options.least_p)
@@ -155,7 +155,7 @@ class EstimateAnswers:
 
 def parameter_columns(fit: Estimate, prob: float, least_p: float = 0.0) -> dict[str, np.ndarray]:
     """Give the numbers in the default table of `intervals`, without the cost of making that table."""
-    bound, options = bound_of(fit), Options(prob, None, None, 0, 0, least_p)
+    bound, options = fit._bound, Options(prob, None, None, 0, 0, least_p)
     quantity = expressions.parameters(bound, bound.names, [(name,) for name in bound.names])
     columns = {name: np.empty(len(bound.names)) for name in ("estimate", "stderr", "lower", "upper", "p_value")}
     for answer in EstimateAnswers(fit, options).answers(quantity):

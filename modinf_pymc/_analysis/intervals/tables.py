@@ -10,8 +10,8 @@ from modinf_pymc._analysis.intervals import of_draws, of_estimate
 from modinf_pymc._analysis.intervals.of_estimate import Options
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity, Question
 from modinf_pymc._calls import choice, chosen_seed, share, whole
-from modinf_pymc._results.average import Average, members_of, remarks_of
-from modinf_pymc._results.base import Fitted, bound_of, draws_of
+from modinf_pymc._results.average import Average, remarks_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import SpecError
 
@@ -22,7 +22,7 @@ _ALL_METHODS = (*of_estimate.METHODS["an ML estimate"], *of_draws.METHODS)
 def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
     """Give a result's fits, with their weights."""
     if isinstance(result, Average):
-        return list(members_of(result).values())
+        return list(result._members.values())
     if not isinstance(result, Fitted):
         raise SpecError(
             f"{caller} takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
@@ -32,12 +32,12 @@ def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
 
 def _cautions(fit: Fitted) -> list[str]:
     """Say where an estimate is a true maximum, at which the usual theory still fails."""
-    bound = bound_of(fit)
+    bound = fit._bound
     if not (
         isinstance(fit, Estimate) and fit.status == "ok" and bound.design and bound.design.plan.family.has_cautions
     ):
         return []
-    return [note for _, note in bound.distribution(draws_of(fit)).cautions()]
+    return [note for _, note in bound.distribution(fit._draws).cautions()]
 
 
 def status_notes(result: Fitted | Average) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def checked_options(prob: Any, method: Any, cluster: Any, replicates: Any, seed:
 def _answers(result: Fitted | Average, question: Question, options: Options) -> list[tuple[Quantity, list[Answer]]]:
     if isinstance(result, Estimate):
         estimated = of_estimate.EstimateAnswers(result, options)
-        return [(quantity, estimated.answers(quantity)) for quantity in question(bound_of(result))]
+        return [(quantity, estimated.answers(quantity)) for quantity in question(result._bound)]
     kind = "an average" if isinstance(result, Average) else "a posterior"
     if options.method not in (None, *of_draws.METHODS):
         raise SpecError(f"method={options.method!r} does not suit {kind}. Use 'central' or 'hdi'.")
@@ -66,7 +66,7 @@ def _answers(result: Fitted | Average, question: Question, options: Options) -> 
         raise SpecError(f"cluster is for point estimates, not for {kind}. Give the model a group effect: (1 | g).")
     fits = members(result, "")
     drawn = of_draws.DrawnAnswers(fits, options.prob, options.method or "central", options.seed)
-    each = zip(*(question(bound_of(fit)) for _, fit in fits), strict=True)
+    each = zip(*(question(fit._bound) for _, fit in fits), strict=True)
     return [(quantities[0], [drawn.answer(quantities)]) for quantities in each]
 
 

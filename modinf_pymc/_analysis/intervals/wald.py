@@ -27,7 +27,7 @@ def symmetric(
     answer.p_value = np.where(local.is_tested[entries] & (stderr > 0), p_value, np.nan)
     better = "profile" if local.fit.method == "ml" else "bootstrap"
     note = f"It has no standard error at this estimate, and so no such interval. Try method={better!r}."
-    answer.remark(local.loose[entries], note)
+    answer.remark(local.no_stderr[entries], note)
     return answer
 
 
@@ -66,8 +66,8 @@ def plain_wald(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer
 def robust(local: LocalQuantity, entries: np.ndarray, prob: float, sandwich: Sandwich, unit: str) -> Answer:
     """Give intervals from a sandwich, whose `unit` is a cluster or a row."""
     slopes = local.standard_slopes[:, entries]
-    alone = sandwich.rests_on_one(slopes) & ~local.loose[entries]
-    stderr = np.where(local.loose[entries] | alone, np.nan, sandwich.stderr(slopes))
+    alone = sandwich.rests_on_one(slopes) & ~local.no_stderr[entries]
+    stderr = np.where(local.no_stderr[entries] | alone, np.nan, sandwich.stderr(slopes))
     answer = symmetric(local, entries, "robust", stderr, np.where(np.isnan(stderr), np.nan, sandwich.df(slopes)), prob)
     answer.remark(
         alone, f"It rests on a single {unit}, which cannot show how much {unit}s vary, so it has no interval."

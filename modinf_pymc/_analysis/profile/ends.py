@@ -10,7 +10,6 @@ from modinf_pymc._analysis.profile.quasi_newton import UNDERFLOW, quick_profiles
 from modinf_pymc._analysis.quantities.delta_method import CHANGED, LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, batches
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._results.base import bound_of
 
 MAX_ROUNDS = 60
 MAX_FAILURES = 6
@@ -189,7 +188,7 @@ def _drop_contradictions(answer: Answer, prob: float) -> None:
 
 def _is_regular(local: LocalQuantity) -> bool:
     problem = local.problem
-    return bool(local.quantity.parameters) and not (local.near.flat.size or problem.kinked or problem.has_walls)
+    return bool(local.quantity.parameters) and not (local.near.flat.size or problem.kinked or problem.has_link_bounds)
 
 
 def _searched(
@@ -210,7 +209,7 @@ def _searched_in_either_coordinates(
     local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, ends: np.ndarray, roots: np.ndarray
 ) -> float:
     """Do as `_searched` does. The boundary of the groups' covariance is reached only where it lies at infinity."""
-    effects = bound_of(local.fit).layout.effects
+    effects = local.fit._bound.layout.effects
     names = np.array(local.quantity.parameters or [""] * len(local.quantity.labels))[entries]
     of_groups = np.isin(names, [name for group in effects for name in (*group.sds, *group.correlations)])
     left, gain = np.isnan(ends).any(axis=0) | np.isnan(roots), 0.0

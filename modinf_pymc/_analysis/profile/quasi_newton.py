@@ -14,7 +14,6 @@ from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._inference.optimise.reweighted import bfgs_update
 from modinf_pymc._inference.uncertainty.approximation import Approximation
-from modinf_pymc._results.base import bound_of
 
 MAX_STEPS = 80
 ROOT_CURVATURE = 2.0  # in natural units
@@ -34,7 +33,7 @@ class _Places:
     """
 
     def __init__(self, local: LocalQuantity, entries: np.ndarray) -> None:
-        layout, names = bound_of(local.fit).layout, np.array(local.quantity.parameters)[entries]
+        layout, names = local.fit._bound.layout, np.array(local.quantity.parameters)[entries]
         groups = layout.effects if getattr(local.problem, "has_free_roots", False) else ()
         self.is_sd = np.isin(names, [name for group in groups for name in group.sds])
         self.is_correlation = np.isin(names, [name for group in groups for name in group.correlations])
@@ -149,9 +148,9 @@ def _first_inverse(near: Approximation) -> np.ndarray:
     return np.linalg.inv(np.eye(near.problem.dim) + ROOT_CURVATURE * steps.T @ steps)
 
 
-def _start(local: LocalQuantity, places: _Places, entry: np.ndarray, sign: np.ndarray, goal: np.ndarray) -> _Runs:
-    """Begin a run for each `entry`. `goal` has its cut-off over its limit, which is used only by a test."""
-    estimate, (cutoff, limit) = places.estimate[entry], goal
+def _start(local: LocalQuantity, places: _Places, entry: np.ndarray, sign: np.ndarray, target: np.ndarray) -> _Runs:
+    """Begin a run for each `entry`. `target` has its cut-off over its limit, which is used only by a test."""
+    estimate, (cutoff, limit) = places.estimate[entry], target
     # On a fold there is no slope, so look beside it.
     is_folded = (estimate == places.folds[:, entry]).any(axis=0)
     slopes = sign[:, None] * places.at(np.outer(is_folded, np.linspace(0.1, 0.2, local.problem.dim)), entry)[1]

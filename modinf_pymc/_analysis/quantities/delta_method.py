@@ -9,8 +9,7 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.optimise.covariance import empty_labels
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, point_of, values_of
+from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.scale import Scale
 
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
@@ -23,11 +22,11 @@ CHANGED = 1e-9  # more than rounding or underflow would hide
 
 
 class LocalQuantity:
-    """Arrays have one item for each entry of the quantity. `far_edges` is as for `approximation`."""
+    """Arrays have one item for each entry of the quantity. `far_boundaries` is as for `approximation`."""
 
-    def __init__(self, fit: Estimate, quantity: Quantity, *, far_edges: bool = True) -> None:
+    def __init__(self, fit: Estimate, quantity: Quantity, *, far_boundaries: bool = True) -> None:
         self.fit, self.quantity = fit, quantity
-        self.near: Approximation = approximation(fit, far_edges=far_edges)
+        self.near: Approximation = approximation(fit, far_boundaries=far_boundaries)
         self.problem = self.near.problem
 
     def at(self, u: np.ndarray, entries: np.ndarray) -> np.ndarray:
@@ -44,7 +43,7 @@ class LocalQuantity:
     @cached_property
     def scale(self) -> Scale:
         """The entries' ranges."""
-        return self.quantity.scale(point_of(self.fit), Scale(*self.problem.supports(self.near.inside)))
+        return self.quantity.scale(self.fit._point, Scale(*self.problem.supports(self.near.inside)))
 
     @cached_property
     def estimate(self) -> np.ndarray:
@@ -52,7 +51,7 @@ class LocalQuantity:
         quantity, near = self.quantity, self.near
         if quantity.parameters:
             return np.array(quantity.evaluate(values_of(self.fit)[0][None], quantity.entries)[0])
-        found = np.array(quantity.evaluate(point_of(self.fit)[None], quantity.entries)[0])
+        found = np.array(quantity.evaluate(self.fit._point[None], quantity.entries)[0])
         if self.fit.status != "boundary":
             return found
         limit = limit_along(quantity, self.scale, self.problem, near.u[None], near.travel[None], quantity.entries)[0]
@@ -67,7 +66,7 @@ class LocalQuantity:
     @property
     def is_tested(self) -> np.ndarray:
         """Mark the entries for which a test against 0 has a meaning."""
-        bound, tested = bound_of(self.fit), self.scale.spans_zero & (not self.quantity.is_whole)
+        bound, tested = self.fit._bound, self.scale.spans_zero & (not self.quantity.is_whole)
         if bound.mixture is None or not self.quantity.parameters:
             return tested
         # A component whose location is held far away just drops out of the mixture.
@@ -87,7 +86,7 @@ class LocalQuantity:
         """Every entry's derivatives along the steps of one standard error."""
         if not self.quantity.parameters:
             return self.slopes(self.near.factor, self.quantity.entries)
-        index, slopes = bound_of(self.fit).layout.index, self.problem.jacobian(self.near.u) @ self.near.factor
+        index, slopes = self.fit._bound.layout.index, self.problem.jacobian(self.near.u) @ self.near.factor
         rows = [min(index.get(name, len(slopes)), len(slopes)) for name in self.quantity.parameters]
         return np.vstack([slopes, np.zeros(slopes.shape[1])])[rows].T  # a fixed one has none
 
@@ -144,7 +143,7 @@ class LocalQuantity:
         return np.isin(self.quantity.entries, list(self.off_plateau))
 
     @cached_property
-    def loose(self) -> np.ndarray:
+    def no_stderr(self) -> np.ndarray:
         """Mark the entries that have no standard error."""
         return self._moves_where_flat() | self.on_plateau
 
@@ -157,21 +156,23 @@ class LocalQuantity:
             return np.isnan(self.stderr)
         here = self.at(near.inside[None], entries)
         along_flat = np.abs(self.at(near.inside + np.vstack([near.flat.T, -near.flat.T]), entries) - here).max(axis=0)
-        along_firm = np.abs(self.at(near.inside + np.vstack([0 * near.u, near.factor.T]), entries) - here).max(axis=0)
+        along_identified = np.abs(self.at(near.inside + np.vstack([0 * near.u, near.factor.T]), entries) - here).max(
+            axis=0
+        )
         tolerance = BARELY_MOVED if self.feels_empty_labels else UNMOVED
-        return ~(along_flat <= tolerance * (along_firm + 1e-6 * np.abs(here[0])))
+        return ~(along_flat <= tolerance * (along_identified + 1e-6 * np.abs(here[0])))
 
     @cached_property
     def stderr(self) -> np.ndarray:
         """The standard errors by the delta method."""
         if self.quantity.parameters:
-            found = dict(zip(bound_of(self.fit).names, values_of(self.fit)[1], strict=True))
+            found = dict(zip(self.fit._bound.names, values_of(self.fit)[1], strict=True))
             return np.array([found.get(name, 0.0) for name in self.quantity.parameters])
-        return np.where(self.loose, np.nan, np.linalg.norm(self.standard_slopes, axis=0))
+        return np.where(self.no_stderr, np.nan, np.linalg.norm(self.standard_slopes, axis=0))
 
     @cached_property
     def _in_mean(self) -> np.ndarray:
-        bound = bound_of(self.fit)
+        bound = self.fit._bound
         return np.isin(bound.names, [name for name in bound.layout.slots[0]["mu"] if name in bound.layout.free])
 
     def _is_rounding(self, change: np.ndarray) -> np.ndarray:
@@ -180,9 +181,9 @@ class LocalQuantity:
     @cached_property
     def reads_mean_alone(self) -> np.ndarray:
         """Mark the entries that read no parameter but the coefficients of the mean."""
-        point = point_of(self.fit)
+        point = self.fit._point
         if self.quantity.parameters:
-            return np.isin(self.quantity.parameters, np.array(bound_of(self.fit).names)[self._in_mean])
+            return np.isin(self.quantity.parameters, np.array(self.fit._bound.names)[self._in_mean])
         others = np.where(self._in_mean, point, np.where(point == 0, 0.5, point * np.linspace(0.5, 0.6, len(point))))
         here, there = self.quantity.evaluate(np.array([point, others]), self.quantity.entries)
         return self._is_rounding(there - here)
@@ -192,7 +193,7 @@ class LocalQuantity:
         """Mark those of them that are linear in these."""
         if self.quantity.parameters:
             return self.reads_mean_alone
-        point, weights = point_of(self.fit), np.random.default_rng(0).uniform(1, 3, self.near.factor.shape[1])
+        point, weights = self.fit._point, np.random.default_rng(0).uniform(1, 3, self.near.factor.shape[1])
         step = (self.problem.constrain(self.near.u + self.near.factor @ weights) - point) * self._in_mean
         here, one, two = self.quantity.evaluate(point + np.outer([0, 1, 2], step), self.quantity.entries)
         return self.reads_mean_alone & self._is_rounding(two - 2 * one + here)

@@ -8,7 +8,7 @@ import numpy as np
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, require_formula
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.layout import Free
+from modinf_pymc._data.layout import ParameterInfo
 from modinf_pymc._results.scale import Scale
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.quantity import (
@@ -41,7 +41,7 @@ def named_texts(quantities: Any) -> dict[str, str]:
     return dict(quantities)
 
 
-def _is_zero_without(item: Free, bound: BoundModel) -> bool:
+def _is_zero_without(item: ParameterInfo, bound: BoundModel) -> bool:
     """Tell whether a model that lacks a number has it at 0. A constant sigma has no intercept, and it is not 0."""
     if item.kind == "intercept":
         return bound.design is not None and item.parameter in bound.design.plan.predictors

@@ -60,9 +60,9 @@ class CompiledModel:
         terms = list(map(as_tensor, model.logp(variables, jacobian=jacobian, sum=False)))
         if kinked:
             terms = [softened(term, smooth, expected, likelihood=i == 0) for i, term in enumerate(terms)]
-        if graph.walls:
-            walls = model.replace_rvs_by_values(graph.walls)
-            terms += [barrier * pt.log(pt.where(barrier > 0, wall, 1.0)) for wall in walls]
+        if graph.link_bounds:
+            link_bounds = model.replace_rvs_by_values(graph.link_bounds)
+            terms += [barrier * pt.log(pt.where(barrier > 0, link_bound, 1.0)) for link_bound in link_bounds]
         return pt.add(*(term.sum() for term in terms), np.float64(0)), terms[0]
 
     @staticmethod

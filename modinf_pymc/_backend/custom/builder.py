@@ -24,7 +24,7 @@ from modinf_pymc._backend.custom.problem import CustomProblem
 from modinf_pymc._backend.custom.steps import jumping_parameters, step_functions
 from modinf_pymc._backend.log_priors import log_priors
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Target
 from modinf_pymc._calls import quiet
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
@@ -90,10 +90,10 @@ class CustomBuilder(Builder):
         with quiet():
             return self._on_read_columns.bound(bound.notes)
 
-    def problem(self, bound: BoundModel, goal: Goal) -> CustomProblem:
+    def problem(self, bound: BoundModel, target: Target) -> CustomProblem:
         if self.graph.model.discrete_value_vars:
             raise SpecError(str(self.no_point_estimate("map")))
-        return CustomProblem(bound, self.graph, goal, has_latent=bool(self.latent))
+        return CustomProblem(bound, self.graph, target, has_latent=bool(self.latent))
 
     def user_model(self, *, from_prior: bool = False) -> Any:
         if from_prior and self.log_prior_mass(np.random.default_rng(0))[0] < 0:
@@ -173,10 +173,10 @@ class CustomBuilder(Builder):
             )
         return None
 
-    def _jumping(self, goal: Goal) -> list[str]:
+    def _jumping(self, target: Target) -> list[str]:
         if not (steps := step_functions(self.graph)):
             return []
-        return jumping_parameters(self.graph, steps, self.problem(self.bound(), goal).guesses(STEP_TRIALS))
+        return jumping_parameters(self.graph, steps, self.problem(self.bound(), target).guesses(STEP_TRIALS))
 
     def _same_posterior(self, first: BoundModel, second: BoundModel) -> bool:
         """Tell whether two builds have the same log posterior, by trying both at a few points."""

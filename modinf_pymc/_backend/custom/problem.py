@@ -14,7 +14,7 @@ from modinf_pymc._backend.compiled.rewrites import as_tensor, with_stable_comple
 from modinf_pymc._backend.custom.graph import CustomGraph, on_circle
 from modinf_pymc._backend.custom.starts import guesses
 from modinf_pymc._backend.graph import OBSERVED, WEIGHT, ModelGraph, call_penalty, split
-from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Goal, Problem
+from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Problem, Target
 from modinf_pymc._backend.reparameterise import Reparameterisation
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
@@ -40,9 +40,9 @@ class CustomProblem(Problem):
     """The user's model on coordinates `scale` * z. Until its units are measured, the scale is 1."""
 
     def __init__(
-        self, bound: BoundModel, graph: CustomGraph, goal: Goal, *, has_latent: bool, placed: _Placed | None = None
+        self, bound: BoundModel, graph: CustomGraph, target: Target, *, has_latent: bool, placed: _Placed | None = None
     ) -> None:
-        self.bound, self.graph, self.goal, self.structure = bound, graph, goal, graph
+        self.bound, self.graph, self.target, self.structure = bound, graph, target, graph
         self.dim = len(graph.start)
         self.unit = np.ones(self.dim)
         self.units_known = placed is not None
@@ -50,21 +50,21 @@ class CustomProblem(Problem):
         self._placed = placed or _Placed(graph.start[None], self.unit, graph.start)
         self.rows = {} if bound.weights is None else {WEIGHT: bound.weights}
         constants = {SCALE: self._placed.scale}
-        if isinstance(goal.penalty, float):
-            constants[PENALTY] = np.array(goal.penalty)
+        if isinstance(target.penalty, float):
+            constants[PENALTY] = np.array(target.penalty)
         if graph.angles:
             constants[MODE] = self._placed.starts[0]
         self.constants = constants
-        self.n_dense = 0 if has_latent or (goal.kind == "posterior" and self.dim > MAX_DENSE) else self.dim
-        self.kinked = graph.kinked or callable(goal.penalty)
-        self.constant = float(np.log(self._placed.scale).sum()) if goal.kind == "posterior" else 0.0
+        self.n_dense = 0 if has_latent or (target.kind == "posterior" and self.dim > MAX_DENSE) else self.dim
+        self.kinked = graph.kinked or callable(target.penalty)
+        self.constant = float(np.log(self._placed.scale).sum()) if target.kind == "posterior" else 0.0
         transforms = [graph.model.rvs_to_transforms.get(variable) for variable in graph.free]
         sizes = [math.prod(shape) for shape in graph.coordinate_shapes]
         self.transformed = np.repeat([transform is not None for transform in transforms], sizes).astype(bool)
         self.reach = np.repeat([_REACHES.get(getattr(own, "name", ""), np.inf) for own in transforms], sizes)
 
     def _at(self, placed: _Placed) -> "CustomProblem":
-        return CustomProblem(self.bound, self.graph, self.goal, has_latent=self._has_latent, placed=placed)
+        return CustomProblem(self.bound, self.graph, self.target, has_latent=self._has_latent, placed=placed)
 
     def in_units(self, starts: np.ndarray, unit: np.ndarray, first: np.ndarray) -> "CustomProblem":
         """Give the same problem with the starts and the units that trial runs have found. See `_Placed`."""
@@ -122,13 +122,13 @@ class CustomProblem(Problem):
                 self._add_weighted_rows(z, data[SCALE], data[WEIGHT], data.get(OBSERVED, graph.y.astype(float)))
             else:
                 source.add_observed()
-            if self.goal.kind != "ml":
-                source.add_priors(jacobian=self.goal.kind == "posterior")
+            if self.target.kind != "ml":
+                source.add_priors(jacobian=self.target.kind == "posterior")
             elif terms := self._priors_with_bounds():
                 (total,) = source.of_coordinates([pt.add(*terms, np.float64(0))])
                 pm.Potential("within the supports", pt.where(total > -np.inf, 0.0, -np.inf))
-            if callable(self.goal.penalty):
-                pm.Potential("log penalty", -call_penalty(self.goal.penalty, reported))
+            if callable(self.target.penalty):
+                pm.Potential("log penalty", -call_penalty(self.target.penalty, reported))
             elif PENALTY in data:
                 squares = pt.add(*((reported[variable.name] ** 2).sum() for variable in graph.free), 0)
                 pm.Potential("log penalty", -data[PENALTY] / 2 * squares)

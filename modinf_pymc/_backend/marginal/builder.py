@@ -22,7 +22,7 @@ from modinf_pymc._backend.marginal.distribution import GroupedDistribution
 from modinf_pymc._backend.marginal.modes import Modes, NoModeError
 from modinf_pymc._backend.marginal.problem import Marginal, MarginalProblem
 from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
-from modinf_pymc._backend.problem import ML, Goal
+from modinf_pymc._backend.problem import ML, Target
 from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed
@@ -67,8 +67,8 @@ class MarginalBuilder(GroupsBuilder):
     def no_point_estimate(self, method: str) -> str | None:
         return obstacle(self.design)
 
-    def problem(self, bound: BoundModel, goal: Goal) -> MarginalProblem:
-        return MarginalProblem(bound, goal, Marginal(self.design, self.integration, self.restricted, self._rebind))
+    def problem(self, bound: BoundModel, target: Target) -> MarginalProblem:
+        return MarginalProblem(bound, target, Marginal(self.design, self.integration, self.restricted, self._rebind))
 
     def training(self, counts: np.ndarray) -> BoundModel:
         return self._rebind(self.design.training(counts))

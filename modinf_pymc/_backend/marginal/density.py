@@ -45,7 +45,7 @@ class RowDensity:
         self._shapes = [variable.type.shape for variable in self._coordinates]
         self._data = {key: variable.type() for key, variable in graph.data.items()}
         (terms,) = model.logp([graph.observed], sum=False)
-        if conditional.walls:
+        if conditional.link_bounds:
             terms = pt.where(model.replace_rvs_by_values([conditional.parameters[VALID]])[0], terms, -np.inf)
         inputs = {old: self._data[key] for key, old in graph.data.items()}
         for name, shift in zip(parameters, self._shifts, strict=True):

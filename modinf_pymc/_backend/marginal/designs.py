@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.layout import Free, Layout, SpecLayout
+from modinf_pymc._data.layout import Layout, ParameterInfo, SpecLayout
 from modinf_pymc._data.rows import Encoder, Key, Rows
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers.transformed import Transformed
@@ -77,9 +77,9 @@ def obstacle(design: Design) -> str | None:
             f"Group effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
             "corner. Use sample, or the student_t family."
         )
-    if walled := [name for name in grouped_parameters(plan) if name in plan.walls]:
+    if link_bounded := [name for name in grouped_parameters(plan) if name in plan.link_bounds]:
         return (
-            f"Under the {plan.predictors[walled[0]].link} link, normal group effects can take {walled[0]!r} out of its "
+            f"Under the {plan.predictors[link_bounded[0]].link} link, normal group effects can take {link_bounded[0]!r} out of its "
             "range, so there is no smooth density to integrate them out of. Use the default link, or sample."
         )
     if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:
@@ -119,7 +119,7 @@ def with_offsets(rows: Rows, plan: Plan) -> Rows:
     return replace(rows, arrays={**zeros, **rows.arrays})
 
 
-def _is_of_effects(item: Free, layout: Layout) -> bool:
+def _is_of_effects(item: ParameterInfo, layout: Layout) -> bool:
     """Tell the correlations of a group term from everything else, which includes those of a response."""
     return item.support == "correlation" and any(item.entries == group.correlations for group in layout.effects)
 
@@ -147,7 +147,7 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
     layout.effects, layout.free = [], {}
     for name, item in design.layout.free.items():
         if _is_of_effects(item, design.layout):
-            layout.free |= dict.fromkeys(item.entries, Free("unit", None, item.parameter, kind="covariance"))
+            layout.free |= dict.fromkeys(item.entries, ParameterInfo("unit", None, item.parameter, kind="covariance"))
         else:
             layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item
     inherited = _partial_priors(design) if priors else {}

@@ -74,7 +74,7 @@ def confounded_covariances(problem: MarginalProblem) -> tuple[list[str], int]:
     """Name the numbers that maximum likelihood leaves undetermined, and count the directions in which it does."""
     terms = [*_group_terms(problem), *_residual_terms(problem)]
     traces = np.block([[_traces(left, right) for right in terms] for left in terms])
-    if problem.goal.kind != "ml" or not traces.size:
+    if problem.target.kind != "ml" or not traces.size:
         return [], 0
     sizes = np.sqrt(np.where(traces.diagonal() > 0, traces.diagonal(), 1.0))
     strengths, directions = np.linalg.eigh(traces / sizes / sizes[:, None])

@@ -46,11 +46,11 @@ class Integral:
         if self.method == "exact":
             return search.in_one_step()
         try:
-            return search.climb(start)
+            return search.maximise(start)
         except NoModeError:
             if np.array_equal(other := search.inside_support(), start):
                 raise
-            return search.climb(other)
+            return search.maximise(other)
 
     def roots(self, u: np.ndarray) -> list[np.ndarray]:
         """Give a root of each group term's covariance."""

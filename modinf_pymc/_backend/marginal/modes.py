@@ -100,7 +100,7 @@ class ModeSearch:
                 return effects[0]
         raise NoModeError
 
-    def climb(self, start: np.ndarray) -> Modes:
+    def maximise(self, start: np.ndarray) -> Modes:
         """Find the modes from one `start`."""
         at, previous = self._expand(np.tile(start, (len(self._u), 1))), np.inf
         for _ in range(MAX_ITERATIONS):

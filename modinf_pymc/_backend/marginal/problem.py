@@ -16,7 +16,7 @@ from modinf_pymc._backend.marginal.designs import conditional_design, is_linear_
 from modinf_pymc._backend.marginal.integral import Integral
 from modinf_pymc._backend.marginal.sparse import Pattern
 from modinf_pymc._backend.marginal.starts import rough_roots
-from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._backend.spec.starts import moved_inside
@@ -50,23 +50,23 @@ class MarginalProblem(SpecProblem):
     def __init__(
         self,
         bound: BoundModel,
-        goal: Goal,
+        target: Target,
         marginal: Marginal,
         curvatures: Mapping[str, np.ndarray] | None = None,
         *,
-        far_edges: bool = False,
+        far_boundaries: bool = False,
     ) -> None:
         assert bound.design is not None
-        if callable(goal.penalty):
+        if callable(target.penalty):
             raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
-        super().__init__(bound, conditional_design(bound.design, priors=goal.kind != "ml"), goal, curvatures)
+        super().__init__(bound, conditional_design(bound.design, priors=target.kind != "ml"), target, curvatures)
         self._marginal, self._groups, self.pattern = marginal, bound.layout.effects, Pattern(marginal.joint)
         self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
         rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
         self._all_rows = {key: array for key, array in rows.items() if key.kind not in ("level", "group matrix")}
-        self.rows, self.has_walls = {key: array[:0] for key, array in self._all_rows.items()}, False
+        self.rows, self.has_link_bounds = {key: array[:0] for key, array in self._all_rows.items()}, False
         any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
-        self.has_free_roots = goal.kind == "ml" and not (any_fixed or far_edges)
+        self.has_free_roots = target.kind == "ml" and not (any_fixed or far_boundaries)
         self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
         self.constants = {**self.constants, **self._term_constants}
         columns = self._restricted_columns() if marginal.restricted else None
@@ -172,8 +172,8 @@ class MarginalProblem(SpecProblem):
         low[[self.design.layout.index[name] for group in self._groups for name in group.correlations]] = -1
         return low, high
 
-    def with_far_edges(self) -> "MarginalProblem":
-        return MarginalProblem(self.bound, self.goal, self._marginal, self._curvatures, far_edges=True)
+    def with_far_boundaries(self) -> "MarginalProblem":
+        return MarginalProblem(self.bound, self.target, self._marginal, self._curvatures, far_boundaries=True)
 
     def covariance_roots(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if not self.has_free_roots:
@@ -193,17 +193,21 @@ class MarginalProblem(SpecProblem):
         if self.integral.method in ("exact", "laplace"):
             return self
         marginal = replace(self._marginal, method="laplace")
-        return MarginalProblem(self.bound, self.goal, marginal, self._curvatures, far_edges=not self.has_free_roots)
+        return MarginalProblem(
+            self.bound, self.target, marginal, self._curvatures, far_boundaries=not self.has_free_roots
+        )
 
     def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
         curvatures = self.curvatures_at(values)
-        return MarginalProblem(self.bound, self.goal, self._marginal, curvatures, far_edges=not self.has_free_roots)
+        return MarginalProblem(
+            self.bound, self.target, self._marginal, curvatures, far_boundaries=not self.has_free_roots
+        )
 
     def _of(self, joint: Design) -> "MarginalProblem":
         """Give the problem of other rows, under the same priors."""
-        if self.goal.kind != "ml":
+        if self.target.kind != "ml":
             joint = replace(joint, inherited=self._marginal.joint.priors)
-        return MarginalProblem(self._marginal.bind(joint), self.goal, replace(self._marginal, joint=joint))
+        return MarginalProblem(self._marginal.bind(joint), self.target, replace(self._marginal, joint=joint))
 
     def on_rows(self, index: np.ndarray) -> "MarginalProblem":
         joint = self._marginal.joint

@@ -41,7 +41,7 @@ class _Likelihood:
     def __init__(self, variables: Variables, formulation: Formulation) -> None:
         self.variables, self.structure, self.rows = variables, formulation.structure, formulation.rows
         self.reads: dict[Array, Positions] = {}
-        self.walls: list[Array] = []
+        self.link_bounds: list[Array] = []
 
     def read(self, positions: Positions) -> Array:
         vector = self.variables.take(positions)
@@ -62,17 +62,17 @@ class _Likelihood:
             terms += [self.read(positions)[levels] * matrix[:, c] for c, positions in enumerate(effects.columns)]
         return pt.add(*terms) if terms else pt.zeros(1, "float64")
 
-    def within_walls(self, value: Array, support: str) -> Array:
+    def within_link_bounds(self, value: Array, support: str) -> Array:
         """Note how far a parameter is inside its range. Outside, the model has no density, and any value will do."""
         low, high = BOUNDS[support]
-        self.walls += [value - low] if np.isinf(high) else [value - low, high - value]
+        self.link_bounds += [value - low] if np.isinf(high) else [value - low, high - value]
         return pt.where((value >= low) & (value <= high), value, INSIDE)
 
     def parameter(self, argument: Argument, j: int) -> dict[str, Array]:
         name = argument.name
         if argument.link is not None:
             found = LINKS[argument.link].apply(name, self.linear_predictor(argument, j), tensor_ops())
-            return {name: self.within_walls(found[name], argument.walls)} if argument.walls else found
+            return {name: self.within_link_bounds(found[name], argument.link_bounds)} if argument.link_bounds else found
         if argument.whitened is not None:
             vector = self.variables.centred(argument.whitened)
         elif argument.positions:
@@ -133,8 +133,8 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
         likelihood = _Likelihood(variables, formulation)
         parameters = likelihood.parameters()
         likelihood.add_observed(_observed_name(design, variables), parameters)
-        if likelihood.walls:
-            valid = functools.reduce(pt.and_, [wall >= 0 for wall in likelihood.walls])
+        if likelihood.link_bounds:
+            valid = functools.reduce(pt.and_, [link_bound >= 0 for link_bound in likelihood.link_bounds])
             parameters = {**parameters, VALID: valid}
             _require(variables, "within range", valid)
         if structure.ordered:
@@ -151,8 +151,8 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
         variables.data,
         values,
         variables.free_values,
-        likelihood.walls,
-        designs=() if likelihood.walls else [key for key in formulation.rows if key.kind == "whitened"],
+        likelihood.link_bounds,
+        designs=() if likelihood.link_bounds else [key for key in formulation.rows if key.kind == "whitened"],
         parameters=parameters,
         reads=likelihood.reads,
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.problem import Goal
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.formulate import on_user_scale
 from modinf_pymc._backend.spec.problem import SpecProblem
@@ -47,8 +47,8 @@ class SpecBuilder(Builder):
 
     design: Design
 
-    def problem(self, bound: BoundModel, goal: Goal) -> SpecProblem:
-        return SpecProblem(bound, self.design, goal)
+    def problem(self, bound: BoundModel, target: Target) -> SpecProblem:
+        return SpecProblem(bound, self.design, target)
 
     def user_model(self, *, from_prior: bool = False) -> Any:
         from modinf_pymc._backend.spec.build import build

@@ -162,7 +162,7 @@ class _Formulator:
         if predictor is None:
             return Argument(item.name, raw, whitened, is_vector=item.is_vector)
         groups = tuple(own for own in self.effects if self.layout.effects[own.group].parameter == item.name)
-        return Argument(item.name, raw, whitened, predictor.link, groups, self.design.plan.walls.get(item.name))
+        return Argument(item.name, raw, whitened, predictor.link, groups, self.design.plan.link_bounds.get(item.name))
 
     def formulation(self, family: Family, rows: dict[Key, np.ndarray], *, ordered: bool) -> Formulation:
         plan, blocks = self.design.plan, tuple(self.blocks())

@@ -7,7 +7,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import deviation
 
-type Beliefs = dict[str, tuple[float, float]]  # each unbounded number's rough prior centre and inverse spread
+type NormalPriors = dict[str, tuple[float, float]]  # each unbounded number's rough prior centre and inverse spread
 
 SLIGHT = 1e-6  # the relative weight of a row that counts for little
 INVOLVED = 1e-7  # the share of a collinear direction from which a column counts as part of it
@@ -25,14 +25,17 @@ class LinearPredictor:
         design: Design,
         parameter: str,
         names: tuple[str, ...],
-        beliefs: Beliefs,
+        normal_priors: NormalPriors,
         shift: float,
         curvature: np.ndarray | None,
     ) -> None:
         self._design, self._parameter, self._shift = design, parameter, shift
         matrix = design.rows.get("matrix", parameter)
-        unbounded = np.array([name in beliefs for name in names], dtype=bool)
-        self.names, self.raw_names = [n for n in names if n in beliefs], [n for n in names if n not in beliefs]
+        unbounded = np.array([name in normal_priors for name in names], dtype=bool)
+        self.names, self.raw_names = (
+            [n for n in names if n in normal_priors],
+            [n for n in names if n not in normal_priors],
+        )
         self.raw, self.matrix = matrix[:, ~unbounded], matrix[:, :0]
         self._fixed = np.array([design.layout.fixed.get(name, np.nan) for name in self.raw_names])
         self._target, self._weights = design.guesses.working(parameter) - shift, design.rows.counts
@@ -46,7 +49,7 @@ class LinearPredictor:
             columns = matrix if unbounded.all() else matrix[:, unbounded]
             if any(item.support == "ordered" for item in design.layout.free.values()):
                 columns = self._centred(columns, curvature)
-            self._whiten(columns, beliefs, curvature)
+            self._whiten(columns, normal_priors, curvature)
 
     def _centred(self, columns: np.ndarray, curvature: np.ndarray | None) -> np.ndarray:
         weights = self._weights if curvature is None else np.maximum(self._weights * curvature, 1e-300)
@@ -54,12 +57,12 @@ class LinearPredictor:
         self.means = dict(zip(self.names, means, strict=True))
         return columns - means
 
-    def _whiten(self, columns: np.ndarray, beliefs: Beliefs, curvature: np.ndarray | None) -> None:
+    def _whiten(self, columns: np.ndarray, normal_priors: NormalPriors, curvature: np.ndarray | None) -> None:
         intercepts = np.array([self._design.layout.free[name].kind == "intercept" for name in self.names])
         intercept = int(intercepts.argmax()) if intercepts.any() else None
         factored = factor(columns, self._design.weights, intercept)
         self.scale = self._noise_scale(columns, factored)
-        self._centre, self._precision = np.array([beliefs[name] for name in self.names]).T
+        self._centre, self._precision = np.array([normal_priors[name] for name in self.names]).T
         self.origin, self.lost = self._shift * intercepts, factored.lost
         if self.lost:
             spreads = np.array([deviation(column, None, column.mean()) for column in columns.T])

@@ -10,7 +10,7 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.graph import WEIGHT
-from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Goal, Problem
+from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Problem, Target
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.formulate import whitened
 from modinf_pymc._backend.spec.starts import moved_inside, start_values
@@ -58,11 +58,11 @@ class SpecProblem(Problem):
     structure: parts.Structure
 
     def __init__(
-        self, bound: BoundModel, design: Design, goal: Goal, curvatures: Mapping[str, np.ndarray] | None = None
+        self, bound: BoundModel, design: Design, target: Target, curvatures: Mapping[str, np.ndarray] | None = None
     ) -> None:
-        self.bound, self.design, self.goal, self._curvatures = bound, design, goal, curvatures
-        self._priors = {} if goal.kind == "ml" else design.priors
-        ridge = goal.penalty if isinstance(goal.penalty, float) else 0.0
+        self.bound, self.design, self.target, self._curvatures = bound, design, target, curvatures
+        self._priors = {} if target.kind == "ml" else design.priors
+        ridge = target.penalty if isinstance(target.penalty, float) else 0.0
         self.whitening = Whitening(design, self._priors, ridge, curvatures or {})
         self.structure, self.rows, self.constants = whitened(design, self._priors, self.whitening)
         if ridge:
@@ -71,15 +71,15 @@ class SpecProblem(Problem):
         self.dim, self.unit = len(self.reach), np.ones(len(self.reach))
         self.unit[: len(self.whitening.unit)] = self.whitening.unit
         self.n_dense = self.dim - sum(len(names) for group in design.layout.effects for names in group.names)
-        if goal.kind == "posterior":
+        if target.kind == "posterior":
             self.constant = float(sum(np.linalg.slogdet(arrays["basis"])[1] for _, arrays in self.whitening.maps))
         self._describe()
 
     def _describe(self) -> None:
         design, predictors = self.design, self.whitening.predictors
         kinked_prior = any(prior.kinked for prior in self._priors.values())
-        self.kinked = design.plan.family.kinked or kinked_prior or callable(self.goal.penalty)
-        self.has_walls = bool(design.plan.walls)
+        self.kinked = design.plan.family.kinked or kinked_prior or callable(self.target.penalty)
+        self.has_link_bounds = bool(design.plan.link_bounds)
         self.is_truncated = bool(design.model.truncate)
         self.limits = design.guesses.limits
         self.aliased = sum(item.lost for item in predictors.values())
@@ -93,7 +93,7 @@ class SpecProblem(Problem):
         from modinf_pymc._backend.spec.build import build
 
         formulation = parts.Formulation(self.structure, self.rows, self.constants)
-        return build(self.design, formulation, penalty=self.goal.penalty)
+        return build(self.design, formulation, penalty=self.target.penalty)
 
     @property
     def regression(self) -> "SpecProblem | None":
@@ -101,9 +101,9 @@ class SpecProblem(Problem):
 
     def is_unheld(self, name: str) -> bool:
         """Tell whether a number is free and unbounded, and no prior or penalty keeps it finite."""
-        if name not in self.whitening.beliefs or callable(self.goal.penalty):
+        if name not in self.whitening.normal_priors or callable(self.target.penalty):
             return False
-        penalised = self.goal.penalty and self.design.layout.free[name].kind == "coefficient"
+        penalised = self.target.penalty and self.design.layout.free[name].kind == "coefficient"
         in_kernel = any(prior.is_kernel and name in prior.names for prior in self._priors.values())
         return not (penalised or in_kernel or (name in self._priors and self._priors[name].proper))
 
@@ -128,7 +128,7 @@ class SpecProblem(Problem):
 
     def whitened_at(self, values: np.ndarray) -> "SpecProblem":
         """Give the same problem, whitened by the curvature that each row has at `values`."""
-        return SpecProblem(self.bound, self.design, self.goal, self.curvatures_at(values))
+        return SpecProblem(self.bound, self.design, self.target, self.curvatures_at(values))
 
     def on_rows(self, index: np.ndarray) -> "SpecProblem":
         """Give the problem of some rows alone, with the same columns and priors."""
@@ -142,10 +142,10 @@ class SpecProblem(Problem):
     def _of(self, design: Design) -> "SpecProblem":
         builder = replace(self.bound.builder, design=design)  # type: ignore[type-var]
         bound = replace(self.bound, builder=builder, table=design.table, weights=design.weights, design=design)
-        return SpecProblem(bound, design, self.goal)
+        return SpecProblem(bound, design, self.target)
 
     def on_every_row(self) -> "SpecProblem":
-        problem = SpecProblem(self.bound, self.design, self.goal, self._curvatures)
+        problem = SpecProblem(self.bound, self.design, self.target, self._curvatures)
         problem.rows = every_row(self.design, problem.whitening) | {WEIGHT: self.design.rows.counts}
         return problem
 
@@ -162,9 +162,9 @@ class SpecProblem(Problem):
     def start_values(self) -> np.ndarray:
         """The reported values of the starts."""
         layout = self.design.layout
-        values = start_values(self.design, self.whitening.predictors, self.whitening.beliefs)
+        values = start_values(self.design, self.whitening.predictors, self.whitening.normal_priors)
         for name in self._priors or layout.free:
-            if name not in self.whitening.beliefs and not layout.free[name].entries:
+            if name not in self.whitening.normal_priors and not layout.free[name].entries:
                 own, (low, high) = values[:, layout.index[name]], self._bounds(name, values)
                 if not ((own > low) & (own < high)).all():
                     own[:] = moved_inside(own, low, high)
@@ -209,14 +209,14 @@ class SpecProblem(Problem):
 
     def degenerate(self) -> np.ndarray | None:
         design, plan = self.design, self.design.plan
-        if not self.fits_exactly or self.goal.kind != "ml" or callable(self.goal.penalty):
+        if not self.fits_exactly or self.target.kind != "ml" or callable(self.target.penalty):
             return None
         if plan.family.discrete or plan.family.has_atom or plan.components > 1 or not self._all_seen:
             return None
         needed = [item.name for item in plan.parameters if item.role != "tail"]
         if len(needed) < 2 or design.guesses.known.keys() & set(needed):
             return None
-        if self.goal.penalty and not plan.predictors and "shape" in self._spreads.values():
+        if self.target.penalty and not plan.predictors and "shape" in self._spreads.values():
             return None
         values = dict(zip(design.names, self.start_values[0], strict=True))
         return np.array(list((values | self._no_spread() | self.point_mass()).values()))
@@ -227,7 +227,7 @@ class SpecProblem(Problem):
 
     def point_mass(self) -> dict[str, float]:
         plan = self.design.plan
-        plain = self.goal.kind == "ml" and not (plan.predictors or plan.fixed.keys() - {"n"} or plan.components > 1)
+        plain = self.target.kind == "ml" and not (plan.predictors or plan.fixed.keys() - {"n"} or plan.components > 1)
         if plain and self.fits_exactly and self._all_seen:
             return plan.family.point_mass(float(self.design.guesses.typical[0]), self.design.guesses.known)
         return {}

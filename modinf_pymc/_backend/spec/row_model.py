@@ -29,7 +29,7 @@ class _Compiled:
         self.names, outputs = list(graph.parameters), list(graph.parameters.values())
         if has_response:
             terms = pm.logp(graph.observed, graph.data[OBSERVED], warn_rvs=False)
-            outputs.append(pt.where(graph.parameters[VALID], terms, np.nan) if graph.walls else terms)
+            outputs.append(pt.where(graph.parameters[VALID], terms, np.nan) if graph.link_bounds else terms)
         replacements = {read: self._values[list(positions)] for read, positions in graph.reads.items()}
         replacements |= {old: self._data[key] for key, old in graph.data.items()}
         self._outputs = graph_replace(outputs, replacements, strict=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.spec.clusters import cluster_starts
-from modinf_pymc._backend.spec.predictor import Beliefs, LinearPredictor
+from modinf_pymc._backend.spec.predictor import LinearPredictor, NormalPriors
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.design import Design
 from modinf_pymc._families._links import LINKS
@@ -117,16 +117,16 @@ def _clusters(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]
         yield dict(zip(design.names, values, strict=True))
 
 
-def _single(design: Design, predictors: Predictors, beliefs: Beliefs) -> Iterator[dict[str, Any]]:
+def _single(design: Design, predictors: Predictors, normal_priors: NormalPriors) -> Iterator[dict[str, Any]]:
     plan = design.plan
     first, _ = _component(design, predictors, 0, None, {})
     yield first
     # Under a link that can leave the support, least squares may start outside it, and a flat line cannot.
-    if plan.walls:
+    if plan.link_bounds:
         yield _component(design, predictors, 0, None, {}, flat=True)[0]
     # Where a prior and the data disagree, there may be a mode near each.
-    if any(abs(first[name] - centre) * precision > 3 for name, (centre, precision) in beliefs.items()):
-        centres = {name: centre for name, (centre, precision) in beliefs.items() if precision}
+    if any(abs(first[name] - centre) * precision > 3 for name, (centre, precision) in normal_priors.items()):
+        centres = {name: centre for name, (centre, precision) in normal_priors.items() if precision}
         yield _component(design, predictors, 0, None, centres, trust=1e4)[0]
 
 
@@ -135,11 +135,11 @@ def _group_spreads(design: Design) -> dict[str, float]:
     return {name: prior.frozen().median() if prior.proper and not prior.names else 1.0 for name, prior in sds.items()}
 
 
-def start_values(design: Design, predictors: Predictors, beliefs: Beliefs) -> np.ndarray:
+def start_values(design: Design, predictors: Predictors, normal_priors: NormalPriors) -> np.ndarray:
     """Give reported values to start from, one start a row."""
     layout, spreads, is_mixture = design.layout, _group_spreads(design), design.plan.components > 1
     if not is_mixture:
-        starts = _single(design, predictors, beliefs)
+        starts = _single(design, predictors, normal_priors)
     else:
         starts = _clusters(design, predictors) if design.plan.family.columns else _mixture(design, predictors)
     values = np.array([[start.get(name, spreads.get(name, 0.0)) for name in layout.names] for start in starts])

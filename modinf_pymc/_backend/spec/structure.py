@@ -159,7 +159,7 @@ class Argument(NamedTuple):
     whitened: Whitened | Cuts | None = None
     link: str | None = None
     groups: tuple[GroupEffects, ...] = ()
-    walls: str | None = None  # the parameter's support, where the link can leave it
+    link_bounds: str | None = None  # the parameter's support, where the link can leave it
     is_vector: bool = False
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from modinf_pymc._backend.spec.predictor import Beliefs, LinearPredictor
+from modinf_pymc._backend.spec.predictor import LinearPredictor, NormalPriors
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Key
 from modinf_pymc._memory import require_memory
@@ -22,7 +22,7 @@ def _is_unbounded(design: Design, name: str, prior: Prior | None) -> bool:
     return design.constant_bounds(name, prior) == (-math.inf, math.inf)
 
 
-def _belief(design: Design, prior: Prior | None) -> tuple[float, float]:
+def _normal_prior(design: Design, prior: Prior | None) -> tuple[float, float]:
     """Give a prior's rough centre and inverse spread, or zeros."""
     if prior is None or prior.kind.spread is None:
         return 0.0, 0.0
@@ -34,14 +34,16 @@ def _belief(design: Design, prior: Prior | None) -> tuple[float, float]:
     return (centre, precision) if math.isfinite(centre * precision) else (0.0, 0.0)
 
 
-def _shift(design: Design, beliefs: Beliefs) -> float:
+def _shift(design: Design, normal_priors: NormalPriors) -> float:
     """Choose a value to take off a response that is far from 0 for its spread, so that no digits are lost."""
     predictor, free = design.plan.predictors.get("mu"), design.layout.free
     if not design.plan.family.shifts or (predictor and predictor.link != "identity"):
         return 0.0
     low, high = design.guesses.extent
     for slot in design.layout.slots:
-        levels = [beliefs[name] for name in slot["mu"] if name in beliefs and free[name].kind != "coefficient"]
+        levels = [
+            normal_priors[name] for name in slot["mu"] if name in normal_priors and free[name].kind != "coefficient"
+        ]
         if not levels or abs(low - levels[0][0]) * levels[0][1] >= PRIOR_REACH:
             return 0.0
     return low if abs(low) > FAR_FROM_ZERO * (high - low) else 0.0
@@ -61,12 +63,14 @@ class Whitening:
     ) -> None:
         cells = sum(array.size for key, array in design.rows.arrays.items() if key.kind == "matrix")
         require_memory(8 * cells * (design.plan.components + WORKING_COPIES), "This fit", "Use fewer rows or columns.")
-        self.beliefs: Beliefs = {}
+        self.normal_priors: NormalPriors = {}
         for name, item in design.layout.free.items():
             if _is_unbounded(design, name, priors.get(name)):
                 penalised = penalty and item.kind == "coefficient"
-                self.beliefs[name] = (0.0, math.sqrt(penalty)) if penalised else _belief(design, priors.get(name))
-        self.shift = _shift(design, self.beliefs)
+                self.normal_priors[name] = (
+                    (0.0, math.sqrt(penalty)) if penalised else _normal_prior(design, priors.get(name))
+                )
+        self.shift = _shift(design, self.normal_priors)
         self.maps: list[tuple[list[str], dict[str, np.ndarray]]] = []
         self.unit: list[float] = []
         self.arrays = {key: array for key, array in design.rows.arrays.items() if key.kind != "matrix"}
@@ -74,7 +78,7 @@ class Whitening:
         for parameter in design.plan.predictors:
             for j in range(design.plan.components):
                 self._add_predictor(design, parameter, j, curvatures.get(parameter))
-        for name in self.beliefs:
+        for name in self.normal_priors:
             if design.layout.free[name].kind == "parameter":
                 self._add_location(design, name)
         self.centred = {name: mean for own in self.predictors.values() for name, mean in own.means.items()}
@@ -91,7 +95,9 @@ class Whitening:
 
     def _add_predictor(self, design: Design, parameter: str, j: int, curvature: np.ndarray | None) -> None:
         shift = self.shift if parameter == "mu" else 0.0
-        own = LinearPredictor(design, parameter, design.layout.slots[j][parameter], self.beliefs, shift, curvature)
+        own = LinearPredictor(
+            design, parameter, design.layout.slots[j][parameter], self.normal_priors, shift, curvature
+        )
         self.predictors[parameter, j] = own
         if own.raw_names:
             self.arrays[Key("raw", (parameter, j))] = own.raw

@@ -14,8 +14,8 @@ from modinf_pymc._batch.groups.keys import Groups, key_texts, on_their_own, spli
 from modinf_pymc._calls import share
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import check_uncertainty, new_rows, predict
-from modinf_pymc._results.average import Average, members_of
-from modinf_pymc._results.base import bound_of, gravest, listed, plural
+from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import gravest, listed, plural
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
@@ -82,12 +82,12 @@ def refused(model: str | None, size: int, failure: Failure) -> Forecast:
 
 def fits_in(result: Fit | Average) -> list[Any]:
     """Give the fits that a result predicts with."""
-    return [fit for _, fit in members_of(result).values()] if isinstance(result, Average) else [result]
+    return [fit for _, fit in result._members.values()] if isinstance(result, Average) else [result]
 
 
 def _unusable(result: Fit | Average, new: NewRows) -> dict[int, str]:
     """Find the rows that the models cannot read, by halving the table until each stands alone."""
-    bounds, found = [bound_of(fit) for fit in fits_in(result)], {}
+    bounds, found = [fit._bound for fit in fits_in(result)], {}
     for row, cells in new.strays.items():
         for name, reason in cells.items():
             if any(bound.design is None or name in bound.predictor_columns for bound in bounds):

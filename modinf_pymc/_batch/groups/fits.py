@@ -17,10 +17,9 @@ from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._calls import choice
 from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import Table
-from modinf_pymc._inference.methods.estimate import estimates, ml_goal
+from modinf_pymc._inference.methods.estimate import estimates, ml_target
 from modinf_pymc._inference.methods.exact import require_exact
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import bound_of, draws_of
 from modinf_pymc._results.estimate import Estimate, values_of
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -53,7 +52,7 @@ class Method:
 
     def __post_init__(self) -> None:
         choice(self.name, "method", METHODS)
-        ml_goal(self.penalty)
+        ml_target(self.penalty)
         if self.penalty is not None and self.name != "ml":
             raise SpecError(f"A penalty belongs to the method 'ml', not to {self.name!r}. Use a prior instead.")
 
@@ -82,7 +81,7 @@ def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[
 
 def _stacked(bounds: Sequence[BoundModel], method: Method) -> list[Estimate | Failure]:
     """Estimate in one stack. If that raises, halve it until the groups at fault stand alone."""
-    found = attempt(estimates, bounds, ml_goal(method.penalty) if method.name == "ml" else MAP)
+    found = attempt(estimates, bounds, ml_target(method.penalty) if method.name == "ml" else MAP)
     if not isinstance(found, Failure):
         return list(found)
     half = len(bounds) // 2
@@ -142,13 +141,13 @@ def fit_rows(fit: Fit) -> list[Row]:
         centre, spread = fit.mean.to_numpy(), fit.sd.to_numpy()
     notes = " ".join(fit.notes)
     numbers: list[tuple[str | None, float, float]]
-    numbers = list(zip(bound_of(fit).names, centre.tolist(), spread.tolist(), strict=True))
+    numbers = list(zip(fit._bound.names, centre.tolist(), spread.tolist(), strict=True))
     return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
 
 
 def rows_with_limits(fit: Fit) -> list[list[Any]]:
     """Give `fit_rows` with the ends of each 95% interval, and the standard error that belongs with them."""
-    rows, names = [list(row) for row in fit_rows(fit)], bound_of(fit).names
+    rows, names = [list(row) for row in fit_rows(fit)], fit._bound.names
     if not names or getattr(fit, "penalty", None):
         return [[*row, np.nan, np.nan] for row in rows]
     if isinstance(fit, Estimate):
@@ -157,7 +156,7 @@ def rows_with_limits(fit: Fit) -> list[list[Any]]:
         for row, stderr in zip(rows, columns["stderr"].tolist(), strict=True):
             row[list(COLUMNS).index("stderr")] = stderr
     elif isinstance(fit, Posterior):
-        ends = np.quantile(draws_of(fit), [0.025, 0.975], axis=0)
+        ends = np.quantile(fit._draws, [0.025, 0.975], axis=0)
     else:
         ends = np.array([fit.marginal(name).ppf([0.025, 0.975]) for name in names]).T
     return [[*row, *own] for row, own in zip(rows, ends.T.tolist(), strict=True)]

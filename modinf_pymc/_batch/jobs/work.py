@@ -20,7 +20,7 @@ from modinf_pymc._batch.jobs.fit_archive import from_bytes, to_bytes
 from modinf_pymc._batch.jobs.job import Job
 from modinf_pymc._calls import quiet
 from modinf_pymc._selection.compare import run_comparison
-from modinf_pymc._selection.comparison import Comparison, pointwise_of
+from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._store.files import versions
@@ -181,7 +181,7 @@ def _weights(comparison: Comparison, job: Job) -> dict[str, float]:
     if not job.forecasting.average:
         return {best: 1.0}
     is_stacked = not all_criteria()[criterion].gives_weights
-    weights = pointwise_of(comparison)[criterion].stacking() if is_stacked else comparison.weights(criterion)
+    weights = comparison._pointwise[criterion].stacking() if is_stacked else comparison.weights(criterion)
     return weights[weights > 0].to_dict()
 
 

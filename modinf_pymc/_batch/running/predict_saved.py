@@ -27,7 +27,7 @@ from modinf_pymc._batch.running.folder import Folder, settings_of
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -41,7 +41,7 @@ type Key = tuple[str, ...]
 
 def _new_data(path: str, options: Options, by: list[str], fits: list[Fitted]) -> NewData:
     files = find_files(Path(), path)
-    return read_new_data(files, read_alike(options, files), by, [(fit.model, bound_of(fit).table) for fit in fits])
+    return read_new_data(files, read_alike(options, files), by, [(fit.model, fit._bound.table) for fit in fits])
 
 
 def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any], seed: int | None) -> pd.DataFrame:

@@ -189,13 +189,3 @@ class JobResult(Result):
         if self.n_kept:
             lines.append(f"Kept the work on {plural(self.n_kept, 'group')} from an earlier run.")
         return lines
-
-
-def opening_lines_of(result: JobResult) -> list[str]:
-    """Say what a job did."""
-    return result._opening_lines()
-
-
-def closing_lines_of(result: JobResult) -> list[str]:
-    """Say which of a job's groups need a person."""
-    return result._closing_lines()

@@ -14,7 +14,7 @@ from modinf_pymc._backend.problem import MAP
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import amount, child_seed, choice
 from modinf_pymc._data.design import Design, design_without_response, make_design
-from modinf_pymc._data.layout import Free
+from modinf_pymc._data.layout import ParameterInfo
 from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.inputs.simulate import draw_response, pick_rows, with_response
 from modinf_pymc._inference.optimise.scaling import make_problem
@@ -79,7 +79,7 @@ def _digits(value: float) -> tuple[int, float]:
     return len(f"{abs(value):.15g}"), abs(value)
 
 
-def _moderate(drawn: float, item: Free, design: Design, rng: np.random.Generator) -> float:
+def _moderate(drawn: float, item: ParameterInfo, design: Design, rng: np.random.Generator) -> float:
     """Keep a parameter's draw from the prior unless it is extreme, and otherwise draw a mild value."""
     if item.support == "real":
         on_log_scale = design.encoder.response.transform or design.plan.family.response.low == 0

@@ -35,7 +35,7 @@ from modinf_pymc._derivation.reference.draws import Draws
 from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, log_density, log_evidence
 from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc._results.estimate import Estimate
 
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
 
@@ -120,10 +120,10 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
 
 def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> tuple[str, bool]:
     """Say which claimed value lies outside its support, if any, and whether one lies on an edge."""
-    problem = truth.problem(truth.goal(kind))
+    problem = truth.problem(truth.target(kind))
     low, high = (end[places] for end in problem.supports(problem.starts[0]))
-    near = 1e-9 * truth.natural(problem.goal)[places]
-    on_edge = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
+    near = 1e-9 * truth.natural(problem.target)[places]
+    on_boundary = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
     moving = (
         truth.bound.design is not None
         and kind != "ml"
@@ -131,20 +131,20 @@ def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -
     )
     for i in np.flatnonzero(((claimed < low - near) | (claimed > high + near)) & (not moving)):
         name = truth.bound.names[places[i]]
-        return f"{name} = {claimed[i]:.6g} lies outside the support, {low[i]:g} to {high[i]:g}", on_edge
-    return "", on_edge
+        return f"{name} = {claimed[i]:.6g} lies outside the support, {low[i]:g} to {high[i]:g}", on_boundary
+    return "", on_boundary
 
 
 def _gain(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> float:
     """Give the objective at the claimed values, less that at the estimate."""
-    problem, best = truth.problem(truth.goal(kind)), point_of(truth.estimate(kind))
+    problem, best = truth.problem(truth.target(kind)), truth.estimate(kind)._point
     point = best.copy()
     point[places] = claimed
     for i, (source, power) in derived(truth.bound).items():
         if i in places:
             point[source] = point[i] ** (1 / power)
     u = problem.unconstrain(np.array([point, best]))
-    if not np.allclose(problem.constrain(u[0])[places], claimed, 1e-9, 1e-9 * truth.natural(problem.goal)[places]):
+    if not np.allclose(problem.constrain(u[0])[places], claimed, 1e-9, 1e-9 * truth.natural(problem.target)[places]):
         return -math.inf
     values = Objective([problem]).value(u)
     return float(np.nan_to_num(values[0] - values[1], nan=-np.inf))
@@ -164,7 +164,7 @@ def _no_maximum(estimate: Estimate) -> UndefinedError:
 
 def _ties(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray, spread: np.ndarray) -> bool:
     """Tell whether values that differ from the estimate maximise the objective just as well."""
-    estimate, problem, n = truth.estimate(kind), truth.problem(truth.goal(kind)), truth.bound.n_obs
+    estimate, problem, n = truth.estimate(kind), truth.problem(truth.target(kind)), truth.bound.n_obs
     gain, true = _gain(truth, kind, places, claimed), estimate.params.to_numpy()[places]
     if gain > 1e-6 * n:
         raise ImpreciseError(f"the claim has a higher {_OBJECTIVES[kind]} than the maximum that the search found")
@@ -181,9 +181,9 @@ def _judge_mismatch(
 ) -> Outcome:
     """Decide what it means that a claim differs from the estimate."""
     estimate = truth.estimate(kind)
-    outside, on_edge = _outside(truth, kind, places, claimed)
+    outside, on_boundary = _outside(truth, kind, places, claimed)
     if estimate.status == "unbounded":
-        if kind == "ml" or (on_edge and not outside):
+        if kind == "ml" or (on_boundary and not outside):
             raise _no_maximum(estimate)
         edge = ", ".join(f"{name} = {value:g}" for name, value in estimate.params.items())
         why = f"there is no mode, since the {_OBJECTIVES[kind]} grows without limit toward {edge}"
@@ -213,7 +213,7 @@ def judge_estimate(form: Any, truth: Truth, kind: str) -> Outcome:
             raise
         raise _no_maximum(estimate) from None
     true, stderr = estimate.params.to_numpy()[places], estimate.stderr.to_numpy()[places]
-    natural = truth.natural(truth.goal(kind))[places]
+    natural = truth.natural(truth.target(kind))[places]
     spread = np.fmin(stderr, natural) if estimate.status == "ok" else natural / math.sqrt(bound.n_obs)
     size = size_of(np.where(np.isfinite(true), true, 0.0), spread)
     outcome, _ = compare(claimed, true, size, 0.0, method="Newton", names=[bound.names[i] for i in places])

@@ -10,8 +10,7 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.reference.quadrature import Integrand
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import draws_of
-from modinf_pymc._results.posterior import chains_of, diagnostic
+from modinf_pymc._results.posterior import diagnostic
 from modinf_pymc._selection.evidence import bridge_evidence
 from modinf_pymc.errors import FitError
 
@@ -41,7 +40,7 @@ class Draws:
             raise UndefinedError("the posterior is improper")
         if posterior.status != "ok":
             raise ImpreciseError("the sampler did not converge")
-        self._values = draws_of(posterior)
+        self._values = posterior._draws
         self.spread = self._values.std(axis=0)
 
     @cached_property
@@ -65,7 +64,7 @@ class Draws:
         return controls if sound else np.empty((count, 0))
 
     def _mcse(self, terms: np.ndarray) -> np.ndarray:
-        n_chains, n_draws, _ = chains_of(self._posterior).shape
+        n_chains, n_draws, _ = self._posterior._values.shape
         return diagnostic("mcse", terms.reshape(n_chains, n_draws, -1), "mean")
 
     def _errors(self, terms: np.ndarray) -> np.ndarray:

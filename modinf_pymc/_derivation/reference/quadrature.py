@@ -14,7 +14,7 @@ from scipy import special
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
-from modinf_pymc._inference.nuts.initialise import Placement
+from modinf_pymc._inference.nuts.initialise import Initialisation
 
 NEGLIGIBLE = 30.0  # below the peak, in logs
 TARGET = 1e-7  # for the difference between two steps, which far overstates the error of the finer one
@@ -30,12 +30,12 @@ class Grid:
     method = "quadrature"
     enough = 1e-5  # the relative error that still lets a claim pass
 
-    def __init__(self, problem: Problem, placement: Placement) -> None:
-        self.problem, self._stack, self._mode = problem, Objective([problem]), placement.centre
+    def __init__(self, problem: Problem, initialisation: Initialisation) -> None:
+        self.problem, self._stack, self._mode = problem, Objective([problem]), initialisation.centre
         # A bounded coordinate goes first, so that it varies along the first axis alone.
         order = np.argsort(~np.isfinite(problem.reach), kind="stable")
         self._bounded = np.isfinite(problem.reach)[order]
-        lower = np.linalg.qr(placement.scale[order].T, mode="r").T
+        lower = np.linalg.qr(initialisation.scale[order].T, mode="r").T
         widths = np.where(self._bounded, np.minimum(np.abs(np.diag(lower)), 2.0), np.abs(np.diag(lower)))
         self._matrix, self._widths = (lower * widths / np.diag(lower))[np.argsort(order)], widths
         self._centre = problem.constrain(self._mode)

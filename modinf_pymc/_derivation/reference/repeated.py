@@ -47,7 +47,7 @@ def _estimates(problem: Problem, samples: np.ndarray) -> np.ndarray:
         problems = [problem.with_response(sample) for sample in samples]
     except DataError as error:
         raise UndefinedError("some simulated values round to an end of the support") from error
-    if problem.goal == POSTERIOR:
+    if problem.target == POSTERIOR:
         return np.array([_posterior_mean(own) for own in problems])
     fits = fitted(problems)
     exists = np.array([fit.status in ("ok", "boundary") for fit in fits])
@@ -104,7 +104,7 @@ class Repeated:
     def _problem(self) -> Problem:
         truth, estimator = self._truth, self._truth.effort.estimator
         bound = truth.bound.builder.written_out(truth.bound)
-        return make_problem(bound, POSTERIOR if estimator == "mean" else truth.goal(estimator))
+        return make_problem(bound, POSTERIOR if estimator == "mean" else truth.target(estimator))
 
     def _estimated(self, samples: np.ndarray) -> np.ndarray:
         """Fit each distinct sample once."""

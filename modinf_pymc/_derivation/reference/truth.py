@@ -12,7 +12,7 @@ import numpy as np
 from modinf_pymc._backend.graph import WEIGHT
 from modinf_pymc._backend.marginal.builder import integrated, marginal_builder
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Goal, Problem
+from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Problem, Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.inputs.cases import Case, Range, within
 from modinf_pymc._derivation.language.forms import evaluate
@@ -20,7 +20,7 @@ from modinf_pymc._derivation.language.names import data_names, derived, paramete
 from modinf_pymc._derivation.outcome import ClaimError, ImpreciseError, UndefinedError
 from modinf_pymc._derivation.reference.draws import Draws
 from modinf_pymc._derivation.reference.quadrature import Grid
-from modinf_pymc._inference.methods.estimate import fitted, ml_goal
+from modinf_pymc._inference.methods.estimate import fitted, ml_target
 from modinf_pymc._inference.nuts.initialise import place
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._results.estimate import Estimate
@@ -47,12 +47,12 @@ class Effort:
 def integrate(problem: Problem) -> Grid:
     """Lay a grid over a posterior of one or two coordinates."""
     try:
-        placement = place(problem)
+        initialisation = place(problem)
     except FitError as error:
         raise ImpreciseError("the posterior density is not finite at any start") from error
-    if placement.status != "ok":
+    if initialisation.status != "ok":
         raise UndefinedError("the posterior is improper")
-    return Grid(problem, placement)
+    return Grid(problem, initialisation)
 
 
 def inside(problem: Problem, values: np.ndarray) -> np.ndarray:
@@ -84,8 +84,8 @@ class Truth:
     def __init__(self, case: Case, effort: Effort) -> None:
         self.case, self.bound, self.effort = case, case.bound, effort
         self.found: dict[str, Estimate] = {}
-        self._problems: dict[Goal, Problem] = {}
-        self._points: dict[tuple[Goal, int], np.ndarray] = {}
+        self._problems: dict[Target, Problem] = {}
+        self._points: dict[tuple[Target, int], np.ndarray] = {}
         self.repeated: Any = None  # samples like this one, once a claim has asked for them
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -117,10 +117,10 @@ class Truth:
             raise ImpreciseError("these group effects are integrated out only by Laplace's approximation")
         return self._integrated
 
-    def goal(self, kind: str) -> Goal:
+    def target(self, kind: str) -> Target:
         """Give what an estimate maximises: ``ml`` with any penalty, ``unpenalised``, or else the posterior density."""
         if kind == "ml" and self.effort.penalty:
-            return ml_goal(self.case.hyper[self.effort.penalty])
+            return ml_target(self.case.hyper[self.effort.penalty])
         return ML if kind in ("ml", "unpenalised") else MAP
 
     def claim_at(self, form: Any, point: np.ndarray) -> Any:
@@ -136,35 +136,35 @@ class Truth:
         except ClaimError as error:
             raise ClaimError(str(error), shown_point(self.bound, point, self.scope)) from error
 
-    def problem(self, goal: Goal) -> Problem:
-        """Give the compiled density for a goal."""
-        if goal not in self._problems:
-            self._problems[goal] = make_problem(self.bound, goal)
-        return self._problems[goal]
+    def problem(self, target: Target) -> Problem:
+        """Give the compiled density for a target."""
+        if target not in self._problems:
+            self._problems[target] = make_problem(self.bound, target)
+        return self._problems[target]
 
     def estimate(self, kind: str) -> Estimate:
-        """Give an estimate, by the name that `goal` takes."""
+        """Give an estimate, by the name that `target` takes."""
         if kind not in self.found:
             find_estimates([self], kind)
         return self.found[kind]
 
-    def natural(self, goal: Goal) -> np.ndarray:
+    def natural(self, target: Target) -> np.ndarray:
         """Give a large step in each parameter."""
-        problem = self.problem(goal)
+        problem = self.problem(target)
         return np.linalg.norm(problem.jacobian(problem.starts[0]) * problem.unit, axis=1)
 
-    def points_for(self, goal: Goal, count: int) -> np.ndarray:
+    def points_for(self, target: Target, count: int) -> np.ndarray:
         """Give parameter values to try a density at: around the data's own estimates, or in the ranges given."""
-        if (goal, count) not in self._points:
-            self._points[goal, count] = self._new_points(goal, count)
-        return self._points[goal, count]
+        if (target, count) not in self._points:
+            self._points[target, count] = self._new_points(target, count)
+        return self._points[target, count]
 
-    def _new_points(self, goal: Goal, count: int) -> np.ndarray:
-        problem, rng = self.problem(goal), self.rng("points")
+    def _new_points(self, target: Target, count: int) -> np.ndarray:
+        problem, rng = self.problem(target), self.rng("points")
         if not problem.dim:
             return np.empty((1, 0))
         steps = rng.normal(size=(3 * count, problem.dim)) * np.resize([0.5, 1.0, 2.0], 3 * count)[:, None]
-        values = rounded(problem, problem.constrain(problem.starts[0] + steps * problem.unit), self.natural(goal))
+        values = rounded(problem, problem.constrain(problem.starts[0] + steps * problem.unit), self.natural(target))
         ranged = {i: self.effort.ranges[name] for i, name in enumerate(self.bound.names) if name in self.effort.ranges}
         for i, ends in ranged.items():
             values[:, i] = [ends[k // 2] if k in (1, 2) else within(ends, rng) for k in range(len(values))]
@@ -173,7 +173,7 @@ class Truth:
                 values[:, source] = values[:, i] ** (1 / power)
         values = values[inside(problem, values)][:count]
         again = problem.constrain(problem.unconstrain(values))
-        kept = np.abs(again - values) <= 1e-12 * (np.abs(values) + self.natural(goal))
+        kept = np.abs(again - values) <= 1e-12 * (np.abs(values) + self.natural(target))
         if not kept[:, list(ranged)].all():
             name = self.bound.names[next(i for i in ranged if not kept[:, i].all())]
             raise SpecError(f"{name!r} follows from other parameters, so vary cannot hold it.")
@@ -234,9 +234,9 @@ def log_density(problem: Problem, values: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def find_estimates(truths: Sequence[Truth], kind: str) -> None:
     """Estimate all trials together."""
-    if reason := truths[0].bound.builder.no_point_estimate(truths[0].goal(kind).kind):
+    if reason := truths[0].bound.builder.no_point_estimate(truths[0].target(kind).kind):
         raise SpecError(reason)
-    problems = [make_problem(truth.bound, truth.goal(kind)) for truth in truths]
+    problems = [make_problem(truth.bound, truth.target(kind)) for truth in truths]
     for truth, estimate in zip(truths, fitted(problems), strict=True):
         truth.found[kind] = estimate
 

@@ -11,41 +11,45 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated, integrated_by, marginal_builder
 from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.marginal.problem import MarginalProblem
-from modinf_pymc._backend.problem import MAP, ML, Goal, Problem
+from modinf_pymc._backend.problem import MAP, ML, Problem, Target
 from modinf_pymc._calls import amount, choice, public
-from modinf_pymc._inference.optimise.boundary import settle, settle_plain, without_search
+from modinf_pymc._inference.optimise.boundary import diagnose_optimum, diagnose_regular, without_search
 from modinf_pymc._inference.optimise.covariance import NEAR_SUPREMUM
 from modinf_pymc._inference.optimise.find_map import find_optimum
 from modinf_pymc._inference.optimise.maximise import Optimum
-from modinf_pymc._inference.optimise.point import Cause, Point
+from modinf_pymc._inference.optimise.point import Cause, PointEstimate
 from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._inference.optimise.variance_components import settle_groups
+from modinf_pymc._inference.optimise.variance_components import diagnose_variances
 from modinf_pymc._inference.uncertainty.integration_bias import (
     integration_bias,
     wants_partial_quadrature,
     with_integration_bias,
 )
-from modinf_pymc._results.base import bound_of, listed
-from modinf_pymc._results.estimate import Estimate, goal_of
+from modinf_pymc._results.base import listed
+from modinf_pymc._results.estimate import Estimate, target_of
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
 
-def _point_problem(bound: BoundModel, goal: Goal) -> Problem:
+def _point_problem(bound: BoundModel, target: Target) -> Problem:
     bound = integrated(bound)
-    if reason := bound.builder.no_point_estimate(goal.kind):
+    if reason := bound.builder.no_point_estimate(target.kind):
         raise SpecError(reason)
-    return make_problem(bound, goal)
+    return make_problem(bound, target)
 
 
-def _settled(problem: Problem, optimum: Optimum) -> Point:
-    return settle_groups(problem, optimum) if isinstance(problem, MarginalProblem) else settle(problem, optimum)
+def _diagnosed(problem: Problem, optimum: Optimum) -> PointEstimate:
+    return (
+        diagnose_variances(problem, optimum)
+        if isinstance(problem, MarginalProblem)
+        else diagnose_optimum(problem, optimum)
+    )
 
 
-def _loglik(problem: Problem, point: Point) -> float:
-    plain = problem.goal == ML and problem.dim > 0
+def _loglik(problem: Problem, point: PointEstimate) -> float:
+    plain = problem.target == ML and problem.dim > 0
     if plain and (not point.causes or point.status in ("unbounded", "unidentified")):
         return float(point.objective)
     # At a boundary this is the supremum itself, where the search could only come close to it.
@@ -55,7 +59,7 @@ def _loglik(problem: Problem, point: Point) -> float:
     return float(point.objective) if plain and not abs(total - point.objective) < NEAR_SUPREMUM else total
 
 
-def _with_cautions(problem: Problem, point: Point) -> Point:
+def _with_cautions(problem: Problem, point: PointEstimate) -> PointEstimate:
     """Add what the family has to say of its parameters' values."""
     design = problem.bound.design
     if design is None or not design.plan.family.has_cautions or not np.isfinite(point.usable).all():
@@ -65,9 +69,9 @@ def _with_cautions(problem: Problem, point: Point) -> Point:
     return point
 
 
-def _with_poles(problem: Problem, point: Point) -> Point:
+def _with_poles(problem: Problem, point: PointEstimate) -> PointEstimate:
     """Say where the prior, and so the posterior density, is infinite."""
-    if problem.goal.kind == "ml" or not (places := [str(pole) for pole in poles(problem.bound, point.usable)]):
+    if problem.target.kind == "ml" or not (places := [str(pole) for pole in poles(problem.bound, point.usable)]):
         return point
     note = (
         f"The prior density is infinite at {listed(places)}, so the posterior has no highest point, and this is at "
@@ -76,18 +80,18 @@ def _with_poles(problem: Problem, point: Point) -> Point:
     return point.with_cause(Cause("unbounded", note), np.zeros(len(point.values), bool))
 
 
-def _as_estimate(problem: Problem, point: Point) -> Estimate:
+def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
     point = _with_poles(problem, _with_cautions(problem, point))
-    goal, loglik, notes = problem.goal, _loglik(problem, point), problem.bound.notes + point.notes
+    target, loglik, notes = problem.target, _loglik(problem, point), problem.bound.notes + point.notes
     if loglik == -np.inf and not problem.dim:
         notes += ("The fixed parameters give the data probability 0.",)
     return Estimate(
-        method=goal.kind,
+        method=target.kind,
         status=point.status,
         loglik=loglik,
-        n_params=problem.dim - (problem.aliased + point.n_confounded if goal == ML else 0),
-        penalty="custom" if callable(goal.penalty) else goal.penalty,
-        _penalty_function=goal.penalty if callable(goal.penalty) else None,
+        n_params=problem.dim - (problem.aliased + point.n_confounded if target == ML else 0),
+        penalty="custom" if callable(target.penalty) else target.penalty,
+        _penalty_function=target.penalty if callable(target.penalty) else None,
         _bound=problem.bound,
         _params=point.values,
         _cov=point.cov,
@@ -98,26 +102,26 @@ def _as_estimate(problem: Problem, point: Point) -> Estimate:
 
 def _with_sound_integral(fit: Estimate) -> Estimate:
     """Where the error of the integral over group effects moves the estimate, fit again by a finer one, or say so."""
-    builder = marginal_builder(bound_of(fit))
+    builder = marginal_builder(fit._bound)
     if builder is None or builder.integration == "exact" or fit.status in ("not_converged", "unbounded"):
         return fit
     bias = integration_bias(fit)
     if builder.method is None and wants_partial_quadrature(fit, bias):
-        return estimate(integrated_by(bound_of(fit), method=PARTIAL), goal_of(fit))
+        return estimate(integrated_by(fit._bound, method=PARTIAL), target_of(fit))
     return with_integration_bias(fit, bias, was_asked_for=builder.method == "laplace")
 
 
-def estimate(bound: BoundModel, goal: Goal) -> Estimate:
+def estimate(bound: BoundModel, target: Target) -> Estimate:
     """Estimate one bound model, by `pm.find_MAP`."""
-    problem = _point_problem(bound, goal)
+    problem = _point_problem(bound, target)
     return _with_sound_integral(
-        _as_estimate(problem, without_search(problem) or _settled(problem, find_optimum(problem)))
+        _as_estimate(problem, without_search(problem) or _diagnosed(problem, find_optimum(problem)))
     )
 
 
-def estimates(bounds: Sequence[BoundModel], goal: Goal) -> list[Estimate]:
+def estimates(bounds: Sequence[BoundModel], target: Target) -> list[Estimate]:
     """Estimate many bound models together, by `refit`."""
-    return fitted([_point_problem(bound, goal) for bound in bounds])
+    return fitted([_point_problem(bound, target) for bound in bounds])
 
 
 def fitted(problems: Sequence[Problem]) -> list[Estimate]:
@@ -126,8 +130,8 @@ def fitted(problems: Sequence[Problem]) -> list[Estimate]:
     searched = [problem for problem, point in zip(problems, points, strict=True) if point is None]
     optima = refit(searched)
     found = (
-        plain or _settled(problem, optimum)
-        for problem, optimum, plain in zip(searched, optima, settle_plain(searched, optima), strict=True)
+        plain or _diagnosed(problem, optimum)
+        for problem, optimum, plain in zip(searched, optima, diagnose_regular(searched, optima), strict=True)
     )
     fits = [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
     return [_with_sound_integral(fit) for fit in fits]
@@ -137,9 +141,9 @@ def _method(integration: Any) -> str | None:
     return None if choice(integration, "integration", ("auto", "laplace")) == "auto" else "laplace"
 
 
-def ml_goal(penalty: Any) -> Goal:
+def ml_target(penalty: Any) -> Target:
     """Check a penalty."""
-    return Goal("ml", penalty if penalty is None or callable(penalty) else amount(penalty, "penalty") or None)
+    return Target("ml", penalty if penalty is None or callable(penalty) else amount(penalty, "penalty") or None)
 
 
 @public
@@ -184,12 +188,12 @@ def fit_ml(
     >>> fit.params.round(4).to_dict()
     {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
     """
-    goal = ml_goal(penalty)
+    target = ml_target(penalty)
     if not isinstance(reml, bool | np.bool_):
         raise SpecError(f"reml must be True or False, not {reml!r}.")
-    if reml and goal.penalty:
+    if reml and target.penalty:
         raise SpecError("REML integrates the coefficients out under no penalty. Give reml or penalty, not both.")
-    return estimate(integrated(bind(model, data, missing), restricted=bool(reml), method=_method(integration)), goal)
+    return estimate(integrated(bind(model, data, missing), restricted=bool(reml), method=_method(integration)), target)
 
 
 @public

@@ -9,7 +9,7 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
-from modinf_pymc._inference.nuts.initialise import Placement, judged_by_draws, place
+from modinf_pymc._inference.nuts.initialise import Initialisation, judged_by_draws, place
 from modinf_pymc._inference.nuts.samplers import SAMPLERS, Chains, Run
 from modinf_pymc._inference.nuts.switching import numbered_draws
 from modinf_pymc._inference.optimise.scaling import make_problem
@@ -78,21 +78,23 @@ def _only_overstepped(problem: Problem, stats: dict[str, np.ndarray]) -> bool:
     return bool(0 < stats["diverging"].mean() <= MAX_OVERSTEPS)
 
 
-def _run_chains(problem: Problem, placement: Placement, sampler: str, run: Run) -> Chains:
+def _run_chains(problem: Problem, initialisation: Initialisation, sampler: str, run: Run) -> Chains:
     """Share the chains among the modes, so that R-hat shows whether they mix between them."""
-    centres, parts = [placement.centre, *placement.rivals][: run.chains], []
+    centres, parts = [initialisation.centre, *initialisation.rivals][: run.chains], []
     for i, centre in enumerate(centres):
         own = replace(run, chains=len(range(i, run.chains, len(centres))), seed=child_seed(run.seed, i))
         parts.append(
-            SAMPLERS[sampler](problem, replace(placement, centre=centre, scale=DISPERSION * placement.scale), own)
+            SAMPLERS[sampler](
+                problem, replace(initialisation, centre=centre, scale=DISPERSION * initialisation.scale), own
+            )
         )
     stats = {name: np.concatenate([own[name] for _, own in parts]) for name in parts[0][1]}
     return np.concatenate([u for u, _ in parts]), stats
 
 
-def _attempt(problem: Problem, placement: Placement, sampler: str, run: Run, thin: int) -> Chains:
+def _attempt(problem: Problem, initialisation: Initialisation, sampler: str, run: Run, thin: int) -> Chains:
     """Give reported values, and the sampler's statistics. Divergences among the draws that are left out still count."""
-    u, stats = _run_chains(problem, placement, sampler, replace(run, draws=run.draws * thin))
+    u, stats = _run_chains(problem, initialisation, sampler, replace(run, draws=run.draws * thin))
     diverging = stats["diverging"].reshape(run.chains, run.draws, thin).any(axis=2)
     stats = {name: value[:, ::thin] for name, value in stats.items()} | {"diverging": diverging}
     return problem.constrain(u[:, ::thin]), stats
@@ -123,14 +125,14 @@ def _first_run(problem: Problem, options: Sampling, seed: int) -> Run:
 
 
 def _sample_until_sound(
-    problem: Problem, placement: Placement, options: Sampling, seed: int
+    problem: Problem, initialisation: Initialisation, options: Sampling, seed: int
 ) -> tuple[Chains, dict[str, np.ndarray], list[str], tuple[str, ...]]:
     """Give the last run's draws, its checks, its faults and its other notes."""
     run, at_defaults = _first_run(problem, options, seed), options.tune is None and options.target_accept is None
-    may_retry = at_defaults and placement.status == "ok" and options.draws >= 4 * MIN_ESS_PER_CHAIN
+    may_retry = at_defaults and initialisation.status == "ok" and options.draws >= 4 * MIN_ESS_PER_CHAIN
     for target, thin in ((run.target_accept, 1), *RETRIES):
         run = replace(run, target_accept=target, tune=run.tune if thin == 1 else 1000)
-        values, stats = _attempt(problem, placement, options.sampler, run, thin)
+        values, stats = _attempt(problem, initialisation, options.sampler, run, thin)
         values, notes = _numbered(problem, values, stats)
         checks = check_draws(values)
         faults = _faults(
@@ -156,9 +158,9 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
         )
     steps = options.chains * (options.draws + (options.tune or 1000))
     require_memory(8 * steps * (5 * problem.dim + 40), "Sampling", "Ask for fewer draws.")
-    placement = place(problem)
-    (values, stats), checks, faults, remarks = _sample_until_sound(problem, placement, options, seed)
-    status, notes = judged_by_draws(problem, placement, values)
+    initialisation = place(problem)
+    (values, stats), checks, faults, remarks = _sample_until_sound(problem, initialisation, options, seed)
+    status, notes = judged_by_draws(problem, initialisation, values)
     notes = bound.notes + notes + remarks
     if problem.collinear and status == "ok":
         notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)

@@ -6,7 +6,7 @@ import numpy as np
 
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.nuts.propriety import level_tails
-from modinf_pymc._inference.optimise.boundary import settle
+from modinf_pymc._inference.optimise.boundary import diagnose_optimum
 from modinf_pymc._inference.optimise.maximise import FAR, Optimum
 from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
@@ -17,7 +17,7 @@ RIVAL_MASS = 4.0  # the log of the most that a mode may weigh less than the best
 
 
 @dataclass(frozen=True)
-class Placement:
+class Initialisation:
     """The leading coordinates are centre + scale @ z, and latent ones centre + z. `rivals` are other modes."""
 
     centre: np.ndarray
@@ -81,7 +81,7 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
     if not (collapsed or flat or mode.status == "unbounded"):
         return "ok", ()
-    point = settle(problem, mode)
+    point = diagnose_optimum(problem, mode)
     if point.status == "ok":  # a far row only made it look so
         return "ok", ()
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
@@ -89,18 +89,20 @@ def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
     return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (_improper_note(names),)
 
 
-def judged_by_draws(problem: Problem, placement: Placement, values: np.ndarray) -> tuple[str, tuple[str, ...]]:
+def judged_by_draws(
+    problem: Problem, initialisation: Initialisation, values: np.ndarray
+) -> tuple[str, tuple[str, ...]]:
     """Give the status and its notes. Draws that sit where a spread has collapsed show what a search can miss."""
-    if placement.status == "ok" and (names := problem.collapsed(np.median(values, axis=(0, 1)))):
+    if initialisation.status == "ok" and (names := problem.collapsed(np.median(values, axis=(0, 1)))):
         return "unbounded", (_improper_note(names),)
-    return placement.status, placement.notes
+    return initialisation.status, initialisation.notes
 
 
-def place(problem: Problem) -> Placement:
+def place(problem: Problem) -> Initialisation:
     """Find the mode and the curvature there."""
     m, centre = problem.n_dense, problem.starts[0].copy()
     if not m:
-        return Placement(centre, np.empty((0, 0)))
+        return Initialisation(centre, np.empty((0, 0)))
     (mode,) = refit([problem], rough=True)
     if not np.isfinite(mode.value):
         raise FitError(
@@ -122,6 +124,6 @@ def place(problem: Problem) -> Placement:
     scale = (unit / size)[:, None] * root
     # Chains also start at any rival mode of comparable mass, so that R-hat shows whether they mix between them.
     if mode.status != "ok" or m < problem.dim:
-        return Placement(centre, scale, (), status, notes)
+        return Initialisation(centre, scale, (), status, notes)
     rivals = tuple(item.u for item in mode.rivals if log_mass(item) > log_mass(mode) - RIVAL_MASS)
-    return Placement(centre, scale, rivals, status, notes)
+    return Initialisation(centre, scale, rivals, status, notes)

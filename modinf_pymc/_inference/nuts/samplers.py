@@ -9,7 +9,7 @@ from modinf_pymc._backend.cache import SAMPLERS as COMPILED
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._cores import available_cores
-from modinf_pymc._inference.nuts.initialise import Placement
+from modinf_pymc._inference.nuts.initialise import Initialisation
 from modinf_pymc._progress import Progress
 from modinf_pymc.errors import FitError
 
@@ -42,7 +42,7 @@ class Run:
     progress: bool | None
 
 
-def _compiled(problem: Problem, placement: Placement) -> tuple[Any, str]:
+def _compiled(problem: Problem, initialisation: Initialisation) -> tuple[Any, str]:
     """Give nutpie's compiled model with this problem's data, and the name of its variable."""
     import nutpie
 
@@ -50,19 +50,21 @@ def _compiled(problem: Problem, placement: Placement) -> tuple[Any, str]:
 
     def compile_model() -> tuple[Any, Any]:
         with working_on_graphs():
-            standardised = Standardised(problem, placement.centre, placement.scale)
+            standardised = Standardised(problem, initialisation.centre, initialisation.scale)
             return nutpie.compile_pymc_model(standardised.model, var_names=[]), standardised
 
     compiled, standardised = COMPILED.get(problem.key, compile_model)
-    return compiled.with_data(**standardised.data(problem, placement.centre, placement.scale)), standardised.name
+    return compiled.with_data(
+        **standardised.data(problem, initialisation.centre, initialisation.scale)
+    ), standardised.name
 
 
-def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
+def run_nutpie(problem: Problem, initialisation: Initialisation, run: Run) -> Chains:
     """Sample with nutpie, on code that is compiled once for the structure."""
     import nutpie
     import pyarrow
 
-    model, name = _compiled(problem, placement)
+    model, name = _compiled(problem, initialisation)
     finished = [0]
 
     def count(chains: list[Any]) -> None:
@@ -99,20 +101,20 @@ def run_nutpie(problem: Problem, placement: Placement, run: Run) -> Chains:
         progress.update(run.chains * (run.tune + run.draws))
     draws, stats = ([pyarrow.record_batch(batch).slice(run.tune) for batch in part] for part in trace.get_arrow_trace())
     z = np.array([batch[name].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])
-    return placement.coordinates(z), {
+    return initialisation.coordinates(z), {
         ours: np.array([batch[theirs].to_numpy(zero_copy_only=False) for batch in stats])
         for ours, theirs in _STATS.items()
     }
 
 
-def run_pymc(problem: Problem, placement: Placement, run: Run) -> Chains:
+def run_pymc(problem: Problem, initialisation: Initialisation, run: Run) -> Chains:
     """Sample with PyMC's own NUTS. It compiles on every call, and forks only when it is given `cores`."""
     import pymc as pm
     from pymc.exceptions import SamplingError
 
     from modinf_pymc._backend.standardised import Standardised
 
-    standardised = Standardised(problem, placement.centre, placement.scale)
+    standardised = Standardised(problem, initialisation.centre, initialisation.scale)
     try:
         with working_on_graphs():
             trace = pm.sample(
@@ -134,7 +136,7 @@ def run_pymc(problem: Problem, placement: Placement, run: Run) -> Chains:
     z = trace["posterior"][standardised.name].values
     if z.shape[:2] != (run.chains, run.draws):
         raise KeyboardInterrupt  # PyMC returns what it has after Ctrl-C
-    return placement.coordinates(z), {name: trace["sample_stats"][name].values for name in _STATS}
+    return initialisation.coordinates(z), {name: trace["sample_stats"][name].values for name in _STATS}
 
 
 SAMPLERS = {"nutpie": run_nutpie, "pymc": run_pymc}

@@ -13,7 +13,7 @@ from modinf_pymc._data.table import show
 from modinf_pymc._families._correlations import least_eigenvalue
 from modinf_pymc._inference.optimise.limiting import limiting_remark, may_be_limiting
 from modinf_pymc._inference.optimise.maximise import Optimum
-from modinf_pymc._inference.optimise.point import Cause, Point
+from modinf_pymc._inference.optimise.point import Cause, PointEstimate
 from modinf_pymc._results.base import listed
 
 FLAT = 1e-6  # information, in natural units, below which the data says nothing about a direction
@@ -29,9 +29,9 @@ AT_BOUND = 1e-11  # relative
 
 def objective_name(problem: Problem) -> str:
     """Name what is maximised."""
-    if problem.goal.kind != "ml":
+    if problem.target.kind != "ml":
         return "posterior density"
-    return "penalised likelihood" if problem.goal.penalty else "likelihood"
+    return "penalised likelihood" if problem.target.penalty else "likelihood"
 
 
 def named(problem: Problem, mask: np.ndarray) -> str:
@@ -44,7 +44,7 @@ def _assignments(problem: Problem, values: np.ndarray, mask: np.ndarray) -> str:
     return listed([f"{name} = {value:g}" for name, value, own in pairs if own])
 
 
-def unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Point:
+def unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> PointEstimate:
     """Give the estimate of an objective that grows without limit as the `moving` numbers go to `values`."""
     cause = "The model fits the data exactly, or a prior is infinite there. Fix that parameter, or"
     if problem.bound.mixture:
@@ -54,7 +54,7 @@ def unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Point
         f"{_assignments(problem, values, moving) or 'the edge of the support'}. "
         f"{cause} give it a prior that is 0 at that edge."
     )
-    return Point.without_errors(values, math.inf, Cause("unbounded", note))
+    return PointEstimate.without_errors(values, math.inf, Cause("unbounded", note))
 
 
 def unidentified(names: Sequence[str]) -> Cause:
@@ -67,10 +67,10 @@ def unidentified(names: Sequence[str]) -> Cause:
     )
 
 
-def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, loose: np.ndarray, remark: str = "") -> Cause:
+def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, no_stderr: np.ndarray, remark: str = "") -> Cause:
     """Say which numbers lie at an edge."""
     where = _assignments(problem, limit, moving) or "far out"
-    errors = f"{named(problem, loose)} can have no standard error." if loose.any() else ""
+    errors = f"{named(problem, no_stderr)} can have no standard error." if no_stderr.any() else ""
     return Cause(
         "boundary", f"The {objective_name(problem)} is highest at the boundary, {where}. {remark}{errors}".strip()
     )
@@ -84,10 +84,10 @@ def separation_remark(problem: Problem, infinite: np.ndarray) -> str:
     )
 
 
-def not_converged(values: np.ndarray, objective: float, reason: str) -> Point:
+def not_converged(values: np.ndarray, objective: float, reason: str) -> PointEstimate:
     """Give the last point of a search that failed."""
     note = f"The search did not converge, so these numbers cannot be trusted: {reason}."
-    return Point.without_errors(values, objective, Cause("not_converged", note))
+    return PointEstimate.without_errors(values, objective, Cause("not_converged", note))
 
 
 def empty_labels(design: Design) -> np.ndarray:
@@ -98,7 +98,7 @@ def empty_labels(design: Design) -> np.ndarray:
 
 
 class _Irregular:
-    """An optimum with flat directions. The numbers that those change are `loose`, and the others keep their errors."""
+    """An optimum with flat directions. The numbers that those change are `no_stderr`, and the others keep their errors."""
 
     def __init__(self, problem: Problem, optimum: Optimum, values: np.ndarray) -> None:
         self.problem, self.optimum, self.values, self.names = problem, optimum, values, np.array(problem.bound.names)
@@ -107,14 +107,18 @@ class _Irregular:
         flat[0] = True
         slopes = problem.jacobian(optimum.u) * problem.unit
         self.flat, self.pointers = directions[:, flat], slopes / np.abs(slopes).max(axis=1, keepdims=True)
-        self.loose = ~(np.abs(self.pointers @ self.flat).max(axis=1) < INVOLVED) | np.isin(self.names, problem.unpinned)
+        self.no_stderr = ~(np.abs(self.pointers @ self.flat).max(axis=1) < INVOLVED) | np.isin(
+            self.names, problem.unpinned
+        )
         self.at_low, self.at_high = (np.isclose(values, end, AT_BOUND, 0) for end in problem.supports(optimum.u))
-        self.loose |= self.at_low | self.at_high
-        firm = slopes @ directions[:, ~flat]
-        self.cov = np.where(self.loose | self.loose[:, None], np.nan, (firm / strengths[~flat]) @ firm.T)
+        self.no_stderr |= self.at_low | self.at_high
+        identified = slopes @ directions[:, ~flat]
+        self.cov = np.where(
+            self.no_stderr | self.no_stderr[:, None], np.nan, (identified / strengths[~flat]) @ identified.T
+        )
 
-    def point(self, limit: np.ndarray, usable: np.ndarray, cause: Cause) -> Point:
-        return Point(limit, usable, self.cov, self.optimum.value, (cause,))
+    def point(self, limit: np.ndarray, usable: np.ndarray, cause: Cause) -> PointEstimate:
+        return PointEstimate(limit, usable, self.cov, self.optimum.value, (cause,))
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the values that the search was heading for, and mark those that it was changing."""
@@ -131,42 +135,45 @@ class _Irregular:
         if may_be_limiting(problem, optimum):  # on a curved ridge, a spread runs far more slowly than a location
             whole = np.nan_to_num(self.pointers @ ((optimum.u - optimum.start) / problem.unit))
             follows = ~moving & np.isfinite(low) & (np.abs(whole) > FOLLOWING) & (optimum.status == "boundary")
-            drift, moving, self.loose = np.where(follows, whole, drift), moving | follows, self.loose | follows
-            self.cov = np.where(self.loose | self.loose[:, None], np.nan, self.cov)
+            drift, moving, self.no_stderr = np.where(follows, whole, drift), moving | follows, self.no_stderr | follows
+            self.cov = np.where(self.no_stderr | self.no_stderr[:, None], np.nan, self.cov)
         limit = np.where(moving, np.where(drift > 0, high, low), values)
-        known = problem.point_mass() if problem.goal == ML else {}
+        known = problem.point_mass() if problem.target == ML else {}
         limit = np.array([known.get(name, value) for name, value in zip(self.names, limit, strict=True)])
         return limit, moving | np.isin(self.names, list(known))
 
-    def read(self) -> Point:
+    def read(self) -> PointEstimate:
         problem, values = self.problem, self.values
         if self.optimum.status == "unidentified":
-            return self.point(values, values, unidentified(list(self.names[self.loose])))
+            return self.point(values, values, unidentified(list(self.names[self.no_stderr])))
         limit, moving = self.limits()
         if self.optimum.status == "unbounded":
             return unbounded(problem, limit, moving)
         if known := problem.without_spread(values):
             limit = np.array([known.get(name, value) for name, value in zip(self.names, values, strict=True)])
             remark = "The intervals of all rows agree, so the fit has no spread, and any location inside them will do. "
-            return self.point(limit, values, boundary(problem, limit, limit != values, self.loose, remark))
-        return self._at_edge(limit, moving)
+            return self.point(limit, values, boundary(problem, limit, limit != values, self.no_stderr, remark))
+        return self._at_boundary(limit, moving)
 
     def _without_labels(
         self, design: Design, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray
-    ) -> Point:
+    ) -> PointEstimate:
         """Explain an edge that labels with no rows have led to. The cuts on either side of one have met."""
         assert design.encoder.labels is not None
         cuts = next((item.entries for item in design.layout.free.values() if item.support == "ordered"), ())
         beside = [cuts[j] for code in empty if 0 < code < len(cuts) for j in (code - 1, code)]
-        loose, labels = self.loose | np.isin(self.names, beside), listed(list(map(show, design.encoder.labels[empty])))
+        no_stderr, labels = (
+            self.no_stderr | np.isin(self.names, beside),
+            listed(list(map(show, design.encoder.labels[empty]))),
+        )
         where = _assignments(self.problem, limit, moving) or "where the cuts on either side meet"
         note = (
             f"No row has the label {labels}, so the {objective_name(self.problem)} is highest at the boundary, "
-            f"{where}. {named(self.problem, loose)} can have no standard error. Leave the label out, or use sample."
+            f"{where}. {named(self.problem, no_stderr)} can have no standard error. Leave the label out, or use sample."
         )
-        return Point(limit, usable, self.cov, self.optimum.value).with_cause(Cause("boundary", note), loose)
+        return PointEstimate(limit, usable, self.cov, self.optimum.value).with_cause(Cause("boundary", note), no_stderr)
 
-    def _at_edge(self, limit: np.ndarray, moving: np.ndarray) -> Point:
+    def _at_boundary(self, limit: np.ndarray, moving: np.ndarray) -> PointEstimate:
         problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
         infinite = moving & np.isinf(low) & np.isinf(high)
         usable = np.where(infinite, self.values, limit)
@@ -189,18 +196,18 @@ class _Irregular:
             remark = limiting_remark(problem, self.optimum)
         if (design := problem.bound.design) and len(empty := empty_labels(design)):
             return self._without_labels(design, empty, limit, usable, moving)
-        return self.point(limit, usable, boundary(problem, limit, moving, self.loose, remark))
+        return self.point(limit, usable, boundary(problem, limit, moving, self.no_stderr, remark))
 
 
-def _singular(problem: Problem, values: np.ndarray) -> Point:
+def _singular(problem: Problem, values: np.ndarray) -> PointEstimate:
     cause = "Some column is a linear function of the others, or there are too few rows: drop a column"
     if problem.bound.mixture:
         cause = "The rows of a component lie in a line or a plane: try fewer components, or fewer columns"
     note = f"The {objective_name(problem)} is unbounded: it grows without limit toward a singular covariance. {cause}."
-    return Point.without_errors(values, math.inf, Cause("unbounded", note))
+    return PointEstimate.without_errors(values, math.inf, Cause("unbounded", note))
 
 
-def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: list[str]) -> Point:
+def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: list[str]) -> PointEstimate:
     mask = np.isin(problem.bound.names, names)
     # A shape that was already this large at the start comes from the data, and did not run away.
     sharp = (problem.constrain(optimum.start)[mask] > 1e6).all() and (values[mask] > HUGE_SHAPE).all()
@@ -223,23 +230,23 @@ def _covariance(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     return slopes @ np.linalg.solve(information / scale / scale.mT, slopes.mT)
 
 
-def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> Point:
+def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> PointEstimate:
     information = optimum.information
     if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
         note = (
             "The estimate rests on a kink of the density or the penalty, which has no curvature there, "
             "so it has no standard errors."
         )
-        return Point.without_errors(values, optimum.value, Cause("ok", note))
-    return Point(values, values, _covariance(information, problem.jacobian(optimum.u)), optimum.value)
+        return PointEstimate.without_errors(values, optimum.value, Cause("ok", note))
+    return PointEstimate(values, values, _covariance(information, problem.jacobian(optimum.u)), optimum.value)
 
 
-def read_regular(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list[Point | None]:
+def read_regular(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list[PointEstimate | None]:
     """Read smooth, regular optima of one structure in one pass. Give None where a spread has collapsed after all."""
     stack, u, which = Stack(problems), np.array([own.u for own in optima]), np.arange(len(problems))
     covariances = _covariance(np.array([own.information for own in optima]), stack.jacobians(u, which))
     return [
-        None if problem.collapsed(values) else Point(values, values, cov, optimum.value)
+        None if problem.collapsed(values) else PointEstimate(values, values, cov, optimum.value)
         for problem, optimum, values, cov in zip(problems, optima, stack.constrain(u, which), covariances, strict=True)
     ]
 
@@ -250,18 +257,18 @@ def _is_nearly_singular(problem: Problem, values: np.ndarray) -> bool:
     return any(least_eigenvalue(values[list(layout.positions(names))]) < NEARLY_SINGULAR for names in matrices)
 
 
-def read_optimum(problem: Problem, optimum: Optimum) -> Point:
+def read_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
     """Turn an optimum into estimates."""
     values = problem.constrain(optimum.u)
     if (collapsed := problem.collapsed(values)) and not problem.without_spread(values):
         return _collapsed(problem, optimum, values, collapsed)
-    if optimum.on_wall:
+    if optimum.on_link_bound:
         note = (
             f"The {objective_name(problem)} is highest at the boundary of what the link allows: in some row, the "
             "predicted parameter is at the end of its range. The usual standard errors do not hold there, so they are "
             "NaN. The default link has no such boundary."
         )
-        return Point.without_errors(values, optimum.value, Cause("boundary", note))
+        return PointEstimate.without_errors(values, optimum.value, Cause("boundary", note))
     if optimum.status == "ok":
         return _regular(problem, optimum, values)
     if optimum.status != "not_converged":

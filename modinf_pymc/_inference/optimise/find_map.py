@@ -5,14 +5,14 @@ import numpy as np
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._inference.optimise.maximise import BETTER, Optimum, climb
+from modinf_pymc._inference.optimise.maximise import BETTER, Optimum, maximise
 from modinf_pymc._inference.optimise.modes import choose
 
 # L-BFGS-B's stopping rules. A slope is in about standard errors, and a relative gain near the rounding error.
 LEVEL = 1e-5
 OPTIONS = {"ftol": 1e-15, "maxiter": 500, "maxcor": 30}
 KINKED_OPTIONS = OPTIONS | {"maxiter": 50}  # at a kink the slope never vanishes
-FIRM = 1e-6  # information in natural units, in every direction, that no point on the way to an edge has
+IDENTIFIED = 1e-6  # information in natural units, in every direction, that no point on the way to an edge has
 
 
 def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
@@ -50,11 +50,11 @@ def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
 
 def _polished(problem: Problem, start: np.ndarray) -> Optimum | None:
     """Give the regular optimum that `pm.find_MAP` finds. It reports success at edges and saddles too: give None."""
-    ((optimum,),) = climb([problem], [start[None]], find_map(problem, start)[None])
+    ((optimum,),) = maximise([problem], [start[None]], find_map(problem, start)[None])
     if optimum.status != "ok":
         return None
-    firm = np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] > FIRM
-    return optimum if firm and not optimum.value < Objective([problem]).value(start[None])[0] - BETTER else None
+    identified = np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] > IDENTIFIED
+    return optimum if identified and not optimum.value < Objective([problem]).value(start[None])[0] - BETTER else None
 
 
 def find_optimum(problem: Problem) -> Optimum:
@@ -65,8 +65,8 @@ def find_optimum(problem: Problem) -> Optimum:
     """
     if len(problem.starts) == 1:
         optimum = _polished(problem, problem.starts[0])
-        return choose(problem, [optimum] if optimum else climb([problem], [problem.starts])[0])
-    (optima,) = climb([problem], [problem.starts])
+        return choose(problem, [optimum] if optimum else maximise([problem], [problem.starts])[0])
+    (optima,) = maximise([problem], [problem.starts])
     best = choose(problem, optima)
     if best.status != "ok" or (optimum := _polished(problem, best.start)) is None:
         return best

@@ -36,10 +36,10 @@ def _coarse_expansion(problem: Problem, u: np.ndarray) -> tuple[np.ndarray, np.n
 
 def at_its_limit(problem: Problem, optimum: Optimum) -> Optimum:
     """Give the same optimum, with the status ``boundary`` where the search was on its way to a limiting form."""
-    if not may_be_limiting(problem, optimum) or optimum.on_wall:
+    if not may_be_limiting(problem, optimum) or optimum.on_link_bound:
         return optimum
     if optimum.status == "unbounded":
-        is_false = problem.goal == ML and not problem.has_spike(problem.constrain(optimum.u))
+        is_false = problem.target == ML and not problem.has_spike(problem.constrain(optimum.u))
         return replace(optimum, status="boundary") if is_false else optimum
     if optimum.status == "boundary":
         return optimum
@@ -49,8 +49,8 @@ def at_its_limit(problem: Problem, optimum: Optimum) -> Optimum:
     strengths, directions = np.linalg.eigh(information)
     if not abs(strengths[0]) < NO_CURVATURE:
         return optimum
-    firm = (directions * np.where(strengths < NO_CURVATURE, 0.0, strengths)) @ directions.T
-    return replace(optimum, status="boundary", information=firm / problem.unit / problem.unit[:, None])
+    identified = (directions * np.where(strengths < NO_CURVATURE, 0.0, strengths)) @ directions.T
+    return replace(optimum, status="boundary", information=identified / problem.unit / problem.unit[:, None])
 
 
 def limiting_remark(problem: Problem, optimum: Optimum) -> str:

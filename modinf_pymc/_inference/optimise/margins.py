@@ -28,7 +28,7 @@ def _between_cuts(problem: SpecProblem, codes: np.ndarray, n_labels: int) -> Any
         sparse.csr_array(_free_columns(problem, str(design.plan.family.predicted))),
         sparse.eye_array(n_labels - 1, format="csr"),
     )
-    if "cut" not in design.layout.free or (problem.goal.kind != "ml" and design.priors["cut"].proper):
+    if "cut" not in design.layout.free or (problem.target.kind != "ml" and design.priors["cut"].proper):
         cuts = 0 * cuts
     below, above = np.flatnonzero(codes < n_labels - 1), np.flatnonzero(codes > 0)
     return sparse.block_array(

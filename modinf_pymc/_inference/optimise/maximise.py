@@ -33,7 +33,7 @@ class Optimum:
     information: np.ndarray
     status: str
     start: np.ndarray
-    on_wall: bool = False  # whether some row's parameter is at the end of its range
+    on_link_bound: bool = False  # whether some row's parameter is at the end of its range
     rivals: tuple["Optimum", ...] = ()  # the other regular optima that were found
 
 
@@ -59,7 +59,7 @@ def _statuses(state: Newton) -> np.ndarray:
     return np.select(tests, ["unbounded", "ok", "boundary", "unidentified"], "not_converged").astype(object)
 
 
-class _Climbs:
+class _Maximisations:
     """Runs on problems that share a structure. Each step after the first improves some of them, or their statuses."""
 
     def __init__(self, problems: Sequence[Problem], objective: Any, which: np.ndarray, start: np.ndarray) -> None:
@@ -69,11 +69,13 @@ class _Climbs:
         reach = np.minimum(self.first.reach[:m], 1e30) * unit
         self.runs = Runs(which, start, unit, start - reach, start + reach)
         self.n_obs = np.array([problem.bound.n_obs for problem in problems])[which]
-        self.costly = np.array([m * problem.work > COSTLY and not problem.has_walls for problem in problems])[which]
+        self.costly = np.array([m * problem.work > COSTLY and not problem.has_link_bounds for problem in problems])[
+            which
+        ]
         self.bounded = np.flatnonzero(np.isfinite(self.first.reach[:m]))
-        self.on_wall, self.iterations = np.zeros(len(start), bool), MAX_ITERATIONS
+        self.on_link_bound, self.iterations = np.zeros(len(start), bool), MAX_ITERATIONS
 
-    def climb(self, points: np.ndarray, *, patient: bool) -> None:
+    def maximise(self, points: np.ndarray, *, patient: bool) -> None:
         self.objective.control(smooth=1.0)
         self.state = Newton(self.objective, self.runs, points, patient=patient, costly=self.costly)
         self.state.solve(self.iterations)
@@ -83,7 +85,7 @@ class _Climbs:
         for name in ("u", "value", "information", "decrement"):
             getattr(self.state, name)[index] = getattr(other, name)[picks]
 
-    def restart_from_edges(self) -> None:
+    def restart_from_boundary(self) -> None:
         """An edge must beat every finite point, so try again from across each coordinate that has run to one."""
         travel = np.abs(self.state.u - self.runs.start)[:, self.bounded] * (self.status == "boundary")[:, None]
         index, column = (np.repeat(found, len(RESTARTS)) for found in np.nonzero(travel > FAR / 2))
@@ -118,7 +120,7 @@ class _Climbs:
             state.u[i], self.status[i] = point, "unidentified"
             state.information[i, idle[i]] = state.information[i, :, idle[i]] = 0
 
-    def follow_walls(self) -> None:
+    def follow_link_bounds(self) -> None:
         """Find optima on the wall of a link, along the central path of a log barrier (Boyd and Vandenberghe, 2004)."""
         index = np.flatnonzero((self.status != "ok") & (self.status != "unbounded"))
         if not len(index):
@@ -136,12 +138,12 @@ class _Climbs:
         found = (shortfall > 0.1) & (shortfall < 2 * self.n_obs[index]) & pressing & (path.decrement < AT_REST)
         found &= ~(path.value < self.state.value[index] - BETTER)
         self._adopt(index[found], path, found)
-        self.status[index[found]], self.on_wall[index[found]] = "boundary", True
+        self.status[index[found]], self.on_link_bound[index[found]] = "boundary", True
 
     def sharpen_kinks(self) -> None:
         """Follow the optimum of a kinked objective as its rounding shrinks to nothing."""
         objective, state, status = self.objective, self.state, self.status
-        index = np.flatnonzero((status != "not_converged") & (status != "unbounded") & ~self.on_wall)
+        index = np.flatnonzero((status != "not_converged") & (status != "unbounded") & ~self.on_link_bound)
         for smooth in 10.0 ** -np.arange(1, 30):
             if not len(index):
                 break
@@ -163,7 +165,7 @@ class _Climbs:
         state.information = objective.information(state.u, self.runs.which)
         objective.control(expected=0.0)
 
-    def probe_edges(self) -> None:
+    def probe_boundary(self) -> None:
         """Look for a density that rises without end at the edge of a support, beyond a mode inside it."""
         index = np.flatnonzero((self.status == "ok") | (self.status == "boundary"))
         if not len(index):
@@ -181,11 +183,11 @@ class _Climbs:
     def optimum(self, i: int) -> Optimum:
         state = self.state
         return Optimum(
-            state.u[i], state.value[i], state.information[i], self.status[i], self.runs.start[i], self.on_wall[i]
+            state.u[i], state.value[i], state.information[i], self.status[i], self.runs.start[i], self.on_link_bound[i]
         )
 
 
-def climb(
+def maximise(
     problems: Sequence[Problem],
     starts: Sequence[np.ndarray],
     points: np.ndarray | None = None,
@@ -202,18 +204,18 @@ def climb(
     """
     first, m = problems[0], problems[0].n_dense
     which, start = np.repeat(np.arange(len(problems)), [len(own) for own in starts]), np.concatenate(starts)[:, :m]
-    climbs = _Climbs(problems, objective or Objective(problems), which, start)
+    climbs = _Maximisations(problems, objective or Objective(problems), which, start)
     climbs.iterations = iterations
-    climbs.climb(start if points is None else points, patient=patient)
+    climbs.maximise(start if points is None else points, patient=patient)
     if not rough and not patient and first.bound.mixture is None:
-        climbs.restart_from_edges()
+        climbs.restart_from_boundary()
         climbs.find_idle()
-    if not rough and first.has_walls:
-        climbs.follow_walls()
+    if not rough and first.has_link_bounds:
+        climbs.follow_link_bounds()
     if not rough and first.kinked:
         climbs.sharpen_kinks()
-    if first.goal.kind != "ml" and m == first.dim:
-        climbs.probe_edges()
+    if first.target.kind != "ml" and m == first.dim:
+        climbs.probe_boundary()
     found: list[list[Optimum]] = [[] for _ in problems]
     for i, owner in enumerate(which):
         found[owner].append(climbs.optimum(i))

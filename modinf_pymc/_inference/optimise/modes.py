@@ -64,11 +64,11 @@ def _best_mixture(problem: Problem, design: Design, optima: list[Optimum]) -> Op
 def _in_order(problem: Problem, design: Design, optimum: Optimum) -> Optimum:
     values = problem.constrain(np.array([optimum.u, optimum.start]))
     places = locations(design, values[:1])
-    if (np.diff(places) >= 0).all() or not exchangeable(design, priors=problem.goal.kind != "ml"):
+    if (np.diff(places) >= 0).all() or not exchangeable(design, priors=problem.target.kind != "ml"):
         return optimum
     u, start = problem.unconstrain(relabelled(design, values, np.repeat(places, 2, axis=0)))
     objective = Objective([problem])
-    objective.control(smooth=1.0, expected=float(problem.goal.kind != "posterior"))
+    objective.control(smooth=1.0, expected=float(problem.target.kind != "posterior"))
     return replace(optimum, u=u, start=start, information=objective.information(u[None])[0])
 
 

@@ -16,7 +16,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class PointEstimate:
     """An estimate without its trimmings. `usable` is finite where a coefficient in `values` is infinite."""
 
     values: np.ndarray
@@ -27,7 +27,7 @@ class Point:
     n_confounded: int = 0  # directions among the groups' covariances that change no likelihood
 
     @classmethod
-    def without_errors(cls, values: np.ndarray, objective: float, *causes: Cause) -> "Point":
+    def without_errors(cls, values: np.ndarray, objective: float, *causes: Cause) -> "PointEstimate":
         """Make one whose standard errors are all NaN."""
         return cls(values, values, np.full((len(values),) * 2, np.nan), objective, causes)
 
@@ -41,6 +41,8 @@ class Point:
         """The note of every cause."""
         return tuple(cause.note for cause in self.causes)
 
-    def with_cause(self, cause: Cause, loose: np.ndarray) -> "Point":
-        """Add a cause that leaves the `loose` numbers without standard errors."""
-        return replace(self, cov=np.where(loose | loose[:, None], np.nan, self.cov), causes=(*self.causes, cause))
+    def with_cause(self, cause: Cause, no_stderr: np.ndarray) -> "PointEstimate":
+        """Add a cause that leaves the `no_stderr` numbers without standard errors."""
+        return replace(
+            self, cov=np.where(no_stderr | no_stderr[:, None], np.nan, self.cov), causes=(*self.causes, cause)
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._backend.stack import Stack, alike
-from modinf_pymc._inference.optimise.maximise import Optimum, climb
+from modinf_pymc._inference.optimise.maximise import Optimum, maximise
 from modinf_pymc._inference.optimise.modes import choose
 
 NEARBY_ITERATIONS = 70  # from a good start, enough to reach an edge
@@ -31,12 +31,12 @@ def refit(
     """Maximise each problem, which must have something free. Those of one structure and a similar size share a pass.
 
     Every run takes its own steps, so no problem can sway another. `starts` stand in for the problems' own.
-    `rough` is as for `climb`.
+    `rough` is as for `maximise`.
     """
     best: dict[int, Optimum] = {}
     for members in alike(problems):
         own = [problems[i] for i in members]
-        found = climb(own, _starts(own) if starts is None else [starts[i] for i in members], rough=rough)
+        found = maximise(own, _starts(own) if starts is None else [starts[i] for i in members], rough=rough)
         best |= {i: choose(problems[i], optima) for i, optima in zip(members, found, strict=True)}
     return [best[i] for i in range(len(problems))]
 
@@ -46,7 +46,7 @@ def refit_from(problem: Problem, objective: Any, start: np.ndarray, points: np.n
 
     `objective` has one variant for each row of `points`. Edges are judged by the way from `start`.
     """
-    found = climb(
+    found = maximise(
         [problem] * len(points), [start[None]] * len(points), points, objective=objective, iterations=NEARBY_ITERATIONS
     )
     return [optimum for (optimum,) in found]

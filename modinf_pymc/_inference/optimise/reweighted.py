@@ -11,7 +11,7 @@ from modinf_pymc._backend.problem import Problem
 
 MAX_STEPS = 7  # on the way to an edge, a step takes off three quarters of the decrement at most
 CONVERGED = 1e-5  # the decrement before a last step, which leaves about 0.001 standard errors
-FIRM = 0.05  # the least curvature of a regular reweighting, as a share of the original
+IDENTIFIED = 0.05  # the least curvature of a regular reweighting, as a share of the original
 
 
 def _at_estimate(problem: Problem, weights: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +38,7 @@ def quick_optima(problem: Problem, weights: np.ndarray, u: np.ndarray, factor: n
     objective, found = Objective([problem], weights), np.full((len(weights), len(u)), np.nan)
     gradient, information = _at_estimate(problem, weights, u)
     information = np.nan_to_num(factor.T @ information @ factor)
-    own = np.flatnonzero(np.linalg.eigvalsh(information)[:, 0] > FIRM)
+    own = np.flatnonzero(np.linalg.eigvalsh(information)[:, 0] > IDENTIFIED)
     slope, inverse, z = gradient[own] @ factor, np.linalg.inv(information[own]), np.zeros((len(own), len(u)))
     for _ in range(MAX_STEPS):
         step = np.einsum("gij,gj->gi", inverse, slope)

@@ -10,7 +10,7 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.problem import Goal, Problem
+from modinf_pymc._backend.problem import Problem, Target
 from modinf_pymc._inference.optimise.modes import DISTINCT
 from modinf_pymc._inference.optimise.newton import AT_REST, FLAT, MAX_ITERATIONS, Newton, Runs
 from modinf_pymc._inference.optimise.scatter import scattered_starts
@@ -110,9 +110,9 @@ def _measured(problem: "CustomProblem") -> Problem:
     return problem.in_units(maxima, _units(problem, peak.information[0]), starts[best])
 
 
-def make_problem(bound: BoundModel, goal: Goal) -> Problem:
-    """Prepare a bound model for a goal."""
-    problem = bound.builder.problem(bound, goal)
+def make_problem(bound: BoundModel, target: Target) -> Problem:
+    """Prepare a bound model for a target."""
+    problem = bound.builder.problem(bound, target)
     if problem.units_known or not 0 < problem.n_dense == problem.dim:
         return problem
     return _measured(problem)

@@ -10,9 +10,9 @@ from modinf_pymc._backend.marginal.identification import confounded_covariances
 from modinf_pymc._backend.marginal.modes import NoModeError
 from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
 from modinf_pymc._inference.optimise import covariance
-from modinf_pymc._inference.optimise.boundary import settle
-from modinf_pymc._inference.optimise.maximise import Optimum, climb
-from modinf_pymc._inference.optimise.point import Cause, Point
+from modinf_pymc._inference.optimise.boundary import diagnose_optimum
+from modinf_pymc._inference.optimise.maximise import Optimum, maximise
+from modinf_pymc._inference.optimise.point import Cause, PointEstimate
 from modinf_pymc._results.base import listed
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
@@ -65,11 +65,11 @@ def _highest_maximum(problem: MarginalProblem, optimum: Optimum) -> Optimum:
         return optimum
     points = np.vstack([optimum.u, problem.unconstrain(np.array(others))])
     starts = np.tile(optimum.start, (len(points), 1))
-    ((first, *ends),) = climb([rough], [starts], points, rough=True, iterations=RESTART_ITERATIONS)
+    ((first, *ends),) = maximise([rough], [starts], points, rough=True, iterations=RESTART_ITERATIONS)
     rivals = [end.u for end in ends if end.value > first.value + HIGHER or _is_apart(end, first)]
     if not rivals:
         return optimum
-    (found,) = climb([problem], [starts[: len(rivals)]], np.array(rivals))
+    (found,) = maximise([problem], [starts[: len(rivals)]], np.array(rivals))
     sound = [end for end in found if end.status not in ("not_converged", "unbounded")]
     return max([optimum, *sound], key=lambda end: end.value - (0 if end is optimum else HIGHER))
 
@@ -84,7 +84,7 @@ def _is_level(problem: MarginalProblem, optimum: Optimum) -> bool:
     return bool(np.abs(slopes * problem.unit).max() < LEVEL)
 
 
-def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
+def _between_modes(problem: MarginalProblem, optimum: Optimum) -> PointEstimate | None:
     """Explain a search that failed where some row's log density is not concave in its effects."""
     if optimum.status != "not_converged" or problem.integral.method == "exact" or len(problem.pattern.index) == 1:
         return None
@@ -98,7 +98,7 @@ def _between_modes(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     return None
 
 
-def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
+def _runaway(problem: MarginalProblem, optimum: Optimum) -> PointEstimate | None:
     """Give the estimate of a search that was heading for no noise within groups, or no limit between them."""
     layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
@@ -117,10 +117,10 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> Point | None:
     return None
 
 
-def _single_labels(problem: MarginalProblem, optimum: Optimum) -> Point | None:
+def _single_labels(problem: MarginalProblem, optimum: Optimum) -> PointEstimate | None:
     """One label cannot vary more than its probabilities say, so it shows nothing of an effect of its own."""
     design, names = problem.design, problem.bound.names
-    if problem.goal.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
+    if problem.target.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
         return None
     for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
         sds = [name for name in group.sds if name in names]
@@ -129,36 +129,38 @@ def _single_labels(problem: MarginalProblem, optimum: Optimum) -> Point | None:
                 f"With one such observation in each group, the data cannot tell {listed(sds)} from the scale of the "
                 "coefficients: only the shape of the link does. Drop the group term."
             )
-            return Point.without_errors(problem.constrain(optimum.u), optimum.value, Cause("unidentified", note))
+            return PointEstimate.without_errors(
+                problem.constrain(optimum.u), optimum.value, Cause("unidentified", note)
+            )
     return None
 
 
-def _singular(problem: MarginalProblem, point: Point, term: int) -> Point:
+def _singular(problem: MarginalProblem, point: PointEstimate, term: int) -> PointEstimate:
     """Put a covariance on its boundary, where the search has ended within rounding of that."""
     layout, values = problem.bound.layout, point.usable.copy()
     group, rough = layout.effects[term], problem.rough_roots[term]
     sds, correlations = list(layout.positions(group.sds)), list(layout.positions(group.correlations))
     if _relative_spreads(problem, values, term)[-1] > VANISHED and (np.abs(values[correlations]) < 1 - 1e-14).all():
         return point
-    at_edge, loose, vanished = (np.zeros(len(values), bool) for _ in range(3))
-    at_edge[sds] = values[sds] < VANISHED * np.linalg.norm(rough, axis=1)
+    at_boundary, no_stderr, vanished = (np.zeros(len(values), bool) for _ in range(3))
+    at_boundary[sds] = values[sds] < VANISHED * np.linalg.norm(rough, axis=1)
     first, second = (index[: len(correlations)] for index in np.triu_indices(len(sds), 1))
-    vanished[correlations] = at_edge[sds][first] | at_edge[sds][second]
-    values[at_edge | vanished] = 0
-    at_edge[correlations] = np.abs(values[correlations]) > 1 - (1 if len(sds) == 2 else VANISHED**2)
-    values[at_edge] = np.sign(values[at_edge])
-    loose[correlations] = True
-    loose |= at_edge
+    vanished[correlations] = at_boundary[sds][first] | at_boundary[sds][second]
+    values[at_boundary | vanished] = 0
+    at_boundary[correlations] = np.abs(values[correlations]) > 1 - (1 if len(sds) == 2 else VANISHED**2)
+    values[at_boundary] = np.sign(values[at_boundary])
+    no_stderr[correlations] = True
+    no_stderr |= at_boundary
     remark = "The groups differ no more than chance allows in some direction, so a simpler group term fits as well. "
-    if at_edge.any():
-        cause = covariance.boundary(problem, values, at_edge, loose, remark)
+    if at_boundary.any():
+        cause = covariance.boundary(problem, values, at_boundary, no_stderr, remark)
     else:
-        where = f"where the matrix of {covariance.named(problem, loose)} is singular"
+        where = f"where the matrix of {covariance.named(problem, no_stderr)} is singular"
         cause = Cause(
             "boundary", f"The likelihood is highest at the boundary, {where}. {remark}Those have no standard errors."
         )
-    reported = np.select([vanished, at_edge], [np.nan, values], point.values)
-    return replace(point, values=reported, usable=values).with_cause(cause, loose)
+    reported = np.select([vanished, at_boundary], [np.nan, values], point.values)
+    return replace(point, values=reported, usable=values).with_cause(cause, no_stderr)
 
 
 def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
@@ -172,7 +174,7 @@ def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
     return [Cause("not_converged", note)]
 
 
-def _with_unidentified(problem: MarginalProblem, point: Point, names: list[str]) -> Point:
+def _with_unidentified(problem: MarginalProblem, point: PointEstimate, names: list[str]) -> PointEstimate:
     """Add the covariances that the design cannot tell apart, whatever the curvature at the estimate seems to say."""
     note = (
         f"The data cannot tell {listed(names)} apart: several values give the rows the same covariance, as when a "
@@ -183,15 +185,15 @@ def _with_unidentified(problem: MarginalProblem, point: Point, names: list[str])
     return replace(point, causes=others).with_cause(Cause("unidentified", note), np.isin(problem.bound.names, names))
 
 
-def settle_groups(problem: MarginalProblem, optimum: Optimum) -> Point:
-    """Do as `settle` does, for the highest of several maxima, and add the boundaries of the covariances."""
+def diagnose_variances(problem: MarginalProblem, optimum: Optimum) -> PointEstimate:
+    """Do as `diagnose_optimum` does, for the highest of several maxima, and add the boundaries of the covariances."""
     if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
         return hopeless
     optimum = _highest_maximum(problem, optimum)
     confounded, n_lost = confounded_covariances(problem)
     if confounded and optimum.status in ("ok", "boundary", "not_converged") and _is_level(problem, optimum):
         optimum = replace(optimum, status="unidentified")
-    point = settle(problem, optimum)
+    point = diagnose_optimum(problem, optimum)
     if point.status == "not_converged":
         return _between_modes(problem, optimum) or point
     if point.status == "unbounded":

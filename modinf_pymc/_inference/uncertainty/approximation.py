@@ -15,10 +15,11 @@ from modinf_pymc._inference.optimise.covariance import FLAT
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._reference.linear import classical_solution, free_columns, free_names, is_linear_model
 from modinf_pymc._reference.solution import Solution
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, goal_of, point_of, values_of
+from modinf_pymc._results.estimate import Estimate, target_of, values_of
 
-FLAT_AT_EDGE = 1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
+FLAT_AT_BOUNDARY = (
+    1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
+)
 NEAR = 3.0  # natural units from the start, within which the data still has a hold on every coordinate
 
 
@@ -67,35 +68,35 @@ def _measure(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return u, start, np.nan_to_num(objective.information(u[None])[0]) * problem.unit * problem.unit[:, None]
 
 
-def _may_have_firm_directions(estimate: Estimate, problem: Problem) -> bool:
+def _may_have_identified_directions(estimate: Estimate, problem: Problem) -> bool:
     """Tell whether combinations of parameters may have errors where none has its own, as under an empty baseline."""
     if estimate.status == "unidentified":
         return True
-    is_smooth = not (problem.has_walls or problem.limits or problem.kinked)
+    is_smooth = not (problem.has_link_bounds or problem.limits or problem.kinked)
     return estimate.status == "boundary" and is_smooth and bool(np.isinf(estimate.params).any())
 
 
 def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give steps of one standard error, and the directions that have none, in natural units."""
-    loose, dim = np.isnan(values_of(estimate)[1]), len(information)
-    if loose.all() and not _may_have_firm_directions(estimate, problem):
+    no_stderr, dim = np.isnan(values_of(estimate)[1]), len(information)
+    if no_stderr.all() and not _may_have_identified_directions(estimate, problem):
         return np.empty((dim, 0)), np.eye(dim)
-    size = np.ones(dim) if loose.any() else np.sqrt(np.diag(information))
+    size = np.ones(dim) if no_stderr.any() else np.sqrt(np.diag(information))
     strengths, directions = np.linalg.eigh(information / size / size[:, None])
-    flat = FLAT_AT_EDGE if estimate.status == "boundary" or problem.integral else FLAT
-    firm = strengths > (max(flat, 1e-13 * strengths[-1]) if loose.any() else 0)
-    return directions[:, firm] / np.sqrt(strengths[firm]) / size[:, None], directions[:, ~firm]
+    flat = FLAT_AT_BOUNDARY if estimate.status == "boundary" or problem.integral else FLAT
+    identified = strengths > (max(flat, 1e-13 * strengths[-1]) if no_stderr.any() else 0)
+    return directions[:, identified] / np.sqrt(strengths[identified]) / size[:, None], directions[:, ~identified]
 
 
-def approximation(estimate: Estimate, *, far_edges: bool = True) -> Approximation:
-    """Measure the curvature at an estimate that is a maximum. A profile needs `far_edges` to find its way to one."""
-    return _approximation(estimate, far_edges and estimate.integration is not None)
+def approximation(estimate: Estimate, *, far_boundaries: bool = True) -> Approximation:
+    """Measure the curvature at an estimate that is a maximum. A profile needs `far_boundaries` to find its way to one."""
+    return _approximation(estimate, far_boundaries and estimate.integration is not None)
 
 
 @lru_cache(maxsize=4)
-def _approximation(estimate: Estimate, far_edges: bool) -> Approximation:
-    problem, point = make_problem(bound_of(estimate), goal_of(estimate)), point_of(estimate)
-    problem = problem.with_far_edges() if far_edges else problem
+def _approximation(estimate: Estimate, far_boundaries: bool) -> Approximation:
+    problem, point = make_problem(estimate._bound, target_of(estimate)), estimate._point
+    problem = problem.with_far_boundaries() if far_boundaries else problem
     if not problem.dim:
         nothing = np.empty((0, 0))
         return Approximation(problem, np.empty(0), estimate.loglik, nothing, nothing, np.empty(0))
@@ -127,8 +128,8 @@ def _without_aliased(design: Design, estimate: Estimate) -> Design:
 
 def classical(estimate: Estimate) -> Solution | None:
     """Give the exact form of a normal linear model's uncertainty, where the estimate is one."""
-    design = bound_of(estimate).design
-    if design is None or not design.names or not is_linear_model(design) or goal_of(estimate) != ML:
+    design = estimate._bound.design
+    if design is None or not design.names or not is_linear_model(design) or target_of(estimate) != ML:
         return None
     if estimate.status == "unidentified":
         return classical_solution(_without_aliased(design, estimate))

@@ -18,8 +18,7 @@ from modinf_pymc._inference.optimise.newton import Newton, Runs
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation, classical
 from modinf_pymc._inference.uncertainty.importance import proposal, resampled, weighted_draws
 from modinf_pymc._inference.uncertainty.reference_prior import ReferencePrior
-from modinf_pymc._results.base import bound_of
-from modinf_pymc._results.estimate import Estimate, point_of
+from modinf_pymc._results.estimate import Estimate
 
 DRAWS, FEWEST_DRAWS = 512, 64
 MORE_DRAWS, MORE_FOR_COUNTS = 4096, 1024  # far from normality; a count's whole quantiles need less precision
@@ -66,19 +65,19 @@ def _fewest_units(bound: BoundModel) -> int:
 
 def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
     has_rows = fit.n_obs >= max(MANY_ROWS, ROWS_A_PARAMETER * near.problem.dim)
-    return has_rows and not near.flat.size and _fewest_units(bound_of(fit)) >= MANY_GROUPS
+    return has_rows and not near.flat.size and _fewest_units(fit._bound) >= MANY_GROUPS
 
 
 @lru_cache(maxsize=8)
 def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.ndarray]:
     """Give values of the parameters, one a row, and their weights. `size` is a power of 2, and only a guide."""
-    near = approximation(fit, far_edges=False)
+    near = approximation(fit, far_boundaries=False)
     problem = near.problem
     if not problem.dim:
-        return point_of(fit)[None], np.ones(1)
+        return fit._point[None], np.ones(1)
     prior = ReferencePrior(near)
     mode, steps = _mode_and_steps(near, prior)
-    df = float(np.clip(_fewest_units(bound_of(fit)) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))
+    df = float(np.clip(_fewest_units(fit._bound) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))
     if _is_nearly_normal(fit, near):
         return problem.constrain(mode + proposal(size, problem.dim, df) @ steps.T), np.full(size, 1 / size)
     objective = Objective([problem])
@@ -99,7 +98,7 @@ def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.n
 
 def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
     """Give `size` equally weighted values that show an estimate's uncertainty."""
-    names = bound_of(fit).names
+    names = fit._bound.names
     if fit.status == "ok" and (solution := classical(fit)):
         return solution.draws(names, even_uniforms(size, len(names), seed))
     values, weights = plausible_values(fit, int(np.clip(size, DRAWS, MORE_DRAWS)))

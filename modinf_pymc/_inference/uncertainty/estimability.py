@@ -63,7 +63,7 @@ def undetermined_rows(fit: Estimate, bound: BoundModel, table: Table | None) -> 
     """Mark those rows, or give None if there are none. `bound` is as for `uncertain_distribution`."""
     if fit.status != "unidentified":
         return None
-    near = approximation(fit, far_edges=False)
+    near = approximation(fit, far_boundaries=False)
     steps = STEP * near.flat.T
     if not len(steps):
         return None

@@ -10,7 +10,6 @@ import pandas as pd
 
 from modinf_pymc._backend.marginal.modes import NoModeError
 from modinf_pymc._inference.uncertainty.approximation import approximation
-from modinf_pymc._results.base import bound_of
 from modinf_pymc._results.estimate import Estimate
 
 TOLERATED = 0.5  # standard errors
@@ -21,7 +20,7 @@ MAX_WORK = 1e8  # rows times parameters cubed, for partial quadrature, whose der
 
 def integration_bias(fit: Estimate) -> pd.Series:
     """Give each parameter's distance from the exact estimate, in its standard errors. It is 0 where it has none."""
-    near, bias = approximation(fit, far_edges=False), fit.stderr * 0.0
+    near, bias = approximation(fit, far_boundaries=False), fit.stderr * 0.0
     steps = STEP * near.factor.T
     if not len(steps):
         return bias.fillna(0.0)
@@ -37,7 +36,7 @@ def wants_partial_quadrature(fit: Estimate, bias: pd.Series) -> bool:
     """Tell whether quadrature over the largest factor is called for: to mend a bias, or as no other factor varies."""
     if fit.integration != "laplace":
         return False
-    pattern, layout = approximation(fit, far_edges=False).problem.integral.pattern, bound_of(fit).layout
+    pattern, layout = approximation(fit, far_boundaries=False).problem.integral.pattern, fit._bound.layout
     if pattern.width > 1 or pattern.index.shape[1] * fit.n_params**3 > MAX_WORK:
         return False
     pairs = zip(layout.effects, pattern.places, strict=True)

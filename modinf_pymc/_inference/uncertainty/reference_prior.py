@@ -21,7 +21,7 @@ from modinf_pymc._inference.uncertainty.approximation import NEAR, Approximation
 
 FLAT_SD = 3.0  # natural units
 LOG_SD = 5.0  # of a log or log odds
-FIRM_SD = 30.0  # standard errors; it only cuts off ridges that run on for ever
+IDENTIFIED_SD = 30.0  # standard errors; it only cuts off ridges that run on for ever
 HEAVY_TAILS = 4.0  # the degrees of freedom at which a Student t's tails have doubled its variance
 
 
@@ -68,11 +68,11 @@ class ReferencePrior:
         self._roots, self._baselines, self._signs = problem.covariance_roots(near.u)
         is_log = np.isfinite(problem.reach)
         is_log[self._roots] = False
-        flat_sd = FIRM_SD if problem.limits else FLAT_SD  # the likelihood itself pins the end of a support
-        self._rows = np.linalg.inv(np.hstack([FIRM_SD * near.factor, flat_sd * near.flat]))
+        flat_sd = IDENTIFIED_SD if problem.limits else FLAT_SD  # the likelihood itself pins the end of a support
+        self._rows = np.linalg.inv(np.hstack([IDENTIFIED_SD * near.factor, flat_sd * near.flat]))
         self._targets = self._rows @ start
         self._tilt = np.zeros(problem.dim)
-        if problem.goal.kind == "ml":
+        if problem.target.kind == "ml":
             self.slopes = _boundary_slopes(near, is_log)
             self._rows = np.vstack([self._rows, np.eye(problem.dim)[is_log] / LOG_SD])
             self._targets = np.r_[self._targets, start[is_log] / LOG_SD]

@@ -13,7 +13,7 @@ from modinf_pymc._inference.optimise.covariance import read_optimum
 from modinf_pymc._inference.optimise.maximise import Optimum
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._results.base import Fitted, bound_of
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import values_of
 from modinf_pymc._selection.evidence import default_prior_notes
 from modinf_pymc._selection.search.scores import FAILED, OUTCOME_OF_STATUS, Scorer
@@ -60,7 +60,7 @@ class LikelihoodScorer(_Refits):
                 record, (values, errors) = records[i], values_of(fit)
                 record["outcome"], record["n_params"] = OUTCOME_OF_STATUS[fit.status], fit.n_params
                 record["loglik"] = fit.loglik
-                self._set_moments(record, bound_of(fit), values, errors**2)
+                self._set_moments(record, fit._bound, values, errors**2)
         return self._finished(records)
 
     def fit(self, bounds: list[BoundModel]) -> list[Fitted]:

@@ -197,18 +197,3 @@ class Search(Average):
         if self.status != "ok":
             notes.append("The weights come from chains that did not converge, so they cannot be trusted.")
         return tuple(notes)
-
-
-def scorer_of(result: Search) -> Scorer:
-    """Give what scored the models, with their space."""
-    return result._members.scorer
-
-
-def sample_of(result: Search) -> np.ndarray:
-    """Mark the optional terms of models that were drawn from the posterior."""
-    return result._members.sample
-
-
-def included_of(result: Search) -> np.ndarray:
-    """Mark the optional terms of each model in the table, in the order of `Space.terms`."""
-    return result._included
