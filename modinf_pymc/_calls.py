@@ -84,10 +84,10 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def warn(notes: Iterable[str]) -> None:
+def warn(notes: Iterable[object]) -> None:
     """Raise notes as warnings, from a public function, at the line that called it."""
     for note in notes:
-        warnings.warn(note, ModinfWarning, stacklevel=3)
+        warnings.warn(str(note), ModinfWarning, stacklevel=3)
 
 
 def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -16,6 +16,7 @@ import what_works
 from doc_examples import agrees, pictures_of, run_page
 
 import modinf_pymc as mi
+from modinf_pymc._diagnostics.codes import AREAS
 from modinf_pymc._families import family_names, get_family
 from modinf_pymc._families._links import SUITABLE
 from modinf_pymc._spec.distributions import PRIORS
@@ -64,6 +65,17 @@ def priors():
     return "\n".join(lines)
 
 
+def codes():
+    parts = []
+    for area, entries in AREAS.items():
+        lines = [f"### {area}", "", "| Code | Severity | Status | Says |", "|---|---|---|---|"]
+        for name, code in entries.items():
+            text = re.sub(r"\{(\w+)[^}]*\}", r"‹\1›", code.text).replace("|", r"\|").replace("*", r"\*")
+            lines.append(f"| `{name}` | {code.severity} | {'' if code.status == 'ok' else code.status} | {text} |")
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts)
+
+
 def call(name, function):
     signature = inspect.signature(function)
     bare = [item.replace(annotation=item.empty) for item in signature.parameters.values() if item.name != "self"]
@@ -102,7 +114,7 @@ def api():
     return "\n\n".join(f"## {title}\n\n" + "\n".join(lines) for title, lines in parts.items())
 
 
-TABLES = {"families": families, "priors": priors, "api": api}
+TABLES = {"families": families, "priors": priors, "api": api, "codes": codes}
 
 
 def refreshed(text, tables=TABLES):

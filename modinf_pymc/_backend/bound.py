@@ -13,6 +13,7 @@ from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.layout import Layout, Variable
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
@@ -62,7 +63,7 @@ class Builder(ABC):
     def reweighted(self, counts: np.ndarray, source: Table | None) -> "BoundModel": ...
 
     @abstractmethod
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]: ...
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]: ...
 
     def heldout(self, values: np.ndarray, source: Table, index: np.ndarray, seed: int) -> ResponseDistribution:
         """Give the distribution of some rows of `source`, which the model was trained without."""
@@ -103,7 +104,7 @@ class Builder(ABC):
         """Give the model with only the columns that it reads, which is all that a file or a pickle may hold."""
         return bound
 
-    def evidence_cautions(self) -> tuple[str, ...]:
+    def evidence_cautions(self) -> Diagnostics:
         """Say why the prior may not integrate to 1 although each variable's does."""
         return ()
 
@@ -128,7 +129,7 @@ class BoundModel:
     labels: pd.Index | None = None  # of a categorical response
     joint: bool = False  # whether all rows share one density
     design: Design | None = None
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     source: Any = None  # the user's own table, for columns that the model does not read; it is never saved
 
     def __getstate__(self) -> dict[str, Any]:
@@ -195,7 +196,7 @@ class BoundModel:
         """Keep the transforms and priors, and count the rows of `source`, or our own, this often."""
         return self.builder.reweighted(counts, source)
 
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         """Check rows to predict, and give them with notes. Without `data`, give None if rows do not differ."""
         return self.builder.new_table(data, missing)
 

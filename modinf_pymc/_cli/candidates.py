@@ -9,8 +9,8 @@ import pandas as pd
 
 from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import make_table
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._families import family_names, get_family
-from modinf_pymc._results.base import listed
 from modinf_pymc._spec.formula import parse_formula
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.model_space import model_space

@@ -8,6 +8,7 @@ import click
 
 import modinf_pymc as mi
 from modinf_pymc._cli.flags import check_output, common_flags, model_flags, named_values, sampling_flags
+from modinf_pymc._diagnostics import messages
 from modinf_pymc.errors import FitError
 
 _OPTIONS = ("folds", "refit", "split", "split_by", "draws", "chains", "missing", "seed")
@@ -102,7 +103,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
         test_size=int(size) if size.is_integer() else size,
         **{name: flags[name] for name in _OPTIONS},
     )
-    notes = [*frame.attrs["notes"], *result.notes]
+    notes = [*messages(frame.attrs["notes"]), *result.notes]
     if flags["as_json"]:
         print_json(_content(result) | {"notes": notes})
     else:

@@ -9,6 +9,7 @@ import click
 
 import modinf_pymc as mi
 from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, model_flags, sampling_flags
+from modinf_pymc._diagnostics import diagnostic, messages
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
@@ -73,15 +74,19 @@ class _Answers:
     """What is asked of a fit: intervals of its parameters and of any quantities, and perhaps its checks."""
 
     def __init__(self, result: Any, quantities: dict[str, str], flags: dict[str, Any]) -> None:
-        self.intervals = mi.intervals(result, seed=flags["seed"])
-        self.quantities = mi.intervals(result, quantities, seed=flags["seed"]) if quantities else None
+        from modinf_pymc._analysis.intervals.intervals import interval_table
+        from modinf_pymc._analysis.intervals.tables import checked_options, for_the_user
+        from modinf_pymc._calls import quiet
+
+        options = checked_options(0.95, None, None, 1000, flags["seed"])
+        with quiet():
+            tables = [interval_table(result, own, None, options) for own in [None, *filter(None, [quantities])]]
         self.check = mi.check_fit(result, seed=flags["seed"]) if flags["check"] else None
-        tables = [table for table in (self.intervals, self.quantities) if table is not None]
-        notes = [
-            *(note for table in tables for note in table.attrs["notes"]),
-            *(self.check.notes if self.check else ()),
-        ]
-        self.notes = [note for note in dict.fromkeys(notes) if not note.endswith("see its notes.")]
+        notes = [note for table in tables for note in table.attrs["notes"]]
+        notes += self.check._diagnostics if self.check else ()
+        self.notes = messages(note for note in dict.fromkeys(notes) if note.code != "from_status")
+        self.intervals = for_the_user(tables[0])
+        self.quantities = for_the_user(tables[1]) if quantities else None
 
 
 def _numbers(table: Any) -> Any:
@@ -189,5 +194,9 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         idle += given("integration")
     if method != "sample":
         idle += given("draws", "chains")
-    notes = [*frame.attrs["notes"], *result.notes, *(f"{flag} has no effect with --method {method}." for flag in idle)]
+    notes = [
+        *messages(frame.attrs["notes"]),
+        *result.notes,
+        *(str(diagnostic("unused_flag", flag=flag, other=f"--method {method}")) for flag in idle),
+    ]
     _show(result, method, _Answers(result, quantities, flags), notes, flags)

@@ -64,10 +64,10 @@ def _table(table: pd.DataFrame, decimals: int | None) -> str:
     return "\n\n".join("\n".join(row.rstrip() for row in block) for block in blocks)
 
 
-def print_text(lines: Iterable[str], table: pd.DataFrame, notes: Iterable[str], decimals: int | None = None) -> None:
+def print_text(lines: Iterable[str], table: pd.DataFrame, notes: Iterable[object], decimals: int | None = None) -> None:
     """Print the answer, its table, and what must be said about it."""
     parts = ["\n".join(map(_wrapped, lines)), _table(table, decimals) if table.size else ""]
-    click.echo("\n\n".join(filter(None, [*parts, "\n".join(_wrapped(note, "! ") for note in notes)])))
+    click.echo("\n\n".join(filter(None, [*parts, "\n".join(_wrapped(str(note), "! ") for note in notes)])))
 
 
 def _strict(value: Any) -> Any:
@@ -88,10 +88,10 @@ def print_json(content: Mapping[str, Any]) -> None:
     click.echo(json.dumps(_strict(content), indent=2, allow_nan=False))
 
 
-def print_notes(notes: Iterable[str], *, err: bool = False) -> None:
+def print_notes(notes: Iterable[object], *, err: bool = False) -> None:
     """Print notes alone. With `err` they go to standard error, for a command whose output is data."""
     for note in notes:
-        click.echo(_wrapped(note, "! "), err=err)
+        click.echo(_wrapped(str(note), "! "), err=err)
 
 
 def _as_typed(cell: Any) -> Any:

@@ -8,6 +8,7 @@ import click
 
 import modinf_pymc as mi
 from modinf_pymc._cli.flags import SPEC, check_output, common_flags, model_flags
+from modinf_pymc._diagnostics import diagnostic, messages
 
 _OPTIONS = ("by", "keep", "model_prior", "g", "method", "top", "steps", "missing", "seed")
 _FACTS = ("status", "by", "method", "model_prior", "g", "n_models", "n_obs", "steps", "seed")
@@ -75,9 +76,9 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
     model = mi.Model(family, formula, **{name: flags[name] for name in (*SPEC, "components")})
     frame = source.read(plan_of(model).columns)
     result = mi.search(model, frame, **{name: flags[name] for name in _OPTIONS})
-    notes = [*frame.attrs["notes"], *result.notes]
+    notes = [*messages(frame.attrs["notes"]), *result.notes]
     if flags["priors"] and result.by != "evidence":
-        notes.append(f"--prior has no effect with --by {result.by}.")
+        notes.append(str(diagnostic("unused_flag", flag="--prior", other=f"--by {result.by}")))
     if flags["as_json"]:
         specs = {"model": model.to_dict(), "best": result.best.to_dict(), "median": result.median.to_dict()}
         print_json(specs | {name: getattr(result, name) for name in (*_FACTS, *_TABLES)} | {"notes": notes})

@@ -17,6 +17,7 @@ from modinf_pymc._data.priors import resolve_priors
 from modinf_pymc._data.response import as_columns, raw_bounds
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import BOUNDS, HUGE_COUNT, LARGEST_VALUE, SMALLEST_VALUE
 from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.model import Model, plan_of
@@ -35,7 +36,7 @@ class Design:
     rows: Rows
     layout: Layout
     hyper: Mapping[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     inherited: Mapping[str, Prior] | None = None  # priors that were scaled to other rows
 
     @property
@@ -131,7 +132,7 @@ class Design:
         index = repeated(self.rows.counts, "simulating the data")
         return replace(self, table=self.table.take(index), rows=replace(self.rows.take(index), weights=None))
 
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         """Check rows to predict, and give them with notes. Without `data`, give None if rows do not differ."""
         needed = self.plan.predictor_columns
         if data is None:
@@ -142,7 +143,7 @@ class Design:
             raise DataError("The new data has no rows.")
         return table, notes + self.encoder.cautions(table, self.encoder.encode(table, response=False))
 
-    def observed_table(self, data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
+    def observed_table(self, data: Any, missing: str) -> tuple[Table, Diagnostics]:
         """Check other rows that have their responses, and give them with notes. They need no weights."""
         response = self.encoder.response
         table = make_table(data, list(dict.fromkeys([*response.columns, *self.plan.predictor_columns])))
@@ -187,16 +188,12 @@ def _check_magnitudes(encoder: Encoder, rows: Rows) -> None:
                 raise DataError(f"The term {name!r} reaches {peak:.3g}, whose square is no float. Change its unit.")
 
 
-def _lost_digits(encoder: Encoder, rows: Rows) -> tuple[str, ...]:
+def _lost_digits(encoder: Encoder, rows: Rows) -> Diagnostics:
     count = encoder.plan.family.largest_factorial(rows.response["y"], encoder.known(rows))
     if count <= HUGE_COUNT:
         return ()
     error = np.spacing(count * np.log(count))
-    return (
-        f"With counts as large as {count:.3g}, the log-likelihood has lost digits: each row's may be off by about "
-        f"{2 * error:.1g}, and so may every score and probability that is built on it. The normal family suits such "
-        "counts, and loses none.",
-    )
+    return (diagnostic("lost_digits", largest=count, error=2 * error),)
 
 
 def make_design(
@@ -217,7 +214,7 @@ def make_design(
     if not len(table):
         raise DataError("The data has no rows" + (" left to fit." if notes or plan.weights else "."))
     table = with_spellings(table)
-    guessed: tuple[str, ...] = ()
+    guessed: Diagnostics = ()
     if learnt is None:
         labels, guessed = learn_labels(plan, table, response.columns[0]) if plan.family.labelled else (None, ())
         learnt = learn(plan, table, weights, labels)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.rows import Rows
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families import Distribution, Params
 from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import Array
@@ -115,8 +116,8 @@ class ResponseDistribution(ABC):
         """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model."""
         return self
 
-    def cautions(self) -> list[tuple[str, str]]:
-        """Say where the usual theory fails at these parameters: each time a status, and a note."""
+    def cautions(self) -> list[Diagnostic]:
+        """Say where the usual theory fails at these parameters."""
         return []
 
     def valid(self, index: np.ndarray) -> np.ndarray:
@@ -219,7 +220,7 @@ class FamilyDistribution(ResponseDistribution):
         result = np.where(p[VALID], function(p), np.nan) if VALID in p else function(p)
         return np.broadcast_to(result, (self.n_draws, len(index)))
 
-    def cautions(self) -> list[tuple[str, str]]:
+    def cautions(self) -> list[Diagnostic]:
         return self.family.cautions(self.parameters(self.values, self.rows))
 
     def valid(self, index: np.ndarray) -> np.ndarray:

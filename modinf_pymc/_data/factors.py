@@ -12,6 +12,7 @@ from modinf_pymc._data.dates import fitting_spellings, is_date
 from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table, show
 from modinf_pymc._data.transforms import State, apply_dates, apply_transform, learn_dates, learn_transform
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.factor import COMPARISONS, DATE_FUNCTIONS, SPLINES, Factor, Transform
 from modinf_pymc._spec.syntax import quoted
@@ -174,12 +175,9 @@ class LearntFactor:
         x, state = self._argument(self.tree, table), self.states[self.key(self.tree.value)]
         return bool(x.min() < state["lower"] or x.max() > state["upper"])
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> Diagnostics:
         """Say where it may not mean what it seems to."""
         name = quoted(self.factor.text)
         if self.factor.tree or self.levels is None or not fitting_spellings(np.asarray(self.levels)):
             return self.factor.notes
-        return (
-            f"The column {name} holds dates, and is taken as a category with {len(self.levels):,} levels. For a "
-            f"trend write days({name}), for a season weekday({name}) or month({name}), and to keep this C({name}).",
-        )
+        return (diagnostic("dates_as_category", column=name, count=len(self.levels)),)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table, show
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._spec.formula import GroupTerm
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import listed_size
@@ -44,8 +45,8 @@ class Learnt:
     offsets: Mapping[str, Sequence[Matrix]]
     groupings: Sequence[Grouping]
     labels: pd.Index | None
-    notes: tuple[str, ...] = ()  # where a formula may not mean what it seems to
-    doubts: tuple[str, ...] = ()  # notes for every prediction
+    notes: Diagnostics = ()  # where a formula may not mean what it seems to
+    doubts: Diagnostics = ()  # notes for every prediction
 
     @property
     def all_matrices(self) -> list[Matrix]:
@@ -66,12 +67,12 @@ def group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
     return checked[0] if len(by) == 1 else group_keys(table, by).unique().sort_values()
 
 
-def _numeric_labels(labels: pd.Index, size: int | None) -> tuple[pd.Index, tuple[str, ...]]:
+def _numeric_labels(labels: pd.Index, size: int | None) -> tuple[pd.Index, Diagnostics]:
     """Codes from 0 may skip some of the `size` labels that the spec counts."""
     if labels.dtype.kind == "f" and (labels % 1 == 0).all():
         labels = labels.astype(np.int64)
     if size and len(labels) < size and labels[0] == 0 and labels.isin(range(size)).all():
-        return pd.RangeIndex(size), (f"The data lacks some labels; they are taken to be 0 to {size - 1}.",)
+        return pd.RangeIndex(size), (diagnostic("assumed_labels", last=size - 1),)
     return labels, ()
 
 
@@ -86,7 +87,7 @@ def _require_order(table: Table, name: str) -> None:
         )
 
 
-def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
+def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, Diagnostics]:
     """Find a response's labels, with a note if some had to be assumed."""
     levels, (fewest, most) = plan.options["levels"], plan.family.label_limits
     labels, notes = (pd.Index(levels), ()) if levels else _labels_in(plan, table, name)
@@ -98,7 +99,7 @@ def learn_labels(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[s
     return labels, notes
 
 
-def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str, ...]]:
+def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, Diagnostics]:
     if plan.family.ordered:
         _require_order(table, name)
     named = [key[2:-1] for key in plan.fixed if key.startswith("p[")]
@@ -111,7 +112,7 @@ def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str
         return (pd.Index(named) if named else pd.RangeIndex(size)), ()
     column = table.columns[name]
     labels = column.categories if isinstance(column, pd.Categorical) else table.levels(name)
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     if table.is_numeric(name):
         table.finite(name)
         labels, notes = _numeric_labels(labels, size)
@@ -120,14 +121,13 @@ def _labels_in(plan: Plan, table: Table, name: str) -> tuple[pd.Index, tuple[str
     return labels, notes
 
 
-def _formula_notes(plan: Plan, matrices: Sequence[Matrix]) -> tuple[str, ...]:
+def _formula_notes(plan: Plan, matrices: Sequence[Matrix]) -> Diagnostics:
     notes = [note for matrix in matrices for factor in matrix.factors for note in factor.notes()]
     categories = {text for matrix in matrices for text in matrix.levels}
     for predictor in plan.predictors.values():
         notes += predictor.side.notes
         notes += [
-            f"In a formula, {factor.text} times itself is just {factor.text}. For its square, write "
-            f"I({factor.text if factor.tree else quoted(factor.text)} ** 2)."
+            diagnostic("squared_term", term=factor.text, argument=factor.text if factor.tree else quoted(factor.text))
             for factor in predictor.side.squared
             if factor.text not in categories
         ]

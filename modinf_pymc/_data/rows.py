@@ -11,6 +11,7 @@ from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.learnt import Learnt, group_keys
 from modinf_pymc._data.response import recorded
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import Encoded
 from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.plan import SPREADS, Plan, fixed_requirement
@@ -145,10 +146,10 @@ class Encoder:
                 known[own] = value ** SPREADS[name] if is_spread else value
         return known
 
-    def cautions(self, table: Table, rows: Rows) -> tuple[str, ...]:
+    def cautions(self, table: Table, rows: Rows) -> Diagnostics:
         """Say where new rows go beyond the training rows."""
         notes = [
-            f"{name} is continued past the range of the training rows, where a spline says little."
+            diagnostic("spline_extrapolated", term=name)
             for matrix in self.learnt.all_matrices
             for name in matrix.extrapolated(table)
         ]
@@ -156,7 +157,6 @@ class Encoder:
             if (new := rows.get("level", number) >= len(grouping.levels)).any():
                 names = group_keys(table, grouping.term.by)[new].unique().tolist()
                 notes.append(
-                    f"{grouping.term.name!r} has rows in new groups ({', '.join(map(repr, names[:5]))}); "
-                    "their effects are drawn from the distribution of groups."
+                    diagnostic("new_groups", factor=grouping.term.name, levels=", ".join(map(repr, names[:5])))
                 )
         return tuple(dict.fromkeys([*self.learnt.doubts, *notes]))

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._data.labels import plain_labels
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 _WEIGHTS = (
@@ -289,7 +290,10 @@ def gaps(table: Table, bounds: Sequence[str] = (), optional: Sequence[str] = ())
     return {name: mask for name, mask in found.items() if mask.any()}
 
 
-def without_gaps(table: Table, found: Mapping[str, np.ndarray], missing: str) -> tuple[Table, tuple[str, ...]]:
+OR_DROP = ", or pass missing='drop' to leave such rows out"  # advice that does not suit a job's new rows
+
+
+def without_gaps(table: Table, found: Mapping[str, np.ndarray], missing: str) -> tuple[Table, Diagnostics]:
     """Apply the `missing` option to the gaps that were `found`. Give the table, and a note if rows were dropped."""
     if missing not in ("error", "drop"):
         raise SpecError(f"missing must be 'error' or 'drop', not {missing!r}.")
@@ -301,12 +305,15 @@ def without_gaps(table: Table, found: Mapping[str, np.ndarray], missing: str) ->
         rows = ", ".join(map(show, labels[:5])) + (f" and {len(labels) - 5:,} more" if len(labels) > 5 else "")
         places.append(f"row {rows}" + ("" if table.kind == "sequence" else f" of column {name!r}"))
     if missing == "error":
-        raise DataError(
-            f"The data has a missing value (NaN) in {'; '.join(places)}. "
-            "Fill it in, or pass missing='drop' to leave such rows out."
-        )
+        raise DataError(f"The data has a missing value (NaN) in {'; '.join(places)}. Fill it in{OR_DROP}.")
     keep = ~np.any(list(found.values()), axis=0)
-    note = f"Dropped {int((~keep).sum())} of {len(table)} rows for missing values: {'; '.join(places)}."
+    note = diagnostic(
+        "dropped_rows",
+        count=int((~keep).sum()),
+        total=len(table),
+        places="; ".join(places),
+        rows=table.labels[~keep][:100].tolist(),
+    )
     return table.take(np.flatnonzero(keep)), (note,)
 
 

@@ -26,12 +26,12 @@ from modinf_pymc._derivation.language.forms import check_names, guarded, is_dist
 from modinf_pymc._derivation.language.names import data_names, derived
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, plural
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._inference.nuts.initialise import place
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import plural
 from modinf_pymc._results.report import Report
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.settings import require_within_limits
@@ -199,18 +199,16 @@ class _Trials:
                 self.ranks[name].append(_rank(values, rng))
 
 
-def _conclude(found: _Trials, trials: int, seed: int) -> tuple[dict[str, list[Any]], list[str]]:
+def _conclude(found: _Trials, trials: int, seed: int) -> tuple[dict[str, list[Any]], list[Diagnostic]]:
     """Give the rows of the table, and the notes."""
     refused, used = found.refused, trials - len(found.refused)
     if not used:
         raise FitError(f"No data set that the priors gave could be used. {refused[0]} Try tighter priors.")
     notes, doubt = [], ""
     if found.troubled:
-        notes.append(f"The sampler failed its checks in {found.troubled} of {used} trials. Their ranks are included.")
+        notes.append(diagnostic("troubled_trials", count=found.troubled, total=used))
     if refused:
-        notes.append(
-            f"{len(refused)} of {trials} simulated data sets could not be used, and were left out. {refused[0]}"
-        )
+        notes.append(diagnostic("refused_trials", count=len(refused), total=trials, reason=refused[0]))
     if found.broken:
         return {"posterior": ["fail", math.nan, math.nan, found.count, found.broken["why"]]}, notes
     if found.troubled + len(refused) > MAX_TROUBLE * trials:
@@ -218,7 +216,7 @@ def _conclude(found: _Trials, trials: int, seed: int) -> tuple[dict[str, list[An
     elif used < MIN_TRIALS:
         doubt = f"{plural(used, 'trial')} cannot show much; run at least {MIN_TRIALS}"
     if doubt:
-        notes.append(f"The calibration is undecided unless it fails: {doubt}.")
+        notes.append(diagnostic("undecided_calibration", cause=doubt))
     return _table(found.ranks, doubt, np.random.default_rng(child_seed(seed, "ties"))), notes
 
 
@@ -297,6 +295,6 @@ def calibrate(
         _subject=f"{subject}, {plural(trials, 'trial')} of {plural(n, 'row')}, seed {seed}",
         _table=table.rename_axis("check"),
         _counterexamples={"posterior": found.broken} if found.broken else {},
-        _notes=(*template.notes, *notes),
+        _diagnostics=(*template.notes, *notes),
         _details=provenance(template, with_data=data is not None) | {"ranks": ranks, "max_rank": MAX_RANK},
     )

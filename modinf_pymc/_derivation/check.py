@@ -21,9 +21,9 @@ from modinf_pymc._derivation.outcome import ImpreciseError
 from modinf_pymc._derivation.reference.truth import ESTIMATES, Effort, Truth, find_estimates
 from modinf_pymc._derivation.search import COLUMNS, MONTE_CARLO, Trial, conclude, judge
 from modinf_pymc._derivation.steps import first_wrong_steps, repair
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, plural
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import listed, plural
 from modinf_pymc._results.report import Report
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.plan import SPREADS
@@ -101,7 +101,7 @@ def _run(forms: Mapping[str, Any], cases: list[Case], effort: Effort, show: bool
     return trials
 
 
-def _never_varied(forms: Mapping[str, Any], space: Space, first: Truth) -> list[str]:
+def _never_varied(forms: Mapping[str, Any], space: Space, first: Truth) -> list[Diagnostic]:
     """Say which fixed values, hyperparameters and parameters a claim reads that had one value in every trial."""
     held = {name: low for name, (low, high) in space.ranges.items() if low == high}
     fixed = [name for name in [*first.bound.layout.fixed, *space.fixed] if name != "n" and name in first.scope]
@@ -113,28 +113,22 @@ def _never_varied(forms: Mapping[str, Any], space: Space, first: Truth) -> list[
     notes = []
     for name, value in held.items():
         if readers := [repr(key) for key, form in forms.items() if any(name in own.reads for own in formulas(form))]:
-            notes.append(
-                f"{name} was tried at {value:g} only, so a slip in how it enters {listed(readers, 3)} may go unseen. "
-                "Give it a range in vary."
-            )
+            notes.append(diagnostic("never_varied", name=name, value=value, claims=readers))
     return notes
 
 
-def _notes(space: Space, table: pd.DataFrame, first: BoundModel, estimator: str) -> list[str]:
+def _notes(space: Space, table: pd.DataFrame, first: BoundModel, estimator: str) -> list[Diagnostic]:
     notes, kinds = list(space.template.notes), {kind_of(key) for key in table.index}
     estimators = {estimator} if kinds & {"bias", "sampling_variance"} else set()
     if (defaulted := first.defaulted()) and any(KINDS[kind].uses_prior for kind in kinds | estimators):
         priors = listed([f"{name} ~ {first.prior_texts[name]}" for name in defaulted], 3)
-        notes.append(
-            f"The model has no prior for {listed(defaulted)}, so the claims were checked under defaults, which may "
-            f"depend on the data: {priors}. Give the priors that the derivation assumes."
-        )
+        notes.append(diagnostic("default_prior_claims", parameters=defaulted, priors=priors))
     if space.penalty and "ml" not in kinds | estimators:
-        notes.append("The penalty played no part: it changes only the ML estimate, its bias and its sampling variance.")
+        notes.append(diagnostic("unused_penalty"))
     if invalid := [error for error in space.refused if isinstance(error, SpecError)]:
-        notes.append(f"Some values in vary make no valid model, and were left out. {invalid[0]}")
+        notes.append(diagnostic("invalid_variations", reason=invalid[0]))
     open_ = table.loc[table["verdict"] == "undecided", "detail"]
-    return notes + [f"The claim {key!r} is undecided: {detail}." for key, detail in open_.items()]
+    return notes + [diagnostic("undecided_claim", claim=key, cause=detail) for key, detail in open_.items()]
 
 
 def _plotted(trials: list[Trial]) -> dict[str, list[Any]]:
@@ -241,6 +235,6 @@ def check_derivation(
         _subject=f"{model!r}, {where}, seed {seed}",
         _table=table,
         _counterexamples={kind: example for kind, (_, example) in ends.items() if example},
-        _notes=(*notes, *_never_varied(forms, space, first)),
+        _diagnostics=(*notes, *_never_varied(forms, space, first)),
         _details=provenance(space.template, with_data=space.has_data) | {"trials": plotted},
     )

@@ -16,7 +16,7 @@ from modinf_pymc._derivation.language.names import columns, repeated_rows
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, ShapeError, UndefinedError
 from modinf_pymc._derivation.reference.repeated import SIMULATION
 from modinf_pymc._derivation.reference.truth import Effort, Truth
-from modinf_pymc._results.base import listed, plural
+from modinf_pymc._diagnostics import listed, plural
 from modinf_pymc.errors import ModinfError, SpecError
 
 JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {

@@ -12,6 +12,7 @@ from modinf_pymc._derivation.language.kinds import kind_of
 from modinf_pymc._derivation.language.text import repairs
 from modinf_pymc._derivation.reference.truth import Effort, Truth
 from modinf_pymc._derivation.search import MONTE_CARLO, Trial, judge
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import SpecError
 
 MAX_REPAIRS = 80
@@ -51,16 +52,15 @@ def repair(key: str, claim: Any, definitions: Definitions, trials: Sequence[Tria
     return ""
 
 
-def _first_wrong(verdicts: pd.Series, chain: str) -> str:
-    keys = list(verdicts.index)
-    position = list(verdicts).index("fail")
-    note = f"The first step{chain} that is wrong is {keys[position]!r}"
+def _first_wrong(verdicts: pd.Series, chain: str) -> Diagnostic:
+    keys, position = list(verdicts.index), list(verdicts).index("fail")
+    before = f"; it holds up to {keys[position - 1]!r}" if position else ""
     if open_steps := [key for key in keys[:position] if verdicts[key] != "pass"]:
-        return f"{note}, unless it is {open_steps[0]!r}, which is undecided."
-    return f"{note}; it holds up to {keys[position - 1]!r}." if position else f"{note}."
+        before = f", unless it is {open_steps[0]!r}, which is undecided"
+    return diagnostic("first_wrong_step", chain=chain, claim=keys[position], before=before)
 
 
-def first_wrong_steps(verdicts: pd.Series) -> list[str]:
+def first_wrong_steps(verdicts: pd.Series) -> list[Diagnostic]:
     """Name the first wrong step of the whole chain, and that of each other quantity which has several steps."""
     failed = list(verdicts.index[verdicts == "fail"])
     if not failed or len(verdicts) < 2 or not any(":" in key for key in verdicts.index):

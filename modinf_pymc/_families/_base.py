@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._pymc import custom_distribution, logp_of, stock_distribution
 from modinf_pymc._families._special import Tails
@@ -168,8 +169,8 @@ class Distribution:
         """Mark where there is such a distribution. There is none if truncation leaves no mass."""
         return np.True_
 
-    def cautions(self, p: Params) -> list[tuple[str, str]]:
-        """Say where the usual theory fails at an estimate `p`: each time a status, and a note."""
+    def cautions(self, p: Params) -> list[Diagnostic]:
+        """Say where the usual theory fails at an estimate `p`."""
         return []
 
     def mgf(self, t: float, p: Params) -> Array:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._families._base import Params
 from modinf_pymc._families._ops import Array, Ops
 from modinf_pymc._families._special import Tails
@@ -52,20 +53,11 @@ def tail_mgf(t: float, p: Params) -> Array:
     return np.where((p["xi"] < 0) | ((p["xi"] == 0) & (t * p["sigma"] < 1)), np.nan, np.inf)
 
 
-def shape_cautions(xi: Array) -> list[tuple[str, str]]:
+def shape_cautions(xi: Array) -> list[Diagnostic]:
     """Say where the shape makes the maximum, or its standard errors, invalid."""
     lowest = float(np.min(xi))
     if lowest < UNBOUNDED and lowest != -1:  # only a fixed xi is exactly -1, and the density is then finite
-        note = (
-            f"xi reaches {lowest:.3g}. Below -1 the density is infinite at the upper end of the support, so the "
-            "likelihood grows without limit as that end nears the largest value, and has no maximum. "
-            "Fix xi, or sample the posterior."
-        )
-        return [("unbounded", note)]
+        return [diagnostic("unbounded_shape", xi=lowest)]
     if lowest <= IRREGULAR:
-        note = (
-            f"xi reaches {lowest:.3g}. From -0.5 down the estimate is not asymptotically normal, so the usual "
-            "standard errors do not hold, and are NaN. Nor do AIC, BIC and likelihood ratios keep their usual meaning."
-        )
-        return [("ok", note)]
+        return [diagnostic("irregular_shape", xi=lowest)]
     return []

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families import _extremes as extremes
 from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
@@ -48,7 +49,7 @@ class GeneralizedPareto(Family):
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return {"xi": extremes.SHAPE_PRIOR}
 
-    def cautions(self, p: Params) -> list[tuple[str, str]]:
+    def cautions(self, p: Params) -> list[Diagnostic]:
         return extremes.shape_cautions(p["xi"])
 
     def logp(self, y: Array, sigma: Array, xi: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families import _extremes as extremes
 from modinf_pymc._families._base import Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
@@ -55,7 +56,7 @@ class GeneralizedExtremeValue(Family):
     def default_priors(self, y: np.ndarray) -> dict[str, str]:
         return {"xi": extremes.SHAPE_PRIOR}
 
-    def cautions(self, p: Params) -> list[tuple[str, str]]:
+    def cautions(self, p: Params) -> list[Diagnostic]:
         return extremes.shape_cautions(p["xi"])
 
     def logp(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:

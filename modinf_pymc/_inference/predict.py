@@ -13,11 +13,12 @@ from modinf_pymc._backend.marginal.targets import GROUPS, for_groups
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic, listed
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, uncertain_distribution
 from modinf_pymc._inference.uncertainty.estimability import undetermined_rows
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.average import Average, remarks_of
-from modinf_pymc._results.base import Fitted, listed
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
@@ -35,7 +36,7 @@ def check_uncertainty(uncertainty: Any) -> None:
         raise SpecError(f"uncertainty must be True or False, or left out, not {uncertainty!r}.")
 
 
-def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, tuple[str, ...]]:
+def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, Diagnostics]:
     """Apply `missing` once for all models. A formula needs its columns; PyMC code, or groups, may do without some."""
     needed = list(dict.fromkeys(name for bound in bounds if bound.design for name in bound.predictor_columns))
     only_needed = needed and all(bound.design and not bound.design.plan.has_groups for bound in bounds)
@@ -47,9 +48,9 @@ def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Tab
     return without_gaps(whole, gaps(make_table(whole, strict)) if strict else {}, missing)
 
 
-def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], tuple[str, ...]]:
+def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Table | None], Diagnostics]:
     """Give each model the same rows to predict, with notes."""
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     if data is not None and len(bounds) > 1:
         data, notes = _shared_rows(bounds, data, missing)
     tables = []
@@ -62,7 +63,7 @@ def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Ta
     return tables, tuple(dict.fromkeys(notes))
 
 
-def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> tuple[str, ...]:
+def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> Diagnostics:
     """Name the rows for which a link has left its parameter's range, or truncation leaves no values."""
     if bound.design is None or not (bound.design.plan.link_bounds or bound.design.model.truncate) or table is None:
         return ()
@@ -71,14 +72,11 @@ def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: 
     invalid = np.concatenate([~needs(distribution.valid(part), axis=0) for part in parts])
     if not invalid.any():
         return ()
-    rows, names = listed([show(label) for label in table.labels[invalid]]), " or ".join(bound.design.plan.link_bounds)
+    rows, names = [show(label) for label in table.labels[invalid]], " or ".join(bound.design.plan.link_bounds)
     under = " under some draws" if distribution.n_draws > 1 else ""
     if not names:
-        return (f"The family has no values within the bounds of row {rows}{under}, so the predictions there are NaN.",)
-    return (
-        f"The predicted {names} lies outside its range{under} in row {rows}, so the predictions there are NaN. "
-        "The default link cannot leave the range.",
-    )
+        return (diagnostic("empty_truncation", rows=rows, under=under),)
+    return (diagnostic("outside_range", names=names, under=under, rows=rows),)
 
 
 type Member = tuple[float, Fitted, BoundModel, Table | None]  # a fit's weight, and the model and rows that it predicts
@@ -121,19 +119,23 @@ def predicted_rows(members: list[Member], seed: int, *, uncertainty: bool | None
     return WeightedDistributions(fitted, unknown, widen)
 
 
-def _row_notes(members: list[Member], predicted: WeightedDistributions) -> tuple[str, ...]:
+def _row_notes(members: list[Member], predicted: WeightedDistributions) -> Diagnostics:
     """Give the cause of every NaN."""
-    notes: list[str] = []
+    notes: list[Diagnostic] = []
     for (_, _, bound, table), distribution in zip(members, predicted.distributions, strict=True):
         notes += _out_of_range(bound, distribution, table)
     if predicted.unknown is not None:
         table = members[0][3]
-        rows = "" if table is None else f" in row {listed([show(label) for label in table.labels[predicted.unknown]])}"
+        rows = [] if table is None else [show(label) for label in table.labels[predicted.unknown]]
         fits = [fit for _, fit, _, _ in members if isinstance(fit, Estimate) and fit.status == "unidentified"]
-        names = listed(list(dict.fromkeys(name for fit in fits for name in fit.stderr.index[fit.stderr.isna()])))
-        notes.append(f"The predictions{rows} are NaN: they rest on {names}, which the data do not determine.")
+        names = list(dict.fromkeys(name for fit in fits for name in fit.stderr.index[fit.stderr.isna()]))
+        notes.append(
+            diagnostic(
+                "undetermined_rows", rows=rows, parameters=names, places=f" in row {listed(rows)}" if rows else ""
+            )
+        )
     if predicted.widen is not None and _without_maximum(members):
-        notes.append("The fit found no maximum, so its uncertainty is unknown, and the intervals are NaN.")
+        notes.append(diagnostic("unknown_uncertainty"))
     return tuple(dict.fromkeys(notes))
 
 
@@ -191,7 +193,7 @@ def predict(
     notes += _row_notes(members, predicted)
     doubts = sorted({fit.status for _, fit in fits} - {"ok"})
     if doubts:
-        notes += (f"These predictions come from a fit whose status is {' and '.join(doubts)}; see its notes.",)
+        notes += (diagnostic("predicted_from_status", status=" and ".join(doubts)),)
     kinds = {Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
     return Predictive(
         kind="averaged" if isinstance(result, Average) else kinds.get(type(result), "exact"),
@@ -199,7 +201,7 @@ def predict(
         _weighted=predicted,
         _table=tables[0],
         _bound=bounds[0],
-        _notes=notes + remarks_of(result),
+        _diagnostics=notes + remarks_of(result),
     )
 
 
@@ -277,5 +279,5 @@ def prior_predictive(
         _weighted=WeightedDistributions(tuple(distributions)),
         _table=tables[0],
         _bound=bounds[0],
-        _notes=tuple(dict.fromkeys(notes)),
+        _diagnostics=tuple(dict.fromkeys(notes)),
     )

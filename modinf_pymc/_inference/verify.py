@@ -7,10 +7,11 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._calls import public
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._reference import quadrature
 from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._results.posterior import Posterior, mcmc_statistic
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
@@ -46,7 +47,9 @@ def compare_draws(draws: np.ndarray, reference: Any, critical: float) -> dict[st
             float(reference.ppf(q)),
             "in probability",
         )
-    sizes = np.minimum(diagnostic("ess", np.stack([term[0] for term in terms.values()], axis=-1), "mean"), draws.size)
+    sizes = np.minimum(
+        mcmc_statistic("ess", np.stack([term[0] for term in terms.values()], axis=-1), "mean"), draws.size
+    )
     rows = {}
     for (name, (term, spread, sampled, expected, unit)), size in zip(terms.items(), sizes, strict=True):
         error, tolerance = abs(term.mean()), critical * np.sqrt(spread / size)
@@ -126,9 +129,9 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
         raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
     references, source = _references(posterior, against)
     subject = f"Draws for {posterior._subject()}"
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     if references is None:
-        rows, notes = {"reference": _remark("undecided", source)}, (f"The draws could not be verified: {source}.",)
+        rows, notes = {"reference": _remark("undecided", source)}, (diagnostic("unverified", cause=source),)
     else:
         rows, subject = _checks(posterior, references), f"{subject}, against {source}"
     if posterior.status != "ok":
@@ -139,6 +142,6 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
         seed=posterior.seed,
         _subject=subject,
         _table=table,
-        _notes=notes,
+        _diagnostics=notes,
         _details=posterior._bound.provenance(),
     )

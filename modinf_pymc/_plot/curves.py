@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from modinf_pymc._analysis.effects.survival import survival_table
 from modinf_pymc._analysis.intervals.intervals import interval_table
 from modinf_pymc._analysis.quantities.columns import group_codes, training_column
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._plot.answers import USUAL
 from modinf_pymc._plot.canvas import COLOURS, GREY, LINES, MAX_POINTS, Canvas, entry, label, spaced
 from modinf_pymc._plot.distribution import kaplan_meier
 from modinf_pymc._plot.forecast import MAX_CURVES, Forecast
 from modinf_pymc._plot.regression import Columns
-from modinf_pymc._results.base import listed
 from modinf_pymc.errors import SpecError
 
 GRID = 60

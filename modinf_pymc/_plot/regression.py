@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Column, Table
 from modinf_pymc._data.transforms import State, apply_dates
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._plot.canvas import (
     COLOURS,
     GREY,
@@ -29,7 +30,6 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles
-from modinf_pymc._results.base import listed
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc._spec.factor import DATE_FUNCTIONS, Transform
 from modinf_pymc.errors import SpecError, suggest

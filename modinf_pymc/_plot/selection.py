@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
@@ -22,7 +23,6 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import with_status
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.comparison import STACKING, Comparison, weighting_criterion

@@ -1,47 +1,33 @@
 """Rank a job's groups by how much they need a person, and keep harmless limits apart."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._diagnostics import CODES, listed
+
 NO_RESULT, SOME_FAILED, NO_PREDICTION, HAS_NOTES = "no result", "some fits failed", "predictions failed", "has notes"
 # From the most urgent to the least.
 NEEDS = (NO_RESULT, SOME_FAILED, NO_PREDICTION, "unbounded", "not_converged", "unidentified", "boundary", HAS_NOTES)
-# At these limits a model is a simpler one that fits as well: no extra zeros, or no differences between groups.
-_SIMPLER = r"psi = 1|sd\([^=]*\) = 0"
-# So it is with no overdispersion, or with normal tails. In other families, such as the Weibull, the same words mean
-# that the fit has no spread.
-_SIMPLER_IN_FAMILY = {
-    "negative_binomial": "alpha = inf",
-    "beta_binomial": "(?:alpha|beta|nu) = inf",
-    "student_t": "nu = inf",
-}
-
-type Specs = Mapping[str, Mapping[str, Any]]  # a job's models by name, as in its manifest
 
 
-def harmless_limit(family: str | None, notes: str) -> str | None:
-    """Name the limit of a fit whose status is ``boundary``, if all it does is make the model a simpler one."""
-    limit = f"(?:{_SIMPLER}|{_SIMPLER_IN_FAMILY.get(family or '', _SIMPLER)})"
-    found = re.findall(rf"at the boundary, ({limit}(?:(?:, | and ){limit})*)\. ", f"{notes} ")
-    return found[0] if 0 < len(found) == notes.count("at the boundary") else None
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Name one of our columns, with an underscore where a column of the user's has that name."""
+    return f"{name}_" if name in taken else name
 
 
-def _harmless(rows: pd.DataFrame, specs: Specs) -> np.ndarray:
-    """Give the harmless limit of each estimate or score, or None."""
-    limits, at_limit = np.full(len(rows), None), (rows["status"] == "boundary").to_numpy(bool)
-    pairs = zip(rows["model"][at_limit], rows["notes"][at_limit].fillna(""), strict=True)
-    limits[at_limit] = [harmless_limit(specs.get(model, {}).get("family"), notes) for model, notes in pairs]
-    return limits
+def _is_harmless(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
+    """Mark the results whose only fault is a limit at which the model is a simpler one that fits as well."""
+    codes = rows[unused_name("codes", by)].fillna("")
+    faults = {own: {code for code in own.split() if CODES[code].status != "ok"} for own in codes.unique()}
+    return codes.isin([own for own in faults if faults[own] == {"simpler_model"}]).to_numpy(bool)
 
 
-def needs_care(rows: pd.DataFrame, specs: Specs) -> np.ndarray:
+def needs_care(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
     """Mark the results that have notes, or a status which is neither ``ok`` nor harmless."""
     flagged = (rows["status"] != "failed") & ((rows["status"] != "ok") | (rows["notes"].fillna("") != ""))
-    return flagged.to_numpy(bool) & pd.isna(_harmless(rows, specs))
+    return flagged.to_numpy(bool) & ~_is_harmless(rows, by)
 
 
 def _findings(rows: pd.DataFrame, by: list[str], need: pd.Series | str, why: str) -> pd.DataFrame:
@@ -60,7 +46,6 @@ def ranked(
     failures: pd.DataFrame,
     predictions: pd.DataFrame | None,
     by: list[str],
-    specs: Specs,
 ) -> pd.DataFrame:
     """Give a row for each group that needs a person, with its gravest trouble. Ties go to more models in trouble."""
     keys = [f"key {i}" for i in range(len(by))]  # a key may have the name of one of our columns
@@ -68,13 +53,13 @@ def ranked(
     def renamed(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.rename(columns=dict(zip(by, keys, strict=True))).reset_index(drop=True)
 
+    doubtful = [renamed(rows[needs_care(rows, by)]) for rows in (estimates, scores)]
     estimates, scores, failures = map(renamed, (estimates, scores, failures))
     has_result = _is_among(failures, estimates, keys) | _is_among(failures, scores[scores["status"] != "failed"], keys)
     found = [_findings(failures, keys, pd.Series(np.where(has_result, SOME_FAILED, NO_RESULT)), "reason")]
     if predictions is not None:
         found.append(_findings(renamed(predictions[predictions["status"] == "failed"]), keys, NO_PREDICTION, "notes"))
-    for rows in (estimates, scores):
-        rows = rows[needs_care(rows, specs)]
+    for rows in doubtful:
         found.append(_findings(rows, keys, rows["status"].replace("ok", HAS_NOTES), "notes"))
     each = pd.concat(found, ignore_index=True).assign(job=0)
     each["rank"] = pd.Index(NEEDS).get_indexer(each["need"])
@@ -83,10 +68,15 @@ def ranked(
     return table[[*keys, "need", "model", "why"]].set_axis([*by, "need", "model", "why"], axis=1).reset_index(drop=True)
 
 
-def harmless_limits(estimates: pd.DataFrame, scores: pd.DataFrame, by: list[str], specs: Specs) -> pd.DataFrame:
-    """Count, for each model and harmless limit, the groups that are at it."""
-    columns = [*by, "model", "status", "notes"]
-    rows = pd.concat([own.loc[pd.notna(_harmless(own, specs)), columns] for own in (estimates, scores)])
-    rows = rows.drop_duplicates([*by, "model"])
-    found = pd.DataFrame({"model": rows["model"].to_numpy(), "limit": _harmless(rows, specs)})
+def harmless_limits(estimates: pd.DataFrame, scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Count, for each model and harmless limit, the groups that are at it. Scores alone do not show which limit."""
+    fits = [*by, "model"]
+    rows = estimates[_is_harmless(estimates, by) & estimates["estimate"].isin([0, 1, np.inf])]
+    limits: dict[tuple[object, ...], dict[str, None]] = {}
+    for *fit, name, value in rows[[*fits, "parameter", "estimate"]].to_numpy(object):
+        if value == np.inf or (name, value) == ("psi", 1) or (value == 0 and name.startswith("sd(")):
+            limits.setdefault(tuple(fit), {})[f"{name} = {value:g}"] = None
+    for fit in scores.loc[_is_harmless(scores, by), fits].to_numpy(object):
+        limits.setdefault(tuple(fit), {"a parameter at its limit": None})
+    found = pd.DataFrame([(fit[-1], listed(list(own))) for fit, own in limits.items()], columns=["model", "limit"])
     return found.groupby(["model", "limit"], sort=False).size().rename("groups").reset_index()

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
+from modinf_pymc._diagnostics import plural
 from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, few_ticks, first_of, label, name_rows, rows_height
 from modinf_pymc._plot.windows import bin_edges, data_window
-from modinf_pymc._report.attention import harmless_limits, needs_care, ranked
+from modinf_pymc._report.attention import harmless_limits, needs_care, ranked, unused_name
 from modinf_pymc._report.page import aside, element, folded, notes, page, picture, table
-from modinf_pymc._results.base import plural
 from modinf_pymc._selection.criteria import all_criteria
 
 MAX_LISTED = 200  # rows of a table with a row for each group
@@ -199,7 +199,7 @@ def _estimates(estimates: pd.DataFrame, by: list[str], unlike: Sequence[str]) ->
 
 
 def _record(manifest: Mapping[str, Any]) -> list[str]:
-    shown = {key: value for key, value in manifest.items() if key not in ("notes", "outputs", "retry")}
+    shown = {key: value for key, value in manifest.items() if key not in ("notes", "findings", "outputs", "retry")}
     text = json.dumps(shown, indent=2, ensure_ascii=False, default=str)
     models = manifest["job"].get("models", {})
     specs = [(name, json.dumps(spec, ensure_ascii=False, default=str)) for name, spec in models.items()]
@@ -222,7 +222,7 @@ def job_report(
 
     `unlike` says, for each row of `estimates`, why it means something else than in other groups, or is empty.
     """
-    by, specs = manifest["job"]["by"], manifest["job"].get("models", {})
+    by = manifest["job"]["by"]
     frames = [estimates, scores, failures]
     with quiet():
         # From here on, a frame's index is the number of each row's group.
@@ -232,8 +232,9 @@ def job_report(
         each = [estimates, scores.assign(method="compare"), failures.assign(status="failed")]
         if len(scores):  # a model that could not be fitted has no score either, though that is told only once
             each.append(failures.dropna(subset="model").assign(method="compare", status="failed"))
-        fits = pd.concat([own.reindex(columns=kept) for own in each if len(own)] or [pd.DataFrame(columns=kept)])
-        doubts, counts = _once(fits[needs_care(fits, specs)], "model", "method"), manifest.get("counts", {})
+        read = [*kept, unused_name("codes", by)]
+        fits = pd.concat([own.reindex(columns=read) for own in each if len(own)] or [pd.DataFrame(columns=read)])
+        doubts, counts = _once(fits.loc[needs_care(fits, by), kept], "model", "method"), manifest.get("counts", {})
         n_failed = counts.get("failed_groups", failures.index.nunique())
         lead = plural(counts.get("groups", fits.index.nunique()), "group")
         lead += f" ({plural(counts['rows'], 'row')})" if "rows" in counts else ""
@@ -241,11 +242,11 @@ def job_report(
         lead += f", {doubts.index.nunique():,} with results that need care." if len(doubts) else "."
         parts = [
             element("p", lead, "lead"),
-            *_ranking(ranked(estimates, scores, failures, predictions, by, specs)),
+            *_ranking(ranked(estimates, scores, failures, predictions, by)),
             notes(manifest.get("notes", ())),
             _statuses(fits) if len(fits) else aside("There are no results."),
             *_problems(failures, doubts, by),
-            *_limits(harmless_limits(estimates, scores, by, specs)),
+            *_limits(harmless_limits(estimates, scores, by)),
             *_predictions(predictions, by),
             *_choice(scores, by),
             *_estimates(estimates, by, unlike),

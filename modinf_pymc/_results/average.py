@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from modinf_pymc._results.base import Fitted, Result, plural
+from modinf_pymc._diagnostics import Diagnostics, plural
+from modinf_pymc._results.base import Fitted, Result
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,10 +43,10 @@ class Average(Result):
     def _headline(self) -> list[str]:
         return [f"Average of {plural(len(self._weights), 'model')}, weighted by {self.by}"]
 
-    def _remarks(self) -> tuple[str, ...]:
+    def _remarks(self) -> Diagnostics:
         return ()
 
 
-def remarks_of(result: Result) -> tuple[str, ...]:
+def remarks_of(result: Result) -> Diagnostics:
     """Give what must be said of every answer from an average's members, such as that they are not all the models."""
     return result._remarks() if isinstance(result, Average) else ()

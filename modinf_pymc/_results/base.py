@@ -1,9 +1,9 @@
 """What all results share: notes, a summary, and text and HTML forms that lead with the answer."""
 
+import copy
 import html
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,22 +14,17 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostics, gravest, listed, messages, plural
 from modinf_pymc._reference.likelihood import component_probabilities
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import family_title
 from modinf_pymc.errors import SpecError
 
 MAX_SHOWN_ROWS = 40
-STATUSES = ("ok", "boundary", "unidentified", "not_converged", "unbounded")  # from the best to the gravest
 
 
 class NotAvailableError(SpecError, AttributeError):
     """A result has no such number, for the reason given."""
-
-
-def gravest(statuses: Iterable[str]) -> str:
-    """Give the status that says the least for a result."""
-    return max(statuses, key=STATUSES.index, default="ok")
 
 
 def format_number(value: Any) -> str:
@@ -37,30 +32,26 @@ def format_number(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def plural(count: int, noun: str) -> str:
-    """Write a count with its noun."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Sequence[Any], most: int = 8) -> str:
-    """Write names for a sentence."""
-    words = [str(name) for name in names[:most]]
-    if len(names) > most:
-        words.append(f"{len(names) - most} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
     """The base of every result."""
 
-    _notes: tuple[str, ...] = ()
+    _diagnostics: Diagnostics = ()
     seed: int | None = None
 
     @property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each finding: its ``code``, ``severity`` and ``message``, and what it is about."""
+        rows = [
+            (own.code, own.severity, str(own), own.values.get("parameters", []), own.values.get("rows", []))
+            for own in self._diagnostics
+        ]
+        return pd.DataFrame(copy.deepcopy(rows), columns=["code", "severity", "message", "parameters", "rows"])
+
+    @property
     def notes(self) -> list[str]:
-        """The warnings that were raised for this result, as text."""
-        return list(self._notes)
+        """The messages of the diagnostics, each of which was raised as a warning."""
+        return messages(self._diagnostics)
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
@@ -75,7 +66,7 @@ class Result(ABC):
         return self.summary()
 
     def __repr__(self) -> str:
-        notes = [textwrap.fill(note, 110, initial_indent="! ", subsequent_indent="  ") for note in self._notes]
+        notes = [textwrap.fill(note, 110, initial_indent="! ", subsequent_indent="  ") for note in self.notes]
         table = self._shown()
         body = (
             [table.to_string(float_format=format_number, max_rows=MAX_SHOWN_ROWS, line_width=110)] if table.size else []
@@ -85,7 +76,7 @@ class Result(ABC):
     def _repr_html_(self) -> str:
         first, *rest = map(html.escape, self._headline())
         style = "border-left:3px solid #d97706;padding-left:.6em;margin:.3em 0"
-        notes = "".join(f'<p style="{style}">{html.escape(note)}</p>' for note in self._notes)
+        notes = "".join(f'<p style="{style}">{html.escape(note)}</p>' for note in self.notes)
         table = self._shown()
         body = table.to_html(float_format=format_number, max_rows=MAX_SHOWN_ROWS, border=0) if table.size else ""
         return f'<div class="tex2jax_ignore"><p>{"<br>".join([f"<b>{first}</b>", *rest])}</p>{notes}{body}</div>'
@@ -95,8 +86,12 @@ class Result(ABC):
 class Fitted(Result):
     """A result for one model on its training rows, which `predict` takes."""
 
-    status: str
     _bound: BoundModel
+
+    @property
+    def status(self) -> str:
+        """The gravest that any of the diagnostics gives."""
+        return gravest(own.status for own in self._diagnostics)
 
     @property
     def model(self) -> Model | CustomModel:

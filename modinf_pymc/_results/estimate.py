@@ -13,8 +13,9 @@ from modinf_pymc._backend.marginal.builder import marginal_builder
 from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
+from modinf_pymc._diagnostics import as_text, listed, plural
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._results.base import Drawn, NotAvailableError, listed, plural
+from modinf_pymc._results.base import Drawn, NotAvailableError
 from modinf_pymc.errors import FitError, SpecError
 
 _INTEGRATIONS = {
@@ -189,7 +190,7 @@ class Estimate(Drawn):
     @property
     def _draws(self) -> np.ndarray:
         if self.status == "unbounded" and not math.isfinite(self.loglik):
-            raise FitError(f"An estimate whose likelihood is unbounded cannot predict. {' '.join(self._notes)}")
+            raise FitError(f"An estimate whose likelihood is unbounded cannot predict. {as_text(self._diagnostics)}")
         return self._point[None]
 
     def _groups_line(self) -> list[str]:

@@ -41,7 +41,6 @@ class ExactPosterior(Fitted):
     0.3633
     """
 
-    status: str = "ok"
     _solution: Solution
 
     def marginal(self, name: str) -> Any:

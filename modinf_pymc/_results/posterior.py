@@ -10,12 +10,13 @@ import pandas as pd
 
 from modinf_pymc._calls import child_seed, quiet
 from modinf_pymc._data.layout import variable_name
-from modinf_pymc._results.base import Drawn, plural
+from modinf_pymc._diagnostics import plural
+from modinf_pymc._results.base import Drawn
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
 
-def diagnostic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
+def mcmc_statistic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
     """Compute ArviZ's ``ess``, ``rhat`` or ``mcse`` for each number in an array of chains by draws by numbers.
 
     ArviZ takes a range below 1e-15 for a constant, so the draws are standardised first.
@@ -86,7 +87,7 @@ class Posterior(Drawn):
         """Give each parameter's mean, sd, central 95% interval, Monte Carlo error and diagnostics."""
         with quiet():
             low, high = np.quantile(self._draws, [0.025, 0.975], axis=0)
-            error = diagnostic("mcse", self._values, "mean")
+            error = mcmc_statistic("mcse", self._values, "mean")
         columns = {"mean": self.mean, "sd": self.sd, "2.5%": low, "97.5%": high, "mcse_mean": error}
         return pd.DataFrame(columns | dict(self._checks), index=self._index())
 

@@ -11,8 +11,9 @@ import pandas as pd
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, share, warn, whole
 from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._diagnostics import diagnostic, plural
 from modinf_pymc._memory import require_memory
-from modinf_pymc._results.base import Result, plural
+from modinf_pymc._results.base import Result
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import DataError
 
@@ -131,10 +132,7 @@ class Predictive(Result):
 
     def _say_if_simulated(self, method: str) -> None:
         if any(own.is_simulated(method) for own in self._weighted.distributions):
-            note = (
-                f"PyMC has no formula for this model's {method}, so it comes from simulation. That is good to a few "
-                "percent of the spread, but not in a far or heavy tail."
-            )
+            note = diagnostic("simulated_summary", method=method)
             warn([note])
 
     def cdf(self, x: Any) -> Any:

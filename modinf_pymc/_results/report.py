@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._results.base import Result, listed, plural
+from modinf_pymc._diagnostics import listed, plural
+from modinf_pymc._results.base import Result
 
 MAX_SHOWN_VALUES = 12
 

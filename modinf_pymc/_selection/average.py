@@ -1,8 +1,8 @@
 """Average the models of a comparison."""
 
 from modinf_pymc._calls import public
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import listed
 from modinf_pymc._selection.comparison import Comparison, weighting_criterion
 from modinf_pymc.errors import SpecError
 
@@ -40,7 +40,7 @@ def average(comparison: Comparison, *, by: str = "evidence") -> Average:
         fits = comparison.fits[name]
         members[name] = weight, fits["exact" if method == "posterior" and "exact" in fits else method]
     if unscored := list(table.index[table[criterion.column].isna()]):
-        notes.append(f"{listed(unscored)} had no score on {criterion.name}, and so got weight 0.")
+        notes.append(diagnostic("zero_weight", models=unscored, criterion=criterion.name))
     if flagged := [name for name in members if table.loc[name, "notes"]]:
-        notes.append(f"The comparison has notes on {listed(flagged)}, which this average draws on.")
-    return Average(by=by, seed=comparison.seed, _weights=weights.to_dict(), _members=members, _notes=tuple(notes))
+        notes.append(diagnostic("members_have_notes", models=flagged))
+    return Average(by=by, seed=comparison.seed, _weights=weights.to_dict(), _members=members, _diagnostics=tuple(notes))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, special
 
-from modinf_pymc._results.posterior import diagnostic
+from modinf_pymc._results.posterior import mcmc_statistic
 from modinf_pymc.errors import FitError
 
 PROPOSALS_PER_DRAW = 4
@@ -20,7 +20,7 @@ def _log_mean(terms: np.ndarray) -> float:
 
 
 def _effective_size(terms: np.ndarray) -> float:
-    return float(np.clip(np.nan_to_num(diagnostic("ess", terms[..., None], "mean")[0], nan=1), 1, terms.size))
+    return float(np.clip(np.nan_to_num(mcmc_statistic("ess", terms[..., None], "mean")[0], nan=1), 1, terms.size))
 
 
 def bridge(

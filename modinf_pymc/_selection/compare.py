@@ -1,16 +1,17 @@
 """Compare models on every criterion in one table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import child_seed, chosen_seed, public
+from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, gravest
 from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted, gravest, listed
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import Score, criteria_named, table_columns
 from modinf_pymc._selection.data import ComparisonData, assemble
@@ -29,14 +30,14 @@ class ModelScores:
     """One model's part of a comparison."""
 
     status: str
-    notes: list[str]
+    notes: list[Diagnostic]
     scores: dict[str, Score] = field(default_factory=dict)
     fits: dict[str, Fitted] = field(default_factory=dict)
 
     def row(self) -> dict[str, Any]:
         """Give its row of the table."""
         cells = {column: value for score in self.scores.values() for column, value in score.cells.items()}
-        return cells | {"status": self.status, "notes": " ".join(self.notes)}
+        return cells | {"status": self.status, "notes": as_text(self.notes)}
 
 
 def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]]) -> ModelScores:
@@ -56,7 +57,9 @@ def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]]) -> ModelSco
         fits.notes += score.notes
         if score.failure:
             failed.setdefault(score.failure, []).append(criterion.name)
-    notes = fits.notes + [f"No {listed(criteria)}: {reason}" for reason, criteria in failed.items()]
+    notes = fits.notes + [
+        diagnostic("no_score", criteria=criteria, reason=reason) for reason, criteria in failed.items()
+    ]
     status = gravest(fit.status for fit in fits.made.values())
     if status == "ok" and all(score.failure for score in scores.values()):
         status = "failed"
@@ -82,16 +85,13 @@ def _details(results: Mapping[str, ModelScores]) -> tuple[pd.DataFrame, dict[str
     return pd.DataFrame(folds, columns=["model", "criterion", *FOLD_COLUMNS]), pareto_k
 
 
-def _integration_notes(results: Mapping[str, ModelScores]) -> list[str]:
+def _integration_notes(results: Mapping[str, ModelScores]) -> list[Diagnostic]:
     """Say so where the error of Laplace's approximation is in some likelihoods, and so does not cancel."""
     methods = {name: getattr(own.fits.get("ml"), "integration", None) for name, own in results.items()}
     approximate = [name for name, method in methods.items() if method == "laplace"]
     if not approximate or not {"quadrature", "partial quadrature"} & set(methods.values()):
         return []
-    return [
-        f"The likelihood of {listed(approximate)} is by Laplace's approximation, and that of others by quadrature, so "
-        "differences in AIC and BIC include its error. For nested models, likelihood_ratio uses it on both."
-    ]
+    return [diagnostic("mixed_integration", models=approximate)]
 
 
 def run_comparison(
@@ -109,7 +109,9 @@ def run_comparison(
     shared = assemble(models, data, options.missing)
     splitter = shared.splitter(options.splitting, seed)
     splits = {criterion.name: criterion.splits(splitter) for criterion in criteria}
-    results = {name: ModelScores("failed", [f"It failed: {shared.failures.get(name)}"]) for name in models}
+    results = {
+        name: ModelScores("failed", [diagnostic("model_failed", reason=shared.failures.get(name))]) for name in models
+    }
     with Progress("Comparing", len(shared.bounds), len(shared.bounds) > 1 and options.sampling.progress) as bar:
         for done, (name, bound) in enumerate(shared.bounds.items(), 1):
             fits = ModelFits(bound, options, child_seed(seed, str(name)), (ready or {}).get(name, {}))
@@ -119,7 +121,7 @@ def run_comparison(
     table = pd.DataFrame([own.row() for own in results.values()], index, list(table_columns(options.criteria)))
     notes = [*shared.notes, *(splitter.notes if any(splits.values()) else [])]
     for name, own in results.items():
-        notes += [f"{name}: {note}" for note in own.notes]
+        notes += [replace(note, model=str(name)) for note in own.notes]
     notes += _integration_notes(results)
     for criterion in criteria:
         notes += criterion.complete(table, priors)
@@ -136,7 +138,7 @@ def run_comparison(
         _fits={name: own.fits for name, own in results.items()},
         _pointwise={own.name: _pointwise(own.name, results, shared) for own in criteria if own.is_pointwise},
         _pareto_k=pareto_k,
-        _notes=tuple(notes),
+        _diagnostics=tuple(notes),
     )
 
 

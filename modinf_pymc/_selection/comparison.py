@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import choice, quiet
-from modinf_pymc._results.base import Fitted, Result, listed, plural
+from modinf_pymc._diagnostics import as_text, listed, plural
+from modinf_pymc._results.base import Fitted, Result
 from modinf_pymc._selection.criteria import Criterion, all_criteria, criteria_named
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._spec.model import CustomModel, Model
@@ -87,7 +88,7 @@ class Comparison(Result):
         own = self._computed(criterion)
         merits = own.merits(self._table[own.ranked_by])
         if not (merits > -np.inf).any():
-            raise FitError(f"No model has a finite score on {own.name}. {' '.join(self._notes[:3])}")
+            raise FitError(f"No model has a finite score on {own.name}. {as_text(self._diagnostics[:3])}")
         return merits.idxmax()
 
     def differences(self, criterion: str) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from modinf_pymc._backend.bind import bind, gaps_for
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
+from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, SpecError
@@ -24,7 +25,7 @@ class ComparisonData:
     failures: Mapping[str, ModinfError]
     whole: Table
     kept: np.ndarray
-    notes: tuple[str, ...]
+    notes: Diagnostics
 
     @property
     def first(self) -> BoundModel:

@@ -11,12 +11,12 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._inference.methods.exact import exact_posterior, require_exact
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._inference.nuts.initialise import log_mass
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._results.base import listed
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -96,13 +96,11 @@ def _laplace(bound: BoundModel, seed: int) -> float:
     return _normalised(bound, (log_mass(mode), 0.0), seed)[0]
 
 
-def default_prior_notes(bound: BoundModel) -> tuple[str, ...]:
+def default_prior_notes(bound: BoundModel) -> Diagnostics:
     """Say so where an evidence rests on default priors."""
     if not (names := bound.defaulted()):
         return ()
-    return (
-        f"The evidence depends on the priors, and a default stands in for yours on {listed(names)}. Give your own.",
-    )
+    return (diagnostic("default_prior_evidence", parameters=names),)
 
 
 def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method: str, seed: int) -> Evidence:
@@ -118,7 +116,7 @@ def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method:
         method, value, error = "exact", closed.log_evidence, 0.0
     elif method == "laplace":
         value, error = _laplace(bound, seed), math.nan
-        notes.append("Laplace's approximation has an error of unknown size. Check it against method='bridge'.")
+        notes.append(diagnostic("laplace_evidence"))
     elif method == "smc":
         value, error = _smc(bound, seed)
     else:
@@ -127,17 +125,15 @@ def find_evidence(bound: BoundModel, posterior: Callable[[], Posterior], method:
             raise FitError("The evidence is infinite, because the posterior is improper.")
         value, error = bridge_evidence(draws, seed)
         if draws.status != "ok":
-            notes.append("The evidence comes from draws that did not converge, so it cannot be trusted.")
+            notes.append(diagnostic("unconverged_evidence"))
     if error > NOISY:
-        notes.append(
-            f"The log evidence has a standard error of {error:.2g}, which may itself be too low. Sample more draws."
-        )
+        notes.append(diagnostic("noisy_evidence", stderr=error))
     return Evidence(
         log_evidence=float(value),
         se=float(error),
         method=method,
         seed=seed,
-        _notes=tuple(notes),
+        _diagnostics=tuple(notes),
         _details=bound.provenance(),
     )
 

@@ -12,7 +12,7 @@ from modinf_pymc._backend.problem import Target
 from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import Fitted, listed, plural
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._selection.psis import RowScores, score_rows
 from modinf_pymc.errors import FitError
 
@@ -52,7 +52,7 @@ class ModelFits:
         if method not in self.made and method not in self._errors:
             try:
                 self.made[method] = self._make(method)
-                self.notes += [note for note in self.made[method].notes if note not in self.notes]
+                self.notes += [note for note in self.made[method]._diagnostics if note not in self.notes]
             except Exception as error:
                 self._errors[method] = error
         if method in self._errors:
@@ -74,7 +74,6 @@ class ModelFits:
             raise FitError("the posterior is improper.")
         return score_rows(posterior, self.options.sampling, loo="loo" in self.options.criteria)
 
-    def name_rows(self, mask: np.ndarray) -> str:
-        """Count and list the marked rows."""
-        labels = self.bound.table.labels[mask]
-        return f"{plural(len(labels), 'row')} ({listed(labels.tolist(), 5)})"
+    def labels_of(self, mask: np.ndarray) -> list[Any]:
+        """List the labels of the marked rows."""
+        return self.bound.table.labels[mask].tolist()

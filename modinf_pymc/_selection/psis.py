@@ -11,7 +11,7 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._results.posterior import Posterior, mcmc_statistic
 from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
 from modinf_pymc._selection.smoothing import Weights, importance_weights, leave_one_out
@@ -41,7 +41,7 @@ def pareto_limit(n_draws: int) -> float:
 def _efficiency(posterior: Posterior) -> float:
     """Give the effective share of the draws, on average over the parameters."""
     n_draws = len(posterior._draws)
-    return float(np.nanmean(diagnostic("ess", posterior._values, "mean")) / n_draws) if n_draws > 1 else 1.0
+    return float(np.nanmean(mcmc_statistic("ess", posterior._values, "mean")) / n_draws) if n_draws > 1 else 1.0
 
 
 def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScores:

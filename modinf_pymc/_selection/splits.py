@@ -12,6 +12,7 @@ from modinf_pymc._calls import child_seed, choice, share, whole
 from modinf_pymc._data.dates import column_spellings, date_readings, fitting_spellings, only_reading
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.table import Column, Table, gaps, make_table, show, without_gaps
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")
@@ -115,7 +116,7 @@ class Splitter:
         return self._column.levels(name).get_indexer(np.asarray(column))
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Diagnostic]:
         """Show the order in time of text that is not dates, unless an ordered Categorical gives it."""
         if self.options.split != "time" or self._column is None:
             return []
@@ -126,10 +127,7 @@ class Splitter:
         shown = list(map(show, levels))
         if len(shown) > _SHOWN_TIMES:
             shown[_SHOWN_TIMES - 2 : -2] = ["..."]
-        return [
-            f"split='time' takes the text of {name!r} in the order {', '.join(shown)}. If that is not the order in "
-            "time, pass dates in one spelling, numbers, or an ordered Categorical."
-        ]
+        return [diagnostic("text_as_time", column=name, order=", ".join(shown))]
 
     def _units(self, purpose: str) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows, written out, and for each its unit's rank in the order that units are dealt."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import amount, chosen_seed, public
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.methods.estimate import estimate, ml_target
 from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
@@ -76,9 +77,9 @@ def tune_penalty(
         for done, value in enumerate(values, 1):
             try:
                 found[value] = validate(shared.first, splits, ml_target(value), Sampling(), 0, seed)
-                notes += [f"With the penalty {value:g}, {note}" for note in found[value].notes]
+                notes += [note.within(f"With the penalty {value:g}, ") for note in found[value].notes]
             except FitError as error:
-                notes.append(f"The penalty {value:g} has no score. {error}")
+                notes.append(diagnostic("penalty_failed", penalty=value, reason=error))
             bar.update(done)
     table = pd.DataFrame.from_dict({value: _row(own) for value, own in found.items()}, orient="index").reindex(values)
     if not found or not (table["elpd_kfold"] > -np.inf).any():
@@ -87,6 +88,12 @@ def tune_penalty(
     scores: dict[Any, np.ndarray] = {value: own.values for value, own in found.items()}
     table[["difference", "difference_se"]] = Pointwise(scores, found[best].counts).differences().reindex(values)
     if len(values) > 1 and best > 0 and best in (min(values), max(values)):
-        notes.append(f"The best penalty, {best:g}, is at the end of those that were tried. Try more beyond it.")
+        notes.append(diagnostic("penalty_at_end", penalty=best))
     fit = estimate(shared.first, ml_target(best))
-    return Tuning(best=best, estimate=fit, seed=seed, _table=table.rename_axis("penalty"), _notes=(*notes, *fit.notes))
+    return Tuning(
+        best=best,
+        estimate=fit,
+        seed=seed,
+        _table=table.rename_axis("penalty"),
+        _diagnostics=(*notes, *fit._diagnostics),
+    )

@@ -12,11 +12,12 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted, plural
+from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.weighted import label_probabilities, predictive_mean
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
@@ -34,7 +35,7 @@ class Validation:
     values: np.ndarray
     counts: np.ndarray
     folds: list[dict[str, Any]]
-    notes: list[str]
+    notes: list[Diagnostic]
 
 
 def _fits(bound: BoundModel, splits: Sequence[Split], target: Target, options: Sampling, seed: int) -> Iterator[Fitted]:
@@ -63,19 +64,15 @@ def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndar
     }
 
 
-def _remarks(folds: list[dict[str, Any]], values: np.ndarray, noisy: int) -> list[str]:
+def _remarks(folds: list[dict[str, Any]], values: np.ndarray, noisy: int) -> list[Diagnostic]:
     statuses = Counter(fold["status"] for fold in folds if fold["status"] != "ok")
     notes = [
-        f"the fit's status is {status} in {count} of {plural(len(folds), 'fold')}."
-        for status, count in statuses.items()
+        diagnostic("fold_status", status=status, count=count, total=len(folds)) for status, count in statuses.items()
     ]
     if impossible := int(np.isneginf(values).sum()):
-        notes.append(f"the fits give probability 0 to {plural(impossible, 'held-out row')}, so the score is -inf.")
+        notes.append(diagnostic("impossible_heldout", count=impossible))
     if noisy:
-        notes.append(
-            f"the densities of {plural(noisy, 'held-out row')} rest on a few draws, so the score is probably too low. "
-            "Raise max_refits or draws."
-        )
+        notes.append(diagnostic("noisy_heldout", count=noisy))
     return notes
 
 

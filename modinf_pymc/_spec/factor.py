@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
 from modinf_pymc._spec.expression import Expression, convert, number
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten
 from modinf_pymc.errors import SpecError, suggest
@@ -77,7 +78,7 @@ class Factor:
     is_category: bool = field(default=False, compare=False)  # written with C(...), or one of `CALENDAR`
     levels: tuple[Any, ...] | None = field(default=None, compare=False)
     contrast: Contrast = field(default=Contrast(), compare=False)
-    notes: tuple[str, ...] = field(default=(), compare=False)  # where it may not mean what it seems to
+    notes: Diagnostics = field(default=(), compare=False)  # where it may not mean what it seems to
 
     @property
     def transforms(self) -> list[Expression]:
@@ -102,7 +103,7 @@ class _Checker:
         self.width = 1
         self.levels: tuple[Any, ...] | None = None
         self.contrast = Contrast()
-        self.notes: list[str] = []
+        self.notes: list[Diagnostic] = []
 
     def refuse(self, node: ast.AST, advice: str = "") -> NoReturn:
         raise SpecError(
@@ -169,10 +170,7 @@ class _Checker:
                 values = [*args, *(item.value for item in keywords)]
                 contrast = Contrast(_CONTRASTS[name], tuple(map(self.literal, values)))
                 if contrast.options != contrast.arguments:
-                    self.notes.append(
-                        f"In {ast.unparse(call)}, {name} takes no reference level, so the one given is ignored. "
-                        "Set the order of the levels with levels=[...], or use Treatment."
-                    )
+                    self.notes.append(diagnostic("ignored_reference", term=ast.unparse(call), contrast=name))
                 return contrast
         return self.refuse(call, f"The contrasts are: {', '.join(_CONTRASTS)}.")
 
@@ -198,7 +196,7 @@ class _Checker:
             self.knots(call, name, options["knots"])
         for key in ("raw", "include_intercept"):
             if isinstance(options.get(key), str):
-                self.notes.append(f"In {text}, {key} is text, which counts as {bool(options[key])}. Drop its quotes.")
+                self.notes.append(diagnostic("quoted_option", term=text, option=key, value=bool(options[key])))
         return Expression("transform", Transform(name, text, options), (self.numeric(call.args[0]),))
 
     def knots(self, call: ast.Call, name: str, knots: Any) -> None:
@@ -208,7 +206,7 @@ class _Checker:
             self.refuse(call, "knots must be a list of numbers.")
         self.width += len(knots)
         if name != "bs" and len(set(knots)) < len(knots):
-            self.notes.append(f"In {ast.unparse(call)}, a knot that is repeated counts once.")
+            self.notes.append(diagnostic("repeated_knot", term=ast.unparse(call)))
 
     def numeric(self, node: ast.expr, outermost: bool = False) -> Expression:
         has_names = any(isinstance(item, ast.Name) for item in ast.walk(node))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NoReturn
 
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
 from modinf_pymc._spec.factor import Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError
@@ -58,7 +59,7 @@ class RightSide:
     written_offsets: tuple[Factor, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
     squared: tuple[Factor, ...] = ()  # the factors that it multiplies by themselves, to no effect
-    notes: tuple[str, ...] = ()  # on other parts that have no effect
+    notes: Diagnostics = ()  # on other parts that have no effect
 
     @property
     def offsets(self) -> tuple[Factor, ...]:
@@ -84,7 +85,7 @@ class _Parser:
         self.offsets: list[Factor] = []
         self.groups: list[GroupTerm] = []
         self.squared: dict[Factor, None] = {}
-        self.notes: list[str] = []
+        self.notes: list[Diagnostic] = []
 
     def fail(self, problem: str) -> NoReturn:
         raise SpecError(f"The formula {shorten(self.text)} {problem}")
@@ -149,9 +150,7 @@ class _Parser:
         sign, in_brackets = self.accept("+", "-") or "+", not terms  # elsewhere a sum starts with the intercept
         while sign:
             if in_brackets and (sign, self.peek()) in (("+", "0"), ("-", "1")):  # In R these do drop it.
-                self.notes.append(
-                    "Inside brackets, 0 and - 1 do not drop the intercept. Write them outside, or put sums in I(...)."
-                )
+                self.notes.append(diagnostic("intercept_in_brackets"))
             if not (outermost and sign == "+" and self.offset_or_group()):
                 terms = self.summand(terms, adds=sign == "+")
             sign = self.accept("+", "-")
@@ -169,10 +168,7 @@ class _Parser:
         removed = {frozenset(term) for term in new}
         kept = [term for term in terms if frozenset(term) not in removed]
         if len(kept) == len(terms) and new != [()]:
-            self.notes.append(
-                f"The formula takes away {' + '.join(map(term_name, new))}, which is not in it, so that does nothing. "
-                "For a difference of columns, write I(a - b)."
-            )
+            self.notes.append(diagnostic("absent_term", terms=" + ".join(map(term_name, new))))
         return kept
 
     def offset_or_group(self) -> bool:

@@ -12,8 +12,9 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._inference.methods.exact import require_exact
-from modinf_pymc._results.base import Fitted, listed
+from modinf_pymc._results.base import Fitted, Result
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -22,6 +23,11 @@ from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_p
 from modinf_pymc.errors import DataError, SpecError
 
 _CHECKED_ROWS = 50
+
+
+def diagnostics_record(result: Result) -> dict[str, Any]:
+    """Give the diagnostics, and for other programs their messages alone."""
+    return {"notes": result.notes, "findings": list(result._diagnostics)}
 
 
 def stored_table(fit: Fitted) -> Table:
@@ -85,7 +91,7 @@ def fit_record(fit: Fitted) -> dict[str, Any]:
     record: dict[str, Any] = {
         "spec": spec_record(fit.model),
         "seed": fit.seed,
-        "notes": fit.notes,
+        **diagnostics_record(fit),
         "n_obs": fit.n_obs,
         "names": list(fit._bound.names),
         "priors": fit.priors,
@@ -139,13 +145,12 @@ def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
     """Undo `fit_record`."""
     bound, names = _as_fitted(_bind_saved(record, table, given), record), record["names"]
     order, check = pd.Index(names).get_indexer(bound.names), record["check"]
-    shared = {"seed": record["seed"], "_notes": tuple(record["notes"])}
+    shared = {"seed": record["seed"], "_diagnostics": tuple(record["findings"])}
     fit: Fitted
     if record["method"] == "exact":
         fit, check = replace(require_exact(bound), **shared), check.reshape(2, -1)[:, order].ravel()
     elif record["method"] == "sample":
         fit = Posterior(
-            status=record["status"],
             sampler=record["sampler"],
             _bound=bound,
             _values=np.ascontiguousarray(record["draws"][..., order]),
@@ -155,7 +160,7 @@ def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
         )
     else:
         fit = Estimate(
-            **{key: record[key] for key in ("method", "status", "loglik", "n_params", "penalty")},
+            **{key: record[key] for key in ("method", "loglik", "n_params", "penalty")},
             _bound=bound,
             _params=record["params"][order],
             _cov=record["cov"][np.ix_(order, order)],

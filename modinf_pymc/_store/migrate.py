@@ -1,16 +1,21 @@
 """Bring a document of an earlier version up to date.
 
 Version 1 did not store what was learnt, so that is learnt here. Version 2 did not store how group effects were
-integrated out.
+integrated out, and its notes had no codes.
 """
 
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modinf_pymc._data.design import Design, make_design
 from modinf_pymc._data.learnt import Grouping, Learnt, group_levels
 from modinf_pymc._data.table import Table, frequencies
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._store.fits import read_table
 from modinf_pymc._store.learnt import learnt_record
@@ -69,7 +74,7 @@ def _migrate_fit(fit: Record, data: Record) -> bool:
     learnt, misread = _learn_again(Model.from_dict(fit["spec"]), read_table(data))
     fit["learnt"] = learnt_record(learnt)
     if misread:
-        fit["notes"] = [*fit["notes"], MISREAD]
+        fit["notes"] = [*fit["notes"], str(MISREAD)]
     return misread
 
 
@@ -97,8 +102,29 @@ def _fits_in(document: Record) -> list[Record]:
     return [document] if document["kind"] == "estimate" else []
 
 
+def saved_notes(notes: Sequence[str], status: str = "ok") -> list[Diagnostic]:
+    """Turn the notes of an earlier version into diagnostics. Which of them gave the status is not known."""
+    severity = "invalid" if status in ("not_converged", "unbounded") else "caution"
+    return [replace(diagnostic("saved_note", text=note), severity=severity, status=status) for note in notes]
+
+
+def with_codes(table: pd.DataFrame, specs: Mapping[str, Mapping[str, Any]], column: str) -> pd.DataFrame:
+    """Add codes to the estimates or scores of a job of version 1 or 2, whose notes alone tell the harmless limits."""
+
+    def code(model: str, notes: str) -> str:
+        tails = {"negative_binomial": "|alpha = inf", "beta_binomial": r"|\w+ = inf", "student_t": "|nu = inf"}
+        limit = rf"(?:psi = 1|sd\([^=]*\) = 0{tails.get(specs[model].get('family', ''), '')})"
+        harmless = re.findall(rf"at the boundary, {limit}(?:(?:, | and ){limit})*\. ", f"{notes} ")
+        return "simpler_model" if 0 < len(harmless) == notes.count("at the boundary") else "saved_note"
+
+    pairs = zip(table["model"], table["notes"].fillna(""), strict=True)
+    return table.assign(**{column: [code(model, notes) if notes else "" for model, notes in pairs]})
+
+
 def _to_version_3(document: Record) -> None:
     """Any estimate with more than one kind of group effect was by Laplace's approximation, unless it was exact."""
+    for record in (document, *_fits_in(document)):
+        record["findings"] = saved_notes(record["notes"], record.get("status", "ok"))
     for fit in _fits_in(document):
         n_terms = len(fit["learnt"]["groups"]) if fit["learnt"] else 0
         n_sds = sum(name.startswith("sd(") for name in fit["names"])

@@ -13,12 +13,10 @@ import numpy as np
 from modinf_pymc._data.factors import LearntFactor
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._spec.factor import Transform
 
-MISREAD = (
-    "This fit was saved by an earlier version that misread its formula, so its numbers, scores and predictions may "
-    "not be those of the model as written. Fit it again."
-)
+MISREAD = diagnostic("misread_formula")
 _LOST_LEVEL = re.compile(r"\[(\w\.)?__")  # a level whose name starts with two underscores got no column
 
 

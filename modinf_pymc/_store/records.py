@@ -5,7 +5,7 @@ from typing import Any
 
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.base import Fitted, Result
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
@@ -14,7 +14,16 @@ from modinf_pymc._results.report import Report
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._selection.search.result import Search
-from modinf_pymc._store.fits import fit_record, read_fit, read_spec, read_table, spec_record, stored_table, table_record
+from modinf_pymc._store.fits import (
+    diagnostics_record,
+    fit_record,
+    read_fit,
+    read_spec,
+    read_table,
+    spec_record,
+    stored_table,
+    table_record,
+)
 from modinf_pymc._store.search import read_search, search_record
 from modinf_pymc.errors import SpecError
 
@@ -56,7 +65,6 @@ def _comparison(result: Comparison) -> Record:
         "fingerprint": list(tables),
         "spec": {name: spec_record(model) for name, model in result._models.items()},
         "seed": result.seed,
-        "notes": result.notes,
         "criteria": list(result.criteria),
         "refit": result.refit,
         "n_obs": result.n_obs,
@@ -77,7 +85,7 @@ def _read_comparison(record: Record, models: Any) -> Comparison:
         refit=record["refit"],
         n_obs=record["n_obs"],
         seed=record["seed"],
-        _notes=tuple(record["notes"]),
+        _diagnostics=tuple(record["findings"]),
         _models={name: read_spec(spec, _given(models, name)) for name, spec in record["spec"].items()},
         _model_priors=record["model_priors"],
         _table=record["table"],
@@ -95,7 +103,6 @@ def _average(result: Average) -> Record:
         "fingerprint": list(tables),
         "spec": {name: fit["spec"] for name, fit in fits.items()},
         "seed": result.seed,
-        "notes": result.notes,
         "by": result.by,
         "weights": result.weights.to_dict(),
         "fits": fits,
@@ -107,7 +114,7 @@ def _read_average(record: Record, models: Any) -> Average:
     read, weights = _fit_reader(record, models), record["weights"]
     members = {name: (weights[name], read(name, fit)) for name, fit in record["fits"].items()}
     return Average(
-        by=record["by"], seed=record["seed"], _notes=tuple(record["notes"]), _weights=weights, _members=members
+        by=record["by"], seed=record["seed"], _diagnostics=tuple(record["findings"]), _weights=weights, _members=members
     )
 
 
@@ -116,7 +123,6 @@ def _report(result: Report) -> Record:
         "fingerprint": result._details.get("fingerprint"),
         "spec": result._details.get("spec"),
         "seed": result.seed,
-        "notes": result.notes,
         "made_by": result.kind,
         "subject": result._subject,
         "table": result.table,
@@ -129,7 +135,7 @@ def _read_report(record: Record, model: Any) -> Report:
     return Report(
         kind=record["made_by"],
         seed=record["seed"],
-        _notes=tuple(record["notes"]),
+        _diagnostics=tuple(record["findings"]),
         _subject=record["subject"],
         _table=record["table"],
         _counterexamples=record["counterexamples"],
@@ -138,21 +144,21 @@ def _read_report(record: Record, model: Any) -> Report:
 
 
 def _test(result: LikelihoodRatio) -> Record:
-    numbers = {name: getattr(result, name) for name in ("statistic", "df", "p_value", "method", "seed", "notes")}
+    numbers = {name: getattr(result, name) for name in ("statistic", "df", "p_value", "method", "seed")}
     return {**result._provenance, **numbers, "table": result.summary(), "simulated": result._simulated}
 
 
 def _read_test(record: Record, model: Any) -> LikelihoodRatio:
     return LikelihoodRatio(
         **{name: record[name] for name in ("statistic", "df", "p_value", "method", "seed")},
-        _notes=tuple(record["notes"]),
+        _diagnostics=tuple(record["findings"]),
         _table=record["table"],
         _simulated=record["simulated"],
         _provenance={key: record[key] for key in ("spec", "fingerprint")},
     )
 
 
-_KINDS: dict[str, tuple[type, Callable[[Any], Record], Callable[[Record, Any], Any]]] = {
+_KINDS: dict[str, tuple[type[Result], Callable[[Any], Record], Callable[[Record, Any], Any]]] = {
     "estimate": (Estimate, _fit, _read_fit),
     "posterior": (Posterior, _fit, _read_fit),
     "exact_posterior": (ExactPosterior, _fit, _read_fit),
@@ -168,7 +174,7 @@ def to_record(result: Any) -> tuple[str, Record]:
     """Give a result's kind and its record."""
     for kind, (own, write, _) in _KINDS.items():
         if isinstance(result, own):
-            return kind, write(result)
+            return kind, write(result) | diagnostics_record(result)
     raise SpecError(
         "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio, "
         f"and then the path; not a {type(result).__name__}. A table has its own to_parquet, and a Model has to_dict."

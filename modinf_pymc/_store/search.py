@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.design import make_design
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._selection.search.result import Members, Search
 from modinf_pymc._selection.search.run import make_scorer
 from modinf_pymc._selection.search.space import Space
@@ -12,7 +13,7 @@ from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
 from modinf_pymc._store.fits import read_spec, read_table, table_record
 
-_FIELDS = ("by", "status", "method", "model_prior", "g", "n_models", "steps", "seed")
+_FIELDS = ("by", "method", "model_prior", "g", "n_models", "steps", "seed")
 
 
 def search_record(result: Search) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def search_record(result: Search) -> dict[str, Any]:
     return {
         "fingerprint": space.design.table.fingerprint(),
         "spec": space.design.model.to_dict(),
-        "notes": result.notes,
+        "status": result.status,
         **{name: getattr(result, name) for name in _FIELDS},
         "keep": [term_name(term) for term in space.kept if term],
         "optional": [term_name(term) for term in space.terms],
@@ -44,15 +45,12 @@ def read_search(record: dict[str, Any], given: Any) -> Search:
     scorer, table = make_scorer(space, record["by"], record["g"]), record["table"]
     order = [record["optional"].index(term_name(term)) for term in space.terms]
     included, sample = record["included"][:, order], record["sample"][:, order]
-    notes = tuple(record["notes"])
+    notes = tuple(record["findings"])
     if not np.allclose(scorer.score(included[:1])["log_weight"], record["check"], rtol=1e-6, atol=1e-6):
-        notes += (
-            "This version gives the best model another score than the saved one. The tables are as they were saved, "
-            "but predictions come from new fits under the old weights. Search again.",
-        )
+        notes += (diagnostic("changed_score"),)
     return Search(
         **{name: record[name] for name in _FIELDS},
-        _notes=notes,
+        _diagnostics=notes,
         _weights=table["probability"].to_dict(),
         _members=Members(scorer, included, table["probability"], sample),
         _table=table,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._spec.model import Model
 from modinf_pymc.errors import SpecError
 
@@ -57,6 +58,8 @@ def _tagged(value: Any) -> dict[str, Any]:
             return {"$": "categorical", "codes": codes, "categories": labels, "ordered": bool(value.ordered)}
         case np.ndarray():
             return _array(value)
+        case Diagnostic():
+            return {"$": "diagnostic", **encode(vars(value))}
         case Model():
             return {"$": "model", "value": value.to_dict()}
     return _scalar(value)
@@ -135,6 +138,7 @@ _READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "pairs": lambda node: dict(node["values"]),
     "array": _read_array,
     "model": lambda node: Model.from_dict(node["value"]),
+    "diagnostic": lambda node: Diagnostic(**{key: value for key, value in node.items() if key != "$"}),
     "decimal": lambda node: Decimal(node["value"]),
     "frame": _read_frame,
     "series": lambda node: _read_series(node).set_axis(node["index"]).rename(node["name"]),

@@ -28,6 +28,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._calls import child_seed, chosen_seed, public, whole
 from modinf_pymc._data.distribution import ResponseDistribution
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.average import Average
@@ -176,15 +177,15 @@ def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) ->
     return pd.DataFrame(columns, index=pd.Index([own.name for own in statistics], name="check"))
 
 
-def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[str]]:
+def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[Diagnostic]]:
     bound = simulator.fit._bound
     found = prior_sensitivities(bound, simulator.draws)
     for own in found:
-        row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": own.detail}
+        row = {"verdict": "sensitive" if own.detail else "pass", "statistic": own.size, "detail": str(own.detail or "")}
         table.loc[f"prior on {own.prior}"] = pd.Series(row)
     notes = [own.detail for own in found if own.detail]
     if len(watched_names(bound)) > MAX_PARAMETERS:
-        notes.append(f"Only the first {MAX_PARAMETERS} priors are checked, on the first {MAX_PARAMETERS} parameters.")
+        notes.append(diagnostic("priors_left_unchecked", limit=MAX_PARAMETERS))
     return table, notes
 
 
@@ -201,7 +202,7 @@ def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
 
 def _simulated_pairs(
     simulators: Sequence[_Simulator], sizes: Sequence[int], statistics: Sequence[Statistic]
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, list[Diagnostic]]:
     total, done = sum(sizes), [0]
     with Progress("Checking", total) as progress:
 
@@ -217,7 +218,7 @@ def _simulated_pairs(
     if pairs.shape[1] < total / 2:
         raise FitError(f"Only {pairs.shape[1]} of {total} simulated data sets could be fitted and measured.")
     lost = total - pairs.shape[1]
-    note = f"{lost} of {total} simulated data sets could not be fitted or measured, and are left out."
+    note = diagnostic("lost_simulations", count=lost, total=total)
     return pairs, [note] if lost > 0.01 * total else []
 
 
@@ -274,14 +275,14 @@ def check_fit(
         table, sensitive = _with_priors(table, first)
         notes += sensitive
     if len(covariates_of(first.bound)) > MAX_PREDICTORS:
-        notes.append(f"Patterns are checked along {MAX_PREDICTORS} predictors only, the first by name.")
+        notes.append(diagnostic("predictors_left_unchecked", limit=MAX_PREDICTORS))
     if first.distribution.columns:
-        notes.append("Each column is checked by itself. For how they vary together, pass statistics of your own.")
+        notes.append(diagnostic("columns_checked_apart"))
     subject = first.fit._subject() if len(fits) == 1 else f"an average of {len(fits)} models"
     return Report(
         kind="check_fit",
         seed=seed,
-        _notes=(*status_notes(result), *notes),
+        _diagnostics=(*status_notes(result), *notes),
         _subject=f"Could this model have made the data? {subject}; {pairs.shape[1]} simulated data sets",
         _table=table,
         _details=first.fit._bound.provenance(),

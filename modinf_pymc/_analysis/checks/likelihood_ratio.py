@@ -20,6 +20,7 @@ from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
@@ -34,10 +35,6 @@ METHODS = ("auto", "chi2", "bootstrap")
 TIE = 1e-5  # statistics this close are equal, as when both lie on the edge
 ROWS_A_PARAMETER = 10  # with fewer, chi-squared is rough
 WORST_SIZE = 0.07  # the share of true nulls that a 5% test by chi-squared may reject
-_EDGE = (
-    "The null lies on an edge of the alternative, or leaves one of its parameters without effect, so the statistic "
-    "is not chi-squared and this p-value is wrong. Use method='bootstrap'."
-)
 
 
 def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
@@ -57,7 +54,7 @@ def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
     ]
 
 
-def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[list[Estimate], Sequence[str]]:
+def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[list[Estimate], Sequence[Diagnostic]]:
     for model in (null, alternative):
         check_model(model)
     if data is None:
@@ -78,9 +75,9 @@ def _integrated_alike(null: Estimate, alternative: Estimate) -> Estimate:
     return estimate(integrated_by(null._bound, method=method), ML)
 
 
-def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[str, Estimate], list[str]]:
+def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[str, Estimate], list[Diagnostic]]:
     if isinstance(null, Result) or isinstance(alternative, Result):
-        (inner, outer), notes = _given_fits(null, alternative, data), list[str]()
+        (inner, outer), notes = _given_fits(null, alternative, data), list[Diagnostic]()
     else:
         (inner, outer), of_rows = _new_fits(null, alternative, data, missing)
         notes = list(of_rows)
@@ -88,10 +85,13 @@ def _fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[dict[st
     for name, fit in fits.items():
         if fit.status in ("unbounded", "not_converged"):
             raise FitError(f"The {name}'s status is {fit.status}, so there is no ratio. {' '.join(fit.notes)}")
-    return fits, [*notes, *(f"The {name} ({fit.status}): {note}" for name, fit in fits.items() for note in fit.notes)]
+    return fits, [
+        *notes,
+        *(note.within(f"The {name} ({fit.status}): ") for name, fit in fits.items() for note in fit._diagnostics),
+    ]
 
 
-def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list[str]]:
+def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list[Diagnostic]]:
     """Refuse models that are not nested."""
     if alternative.n_params <= null.n_params:
         raise SpecError(
@@ -99,7 +99,7 @@ def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list
             "not nested in it. Give the smaller model first, or for models of one size use compare."
         )
     if null._bound.joint or alternative._bound.joint:
-        return False, ["These models have no density for single rows, so that they are nested could not be checked."]
+        return False, [diagnostic("nesting_unchecked")]
     found = nesting(null._bound, alternative._bound)
     if not found.nested:
         raise SpecError(
@@ -135,15 +135,15 @@ def _simulated_statistics(null: Estimate, alternative: Estimate, replicates: int
     return np.maximum(found, 0.0)
 
 
-def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, list[str]]:
+def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, list[Diagnostic]]:
     size, notes = int(np.isfinite(simulated).sum()), []
     if size < len(simulated) / 2:
         raise FitError(f"Only {size:,} of {len(simulated):,} simulated data sets could be fitted by both models.")
     if size < len(simulated):
-        notes.append(f"{len(simulated) - size:,} of {len(simulated):,} simulated data sets failed, and are left out.")
+        notes.append(diagnostic("failed_simulations", count=len(simulated) - size, total=len(simulated)))
     as_large = int((simulated >= statistic - TIE).sum())
     if not as_large:
-        notes.append(f"No simulated statistic was as large, so the p-value is an upper bound: 1 in {size + 1:,}.")
+        notes.append(diagnostic("p_value_bound", total=size + 1))
     return (as_large + 1) / (size + 1), notes
 
 
@@ -232,16 +232,16 @@ def likelihood_ratio(
     on_boundary, unchecked = _lies_on_boundary(inner, outer)
     statistic, df = 2 * (outer.loglik - inner.loglik), outer.n_params - inner.n_params
     if statistic < -100 * TIE:
-        notes.append("The alternative's fit is worse than the null's, so its search has missed the maximum.")
+        notes.append(diagnostic("worse_than_null"))
     statistic, simulated = max(statistic, 0.0), np.empty(0)
     reference = _f_reference(inner, outer, df) if method == "auto" and not on_boundary else None
     if reference is not None:
-        method, p_value, remarks = "F", _f_test(statistic, df, *reference), list[str]()
+        method, p_value, remarks = "F", _f_test(statistic, df, *reference), list[Diagnostic]()
     elif method == "bootstrap" or (method == "auto" and (on_boundary or _has_few_rows(inner, outer))):
         simulated = _simulated_statistics(inner, outer, replicates, child_seed(seed, "null"))
         method, (p_value, remarks) = "bootstrap", _bootstrap_p_value(statistic, simulated)
     else:
-        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), [_EDGE] * on_boundary
+        method, p_value, remarks = "chi2", stats.chi2.sf(statistic, df), [diagnostic("null_on_boundary")] * on_boundary
     rows = {name: (fit._subject(), fit.loglik, fit.n_params, fit.status) for name, fit in fits.items()}
     origins = {name: fit._bound.provenance() for name, fit in fits.items()}
     return LikelihoodRatio(
@@ -250,7 +250,7 @@ def likelihood_ratio(
         p_value=float(p_value),
         method=method,
         seed=seed,
-        _notes=(*notes, *unchecked, *remarks),
+        _diagnostics=(*notes, *unchecked, *remarks),
         _table=pd.DataFrame.from_dict(rows, orient="index", columns=["model", "loglik", "n_params", "status"]),
         _simulated=simulated[np.isfinite(simulated)],
         _provenance={key: {name: own[key] for name, own in origins.items()} for key in ("spec", "fingerprint")},

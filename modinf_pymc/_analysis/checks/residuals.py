@@ -13,6 +13,7 @@ from modinf_pymc._analysis.checks.normal_scores import (
 )
 from modinf_pymc._analysis.intervals.tables import members, status_notes
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.weighted import WeightedDistributions
@@ -42,7 +43,7 @@ def _averaged_tails(predictive: WeightedDistributions) -> tuple[Tail, Tail]:
     return tail(np.less_equal), tail(np.greater)
 
 
-def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.ndarray, list[str]]:
+def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.ndarray, list[Diagnostic]]:
     """Give one residual for each training row, or for each column of a vector, and notes."""
     predictive, notes = _predictive(result), list(status_notes(result))
     fits = [fit for _, fit in members(result, "residuals")]
@@ -61,8 +62,8 @@ def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.
 
 def _of_numbers(
     predictive: WeightedDistributions, low: np.ndarray, high: np.ndarray | None, kind: str, seed: int
-) -> tuple[np.ndarray, list[str]]:
-    notes: list[str] = []
+) -> tuple[np.ndarray, list[Diagnostic]]:
+    notes: list[Diagnostic] = []
     if kind == "quantile":
         tails = _averaged_tails(predictive)
         steps = score_steps(*tails, low, high, discrete=predictive.discrete, has_atom=predictive.has_atom)
@@ -73,11 +74,11 @@ def _of_numbers(
     if kind == "pearson":
         values = values / np.sqrt(np.where(np.isinf(variance := predictive.variance()), np.nan, variance))
     if any(own.is_simulated("mean" if kind == "response" else "variance") for own in predictive.distributions):
-        notes.append("PyMC has no formula for these moments, so they come from simulation, and are good to about 1%.")
+        notes.append(diagnostic("simulated_moments"))
     if not np.isfinite(values).all():
-        notes.append(f"In some rows the distribution lacks the moments for a {kind} residual. Use kind='quantile'.")
+        notes.append(diagnostic("no_moments", kind=kind))
     if high is not None:
-        notes.append(f"A censored row has no {kind} residual, so it is NaN. Use kind='quantile'.")
+        notes.append(diagnostic("censored_residual", kind=kind))
     return values if high is None else np.where(low == high, values, np.nan), notes
 
 

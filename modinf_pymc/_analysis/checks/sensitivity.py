@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 
 THRESHOLD = 0.05  # that paper's, for the slope of the cumulative Jensen-Shannon distance
 MAX_PARAMETERS = 40
@@ -17,7 +17,7 @@ class Sensitivity:
 
     prior: str
     size: float
-    detail: str
+    detail: Diagnostic | None
 
 
 def _power_scaled(names: list[str], values: np.ndarray, log_density: np.ndarray) -> np.ndarray:
@@ -46,14 +46,11 @@ def prior_sensitivities(bound: BoundModel, draws: np.ndarray) -> list[Sensitivit
     densities = {name: own for name, own in bound.builder.log_priors(draws).items() if np.ptp(own) > 1e-9}
     values, found, by_data = draws[:, list(bound.layout.positions(names))], [], None
     for prior, density in list(densities.items())[:MAX_PARAMETERS]:
-        by_prior, detail = _power_scaled(names, values, density), ""
+        by_prior, detail = _power_scaled(names, values, density), None
         if (moved := by_prior > THRESHOLD).any():
             by_data = _power_scaled(names, values, bound.log_likelihood(draws)) if by_data is None else by_data
             conflict = (by_data[moved] > THRESHOLD).any()
             cause = "It may be in conflict with the data" if conflict else "The data says little beside it"
-            detail = (
-                f"The prior on {prior} drives the posterior of {listed(list(np.array(names)[moved]))}. {cause}: "
-                "make sure that you believe it, or widen it."
-            )
+            detail = diagnostic("sensitive_prior", prior=prior, parameters=list(np.array(names)[moved]), cause=cause)
         found.append(Sensitivity(prior, float(by_prior.max()), detail))
     return found

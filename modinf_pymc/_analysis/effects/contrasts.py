@@ -11,6 +11,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.factors import LearntFactor
 from modinf_pymc._data.table import Table
 from modinf_pymc._data.transforms import apply_dates
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._spec.factor import COMPARISONS, DATE_FUNCTIONS
 from modinf_pymc._spec.quantity import nodes
 
@@ -27,7 +28,7 @@ class Contrast:
     before: np.ndarray
     after: np.ndarray
     distance: Any = 1.0
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
 
     def tables(self, table: Table) -> tuple[Table, Table]:
         """Give the two versions of some rows."""
@@ -70,13 +71,13 @@ def _slope(name: str, x: np.ndarray, training: np.ndarray, *, has_jumps: bool) -
     if not has_jumps:
         return Contrast(name, name, before, after, after - before, notes)
     # A row may sit exactly on a threshold, so the step is taken just above it.
-    note = f"A formula compares {name} with a threshold. This slope leaves out the jump there."
+    note = diagnostic("jump_left_out", variable=name)
     return Contrast(name, name, x + step / 100, x + step / 10, 0.09 * step, (note,))
 
 
 def one_unit(name: str, x: np.ndarray, reason: str) -> Contrast:
     """Step from `x` to `x` + 1, along a variable that has no slope."""
-    return Contrast(name, name, x, x + 1, notes=(f"{reason}, so it has no slope. This is the change over one unit.",))
+    return Contrast(name, name, x, x + 1, notes=(diagnostic("unit_change", cause=reason),))
 
 
 def _jumps_along(name: str, learnt: LearntFactor) -> bool:

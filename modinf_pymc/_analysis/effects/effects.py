@@ -11,13 +11,14 @@ from scipy import sparse
 
 from modinf_pymc._analysis.effects.contrasts import Contrast, contrasts, default_variables, one_unit
 from modinf_pymc._analysis.intervals.of_estimate import Options
-from modinf_pymc._analysis.intervals.tables import ask, checked_options, members
+from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user, members
 from modinf_pymc._analysis.quantities.columns import by_index, group_codes, training_column, without_missing
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, asked_about, group_notes, require_formula
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic
 from modinf_pymc._inference.predict import new_rows
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Drawn, Fitted
@@ -155,7 +156,7 @@ def _variables(variables: Any, bounds: Sequence[BoundModel]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[Table]) -> str | None:
+def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[Table]) -> Diagnostic | None:
     """Say why a contrast's rows cannot be encoded, if they cannot."""
     try:
         for bound, table in zip(bounds, tables, strict=True):
@@ -163,9 +164,7 @@ def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[
                 for version in contrast.tables(table):
                     bound.design.encoded(version, response=False)
     except DataError as error:
-        return (
-            f"{contrast.name} has no effect at some row, because a small change leaves what the model allows: {error}"
-        )
+        return diagnostic("effect_out_of_range", variable=contrast.name, reason=error)
     return None
 
 
@@ -199,7 +198,7 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
     every = {own: _refusal(own, bounds, tables) for own in steps}
     refusals = tuple(filter(None, every.values()))
     if len(refusals) == len(every) or (refusals and variables is not None):
-        raise DataError(next(iter(refusals), "The variables have one level each, so they have no effect."))
+        raise DataError(as_text(refusals[:1]) or "The variables have one level each, so they have no effect.")
     outcome_level, outcomes = _outcomes(bounds)
     notes += group_notes(fitted, [*groups.names, *(() if at is None else make_table(at).columns)])
 
@@ -257,4 +256,4 @@ def effects(
     with quiet():
         table = effect_table(result, variables, at, by, checked_options(prob, method, cluster, replicates, seed))
     warn(table.attrs["notes"])
-    return table
+    return for_the_user(table)

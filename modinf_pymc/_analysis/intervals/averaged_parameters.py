@@ -8,19 +8,17 @@ import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.design import Design
+from modinf_pymc._diagnostics import Diagnostics, diagnostic, listed
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import NUMPY
-from modinf_pymc._results.base import listed
 from modinf_pymc._selection.aliases import aliased
 
-_ASK_OTHERWISE = "effects, mean() and prob() mean the same in every model."
 
-
-def meaning_notes(bounds: Sequence[BoundModel]) -> tuple[str, ...]:
+def meaning_notes(bounds: Sequence[BoundModel]) -> Diagnostics:
     """Say where only the user knows what the parameters mean."""
     if len(bounds) == 1 or all(bound.design for bound in bounds):
         return ()
-    return (f"A CustomModel's parameters are matched to the others' by their names alone. {_ASK_OTHERWISE}",)
+    return (diagnostic("matched_by_name"),)
 
 
 def _means(design: Design, parameter: str, eta: np.ndarray) -> np.ndarray:
@@ -127,6 +125,7 @@ def without_mixed_meanings(
     for cause, names in names_by_cause.items():
         rows = table.index.get_level_values("name").isin(names)
         table.loc[rows, table.select_dtypes("number").columns] = np.nan
-        table.loc[rows, "notes"] = f"{cause} {_ASK_OTHERWISE}"
-        table.attrs["notes"].append(f"There is no average of {listed(names)}. {cause} {_ASK_OTHERWISE}")
+        note = diagnostic("no_average", parameters=names, cause=cause)
+        table.loc[rows, ["notes", "codes"]] = [str(note), note.code]
+        table.attrs["notes"].append(note)
     return table

@@ -11,6 +11,7 @@ from modinf_pymc._analysis.quantities.quantity import Answer, limit_along
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import chunks
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.methods.estimate import fitted
 from modinf_pymc._inference.nuts.switching import matched
 from modinf_pymc._inference.optimise.maximise import Optimum
@@ -124,14 +125,14 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     total, undetermined = size + found.n_failed, local.no_stderr[entries] & (local.fit.status == "unidentified")
     for column in (answer.stderr, answer.lower, answer.upper, answer.p_value):
         column[undetermined] = np.nan
-    answer.remark(undetermined, "The data does not determine it, so it has no interval.")
-    answer.remark(undefined, "It does not exist in some bootstrap replicates, so it has no interval.")
-    answer.remark(found.n_failed > 0, f"{found.n_failed:,} of {total:,} bootstrap replicates failed, and are left out.")
-    edges = f"{len(found.u):,} of {total:,} bootstrap replicates lie at a boundary, and count at their limits."
+    answer.remark(undetermined, diagnostic("undetermined_quantity"))
+    answer.remark(undefined, diagnostic("undefined_in_replicates"))
+    answer.remark(found.n_failed > 0, diagnostic("failed_replicates", count=found.n_failed, total=total))
+    edges = diagnostic("replicates_at_boundary", count=len(found.u), total=total)
     answer.remark(len(found.u) > 0, edges)
-    at_boundary = "The bootstrap is unreliable for an estimate at a boundary. Use method='profile'."
+    at_boundary = diagnostic("bootstrap_at_boundary")
     answer.remark((local.no_stderr & (local.fit.status == "boundary") | local.on_plateau)[entries], at_boundary)
-    answer.remark((size + 1) * (1 - prob) / 2 < 5, "Too few replicates lie beyond each end. Ask for more.")
-    shrunk = "A penalty shrinks the estimate, and this interval does not allow for that bias."
+    answer.remark((size + 1) * (1 - prob) / 2 < 5, diagnostic("few_replicates"))
+    shrunk = diagnostic("penalty_bias")
     answer.remark(bool(local.fit.penalty), shrunk)
     return answer

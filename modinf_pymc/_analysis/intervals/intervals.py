@@ -7,7 +7,7 @@ import pandas as pd
 
 from modinf_pymc._analysis.intervals.averaged_parameters import meaning_notes, without_mixed_meanings
 from modinf_pymc._analysis.intervals.of_estimate import Options
-from modinf_pymc._analysis.intervals.tables import ask, checked_options, members
+from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user, members
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, asked_about, group_notes
 from modinf_pymc._backend.bound import BoundModel
@@ -120,4 +120,4 @@ def intervals(
     with quiet():
         table = interval_table(result, quantities, at, checked_options(prob, method, cluster, replicates, seed))
     warn(table.attrs["notes"])
-    return table
+    return for_the_user(table)

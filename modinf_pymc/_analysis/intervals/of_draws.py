@@ -10,6 +10,7 @@ from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
 from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import chunks
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, parameter_draws
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
@@ -133,11 +134,11 @@ class DrawnAnswers:
             answer.lower[part], answer.upper[part] = np.where(np.isnan(draws).any(axis=0), np.nan, ends)
             yes_or_no[part] = first.is_event & np.isin(draws, (0, 1)).all(axis=0)
             unstable[part] = (squares.max(axis=0) > RULED_BY_ONE * squares.sum(axis=0)) & (len(weights) >= 400)
-        answer.remark(np.isnan(answer.lower), "It does not exist at some of the draws, so it has no interval.")
+        answer.remark(np.isnan(answer.lower), diagnostic("undefined_in_draws"))
         answer.lower[yes_or_no] = answer.upper[yes_or_no] = answer.stderr[yes_or_no] = np.nan
-        tails = "A few far draws rule its mean and standard deviation, which may not exist. The interval holds."
+        tails = diagnostic("heavy_tails")
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
         unknown = _undetermined(self.members, quantities)
         answer.lower[unknown] = answer.upper[unknown] = answer.stderr[unknown] = np.nan
-        answer.remark(unknown, "A model in the average has no maximum or does not determine it, so it has no interval.")
+        answer.remark(unknown, diagnostic("undetermined_in_average"))
         return answer

@@ -19,10 +19,10 @@ from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import child_seed
+from modinf_pymc._diagnostics import diagnostic, listed
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
-from modinf_pymc._results.base import listed
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
 
@@ -112,7 +112,7 @@ class EstimateAnswers:
         if self.method == "bootstrap" and local.problem.dim:
             answer = bootstrap(local, entries, prob, self._replicates)
             if self.clusters is not None and (count := self.clusters.max() + 1) < FEW_CLUSTERS:
-                answer.remark(True, f"With only {count} clusters, the bootstrap is too narrow. Leave method out.")
+                answer.remark(True, diagnostic("few_clusters", count=count))
             return answer
         return wald.plain_wald(local, entries, prob)
 
@@ -136,7 +136,7 @@ class EstimateAnswers:
         if not quantity.reads_response or self.fit.status == "not_converged":
             estimate = np.array(quantity.evaluate(self.fit.params.to_numpy()[None], quantity.entries)[0])
         answer = Answer.empty(quantity.entries, self.method or "none", estimate)
-        answer.remark(True, "The fit found no maximum, so there are no intervals.")
+        answer.remark(True, diagnostic("no_maximum"))
         return answer
 
     def answers(self, quantity: Quantity) -> list[Answer]:
@@ -149,7 +149,7 @@ class EstimateAnswers:
         found = self._by_default(quantity) if self.method is None else [self._by_named_method(quantity)]
         for answer in found:
             is_lost = np.isinf(answer.estimate) & np.isnan(answer.lower) & quantity.reads_response
-            answer.remark(is_lost, "It is infinite at the estimate, as the mean of a heavy tail can be.")
+            answer.remark(is_lost, diagnostic("infinite_quantity"))
         return found
 
 

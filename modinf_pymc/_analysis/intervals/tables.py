@@ -10,6 +10,7 @@ from modinf_pymc._analysis.intervals import of_draws, of_estimate
 from modinf_pymc._analysis.intervals.of_estimate import Options
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity, Question
 from modinf_pymc._calls import choice, chosen_seed, share, whole
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, as_codes, as_text, diagnostic, messages
 from modinf_pymc._results.average import Average, remarks_of
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
@@ -30,22 +31,22 @@ def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
     return [(1.0, result)]
 
 
-def _cautions(fit: Fitted) -> list[str]:
+def _cautions(fit: Fitted) -> list[Diagnostic]:
     """Say where an estimate is a true maximum, at which the usual theory still fails."""
     bound = fit._bound
     if not (
         isinstance(fit, Estimate) and fit.status == "ok" and bound.design and bound.design.plan.family.has_cautions
     ):
         return []
-    return [note for _, note in bound.distribution(fit._draws).cautions()]
+    return bound.distribution(fit._draws).cautions()
 
 
-def status_notes(result: Fitted | Average) -> tuple[str, ...]:
+def status_notes(result: Fitted | Average) -> Diagnostics:
     """Carry what is wrong with a fit into an answer."""
-    notes = (*result.notes, *remarks_of(result)) if isinstance(result, Average) else ()
+    notes = (*result._diagnostics, *remarks_of(result)) if isinstance(result, Average) else ()
     fits = [fit for _, fit in members(result, "")]
     if statuses := sorted({fit.status for fit in fits} - {"ok"}):
-        notes += (f"This comes from a fit whose status is {' and '.join(statuses)}; see its notes.",)
+        notes += (diagnostic("from_status", status=" and ".join(statuses)),)
     return (*notes, *next(filter(None, map(_cautions, fits)), ()))
 
 
@@ -70,28 +71,34 @@ def _answers(result: Fitted | Average, question: Question, options: Options) -> 
     return [(quantities[0], [drawn.answer(quantities)]) for quantities in each]
 
 
-def _rows(quantity: Quantity, answers: Sequence[Answer], shared: tuple[str, ...]) -> tuple[pd.DataFrame, list[str]]:
-    size = len(quantity.labels)
+def _rows(quantity: Quantity, answers: Sequence[Answer], shared: Diagnostics) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    size, said = len(quantity.labels), [*shared, *quantity.notes]
     numbers, methods = np.empty((len(NUMBERS), size)), np.empty(size, object)
-    said = [*shared, *quantity.notes]
-    notes = np.full(size, " ".join(said), object)
+    notes, codes = np.full(size, as_text(said), object), np.full(size, as_codes(said), object)
     for answer in answers:
         ends = map(quantity.finished, (answer.estimate, answer.lower, answer.upper))
         answer.estimate, answer.lower, answer.upper = ends
         numbers[:, answer.entries], methods[answer.entries] = [getattr(answer, name) for name in NUMBERS], answer.method
         undefined = np.isnan(answer.estimate)
         remarks = [(marked & ~undefined, note) for marked, note in answer.remarks]
-        for marked, note in [*remarks, (undefined, "It does not exist at these values of the parameters.")]:
+        for marked, note in [*remarks, (undefined, diagnostic("undefined_quantity"))]:
             if marked.any():
                 notes[answer.entries[marked]] += f" {note}"
+                codes[answer.entries[marked]] += f" {note.code}"
                 names = dict.fromkeys(str(quantity.labels[i][0]) for i in answer.entries[marked])
-                said.append(f"{', '.join(list(names)[:8])}{', ...' if len(names) > 8 else ''}: {note}")
-    columns = dict(zip(NUMBERS, numbers, strict=True))
-    return pd.DataFrame({**columns, "method": list(methods), "notes": [note.strip() for note in notes]}), said
+                said.append(note.within(f"{', '.join(list(names)[:8])}{', ...' if len(names) > 8 else ''}: "))
+    texts = {"notes": [own.strip() for own in notes], "codes": [own.strip() for own in codes]}
+    return pd.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"method": list(methods)} | texts), said
+
+
+def for_the_user(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave a table's diagnostics as text alone."""
+    table.attrs["notes"] = messages(table.attrs["notes"])
+    return table.drop(columns="codes")
 
 
 def ask(
-    result: Fitted | Average, question: Question, options: Options, levels: Sequence[str], notes: tuple[str, ...] = ()
+    result: Fitted | Average, question: Question, options: Options, levels: Sequence[str], notes: Diagnostics = ()
 ) -> pd.DataFrame:
     """Give the table, whose index has these `levels`. Its ``attrs`` hold every note once, and the seed."""
     found, shared = _answers(result, question, options), (*status_notes(result), *notes)

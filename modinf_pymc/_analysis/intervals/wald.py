@@ -7,6 +7,7 @@ from modinf_pymc._analysis.intervals.sandwich import Sandwich
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, batches
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._diagnostics import diagnostic
 
 LOPSIDED = 0.15  # by how much an end's distance in standard errors may differ from what the likelihood says
 LEAST_CHECKED = 256  # entries of one quantity. The widest intervals go first, and the check goes on while any fails
@@ -26,7 +27,7 @@ def symmetric(
     p_value = 2 * special.stdtr(answer.df, -np.abs(distance))
     answer.p_value = np.where(local.is_tested[entries] & (stderr > 0), p_value, np.nan)
     better = "profile" if local.fit.method == "ml" else "bootstrap"
-    note = f"It has no standard error at this estimate, and so no such interval. Try method={better!r}."
+    note = diagnostic("no_stderr", better=better)
     answer.remark(local.no_stderr[entries], note)
     return answer
 
@@ -58,7 +59,7 @@ def doubtful(local: LocalQuantity, entries: np.ndarray, prob: float) -> np.ndarr
 def plain_wald(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer:
     """Give the large-sample Wald intervals, for a user who asks for just those."""
     answer = symmetric(local, entries, "wald", local.stderr[entries], np.inf, prob)
-    note = "This Wald interval is doubtful: the quantity's distribution is far from normal here. Leave method out."
+    note = diagnostic("doubtful_wald")
     answer.remark(doubtful(local, entries, prob), note)
     return answer
 
@@ -69,7 +70,5 @@ def robust(local: LocalQuantity, entries: np.ndarray, prob: float, sandwich: San
     alone = sandwich.rests_on_one(slopes) & ~local.no_stderr[entries]
     stderr = np.where(local.no_stderr[entries] | alone, np.nan, sandwich.stderr(slopes))
     answer = symmetric(local, entries, "robust", stderr, np.where(np.isnan(stderr), np.nan, sandwich.df(slopes)), prob)
-    answer.remark(
-        alone, f"It rests on a single {unit}, which cannot show how much {unit}s vary, so it has no interval."
-    )
+    answer.remark(alone, diagnostic("single_cluster", unit=unit))
     return answer

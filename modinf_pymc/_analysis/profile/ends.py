@@ -10,6 +10,7 @@ from modinf_pymc._analysis.profile.quasi_newton import UNDERFLOW, quick_profiles
 from modinf_pymc._analysis.quantities.delta_method import CHANGED, LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, batches
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._diagnostics import diagnostic
 
 MAX_ROUNDS = 60
 MAX_FAILURES = 6
@@ -183,7 +184,7 @@ def _drop_contradictions(answer: Answer, prob: float) -> None:
     answer.p_value[holds_zero & (answer.p_value < (1 - prob) * (1 - SLACK))] = np.nan
     elsewhere = ((answer.lower > 0) | (answer.upper < 0)) & (answer.p_value > (1 - prob) * (1 + SLACK))
     answer.lower[elsewhere & (answer.lower > 0)] = answer.upper[elsewhere & (answer.upper < 0)] = np.nan
-    answer.remark(elsewhere, "A fit on another ridge of the likelihood has it at 0, so that side has no known end.")
+    answer.remark(elsewhere, diagnostic("other_ridge"))
 
 
 def _is_regular(local: LocalQuantity) -> bool:
@@ -277,14 +278,12 @@ def profile(
     _drop_contradictions(answer, prob)
     better = "the posterior from sample" if local.problem.limits else "method='bootstrap'"
     if too_slow:
-        answer.remark(lost, "Only its profile would do, and that takes minutes at this size. Pass method='profile'.")
+        answer.remark(lost, diagnostic("costly_profile"))
     else:
-        answer.remark(lost, f"The profile could not be followed to an end, which is NaN. Try {better}.")
-    answer.remark(
-        tested & ~lost & np.isnan(answer.p_value), "No fit was found with it held at 0, so it has no p-value."
-    )
-    irregular = "The data's extremes set this fit, so the usual theory fails, and this interval may be too narrow."
+        answer.remark(lost, diagnostic("lost_profile", better=better))
+    answer.remark(tested & ~lost & np.isnan(answer.p_value), diagnostic("no_null_fit"))
+    irregular = diagnostic("irregular_profile")
     answer.remark(free & ~at_extreme & bool(local.problem.limits) & np.isnan(answer.stderr), irregular)
-    higher = f"The profile met a log-likelihood {gain:.3g} above the estimate's, which is therefore a local maximum."
+    higher = diagnostic("local_maximum", gain=gain)
     answer.remark(gain > HIGHER, higher)
     return answer

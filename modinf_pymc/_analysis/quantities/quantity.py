@@ -12,6 +12,7 @@ from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
 from modinf_pymc._results.scale import Scale
 from modinf_pymc.errors import SpecError
 
@@ -36,7 +37,7 @@ class Quantity:
     is_event: bool = False  # whether it is a comparison, whose posterior mean is a probability
     jumps: bool = False  # whether it has no useful slope
     is_whole: bool = False  # whether it is the ceiling of what `evaluate` gives, which is continuous
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
 
     @property
     def entries(self) -> np.ndarray:
@@ -63,14 +64,14 @@ class Answer:
     upper: np.ndarray
     p_value: np.ndarray
     df: np.ndarray
-    remarks: list[tuple[np.ndarray, str]] = field(default_factory=list)  # each note, after marks for its entries
+    remarks: list[tuple[np.ndarray, Diagnostic]] = field(default_factory=list)  # each note, after marks for its entries
 
     @classmethod
     def empty(cls, entries: np.ndarray, method: str, estimate: np.ndarray) -> "Answer":
         """Make one without intervals."""
         return cls(entries, method, estimate, *np.full((5, len(entries)), np.nan))
 
-    def remark(self, marked: Any, note: str) -> None:
+    def remark(self, marked: Any, note: Diagnostic) -> None:
         """Say something of the marked entries."""
         self.remarks.append((np.broadcast_to(marked, len(self.entries)), note))
 
@@ -80,15 +81,12 @@ def asked_about(bound: BoundModel) -> BoundModel:
     return bound if marginal_builder(bound) is None else for_groups(bound, "marginal")
 
 
-def group_notes(bounds: Sequence[BoundModel], named: Iterable[str] | None) -> tuple[str, ...]:
+def group_notes(bounds: Sequence[BoundModel], named: Iterable[str] | None) -> Diagnostics:
     """Say so where the `named` columns, or else the training rows, tell groups apart, and those play no part."""
     unused = set().union(*({*own.predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds))
     if not unused or (named is not None and unused.isdisjoint(named)):
         return ()
-    return (
-        "The response is averaged over new groups, whichever group a row names. For a known group, use "
-        "predict, or a posterior.",
-    )
+    return (diagnostic("averaged_over_groups"),)
 
 
 class RowsAt:

@@ -28,6 +28,7 @@ from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Target
 from modinf_pymc._calls import quiet
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, SpecError
 
@@ -55,7 +56,7 @@ class CustomBuilder(Builder):
     graph: CustomGraph
     weights: np.ndarray | None = None
 
-    def bound(self, notes: tuple[str, ...] = ()) -> BoundModel:
+    def bound(self, notes: Diagnostics = ()) -> BoundModel:
         """Give the bound model."""
         graph, table = self.graph, self.table
         others = [name for name in table.columns if name != graph.column and name not in table.scalars]
@@ -136,14 +137,11 @@ class CustomBuilder(Builder):
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         return priors.prior_draws(self.graph, size, rng)
 
-    def evidence_cautions(self) -> tuple[str, ...]:
+    def evidence_cautions(self) -> Diagnostics:
         model = self.graph.model
         if not model.potentials and not any(isinstance(x.owner.op, CustomDistRV) for x in model.basic_RVs):
             return ()
-        return (
-            "The evidence counts the model's potentials and hand-written densities as they are. "
-            "It is off by a constant unless they are normalised.",
-        )
+        return (diagnostic("unnormalised_evidence"),)
 
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
         return priors.log_prior_mass(self.graph, rng)
@@ -222,7 +220,7 @@ class CustomBuilder(Builder):
             return self._of_rows(self.graph, values, index, seed)
         return self.distribution(values, source.take(index), True, seed)
 
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         if data is None:
             return (None if self._rows_alike else self.table), ()
         table = make_table(data)
@@ -308,11 +306,11 @@ class CustomBuilder(Builder):
             raise DataError(f"The new rows lack the columns {needed}, which {self.spec!r} needs.")
 
 
-def _angle_notes(builder: CustomBuilder) -> tuple[str, ...]:
+def _angle_notes(builder: CustomBuilder) -> Diagnostics:
     if not (names := [variable.name for variable in builder.graph.angles]):
         return ()
     centre = "its initial value, which should lie near its mode" if builder.latent else "its mode"
-    return tuple(f"{name!r} is an angle, reported within π of {centre}. An interval may pass ±π." for name in names)
+    return tuple(diagnostic("angle", name=name, centre=centre) for name in names)
 
 
 def bind_custom(spec: CustomModel, data: Any, missing: str) -> BoundModel:

@@ -11,6 +11,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._diagnostics import Diagnostics
 
 GROUPS = ("conditional", "marginal", "zero")
 
@@ -55,7 +56,7 @@ class GroupsBuilder(SpecBuilder):
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> Any:
         return distribution_of_rows(self.design, values, self.encoded(table, response), seed)
 
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         """Where no group's own effect is used, a row that names no group is one by itself."""
         if self.groups == "conditional" or data is None:
             return super().new_table(data, missing)
@@ -63,7 +64,7 @@ class GroupsBuilder(SpecBuilder):
         absent = [name for name in grouping_columns(self.design) if name not in table.columns or self.groups == "zero"]
         table = replace(table, columns={**table.columns, **dict.fromkeys(absent, np.arange(len(table)))}, kind="frame")
         checked, notes = super().new_table(table, missing)
-        return checked, tuple(note for note in notes if "rows in new groups" not in note)
+        return checked, tuple(note for note in notes if note.code != "new_groups")
 
 
 def for_groups(bound: BoundModel, groups: str) -> BoundModel:

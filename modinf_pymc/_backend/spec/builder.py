@@ -18,6 +18,7 @@ from modinf_pymc._data.layout import SpecLayout
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass
 
 
@@ -105,7 +106,7 @@ class SpecBuilder(Builder):
     def written_out(self, bound: BoundModel) -> BoundModel:
         return bound if bound.weights is None else bind_design(self.design.written_out())
 
-    def new_table(self, data: Any, missing: str) -> tuple[Table | None, tuple[str, ...]]:
+    def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         return self.design.new_table(data, missing)
 
 

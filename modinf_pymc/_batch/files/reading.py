@@ -17,7 +17,7 @@ from modinf_pymc._data.files.numerals import NUMBER
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt, read_file
 from modinf_pymc._data.files.values import BOOLEANS, MISSING, decimal_marks
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import listed
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc.errors import SpecError
 

@@ -19,7 +19,7 @@ from pyarrow import feather
 from modinf_pymc._batch.files.sources import Block, Files, read_blocks
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.table import Lookalikes
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
 from modinf_pymc.errors import DataError
 
 SHARD_CELLS = 3_000_000
@@ -34,7 +34,7 @@ class Shards:
     count: int
     load: Callable[[int], pd.DataFrame]
     strays: dict[int, dict[str, str]]  # by place and column, why a cell is unusable
-    notes: list[str]
+    notes: list[Diagnostic]
     lookalikes: Lookalikes
 
 
@@ -59,7 +59,7 @@ class _Survey:
     kinds: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # filled cells by column
     samples: dict[str, list[pd.Series]] = field(default_factory=lambda: defaultdict(list))  # a cell of each block
     strays: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
     lookalikes: dict[str, Any] = field(default_factory=dict)
 
     def add(self, block: Block) -> None:
@@ -211,10 +211,10 @@ def gather(
         survey.add(block)
     if labels := [name for name in survey.labels_read_otherwise(numeric) if name not in options.text]:
         found = gather(files, replace(options, text=(*options.text, *labels)), numeric, by, scratch)
-        return replace(found, notes=[*found.notes, f"Read {listed(labels)} as text in all files, as it is in some."])
+        return replace(found, notes=[*found.notes, diagnostic("text_in_all_files", columns=labels)])
     notes = survey.notes[:MAX_NOTES]
     if len(survey.notes) > MAX_NOTES:
-        notes.append(f"There were {len(survey.notes) - MAX_NOTES:,} more notes on reading the files.")
+        notes.append(diagnostic("more_file_notes", count=len(survey.notes) - MAX_NOTES))
     if len(survey.held) == 1:
         whole = next(survey.frames())
     else:

@@ -20,7 +20,7 @@ from modinf_pymc._batch.files.reading import Stray, column_names, marks_shown, r
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.files.read import Excerpt
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
 from modinf_pymc.errors import DataError
 
 BLOCK_ROWS, BLOCK_BYTES = 1_000_000, 32_000_000  # of a Parquet file, and of a text file
@@ -62,7 +62,7 @@ class Block:
 
     frame: pd.DataFrame
     strays: list[Stray]
-    notes: list[str]
+    notes: list[Diagnostic]
 
 
 def find_files(folder: Path, given: str) -> Files:
@@ -178,10 +178,10 @@ def read_alike(options: Options, *sources: Files) -> Options:
 
 def read_blocks(files: Files, options: Options, numeric: Collection[str] | None) -> Iterator[Block]:
     """Read every file by the rules for one. Among several, a file without rows is passed over with a note."""
-    empty: list[str] = []
+    empty: list[Diagnostic] = []
     if files.passed_over:
         names = listed([own.relative_to(files.root or own.parent).as_posix() for own in files.passed_over])
-        yield Block(pd.DataFrame(), [], [f"Did not read what does not look like a data file: {names}."])
+        yield Block(pd.DataFrame(), [], [diagnostic("skipped_files", files=names)])
     for i, path in enumerate(files.paths):
         for excerpt in excerpts(path, options):
             try:
@@ -189,11 +189,11 @@ def read_blocks(files: Files, options: Options, numeric: Collection[str] | None)
             except DataError as error:
                 if len(files.paths) == 1 or "no rows of data" not in str(error):
                     raise
-                empty.append(f"{files.name(i)} has no rows.")
+                empty.append(diagnostic("empty_file", file=files.name(i)))
                 continue
             if files.root is not None:
                 strays = [replace(own, reason=f"{files.name(i)}: {own.reason}") for own in strays]
-            notes = [f"{files.name(i)}: {note}" if files.root else note for note in frame.attrs.pop("notes")]
+            notes = [note.within(f"{files.name(i)}: ") if files.root else note for note in frame.attrs.pop("notes")]
             yield Block(frame.set_axis(frame.index + i * _LINES_A_FILE), strays, notes)
     if len(empty) == len(files.paths):
         raise DataError(f"{files.root}: No file has any rows.")

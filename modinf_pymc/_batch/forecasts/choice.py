@@ -8,6 +8,7 @@ import pandas as pd
 
 from modinf_pymc._batch.forecasts.forecast import AVERAGE, Forecast, Forecasting, NewRows, forecast, refused
 from modinf_pymc._batch.groups.fits import Failure, Fit
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._results.average import Average
 from modinf_pymc._selection.criteria import all_criteria
 
@@ -23,13 +24,13 @@ def _failed(found: Forecast) -> np.ndarray:
     return np.array(found["status"]) == "failed"
 
 
-def _fill_in(found: Forecast, rows: np.ndarray, other: Forecast, remark: str) -> None:
+def _fill_in(found: Forecast, rows: np.ndarray, other: Forecast, remark: Diagnostic) -> None:
     """Put in those of another forecast of some `rows` that it could make."""
     for i in np.flatnonzero(~_failed(other)):
         reason = found["notes"][rows[i]]
         for name, values in other.items():
             found.setdefault(name, [np.nan] * len(found["status"]))[rows[i]] = values[i]
-        found["notes"][rows[i]] = f"{remark} {reason} {other['notes'][i]}".strip()
+        found["notes"][rows[i]] = (remark, *reason, *other["notes"][i])
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Choice:
         able = np.array([~_failed(self._by_one(name, new.take(rows))) for name in names.tolist()]).T
         for marks in np.unique(able[able.any(axis=1) & ~able.all(axis=1)], axis=0):
             own = rows[(able == marks).all(axis=1)]
-            remark = f"The average leaves out {', '.join(names[~marks])}, which cannot predict this row:"
+            remark = diagnostic("left_out_of_average", models=", ".join(names[~marks]))
             _fill_in(found, own, self._by_weights(names[marks].tolist(), new.take(own)), remark)
 
     def _without_scores(self, new: NewRows) -> Forecast:
@@ -82,6 +83,6 @@ class Choice:
             self._average_the_able(found, new)
         for name in (name for name in self.ranking if name not in self.weights):
             if len(rows := np.flatnonzero(_failed(found))):
-                remark = f"No model that is better by {self.how.criterion} can predict this row:"
+                remark = diagnostic("next_best_model", criterion=self.how.criterion)
                 _fill_in(found, rows, self._by_one(name, new.take(rows)), remark)
         return [found]

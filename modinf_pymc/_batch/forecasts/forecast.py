@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,11 @@ import pandas as pd
 from modinf_pymc._batch.groups.fits import Failure, Fit, attempt, typed_frame
 from modinf_pymc._batch.groups.keys import Groups, key_texts, on_their_own, split
 from modinf_pymc._calls import share
-from modinf_pymc._data.table import Table
+from modinf_pymc._data.table import OR_DROP, Table
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, as_codes, as_text, diagnostic, gravest
 from modinf_pymc._inference.predict import check_uncertainty, new_rows, predict
+from modinf_pymc._report.attention import unused_name
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import gravest, listed, plural
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
@@ -77,7 +78,7 @@ def rows_by_key(groups: Groups) -> dict[tuple[str, ...], np.ndarray]:
 
 def refused(model: str | None, size: int, failure: Failure) -> Forecast:
     """Give rows that say why they have no prediction."""
-    return {"model": [model] * size, "status": ["failed"] * size, "notes": [failure.reason] * size}
+    return {"model": [model] * size, "status": ["failed"] * size, "notes": [failure.notes] * size}
 
 
 def fits_in(result: Fit | Average) -> list[Any]:
@@ -85,13 +86,13 @@ def fits_in(result: Fit | Average) -> list[Any]:
     return [fit for _, fit in result._members.values()] if isinstance(result, Average) else [result]
 
 
-def _unusable(result: Fit | Average, new: NewRows) -> dict[int, str]:
+def _unusable(result: Fit | Average, new: NewRows) -> dict[int, Failure]:
     """Find the rows that the models cannot read, by halving the table until each stands alone."""
     bounds, found = [fit._bound for fit in fits_in(result)], {}
     for row, cells in new.strays.items():
         for name, reason in cells.items():
             if any(bound.design is None or name in bound.predictor_columns for bound in bounds):
-                found[row] = reason
+                found[row] = Failure("DataError", reason)
     waiting = [np.setdiff1d(np.arange(len(new.table)), list(found))]
     while waiting:
         if not len(index := waiting.pop()):
@@ -100,7 +101,7 @@ def _unusable(result: Fit | Average, new: NewRows) -> dict[int, str]:
         if isinstance(outcome, Failure) and len(index) > 1:
             waiting += np.array_split(index, 2)
         elif isinstance(outcome, Failure):
-            found[int(index[0])] = outcome.reason.replace(", or pass missing='drop' to leave such rows out", "")
+            found[int(index[0])] = replace(outcome, reason=outcome.reason.replace(OR_DROP, ""))
     return found
 
 
@@ -131,27 +132,29 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
     return found
 
 
-def _predicted(result: Fit | Average, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], str]:
+def _predicted(
+    result: Fit | Average, table: Table, options: Forecasting, seed: int
+) -> tuple[dict[str, Any], Diagnostics]:
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
     # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
-    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit.notes]
-    return _numbers(predictive, options), " ".join(dict.fromkeys([*predictive.notes, *reasons]))
+    reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit._diagnostics]
+    return _numbers(predictive, options), tuple(dict.fromkeys([*predictive._diagnostics, *reasons]))
 
 
 def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
     """Predict one group's new rows. Their status is the fit's, or ``failed``."""
     size = len(new.table)
     if isinstance(result, Failure):
-        return refused(model, size, Failure(result.error, f"This group has no fit. {result.reason}"))
+        return refused(model, size, replace(result, reason=f"This group has no fit. {result.reason}"))
     usable, reasons = np.arange(size), {}
     found = None if new.strays else attempt(_predicted, result, new.table, how, seed)
     if found is None or isinstance(found, Failure):
         reasons = _unusable(result, new)
         usable = np.setdiff1d(usable, list(reasons))
-        found = attempt(_predicted, result, new.take(usable).table, how, seed) if len(usable) else ({}, "")
+        found = attempt(_predicted, result, new.take(usable).table, how, seed) if len(usable) else ({}, ())
     numbers: dict[str, Any]
     if isinstance(found, Failure):
-        (numbers, notes), status = ({}, found.reason), "failed"
+        (numbers, notes), status = ({}, found.notes), "failed"
     else:
         (numbers, notes), status = found, gravest(fit.status for fit in fits_in(result))
     columns: Forecast = {"model": [model] * size}
@@ -161,7 +164,7 @@ def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, h
         columns[name] = spread.tolist()
     undefined = set(usable[np.isnan(list(numbers.values())).all(axis=0)].tolist()) if numbers else set()
     columns["status"] = ["failed" if row in reasons or row in undefined else status for row in range(size)]
-    return columns | {"notes": [reasons.get(row, notes) for row in range(size)]}
+    return columns | {"notes": [reasons[row].notes if row in reasons else notes for row in range(size)]}
 
 
 def _label_columns(found: Forecast) -> list[str]:
@@ -186,8 +189,8 @@ def _with_labels(found: Forecast, names: Sequence[str]) -> Forecast:
         return found
     is_predicted, notes = pd.notna(found[own[0]]), found["notes"]
     if lacking:
-        note = f"The fit gives the probability 0 to {listed(list(map(repr, lacking)))}, which no row of this group has."
-        notes = [f"{text} {note}".lstrip() if noted else text for text, noted in zip(notes, is_predicted, strict=True)]
+        note = diagnostic("unseen_labels", labels=list(map(repr, lacking)))
+        notes = [(*own, note) if noted else own for own, noted in zip(notes, is_predicted, strict=True)]
     return dict.fromkeys(names, np.where(is_predicted, 0.0, np.nan).tolist()) | found | {"notes": notes}
 
 
@@ -214,7 +217,7 @@ class ForecastTable:
         names = {one: _all_label_columns(found for own, (_, found) in pairs if own == one) for one in set(owners)}
         return [(rows, _with_labels(found, names[owner])) for owner, (rows, found) in pairs]
 
-    def frame(self, models: Sequence[str | None] = (None,)) -> pd.DataFrame:
+    def frame(self, models: Sequence[str | None] = (None,), *, codes: bool = False) -> pd.DataFrame:
         """Give the table. A row whose group had no forecast says so, once for each of `models`."""
         lost = [(rows, UNKNOWN_GROUP) for key, rows in self.rows.items() if key not in self._answered]
         lost.append((self._keyless, EMPTY_KEY))
@@ -223,22 +226,26 @@ class ForecastTable:
         names = dict.fromkeys([*self._options.numbers, *(name for _, own in parts for name in own)])
         self._options.check_names(self._shown.columns, names)
         kinds: dict[str, Any] = {name: float for name in names if name not in ("model", "status", "notes")}
-        kinds = {"model": str} | kinds | {"status": str, "notes": str}
+        kinds = {"model": str} | kinds | {"status": str, "notes": object}
+        texts = {"notes": str, unused_name("codes", self._shown.columns): str}
         columns = [[cell for rows, own in parts for cell in own.get(name, [np.nan] * len(rows))] for name in kinds]
         positions = np.concatenate([rows for rows, _ in parts])
         order = np.argsort(positions, kind="stable")
         body = typed_frame(list(zip(*columns, strict=True)), kinds).iloc[order].reset_index(drop=True)
+        notes = body["notes"].tolist()
+        body = body.assign(**typed_frame([(as_text(own), as_codes(own)) for own in notes], texts))
         table = pd.concat([self._shown.iloc[positions[order]].reset_index(drop=True), body], axis=1)
         table.attrs = {}
-        return table
+        return table if codes else table.iloc[:, :-1]
 
 
-def forecast_notes(table: pd.DataFrame) -> list[str]:
+def forecast_notes(table: pd.DataFrame) -> list[Diagnostic]:
     """Say how many predictions could not be made, and how many come with notes."""
 
-    def summed_up(rows: pd.DataFrame, what: str, example: pd.DataFrame) -> str:
-        count = f"{len(rows):,} of {plural(len(table), 'prediction')}"
-        return f"{count} {what}; see the column 'notes'. For example: {example['notes'].iloc[0]}"
+    def summed_up(rows: pd.DataFrame, what: str, example: pd.DataFrame) -> Diagnostic:
+        return diagnostic(
+            "predictions_with_notes", count=len(rows), total=len(table), kind=what, example=example["notes"].iloc[0]
+        )
 
     is_failed, notes = table["status"] == "failed", []
     if len(failed := table[is_failed]):

@@ -14,6 +14,7 @@ from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._data.table import Column, Table, make_table
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError
 
@@ -24,7 +25,7 @@ class NewData:
 
     shown: pd.DataFrame
     rows: NewRows
-    notes: list[str]
+    notes: list[Diagnostic]
 
 
 def _is_text(column: Column) -> bool:
@@ -84,4 +85,4 @@ def read_new_data(
     table = make_table(frame[list(needed) or list(frame)[:1]].set_axis(files.labels(frame.index)))
     strays = {int(frame.index.get_loc(place)): cells for place, cells in found.strays.items()}
     rows = NewRows(with_spellings(table), strays)
-    return NewData(pd.DataFrame(shown), rows, [f"In the new data: {note}" for note in found.notes])
+    return NewData(pd.DataFrame(shown), rows, [note.within("In the new data: ") for note in found.notes])

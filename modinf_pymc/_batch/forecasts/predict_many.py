@@ -20,6 +20,7 @@ from modinf_pymc._batch.groups.keys import key_names, key_texts, split
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.table import make_table
+from modinf_pymc._diagnostics import messages
 from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.model_space import family_title
@@ -107,6 +108,6 @@ def predict_many(
     notes = forecast_notes(frame)
     if len(groups.keyless):
         notes.append(groups.keyless_note(table))
-    frame.attrs = {"seed": seed, "notes": notes}
+    frame.attrs = {"seed": seed, "notes": messages(notes)}
     warn(notes)
     return frame

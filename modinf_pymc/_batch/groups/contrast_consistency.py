@@ -19,7 +19,7 @@ from modinf_pymc._data.design import Design, make_design, model_table, response_
 from modinf_pymc._data.learnt import learn_labels
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table, make_table, without_gaps
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import Diagnostics, diagnostic, listed
 from modinf_pymc._spec.factor import Factor
 from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
@@ -45,7 +45,7 @@ type Kind = tuple[tuple[str, ...], ...]  # of a group: each column of labels, wi
 class Recoding:
     """How one group differs: a note for it, and for each parameter that means something else, why."""
 
-    note: str
+    notes: Diagnostics
     reasons: Mapping[str, str]
 
 
@@ -235,10 +235,10 @@ def _recoding(codings: Sequence[_Coding], changes: Mapping[Factor, str]) -> Reco
         names = list(dict.fromkeys(name for coding in codings for name in coding.affected(factor, changes)))
         if not names:
             continue
-        sentences.append(f"{change}, so {listed(names)} may not mean the same as in other groups.")
+        sentences.append(diagnostic("other_coding", change=change, parameters=names))
         cause = "is learnt within each group" if _learns_numbers(factor) else "lacks a level that its coding rests on"
         reasons = dict.fromkeys(names, f"{factor.text} {cause}") | reasons
-    return Recoding(" ".join(sentences), reasons)
+    return Recoding(tuple(sentences), reasons)
 
 
 def _kind(plan: Plan, factors: Sequence[Factor], table: Table) -> Kind:
@@ -268,12 +268,9 @@ def _other_references(model: Model, table: Table, tables: Mapping[int, Table]) -
     reference, found = _reference(name, table, list(labels.values())), {}
     for i, own in labels.items():
         if own[0] != reference:
-            note = (
-                f"The reference label of {name} is '{own[0]}' here, since this group has no '{reference}', so no "
-                "coefficient means the same as in other groups."
-            )
+            note = diagnostic("other_reference_label", column=name, label=own[0], reference=reference)
             found[i] = Recoding(
-                note, dict.fromkeys(make_design(model, tables[i]).names, f"{name} lacks its reference label")
+                (note,), dict.fromkeys(make_design(model, tables[i]).names, f"{name} lacks its reference label")
             )
     return found
 
@@ -327,5 +324,5 @@ def recodings_among(model: Model, groups: Iterable[tuple[int, Table]]) -> dict[i
     factors = _learning_factors(model, table)
     found = _compare(model, factors, table, tables) if factors else {}
     for i, own in (_other_references(model, table, tables) if _learns_reference(model) else {}).items():
-        found[i] = Recoding(f"{own.note} {found[i].note}", {**found[i].reasons, **own.reasons}) if i in found else own
+        found[i] = Recoding(own.notes + found[i].notes, {**found[i].reasons, **own.reasons}) if i in found else own
     return {i: found[example] for i, example in stands_for.items() if example in found}

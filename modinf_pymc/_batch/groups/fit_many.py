@@ -25,9 +25,9 @@ from modinf_pymc._calls import choice, chosen_seed, quiet, warn
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.design import model_table
 from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, messages
 from modinf_pymc._inference.methods.sample import Sampling
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import plural
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError, SpecError
 
@@ -76,10 +76,10 @@ def _note_recodings(model: Model | CustomModel, table: Table, groups: Groups, fo
     """Add a note to the rows of each group in which a coefficient has a meaning of its own."""
     fitted = {i: rows for i, rows in enumerate(found) if not isinstance(rows, Failure)}
     for i, recoding in find_recodings(model, table, groups, fitted).items():
-        found[i] = [(*row[:-1], f"{row[-1]} {recoding.note}".lstrip()) for row in fitted[i]]
+        found[i] = [(*row[:-1], f"{row[-1]} {as_text(recoding.notes)}".lstrip()) for row in fitted[i]]
 
 
-def _notes(groups: Groups, found: list[list[Row] | Failure]) -> list[str]:
+def _notes(groups: Groups, found: list[list[Row] | Failure]) -> list[Diagnostic]:
     """Sum up each kind of trouble in one note."""
     kinds: dict[str, list[tuple[int, str]]] = {}
     for i, rows in enumerate(found):
@@ -87,8 +87,15 @@ def _notes(groups: Groups, found: list[list[Row] | Failure]) -> list[str]:
         if status != "ok" or text:
             kinds.setdefault("notes" if status == "ok" else f"the status {status!r}", []).append((i, text))
     return [
-        f"{len(own):,} of {plural(len(groups), 'group')} {'has' if len(own) == 1 else 'have'} {kind}; "
-        f"see the column 'notes'. For {groups.name(own[0][0])}: {own[0][1]}"
+        diagnostic(
+            "groups_with_notes",
+            count=len(own),
+            total=len(groups),
+            verb="has" if len(own) == 1 else "have",
+            kind=kind,
+            group=groups.name(own[0][0]),
+            example=own[0][1],
+        )
         for kind, own in kinds.items()
     ]
 
@@ -178,8 +185,8 @@ def fit_many(
         if len(groups.keyless):
             notes.append(groups.keyless_note(table))
             if missing == "error":
-                found.append(Failure("DataError", notes[-1]))
+                found.append(Failure("DataError", str(notes[-1])))
         frame = _tidy(groups, found)
-    frame.attrs = {"seed": seed, "notes": notes}
+    frame.attrs = {"seed": seed, "notes": messages(notes)}
     warn(notes)
     return frame

@@ -17,6 +17,7 @@ from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._calls import choice
 from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import Table
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._inference.methods.estimate import estimates, ml_target
 from modinf_pymc._inference.methods.exact import require_exact
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
@@ -40,6 +41,11 @@ class Failure:
     error: str
     reason: str
     ours: bool = True
+
+    @property
+    def notes(self) -> Diagnostics:
+        """The reason, as a diagnostic."""
+        return (diagnostic("failed" if self.ours else "unexpected_error", reason=self.reason),)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.labels import plain_label, plain_labels
 from modinf_pymc._data.table import Table, make_table, refuse_lookalikes, show
-from modinf_pymc._results.base import listed, plural
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import SpecError
 
 
@@ -63,7 +63,7 @@ class Groups:
         """Name a group in a message."""
         return group_name(self.keys, i)
 
-    def keyless_note(self, table: Table) -> str:
+    def keyless_note(self, table: Table) -> Diagnostic:
         """Say which rows have an empty key."""
         return keyless_note(list(self.keys), table.labels[self.keyless[:10]], len(self.keyless))
 
@@ -130,13 +130,13 @@ def group_name(keys: pd.DataFrame, i: int) -> str:
     return ", ".join(f"{name}={_shown(keys[name].iloc[i])}" for name in keys) or "the data"
 
 
-def keyless_note(by: Sequence[str], labels: Sequence[Any], count: int) -> str:
+def keyless_note(by: Sequence[str], labels: Sequence[Any], count: int) -> Diagnostic:
     """Say which rows have an empty key, given the labels of the first ten."""
     rows = [show(label) for label in labels[:10]]
     if count > 10:
         rows.append(f"{count - 10:,} more")
     names = " or ".join(map(repr, by))
-    return f"Left out {plural(count, 'row')} with an empty group key ({names}): row {listed(rows, 11)}."
+    return diagnostic("empty_keys", count=count, columns=names, rows=rows)
 
 
 def _shown(key: Any) -> str:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from modinf_pymc._batch.jobs import fit_archive
 from modinf_pymc._batch.jobs.work import Part, Record, Task
+from modinf_pymc._diagnostics import CODES
 from modinf_pymc._store.files import is_intact, sealed, write_atomically
 from modinf_pymc._store.values import decode, encode
 from modinf_pymc.errors import FitError
 
 OPEN_PARTS = 32
 _OURS = re.compile(r"\d{7,}(-\d{7})?\.(json|zip)")  # those of version 1 have two numbers
-_NAMES_ROWS = re.compile(r"\b(?:rows?|lines?|records?) \(?\\?['\"\d]")
 
 
 class Entry(NamedTuple):
@@ -86,7 +86,7 @@ class Ledger:
         for own_keys, own_labels, found in zip(keys, labels, part.records, strict=True):
             for task, record in found.items():
                 key, content = own_keys[task], encode(vars(record))
-                named = own_labels[task] if _NAMES_ROWS.search(json.dumps(content)) else None
+                named = own_labels[task] if any(CODES[code].may_name_rows for code in record.codes) else None
                 holder = archive if key in fits else None
                 records[key] = {"record": content, "labels": named, "archive": holder, "seconds": seconds}
         self._write(records, part.versions)

@@ -21,6 +21,7 @@ from modinf_pymc._batch.jobs.job import Job
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._selection.data import assemble
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.quantity import response_calls
@@ -47,7 +48,7 @@ class Prepared:
     files: Files
     n_shards: int
     shard: Callable[[int], Shard]
-    notes: list[str]
+    notes: list[Diagnostic]
     new: NewData | None = None
     quantities: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # those that each model has
 

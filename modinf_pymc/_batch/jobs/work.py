@@ -19,6 +19,7 @@ from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, to_bytes
 from modinf_pymc._batch.jobs.job import Job
 from modinf_pymc._calls import quiet
+from modinf_pymc._diagnostics import as_codes, as_text
 from modinf_pymc._selection.compare import run_comparison
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import all_criteria
@@ -75,11 +76,13 @@ class Record:
     failures: list[list[Any]] = field(default_factory=list)  # each with its model, error and reason
     weights: dict[str, float] = field(default_factory=dict)  # of the models in the forecasts
     ranking: list[str] = field(default_factory=list)  # of the models, by the forecasts' criterion
+    codes: list[str] = field(default_factory=list)  # of all its diagnostics
     doubtful: bool = False
 
     def fail(self, model: str | None, failure: Failure) -> "Record":
         """Record a failure."""
         self.failures.append([model, failure.error, failure.reason])
+        self.codes.append(as_codes(failure.notes))
         self.doubtful |= not failure.ours
         return self
 
@@ -143,18 +146,22 @@ def _quantity_rows(fit: Fit, name: str, text: str, seed: int) -> list[list[Any]]
     """Give a quantity's row of the estimates, or one for each column of a vector response."""
     table = attempt(interval_table, fit, {name: text}, None, checked_options(0.95, None, None, REPLICATES, seed))
     if isinstance(table, Failure):
-        return [[name, np.nan, np.nan, fit.status, " ".join([*fit.notes, table.reason]), np.nan, np.nan, fit.n_obs]]
+        notes = (*fit._diagnostics, *table.notes)
+        return [[name, np.nan, np.nan, fit.status, as_text(notes), np.nan, np.nan, fit.n_obs, as_codes(notes)]]
     rows = []
     for key, own in table.iterrows():
         title = name if len(table) == 1 else f"{name}[{key[-1]}]"
-        notes = " ".join(filter(None, [*fit.notes, own["notes"]]))
-        rows.append([title, own["estimate"], own["stderr"], fit.status, notes, own["lower"], own["upper"], fit.n_obs])
+        text = f"{as_text(fit._diagnostics)} {own['notes']}".strip()
+        codes = f"{as_codes(fit._diagnostics)} {own['codes']}".strip()
+        ends = own["lower"], own["upper"]
+        rows.append([title, own["estimate"], own["stderr"], fit.status, text, *ends, fit.n_obs, codes])
     return rows
 
 
 def _estimates(fit: Fit, quantities: Mapping[str, str], seed: int) -> Record:
-    rows = [[*row, fit.n_obs] for row in rows_with_limits(fit)]
-    return Record(rows + [row for name, text in quantities.items() for row in _quantity_rows(fit, name, text, seed)])
+    rows = [[*row, fit.n_obs, as_codes(fit._diagnostics)] for row in rows_with_limits(fit)]
+    rows += [row for name, text in quantities.items() for row in _quantity_rows(fit, name, text, seed)]
+    return Record(rows, codes=sorted({code for row in rows for code in str(row[-1]).split()}))
 
 
 def _compare(piece: Piece, i: int, fits: GroupFits) -> Comparison | Failure:
@@ -189,10 +196,11 @@ def _scores(job: Job, result: Comparison) -> Record:
     record, best = Record(weights=_weights(result, job)), [_best(result, name) for name in job.criteria]
     if job.forecasting.criterion:
         record.ranking = ranked_models(result.table, job.forecasting.criterion)
-    prefixes = tuple(f"{name}: " for name in job.models)
-    shared = [note for note in result.notes if not note.startswith(prefixes)]
+    record.codes = [own.code for own in result._diagnostics]
+    shared = [own for own in result._diagnostics if own.model is None]
     for name, (*cells, status, notes) in zip(job.models, result.table.to_numpy(object).tolist(), strict=True):
-        record.rows.append([name, *cells, status, " ".join(filter(None, [notes, *shared])), *best])
+        found = [*(replace(own, model=None) for own in result._diagnostics if own.model == name), *shared]
+        record.rows.append([name, *cells, status, as_text(found), *best, as_codes(found)])
         if status == "failed":
             record.fail(name, Failure("FitError", notes))
     return record
@@ -221,7 +229,8 @@ def _forecasts(piece: Piece, i: int, fits: GroupFits, scores: Record, new: NewRo
 
     choice = Choice(list(job.models), scores.weights, scores.ranking, fit_of, how, piece.batch.group_seed(i))
     rows = choice.forecasts(new)
-    return Record(rows, doubtful=any("Unexpected " in note for each in rows for note in each["notes"]))
+    codes = sorted({own.code for each in rows for notes in each["notes"] for own in notes})
+    return Record(rows, codes=codes, doubtful="unexpected_error" in codes)
 
 
 def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:

@@ -17,8 +17,11 @@ import pydantic
 
 from modinf_pymc._batch.jobs import fit_archive
 from modinf_pymc._batch.jobs.job import LATER_KEYS, LATER_READ_KEYS, is_complete
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._spec.settings import read_settings
 from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
+from modinf_pymc._store.migrate import saved_notes
+from modinf_pymc._store.values import decode
 from modinf_pymc.errors import DataError, SpecError
 
 FORMAT, VERSION = "modinf-job", 3
@@ -60,6 +63,7 @@ class _Restarted(_Started):
     finished: str
     counts: _Counts
     notes: list[str]
+    findings: list[dict[str, Any]] = pydantic.Field(default_factory=list)
     retry: bool
 
 
@@ -74,6 +78,11 @@ def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
     if manifest["version"] == 2 and isinstance(job.get("predict"), dict) and job["predict"].get("uncertainty") is False:
         job = job | {"predict": job["predict"] | {"uncertainty": None}}
     return job | {"read": LATER_READ_KEYS | job["read"]} if isinstance(job.get("read"), dict) else job
+
+
+def diagnostics_in(manifest: Mapping[str, Any]) -> list[Diagnostic]:
+    """Give the diagnostics of a finished job."""
+    return decode(manifest["findings"]) if "findings" in manifest else saved_notes(manifest["notes"])
 
 
 def _fault(manifest: dict[str, Any]) -> str | None:
@@ -107,7 +116,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.notes: list[str] = []
+        self.notes: list[Diagnostic] = []
         self._read_only: str | None = None  # the system's reason
         self._scratch: Path | None = None
         self._is_open, self._undo = False, ExitStack()
@@ -195,7 +204,7 @@ class Folder:
         written, copy = self._written(), self._copy()
         if copy is not None and written != copy:
             why = written if isinstance(written, str) else "it is not as it was written"
-            self.notes.append(f"{_MANIFEST} was damaged ({why}), and was rebuilt from the pieces.")
+            self.notes.append(diagnostic("manifest_rebuilt", file=_MANIFEST, cause=why))
             if self.is_writable:
                 write_atomically(self.path / _MANIFEST, _as_json(copy))
             return copy

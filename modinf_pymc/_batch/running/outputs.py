@@ -16,12 +16,11 @@ from modinf_pymc._batch.jobs.prepared import Prepared
 from modinf_pymc._batch.jobs.tasks import Tasks
 from modinf_pymc._batch.jobs.work import FORECASTS, SCORES, Record, Task
 from modinf_pymc._data.table import Table
-from modinf_pymc._report.attention import needs_care
-from modinf_pymc._results.base import listed, plural
+from modinf_pymc._diagnostics import Diagnostic, as_codes, as_text, diagnostic, plural
+from modinf_pymc._report.attention import needs_care, unused_name
 from modinf_pymc._spec.model import Model
 from modinf_pymc._store.files import versions
 
-RECODED = "Some coefficients have a meaning of their own"
 FIT_COLUMNS: dict[str, Any] = {"model": str, "method": str, "weight_": float, "archive_": str, "member_": str}
 GROUPS_AT_A_TIME = 5000  # whose rows are held as Python's lists
 
@@ -33,20 +32,20 @@ class Outputs:
     """`unlike` gives, for each estimate, any reason not to pool it. `retry` says whether some work is doubtful."""
 
     tables: dict[str, pd.DataFrame]
-    notes: list[str]
+    notes: list[Diagnostic]
     unlike: list[str]
     retry: bool
 
 
 def _columns(job: Job) -> dict[str, dict[str, Any]]:
-    """Give each table's columns after the keys. Those that came after the first release give way to a key's name."""
+    """Give each table's columns after the keys. Those that a key may be named like give way to it."""
 
-    def later(columns: dict[str, Any]) -> dict[str, Any]:
-        return {f"{name}_" if name in job.by else name: kind for name, kind in columns.items()}
+    def yielding(columns: dict[str, Any]) -> dict[str, Any]:
+        return {unused_name(name, job.by): kind for name, kind in (columns | {"codes": str}).items()}
 
     found = {
-        "estimates": ESTIMATE_COLUMNS | later(INTERVAL_COLUMNS),
-        "scores": job.score_columns | later({f"best_{name}": str for name in job.criteria}),
+        "estimates": ESTIMATE_COLUMNS | yielding(INTERVAL_COLUMNS),
+        "scores": job.score_columns | yielding({f"best_{name}": str for name in job.criteria}),
         "failures": FAILURE_COLUMNS,
     }
     return found | {"fits": FIT_COLUMNS} if job.keep else found
@@ -83,11 +82,16 @@ def find_job_recodings(prepared: Prepared, tasks: Tasks, fitted: set[tuple[int, 
     return found
 
 
-def recoding_note(tasks: Tasks, recodings: Recodings) -> str:
+def recoding_note(tasks: Tasks, recodings: Recodings) -> Diagnostic:
     """Sum up the recodings."""
-    (group, name), count = min(recodings), plural(len({group for group, _ in recodings}), "group")
-    example = f"For {group_name(tasks.groups, group)} and the model {name!r}: {recodings[group, name].note}"
-    return f"{RECODED} in {count}. {example}"
+    group, name = min(recodings)
+    return diagnostic(
+        "groups_with_other_coding",
+        count=len({group for group, _ in recodings}),
+        group=group_name(tasks.groups, group),
+        model=name,
+        example=as_text(recodings[group, name].notes),
+    )
 
 
 class _Gathering:
@@ -117,9 +121,12 @@ class _Gathering:
 
     def _add_fit(self, group: int, model: str, method: str, record: Record) -> None:
         recoding = self._recodings.get((group, model))
-        for parameter, estimate, stderr, status, notes, *rest in record.rows:
-            notes = f"{notes} {recoding.note}".lstrip() if recoding else notes
-            self._rows["estimates"].append([group, model, method, parameter, estimate, stderr, status, notes, *rest])
+        for parameter, estimate, stderr, status, notes, *rest, codes in record.rows:
+            if recoding:
+                notes = f"{notes} {as_text(recoding.notes)}".lstrip()
+                codes = f"{codes} {as_codes(recoding.notes)}".lstrip()
+            row = [group, model, method, parameter, estimate, stderr, status, notes, *rest, codes]
+            self._rows["estimates"].append(row)
             reasons = recoding.reasons if recoding else {}
             if parameter in self._job.quantities:
                 text = self._job.quantities[parameter]
@@ -141,22 +148,22 @@ class _Gathering:
         return {name: pd.concat(own).sort_index(kind="stable") for name, own in self._frames.items()}
 
 
-def _notes(job: Job, tasks: Tasks, frames: Mapping[str, pd.DataFrame]) -> list[str]:
+def _notes(job: Job, tasks: Tasks, frames: Mapping[str, pd.DataFrame]) -> list[Diagnostic]:
     notes, failures = [], frames["failures"][frames["failures"].index >= 0]
     if len(failures):
         count, name = plural(failures.index.nunique(), "group"), group_name(tasks.groups, failures.index[0])
-        notes.append(f"{count} had failures; see failures.parquet. For {name}: {failures['reason'].iloc[0]}")
+        notes.append(diagnostic("groups_failed", count=count, group=name, reason=failures["reason"].iloc[0]))
     for name in ("estimates", "scores"):
-        if n_groups := frames[name].index[needs_care(frames[name], job.settings["models"])].nunique():
+        if n_groups := frames[name].index[needs_care(frames[name], job.by)].nunique():
             count = plural(n_groups, "group")
-            notes.append(f"The {name} of {count} need care; see 'status' and 'notes' in {name}.parquet.")
+            notes.append(diagnostic("groups_need_care", table=name, count=count))
     return notes
 
 
-def _version_notes(used: list[dict[str, str]]) -> list[str]:
+def _version_notes(used: list[dict[str, str]]) -> list[Diagnostic]:
     ours = versions()
     others = sorted({f"{name} {own}" for found in used for name, own in found.items() if ours.get(name) != own})
-    return [f"Some of the work ran on other versions than the manifest's: {listed(others)}."] if others else []
+    return [diagnostic("other_versions", versions=others)] if others else []
 
 
 def _predictions(job: Job, shown: pd.DataFrame, tasks: Tasks, ledger: Ledger) -> pd.DataFrame:
@@ -165,7 +172,7 @@ def _predictions(job: Job, shown: pd.DataFrame, tasks: Tasks, ledger: Ledger) ->
         if FORECASTS in keys:
             for found in ledger.record(keys[FORECASTS]).rows:
                 table.add(key, found)
-    return table.frame([None] if job.forecasting.criterion else list(job.models))
+    return table.frame([None] if job.forecasting.criterion else list(job.models), codes=True)
 
 
 def make_outputs(prepared: Prepared, tasks: Tasks, ledger: Ledger) -> Outputs:
@@ -186,7 +193,7 @@ def make_outputs(prepared: Prepared, tasks: Tasks, ledger: Ledger) -> Outputs:
     if tasks.n_keyless:
         labels = prepared.files.labels(pd.Index(tasks.first_keyless))
         last_notes.append(keyless_note(job.by, labels, tasks.n_keyless))
-        gathering.add_keyless(last_notes[-1])
+        gathering.add_keyless(str(last_notes[-1]))
     frames = gathering.frames()
     notes = [*prepared.notes, *_notes(job, tasks, frames), *last_notes]
     tables = {

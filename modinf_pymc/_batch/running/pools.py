@@ -17,7 +17,7 @@ import cloudpickle
 import psutil
 
 from modinf_pymc._cores import collect_seldom
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import listed
 from modinf_pymc.errors import FitError, SpecError
 
 CONNECT_SECONDS = 15

@@ -26,6 +26,7 @@ from modinf_pymc._batch.jobs.job import checked_forecasting, read_options
 from modinf_pymc._batch.running.folder import Folder, settings_of
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
@@ -60,7 +61,7 @@ def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any
     return _with_notes(table.frame(), new.notes)
 
 
-def _with_notes(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _with_notes(frame: pd.DataFrame, notes: list[Diagnostic]) -> pd.DataFrame:
     frame.attrs["notes"] = notes
     return frame
 
@@ -149,7 +150,7 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
         choice = Choice(list(job["models"]), weights, ranking, cache(partial(fit_of, key)), how, own_seed)
         for found in choice.forecasts(new.rows.take(table.rows[key])):
             table.add(key, found)
-    frame = table.frame([None] if how.criterion else list(job["models"]))
+    frame = table.frame([None] if how.criterion else list(job["models"]), codes=True)
     return _with_notes(frame, new.notes)
 
 

@@ -13,9 +13,11 @@ import pandas as pd
 from modinf_pymc._batch.groups.keys import group_name, key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
 from modinf_pymc._calls import choice
-from modinf_pymc._report.attention import harmless_limits, ranked
-from modinf_pymc._results.base import Result, listed, plural
+from modinf_pymc._diagnostics import listed, plural
+from modinf_pymc._report.attention import harmless_limits, ranked, unused_name
+from modinf_pymc._results.base import Result
 from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._store.migrate import with_codes
 from modinf_pymc.errors import FitError, SpecError
 
 MAX_NAMED = 5  # groups in the closing lines
@@ -76,10 +78,17 @@ class JobResult(Result):
         return self._tables["predictions"].copy() if "predictions" in self._tables else None
 
     @cached_property
+    def _with_codes(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The estimates and the scores, with codes also where the folder is of an earlier version."""
+        job, tables = self._manifest["job"], (self._tables["estimates"], self._tables["scores"])
+        if (column := unused_name("codes", job["by"])) in tables[0]:
+            return tables
+        return with_codes(tables[0], job["models"], column), with_codes(tables[1], job["models"], column)
+
+    @cached_property
     def _attention(self) -> pd.DataFrame:
-        tables = [self._tables[name] for name in ("estimates", "scores", "failures")]
-        job = self._manifest["job"]
-        return ranked(tables[0], tables[1], tables[2], self._tables.get("predictions"), job["by"], job["models"])
+        by = self._manifest["job"]["by"]
+        return ranked(*self._with_codes, self._tables["failures"], self._tables.get("predictions"), by)
 
     @property
     def attention(self) -> pd.DataFrame:
@@ -175,7 +184,7 @@ class JobResult(Result):
             lines.append(f"{i + 1}. {where}: {need}. {textwrap.shorten(why, MAX_REASON, placeholder=' ...')}")
         if len(table) > MAX_NAMED:
             lines.append("The others are in report.html.")
-        limits = harmless_limits(self._tables["estimates"], self._tables["scores"], by, self._manifest["job"]["models"])
+        limits = harmless_limits(*self._with_codes, by)
         for model, limit, count in limits.to_numpy():
             lines.append(
                 f"Harmless: in {plural(count, 'group')}, {model} has {limit}, so a simpler model fits as well."

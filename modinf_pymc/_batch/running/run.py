@@ -14,17 +14,18 @@ import pandas as pd
 from modinf_pymc._batch.jobs.job import load_job
 from modinf_pymc._batch.jobs.prepared import Prepared, prepare, version_1_fingerprint
 from modinf_pymc._batch.jobs.tasks import Tasks, list_tasks
-from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder, settings_of
-from modinf_pymc._batch.running.outputs import RECODED, find_job_recodings, make_outputs, recoding_note
+from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder, diagnostics_in, settings_of
+from modinf_pymc._batch.running.outputs import find_job_recodings, make_outputs, recoding_note
 from modinf_pymc._batch.running.pools import WAIT_SECONDS, Cluster, LocalPool, Pool
 from modinf_pymc._batch.running.result import JobResult
 from modinf_pymc._batch.running.schedule import Schedule, make_schedule
 from modinf_pymc._calls import amount, chosen_seed, public, whole
 from modinf_pymc._cores import available_cores
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, messages
 from modinf_pymc._progress import Progress
 from modinf_pymc._report import job_report
-from modinf_pymc._results.base import listed
 from modinf_pymc._store.files import versions
+from modinf_pymc._store.values import encode
 from modinf_pymc.errors import FitError, SpecError
 
 _RESUME = "Finished work is kept: run the same command again to resume."
@@ -79,20 +80,19 @@ def _counts(prepared: Prepared, tasks: Tasks, failures: pd.DataFrame) -> dict[st
     }
 
 
-def _reopen(prepared: Prepared, tasks: Tasks, folder: Folder, manifest: Manifest, tables: Tables) -> list[str]:
+def _reopen(prepared: Prepared, tasks: Tasks, folder: Folder, manifest: Manifest, tables: Tables) -> list[Diagnostic]:
     """Check a finished job against its data, and give its notes."""
     for key, count in _counts(prepared, tasks, tables["failures"]).items():
         if (written := manifest["counts"][key]) != count:
             raise folder.damaged(f"its key 'counts.{key}' is {written:,}, but the data and the results have {count:,}")
-    notes, by, estimates = manifest["notes"], prepared.job.by, tables["estimates"]
-    if manifest["version"] > 1 or not by or any(note.startswith(RECODED) for note in notes):
+    notes, by, estimates = diagnostics_in(manifest), prepared.job.by, tables["estimates"]
+    if manifest["version"] > 1 or not by:
         return notes
     # The first release wrote folders without looking at what the coefficients mean.
     numbers = pd.MultiIndex.from_frame(tasks.groups).get_indexer(pd.MultiIndex.from_frame(estimates[by]))
     fitted = set(zip(numbers.tolist(), estimates["model"].tolist(), strict=True))
     if recodings := find_job_recodings(prepared, tasks, fitted):
-        advice = "The files in this folder do not say so, and its report pools them. Run the job with --update."
-        return [*notes, f"{recoding_note(tasks, recodings)} {advice}"]
+        return [*notes, diagnostic("pooled_unlike", finding=recoding_note(tasks, recodings))]
     return notes
 
 
@@ -110,7 +110,8 @@ def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: in
     outputs = make_outputs(prepared, tasks, ledger)
     tables = outputs.tables
     counts = _counts(prepared, tasks, tables["failures"]) | {"reused": n_reused}
-    manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts, "notes": outputs.notes}
+    manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts, "notes": messages(outputs.notes)}
+    manifest["findings"] = encode(outputs.notes)
     manifest["retry"] = outputs.retry
     summed_up = tables["estimates"], tables["scores"], tables["failures"]
     report = job_report(*summed_up, manifest, outputs.unlike, tables.get("predictions"))
@@ -119,10 +120,10 @@ def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: in
     return tables, manifest
 
 
-def _upgrade_notes(old: Manifest | None) -> list[str]:
+def _upgrade_notes(old: Manifest | None) -> list[Diagnostic]:
     if old is None or (old["version"] == VERSION and old["versions"]["modinf_pymc"] == versions()["modinf_pymc"]):
         return []
-    return ["The folder held the work of an earlier version of modinf_pymc, so every group was fitted again."]
+    return [diagnostic("refitted_after_upgrade")]
 
 
 def _allowed_changes(
@@ -150,7 +151,7 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
     wants_work = (update or old is None or old.get("retry", True)) and folder.is_writable
     if old and not changed and not wants_work and (tables := folder.outputs(old)):
         notes = (*folder.notes, *_reopen(prepared, tasks, folder, old, tables))
-        return result(n_kept=len(tasks.keys), _tables=tables, _manifest=old, _notes=notes)
+        return result(n_kept=len(tasks.keys), _tables=tables, _manifest=old, _diagnostics=notes)
     folder.require_writable()
     schedule = make_schedule(prepared, tasks, folder.path, seed)
     n_reused = schedule.n_reused()
@@ -163,8 +164,8 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
         tables, manifest = _finish(schedule, folder, new, n_reused)
     except FitError as error:
         raise FitError(f"{error} {_RESUME}") from error
-    notes = (*folder.notes, *([] if n_reused else _upgrade_notes(old)), *manifest["notes"])
-    return result(n_kept=n_reused, _tables=tables, _manifest=manifest, _notes=notes)
+    notes = (*folder.notes, *([] if n_reused else _upgrade_notes(old)), *diagnostics_in(manifest))
+    return result(n_kept=n_reused, _tables=tables, _manifest=manifest, _diagnostics=notes)
 
 
 @public
@@ -234,5 +235,5 @@ def run_job(
             result = _run(prepare(checked, folder.scratch), folder.open(), start_pool, update, progress)
         except OSError as error:
             raise FitError(f"The job stopped: {error}. {_RESUME}") from error
-    idle = "workers has no effect with a scheduler, which uses the workers that it has."
-    return replace(result, _notes=(*result.notes, idle)) if workers and scheduler else result
+    idle = diagnostic("unused_workers")
+    return replace(result, _diagnostics=(*result._diagnostics, idle)) if workers and scheduler else result

@@ -5,13 +5,14 @@ import math
 import charset_normalizer
 
 from modinf_pymc._data.files.options import setting
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROLS = [chr(code) for code in (*range(9), *range(14, 28))]
 
 
-def read_text(raw: bytes, encoding: str | None, notes: list[str]) -> str:
+def read_text(raw: bytes, encoding: str | None, notes: list[Diagnostic]) -> str:
     """Decode a file, with "\\n" for every line ending and no byte-order mark."""
     text = _decode_as(raw, encoding) if encoding else _decode(raw, notes)
     text = text.lstrip("\ufeff").removesuffix("\x1a")
@@ -28,7 +29,7 @@ def read_text(raw: bytes, encoding: str | None, notes: list[str]) -> str:
     return text
 
 
-def _decode(raw: bytes, notes: list[str]) -> str:
+def _decode(raw: bytes, notes: list[Diagnostic]) -> str:
     # Only validity counts. Judged by the look of its letters, or by an encoding that it mentions, a short UTF-8 file
     # would be taken for something else.
     match = charset_normalizer.from_bytes(
@@ -37,7 +38,7 @@ def _decode(raw: bytes, notes: list[str]) -> str:
     if match is None:
         raise _invalid(raw.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1, "text")
     if match.encoding == "cp1252":
-        notes.append("The file was decoded as Windows-1252.")
+        notes.append(diagnostic("windows_encoding"))
     return str(match)
 
 

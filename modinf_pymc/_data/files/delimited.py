@@ -21,6 +21,7 @@ from modinf_pymc._data.files.numerals import is_number
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.spaces import has_one_width, is_spaced
 from modinf_pymc._data.files.values import MISSING, is_value
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 _SEPARATORS = "\t;|,"  # In a tie the earlier wins, since commas also occur inside numbers and names.
@@ -39,7 +40,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
+def read_delimited(text: str, options: Options, notes: list[Diagnostic]) -> Grid:
     """Split text into cells."""
     sep = options.sep
     if declared := re.match(r'"?sep=([\t -!#-~])"?[,;\t]*(?=\n)', text, re.IGNORECASE):
@@ -57,7 +58,7 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
             _check_spaced_numbers(text, options)
     raw, lines, widths = _columns(text, sep)
     if (long := np.flatnonzero(np.diff(lines) > 1)).size:
-        notes.append(f"A quoted cell that starts in line {lines[long[0]]} runs over several lines.")
+        notes.append(diagnostic("multiline_cell", line=lines[long[0]]))
     columns = [Cells.of(column) for column in raw]
     if '"' in text and any(pc.any(pc.equal(column.text, "NA")).as_py() for column in columns):
         columns = [replace(own, quoted=marks) for own, marks in zip(columns, _quoted(text, sep), strict=True)]
@@ -69,7 +70,7 @@ def read_delimited(text: str, options: Options, notes: list[str]) -> Grid:
     return Grid(columns, lines, widths, blank, "line", None if sep == _NO_SEPARATOR else sep, quoted)
 
 
-def _without_title_of_spaced_table(text: str, options: Options, notes: list[str]) -> str:
+def _without_title_of_spaced_table(text: str, options: Options, notes: list[Diagnostic]) -> str:
     """Blank out comments, or a title above an empty line, whose words would otherwise be counted as cells."""
     title = _TITLE.match(text)
     if title is None or options.header is not None or _find_separator(text, options) not in (",", _NO_SEPARATOR):
@@ -77,7 +78,7 @@ def _without_title_of_spaced_table(text: str, options: Options, notes: list[str]
     rest = "\n" * title[0].count("\n") + text[title.end() :]
     if not is_spaced(_sample(rest, " ", options), options):
         return text
-    notes.append(f"Skipped what is above the table, starting with {shown(title[0].strip().splitlines()[0])}.")
+    notes.append(diagnostic("skipped_title", text=shown(title[0].strip().splitlines()[0])))
     return rest
 
 

@@ -10,15 +10,16 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 from modinf_pymc._data.files.cells import Cells, Grid
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.options import Options, setting
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError, suggest
 
 
-def read_excel(raw: bytes, options: Options, notes: list[str]) -> Grid:
+def read_excel(raw: bytes, options: Options, notes: list[Diagnostic]) -> Grid:
     """Read the given sheet, or else the visible one with the wanted columns, or the first with anything in it."""
     try:
         rows = _rows(CalamineWorkbook.from_filelike(io.BytesIO(raw)), options, notes)
         if _has_error_cells(raw):
-            notes.append("The workbook has cells with errors such as #DIV/0!. Any in this table were read as missing.")
+            notes.append(diagnostic("error_cells"))
     except (DataError, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # A panic in the Rust reader does not derive from Exception.
@@ -33,7 +34,7 @@ def read_excel(raw: bytes, options: Options, notes: list[str]) -> Grid:
     return Grid(columns, np.arange(1, len(rows) + 1), np.full(len(rows), len(columns)), blank, "row")
 
 
-def _rows(book: CalamineWorkbook, options: Options, notes: list[str]) -> list[list]:
+def _rows(book: CalamineWorkbook, options: Options, notes: list[Diagnostic]) -> list[list]:
     names = book.sheet_names
     if options.sheet is not None:
         return book.get_sheet_by_name(_sheet_name(options.sheet, names)).to_python(skip_empty_area=False)
@@ -51,7 +52,7 @@ def _rows(book: CalamineWorkbook, options: Options, notes: list[str]) -> list[li
         )
     chosen = next(iter(found or heads))
     if len(names) > 1:
-        notes.append(f"Read the sheet {chosen!r}, of {names}.")
+        notes.append(diagnostic("sheet_chosen", sheet=chosen, sheets=names))
     return book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
 
 

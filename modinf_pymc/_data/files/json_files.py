@@ -9,6 +9,7 @@ import numpy as np
 from modinf_pymc._data.files.cells import Cells, Table
 from modinf_pymc._data.files.naming import lone_name
 from modinf_pymc._data.files.options import Options
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 _SHAPES = 'Use a list of records ([{"x": 1}, {"x": 2}]), an object of columns ({"x": [1, 2]}) or a list of values.'
@@ -29,7 +30,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number, parse_int=_Number, parse_constant=_Number)
 
 
-def read_json(text: str, options: Options, notes: list[str], *, by_line: bool) -> Table:
+def read_json(text: str, options: Options, notes: list[Diagnostic], *, by_line: bool) -> Table:
     """Read one JSON document, or one a line. The second is recognised even without `by_line`."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if by_line or (len(lines) > 1 and _is_complete(lines[0][1])):
@@ -60,7 +61,7 @@ def _is_complete(line: str) -> bool:
     return True
 
 
-def _from_document(document: Any, options: Options, notes: list[str]) -> dict[str, list]:
+def _from_document(document: Any, options: Options, notes: list[Diagnostic]) -> dict[str, list]:
     if isinstance(document, list):
         return _from_items(document, options)
     if not isinstance(document, dict):
@@ -68,7 +69,7 @@ def _from_document(document: Any, options: Options, notes: list[str]) -> dict[st
     values = list(document.values())
     lists = [key for key, value in document.items() if isinstance(value, list)]
     if len(lists) == 1 and (records := document[lists[0]]) and _all(records, dict):
-        notes.append(f"Read the records under the key {lists[0]!r}.")
+        notes.append(diagnostic("nested_records", key=lists[0]))
         return _from_items(records, options)
     if _all(values, list):
         return document

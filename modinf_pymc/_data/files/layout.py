@@ -7,10 +7,11 @@ from modinf_pymc._data.files.header import has_row_names, header_position
 from modinf_pymc._data.files.naming import lone_name
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.totals import data_rows
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 
-def find_table(grid: Grid, options: Options, notes: list[str]) -> Table:
+def find_table(grid: Grid, options: Options, notes: list[Diagnostic]) -> Table:
     """Name the columns of a grid, and keep the rows that are data."""
     top, body = _header_and_body(grid, options, notes)
     header = [""] * len(grid.columns) if top is None else grid.row(top)
@@ -26,19 +27,16 @@ def find_table(grid: Grid, options: Options, notes: list[str]) -> Table:
     cells = [column.take(kept) for column in cells]
     if row_names:
         used.remove(0)
-        notes.append(
-            f"The header is one cell short, so the first cell of each row, such as {shown(cells[0][0])}, was left out "
-            "as one of R's row names. To keep them, add a name at the start of the header."
-        )
+        notes.append(diagnostic("row_names", example=shown(cells[0][0])))
     if top is None and len(used) == 1:
         names = [lone_name(options.wanted)]
-        notes.append(f"The file has no header, so its column was named {names[0]!r}.")
+        notes.append(diagnostic("no_header", column=names[0]))
     else:
         names = _names([header[position] for position in used], notes)
     return Table(names, lambda position, _: cells[used[position]], lines[kept], grid.unit, grid.sep)
 
 
-def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[int | None, np.ndarray]:
+def _header_and_body(grid: Grid, options: Options, notes: list[Diagnostic]) -> tuple[int | None, np.ndarray]:
     """Give the positions in the grid of the header and of the data, and note the rows that are neither."""
     rows = np.flatnonzero(~grid.blank)
     if not rows.size:
@@ -46,7 +44,7 @@ def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[in
     if options.footer:
         if options.footer >= len(rows):
             raise DataError(f"footer={options.footer} leaves no rows: the file has {len(rows)}.")
-        notes.append(f"Skipped the footer, from {grid.place(rows[-options.footer])} on.")
+        notes.append(diagnostic("skipped_footer", place=grid.place(rows[-options.footer])))
         rows = rows[: -options.footer]
     at = header_position(grid, rows, options)
     top, body = (None, rows) if at is None else (rows[at], rows[at + 1 :])
@@ -54,17 +52,21 @@ def _header_and_body(grid: Grid, options: Options, notes: list[str]) -> tuple[in
         raise DataError(f"There is a header in {grid.place(rows[-1])}, but no rows of data.")
     if at:
         title = next((cell for index in rows for cell in grid.row(index) if cell), "")
-        notes.append(f"Skipped what is above the header in {grid.place(rows[at])}, starting with {shown(title)}.")
+        notes.append(diagnostic("skipped_preamble", place=grid.place(rows[at]), text=shown(title)))
     if skipped := int(body[-1] - body[0] + 1 - len(body)):
         gap = body[first(np.diff(body) > 1)] + 1
-        notes.append(f"Skipped {skipped} empty {'row' if skipped == 1 else 'rows'}, starting with {grid.place(gap)}.")
+        notes.append(
+            diagnostic(
+                "skipped_empty_rows", count=skipped, noun="row" if skipped == 1 else "rows", place=grid.place(gap)
+            )
+        )
     return top, body
 
 
-def _names(header: list[str], notes: list[str]) -> list[str]:
+def _names(header: list[str], notes: list[Diagnostic]) -> list[str]:
     names = [name or f"x{number}" for number, name in enumerate(header, 1)]
     if unnamed := [name for name, given in zip(names, header, strict=True) if not given]:
-        notes.append(f"Columns without a name were named by position: {', '.join(unnamed)}.")
+        notes.append(diagnostic("unnamed_columns", columns=", ".join(unnamed)))
     return names
 
 

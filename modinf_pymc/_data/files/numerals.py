@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells, Table, first, shown, utf8_bytes
 from modinf_pymc._data.files.options import Options, setting
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 # These patterns are written to mean the same to Python's `re` and to Arrow's RE2.
@@ -55,7 +56,7 @@ class Context:
     table: Table
     options: Options
     marks_in_file: Callable[[], set[str]]
-    notes: list[str]
+    notes: list[Diagnostic]
     lookalikes: dict[str, dict[str, Any]]  # see `Table.lookalikes` of a model's data
 
     def cite(self, cells: Cells, mask: np.ndarray) -> str:
@@ -140,9 +141,7 @@ def parse_numbers(cells: Cells, present: np.ndarray, context: Context) -> pd.Ser
             f"If the column holds labels, set {setting('text', context.name)}."
         )
     if (rounded := integer & (np.abs(values) >= _EXACT_IN_FLOAT)).any():
-        context.notes.append(
-            f"Column {context.name!r} is not all integers, so {context.cite(cells, rounded)} became the nearest float."
-        )
+        context.notes.append(diagnostic("rounded_integer", column=context.name, cell=context.cite(cells, rounded)))
     return pd.Series(values)
 
 

@@ -13,10 +13,11 @@ import pyarrow.parquet
 
 from modinf_pymc._data.files.cells import STRING, Cells, Table
 from modinf_pymc._data.files.numerals import integer_series
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 
-def read_parquet(raw: bytes, notes: list[str], *, verbatim: bool) -> Table:
+def read_parquet(raw: bytes, notes: list[Diagnostic], *, verbatim: bool) -> Table:
     """Open a Parquet file. Its columns keep their types, and with `verbatim` also their exact values."""
     with _readable():
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw), page_checksum_verification=True)
@@ -27,7 +28,7 @@ def read_parquet(raw: bytes, notes: list[str], *, verbatim: bool) -> Table:
         names = [field.name for field in schema if field not in unnamed] + list(ranges)
         lines = np.arange(1, size + 1)
     if not all(pa.types.is_integer(field.type) for field in unnamed):
-        notes.append("The index that pandas saved was left out, since it has no name. Name it to read it as a column.")
+        notes.append(diagnostic("unnamed_index"))
 
     @functools.lru_cache(8)  # the first few are also searched for totals
     def load(position: int, as_text: bool) -> Cells | pd.Series:

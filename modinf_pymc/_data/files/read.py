@@ -23,6 +23,7 @@ from modinf_pymc._data.files.options import Options, character, date_formats, na
 from modinf_pymc._data.files.parquet import read_parquet
 from modinf_pymc._data.files.totals import data_rows
 from modinf_pymc._data.files.values import as_dates, as_levels, as_text, as_written, convert, decimal_marks, without_na
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, messages
 from modinf_pymc.errors import DataError, SpecError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -128,7 +129,9 @@ def read_data(
         totals=totals,
         dates=date_formats(dates),
     )
-    return read_file(os.fsdecode(path), options)
+    frame = read_file(os.fsdecode(path), options)
+    frame.attrs["notes"] = messages(frame.attrs["notes"])
+    return frame
 
 
 def read_file(
@@ -138,7 +141,7 @@ def read_file(
     excerpt: Excerpt | None = None,
 ) -> pd.DataFrame:
     """Read a file, or an excerpt of it. `screen` sees its cells before they get their types."""
-    notes: list[str] = []
+    notes: list[Diagnostic] = []
     skipped = excerpt.skipped if excerpt else 0
     if excerpt and not excerpt.is_last:
         options = replace(options, footer=0)
@@ -150,7 +153,7 @@ def read_file(
         frame = _frame(screen(replace(table, lines=table.lines + skipped) if skipped else table), options, notes)
     except DataError as error:
         raise DataError(f"{place}: {error}") from error.__cause__
-    frame.attrs["notes"] = notes
+    frame.attrs["notes"] = notes  # `read_data` turns them into text
     return frame
 
 
@@ -168,7 +171,7 @@ def _load(name: str) -> bytes:
         raise DataError(f"The file cannot be read ({error}).") from None
 
 
-def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table:
+def _table(raw: bytes, suffix: str, options: Options, notes: list[Diagnostic]) -> Table:
     """Choose the format by content where that is certain, and otherwise by the file's extension."""
     if not raw:
         raise DataError("The file is empty.")
@@ -190,7 +193,7 @@ def _table(raw: bytes, suffix: str, options: Options, notes: list[str]) -> Table
     return find_table(read_delimited(content, options, notes), options, notes)
 
 
-def _without_totals(table: Table, options: Options, notes: list[str]) -> Table:
+def _without_totals(table: Table, options: Options, notes: list[Diagnostic]) -> Table:
     kept = data_rows(table, options, notes)
     return table if len(kept) == len(table.lines) else table.take(kept)
 
@@ -203,11 +206,13 @@ def _with_na_emptied(table: Table, options: Options) -> Table:
     return replace(table, load=load) if options.na and not options.verbatim else table
 
 
-def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[str]) -> None:
-    notes.extend(f"The option {key} does not apply to {kind}." for key in keys if getattr(options, key) is not None)
+def _unused(options: Options, keys: tuple[str, ...], kind: str, notes: list[Diagnostic]) -> None:
+    notes.extend(
+        diagnostic("unused_option", option=key, kind=kind) for key in keys if getattr(options, key) is not None
+    )
 
 
-def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
+def _frame(table: Table, options: Options, notes: list[Diagnostic]) -> pd.DataFrame:
     if not table.names or not len(table.lines):
         raise DataError("The file has no rows of data.")
     chosen = locate_all(options.columns or table.names, table.names)
@@ -220,7 +225,7 @@ def _frame(table: Table, options: Options, notes: list[str]) -> pd.DataFrame:
     lookalikes: dict[str, dict[str, Any]] = {}
     for name, position in chosen.items():
         if table.names[position] != name:
-            notes.append(f"Read the column {table.names[position]!r} as {name!r}.")
+            notes.append(diagnostic("column_matched", found=table.names[position], column=name))
         column = table.load(position, position in as_typed)
         context = Context(name, table, options, marks, notes, lookalikes)
         if position in formats:

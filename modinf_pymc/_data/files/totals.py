@@ -14,6 +14,7 @@ from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.files.numerals import NUMBER, parse_plain
 from modinf_pymc._data.files.options import Options, setting
 from modinf_pymc._data.files.values import is_word
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError
 
 _HEAD = 5  # cells that show whether a column holds labels
@@ -29,7 +30,7 @@ _EXACT = 1e-9  # the same for an unlabelled one, which may differ only by the ro
 _NO_CHANCE = 100  # a sum of this many of its parts' common unit is not hit by chance, as 1 + 2 = 3 is
 
 
-def data_rows(table: Table, options: Options, notes: list[str]) -> np.ndarray:
+def data_rows(table: Table, options: Options, notes: list[Diagnostic]) -> np.ndarray:
     """Give the positions of the rows that are observations. Refuse a total, unless the caller says what it is."""
     kept = np.arange(len(table.lines))
     if options.totals == "keep" or len(table.names) == 1 or len(kept) < 2:
@@ -39,7 +40,7 @@ def data_rows(table: Table, options: Options, notes: list[str]) -> np.ndarray:
         row = first(found)
         if options.totals != "drop":
             raise _ambiguous(rest, found, options)
-        notes.append(f"Skipped {found.sum():,} of the rows as totals, starting with {rest.place(row)}.")
+        notes.append(diagnostic("skipped_totals", count=found.sum(), place=rest.place(row)))
         kept = kept[~found]
     return kept
 

@@ -15,6 +15,7 @@ from modinf_pymc._data.files.lookalikes import check_labels, check_numbers
 from modinf_pymc._data.files.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._data.files.options import setting
 from modinf_pymc._data.labels import plain_labels
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc.errors import DataError
 
 # Missing in any column, in exactly these spellings: nobody uses them as labels.
@@ -128,9 +129,7 @@ def _inferred(cells: Cells, context: Context) -> pd.Series:
     words = ~(empty | numbers | spelled)
     padded = cells.match("0[0-9]+", numbers & ~cells.native)
     if padded.any() and (cells.match("[0-9]+", numbers) == numbers).all():
-        context.notes.append(
-            f"Column {context.name!r} was kept as text, because {context.cite(cells, padded)} has a leading zero."
-        )
+        context.notes.append(diagnostic("leading_zero", column=context.name, cell=context.cite(cells, padded)))
         return _labels(cells, spelled, words, context)
     if not words.any():
         _note_missing(cells, spelled, context)
@@ -171,7 +170,7 @@ def _check_not_numbers(cells: Cells, numbers: np.ndarray, words: np.ndarray, con
         return
     n_numbers, n_words = (len(cells.text.filter(mask).unique()) for mask in (numbers, words))
     if numbers.sum() <= _NUMBERS_AMONG_LABELS * (numbers | words).sum() and n_words > n_numbers:
-        context.notes.append(f"Column {name!r} is mostly words, so {context.cite(cells, numbers)} was kept as text.")
+        context.notes.append(diagnostic("number_among_words", column=name, cell=context.cite(cells, numbers)))
         return
     count, row, table = int(words.sum()), first(words), context.table
     others = f" ({count} cells in all are not)" if count > 1 else ""
@@ -219,7 +218,9 @@ def _quotes_only_labels(table: Table) -> bool:
 
 def _note_missing(cells: Cells, missing: np.ndarray, context: Context) -> None:
     if missing.any():
-        context.notes.append(f"In column {context.name!r}, {_spellings(cells.text, missing)} was read as missing.")
+        context.notes.append(
+            diagnostic("read_as_missing", column=context.name, spellings=_spellings(cells.text, missing))
+        )
 
 
 def _spellings(text: pa.Array, mask: np.ndarray) -> str:

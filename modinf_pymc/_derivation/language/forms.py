@@ -17,7 +17,7 @@ from modinf_pymc._derivation.language.names import LazyFrame, columns, parameter
 from modinf_pymc._derivation.language.symbolic import as_function, is_symbolic, require_readable
 from modinf_pymc._derivation.language.text import COUNTS, FUNCTIONS, VECTORS, in_prior_language
 from modinf_pymc._derivation.outcome import ClaimError, FormError, ShapeError
-from modinf_pymc._results.base import plural
+from modinf_pymc._diagnostics import plural
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, parse_expression, parse_prior

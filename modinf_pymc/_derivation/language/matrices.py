@@ -11,7 +11,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.language.forms import locate, numbers
 from modinf_pymc._derivation.language.names import derived, simplexes
 from modinf_pymc._derivation.outcome import ShapeError
-from modinf_pymc._results.base import plural
+from modinf_pymc._diagnostics import plural
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from modinf_pymc._results.base import plural
+from modinf_pymc._diagnostics import plural
 from modinf_pymc._spec.factor import COMPARISONS
 from modinf_pymc._spec.syntax import Token, parse_tokens, tokenize
 

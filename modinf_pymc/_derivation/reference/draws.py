@@ -10,7 +10,7 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.reference.quadrature import Integrand
 from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.posterior import diagnostic
+from modinf_pymc._results.posterior import mcmc_statistic
 from modinf_pymc._selection.evidence import bridge_evidence
 from modinf_pymc.errors import FitError
 
@@ -65,7 +65,7 @@ class Draws:
 
     def _mcse(self, terms: np.ndarray) -> np.ndarray:
         n_chains, n_draws, _ = self._posterior._values.shape
-        return diagnostic("mcse", terms.reshape(n_chains, n_draws, -1), "mean")
+        return mcmc_statistic("mcse", terms.reshape(n_chains, n_draws, -1), "mean")
 
     def _errors(self, terms: np.ndarray) -> np.ndarray:
         return np.fmax(self._mcse(terms), terms.std(axis=0) / np.sqrt(len(terms)))

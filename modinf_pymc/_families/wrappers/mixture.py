@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families._base import Distribution, Family, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._pymc import logp_of, mixture_distribution
@@ -103,7 +104,7 @@ class Mixture(Wrapper):
     def support(self, p: Params) -> tuple[Array, Array]:
         return self.base.support(self._components(p)[0])
 
-    def cautions(self, p: Params) -> list[tuple[str, str]]:
+    def cautions(self, p: Params) -> list[Diagnostic]:
         return list(dict.fromkeys(caution for own in self._components(p) for caution in self.base.cautions(own)))
 
     def bracket(self, q: float, p: Params) -> list[Array]:

@@ -13,11 +13,12 @@ from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Problem, Target
 from modinf_pymc._calls import amount, choice, public
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum, diagnose_regular, without_search
 from modinf_pymc._inference.optimise.covariance import NEAR_SUPREMUM
 from modinf_pymc._inference.optimise.find_map import find_optimum
 from modinf_pymc._inference.optimise.maximise import Optimum
-from modinf_pymc._inference.optimise.point import Cause, PointEstimate
+from modinf_pymc._inference.optimise.point import PointEstimate
 from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
@@ -27,7 +28,6 @@ from modinf_pymc._inference.uncertainty.integration_bias import (
     wants_partial_quadrature,
     with_integration_bias,
 )
-from modinf_pymc._results.base import listed
 from modinf_pymc._results.estimate import Estimate, target_of
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
@@ -64,8 +64,8 @@ def _with_cautions(problem: Problem, point: PointEstimate) -> PointEstimate:
     design = problem.bound.design
     if design is None or not design.plan.family.has_cautions or not np.isfinite(point.usable).all():
         return point
-    for status, note in problem.bound.distribution(point.usable[None]).cautions():
-        point = point.with_cause(Cause(status, note), np.ones(len(point.values), bool))
+    for note in problem.bound.distribution(point.usable[None]).cautions():
+        point = point.with_cause(note, np.ones(len(point.values), bool))
     return point
 
 
@@ -73,21 +73,17 @@ def _with_poles(problem: Problem, point: PointEstimate) -> PointEstimate:
     """Say where the prior, and so the posterior density, is infinite."""
     if problem.target.kind == "ml" or not (places := [str(pole) for pole in poles(problem.bound, point.usable)]):
         return point
-    note = (
-        f"The prior density is infinite at {listed(places)}, so the posterior has no highest point, and this is at "
-        "best a local mode. Give a prior that is finite there."
-    )
-    return point.with_cause(Cause("unbounded", note), np.zeros(len(point.values), bool))
+    note = diagnostic("infinite_prior_density", poles=places)
+    return point.with_cause(note, np.zeros(len(point.values), bool))
 
 
 def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
     point = _with_poles(problem, _with_cautions(problem, point))
-    target, loglik, notes = problem.target, _loglik(problem, point), problem.bound.notes + point.notes
+    target, loglik, notes = problem.target, _loglik(problem, point), problem.bound.notes + point.causes
     if loglik == -np.inf and not problem.dim:
-        notes += ("The fixed parameters give the data probability 0.",)
+        notes += (diagnostic("impossible_data"),)
     return Estimate(
         method=target.kind,
-        status=point.status,
         loglik=loglik,
         n_params=problem.dim - (problem.aliased + point.n_confounded if target == ML else 0),
         penalty="custom" if callable(target.penalty) else target.penalty,
@@ -96,7 +92,7 @@ def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
         _params=point.values,
         _cov=point.cov,
         _point=point.usable,
-        _notes=notes,
+        _diagnostics=notes,
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import public
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._spec.model import Model
@@ -27,8 +28,8 @@ def exact_posterior(bound: BoundModel) -> ExactPosterior | None:
     if solution is None:
         return None
     if undefined := [name for name in bound.names if np.isnan(solution.mode[name])]:
-        notes += (f"The posterior has no single mode, so the mode of {', '.join(undefined)} is NaN.",)
-    return ExactPosterior(_bound=bound, _solution=solution, _notes=notes)
+        notes += (diagnostic("no_single_mode", parameters=undefined),)
+    return ExactPosterior(_bound=bound, _solution=solution, _diagnostics=notes)
 
 
 def require_exact(bound: BoundModel) -> ExactPosterior:

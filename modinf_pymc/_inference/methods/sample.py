@@ -9,13 +9,13 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
+from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, listed, plural
 from modinf_pymc._inference.nuts.initialise import Initialisation, judged_by_draws, place
 from modinf_pymc._inference.nuts.samplers import SAMPLERS, Chains, Run
 from modinf_pymc._inference.nuts.switching import numbered_draws
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._memory import require_memory
-from modinf_pymc._results.base import listed, plural
-from modinf_pymc._results.posterior import Posterior, diagnostic
+from modinf_pymc._results.posterior import Posterior, mcmc_statistic
 from modinf_pymc._spec.model import CustomModel, Model
 
 MAX_R_HAT = 1.01
@@ -52,7 +52,7 @@ class Sampling:
 def check_draws(values: np.ndarray) -> dict[str, np.ndarray]:
     """Compute each number's effective sample sizes and R-hat."""
     methods = {"ess_bulk": ("ess", "bulk"), "ess_tail": ("ess", "tail"), "r_hat": ("rhat", "rank")}
-    return {name: diagnostic(kind, values, method) for name, (kind, method) in methods.items()}
+    return {name: mcmc_statistic(kind, values, method) for name, (kind, method) in methods.items()}
 
 
 def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.ndarray], divergences: int) -> list[str]:
@@ -100,7 +100,7 @@ def _attempt(problem: Problem, initialisation: Initialisation, sampler: str, run
     return problem.constrain(u[:, ::thin]), stats
 
 
-def _numbered(problem: Problem, values: np.ndarray, stats: dict[str, np.ndarray]) -> tuple[np.ndarray, tuple[str, ...]]:
+def _numbered(problem: Problem, values: np.ndarray, stats: dict[str, np.ndarray]) -> tuple[np.ndarray, Diagnostics]:
     """Number a mixture's components, with the densest draw as the pivot. Give any note too."""
     if problem.bound.mixture is None:
         return values, ()
@@ -126,7 +126,7 @@ def _first_run(problem: Problem, options: Sampling, seed: int) -> Run:
 
 def _sample_until_sound(
     problem: Problem, initialisation: Initialisation, options: Sampling, seed: int
-) -> tuple[Chains, dict[str, np.ndarray], list[str], tuple[str, ...]]:
+) -> tuple[Chains, dict[str, np.ndarray], list[str], Diagnostics]:
     """Give the last run's draws, its checks, its faults and its other notes."""
     run, at_defaults = _first_run(problem, options, seed), options.tune is None and options.target_accept is None
     may_retry = at_defaults and initialisation.status == "ok" and options.draws >= 4 * MIN_ESS_PER_CHAIN
@@ -153,26 +153,21 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
     fields: dict[str, Any] = {"sampler": options.sampler, "seed": seed, "_bound": bound}
     if not problem.dim:
         values, stats = problem.constrain(np.empty((*shape, 0))), {"diverging": np.zeros(shape, bool)}
-        return Posterior(
-            status="ok", _values=values, _stats=stats, _checks=check_draws(values), _notes=bound.notes, **fields
-        )
+        return Posterior(_values=values, _stats=stats, _checks=check_draws(values), _diagnostics=bound.notes, **fields)
     steps = options.chains * (options.draws + (options.tune or 1000))
     require_memory(8 * steps * (5 * problem.dim + 40), "Sampling", "Ask for fewer draws.")
     initialisation = place(problem)
     (values, stats), checks, faults, remarks = _sample_until_sound(problem, initialisation, options, seed)
-    status, notes = judged_by_draws(problem, initialisation, values)
+    notes = judged_by_draws(problem, initialisation, values)
+    is_proper = gravest(own.status for own in notes) == "ok"
     notes = bound.notes + notes + remarks
-    if problem.collinear and status == "ok":
-        notes += (f"The columns of {listed(problem.collinear)} are collinear, so only the priors tell them apart.",)
+    if problem.collinear and is_proper:
+        notes += (diagnostic("collinear_under_priors", parameters=problem.collinear),)
     if _only_overstepped(problem, stats):
-        notes += (
-            f"{plural(int(stats['diverging'].sum()), 'transition')} diverged, as is usual where a step passes the end "
-            "of this family's support. Such a step is rejected, and so few do not count against the draws.",
-        )
-    if faults and status == "ok":
-        status, advice = "not_converged", "Try more draws, tighter priors or a simpler model"
-        notes += (f"The sampler did not converge, so these draws cannot be trusted: {'; '.join(faults)}. {advice}.",)
-    return Posterior(status=status, _values=values, _stats=stats, _checks=checks, _notes=notes, **fields)
+        notes += (diagnostic("steps_past_support", count=int(stats["diverging"].sum())),)
+    if faults and is_proper:
+        notes += (diagnostic("sampler_not_converged", faults="; ".join(faults)),)
+    return Posterior(_values=values, _stats=stats, _checks=checks, _diagnostics=notes, **fields)
 
 
 @public

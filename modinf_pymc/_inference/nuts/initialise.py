@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from modinf_pymc._backend.problem import Problem
+from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, listed
 from modinf_pymc._inference.nuts.propriety import level_tails
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum
 from modinf_pymc._inference.optimise.maximise import FAR, Optimum
 from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
-from modinf_pymc._results.base import listed
 from modinf_pymc.errors import FitError
 
 RIVAL_MASS = 4.0  # the log of the most that a mode may weigh less than the best, and still get chains
@@ -23,8 +23,12 @@ class Initialisation:
     centre: np.ndarray
     scale: np.ndarray
     rivals: tuple[np.ndarray, ...] = ()
-    status: str = "ok"  # otherwise the posterior is improper
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()  # on whether the posterior is proper
+
+    @property
+    def status(self) -> str:
+        """Anything but ``ok`` means that the posterior is improper."""
+        return gravest(own.status for own in self.notes)
 
     def coordinates(self, z: np.ndarray) -> np.ndarray:
         """Give the coordinates of draws along the last axis."""
@@ -37,65 +41,55 @@ def log_mass(optimum: Optimum) -> float:
     return optimum.value + (len(optimum.u) * np.log(2 * np.pi) - np.linalg.slogdet(optimum.information)[1]) / 2
 
 
-def _improper_note(names: list[str]) -> str:
-    return (
-        f"The posterior is improper: the data and the priors do not pin {listed(names) or 'the parameters'} down, so "
-        "the draws mean nothing. Give proper priors, and for a spread one that is 0 at 0, such as LogNormal."
-    )
+def _improper_notes(names: list[str], code: str = "improper_posterior") -> Diagnostics:
+    return (diagnostic(code, parameters=names, names=listed(names) or "the parameters"),)
 
 
-def _untested_notes(problem: Problem) -> tuple[str, ...]:
+def _untested_notes(problem: Problem) -> Diagnostics:
     """Say where a spread of latent variables has an improper prior, whose far tail we cannot test."""
     spreads = {name for group in problem.bound.layout.effects for name in group.sds}
     if not (names := [name for name in problem.bound.improper() if name in spreads]):
         return ()
-    return (
-        f"The prior on {listed(names)} is improper. With very few groups the posterior is then improper too, and "
-        "that was not tested.",
-    )
+    return (diagnostic("untested_propriety", parameters=names),)
 
 
-def _pole_notes(problem: Problem) -> tuple[str, ...]:
+def _pole_notes(problem: Problem) -> Diagnostics:
     """Say where a prior has infinite mass around one point."""
     if not problem.bound.improper():
         return ()
     found = poles(problem.bound, problem.constrain(problem.starts[0]))
     if not (places := [str(pole) for pole in found if pole.has_infinite_mass]):
         return ()
-    return (
-        f"The posterior is improper: the prior has infinite mass around {listed(places)}, which the data do not rule "
-        "out. The draws miss that mass. Give a prior that is finite there, or Flat().",
-    )
+    return (diagnostic("infinite_prior_mass", poles=places),)
 
 
-def _improper(problem: Problem, mode: Optimum) -> tuple[str, tuple[str, ...]]:
+def _improper(problem: Problem, mode: Optimum) -> Diagnostics:
     """Judge from the mode whether the posterior has finite mass."""
     has_latent = problem.n_dense < problem.dim
     if notes := _pole_notes(problem):
-        return "unbounded", notes
+        return notes
     if (has_latent or mode.status == "ok") and (level := level_tails(problem, mode.start if has_latent else mode.u)):
-        return "unbounded", (_improper_note(level),)
+        return _improper_notes(level)
     if has_latent:
-        return "ok", _untested_notes(problem)
+        return _untested_notes(problem)
     collapsed = problem.collapsed(problem.constrain(mode.u)) and mode.status != "not_converged"
     flat = mode.status in ("boundary", "unidentified") and problem.bound.improper()
     if not (collapsed or flat or mode.status == "unbounded"):
-        return "ok", ()
+        return ()
     point = diagnose_optimum(problem, mode)
     if point.status == "ok":  # a far row only made it look so
-        return "ok", ()
+        return ()
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
     names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]
-    return "unidentified" if "unidentified" in (mode.status, point.status) else "unbounded", (_improper_note(names),)
+    is_ridge = "unidentified" in (mode.status, point.status)
+    return _improper_notes(names, "unidentified_posterior" if is_ridge else "improper_posterior")
 
 
-def judged_by_draws(
-    problem: Problem, initialisation: Initialisation, values: np.ndarray
-) -> tuple[str, tuple[str, ...]]:
-    """Give the status and its notes. Draws that sit where a spread has collapsed show what a search can miss."""
+def judged_by_draws(problem: Problem, initialisation: Initialisation, values: np.ndarray) -> Diagnostics:
+    """Judge it again. Draws that sit where a spread has collapsed show what a search can miss."""
     if initialisation.status == "ok" and (names := problem.collapsed(np.median(values, axis=(0, 1)))):
-        return "unbounded", (_improper_note(names),)
-    return initialisation.status, initialisation.notes
+        return _improper_notes(names)
+    return initialisation.notes
 
 
 def place(problem: Problem) -> Initialisation:
@@ -109,7 +103,8 @@ def place(problem: Problem) -> Initialisation:
             "The posterior density is not finite at any start. Check the fixed values, "
             "priors and link against the data."
         )
-    status, notes = _improper(problem, mode)
+    notes = _improper(problem, mode)
+    status = gravest(own.status for own in notes)
     unit = problem.unit[:m]
     information = mode.information * unit * unit[:, None]
     lost = (np.abs(mode.u - mode.start) > FAR * unit) & (mode.status != "ok" or status != "ok")
@@ -124,6 +119,6 @@ def place(problem: Problem) -> Initialisation:
     scale = (unit / size)[:, None] * root
     # Chains also start at any rival mode of comparable mass, so that R-hat shows whether they mix between them.
     if mode.status != "ok" or m < problem.dim:
-        return Initialisation(centre, scale, (), status, notes)
+        return Initialisation(centre, scale, (), notes)
     rivals = tuple(item.u for item in mode.rivals if log_mass(item) > log_mass(mode) - RIVAL_MASS)
-    return Initialisation(centre, scale, rivals, status, notes)
+    return Initialisation(centre, scale, rivals, notes)

@@ -10,6 +10,7 @@ from scipy import optimize, special
 from modinf_pymc._data.components import exchangeable, locations, relabelled
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import chunks
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._reference.likelihood import scipy_distribution
 
 MAX_ROWS = 300  # evenly spaced ones are enough to tell which component is which
@@ -39,7 +40,7 @@ def matched(design: Design, values: np.ndarray, pivot: np.ndarray, *, priors: bo
     return relabelled(design, values, _places(design, values, pivot))
 
 
-def numbered_draws(design: Design, draws: np.ndarray, pivot: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+def numbered_draws(design: Design, draws: np.ndarray, pivot: np.ndarray) -> tuple[np.ndarray, Diagnostics]:
     """Number a posterior's components, and give any note.
 
     Clusters of vectors need not differ in their first column, so they are matched, and then numbered by their mean
@@ -55,7 +56,4 @@ def numbered_draws(design: Design, draws: np.ndarray, pivot: np.ndarray) -> tupl
     switched = 1 - np.unique(places, axis=0, return_counts=True)[1].max() / len(places)
     if switched < SWITCHED:
         return draws, ()
-    return draws, (
-        f"The components are numbered by location, and change places in about {switched:.0%} of the draws. So each "
-        "one's summaries and probabilities mix several. Predictions and scores are not affected.",
-    )
+    return draws, (diagnostic("label_switching", share=switched),)

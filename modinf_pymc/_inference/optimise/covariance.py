@@ -10,11 +10,11 @@ from modinf_pymc._backend.stack import Stack
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.table import show
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
 from modinf_pymc._families._correlations import least_eigenvalue
 from modinf_pymc._inference.optimise.limiting import limiting_remark, may_be_limiting
 from modinf_pymc._inference.optimise.maximise import Optimum
-from modinf_pymc._inference.optimise.point import Cause, PointEstimate
-from modinf_pymc._results.base import listed
+from modinf_pymc._inference.optimise.point import PointEstimate
 
 FLAT = 1e-6  # information, in natural units, below which the data says nothing about a direction
 INVOLVED = 1e-5  # the part of a number's gradient in such directions from which it has no standard error
@@ -49,30 +49,43 @@ def unbounded(problem: Problem, values: np.ndarray, moving: np.ndarray) -> Point
     cause = "The model fits the data exactly, or a prior is infinite there. Fix that parameter, or"
     if problem.bound.mixture:
         cause = "A component has collapsed onto single values: try fewer components, or"
-    note = (
-        f"The {objective_name(problem)} is unbounded: it grows without limit toward "
-        f"{_assignments(problem, values, moving) or 'the edge of the support'}. "
-        f"{cause} give it a prior that is 0 at that edge."
+    note = diagnostic(
+        "unbounded",
+        objective=objective_name(problem),
+        limit=_assignments(problem, values, moving) or "the edge of the support",
+        advice=cause,
     )
-    return PointEstimate.without_errors(values, math.inf, Cause("unbounded", note))
+    return PointEstimate.without_errors(values, math.inf, note)
 
 
-def unidentified(names: Sequence[str]) -> Cause:
+def unidentified(names: Sequence[str]) -> Diagnostic:
     """Say that the data does not determine some numbers."""
-    return Cause(
-        "unidentified",
-        f"Several values of {listed(names)} fit equally well, as when columns are collinear. "
-        "The estimates shown are one choice among them, and have no standard errors. "
-        "Drop a term, fix a parameter, or add a prior.",
-    )
+    return diagnostic("unidentified", parameters=names)
 
 
-def boundary(problem: Problem, limit: np.ndarray, moving: np.ndarray, no_stderr: np.ndarray, remark: str = "") -> Cause:
-    """Say which numbers lie at an edge."""
-    where = _assignments(problem, limit, moving) or "far out"
+def _gives_simpler_model(problem: Problem, name: str, limit: float) -> bool:
+    """Tell the limits that leave out a part of the model: overdispersion, heavy tails, extra zeros, group effects."""
+    info = problem.bound.layout.free.get(name)
+    if info is None or problem.bound.mixture:
+        return False
+    if info.kind == "sd":
+        return limit == 0
+    return info.kind == "parameter" and (limit == math.inf if info.role == "tail" else (name, limit) == ("psi", 1))
+
+
+def boundary(
+    problem: Problem, limit: np.ndarray, moving: np.ndarray, no_stderr: np.ndarray, remark: str = ""
+) -> Diagnostic:
+    """Say which parameters lie at the boundary."""
+    names = np.array(problem.bound.names)[moving].tolist()
+    simpler = [_gives_simpler_model(problem, name, value) for name, value in zip(names, limit[moving], strict=True)]
     errors = f"{named(problem, no_stderr)} can have no standard error." if no_stderr.any() else ""
-    return Cause(
-        "boundary", f"The {objective_name(problem)} is highest at the boundary, {where}. {remark}{errors}".strip()
+    return diagnostic(
+        "simpler_model" if simpler and all(simpler) else "boundary",
+        objective=objective_name(problem),
+        parameters=names,
+        limit=_assignments(problem, limit, moving) or "far out",
+        remark=remark + errors,
     )
 
 
@@ -86,8 +99,8 @@ def separation_remark(problem: Problem, infinite: np.ndarray) -> str:
 
 def not_converged(values: np.ndarray, objective: float, reason: str) -> PointEstimate:
     """Give the last point of a search that failed."""
-    note = f"The search did not converge, so these numbers cannot be trusted: {reason}."
-    return PointEstimate.without_errors(values, objective, Cause("not_converged", note))
+    note = diagnostic("not_converged", cause=reason)
+    return PointEstimate.without_errors(values, objective, note)
 
 
 def empty_labels(design: Design) -> np.ndarray:
@@ -98,7 +111,7 @@ def empty_labels(design: Design) -> np.ndarray:
 
 
 class _Irregular:
-    """An optimum with flat directions. The numbers that those change are `no_stderr`, and the others keep their errors."""
+    """An optimum with flat directions. `no_stderr` marks the parameters that change along them."""
 
     def __init__(self, problem: Problem, optimum: Optimum, values: np.ndarray) -> None:
         self.problem, self.optimum, self.values, self.names = problem, optimum, values, np.array(problem.bound.names)
@@ -117,7 +130,7 @@ class _Irregular:
             self.no_stderr | self.no_stderr[:, None], np.nan, (identified / strengths[~flat]) @ identified.T
         )
 
-    def point(self, limit: np.ndarray, usable: np.ndarray, cause: Cause) -> PointEstimate:
+    def point(self, limit: np.ndarray, usable: np.ndarray, cause: Diagnostic) -> PointEstimate:
         return PointEstimate(limit, usable, self.cov, self.optimum.value, (cause,))
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
@@ -167,11 +180,14 @@ class _Irregular:
             listed(list(map(show, design.encoder.labels[empty]))),
         )
         where = _assignments(self.problem, limit, moving) or "where the cuts on either side meet"
-        note = (
-            f"No row has the label {labels}, so the {objective_name(self.problem)} is highest at the boundary, "
-            f"{where}. {named(self.problem, no_stderr)} can have no standard error. Leave the label out, or use sample."
+        note = diagnostic(
+            "empty_label",
+            labels=labels,
+            objective=objective_name(self.problem),
+            limit=where,
+            names=named(self.problem, no_stderr),
         )
-        return PointEstimate(limit, usable, self.cov, self.optimum.value).with_cause(Cause("boundary", note), no_stderr)
+        return PointEstimate(limit, usable, self.cov, self.optimum.value).with_cause(note, no_stderr)
 
     def _at_boundary(self, limit: np.ndarray, moving: np.ndarray) -> PointEstimate:
         problem, (low, high) = self.problem, self.problem.supports(self.optimum.u)
@@ -184,11 +200,8 @@ class _Irregular:
             usable = self.values
         pairs = zip(self.names[moving], limit[moving], strict=True)
         if moving.any() and all(value in problem.limits.get(name, ()) for name, value in pairs):
-            note = (
-                f"The data's extremes set {_assignments(problem, limit, moving)}. The usual standard errors do not "
-                "hold for such an estimate, so they are NaN."
-            )
-            return self.point(limit, usable, Cause("ok", note))
+            note = diagnostic("set_by_extremes", limit=_assignments(problem, limit, moving))
+            return self.point(limit, usable, note)
         # A curve that is fitted to a continuous response can run to infinity too, and that is no separation.
         may_separate = problem.bound.discrete or problem.regression is not None or problem.integral is not None
         remark = separation_remark(problem, infinite) if infinite.any() and may_separate else ""
@@ -203,8 +216,8 @@ def _singular(problem: Problem, values: np.ndarray) -> PointEstimate:
     cause = "Some column is a linear function of the others, or there are too few rows: drop a column"
     if problem.bound.mixture:
         cause = "The rows of a component lie in a line or a plane: try fewer components, or fewer columns"
-    note = f"The {objective_name(problem)} is unbounded: it grows without limit toward a singular covariance. {cause}."
-    return PointEstimate.without_errors(values, math.inf, Cause("unbounded", note))
+    note = diagnostic("singular_covariance", objective=objective_name(problem), advice=cause)
+    return PointEstimate.without_errors(values, math.inf, note)
 
 
 def _collapsed(problem: Problem, optimum: Optimum, values: np.ndarray, names: list[str]) -> PointEstimate:
@@ -233,11 +246,8 @@ def _covariance(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
 def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> PointEstimate:
     information = optimum.information
     if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
-        note = (
-            "The estimate rests on a kink of the density or the penalty, which has no curvature there, "
-            "so it has no standard errors."
-        )
-        return PointEstimate.without_errors(values, optimum.value, Cause("ok", note))
+        note = diagnostic("kink")
+        return PointEstimate.without_errors(values, optimum.value, note)
     return PointEstimate(values, values, _covariance(information, problem.jacobian(optimum.u)), optimum.value)
 
 
@@ -263,12 +273,8 @@ def read_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
     if (collapsed := problem.collapsed(values)) and not problem.without_spread(values):
         return _collapsed(problem, optimum, values, collapsed)
     if optimum.on_link_bound:
-        note = (
-            f"The {objective_name(problem)} is highest at the boundary of what the link allows: in some row, the "
-            "predicted parameter is at the end of its range. The usual standard errors do not hold there, so they are "
-            "NaN. The default link has no such boundary."
-        )
-        return PointEstimate.without_errors(values, optimum.value, Cause("boundary", note))
+        note = diagnostic("link_boundary", objective=objective_name(problem))
+        return PointEstimate.without_errors(values, optimum.value, note)
     if optimum.status == "ok":
         return _regular(problem, optimum, values)
     if optimum.status != "not_converged":

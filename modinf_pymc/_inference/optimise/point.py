@@ -1,18 +1,10 @@
 """An estimate on the user's scale, with the causes of its status."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from modinf_pymc._results.base import gravest
-
-
-class Cause(NamedTuple):
-    """One thing that must be said of an estimate, and the status that it alone would give."""
-
-    status: str
-    note: str
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, gravest
 
 
 @dataclass(frozen=True)
@@ -23,11 +15,11 @@ class PointEstimate:
     usable: np.ndarray
     cov: np.ndarray
     objective: float
-    causes: tuple[Cause, ...] = ()
+    causes: Diagnostics = ()
     n_confounded: int = 0  # directions among the groups' covariances that change no likelihood
 
     @classmethod
-    def without_errors(cls, values: np.ndarray, objective: float, *causes: Cause) -> "PointEstimate":
+    def without_errors(cls, values: np.ndarray, objective: float, *causes: Diagnostic) -> "PointEstimate":
         """Make one whose standard errors are all NaN."""
         return cls(values, values, np.full((len(values),) * 2, np.nan), objective, causes)
 
@@ -36,12 +28,7 @@ class PointEstimate:
         """The gravest among the causes."""
         return gravest(cause.status for cause in self.causes)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The note of every cause."""
-        return tuple(cause.note for cause in self.causes)
-
-    def with_cause(self, cause: Cause, no_stderr: np.ndarray) -> "PointEstimate":
+    def with_cause(self, cause: Diagnostic, no_stderr: np.ndarray) -> "PointEstimate":
         """Add a cause that leaves the `no_stderr` numbers without standard errors."""
         return replace(
             self, cov=np.where(no_stderr | no_stderr[:, None], np.nan, self.cov), causes=(*self.causes, cause)

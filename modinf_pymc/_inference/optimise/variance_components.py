@@ -9,11 +9,11 @@ import numpy as np
 from modinf_pymc._backend.marginal.identification import confounded_covariances
 from modinf_pymc._backend.marginal.modes import NoModeError
 from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
 from modinf_pymc._inference.optimise import covariance
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum
 from modinf_pymc._inference.optimise.maximise import Optimum, maximise
-from modinf_pymc._inference.optimise.point import Cause, PointEstimate
-from modinf_pymc._results.base import listed
+from modinf_pymc._inference.optimise.point import PointEstimate
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
 NO_NOISE = 1e-6  # a residual standard deviation, against that without group effects
@@ -125,13 +125,8 @@ def _single_labels(problem: MarginalProblem, optimum: Optimum) -> PointEstimate 
     for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
         sds = [name for name in group.sds if name in names]
         if sds and np.bincount(levels, design.rows.counts).max() == 1:
-            note = (
-                f"With one such observation in each group, the data cannot tell {listed(sds)} from the scale of the "
-                "coefficients: only the shape of the link does. Drop the group term."
-            )
-            return PointEstimate.without_errors(
-                problem.constrain(optimum.u), optimum.value, Cause("unidentified", note)
-            )
+            note = diagnostic("single_observations", parameters=sds)
+            return PointEstimate.without_errors(problem.constrain(optimum.u), optimum.value, note)
     return None
 
 
@@ -155,34 +150,24 @@ def _singular(problem: MarginalProblem, point: PointEstimate, term: int) -> Poin
     if at_boundary.any():
         cause = covariance.boundary(problem, values, at_boundary, no_stderr, remark)
     else:
-        where = f"where the matrix of {covariance.named(problem, no_stderr)} is singular"
-        cause = Cause(
-            "boundary", f"The likelihood is highest at the boundary, {where}. {remark}Those have no standard errors."
-        )
+        names = np.array(layout.names)[no_stderr].tolist()
+        cause = diagnostic("singular_correlations", parameters=names, remark=remark)
     reported = np.select([vanished, at_boundary], [np.nan, values], point.values)
     return replace(point, values=reported, usable=values).with_cause(cause, no_stderr)
 
 
-def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Cause]:
+def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Diagnostic]:
     if (change := problem.integral.unsettled(u)) < UNSETTLED:
         return []
-    note = (
-        f"The integral over the group effects has not settled: the last doubling of the nodes moved the log-likelihood "
-        f"by {change:.2g}, so these numbers cannot be trusted. That happens where the groups all but decide the "
-        "response, and their standard deviation has no upper limit. Give it a prior, and use fit_map or sample."
-    )
-    return [Cause("not_converged", note)]
+    note = diagnostic("unsettled_quadrature", change=change)
+    return [note]
 
 
 def _with_unidentified(problem: MarginalProblem, point: PointEstimate, names: list[str]) -> PointEstimate:
     """Add the covariances that the design cannot tell apart, whatever the curvature at the estimate seems to say."""
-    note = (
-        f"The data cannot tell {listed(names)} apart: several values give the rows the same covariance, as when a "
-        "term's predictor is constant within each group, or two terms group the rows alike. The estimates shown are "
-        "one choice among them, and have no standard errors. Simplify the group terms."
-    )
+    note = diagnostic("confounded_covariances", parameters=names)
     others = tuple(cause for cause in point.causes if cause.status != "unidentified" or problem.unpinned)
-    return replace(point, causes=others).with_cause(Cause("unidentified", note), np.isin(problem.bound.names, names))
+    return replace(point, causes=others).with_cause(note, np.isin(problem.bound.names, names))
 
 
 def diagnose_variances(problem: MarginalProblem, optimum: Optimum) -> PointEstimate:

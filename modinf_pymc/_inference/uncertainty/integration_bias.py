@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.marginal.modes import NoModeError
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._results.estimate import Estimate
 
@@ -48,12 +49,8 @@ def with_integration_bias(fit: Estimate, bias: pd.Series, *, was_asked_for: bool
     """Withdraw the standard errors of a fit with a bias past the limit, unless the user asked for this integral."""
     if not bias.max() > TOLERATED:
         return fit
-    cause = (
-        f"The integral over the group effects is so rough here that {bias.idxmax()} lies about {bias.max():.1f} "
-        "standard errors from the exact estimate, as happens with small binary groups or low counts."
-    )
+    values = {"parameters": [bias.idxmax()], "bias": bias.max()}
     if was_asked_for:
-        return replace(fit, _notes=(*fit.notes, cause))
-    advice = "Use sample, or simplify the group terms. integration='laplace' accepts Laplace's approximation."
+        return replace(fit, _diagnostics=(*fit._diagnostics, diagnostic("laplace_bias", **values)))
     without_errors = np.full((len(bias), len(bias)), np.nan)
-    return replace(fit, status="not_converged", _cov=without_errors, _notes=(*fit.notes, f"{cause} {advice}"))
+    return replace(fit, _cov=without_errors, _diagnostics=(*fit._diagnostics, diagnostic("rough_integral", **values)))

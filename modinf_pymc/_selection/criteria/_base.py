@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._selection.model_fits import ModelFits
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._selection.splits import Split, Splitter
@@ -18,7 +19,7 @@ class Score:
     """One model on one criterion: its cells in the table, the rows' own scores where there are any, and diagnostics."""
 
     cells: dict[str, Any]
-    notes: list[str] = field(default_factory=list)
+    notes: list[Diagnostic] = field(default_factory=list)
     failure: str | None = None  # why there is no score, although there are cells
     pointwise: tuple[np.ndarray, np.ndarray] | None = None  # each row's score, and how often it counts
     folds: list[dict[str, Any]] = field(default_factory=list)
@@ -73,7 +74,7 @@ class Criterion(ABC):
         """Give the splits of the rows that all models are scored on."""
         return []
 
-    def complete(self, table: pd.DataFrame, model_priors: Mapping[str, float]) -> list[str]:
+    def complete(self, table: pd.DataFrame, model_priors: Mapping[str, float]) -> list[Diagnostic]:
         """Fill in the cells that depend on all the models, and give any notes."""
         return []
 

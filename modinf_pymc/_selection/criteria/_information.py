@@ -3,14 +3,12 @@
 import pandas as pd
 from scipy import special
 
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._selection.criteria._base import Criterion, Score
 from modinf_pymc._selection.model_fits import ModelFits
 from modinf_pymc._selection.splits import Split
 
-NEW_GROUPS = (
-    "AIC and BIC are by maximum likelihood with the group effects integrated out, so they ask about new groups, where "
-    "row-wise LOO asks about new rows of known ones. To validate on new groups, use kfold with split='grouped'."
-)
+NEW_GROUPS = diagnostic("marginal_criteria")
 
 
 class InformationCriterion(Criterion):

@@ -53,5 +53,5 @@ class ValidationCriterion(PredictiveCriterion):
         options, seed = fits.options, child_seed(fits.seed, self.name)
         found = self.validation(fits, splits, Target(options.refit), options.sampling, options.max_refits, seed)
         fits.prepare_prediction(options.refit)
-        notes = [f"In {self.name}, {note}" for note in found.notes]
+        notes = [note.within(f"In {self.name}, ") for note in found.notes]
         return self.summed(found.values, found.counts, {}, notes=notes, folds=found.folds)

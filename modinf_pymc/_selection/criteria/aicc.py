@@ -1,6 +1,6 @@
 """AIC with the correction for few rows: 2k(k + 1) / (n - k - 1) more."""
 
-from modinf_pymc._results.base import plural
+from modinf_pymc._diagnostics import plural
 from modinf_pymc._selection.criteria._information import InformationCriterion
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from modinf_pymc._results.base import listed
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._selection.criteria._base import Criterion, Score
 from modinf_pymc._selection.evidence import find_evidence
 from modinf_pymc._selection.model_fits import ModelFits
@@ -29,15 +29,15 @@ class LogEvidence(Criterion):
         found = find_evidence(fits.bound, lambda: fits.get("posterior"), fits.options.evidence_method, fits.seed)
         fits.prepare_prediction("posterior")
         cells = {"log_evidence": found.log_evidence, "log_evidence_se": found.se, "evidence_method": found.method}
-        return Score(cells, found.notes)
+        return Score(cells, list(found._diagnostics))
 
-    def complete(self, table: pd.DataFrame, model_priors: Mapping[str, float]) -> list[str]:
+    def complete(self, table: pd.DataFrame, model_priors: Mapping[str, float]) -> list[Diagnostic]:
         logs = (table["log_evidence"] + np.log(pd.Series(model_priors))).dropna()
         if len(logs):
             table["probability"] = np.exp(logs - special.logsumexp(logs.to_numpy()))
         table["evidence_method"] = table["evidence_method"].astype(object).fillna("").astype(str)
         if 0 < len(absent := list(table.index[table["log_evidence"].isna()])) < len(table):
-            return [f"The model probabilities leave out {listed(absent)}, for want of an evidence."]
+            return [diagnostic("left_out_of_probabilities", models=absent)]
         return []
 
     def differences(self, table: pd.DataFrame, best: str, pointwise: Pointwise | None) -> pd.DataFrame:

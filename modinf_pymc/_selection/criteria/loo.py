@@ -1,5 +1,6 @@
 """Leave-one-out by Pareto-smoothed importance sampling, with refits for the rows where that fails."""
 
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._selection.criteria._base import Score
 from modinf_pymc._selection.criteria._predictive import PredictiveCriterion
 from modinf_pymc._selection.model_fits import ModelFits
@@ -20,9 +21,13 @@ class Loo(PredictiveCriterion):
         cells |= {"loo_repaired": int(repaired.sum()), "loo_flagged": int(flagged.sum())}
         if flagged.any():
             notes.append(
-                f"LOO is unreliable: Pareto k is too high (up to {pareto_k[flagged].max():.2f}) for "
-                f"{fits.name_rows(flagged)}, which max_refits={options.max_refits} did not repair. "
-                "Raise it, use kfold, or try a family with heavier tails."
+                diagnostic(
+                    "high_pareto_k",
+                    pareto_k=pareto_k[flagged].max(),
+                    count=flagged.sum(),
+                    rows=fits.labels_of(flagged),
+                    max_refits=options.max_refits,
+                )
             )
         return self.summed(values, counts, cells, notes=notes, pareto_k=pareto_k)
 

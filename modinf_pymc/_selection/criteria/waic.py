@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._selection.criteria._base import Score
 from modinf_pymc._selection.criteria._predictive import PredictiveCriterion
 from modinf_pymc._selection.model_fits import ModelFits
@@ -20,8 +21,7 @@ class Waic(PredictiveCriterion):
         lpd, variance = rows.lpd[rows.inverse], rows.variance[rows.inverse]
         if (high := ~(variance <= MAX_VARIANCE)).any():
             notes.append(
-                f"WAIC is unreliable: the log-likelihood's variance is above {MAX_VARIANCE} for "
-                f"{fits.name_rows(high)}. Use loo or kfold."
+                diagnostic("high_waic_variance", limit=MAX_VARIANCE, count=high.sum(), rows=fits.labels_of(high))
             )
         values = np.where(np.isfinite(lpd), lpd - variance, lpd)
         return self.summed(values, counts, {"p_waic": float(counts @ variance)}, notes=notes)

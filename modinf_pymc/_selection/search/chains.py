@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import listed
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import Findings, Leaders, Tally, keys
 from modinf_pymc._spec.formula import term_name
@@ -121,27 +121,22 @@ class _Chains:
         return found
 
 
-def _judged(last: _Round, names: list[str]) -> tuple[str, list[str]]:
-    """Give the status and the notes of the last round."""
-    status, notes, rough = "ok", [], last.errors > TARGET_SE
+def _judged(last: _Round, names: list[str]) -> list[Diagnostic]:
+    """Diagnose the last round."""
+    notes, rough = [], last.errors > TARGET_SE
     if (apart := last.apart).any():
-        status = "not_converged"
         notes.append(
-            f"The chains disagree on {listed([names[j] for j in np.flatnonzero(apart)])} (R-hat up to "
-            f"{min(last.r_hat[apart].max(), 99):.2f}), so these probabilities cannot be trusted. Allow more steps, or "
-            "keep or drop some of the terms that stand in for each other."
+            diagnostic(
+                "chains_disagree",
+                terms=[names[j] for j in np.flatnonzero(apart)],
+                r_hat=min(last.r_hat[apart].max(), 99),
+            )
         )
     elif rough.any():
-        notes.append(
-            f"The chains reached their limit with a Monte Carlo error of up to {last.errors.max():.3f} in an inclusion "
-            "probability. Allow more steps to lower it."
-        )
+        notes.append(diagnostic("rough_inclusion", error=last.errors.max()))
     if last.leader_visits < FEW_VISITS:
-        notes.append(
-            "The probability is spread so thinly that the chains seldom met the best models again. The table's "
-            "probabilities give only an order of magnitude, and there may be better models."
-        )
-    return status, notes
+        notes.append(diagnostic("thin_probability"))
+    return notes
 
 
 def run_chains(scorer: Scorer, leaders: Leaders, most_steps: int, seed: int, progress: bool | None) -> Findings:
@@ -159,10 +154,7 @@ def run_chains(scorer: Scorer, leaders: Leaders, most_steps: int, seed: int, pro
     # The share of visits to a set of models whose weights are known gives the total (George and McCulloch, 1997).
     log_total = last.log_leader_weight - math.log(max(last.leader_visits, 1) / (length * CHAINS))
     log_total = np.logaddexp.reduce(leaders.log_posterior(leaders.records), initial=-np.inf).clip(min=log_total)
-    status, notes = _judged(last, [term_name(term) for term in scorer.space.terms])
+    notes = _judged(last, [term_name(term) for term in scorer.space.terms])
     if len(scorer.space.term_of_column) >= scorer.n_obs:
-        notes.append(
-            "There are as many columns as observations, or more. The chains start from small models, and may miss "
-            "those that are large enough to fit almost any response. model_prior=0.05, say, rules those out."
-        )
-    return Findings(last.tally, float(log_total), last.errors, length, status, tuple(notes))
+        notes.append(diagnostic("wide_search"))
+    return Findings(last.tally, float(log_total), last.errors, length, tuple(notes))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modinf_pymc._results.base import listed, plural
+from modinf_pymc._diagnostics import Diagnostic, diagnostic, plural
 from modinf_pymc._selection.search.result import percent
 from modinf_pymc._selection.search.scores import BOUNDARY, COLLINEAR, FAILED, TOO_FEW_ROWS, UNBOUNDED, Scorer
 from modinf_pymc._selection.search.tally import Leaders, Tally
@@ -23,41 +23,24 @@ def unranked(leaders: Leaders) -> str:
     return "; ".join(f"{counts[outcome]:,} {reason}" for outcome, reason in _REASONS.items() if counts[outcome])
 
 
-def outcome_notes(scorer: Scorer, leaders: Leaders, tally: Tally) -> list[str]:
+def outcome_notes(scorer: Scorer, leaders: Leaders, tally: Tally) -> list[Diagnostic]:
     """Say which models are left out, and which are ranked although the usual theory fails for them."""
     notes, space, scored = [], scorer.space, plural(int(leaders.counts.sum()), "model")
     if reasons := unranked(leaders):
-        notes.append(f"Of the {scored} scored, some cannot be ranked, and have probability 0: {reasons}.")
+        notes.append(diagnostic("unranked_models", scored=scored, causes=reasons))
         if never := [term_name(term) for term, own in zip(space.terms, leaders.ever_ranked, strict=True) if not own]:
-            notes.append(
-                f"No model with {listed(never)} could be ranked, so an inclusion probability of 0 says nothing about "
-                "the data there. Look for constant columns, and for empty cells in an interaction."
-            )
+            notes.append(diagnostic("unranked_terms", terms=never))
     if leaders.counts[UNBOUNDED] and len(space.term_of_column) < len(space.design.table):
-        notes.append(
-            "Some models have an unbounded likelihood although there are rows to spare, so the ranking of the others "
-            "may mean little. Check that no term is computed from the response."
-        )
+        notes.append(diagnostic("unbounded_models"))
     if count := leaders.counts[BOUNDARY]:
-        notes.append(
-            f"In {count:,} of the {scored} scored, the likelihood is highest at a boundary, as under separation or "
-            "at a family's limit. Those are ranked by its supremum, where the criterion is only a rough guide, and "
-            f"hold {percent(tally.at_boundary)} of the probability."
-        )
+        notes.append(diagnostic("boundary_models", count=count, scored=scored, share=percent(tally.at_boundary)))
     if missing := [name for name, sd in zip(space.coefficients, tally.moments()[1], strict=True) if np.isnan(sd)]:
-        notes.append(
-            f"Probable models have no finite estimate or standard error for {listed(missing)}, so the averaged "
-            "mean or sd is NaN."
-        )
+        notes.append(diagnostic("infinite_average", parameters=missing))
     if space.aliased:
-        notes.append(
-            f"The columns of {listed(space.aliased)} can stand in for one another, so those coefficients mean "
-            "different things in different models, and their averages are NaN. Predictions and effects hold."
-        )
+        notes.append(diagnostic("aliased_average", parameters=space.aliased))
     n_params = leaders.records["n_params"][0]
     if scorer.by in ("aic", "bic") and scorer.n_obs < ROWS_A_PARAMETER * n_params:
         notes.append(
-            f"The best model has {n_params} parameters for {scorer.n_obs:g} observations. {scorer.by.upper()} favours "
-            "such models even on noise, so this ranking cannot be trusted. Search by='aicc' or by='evidence'."
+            diagnostic("overfitting_criterion", n_params=n_params, n_obs=scorer.n_obs, criterion=scorer.by.upper())
         )
     return notes

@@ -9,8 +9,9 @@ import pandas as pd
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._calls import quiet
+from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, plural
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import MAX_SHOWN_ROWS, Fitted, plural
+from modinf_pymc._results.base import MAX_SHOWN_ROWS, Fitted
 from modinf_pymc._selection.search.chains import CHAINS
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import keys
@@ -92,7 +93,6 @@ class Search(Average):
     Model('normal', 'y ~ x')
     """
 
-    status: str
     method: str
     model_prior: str | float
     g: float | None
@@ -181,7 +181,12 @@ class Search(Average):
             *(f"  {probability:<9.4g} {name}" for name, probability in best.items()),
         ]
 
-    def _remarks(self) -> tuple[str, ...]:
+    @property
+    def status(self) -> str:
+        """``not_converged`` where the chains disagree, and else ``ok``."""
+        return gravest(own.status for own in self._diagnostics)
+
+    def _remarks(self) -> Diagnostics:
         members, notes = self._members, []
         if members.share < 1 - 10 * UNUSED:
             n_others = len(members) - members.n_best
@@ -190,10 +195,7 @@ class Search(Average):
                 if n_others
                 else "The rest is left out"
             )
-            notes.append(
-                f"This uses the best {plural(members.n_best, 'model')}, with {percent(members.share)} of the "
-                f"probability. {rest}; a larger top= lowers the error of that."
-            )
+            notes.append(diagnostic("partial_average", count=members.n_best, share=percent(members.share), rest=rest))
         if self.status != "ok":
-            notes.append("The weights come from chains that did not converge, so they cannot be trusted.")
+            notes.append(diagnostic("unconverged_weights"))
         return tuple(notes)

@@ -182,14 +182,13 @@ def search(
     coefficients.loc[space.aliased] = np.nan
     return Search(
         by=by,
-        status=found.status,
         method="enumerate" if count else "mcmc",
         model_prior=model_prior if isinstance(model_prior, str) else float(model_prior),
         g=scorer.g,
         n_models=int(leaders.counts.sum()),
         steps=found.steps,
         seed=seed,
-        _notes=(*space.design.notes, *found.notes, *scorer.notes, *outcome_notes(scorer, leaders, found.tally)),
+        _diagnostics=(*space.design.notes, *found.notes, *scorer.notes, *outcome_notes(scorer, leaders, found.tally)),
         _weights=table["probability"].to_dict(),
         _members=Members(scorer, included, table["probability"], found.tally.sample),
         _table=table,

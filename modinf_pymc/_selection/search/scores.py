@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._results.base import Fitted
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._selection.search.space import Space
@@ -30,7 +31,7 @@ class Scorer(ABC):
     """
 
     g: float | None = None  # where the evidence is under a g-prior
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
     quick_enumeration: int  # the number of models up to which all are scored by default
     most_enumerated: int  # and up to which all may be
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._selection.search.scores import BOUNDARY, OUTCOMES
 
 SAMPLE_SIZE = 500  # models
@@ -130,5 +131,4 @@ class Findings:
     log_total: float
     inclusion_se: np.ndarray
     steps: int = 0
-    status: str = "ok"
-    notes: tuple[str, ...] = ()
+    notes: Diagnostics = ()
