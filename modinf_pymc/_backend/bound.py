@@ -12,10 +12,18 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.layout import Layout, Variable
+from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
+from modinf_pymc._families import Family
+from modinf_pymc._reference.solution import Solution
+from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan
+from modinf_pymc._spec.prior import Prior
 from modinf_pymc.errors import SpecError
+
+NOTHING_LEARNT, PLAIN_RESPONSE = Learnt({}, {}, (), None), Response(())
 
 
 class Builder(ABC):
@@ -96,6 +104,42 @@ class Builder(ABC):
         """Give the distribution of new rows under weighted values that show an estimate's uncertainty."""
         return replace(self.distribution(values, table, False, seed), weights=weights)
 
+    def closed_form(self, *, prior: bool = False) -> Solution | None:
+        """Give the conjugate posterior, or with `prior` that of no rows, if there is one."""
+        return None
+
+    def grid_marginals(self, draws: np.ndarray) -> Mapping[str, Any] | str:
+        """Give each parameter's posterior by quadrature without PyMC, or the reason why there is none."""
+        return "a CustomModel has no second route"
+
+    @property
+    def is_linear_model(self) -> bool:
+        """Whether it is a normal linear model, perhaps of a transformed response."""
+        return False
+
+    def truncation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the lowest and the highest value that could be seen, for each row or for all."""
+        return np.array([-np.inf]), np.array([np.inf])
+
+    @property
+    def has_response(self) -> bool:
+        """Whether the rows have responses. Those of a prior predictive need not."""
+        return True
+
+    @property
+    def data_limits(self) -> Mapping[str, tuple[float, float]]:
+        """The bounds that the data's extremes put on the family's parameters."""
+        return {}
+
+    @property
+    def parsed_priors(self) -> Mapping[str, Prior]:
+        """The priors that are written as text, defaults included."""
+        return {}
+
+    def check_rows(self, table: Table) -> None:
+        """Refuse rows that the formulas cannot encode."""
+        return
+
     def dispersion_variables(self) -> list[str]:
         """Name the variables that set only how much the response varies, where no family says which those are."""
         return []
@@ -113,7 +157,8 @@ class Builder(ABC):
 class BoundModel:
     """`values` always has a row for each draw and a column for each of `names`.
 
-    `design` is what closed forms and quadrature work from. A model written in PyMC has none.
+    Either kind of model answers the same questions. One that is written in PyMC has a `plan` without parameters or
+    formulas, has `learnt` nothing, and reads its predictors `in_code`. Only the code that builds models reads `design`.
     """
 
     model: Model | CustomModel
@@ -128,6 +173,10 @@ class BoundModel:
     predictor_columns: tuple[str, ...]  # those that the distribution of a row may depend on
     labels: pd.Index | None = None  # of a categorical response
     joint: bool = False  # whether all rows share one density
+    plan: Plan = WITHOUT_FORMULAS
+    learnt: Learnt = NOTHING_LEARNT
+    response_form: Response = PLAIN_RESPONSE
+    in_code: bool = False  # whether PyMC code reads the columns, so that how it uses them is unknown
     design: Design | None = None
     notes: Diagnostics = ()
     source: Any = None  # the user's own table, for columns that the model does not read; it is never saved
@@ -154,6 +203,21 @@ class BoundModel:
     def counts(self) -> np.ndarray:
         """How often each row counts."""
         return np.ones(len(self.table)) if self.weights is None else self.weights
+
+    @property
+    def family(self) -> Family:
+        """The family, with its wrappers."""
+        return self.plan.family
+
+    @property
+    def formula_columns(self) -> tuple[str, ...]:
+        """The predictors that a formula or a fixed value reads."""
+        return self.plan.predictor_columns
+
+    @property
+    def code_columns(self) -> tuple[str, ...]:
+        """The predictors that PyMC code may read, in any way."""
+        return self.predictor_columns if self.in_code else ()
 
     @property
     def mixture(self) -> Design | None:
@@ -205,6 +269,12 @@ class BoundModel:
     ) -> ResponseDistribution:
         """Give the distribution of the rows of `table`, or of the training rows."""
         return self.builder.distribution(values, table, response, seed)
+
+    @property
+    def spec_design(self) -> Design:
+        """The design, for what only a `Model` can have come to, such as a closed form."""
+        assert self.design is not None
+        return self.design
 
     def pointwise(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield positions of training rows with their log-likelihoods, draws by rows, a chunk at a time."""

@@ -27,7 +27,8 @@ from modinf_pymc._derivation.language.names import data_names, derived
 from modinf_pymc._derivation.outcome import ClaimError, Outcome
 from modinf_pymc._derivation.search import counterexample
 from modinf_pymc._diagnostics import Diagnostic, diagnostic, plural
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods import Sampling
+from modinf_pymc._inference.methods.sample import draw_posterior
 from modinf_pymc._inference.nuts.initialise import place
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.verify import FALSE_ALARM

@@ -14,13 +14,9 @@ from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic, listed
-from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, uncertain_distribution
+from modinf_pymc._inference.uncertainty.draws import fitted_distribution, uncertain_distribution
 from modinf_pymc._inference.uncertainty.estimability import undetermined_rows
-from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.average import Average, remarks_of
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
 from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc._spec.model import CustomModel, Model
@@ -38,10 +34,10 @@ def check_uncertainty(uncertainty: Any) -> None:
 
 def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, Diagnostics]:
     """Apply `missing` once for all models. A formula needs its columns; PyMC code, or groups, may do without some."""
-    needed = list(dict.fromkeys(name for bound in bounds if bound.design for name in bound.predictor_columns))
-    only_needed = needed and all(bound.design and not bound.design.plan.has_groups for bound in bounds)
+    needed = list(dict.fromkeys(name for bound in bounds for name in bound.formula_columns))
+    only_needed = needed and not any(bound.in_code or bound.plan.has_groups for bound in bounds)
     whole = make_table(data, needed if only_needed else None)
-    plans = [bound.design.plan for bound in bounds if bound.design]
+    plans = [bound.plan for bound in bounds]
     strict = [
         name for name in needed if any(name in set(plan.predictor_columns) - set(plan.bound_columns) for plan in plans)
     ]
@@ -65,58 +61,51 @@ def new_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[list[Ta
 
 def _out_of_range(bound: BoundModel, distribution: ResponseDistribution, table: Table | None) -> Diagnostics:
     """Name the rows for which a link has left its parameter's range, or truncation leaves no values."""
-    if bound.design is None or not (bound.design.plan.link_bounds or bound.design.model.truncate) or table is None:
+    if not (bound.plan.link_bounds or bound.plan.options["truncate"]) or table is None:
         return ()
     parts = chunks(distribution.n_rows, distribution.n_draws)
     needs = np.all if distribution.weights is None else np.any  # weighted draws that are out of range are left out
     invalid = np.concatenate([~needs(distribution.valid(part), axis=0) for part in parts])
     if not invalid.any():
         return ()
-    rows, names = [show(label) for label in table.labels[invalid]], " or ".join(bound.design.plan.link_bounds)
+    rows, names = [show(label) for label in table.labels[invalid]], " or ".join(bound.plan.link_bounds)
     under = " under some draws" if distribution.n_draws > 1 else ""
     if not names:
         return (diagnostic("empty_truncation", rows=rows, under=under),)
     return (diagnostic("outside_range", names=names, under=under, rows=rows),)
 
 
-type Member = tuple[float, Fitted, BoundModel, Table | None]  # a fit's weight, and the model and rows that it predicts
-
-
-def _fitted_distribution(fit: Fitted, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
-    return (fit if bound is fit._bound else replace(fit, _bound=bound))._distribution(table, response=False, seed=seed)
+type Member = tuple[
+    float, ModelFit, BoundModel, Table | None
+]  # a fit's weight, and the model and rows that it predicts
 
 
 def _with_uncertainty(members: list[Member], seed: int) -> WeightedDistributions:
     """Allow for the uncertainty of each estimate. If one found no maximum, no row's distribution is known."""
-    found = []
-    for weight, fit, bound, table in members:
-        if isinstance(fit, Estimate) and fit.status not in NO_MAXIMUM:
-            found.append((weight, uncertain_distribution(fit, bound, table, seed).simulated()))
-        else:
-            found.append((weight, _fitted_distribution(fit, bound, table, seed).simulated()))
-    unknown = np.ones(found[0][1].n_rows, bool) if _without_maximum(members) else None
-    return WeightedDistributions(tuple(found), unknown)
+    found = tuple(
+        (weight, uncertain_distribution(fit, bound, table, seed).simulated()) for weight, fit, bound, table in members
+    )
+    return WeightedDistributions(found, np.ones(found[0][1].n_rows, bool) if _without_maximum(members) else None)
 
 
 def _without_maximum(members: list[Member]) -> list[str]:
-    return sorted({fit.status for _, fit, _, _ in members if isinstance(fit, Estimate) and fit.status in NO_MAXIMUM})
+    return sorted({fit.status for _, fit, _, _ in members if not fit._knows_its_uncertainty})
 
 
 def predicted_rows(members: list[Member], seed: int, *, uncertainty: bool | None = None) -> WeightedDistributions:
     """Give the distribution of the members' rows. `uncertainty` is as for `predict`."""
     if uncertainty and (statuses := _without_maximum(members)):
         raise FitError(f"An estimate whose status is {statuses[0]} has no measure of its uncertainty.")
-    estimates = [(fit, bound, table) for _, fit, bound, table in members if isinstance(fit, Estimate)]
-    marks = [marked for own in estimates if (marked := undetermined_rows(*own)) is not None]
+    marks = [marked for _, fit, bound, table in members if (marked := undetermined_rows(fit, bound, table)) is not None]
     unknown = np.any(marks, axis=0) if marks else None
     if uncertainty:
         return replace(_with_uncertainty(members, seed), unknown=unknown)
-    fitted = tuple(
-        (weight, _fitted_distribution(fit, bound, table, seed).simulated()) for weight, fit, bound, table in members
-    )
+    fitted = [
+        (weight, fitted_distribution(fit, bound, table, seed).simulated()) for weight, fit, bound, table in members
+    ]
+    is_narrow = uncertainty is None and any(fit._is_plug_in for _, fit, _, _ in members)
     # A fixed seed makes an estimate's intervals the same every time.
-    widen = partial(_with_uncertainty, members, 0) if estimates and uncertainty is None else None
-    return WeightedDistributions(fitted, unknown, widen)
+    return WeightedDistributions(tuple(fitted), unknown, partial(_with_uncertainty, members, 0) if is_narrow else None)
 
 
 def _row_notes(members: list[Member], predicted: WeightedDistributions) -> Diagnostics:
@@ -127,8 +116,8 @@ def _row_notes(members: list[Member], predicted: WeightedDistributions) -> Diagn
     if predicted.unknown is not None:
         table = members[0][3]
         rows = [] if table is None else [show(label) for label in table.labels[predicted.unknown]]
-        fits = [fit for _, fit, _, _ in members if isinstance(fit, Estimate) and fit.status == "unidentified"]
-        names = list(dict.fromkeys(name for fit in fits for name in fit.stderr.index[fit.stderr.isna()]))
+        fits = [fit for _, fit, _, _ in members if fit.status == "unidentified"]
+        names = list(dict.fromkeys(name for fit in fits for name in fit._index()[np.isnan(fit._moments()[1])]))
         notes.append(
             diagnostic(
                 "undetermined_rows", rows=rows, parameters=names, places=f" in row {listed(rows)}" if rows else ""
@@ -141,7 +130,7 @@ def _row_notes(members: list[Member], predicted: WeightedDistributions) -> Diagn
 
 @public
 def predict(
-    result: Fitted | Average,
+    result: Fit,
     new_data: Any = None,
     *,
     uncertainty: bool | None = None,
@@ -179,13 +168,9 @@ def predict(
        mean  2.5%  97.5%
     0   9.4 -0.21  19.01
     """
-    if not isinstance(result, Fitted | Average):
-        raise SpecError(
-            f"predict takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
-        )
+    fits = weighted_fits(result, "predict")
     check_uncertainty(uncertainty)
     seed, groups = chosen_seed(seed), choice(groups, "groups", GROUPS)
-    fits = list(result._members.values()) if isinstance(result, Average) else [(1.0, result)]
     bounds = [for_groups(fit._bound, groups) for _, fit in fits]
     tables, notes = new_rows(bounds, new_data, missing)
     members = [(weight, fit, bound, table) for (weight, fit), bound, table in zip(fits, bounds, tables, strict=True)]
@@ -194,21 +179,20 @@ def predict(
     doubts = sorted({fit.status for _, fit in fits} - {"ok"})
     if doubts:
         notes += (diagnostic("predicted_from_status", status=" and ".join(doubts)),)
-    kinds = {Estimate: "estimated" if uncertainty else "plug-in", Posterior: "posterior"}
     return Predictive(
-        kind="averaged" if isinstance(result, Average) else kinds.get(type(result), "exact"),
+        kind="estimated" if uncertainty and result._predictive_kind == "plug-in" else result._predictive_kind,
         seed=seed,
         _weighted=predicted,
         _table=tables[0],
         _bound=bounds[0],
-        _diagnostics=notes + remarks_of(result),
+        _diagnostics=notes + result._remarks(),
     )
 
 
 def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
     bound.require_proper("The prior predictive distribution")
-    if bound.design and (solution := solve(bound.design, prior=True)):
-        return solution.distribution(bound.design.encoded(table, response=False))
+    if solution := bound.builder.closed_form(prior=True):
+        return solution.distribution(bound.spec_design.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
     values = bound.prior_draws(size, np.random.default_rng(child_seed(seed, "prior")))
     # Rows with one joint density are refused a prediction, which must condition on the data. The prior's need not.

@@ -1,5 +1,6 @@
 """Check draws against a posterior that was computed without PyMC."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 from modinf_pymc._calls import public
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._inference.methods.exact import exact_posterior
-from modinf_pymc._reference import quadrature
+from modinf_pymc._results.base import require
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior, mcmc_statistic
 from modinf_pymc._results.report import Report
@@ -65,7 +66,7 @@ def critical_value(n_parameters: int) -> float:
     return float(-special.ndtri(FALSE_ALARM / 2 / (max(n_parameters, 1) * (2 + len(QUANTILES)))))
 
 
-def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[dict[str, Any] | None, str]:
+def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[Mapping[str, Any] | None, str]:
     """Give each parameter's reference and where it comes from, or None and the reason."""
     bound = posterior._bound
     try:
@@ -76,9 +77,7 @@ def _references(posterior: Posterior, against: ExactPosterior | None) -> tuple[d
         if not set(bound.names) & set(against._bound.names) and bound.names:
             raise SpecError(f"The draws are of {list(bound.names)}, but `against` is of {list(against._bound.names)}.")
         return {name: against.marginal(name) for name in against._bound.names}, "the closed form"
-    if bound.design is None:
-        return None, "a CustomModel has no second route"
-    found = quadrature.marginals(bound.design, posterior._draws)
+    found = bound.builder.grid_marginals(posterior._draws)
     return (None, found) if isinstance(found, str) else (found, "quadrature on SciPy's densities")
 
 
@@ -86,7 +85,7 @@ def _remark(verdict: str, detail: str) -> tuple[Any, ...]:
     return (verdict, np.nan, np.nan, np.nan, np.nan, detail)
 
 
-def _checks(posterior: Posterior, references: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+def _checks(posterior: Posterior, references: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
     names = posterior._bound.names
     rows: dict[str, tuple[Any, ...]] = {}
     if not names:
@@ -125,8 +124,8 @@ def verify(posterior: Posterior, *, against: ExactPosterior | None = None) -> Re
     >>> mi.verify(posterior).table.loc["p mean", "verdict"]
     'pass'
     """
-    if not isinstance(posterior, Posterior) or not isinstance(against, ExactPosterior | None):
-        raise SpecError("verify takes the result of sample, and as `against` the result of exact.")
+    require(posterior, Posterior, "verify takes the result of sample")
+    require(against, ExactPosterior | None, "verify takes as `against` the result of exact")
     references, source = _references(posterior, against)
     subject = f"Draws for {posterior._subject()}"
     notes: Diagnostics = ()

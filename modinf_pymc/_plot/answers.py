@@ -9,7 +9,7 @@ from scipy import stats
 
 from modinf_pymc._analysis.checks.check_fit import LEVEL
 from modinf_pymc._analysis.effects.effects import effect_table
-from modinf_pymc._analysis.intervals.tables import checked_options, members
+from modinf_pymc._analysis.intervals.tables import checked_options
 from modinf_pymc._analysis.profile.ends import profile, roots_at
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
@@ -33,6 +33,7 @@ from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import chosen
 from modinf_pymc._plot.windows import widened
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import weighted_fits
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import SpecError
@@ -68,7 +69,7 @@ def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meanin
 def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:
     """Draw the average effects."""
     table = effect_table(result, parameter, None, by, USUAL)
-    of_labels = all(fit._bound.labels is not None for _, fit in members(result, "effects"))
+    of_labels = all(fit._bound.labels is not None for _, fit in weighted_fits(result, "effects"))
     forest(canvas, table, "Average effects", "change in probability" if of_labels else "change in the mean")
 
 

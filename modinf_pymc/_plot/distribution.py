@@ -204,7 +204,7 @@ def _after_entry(ax: Axes, forecasts: Sequence[Forecast], data: Any, entries: np
     from_first = []
     for own in forecasts:
         name, table = getattr(own.bound.model, "truncate", {}).get("lower"), own.bound.table
-        if own.predict_new is None or not own.bound.design or name not in own.bound.design.plan.bound_columns:
+        if own.predict_new is None or name not in own.bound.plan.bound_columns:
             raise SpecError(
                 "Under delayed entry, this picture needs the fit itself, and an entry that is no predictor."
             )

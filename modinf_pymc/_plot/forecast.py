@@ -10,9 +10,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import predicted_rows
 from modinf_pymc._plot.canvas import Canvas, label
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import Fit, ModelFit
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc._selection.comparison import Comparison
@@ -39,7 +37,7 @@ class Forecast:
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the entries, where it predicts a vector."""
-        return self.bound.design.plan.family.columns if self.bound.design and self.column is None else ()
+        return self.bound.family.columns if self.column is None else ()
 
     def margin(self, column: int) -> "Forecast":
         """Give the predictions of one column of a vector."""
@@ -50,7 +48,7 @@ class Forecast:
     @property
     def entries(self) -> np.ndarray | None:
         """The lower bounds of the training rows, where they differ, as under delayed entry."""
-        low = self.bound.design.truncation()[0] if self.bound.design else np.zeros(1)
+        low = self.bound.builder.truncation()[0]
         return low if (low != low[0]).any() else None
 
     @property
@@ -61,7 +59,7 @@ class Forecast:
     @cached_property
     def data(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray] | None:
         """The training responses, their upper ends if any is censored, and their counts; None before any data."""
-        if self.bound.design and self.bound.design.rows.y is None:
+        if not self.bound.builder.has_response:
             return None
         (low, high), counts = self.bound.response(), self.bound.counts
         low = low if self.column is None else low[:, self.column]
@@ -76,10 +74,10 @@ class Forecast:
     def response_label(self) -> str:
         """The name of the response, for an axis."""
         bound = self.bound
-        if bound.design and self.column is not None:
-            return label(bound.design.plan.family.columns[self.column])
-        if bound.design and bound.design.encoder.response.kind == "interval":
-            return label("value between {} and {}".format(*bound.design.encoder.response.columns), 60)
+        if self.column is not None:
+            return label(bound.family.columns[self.column])
+        if bound.response_form.kind == "interval":
+            return label("value between {} and {}".format(*bound.response_form.columns), 60)
         return label(bound.response_name)
 
 
@@ -90,7 +88,7 @@ def by_column(canvas: Canvas, forecasts: Sequence[Forecast], draw: Callable[[Can
         draw(Canvas(ax), [own.margin(i) for own in forecasts])
 
 
-def status_remark(*fits: Fitted) -> str:
+def status_remark(*fits: ModelFit) -> str:
     """Give the statuses that are warnings."""
     statuses = sorted({fit.status for fit in fits} - {"ok"})
     return f"status: {', '.join(statuses)}" if statuses else ""
@@ -98,14 +96,14 @@ def status_remark(*fits: Fitted) -> str:
 
 def _of_predictive(result: Predictive) -> Forecast:
     bound, (predicted, table) = result._bound, predicted_by(result)
-    if bound.design and not bound.predictor_columns and len(predicted.members) == 1:
+    if not bound.in_code and not bound.predictor_columns and len(predicted.members) == 1:
         predicted, table = predicted.with_rows(np.zeros(1, int)), None
     name = _NAMES.get(result.kind, f"{result.kind} predictive")
     doubt = "see the notes of this result" if result.notes else ""
     return Forecast(name, (bound,), table, lambda: predicted, doubt=doubt)
 
 
-def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> Forecast:
+def _of_fits(name: str, weights: Sequence[float], fits: Sequence[ModelFit]) -> Forecast:
     bounds = tuple(fit._bound for fit in fits)
     tables = [bound.new_table(None, "error")[0] for bound in bounds]
     table = next((own for own in tables if own is not None), None)
@@ -117,20 +115,19 @@ def _of_fits(name: str, weights: Sequence[float], fits: Sequence[Fitted]) -> For
             members.append((weight, fit, fit._bound, own))
         return predicted_rows(members, 0)
 
-    predict_new = predict if all(bound.design for bound in bounds) else None
+    predict_new = None if any(bound.in_code for bound in bounds) else predict
     return Forecast(name, bounds, table, predict, predict_new, status_remark(*fits))
 
 
-def forecast(result: Fitted | Average | Predictive) -> Forecast:
+def forecast(result: Fit | Predictive) -> Forecast:
     """Give a result's predictions. Nothing is computed until they are drawn."""
     if isinstance(result, Predictive):
         return _of_predictive(result)
-    if isinstance(result, Average):
-        return _of_fits("averaged predictive", *zip(*result._members.values(), strict=True))
-    return _of_fits("fitted" if isinstance(result, Estimate) else "posterior predictive", [1.0], [result])
+    kind = result._predictive_kind
+    return _of_fits(_NAMES.get(kind, f"{kind} predictive"), *zip(*result._weighted_fits, strict=True))
 
 
-def _usable_fits(result: Comparison) -> dict[str, Fitted]:
+def _usable_fits(result: Comparison) -> dict[str, ModelFit]:
     """Give the fit to draw of each model that has one which can predict."""
     found = {}
     for name, fits in result.fits.items():
@@ -153,7 +150,7 @@ def contenders(result: Comparison) -> tuple[list[Forecast], str]:
     best = first.merits(result.table[first.column])[list(usable)].fillna(-np.inf).nlargest(MAX_CURVES).index
     fits = {name: fit for name, fit in usable.items() if name in best}
     found = [replace(forecast(fit), name=with_status(name, fit.status), doubt="") for name, fit in fits.items()]
-    remarks, points = [], [isinstance(fit, Estimate) for fit in fits.values()]
+    remarks, points = [], [fit._is_plug_in for fit in fits.values()]
     if all(points):
         remarks.append("at their point estimates")
     elif not any(points):

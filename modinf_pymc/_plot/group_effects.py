@@ -1,5 +1,6 @@
 """Group effects with their intervals, in order of size: a caterpillar plot."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -24,25 +25,25 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import picked
-from modinf_pymc._results.base import Drawn
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import ModelFit
 
 UNNAMED_HEIGHT = 4.2  # inches, of a panel with too many groups to name
 
 
-def _intervals(result: Drawn) -> tuple[pd.DataFrame, str]:
-    """Give each effect's labels, centre and ends, and say what those are."""
-    if isinstance(result, Estimate):
-        table = result.group_effects
-        centre, reach = table["mode"], special.ndtri(0.975) * table["sd"]
-        meaning = "conditional mode ± 1.96 standard deviations, at the estimated parameters"
-        return table.assign(centre=centre, low=centre - reach, high=centre + reach), meaning
-    bound = result._bound
-    assert bound.design is not None
-    table = effect_labels(bound.design)
-    draws = result._draws[:, list(bound.layout.positions(list(table.index)))]
-    low, high = np.quantile(draws, [0.025, 0.975], axis=0)
-    return table.assign(centre=draws.mean(axis=0), low=low, high=high), "posterior mean and central 95% interval"
+@singledispatch
+def _intervals(result: ModelFit) -> tuple[pd.DataFrame, str]:
+    table = effect_labels(result._bound.spec_design)
+    centre, _, low, high = np.array(result._limits())[:, list(result._bound.layout.positions(list(table.index)))]
+    return table.assign(centre=centre, low=low, high=high), result._limits_title
+
+
+@_intervals.register
+def _at_estimate(result: Estimate) -> tuple[pd.DataFrame, str]:
+    table = result.group_effects
+    centre, reach = table["mode"], special.ndtri(0.975) * table["sd"]
+    meaning = "conditional mode ± 1.96 standard deviations, at the estimated parameters"
+    return table.assign(centre=centre, low=centre - reach, high=centre + reach), meaning
 
 
 def _panel(ax: Axes, name: str, table: pd.DataFrame) -> None:
@@ -62,7 +63,7 @@ def _panel(ax: Axes, name: str, table: pd.DataFrame) -> None:
         ax.invert_yaxis()
 
 
-def group_effects(canvas: Canvas, result: Drawn, parameter: Any) -> None:
+def group_effects(canvas: Canvas, result: ModelFit, parameter: Any) -> None:
     """Draw a panel for each column of each group term."""
     table, meaning = _intervals(result)
     terms = dict(list(table.groupby(table["term"] + "|" + table["group"], sort=False)))

@@ -1,7 +1,7 @@
 """Which pictures each result has. The first is its natural one."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import pandas as pd
@@ -23,9 +23,9 @@ from modinf_pymc._plot import (
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Drawn, Fitted
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
+from modinf_pymc._results.fit import Fit, ModelFit
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
@@ -67,7 +67,7 @@ def _predictions(own: Forecast, x: Any) -> Pictures:
     return found if own.of_training_rows or len(own.table) == 1 else _first(found, "rows")
 
 
-def _answers(result: Fitted | Average, own: Forecast, parameter: Any, x: Any, by: Any) -> Pictures:
+def _answers(result: Fit, own: Forecast, parameter: Any, x: Any, by: Any) -> Pictures:
     """The first that takes ``by`` is the survival curve of a censored response, and else the curve of the mean."""
     found: Pictures = {}
     columns, is_number = regression.Columns([own]), own.bound.labels is None
@@ -82,36 +82,40 @@ def _answers(result: Fitted | Average, own: Forecast, parameter: Any, x: Any, by
     return found | {"residuals": partial(residuals.residuals, result=result, forecast=own, x=x)}
 
 
-def _of_parameters(result: Fitted, parameter: Any) -> Pictures:
-    own: Pictures = {}
-    if not isinstance(result, Estimate):
-        own["posterior"] = partial(posterior.densities, result=result, parameter=parameter)
-    own["coefficients"] = partial(parameters.coefficients, result=result, parameter=parameter)
-    if isinstance(result, Posterior):
-        own["trace"] = partial(parameters.trace, result=result, parameter=parameter)
-    if isinstance(result, Estimate) and _has_profiles(result):
+@singledispatch
+def _of_parameters(result: ModelFit, parameter: Any) -> Pictures:
+    drawers = {"posterior": posterior.densities, "coefficients": parameters.coefficients}
+    return {kind: partial(draw, result=result, parameter=parameter) for kind, draw in drawers.items()}
+
+
+@_of_parameters.register
+def _of_chains(result: Posterior, parameter: Any) -> Pictures:
+    trace = partial(parameters.trace, result=result, parameter=parameter)
+    return _of_parameters.dispatch(ModelFit)(result, parameter) | {"trace": trace}
+
+
+@_of_parameters.register
+def _of_estimate(result: Estimate, parameter: Any) -> Pictures:
+    own: Pictures = {"coefficients": partial(parameters.coefficients, result=result, parameter=parameter)}
+    if result.method == "ml" and result._has_intervals:
         own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
     return own
 
 
-def _has_profiles(fit: Estimate) -> bool:
-    return fit.method == "ml" and not fit.penalty and fit.status not in ("unbounded", "not_converged")
-
-
-def _fitted(result: Fitted, parameter: Any, x: Any, by: Any) -> Pictures:
+def _fitted(result: ModelFit, parameter: Any, x: Any, by: Any) -> Pictures:
     bound = result._bound
     own = _of_parameters(result, parameter) if bound.names else {}
     if result.status == "unbounded":
         return own  # it cannot predict
-    if bound.layout.effects and isinstance(result, Drawn):
+    if bound.layout.effects:
         own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
     if bound.joint:
         return own  # its rows have no densities to draw
     predicted = forecast(result)
     predictions = _predictions(predicted, x) | _answers(result, predicted, parameter, x, by)
-    if bound.design and bound.design.plan.predictors:
+    if bound.plan.predictors:
         return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
-    return predictions | own if isinstance(result, Estimate) else own | predictions
+    return predictions | own if result._is_plug_in else own | predictions
 
 
 def _comparison(result: Comparison, x: Any) -> Pictures:
@@ -130,7 +134,7 @@ def _comparison(result: Comparison, x: Any) -> Pictures:
 def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) -> Pictures:
     """Give a function for each kind of picture that a result has. The options are as in `plot`."""
     match result:
-        case Fitted():
+        case ModelFit():
             return _fitted(result, parameter, x, by)
         case Predictive():
             return _predictions(forecast(result), x)

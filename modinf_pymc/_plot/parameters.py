@@ -20,8 +20,7 @@ from modinf_pymc._plot.canvas import (
 )
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior, divergences_of
 from modinf_pymc.errors import SpecError, suggest
 
@@ -43,7 +42,7 @@ def picked(wanted: Any, names: Sequence[str], vectors: Mapping[str, Sequence[str
     return list(dict.fromkeys(found))
 
 
-def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
+def chosen(result: ModelFit, parameter: Any) -> tuple[list[str], str]:
     """Give the parameters to draw: the caller's, or all but group effects, with a remark on those."""
     bound = result._bound
     if parameter is not None:
@@ -56,23 +55,12 @@ def chosen(result: Fitted, parameter: Any) -> tuple[list[str], str]:
     return list(bound.names), ""
 
 
-def _intervals(result: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
-    if isinstance(result, Estimate):
-        if result.penalty:
-            nothing = np.full(len(names), np.nan)
-            return result.params[names].to_numpy(), nothing, nothing, "penalised estimate"
-        centre, low, high = result.summary(prob=0.95).loc[names, ["estimate", "lower", "upper"]].to_numpy().T
-        return centre, low, high, "estimate and 95% interval"
-    if isinstance(result, Posterior):
-        draws = result._draws[:, [result._bound.names.index(name) for name in names]]
-        (low, high), centre = np.quantile(draws, [0.025, 0.975], axis=0), result.mean[names].to_numpy()
-    else:
-        marginals = [result.marginal(name) for name in names]
-        centre, low, high = np.array([[own.mean(), own.ppf(0.025), own.ppf(0.975)] for own in marginals], float).T
-    return centre, low, high, "posterior mean and central 95% interval"
+def _intervals(result: ModelFit, names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
+    centre, _, low, high = np.array(result._limits())[:, list(result._bound.layout.positions(names))]
+    return centre, low, high, result._limits_title
 
 
-def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, float]:
+def _limits(result: ModelFit, names: list[str], ends: np.ndarray) -> tuple[float, float]:
     """Give the range to draw. An intercept or a spread that would dwarf the coefficients is left off it."""
     bound = result._bound
     free = bound.layout.free
@@ -86,7 +74,7 @@ def _limits(result: Fitted, names: list[str], ends: np.ndarray) -> tuple[float, 
     return widened(values.min(), values.max(), 0.08)
 
 
-def coefficients(canvas: Canvas, result: Fitted, parameter: Any) -> None:
+def coefficients(canvas: Canvas, result: ModelFit, parameter: Any) -> None:
     """Draw each parameter's estimate and 95% interval, and write them out."""
     every, remark = chosen(result, parameter)
     names = every[:MAX_ROWS]

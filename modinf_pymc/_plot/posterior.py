@@ -10,15 +10,14 @@ from matplotlib.axes import Axes
 from modinf_pymc._backend.problem import MAP, ML, Target
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.uncertainty.draws import parameter_draws
 from modinf_pymc._plot.canvas import BLUE, GREEN, GREY, ORANGE, RED, SKY, Canvas, few_ticks, first_of, label, number
 from modinf_pymc._plot.forecast import status_remark
 from modinf_pymc._plot.parameters import chosen
 from modinf_pymc._plot.windows import widened
-from modinf_pymc._reference.solve import solve
-from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior, Solution
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.exact import Solution
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc.errors import ModinfError
 
 GRID = 301
@@ -37,19 +36,17 @@ def _if_possible[T](compute: Callable[[], T]) -> T | None:
 class _Sources:
     """All that a posterior's picture draws on. Each part is None where this model has no such thing."""
 
-    def __init__(self, result: Fitted) -> None:
+    def __init__(self, result: ModelFit) -> None:
         self.result, self.bound = result, result._bound
         self.derived = self.bound.layout.derived  # such as a variance
 
     @cached_property
-    def exact(self) -> ExactPosterior | Solution | None:
-        return (
-            self.result if isinstance(self.result, ExactPosterior) else _if_possible(lambda: solve(self.bound.design))
-        )
+    def exact(self) -> Solution | None:
+        return _if_possible(self.bound.builder.closed_form)
 
     @cached_property
     def exact_prior(self) -> Solution | None:
-        return None if self.bound.improper() else _if_possible(lambda: solve(self.bound.design, prior=True))
+        return None if self.bound.improper() else _if_possible(lambda: self.bound.builder.closed_form(prior=True))
 
     def _estimate(self, target: Target) -> Estimate | None:
         found = _if_possible(lambda: estimates([self.bound], target)[0])
@@ -74,7 +71,7 @@ class _Sources:
     def prior(self, name: str) -> Any:
         """Give a parameter's marginal prior as a SciPy distribution, or as draws."""
         bound = self.bound
-        own = bound.design and bound.design.priors.get(name)
+        own = bound.builder.parsed_priors.get(name)
         if own and own.proper and own.kind.scipy and not own.names and not bound.mixture:
             return own.frozen()
         if self.exact_prior:
@@ -198,7 +195,7 @@ def _draw_likelihood(ax: Axes, grid: np.ndarray, sources: _Sources, name: str, p
 def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     """Draw one parameter, and say what is missing from it."""
     result, missing = sources.result, []
-    draws = result._draws[:, sources.bound.names.index(name)] if isinstance(result, Posterior) else None
+    draws = None if result._marginal(name) else parameter_draws(result, 1, 0)[:, sources.bound.names.index(name)]
     exact, prior = sources.exact and sources.exact.marginal(name), sources.prior(name)
     posterior: Any = exact if draws is None else draws
     ml = np.nan if sources.ml is None else sources.ml.params[name]
@@ -226,7 +223,7 @@ def _panel(ax: Axes, sources: _Sources, name: str, alone: bool) -> list[str]:
     return missing
 
 
-def densities(canvas: Canvas, result: Fitted, parameter: Any) -> None:
+def densities(canvas: Canvas, result: ModelFit, parameter: Any) -> None:
     """Draw each parameter's prior, likelihood and posterior. ML and MAP are those of all parameters together."""
     every, remark = chosen(result, parameter)
     names, sources = canvas.fitting(every), _Sources(result)

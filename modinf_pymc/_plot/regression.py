@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib import dates
 from matplotlib.axes import Axes
 
-from modinf_pymc._data.design import Design
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Column, Table
 from modinf_pymc._data.transforms import State, apply_dates
 from modinf_pymc._diagnostics import listed
@@ -53,19 +53,17 @@ class Columns:
         for forecast in forecasts:
             for bound in forecast.bounds:
                 self.values |= {name: bound.table.columns[name] for name in bound.predictor_columns}
-                if bound.design:
-                    self._add_formulas(bound.design)
-                    self._add_dates(bound.design)
-                else:
-                    self.terms += bound.predictor_columns
+                self._add_formulas(bound)
+                self._add_dates(bound)
+                self.terms += bound.code_columns
         self.table = Table(self.values, forecasts[0].bound.table.labels)
         self.terms = list(dict.fromkeys(self.terms))
         self.groups = [name for name in dict.fromkeys(self.groups) if name not in self.terms]
         self.categories |= {name for name in self.values if not self._is_measured(name)} | {*self.groups, *self.dates}
         self.numeric = [name for name in self.terms if name not in self.categories]
 
-    def _add_formulas(self, design: Design) -> None:
-        for predictor in design.plan.predictors.values():
+    def _add_formulas(self, bound: BoundModel) -> None:
+        for predictor in bound.plan.predictors.values():
             terms = list(predictor.side.terms)
             for group in predictor.side.groups:
                 terms += group.terms
@@ -75,8 +73,8 @@ class Columns:
                 if factor.is_category:
                     self.categories.add(factor.columns[0])
 
-    def _add_dates(self, design: Design) -> None:
-        for learnt in (factor for matrix in design.encoder.learnt.all_matrices for factor in matrix.factors):
+    def _add_dates(self, bound: BoundModel) -> None:
+        for learnt in (factor for matrix in bound.learnt.all_matrices for factor in matrix.factors):
             for node in learnt.factor.transforms:
                 if node.value.name in DATE_FUNCTIONS:
                     state = learnt.states[learnt.key(node.value)]
@@ -141,7 +139,7 @@ def _is_binary(forecast: Forecast) -> bool:
 
 def _trials(forecasts: Sequence[Forecast]) -> str | None:
     """Name the column that holds a binomial's n. Rows with different n can be compared only as shares of it."""
-    found = {own.design and own.design.plan.fixed.get("n") for item in forecasts for own in item.bounds}
+    found = {own.plan.fixed.get("n") for item in forecasts for own in item.bounds}
     return name if len(found) == 1 and isinstance(name := found.pop(), str) else None
 
 

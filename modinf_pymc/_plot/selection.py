@@ -132,18 +132,19 @@ def probabilities(canvas: Canvas, result: Comparison | Average) -> None:
     """Draw the models' probabilities, or their weights where there is no evidence."""
     if isinstance(result, Average):
         by, weights, priors = result.by, result.weights, None
-        scored = pd.Series(True, index=weights.index)
+        scored, titles = pd.Series(True, index=weights.index), {name: name for name in weights.index}
     else:
         by = _weighing(result)
         weights = result.weights(by)
         scored = result.table[weighting_criterion(result, by).column].notna()
+        titles = dict(zip(weights.index, _names(result, weights.index), strict=True))
         priors = pd.Series(dict(result._model_priors)) if by == "evidence" else None
     shown = weights.index[weights.index.isin(weights.nlargest(MAX_ROWS).index)]
     ax, rows = canvas.single(rows_height(len(shown))), np.arange(len(shown))
     ax.barh(rows, weights[shown], height=0.6, color=BLUE, label=None if priors is None else "posterior")
     if priors is not None:
         ax.plot(priors[shown].to_numpy(), rows, "|", color=RED, markersize=16, markeredgewidth=2, label="prior")
-    names = _names(result, shown) if isinstance(result, Comparison) else list(shown)
+    names = [titles[name] for name in shown]
     name_rows(ax, names, [f"{weights[name]:.3g}" if scored[name] else "no score" for name in shown])
     ax.set(xlim=(0, 1), xlabel="probability" if by == "evidence" else "weight")
     left_out = f"the heaviest {len(shown)} of {len(weights):,} models" if len(shown) < len(weights) else ""

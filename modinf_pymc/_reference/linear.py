@@ -166,9 +166,9 @@ def _is_linear(design: Design) -> bool:
     return links <= {("mu", "identity")} and not on_logs_twice
 
 
-def is_linear_model(design: Design | None) -> bool:
+def is_linear_model(design: Design) -> bool:
     """Tell whether a design is that of a normal linear model, perhaps of a transformed response."""
-    if design is None or not design.plan.family.gaussian or design.encoder.response.kind != "plain":
+    if not design.plan.family.gaussian or design.encoder.response.kind != "plain":
         return False
     return design.plan.components == 1 and not design.plan.has_groups and _is_linear(design)
 

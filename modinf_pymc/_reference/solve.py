@@ -16,10 +16,8 @@ def _nothing_free(design: Design) -> Solution:
     return Solution("no free parameter", lambda name: None, {}, log_evidence, distribution)
 
 
-def solve(design: Design | None, *, prior: bool = False) -> Solution | None:
+def solve(design: Design, *, prior: bool = False) -> Solution | None:
     """Give the posterior, or with `prior` the same for no rows at all. Give None where there is no closed form."""
-    if design is None:
-        return None
     if not design.names:
         return _nothing_free(design)
     if design.plan.components > 1 or design.plan.has_groups or design.plan.family.reshaped:

@@ -8,7 +8,7 @@ import pandas as pd
 from modinf_pymc._calls import quiet
 from modinf_pymc._plot.kinds import pictures
 from modinf_pymc._report.page import aside, bullets, element, notes, page, picture, table, write_page
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.report import Report
 
 _PICTURES = {
@@ -31,7 +31,7 @@ def _checks(check: Report) -> list[str]:
 
 
 def write_fit_report(
-    fit: Fitted,
+    fit: ModelFit,
     path: str | os.PathLike[str],
     *,
     lines: Sequence[str],

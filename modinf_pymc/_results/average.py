@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from modinf_pymc._diagnostics import Diagnostics, plural
-from modinf_pymc._results.base import Fitted, Result
+from modinf_pymc._results.fit import Fit, ModelFit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Average(Result):
+class Average(Fit):
     """Models with weights, as `average` returns them. Pass it to `predict`.
 
     Attributes
@@ -27,9 +27,11 @@ class Average(Result):
     {'fair': 0.62, 'free': 0.38}
     """
 
+    _noun = "an average"
+    _predictive_kind = "averaged"
     by: str
     _weights: Mapping[str, float]
-    _members: Mapping[str, tuple[float, Fitted]]  # those with a weight above 0
+    _members: Mapping[str, tuple[float, ModelFit]]  # those with a weight above 0
 
     @property
     def weights(self) -> pd.Series:
@@ -43,10 +45,13 @@ class Average(Result):
     def _headline(self) -> list[str]:
         return [f"Average of {plural(len(self._weights), 'model')}, weighted by {self.by}"]
 
-    def _remarks(self) -> Diagnostics:
-        return ()
+    @property
+    def _weighted_fits(self) -> list[tuple[float, ModelFit]]:
+        return list(self._members.values())
 
+    @property
+    def _model_name(self) -> str:
+        return "average"
 
-def remarks_of(result: Result) -> Diagnostics:
-    """Give what must be said of every answer from an average's members, such as that they are not all the models."""
-    return result._remarks() if isinstance(result, Average) else ()
+    def _cautions(self) -> Diagnostics:
+        return (*self._diagnostics, *self._remarks())

@@ -13,9 +13,9 @@ from modinf_pymc._backend.marginal.builder import marginal_builder
 from modinf_pymc._backend.marginal.integral import PARTIAL
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
-from modinf_pymc._diagnostics import as_text, listed, plural
-from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._results.base import Drawn, NotAvailableError
+from modinf_pymc._diagnostics import Diagnostics, as_text, listed, plural
+from modinf_pymc._results.base import NotAvailableError
+from modinf_pymc._results.fit import DrawnFit, Limits
 from modinf_pymc.errors import FitError, SpecError
 
 _INTEGRATIONS = {
@@ -36,7 +36,7 @@ def _p_text(p: float) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Estimate(Drawn):
+class Estimate(DrawnFit):
     """A point estimate, as `fit_ml` and `fit_map` return it.
 
     Attributes
@@ -69,6 +69,8 @@ class Estimate(Drawn):
     ('ok', 3.0, 1.0)
     """
 
+    _predictive_kind = "plug-in"
+    _is_plug_in = True
     method: str
     loglik: float
     n_params: int
@@ -171,7 +173,38 @@ class Estimate(Drawn):
 
     @property
     def _has_intervals(self) -> bool:
-        return bool(self._bound.names) and not self.penalty and self.status not in ("unbounded", "not_converged")
+        return bool(self._bound.names) and not self.penalty and self._knows_its_uncertainty
+
+    @property
+    def _knows_its_uncertainty(self) -> bool:
+        return self.status not in ("unbounded", "not_converged")
+
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._params, np.sqrt(self._cov.diagonal())
+
+    def _limits(self) -> Limits:
+        if self.penalty or not self._bound.names:
+            return Limits(*self._moments(), *np.full((2, len(self._params)), np.nan))
+        columns = self._interval_columns(0.95, least_p=np.inf)
+        return Limits(self._params, columns["stderr"], columns["lower"], columns["upper"])
+
+    @property
+    def _limits_title(self) -> str:
+        return "penalised estimate" if self.penalty else "estimate and 95% interval"
+
+    def _cautions(self) -> Diagnostics:
+        """Say where the estimate is a true maximum, at which the usual theory still fails."""
+        if self.status != "ok" or not self._bound.family.has_cautions:
+            return ()
+        return tuple(self._bound.distribution(self._draws).cautions())
+
+    def _record(self) -> dict[str, Any]:
+        facts = {key: getattr(self, key) for key in ("method", "loglik", "n_params", "penalty", "reml", "integration")}
+        return facts | {"params": self._params, "cov": self._cov, "predicts_with": self._point}
+
+    def _check_numbers(self) -> np.ndarray:
+        """Densities at a collapsed or runaway point are all rounding, and would check nothing."""
+        return super()._check_numbers() if self._knows_its_uncertainty else np.empty(0)
 
     @cached_property
     def _printed_columns(self) -> dict[str, Any]:
@@ -196,7 +229,7 @@ class Estimate(Drawn):
     def _groups_line(self) -> list[str]:
         if (builder := marginal_builder(self._bound)) is None:
             return []
-        sizes = {own.term.name: len(own.levels) for own in builder.design.encoder.groupings}
+        sizes = {own.term.name: len(own.levels) for own in self._bound.learnt.groupings}
         groups = listed([f"{name} ({plural(size, 'group')})" for name, size in sizes.items()])
         return [f"Effects of {groups} integrated out {_INTEGRATIONS[builder.integration]}: see .group_effects."]
 
@@ -218,11 +251,6 @@ class Estimate(Drawn):
         ]
 
 
-def values_of(estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
-    """Give the estimates and their standard errors as arrays, which costs far less than making Series."""
-    return estimate._params, np.sqrt(estimate._cov.diagonal())
-
-
 def target_of(estimate: Estimate) -> Target:
     """Give what an estimate maximises."""
     if not isinstance(estimate.penalty, str):
@@ -235,7 +263,7 @@ def target_of(estimate: Estimate) -> Target:
 def residual_df(estimate: Estimate) -> int:
     """Give the degrees of freedom of a normal linear model with a free spread, fitted by plain ML; otherwise 0."""
     bound = estimate._bound
-    if estimate.method != "ml" or estimate.penalty or not is_linear_model(bound.design):
+    if estimate.method != "ml" or estimate.penalty or not bound.builder.is_linear_model:
         return 0
     has_spread = any(item.parameter == "sigma" for item in bound.layout.free.values())
     return estimate.n_obs - estimate.n_params + 1 if has_spread and estimate.status != "unbounded" else 0

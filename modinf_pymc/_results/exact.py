@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from modinf_pymc._calls import quiet
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._reference.solution import Solution
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import Limits, ModelFit
 from modinf_pymc.errors import SpecError, suggest
 
 
@@ -22,7 +23,7 @@ def marginal_mean(marginal: Any) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ExactPosterior(Fitted):
+class ExactPosterior(ModelFit):
     """A posterior in closed form, as `exact` returns it.
 
     Attributes
@@ -41,6 +42,7 @@ class ExactPosterior(Fitted):
     0.3633
     """
 
+    _predictive_kind = "exact"
     _solution: Solution
 
     def marginal(self, name: str) -> Any:
@@ -76,12 +78,24 @@ class ExactPosterior(Fitted):
 
     def summary(self) -> pd.DataFrame:
         """Give each parameter's mean, sd, mode and central 95% interval."""
-        low, high = self._each("2.5%", lambda m: m.ppf(0.025)), self._each("97.5%", lambda m: m.ppf(0.975))
-        return pd.concat([self.mean, self.sd, self.mode, low, high], axis=1)
+        mean, sd, low, high = self._limits()
+        return pd.DataFrame({"mean": mean, "sd": sd, "mode": self.mode, "2.5%": low, "97.5%": high}, self._index())
+
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mean.to_numpy(), self.sd.to_numpy()
+
+    def _limits(self) -> Limits:
+        low, high = self._each("", lambda own: own.ppf(0.025)), self._each("", lambda own: own.ppf(0.975))
+        return Limits(*self._moments(), low.to_numpy(), high.to_numpy())
+
+    def _marginal(self, name: str) -> Any:
+        return self._solution.marginal(name) if name in self._bound.names else None
+
+    def _record(self) -> dict[str, Any]:
+        return {"method": "exact", "mean": self.mean.to_numpy(), "sd": self.sd.to_numpy()}
 
     def _distribution(self, table: Table | None, *, response: bool = True, seed: int = 0) -> ResponseDistribution:
-        assert self._bound.design is not None
-        return self._solution.distribution(self._bound.design.encoded(table, response=response))
+        return self._solution.distribution(self._bound.spec_design.encoded(table, response=response))
 
     def _headline(self) -> list[str]:
         evidence = (

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet
+from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._diagnostics import plural
-from modinf_pymc._results.base import Drawn
+from modinf_pymc._results.fit import DrawnFit
+from modinf_pymc.errors import FitError
 
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
@@ -37,7 +40,7 @@ def mcmc_statistic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Posterior(Drawn):
+class Posterior(DrawnFit):
     """Draws from a posterior, as `sample` returns them.
 
     Attributes
@@ -73,15 +76,12 @@ class Posterior(Drawn):
     @property
     def mean(self) -> pd.Series:
         """The posterior means."""
-        draws = self._draws
-        with quiet():
-            return self._series(draws[0] + (draws - draws[0]).mean(axis=0), "mean")
+        return self._series(self._moments()[0], "mean")
 
     @property
     def sd(self) -> pd.Series:
         """The posterior standard deviations."""
-        with quiet():
-            return self._series((self._draws - self._draws[0]).std(axis=0, ddof=1), "sd")
+        return self._series(self._moments()[1], "sd")
 
     def summary(self) -> pd.DataFrame:
         """Give each parameter's mean, sd, central 95% interval, Monte Carlo error and diagnostics."""
@@ -102,6 +102,15 @@ class Posterior(Drawn):
         if "log_likelihood" in idata.children and self._bound.builder.can_draw:
             idata["posterior_predictive"] = _replicated(self, idata)
         return idata
+
+    def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
+        if self.status == "unbounded":
+            raise FitError("Its posterior is improper.")
+        return super()._heldout(source, index, seed)
+
+    def _record(self) -> dict[str, Any]:
+        draws = {"draws": self._values, "sample_stats": self._stats, "diagnostics": self._checks}
+        return {"method": "sample", "sampler": self.sampler} | draws
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
@@ -130,7 +139,7 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
         terms = np.hstack([chunk for _, chunk in bound.pointwise(posterior._draws)])[:, rows]
     terms = terms.reshape(*lead, -1) if bound.names else np.tile(terms, (*lead, 1))
     observed = bound.response()[0][rows]
-    columns = bound.design.plan.family.columns if bound.design else ()
+    columns = bound.family.columns
     entries = {f"{name}_column": np.array(columns)} if columns else {}
     if observed.dtype == object:
         observed = observed.astype(str)

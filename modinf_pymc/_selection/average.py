@@ -3,8 +3,8 @@
 from modinf_pymc._calls import public
 from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._results.average import Average
+from modinf_pymc._results.base import require
 from modinf_pymc._selection.comparison import Comparison, weighting_criterion
-from modinf_pymc.errors import SpecError
 
 
 @public
@@ -32,8 +32,7 @@ def average(comparison: Comparison, *, by: str = "evidence") -> Average:
     >>> round(mi.predict(mi.average(result)).prob(1), 6)
     0.57281
     """
-    if not isinstance(comparison, Comparison):
-        raise SpecError(f"average takes the result of compare, not {type(comparison).__name__}.")
+    require(comparison, Comparison, "average takes the result of compare")
     weights, criterion, table = comparison.weights(by), weighting_criterion(comparison, by), comparison.table
     method, members, notes = comparison.refit if criterion.fit == "refit" else criterion.fit, {}, []
     for name, weight in weights[weights > 0].items():

@@ -9,9 +9,9 @@ import pandas as pd
 
 from modinf_pymc._calls import child_seed, chosen_seed, public
 from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, gravest
-from modinf_pymc._inference.methods.sample import Sampling
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import Score, criteria_named, table_columns
 from modinf_pymc._selection.data import ComparisonData, assemble
@@ -32,7 +32,7 @@ class ModelScores:
     status: str
     notes: list[Diagnostic]
     scores: dict[str, Score] = field(default_factory=dict)
-    fits: dict[str, Fitted] = field(default_factory=dict)
+    fits: dict[str, ModelFit] = field(default_factory=dict)
 
     def row(self) -> dict[str, Any]:
         """Give its row of the table."""

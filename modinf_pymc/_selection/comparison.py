@@ -9,7 +9,8 @@ import pandas as pd
 
 from modinf_pymc._calls import choice, quiet
 from modinf_pymc._diagnostics import as_text, listed, plural
-from modinf_pymc._results.base import Fitted, Result
+from modinf_pymc._results.base import Result
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.criteria import Criterion, all_criteria, criteria_named
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._spec.model import CustomModel, Model
@@ -49,7 +50,7 @@ class Comparison(Result):
     _model_priors: Mapping[str, float]
     _table: pd.DataFrame
     _folds: pd.DataFrame
-    _fits: Mapping[str, Mapping[str, Fitted]]
+    _fits: Mapping[str, Mapping[str, ModelFit]]
     _pointwise: Mapping[str, Pointwise]  # by predictive criterion
     _pareto_k: Mapping[str, np.ndarray]  # by model, before any repair
 
@@ -64,7 +65,7 @@ class Comparison(Result):
         return self._folds.copy()
 
     @property
-    def fits(self) -> dict[str, dict[str, Fitted]]:
+    def fits(self) -> dict[str, dict[str, ModelFit]]:
         """Each model's fits, by method."""
         return {name: dict(fits) for name, fits in self._fits.items()}
 

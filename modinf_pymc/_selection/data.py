@@ -95,7 +95,7 @@ def _lies_within(design: Design, other: Design) -> bool:
 
 
 def _refuse_unlike_truncation(bounds: Mapping[str, BoundModel]) -> None:
-    designs = {name: bound.design for name, bound in bounds.items() if bound.design}
+    designs = {name: bound.spec_design for name, bound in bounds.items() if bound.plan.parameters}
     truncated = {name: design for name, design in designs.items() if design.model.truncate}
     for (name, design), (other, other_design) in itertools.product(truncated.items(), designs.items()):
         if not _lies_within(other_design, design):

@@ -12,11 +12,13 @@ from modinf_pymc._backend.problem import POSTERIOR
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._inference.methods.exact import exact_posterior, require_exact
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.sample import draw_posterior
 from modinf_pymc._inference.nuts.initialise import log_mass
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._results.base import require
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
@@ -165,8 +167,7 @@ def evidence(posterior: Posterior | ExactPosterior, *, method: str = "auto", see
     >>> round(mi.evidence(posterior, method="bridge", seed=1).log_evidence, 1)
     -7.3
     """
-    if not isinstance(posterior, Posterior | ExactPosterior):
-        raise SpecError(f"evidence takes the result of sample or exact, not {type(posterior).__name__}.")
+    require(posterior, Posterior | ExactPosterior, "evidence takes the result of sample or exact")
     chosen, bound = chosen_seed(seed), posterior._bound
 
     def draws() -> Posterior:

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.problem import Target
-from modinf_pymc._inference.methods.estimate import estimate
+from modinf_pymc._inference.methods import Method, Sampling, all_methods
 from modinf_pymc._inference.methods.exact import exact_posterior
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.psis import RowScores, score_rows
 from modinf_pymc.errors import FitError
 
 MAX_REFITS = 30
+
+
+def refit_methods() -> dict[str, Method]:
+    """Give the methods by the names that `compare` knows them by."""
+    return {"posterior" if name == "sample" else name: method for name, method in all_methods().items()}
 
 
 @dataclass(frozen=True)
@@ -33,22 +36,20 @@ class ScoringOptions:
 class ModelFits:
     """`made` holds the fits to all rows so far, by method, and `notes` theirs. Any that are `ready` are used."""
 
-    def __init__(self, bound: BoundModel, options: ScoringOptions, seed: int, ready: Mapping[str, Fitted]) -> None:
+    def __init__(self, bound: BoundModel, options: ScoringOptions, seed: int, ready: Mapping[str, ModelFit]) -> None:
         self.bound, self.options, self.seed = bound, options, seed
         self._ready = {method: fit for method, fit in ready.items() if len(fit._bound.table) == len(bound.table)}
         self._errors: dict[str, Exception] = {}
-        self.made: dict[str, Fitted] = {}
+        self.made: dict[str, ModelFit] = {}
         self.notes = list(bound.notes)
 
-    def _make(self, method: str) -> Fitted:
+    def _make(self, method: str) -> ModelFit:
         if method in self._ready:
             return self._ready[method]
-        if method == "posterior":
-            return draw_posterior(self.bound, self.options.sampling, self.seed)
-        return estimate(self.bound, Target(method))
+        return refit_methods()[method].fit(self.bound, self.options.sampling, self.seed)
 
     def get(self, method: str) -> Any:
-        """Give the ``ml``, ``map`` or ``posterior`` fit. One that failed raises its error again."""
+        """Give the fit by a method. One that failed raises its error again."""
         if method not in self.made and method not in self._errors:
             try:
                 self.made[method] = self._make(method)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from modinf_pymc._calls import choice, whole
 from modinf_pymc._selection.criteria import all_criteria, criteria_named
 from modinf_pymc._selection.evidence import METHODS
-from modinf_pymc._selection.model_fits import ScoringOptions
+from modinf_pymc._selection.model_fits import ScoringOptions, refit_methods
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc.errors import SpecError
 
@@ -33,7 +33,7 @@ class CompareOptions(ScoringOptions):
         ):
             raise SpecError(f"criteria must list at least one of: {', '.join(all_criteria())}.")
         object.__setattr__(self, "criteria", tuple(dict.fromkeys(names)))
-        choice(self.refit, "refit", ("posterior", "ml", "map"))
+        choice(self.refit, "refit", refit_methods())
         choice(self.evidence_method, "evidence_method", METHODS)
         choice(self.missing, "missing", ("error", "drop"))
         whole(self.max_refits, "max_refits", 0)

@@ -8,8 +8,9 @@ import numpy as np
 from modinf_pymc._calls import child_seed
 from modinf_pymc._cores import available_cores, shared_map
 from modinf_pymc._data.distribution import chunks
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._inference.methods.exact import exact_posterior
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods.sample import draw_posterior
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.posterior import Posterior, mcmc_statistic
 from modinf_pymc._results.weighted import log_mean_exp

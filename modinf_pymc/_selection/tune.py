@@ -8,8 +8,8 @@ import pandas as pd
 
 from modinf_pymc._calls import amount, chosen_seed, public
 from modinf_pymc._diagnostics import diagnostic
-from modinf_pymc._inference.methods.estimate import estimate, ml_target
-from modinf_pymc._inference.methods.sample import Sampling
+from modinf_pymc._inference.methods import Sampling
+from modinf_pymc._inference.methods.estimate import estimate, maximising, ml_target
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.data import assemble
@@ -76,7 +76,7 @@ def tune_penalty(
     with Progress("Tuning", len(values), progress) as bar:
         for done, value in enumerate(values, 1):
             try:
-                found[value] = validate(shared.first, splits, ml_target(value), Sampling(), 0, seed)
+                found[value] = validate(shared.first, splits, maximising(ml_target(value)), Sampling(), 0, seed)
                 notes += [note.within(f"With the penalty {value:g}, ") for note in found[value].notes]
             except FitError as error:
                 notes.append(diagnostic("penalty_failed", penalty=value, reason=error))

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
-from modinf_pymc._inference.methods.estimate import estimates
+from modinf_pymc._inference.methods import Method, Sampling
 from modinf_pymc._inference.methods.exact import exact_posterior
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.weighted import label_probabilities, predictive_mean
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, log_densities, with_one_more
@@ -38,14 +36,17 @@ class Validation:
     notes: list[Diagnostic]
 
 
-def _fits(bound: BoundModel, splits: Sequence[Split], target: Target, options: Sampling, seed: int) -> Iterator[Fitted]:
+def _fits(
+    bound: BoundModel, splits: Sequence[Split], method: Method, options: Sampling, seed: int
+) -> Iterator[ModelFit]:
     trained = (bound.training(split.training_counts(bound.counts)) for split in splits)
-    if target.kind == "posterior":
-        for i, fold in enumerate(trained):
-            yield exact_posterior(fold) or draw_posterior(fold, options, child_seed(seed, i))
-    else:
+    if method.fit_together is not None:
         for batch in itertools.batched(trained, max(1, _STACKED_ROWS // len(bound.table))):
-            yield from estimates(batch, target)
+            yield from method.fit_together(batch)
+        return
+    for i, fold in enumerate(trained):
+        closed = exact_posterior(fold) if method.name == "sample" else None  # it needs no draws
+        yield closed or method.fit(fold, options, child_seed(seed, i))
 
 
 def _errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndarray, binary: bool) -> dict[str, float]:
@@ -86,17 +87,15 @@ def _by_row(
     return np.bincount(rows, times * scores, len(counts)) / tested, np.minimum(tested, counts)
 
 
-def _held_out(fit: Fitted, bound: BoundModel, index: np.ndarray, fold: int, seed: int) -> ResponseDistribution:
+def _held_out(fit: ModelFit, bound: BoundModel, index: np.ndarray, fold: int, seed: int) -> ResponseDistribution:
     try:
-        if isinstance(fit, Posterior) and fit.status == "unbounded":
-            raise FitError("Its posterior is improper.")
         return fit._heldout(bound, index, child_seed(seed, "groups", fold))
     except ModinfError as error:
         raise type(error)(f"Fold {fold} cannot be scored. {error}") from error
 
 
 def validate(
-    bound: BoundModel, splits: Sequence[Split], target: Target, options: Sampling, max_refits: int, seed: int
+    bound: BoundModel, splits: Sequence[Split], method: Method, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
     """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
     low, high = bound.response()
@@ -105,7 +104,7 @@ def validate(
     entries, budget, noisy = [], Budget(max_refits), 0
     folds: list[dict[str, Any]] = []
     with Progress("Refitting", len(splits), options.progress) as bar:
-        for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, target, options, seed), strict=True)):
+        for i, (split, fit) in enumerate(zip(splits, _fits(bound, splits, method, options, seed), strict=True)):
             index, times = np.unique(split.test, return_counts=True)
             distribution = _held_out(fit, bound, index, i, seed)
             scores, errors = log_densities(distribution)
@@ -130,12 +129,12 @@ def validate(
     return Validation(values, counts, folds, _remarks(folds, values, noisy))
 
 
-def leave_one_out(bound: BoundModel, target: Target, options: Sampling, max_refits: int, seed: int) -> Validation:
+def leave_one_out(bound: BoundModel, method: Method, options: Sampling, max_refits: int, seed: int) -> Validation:
     """Leave each observation out in turn. Rows that are alike share one refit; each has its own line in `folds`."""
     if bound.n_obs < 2:
         raise FitError("Leaving one out needs at least two observations.")
     first, inverse = bound.distinct_rows()
-    found = validate(bound, [Split(np.array([row])) for row in first], target, options, max_refits, seed)
+    found = validate(bound, [Split(np.array([row])) for row in first], method, options, max_refits, seed)
     folds = [
         found.folds[place] | {"fold": row, "n_test": int(count), "log_score": count * found.folds[place]["log_score"]}
         for row, (place, count) in enumerate(zip(inverse, bound.counts, strict=True))

@@ -11,6 +11,7 @@ from typing import Any
 from modinf_pymc._families import Family, Parameter
 from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._families._links import LINKS, SUITABLE
+from modinf_pymc._families._unspecified import Unspecified
 from modinf_pymc._families.wrappers import wrapped
 from modinf_pymc._spec.formula import Response, RightSide, parse_formula, term_name
 from modinf_pymc._spec.prior import Prior, in_order, parse_prior
@@ -327,3 +328,9 @@ def make_plan(
     _check_combination(plan)
     plan.check()
     return plan
+
+
+# The plan of a model that is written in PyMC.
+WITHOUT_FORMULAS = Plan(
+    Unspecified(), None, (), {}, {}, {}, None, {"components": 1, "truncate": {}, "zeros": None, "levels": None}
+)

@@ -14,15 +14,13 @@ from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import listed
 from modinf_pymc._inference.methods.exact import require_exact
-from modinf_pymc._results.base import Fitted, Result
+from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_priors
 from modinf_pymc.errors import DataError, SpecError
-
-_CHECKED_ROWS = 50
 
 
 def diagnostics_record(result: Result) -> dict[str, Any]:
@@ -30,7 +28,7 @@ def diagnostics_record(result: Result) -> dict[str, Any]:
     return {"notes": result.notes, "findings": list(result._diagnostics)}
 
 
-def stored_table(fit: Fitted) -> Table:
+def stored_table(fit: ModelFit) -> Table:
     """Give a fit's training rows, in the columns that its model reads."""
     bound = fit._bound
     return bound.builder.for_storage(bound).table
@@ -66,47 +64,20 @@ def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
     return given
 
 
-def _row_logliks(fit: Fitted, values: np.ndarray) -> np.ndarray:
-    """Give the log density of some rows across the training data: a check that they are still read the same way."""
-    size = len(fit._bound.table)
-    if fit._bound.joint:
-        return np.repeat(fit._bound.log_likelihood(values[None]), min(size, _CHECKED_ROWS))
-    distribution = fit._bound.distribution(values[None])
-    return distribution.observed(np.linspace(0, size - 1, min(size, _CHECKED_ROWS)).astype(int))[0]
-
-
-def _check_numbers(fit: Fitted) -> np.ndarray:
-    if isinstance(fit, ExactPosterior):
-        return np.concatenate([fit.mean, fit.sd])
-    if isinstance(fit, Posterior):
-        return _row_logliks(fit, fit._draws[0])
-    assert isinstance(fit, Estimate)
-    # Densities at a collapsed or runaway point are all rounding, and would check nothing.
-    return _row_logliks(fit, fit._point) if fit.status in ("ok", "boundary", "unidentified") else np.empty(0)
-
-
-def fit_record(fit: Fitted) -> dict[str, Any]:
+def fit_record(fit: ModelFit) -> dict[str, Any]:
     """Give all of a fit but its training rows."""
-    design = fit._bound.design
-    record: dict[str, Any] = {
+    return {
         "spec": spec_record(fit.model),
         "seed": fit.seed,
         **diagnostics_record(fit),
         "n_obs": fit.n_obs,
         "names": list(fit._bound.names),
         "priors": fit.priors,
-        "learnt": design and learnt_record(design.encoder.learnt),
-        "check": _check_numbers(fit),
+        "learnt": learnt_record(fit._bound.learnt),
+        "check": fit._check_numbers(),
+        "status": fit.status,
+        **fit._record(),
     }
-    if isinstance(fit, Estimate):
-        scalars = {key: getattr(fit, key) for key in ("method", "status", "loglik", "n_params", "penalty")}
-        numbers = {"params": fit.params.to_numpy(), "cov": fit.cov.to_numpy(), "predicts_with": fit._point}
-        return record | scalars | numbers | {"reml": fit.reml, "integration": fit.integration}
-    if isinstance(fit, Posterior):
-        draws = {"draws": fit._values, "sample_stats": fit._stats, "diagnostics": fit._checks}
-        return record | {"method": "sample", "status": fit.status, "sampler": fit.sampler} | draws
-    assert isinstance(fit, ExactPosterior)
-    return record | {"method": "exact", "status": fit.status, "mean": fit.mean.to_numpy(), "sd": fit.sd.to_numpy()}
 
 
 def _mismatch(bound: BoundModel, what: str) -> DataError:
@@ -133,20 +104,20 @@ def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundMod
         raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
     if record["method"] == "ml":
         return bound
-    if bound.design and bound.defaulted():
-        bound = bind_design(with_default_priors(bound.design, priors))
+    if bound.builder.parsed_priors and bound.defaulted():
+        bound = bind_design(with_default_priors(bound.spec_design, priors))
     found = bound.prior_texts
     if changed := [name for name in found | priors if found.get(name) != priors.get(name)]:
         raise _mismatch(bound, f"the priors of {listed(changed)} differ")
     return bound
 
 
-def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
+def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> ModelFit:
     """Undo `fit_record`."""
     bound, names = _as_fitted(_bind_saved(record, table, given), record), record["names"]
     order, check = pd.Index(names).get_indexer(bound.names), record["check"]
     shared = {"seed": record["seed"], "_diagnostics": tuple(record["findings"])}
-    fit: Fitted
+    fit: ModelFit
     if record["method"] == "exact":
         fit, check = replace(require_exact(bound), **shared), check.reshape(2, -1)[:, order].ravel()
     elif record["method"] == "sample":
@@ -168,6 +139,6 @@ def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> Fitted:
             **shared,
         )
     slack = 1e-9 * np.nan_to_num(np.tile(check[len(order) :], 2), posinf=0) if record["method"] == "exact" else 1e-6
-    if not np.allclose(_check_numbers(fit), check, rtol=1e-6, atol=slack, equal_nan=True):
+    if not np.allclose(fit._check_numbers(), check, rtol=1e-6, atol=slack, equal_nan=True):
         raise _mismatch(bound, "it gives other numbers on the saved rows")
     return fit

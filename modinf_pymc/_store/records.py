@@ -5,9 +5,10 @@ from typing import Any
 
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted, Result
+from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.report import Report
@@ -30,23 +31,23 @@ from modinf_pymc.errors import SpecError
 type Record = dict[str, Any]
 
 
-def _fit(fit: Fitted) -> Record:
+def _fit(fit: ModelFit) -> Record:
     table = stored_table(fit)
     return {"fingerprint": table.fingerprint(), **fit_record(fit), "data": table_record(table)}
 
 
-def _read_fit(record: Record, model: Any) -> Fitted:
+def _read_fit(record: Record, model: Any) -> ModelFit:
     return read_fit(record, read_table(record["data"]), model)
 
 
-def _fit_without_rows(fit: Fitted, tables: dict[str, Record]) -> Record:
+def _fit_without_rows(fit: ModelFit, tables: dict[str, Record]) -> Record:
     """Give a fit's record, and put its rows in `tables`, which holds each distinct table once, by its fingerprint."""
     record = _fit(fit)
     tables[record["fingerprint"]] = record.pop("data")
     return record
 
 
-def _fit_reader(record: Record, models: Any) -> Callable[[str, Record], Fitted]:
+def _fit_reader(record: Record, models: Any) -> Callable[[str, Record], ModelFit]:
     """Give what reads a named model's fit from a record of several models."""
     tables: dict[str, Table] = {key: read_table(data) for key, data in record["data"].items()}
     return lambda name, fit: read_fit(fit, tables[fit["fingerprint"]], _given(models, name))

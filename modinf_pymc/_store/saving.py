@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._store import netcdf
 from modinf_pymc._store.files import is_intact, sealed, versions, write_atomically
@@ -56,7 +55,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         kind, record = to_record(result)
         head = {"format": FORMAT, "version": VERSION, "kind": kind}
         document, target = head | {"versions": versions()} | record, _path(path)
-        if isinstance(result, Posterior):
+        if kind == "posterior":
             content = sealed(head, netcdf.to_netcdf(result, document) + b"\n")  # HDF5 ignores what follows its end
         else:
             content = sealed(encode(document))

@@ -5,7 +5,6 @@ import numpy as np
 from modinf_pymc._analysis.checks.covariates import Covariate, covariates_of
 from modinf_pymc._analysis.checks.statistics import Statistic
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._data.design import Design
 from modinf_pymc._spec.formula import Term
 from modinf_pymc._spec.syntax import quoted
 
@@ -22,27 +21,22 @@ _WIDER = {
 _HEAVIER = {"normal": "the student_t family", "gamma": "the lognormal family", "weibull": "the lognormal family"}
 
 
-def _family(bound: BoundModel) -> str:
-    return bound.design.plan.family.name if bound.design else ""
-
-
 def _spread_parameter(bound: BoundModel) -> str | None:
-    parameters = bound.design.plan.parameters if bound.design else ()
-    return next((item.stem for item in parameters if item.role in ("scale", "shape", "tail")), None)
+    return next((item.stem for item in bound.plan.parameters if item.role in ("scale", "shape", "tail")), None)
 
 
 def _for_dispersion(bound: BoundModel, *, too_high: bool) -> str:
     spread = _spread_parameter(bound)
-    if bound.design and spread and {spread, "variance", "tau"} & set(bound.design.plan.fixed):
+    if spread and {spread, "variance", "tau"} & set(bound.plan.fixed):
         return f"Try leaving {spread} free."
-    if too_high or _family(bound) == "exponential":
-        return f"Try {_WIDER.get(_family(bound), 'a family with a heavier tail, a mixture, or more predictors')}."
+    if too_high or bound.family.name == "exponential":
+        return f"Try {_WIDER.get(bound.family.name, 'a family with a heavier tail, a mixture, or more predictors')}."
     return "Try a narrower family, such as the binomial for counts, or look for rows that depend on each other."
 
 
-def _terms(design: Design, parameter: str | None) -> tuple[Term, ...]:
+def _terms(bound: BoundModel, parameter: str | None) -> tuple[Term, ...]:
     """Give the terms of a parameter's formula. None stands for the main formula."""
-    for name, predictor in design.plan.predictors.items():
+    for name, predictor in bound.plan.predictors.items():
         if name.partition("[")[0] == parameter or (parameter is None and not predictor.prefix):
             return predictor.side.terms
     return ()
@@ -53,24 +47,24 @@ def _is_in(terms: tuple[Term, ...], covariate: Covariate) -> bool:
     return any(not covariate.is_of_date or covariate.term in factor.text for factor in factors)
 
 
-def _as_formula(design: Design, parameter: str, term: str) -> str:
-    if _terms(design, parameter):
+def _as_formula(bound: BoundModel, parameter: str, term: str) -> str:
+    if _terms(bound, parameter):
         return f"adding the term {term} to the formula of {parameter}"
     return f"the formula '{parameter} ~ {term}'"
 
 
-def _is_grouping(design: Design, covariate: Covariate) -> bool:
-    return any(covariate.column in grouping.term.by for grouping in design.encoder.groupings)
+def _is_grouping(bound: BoundModel, covariate: Covariate) -> bool:
+    return any(covariate.column in grouping.term.by for grouping in bound.learnt.groupings)
 
 
 def _has_many_levels(covariate: Covariate) -> bool:
     return covariate.is_category and covariate.values.max() >= FEW_LEVELS
 
 
-def _for_curve(design: Design, covariate: Covariate) -> str:
+def _for_curve(bound: BoundModel, covariate: Covariate) -> str:
     """Suggest a curve that is freer than the one that the main formula has."""
     x = covariate.term
-    alone = [term for term in _terms(design, None) if len(term) == 1 and not term[0].is_category]
+    alone = [term for term in _terms(bound, None) if len(term) == 1 and not term[0].is_category]
     width = sum(term[0].width for term in alone if _is_in((term,), covariate))
     df = max(2 * width, 4)
     has_room = len(np.unique(covariate.values)) > df
@@ -82,54 +76,54 @@ def _for_curve(design: Design, covariate: Covariate) -> str:
 
 
 def _for_mean(bound: BoundModel, covariate: Covariate) -> str:
-    design, term = bound.design, covariate.term
-    if design is None:
+    term = covariate.term
+    if covariate.column in bound.code_columns:
         return f"Let the mean depend more freely on {quoted(covariate.column)}."
-    if _is_grouping(design, covariate):
+    if _is_grouping(bound, covariate):
         return "Try a predictor that tells these groups apart, or another family or link."
-    if _has_many_levels(covariate) and not _is_in(_terms(design, None), covariate):
+    if _has_many_levels(covariate) and not _is_in(_terms(bound, None), covariate):
         return f"Try the term (1 | {quoted(covariate.column)}), or another family."
-    if design.model.zeros and "psi" not in design.plan.fixed and not _is_in(_terms(design, "psi"), covariate):
-        return f"Try {_as_formula(design, 'psi', term)}, or let the main one depend more freely on {term}."
-    if not _is_in(_terms(design, None), covariate):
+    if bound.plan.options["zeros"] and "psi" not in bound.plan.fixed and not _is_in(_terms(bound, "psi"), covariate):
+        return f"Try {_as_formula(bound, 'psi', term)}, or let the main one depend more freely on {term}."
+    if not _is_in(_terms(bound, None), covariate):
         return f"Try {term} as a term, or another family."
     if covariate.is_category or len(np.unique(covariate.values)) < 3:
         return f"Try an interaction with {term}, or another family or link."
-    return _for_curve(design, covariate)
+    return _for_curve(bound, covariate)
 
 
-def _for_spread_of_groups(bound: BoundModel, design: Design, group: Covariate) -> str | None:
+def _for_spread_of_groups(bound: BoundModel, group: Covariate) -> str | None:
     """Groups mostly differ in spread because their slopes differ, or because the spread grows with the mean."""
-    terms = [term for term in _terms(design, None) if _is_in((term,), group)]
-    terms += [term for own in design.encoder.groupings if group.column in own.term.by for term in own.term.terms]
+    terms = [term for term in _terms(bound, None) if _is_in((term,), group)]
+    terms += [term for own in bound.learnt.groupings if group.column in own.term.by for term in own.term.terms]
     for other in covariates_of(bound):
         cells = np.unique(np.column_stack([group.values, other.values]), axis=0)
         varies_within = len(cells) > 2 * (group.values.max() + 1)
         if not other.is_category and varies_within and not _is_in(tuple(terms), other):
             name = quoted(group.column)
             return f"Try a slope for each {name}: ({other.term} | {name}) in place of its term."
-    if _family(bound) == "normal" and not design.encoder.response.transform and (bound.response()[0] > 0).all():
+    if bound.family.name == "normal" and not bound.response_form.transform and (bound.response()[0] > 0).all():
         return f"Try the response log({quoted(bound.response_name)}), or the gamma family."
     return None
 
 
 def _for_spread(bound: BoundModel, covariate: Covariate) -> str:
-    design, spread = bound.design, _spread_parameter(bound)
-    if design is None:
+    spread = _spread_parameter(bound)
+    if covariate.column in bound.code_columns:
         return f"Let the spread depend on {quoted(covariate.column)}."
     if spread is None:
-        return f"Try {_WIDER.get(_family(bound), 'a family whose spread is free')}."
+        return f"Try {_WIDER.get(bound.family.name, 'a family whose spread is free')}."
     term = covariate.term
     if _has_many_levels(covariate):
-        if remedy := _for_spread_of_groups(bound, design, covariate):
+        if remedy := _for_spread_of_groups(bound, covariate):
             return remedy
         term = f"(1 | {quoted(covariate.column)})"
-    if _is_in(_terms(design, spread), covariate):
+    if _is_in(_terms(bound, spread), covariate):
         if covariate.is_category or len(np.unique(covariate.values)) < 3:
             return "Try another family."
         return f"Try a curve in the formula of {spread}, such as poly({term}, 2) in place of {term}, or another family."
-    freeing = f"leaving {spread} free, with " if {spread, "variance", "tau"} & set(design.plan.fixed) else ""
-    return f"Try {freeing}{_as_formula(design, spread, term)}, or another family."
+    freeing = f"leaving {spread} free, with " if {spread, "variance", "tau"} & set(bound.plan.fixed) else ""
+    return f"Try {freeing}{_as_formula(bound, spread, term)}, or another family."
 
 
 def _for_pattern(topic: str, covariate: Covariate, bound: BoundModel) -> str:
@@ -137,7 +131,7 @@ def _for_pattern(topic: str, covariate: Covariate, bound: BoundModel) -> str:
         return f"the residuals' spread changes with {covariate.name}. {_for_spread(bound, covariate)}"
     if topic == "mean":
         return f"the residuals' mean changes with {covariate.name}. {_for_mean(bound, covariate)}"
-    remedy = "The categorical family gives each label its own slopes. " if _family(bound) == "ordinal" else ""
+    remedy = "The categorical family gives each label its own slopes. " if bound.family.name == "ordinal" else ""
     return f"the labels' shares change with {covariate.name} unlike the model's. {remedy}{_for_mean(bound, covariate)}"
 
 
@@ -150,12 +144,12 @@ def advice(statistic: Statistic, bound: BoundModel, *, too_high: bool) -> str:
         case "dispersion":
             return f"the data varies {more} than the model allows. {_for_dispersion(bound, too_high=too_high)}"
         case "zeros" if too_high:
-            wider = ", or the negative_binomial family" if _family(bound) in ("poisson", "geometric") else ""
+            wider = ", or the negative_binomial family" if bound.family.name in ("poisson", "geometric") else ""
             return f"there are too many zeros. Try zeros='inflated' or 'hurdle'{wider}."
         case "zeros":
             return "there are too few zeros. Try zeros='hurdle', or truncation if a zero could not have been seen."
         case "outliers":
-            heavier = (_WIDER | _HEAVIER).get(_family(bound), "a family with heavier tails")
+            heavier = (_WIDER | _HEAVIER).get(bound.family.name, "a family with heavier tails")
             return f"a row lies too far out. Find it with residuals() and check its record, or try {heavier}."
         case "survival":
             return (

@@ -8,120 +8,29 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from modinf_pymc._analysis.checks import replicate
 from modinf_pymc._analysis.checks.advice import advice
 from modinf_pymc._analysis.checks.covariates import covariates_of
-from modinf_pymc._analysis.checks.normal_scores import coded_response, ends_on_extremes, refuse_own_censoring
 from modinf_pymc._analysis.checks.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
+from modinf_pymc._analysis.checks.simulators import Simulator, simulator_of
 from modinf_pymc._analysis.checks.statistics import (
     MAX_PREDICTORS,
     SURVIVAL,
-    Datasets,
     Statistic,
     standard_statistics,
     users_statistics,
 )
-from modinf_pymc._analysis.intervals.of_draws import draws_for
-from modinf_pymc._analysis.intervals.tables import members, status_notes
-from modinf_pymc._analysis.quantities.quantity import require_formula
+from modinf_pymc._analysis.intervals.tables import status_notes
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.targets import for_groups
 from modinf_pymc._calls import child_seed, chosen_seed, public, whole
-from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
-from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate, target_of
+from modinf_pymc._results.fit import Fit, weighted_fits
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
 LEVEL = 0.03  # the chance that a right model fails any check
 FEWEST_REPLICATES = 100
-POSTERIOR_DRAWS = 4096
 SAME = 1e-7  # the relative spread of a statistic that the fit itself fixes
-
-
-class _Simulator:
-    """Gives pairs of statistics for one fit: those of the data, and those of data that the fit has made."""
-
-    def __init__(self, fit: Fitted, seed: int) -> None:
-        self.fit, self.rng = fit, np.random.default_rng(seed)
-        if fit._bound.joint:
-            raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
-        refuse_own_censoring(fit._bound, "check_fit")
-        self.bound = fit._bound.builder.written_out(fit._bound)
-        self.draws = fit._draws if isinstance(fit, Estimate) else draws_for(fit, POSTERIOR_DRAWS, seed)
-        # An estimate simulates new groups, and every data set is judged at the modes of its own groups' effects.
-        is_refitted = isinstance(fit, Estimate) and fit.n_params
-        self.source = for_groups(self.bound, "marginal" if is_refitted else "conditional").distribution(self.draws[:1])
-        with_effects, self.draws = self.bound.builder.with_latent(self.bound, self.draws)
-        self.distribution = with_effects.distribution(self.draws[:1])
-        if self.bound.labels is None:
-            require_formula(self.distribution, "cdf", "check_fit")
-        self.problem = make_problem(self.bound, target_of(fit)) if isinstance(fit, Estimate) and fit.n_params else None
-        self.censors = isinstance(fit, Estimate) and self._has_times_to_events()
-        self.start = self.draws if isinstance(fit, Estimate) and fit.stderr.notna().all() else None
-
-    def _has_times_to_events(self) -> bool:
-        """Tell whether simulated data can be censored on the right as the data was. If not, rows are filled in."""
-        model, (low, high) = self.bound.model, coded_response(self.bound)
-        if high is None or self.bound.discrete or self.distribution.has_atom or getattr(model, "truncate", None):
-            return False
-        return bool(np.isfinite(low).all() and np.isinf(high[low < high]).all() and (low == high).any())
-
-    def _statistics(
-        self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic], high: np.ndarray | None = None
-    ) -> np.ndarray:
-        uniforms = self.rng.random(y.shape)
-        sets = Datasets(y, self.distribution.with_values(values), uniforms, ends_on_extremes(self.fit), high)
-        return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
-
-    def _after_refits(self, y: np.ndarray, statistics: Sequence[Statistic]) -> np.ndarray:
-        """Estimate the parameters afresh for each data set, as they were for the data."""
-        responses = [replicate.censored_like(self.bound, own, self.rng) if self.censors else (own, None) for own in y]
-        y, high = np.array([low for low, _ in responses]), np.array([high for _, high in responses])
-        if self.problem is None:
-            return self._statistics(
-                y, np.repeat(self.draws, len(y), axis=0), statistics, high if self.censors else None
-            )
-        fits = replicate.refitted(self.problem, responses, self.start)
-        pairs = [(problem.bound, problem.constrain(optimum.u[None])) for problem, optimum in filter(None, fits)]
-        values = [bound.builder.with_latent(bound, own)[1][0] for bound, own in pairs]
-        if not values:
-            return np.empty((0, len(statistics)))
-        kept = [own is not None for own in fits]
-        return self._statistics(y[kept], np.array(values), statistics, high[kept] if self.censors else None)
-
-    def _completed(self, distribution: ResponseDistribution) -> np.ndarray:
-        if distribution.columns:  # a vector is never censored
-            return np.repeat(self.bound.response()[0][None], distribution.n_draws, axis=0)
-        return replicate.completed(self.bound, distribution, self.rng)
-
-    def _of_data(self, statistics: Sequence[Statistic]) -> np.ndarray:
-        if self.censors:
-            low, high = self.bound.response()
-            return self._statistics(low[None], self.draws, statistics, np.atleast_2d(high))
-        y = self._completed(self.distribution)
-        if coded_response(self.bound)[1] is not None and len(refitted := self._after_refits(y, statistics)):
-            return refitted
-        return self._statistics(y, self.draws, statistics)
-
-    def pairs(self, size: int, statistics: Sequence[Statistic], progress: Callable[[int], None]) -> np.ndarray:
-        """Give an array of the data and the simulated data, by replicates, by statistics."""
-        parts, of_data = [], self._of_data(statistics) if isinstance(self.fit, Estimate) else None
-        for count in replicate.in_parts(size, len(self.bound.table)):
-            if of_data is not None:
-                simulated = self._after_refits(replicate.simulate(self.source, count, self.rng), statistics)
-                parts.append(np.array(np.broadcast_arrays(of_data, simulated)))
-            else:
-                values = self.draws[self.rng.choice(len(self.draws), count, replace=count > len(self.draws))]
-                drawn = self.distribution.with_values(values)
-                both = self._completed(drawn), replicate.simulate(drawn, count, self.rng)
-                parts.append(np.array([self._statistics(y, values, statistics) for y in both]))
-            progress(count)
-        return np.concatenate(parts, axis=1)
 
 
 @dataclass(frozen=True)
@@ -177,7 +86,7 @@ def _table(tests: _Tests, statistics: Sequence[Statistic], bound: BoundModel) ->
     return pd.DataFrame(columns, index=pd.Index([own.name for own in statistics], name="check"))
 
 
-def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFrame, list[Diagnostic]]:
+def _with_priors(table: pd.DataFrame, simulator: Simulator) -> tuple[pd.DataFrame, list[Diagnostic]]:
     bound = simulator.fit._bound
     found = prior_sensitivities(bound, simulator.draws)
     for own in found:
@@ -189,9 +98,8 @@ def _with_priors(table: pd.DataFrame, simulator: _Simulator) -> tuple[pd.DataFra
     return table, notes
 
 
-def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
-    fit, bound = simulator.fit, simulator.bound
-    found = standard_statistics(bound, simulator.distribution, fit.n_params if isinstance(fit, Estimate) else 0)
+def _statistics(simulator: Simulator, given: Any) -> list[Statistic]:
+    found = standard_statistics(simulator.bound, simulator.distribution, simulator.n_estimated)
     if simulator.censors:
         found.insert(1, SURVIVAL)
     own = users_statistics(given)
@@ -201,16 +109,14 @@ def _statistics(simulator: _Simulator, given: Any) -> list[Statistic]:
 
 
 def _simulated_pairs(
-    simulators: Sequence[_Simulator], sizes: Sequence[int], statistics: Sequence[Statistic]
+    simulators: Sequence[Simulator], sizes: Sequence[int], statistics: Sequence[Statistic]
 ) -> tuple[np.ndarray, list[Diagnostic]]:
-    total, done = sum(sizes), [0]
+    total, done, parts = sum(sizes), 0, []
     with Progress("Checking", total) as progress:
-
-        def advance(count: int) -> None:
-            done[0] += count
-            progress.update(done[0])
-
-        parts = [own.pairs(size, statistics, advance) for own, size in zip(simulators, sizes, strict=True)]
+        for simulator, size in zip(simulators, sizes, strict=True):
+            for count, part in simulator.pairs(size, statistics):
+                parts.append(part)
+                progress.update(done := done + count)
     pairs = np.concatenate(parts, axis=1)
     if undefined := [own.name for i, own in enumerate(statistics) if not np.isfinite(pairs[0, :, i]).all()]:
         raise FitError(f"The statistic {undefined[0]!r} is not a finite number for the data, so it cannot be checked.")
@@ -224,7 +130,7 @@ def _simulated_pairs(
 
 @public
 def check_fit(
-    result: Fitted | Average,
+    result: Fit,
     *,
     statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
     replicates: int = 500,
@@ -260,10 +166,10 @@ def check_fit(
     >>> mi.check_fit(fit, seed=1).table.loc["dispersion", "verdict"]
     'fail'
     """
-    fits, seed = sorted(members(result, "check_fit"), key=lambda member: -member[0]), chosen_seed(seed)
+    fits, seed = sorted(weighted_fits(result, "check_fit"), key=lambda member: -member[0]), chosen_seed(seed)
     replicates = whole(replicates, "replicates", FEWEST_REPLICATES)
     sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
-    simulators = [_Simulator(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
+    simulators = [simulator_of(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
     for simulator in simulators:  # all must give the same statistics
         simulator.censors = all(own.censors for own in simulators)
     # The checks of labels suit a model of numbers too, but not the other way round.
@@ -271,7 +177,7 @@ def check_fit(
     chosen = _statistics(first, statistics)
     pairs, notes = _simulated_pairs(simulators, sizes, chosen)
     table = _table(_tests(pairs, chosen), chosen, first.bound)
-    if len(fits) == 1 and not isinstance(first.fit, Estimate) and first.bound.names:
+    if len(fits) == 1 and first.uses_priors and first.bound.names:
         table, sensitive = _with_priors(table, first)
         notes += sensitive
     if len(covariates_of(first.bound)) > MAX_PREDICTORS:

@@ -61,12 +61,9 @@ def _can_show_a_pattern(covariate: Covariate) -> bool:
 
 def covariates_of(bound: BoundModel) -> list[Covariate]:
     """Give the predictors that vary."""
-    factors: list[LearntFactor] = []
-    categories: set[str] = set()
-    if bound.design:
-        factors = [own for matrix in bound.design.encoder.learnt.all_matrices for own in matrix.factors]
-        categories = {own.factor.columns[0] for own in factors if own.levels is not None}
-        categories |= {name for grouping in bound.design.encoder.groupings for name in grouping.term.by}
+    factors = [own for matrix in bound.learnt.all_matrices for own in matrix.factors]
+    categories = {own.factor.columns[0] for own in factors if own.levels is not None}
+    categories |= {name for grouping in bound.learnt.groupings for name in grouping.term.by}
     found = []
     for column in bound.predictor_columns:
         found += _of_dates(bound, factors, column) or [_of_column(bound, column, is_category=column in categories)]

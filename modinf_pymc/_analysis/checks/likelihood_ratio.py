@@ -24,7 +24,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.base import Result
+from modinf_pymc._results.base import Result, require
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._selection.data import assemble
@@ -32,6 +32,7 @@ from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import DataError, FitError, SpecError
 
 METHODS = ("auto", "chi2", "bootstrap")
+TAKES = "likelihood_ratio takes two models and their data, or two results of fit_ml and no data"
 TIE = 1e-5  # statistics this close are equal, as when both lie on the edge
 ROWS_A_PARAMETER = 10  # with fewer, chi-squared is rough
 WORST_SIZE = 0.07  # the share of true nulls that a 5% test by chi-squared may reject
@@ -39,8 +40,10 @@ WORST_SIZE = 0.07  # the share of true nulls that a 5% test by chi-squared may r
 
 def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
     """Check two fits. One by REML is made again by ML, since restricted likelihoods cannot be compared."""
-    if not (isinstance(null, Estimate) and isinstance(alternative, Estimate)) or data is not None:
-        raise SpecError("likelihood_ratio takes two models and their data, or two results of fit_ml and no data.")
+    for fit in (null, alternative):
+        require(fit, Estimate, TAKES)
+    if data is not None:
+        raise SpecError(f"{TAKES}.")
     if any(fit.method != "ml" or fit.penalty for fit in (null, alternative)):
         raise SpecError("A likelihood ratio needs two fits by maximum likelihood, without a penalty.")
     inner, outer = null._bound, alternative._bound
@@ -58,7 +61,7 @@ def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[lis
     for model in (null, alternative):
         check_model(model)
     if data is None:
-        raise SpecError("likelihood_ratio takes two models and their data, or two results of fit_ml and no data.")
+        raise SpecError(f"{TAKES}.")
     rows = assemble({"null": null, "alternative": alternative}, data, missing)
     for error in rows.failures.values():
         raise error
@@ -112,9 +115,9 @@ def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list
 def _maxima(problem: Problem, fit: Estimate, responses: list[replicate.Response]) -> np.ndarray:
     if problem.dim:
         return np.array([math.nan if own is None else own[1].value for own in replicate.refitted(problem, responses)])
-    if fit._bound.design is not None:
+    if any(high is not None for _, high in responses) or fit.integration or fit._bound.family.columns:
         return np.array([problem.with_response(*own).bound.log_likelihood(fit._draws)[0] for own in responses])
-    distribution = fit._bound.distribution(fit._draws)
+    distribution = problem.bound.distribution(fit._draws)
     return np.array([distribution.logpdf(y, np.arange(len(y))).sum() for y, _ in responses])
 
 
@@ -150,9 +153,9 @@ def _bootstrap_p_value(statistic: float, simulated: np.ndarray) -> tuple[float, 
 def _added_coefficients(null: Estimate, alternative: Estimate) -> list[str]:
     """Name the alternative's further coefficients, where the two models differ in nothing else."""
     inner, outer = null._bound, alternative._bound
-    if inner.design is None or outer.design is None or inner.design.model.family != outer.design.model.family:
+    if not outer.plan.predictors or inner.family.name != outer.family.name:
         return []
-    main = outer.design.plan.family.predicted
+    main = outer.family.predicted
     inner_rest, outer_rest = (
         {name for name, item in own.layout.free.items() if item.parameter != main or item.kind == "sd"}
         for own in (inner, outer)

@@ -8,8 +8,7 @@ from scipy import special, stats
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc.errors import SpecError
 
 SMALLEST_TAIL = 1e-300  # a normal score of 37
@@ -88,12 +87,10 @@ def tails_of(distribution: ResponseDistribution) -> tuple[Tail, Tail]:
     return lambda x, rows: total(np.less_equal, x, rows), lambda x, rows: total(np.greater, x, rows)
 
 
-def ends_on_extremes(fit: Fitted) -> bool:
+def ends_on_extremes(fit: ModelFit) -> bool:
     """Tell whether an estimate puts an end of the support on a value of the data, as that of a uniform does."""
-    design = fit._bound.design
-    if design is None or not isinstance(fit, Estimate):
-        return False
-    return any(item.parameter in design.guesses.limits for item in design.layout.free.values())
+    limits = fit._bound.builder.data_limits
+    return fit._is_plug_in and any(item.parameter in limits for item in fit._bound.layout.free.values())
 
 
 def within_sample(scores: np.ndarray) -> np.ndarray:
@@ -112,7 +109,7 @@ def coded_response(bound: BoundModel) -> tuple[np.ndarray, np.ndarray | None]:
 
 def refuse_own_censoring(bound: BoundModel, purpose: str) -> None:
     """Refuse a model whose own code censors rows. They would be scored as values that were seen."""
-    if bound.design is None and bound.builder.scored_response()[1] is not None:
+    if bound.response()[1] is None and bound.builder.scored_response()[1] is not None:
         raise SpecError(
             f"{purpose} cannot allow for the rows that pm.Censored censors. Write the model as a Model, with "
             "censored(...) or interval(...) as its response."

@@ -11,11 +11,10 @@ from modinf_pymc._analysis.checks.normal_scores import (
     score_steps,
     within_sample,
 )
-from modinf_pymc._analysis.intervals.tables import members, status_notes
+from modinf_pymc._analysis.intervals.tables import status_notes
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import Fit, weighted_fits
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
@@ -23,8 +22,8 @@ KINDS = ("quantile", "pearson", "response")
 LABEL_DRAWS = 500
 
 
-def _predictive(result: Fitted | Average) -> WeightedDistributions:
-    fits = members(result, "residuals")
+def _predictive(result: Fit) -> WeightedDistributions:
+    fits = weighted_fits(result, "residuals")
     if any(fit._bound.joint for _, fit in fits):
         raise SpecError("This model gives one joint density for all its rows, so a row has no residual of its own.")
     return WeightedDistributions(tuple((weight, fit._distribution(None)) for weight, fit in fits))
@@ -43,10 +42,10 @@ def _averaged_tails(predictive: WeightedDistributions) -> tuple[Tail, Tail]:
     return tail(np.less_equal), tail(np.greater)
 
 
-def residual_values(result: Fitted | Average, kind: str, seed: int) -> tuple[np.ndarray, list[Diagnostic]]:
+def residual_values(result: Fit, kind: str, seed: int) -> tuple[np.ndarray, list[Diagnostic]]:
     """Give one residual for each training row, or for each column of a vector, and notes."""
     predictive, notes = _predictive(result), list(status_notes(result))
-    fits = [fit for _, fit in members(result, "residuals")]
+    fits = [fit for _, fit in weighted_fits(result, "residuals")]
     bounds = [fit._bound for fit in fits]
     for bound in bounds:
         refuse_own_censoring(bound, "A residual")
@@ -82,7 +81,7 @@ def _of_numbers(
     return values if high is None else np.where(low == high, values, np.nan), notes
 
 
-def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | None = None) -> pd.Series | pd.DataFrame:
+def residuals(result: Fit, *, kind: str = "quantile", seed: int | None = None) -> pd.Series | pd.DataFrame:
     """Give a residual for each training row.
 
     Parameters
@@ -108,7 +107,7 @@ def residuals(result: Fitted | Average, *, kind: str = "quantile", seed: int | N
     with quiet():
         values, notes = residual_values(result, choice(kind, "kind", KINDS), chosen_seed(seed))
     warn(notes)
-    bound = members(result, "residuals")[0][1]._bound
-    if bound.design and bound.design.plan.family.columns:
-        return pd.DataFrame(values, index=bound.table.labels, columns=list(bound.design.plan.family.columns))
+    bound = weighted_fits(result, "residuals")[0][1]._bound
+    if bound.family.columns:
+        return pd.DataFrame(values, index=bound.table.labels, columns=list(bound.family.columns))
     return pd.Series(values, index=bound.table.labels, name=f"{kind} residual")

@@ -15,22 +15,20 @@ from modinf_pymc._backend.problem import ML
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._inference.uncertainty.approximation import approximation
-from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
 from modinf_pymc._results.estimate import Estimate, target_of
 
 
 @lru_cache(maxsize=2)
 def restricted_fit(fit: Estimate) -> Estimate | None:
     """Give the REML fit of a normal mixed model that was fitted by ML or REML, or None for any other."""
-    design = fit._bound.design
     if fit.reml:
         return fit
-    if fit.integration != "exact" or target_of(fit) != ML or design is None or design.plan.family.columns:
+    if fit.integration != "exact" or target_of(fit) != ML or fit._bound.family.columns:
         return None
     if approximation(fit, far_boundaries=False).problem.aliased:
         return None
     (found,) = estimates([integrated_by(fit._bound, restricted=True)], ML)
-    return None if found.status in NO_MAXIMUM else found
+    return None if not found._knows_its_uncertainty else found
 
 
 def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,6 @@ from scipy import special
 
 from modinf_pymc._analysis.degrees_of_freedom.strata import Stratum, strata
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
-from modinf_pymc._results.estimate import values_of
 
 IS_SPREAD = 0.999  # the correlation with a spread from which a quantity is a function of that alone
 
@@ -89,7 +88,7 @@ def _leans(local: LocalQuantity, slopes: np.ndarray, spreads: dict[str, float]) 
     near, index = local.near, local.fit._bound.layout.index
     places = [index[name] for name in spreads]
     of_spreads = near.problem.jacobian(near.u)[places] @ near.factor
-    of_spreads[np.isnan(values_of(local.fit)[1][places])] = 0  # at a boundary it moves with nothing
+    of_spreads[np.isnan(local.fit._moments()[1][places])] = 0  # at a boundary it moves with nothing
     found = of_spreads @ slopes / np.outer(np.linalg.norm(of_spreads, axis=1), np.linalg.norm(slopes, axis=0))
     if local.quantity.parameters:
         found[np.equal.outer(list(spreads), local.quantity.parameters)] = 1

@@ -47,10 +47,9 @@ def _informative_rows(bound: BoundModel) -> float:
     return bound.n_obs - n_open + min(n_open, bound.n_obs - n_open) / 2
 
 
-def _spec_dispersion(bound: BoundModel) -> tuple[int, dict[str, float]]:
+def _family_dispersion(bound: BoundModel) -> tuple[int, dict[str, float]]:
     """Count the free numbers that set the dispersion, and give the directions of those that do so alone."""
-    assert bound.design is not None
-    plan, layout = bound.design.plan, bound.layout
+    plan, layout = bound.plan, bound.layout
     roles = {item.name: item.role for item in plan.parameters if item.role in DIRECTIONS}
     if not bound.discrete:  # the weight of a continuous family's tails is a matter of form
         roles = {name: role for name, role in roles.items() if role != "tail"}
@@ -91,21 +90,21 @@ def _group_stratum(problem: MarginalProblem, term: int) -> Stratum:
 
 def _without_dispersion(fit: Estimate) -> Stratum:
     """Few rows of labels are often nearly separated, which inflates a likelihood ratio as a fitted spread does."""
-    design, units = fit._bound.design, fit.n_obs
-    if design is None or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
+    bound, units = fit._bound, fit.n_obs
+    if not (bound.family.labelled or bound.family.name == "bernoulli"):
         return KNOWN_VARIATION
-    used = sum(len(design.layout.slots[0][name]) for name in design.plan.predictors)
+    used = sum(len(bound.layout.slots[0][name]) for name in bound.plan.predictors)
     return Stratum(units, max(units - used, 1.0)) if used > 1 and units < FEW_ROWS * used else KNOWN_VARIATION
 
 
 def _row_stratum(fit: Estimate, near: Approximation) -> Stratum:
     bound = fit._bound
-    n_spreads, spreads = _spec_dispersion(bound) if bound.design else _custom_dispersion(fit, near)
+    n_spreads, spreads = _family_dispersion(bound) if bound.plan.parameters else _custom_dispersion(fit, near)
     if not n_spreads:
         return _without_dispersion(fit)
     of_covariances = [item for item in bound.layout.free.values() if item.kind == "sd" or item.support == "correlation"]
     used = fit.n_params - n_spreads - sum(len(item.entries) or 1 for item in of_covariances)
-    units, n_columns = _informative_rows(bound), len(bound.design.plan.family.columns) if bound.design else 0
+    units, n_columns = _informative_rows(bound), len(bound.family.columns)
     if isinstance(near.problem, MarginalProblem):  # the effects take the place of the coefficients between groups
         units = max(units - near.problem.pattern.n_blocked / max(n_columns, 1), units / 4)
         used = max(used - near.problem.pattern.width, 0)

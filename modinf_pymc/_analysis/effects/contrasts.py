@@ -37,7 +37,7 @@ class Contrast:
 
 
 def _factors(bounds: Sequence[BoundModel], *, offsets: bool) -> Iterator[LearntFactor]:
-    for learnt in (bound.design.encoder.learnt for bound in bounds if bound.design):
+    for learnt in (bound.learnt for bound in bounds):
         in_terms = [*learnt.matrices.values(), *(grouping.matrix for grouping in learnt.groupings)]
         yield from (factor for matrix in (learnt.all_matrices if offsets else in_terms) for factor in matrix.factors)
 
@@ -45,7 +45,7 @@ def _factors(bounds: Sequence[BoundModel], *, offsets: bool) -> Iterator[LearntF
 def default_variables(bounds: Sequence[BoundModel]) -> list[str]:
     """List the columns in the formulas' terms, without offsets, fixed values and the columns that only group rows."""
     names = [name for learnt in _factors(bounds, offsets=False) for name in learnt.factor.columns]
-    return list(dict.fromkeys([*names, *(n for bound in bounds if not bound.design for n in bound.predictor_columns)]))
+    return list(dict.fromkeys([*names, *(n for bound in bounds for n in bound.code_columns)]))
 
 
 def _between_levels(name: str, levels: pd.Index, reference: Any, size: int) -> list[Contrast]:
@@ -108,13 +108,13 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     for learnt in readers:
         if learnt.levels is not None:
             return _between_levels(name, learnt.levels, _reference(learnt), len(table))
-    groups = {by for own in bounds if own.design for item in own.design.encoder.groupings for by in item.term.by}
+    groups = {by for own in bounds for item in own.learnt.groupings for by in item.term.by}
     if not training.is_numeric(name) or (name in groups and not readers):
         return _between_levels(name, training.levels(name), training.levels(name)[0], len(table))
     values = training.numbers(name)
     if np.isin(values, (0, 1)).all():
         return [Contrast(name, name, *np.repeat([[0], [1]], len(table), axis=1).astype(training.columns[name].dtype))]
-    if any(own.discrete and own.design and name in own.design.plan.family.bound_columns for own in bounds):
+    if any(own.discrete and name in own.family.bound_columns for own in bounds):
         return [one_unit(name, table.finite(name), f"{name} bounds a count")]
     has_jumps = any(_jumps_along(name, learnt) for learnt in readers)
     return [_slope(name, table.finite(name), values, has_jumps=has_jumps)]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from modinf_pymc._analysis.effects.contrasts import Contrast, contrasts, default_variables, one_unit
 from modinf_pymc._analysis.intervals.of_estimate import Options
-from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user, members
+from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user
 from modinf_pymc._analysis.quantities.columns import by_index, group_codes, training_column, without_missing
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, asked_about, group_notes, require_formula
 from modinf_pymc._backend.bound import BoundModel
@@ -20,8 +20,7 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic
 from modinf_pymc._inference.predict import new_rows
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Drawn, Fitted
+from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
 from modinf_pymc._results.scale import Scale
 from modinf_pymc.errors import DataError, SpecError, suggest
 
@@ -120,7 +119,7 @@ def _outcomes(bounds: Sequence[BoundModel]) -> tuple[list[str], list[Any]]:
     labels = [bound.labels for bound in bounds if bound.labels is not None]
     if len(labels) == len(bounds):
         return ["label"], list(dict.fromkeys(label for own in labels for label in own))
-    if bounds[0].design and (columns := bounds[0].design.plan.family.columns):
+    if columns := bounds[0].family.columns:
         return ["column"], list(columns)
     return [], [None]
 
@@ -160,31 +159,31 @@ def _refusal(contrast: Contrast, bounds: Sequence[BoundModel], tables: Sequence[
     """Say why a contrast's rows cannot be encoded, if they cannot."""
     try:
         for bound, table in zip(bounds, tables, strict=True):
-            if bound.design and contrast.column in bound.predictor_columns:
+            if contrast.column in bound.formula_columns:
                 for version in contrast.tables(table):
-                    bound.design.encoded(version, response=False)
+                    bound.builder.check_rows(version)
     except DataError as error:
         return diagnostic("effect_out_of_range", variable=contrast.name, reason=error)
     return None
 
 
-def _by_units_if_rounded(contrast: Contrast, fits: Sequence[Fitted], tables: Sequence[Table], seed: int) -> Contrast:
+def _by_units_if_rounded(contrast: Contrast, fits: Sequence[ModelFit], tables: Sequence[Table], seed: int) -> Contrast:
     """PyMC code may round a column, as it does a number of trials. A small step then meets a jump on one side."""
     for fit, table in zip(fits, tables, strict=True):
         bound, name = fit._bound, contrast.column
-        is_slope = np.ndim(contrast.distance) > 0 and name in bound.predictor_columns
-        if bound.design or not isinstance(fit, Drawn) or not is_slope or (table.numbers(name) % 1).any():
+        is_slope = np.ndim(contrast.distance) > 0 and name in bound.code_columns
+        if not is_slope or (table.numbers(name) % 1).any():
             continue
-        versions = (RowsAt(bound, own, seed)(fit._draws[:1]) for own in (*contrast.tables(table), table))
+        versions = (RowsAt(bound, own, seed)(fit._central_values()) for own in (*contrast.tables(table), table))
         before, after, here = (_outcome(own, None, np.arange(len(table))) for own in versions)
         if np.abs(after - 2 * here + before).sum() > LOPSIDED * np.abs(after - before).sum():
             return one_unit(name, table.numbers(name), f"The model moves in steps along {name}")
     return contrast
 
 
-def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, options: Options) -> pd.DataFrame:
+def effect_table(result: Fit, variables: Any, at: Any, by: Any, options: Options) -> pd.DataFrame:
     """Do the work of `effects`, and raise no warning."""
-    fits = [fit for _, fit in members(result, "effects")]
+    fits = [fit for _, fit in weighted_fits(result, "effects")]
     fitted = [fit._bound for fit in fits]
     bounds = [asked_about(bound) for bound in fitted]
     names = _variables(variables, bounds)
@@ -210,7 +209,7 @@ def effect_table(result: Fitted | Average, variables: Any, at: Any, by: Any, opt
 
 
 def effects(
-    result: Fitted | Average,
+    result: Fit,
     variables: str | Sequence[str] | None = None,
     *,
     at: Any = None,

@@ -9,8 +9,7 @@ from modinf_pymc._analysis.intervals.of_estimate import Options
 from modinf_pymc._analysis.intervals.tables import ask
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, require_formula
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import Fit
 from modinf_pymc._results.scale import Scale
 
 MAX_ROWS = 300  # of a level; more are sampled, which moves a curve by about the width of its line
@@ -35,7 +34,7 @@ def _members(bound: BoundModel, marked: np.ndarray) -> np.ndarray:
     return index[np.searchsorted(reached, (np.arange(size) + 0.5) * reached[-1] / size)]
 
 
-def survival_table(result: Fitted | Average, codes: np.ndarray, times: np.ndarray, options: Options) -> pd.DataFrame:
+def survival_table(result: Fit, codes: np.ndarray, times: np.ndarray, options: Options) -> pd.DataFrame:
     """Give intervals for the share of each level that outlasts each time. `codes` number the training rows' levels."""
     labels = [("survival", level, time) for level in range(codes.max() + 1) for time in times]
     probabilities = Scale(np.zeros(len(labels)), np.ones(len(labels)))

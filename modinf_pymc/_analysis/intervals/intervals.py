@@ -7,20 +7,19 @@ import pandas as pd
 
 from modinf_pymc._analysis.intervals.averaged_parameters import meaning_notes, without_mixed_meanings
 from modinf_pymc._analysis.intervals.of_estimate import Options
-from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user, members
+from modinf_pymc._analysis.intervals.tables import ask, checked_options, for_the_user
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, asked_about, group_notes
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet, warn
 from modinf_pymc._data.table import make_table
 from modinf_pymc._inference.predict import new_rows
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import Fit, weighted_fits
 from modinf_pymc._spec.quantity import response_calls
 from modinf_pymc.errors import SpecError
 
 
-def _of_parameters(result: Fitted | Average, bounds: Sequence[BoundModel], options: Options) -> pd.DataFrame:
+def _of_parameters(result: Fit, bounds: Sequence[BoundModel], options: Options) -> pd.DataFrame:
     names = expressions.shared_names(bounds)
     if not names and len(bounds) > 1:
         raise SpecError("The models share no parameter. Ask about the response, as in intervals(result, 'mean()').")
@@ -38,9 +37,9 @@ def _rows_by_column(bound: BoundModel, table: Any, columns: Sequence[str], seed:
     return {(name,): RowsAt(bound, table, seed, column=name) for name in columns}
 
 
-def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
+def interval_table(result: Fit, quantities: Any, at: Any, options: Options) -> pd.DataFrame:
     """Do the work of `intervals`, and raise no warning."""
-    bounds = [fit._bound for _, fit in members(result, "intervals")]
+    bounds = [fit._bound for _, fit in weighted_fits(result, "intervals")]
     if quantities is None and at is None:
         return _of_parameters(result, bounds, options)
     texts = {} if quantities is None else expressions.named_texts(quantities)
@@ -53,7 +52,7 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
     elif at is not None:
         raise SpecError("at gives rows for quantities of the response, such as 'mean()', and none was asked for.")
     places = [()] if tables[0] is None else [(label,) for label in tables[0].labels]
-    columns = bounds[0].design.plan.family.columns if bounds[0].design and reads_response else ()
+    columns = bounds[0].family.columns if reads_response else ()
 
     def question(bound: BoundModel) -> list[Quantity]:
         rows = _rows_by_column(bound, tables[bounds.index(bound)], columns, child_seed(options.seed, "groups"))
@@ -69,7 +68,7 @@ def interval_table(result: Fitted | Average, quantities: Any, at: Any, options: 
 
 
 def intervals(
-    result: Fitted | Average,
+    result: Fit,
     quantities: Mapping[str, str] | Sequence[str] | str | None = None,
     *,
     at: Any = None,

@@ -4,14 +4,14 @@ import numpy as np
 from scipy import special
 
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
-from modinf_pymc._results.estimate import Estimate, residual_df, values_of
+from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc._spec.plan import SPREADS
 
 
 def linear_model_parameters(fit: Estimate, quantity: Quantity, prob: float) -> list[Answer]:
     """Answer for a quantity whose entries are free parameters of a regular fit."""
     layout, df = fit._bound.layout, residual_df(fit)
-    estimate, stderr = (own[list(layout.positions(quantity.parameters))] for own in values_of(fit))
+    estimate, stderr = (own[list(layout.positions(quantity.parameters))] for own in fit._moments())
     in_mean = np.array([name in layout.slots[0]["mu"] for name in quantity.parameters])
     coefficients = Answer.empty(quantity.entries[in_mean], "t", estimate[in_mean])
     coefficients.stderr = stderr[in_mean] * np.sqrt(fit.n_obs / df)

@@ -1,6 +1,7 @@
 """Intervals from a posterior's draws, from its closed form, or from a weighted mixture of several models'."""
 
 from collections.abc import Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,13 @@ from scipy import optimize
 
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
-from modinf_pymc._backend.quasi_random import even_uniforms
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._diagnostics import diagnostic
-from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM, parameter_draws
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._inference.uncertainty.draws import parameter_draws
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior, marginal_mean
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.exact import marginal_mean
+from modinf_pymc._results.fit import ModelFit
 
 METHODS = ("central", "hdi")
 # How many evenly spread draws stand for a closed form or an estimate, as powers of 2.
@@ -25,32 +25,22 @@ RULED_BY_ONE = 0.2  # the share of the sum of squares that one draw may hold
 SLIGHT = 0.01  # a weight of models that barely moves an interval
 
 
-def draws_for(fit: Fitted, size: int, seed: int) -> np.ndarray:
-    """Give a posterior's draws, or `size` values that show another fit's uncertainty. That is a power of 2."""
-    if isinstance(fit, Posterior):
-        return fit._draws
-    if isinstance(fit, Estimate):
-        return parameter_draws(fit, size, seed) if fit.status not in NO_MAXIMUM else fit._draws
-    assert isinstance(fit, ExactPosterior)
-    names = fit._bound.names
-    return fit._solution.draws(names, even_uniforms(size, len(names), seed))
-
-
-def _log_draws_for_rows(fit: Fitted) -> int:
+def _log_draws_for_rows(bound: BoundModel) -> int:
     """Averaging over new groups, or within bounds, takes an integral for every draw and row."""
-    is_costly = isinstance(fit, Estimate) and (fit.integration or getattr(fit._bound.model, "truncate", None))
-    return LOG_DRAWS_FOR_INTEGRALS if is_costly else LOG_DRAWS_FOR_ROWS
+    return LOG_DRAWS_FOR_INTEGRALS if bound.plan.has_groups or bound.plan.options["truncate"] else LOG_DRAWS_FOR_ROWS
 
 
-def _undetermined(members: Sequence[tuple[float, Fitted]], quantities: Sequence[Quantity]) -> np.ndarray:
-    """Mark the entries of whose uncertainty some model says nothing, unless such models have next to no weight."""
-    weights = np.zeros(len(quantities[0].labels))
-    for (weight, fit), quantity in zip(members, quantities, strict=True):
-        if isinstance(fit, Estimate) and fit.status in NO_MAXIMUM:
-            weights += weight
-        elif isinstance(fit, Estimate) and fit.status == "unidentified":
-            weights += weight * LocalQuantity(fit, quantity, far_boundaries=False).no_stderr
-    return weights >= SLIGHT
+@singledispatch
+def undetermined_entries(fit: ModelFit, quantity: Quantity) -> np.ndarray | bool:
+    """Mark the entries of whose uncertainty a fit says nothing."""
+    return False
+
+
+@undetermined_entries.register
+def _of_estimate(fit: Estimate, quantity: Quantity) -> np.ndarray | bool:
+    if fit.status == "unidentified":
+        return LocalQuantity(fit, quantity, far_boundaries=False).no_stderr
+    return not fit._knows_its_uncertainty
 
 
 def _ends(draws: np.ndarray, weights: np.ndarray, prob: float, method: str) -> tuple[float, float]:
@@ -80,8 +70,8 @@ def _closed_ends(marginal: Any, prob: float, method: str) -> tuple[float, float]
     return marginal.ppf(tail), marginal.isf(max(1 - prob - tail, 0))
 
 
-def _from_closed_form(fit: ExactPosterior, quantity: Quantity, prob: float, method: str) -> Answer:
-    marginals = [fit.marginal(name) for name in quantity.parameters]
+def _from_closed_form(fit: ModelFit, quantity: Quantity, prob: float, method: str) -> Answer:
+    marginals = [fit._marginal(name) for name in quantity.parameters]
     answer = Answer.empty(quantity.entries, method, np.array([marginal_mean(marginal) for marginal in marginals]))
     answer.stderr = np.array([marginal.std() for marginal in marginals])
     answer.lower, answer.upper = np.reshape([_closed_ends(own, prob, method) for own in marginals], (-1, 2)).T
@@ -91,7 +81,7 @@ def _from_closed_form(fit: ExactPosterior, quantity: Quantity, prob: float, meth
 class DrawnAnswers:
     """Answers for fits with weights that add up to 1."""
 
-    def __init__(self, members: Sequence[tuple[float, Fitted]], prob: float, method: str, seed: int) -> None:
+    def __init__(self, members: Sequence[tuple[float, ModelFit]], prob: float, method: str, seed: int) -> None:
         self.members, self.prob, self.method, self.seed = members, prob, method, seed
         self._draws: dict[bool, list[np.ndarray]] = {}
 
@@ -100,24 +90,23 @@ class DrawnAnswers:
             self._draws[for_rows] = []
             for weight, fit in self.members:
                 room = LOG_MAX_CELLS - len(fit._bound.names).bit_length()
-                power = min(_log_draws_for_rows(fit) if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
-                self._draws[for_rows].append(draws_for(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
+                power = min(_log_draws_for_rows(fit._bound) if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
+                self._draws[for_rows].append(parameter_draws(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
         return self._draws[for_rows]
 
     def _centre(self, quantities: Sequence[Quantity], found: Sequence[np.ndarray], entries: np.ndarray) -> np.ndarray:
         """Average each model's posterior mean, or its point estimate."""
         total = np.zeros(len(entries))
         for (weight, fit), quantity, own in zip(self.members, quantities, found, strict=True):
-            if isinstance(fit, Estimate) and not quantity.is_event:
-                own = quantity.finished(quantity.evaluate(fit._draws, entries))
+            if fit._is_plug_in and not quantity.is_event:
+                own = quantity.finished(quantity.evaluate(fit._central_values(), entries))
             total += weight * np.where(np.isfinite(own[0]), own[0] + (own - own[0]).mean(axis=0), own.mean(axis=0))
         return total
 
     def answer(self, quantities: Sequence[Quantity]) -> Answer:
         """Give the intervals of one quantity, which is given once for each model."""
         first, (_, fit) = quantities[0], self.members[0]
-        are_free = first.parameters and set(first.parameters) <= set(fit._bound.names)
-        if len(self.members) == 1 and isinstance(fit, ExactPosterior) and are_free:
+        if len(self.members) == 1 and first.parameters and all(map(fit._marginal, first.parameters)):
             return _from_closed_form(fit, first, self.prob, self.method)
         values = self._member_draws(for_rows=first.reads_response)
         pairs = zip(self.members, values, strict=True)
@@ -138,7 +127,9 @@ class DrawnAnswers:
         answer.lower[yes_or_no] = answer.upper[yes_or_no] = answer.stderr[yes_or_no] = np.nan
         tails = diagnostic("heavy_tails")
         answer.remark(unstable & ~yes_or_no & (answer.lower < answer.upper) & (not first.is_whole), tails)
-        unknown = _undetermined(self.members, quantities)
+        each = zip(self.members, quantities, strict=True)
+        doubt = sum(weight * undetermined_entries(fit, own) for (weight, fit), own in each)
+        unknown = np.broadcast_to(doubt >= SLIGHT, len(first.labels))
         answer.lower[unknown] = answer.upper[unknown] = answer.stderr[unknown] = np.nan
         answer.remark(unknown, diagnostic("undetermined_in_average"))
         return answer

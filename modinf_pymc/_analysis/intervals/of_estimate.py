@@ -22,7 +22,6 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._diagnostics import diagnostic, listed
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.approximation import approximation
-from modinf_pymc._inference.uncertainty.draws import NO_MAXIMUM
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
 
@@ -144,7 +143,7 @@ class EstimateAnswers:
         if not quantity.labels:  # every parameter is fixed
             return []
         self._check(quantity)
-        if self.fit.status in NO_MAXIMUM:
+        if not self.fit._knows_its_uncertainty:
             return [self._without_maximum(quantity)]
         found = self._by_default(quantity) if self.method is None else [self._by_named_method(quantity)]
         for answer in found:

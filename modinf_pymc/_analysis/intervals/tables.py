@@ -1,6 +1,7 @@
 """Put a question to any result, and lay the answers out as one table."""
 
 from collections.abc import Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,43 +12,20 @@ from modinf_pymc._analysis.intervals.of_estimate import Options
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity, Question
 from modinf_pymc._calls import choice, chosen_seed, share, whole
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, as_codes, as_text, diagnostic, messages
-from modinf_pymc._results.average import Average, remarks_of
-from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import Fit
 from modinf_pymc.errors import SpecError
 
 NUMBERS = ("estimate", "stderr", "lower", "upper", "p_value", "df")
 _ALL_METHODS = (*of_estimate.METHODS["an ML estimate"], *of_draws.METHODS)
 
 
-def members(result: Any, caller: str) -> list[tuple[float, Fitted]]:
-    """Give a result's fits, with their weights."""
-    if isinstance(result, Average):
-        return list(result._members.values())
-    if not isinstance(result, Fitted):
-        raise SpecError(
-            f"{caller} takes the result of fit_ml, fit_map, sample, exact or average, not {type(result).__name__}."
-        )
-    return [(1.0, result)]
-
-
-def _cautions(fit: Fitted) -> list[Diagnostic]:
-    """Say where an estimate is a true maximum, at which the usual theory still fails."""
-    bound = fit._bound
-    if not (
-        isinstance(fit, Estimate) and fit.status == "ok" and bound.design and bound.design.plan.family.has_cautions
-    ):
-        return []
-    return bound.distribution(fit._draws).cautions()
-
-
-def status_notes(result: Fitted | Average) -> Diagnostics:
+def status_notes(result: Fit) -> Diagnostics:
     """Carry what is wrong with a fit into an answer."""
-    notes = (*result._diagnostics, *remarks_of(result)) if isinstance(result, Average) else ()
-    fits = [fit for _, fit in members(result, "")]
+    fits, notes = [fit for _, fit in result._weighted_fits], result._cautions()
     if statuses := sorted({fit.status for fit in fits} - {"ok"}):
         notes += (diagnostic("from_status", status=" and ".join(statuses)),)
-    return (*notes, *next(filter(None, map(_cautions, fits)), ()))
+    return tuple(dict.fromkeys([*notes, *next(filter(None, (fit._cautions() for fit in fits)), ())]))
 
 
 def checked_options(prob: Any, method: Any, cluster: Any, replicates: Any, seed: Any) -> Options:
@@ -56,19 +34,24 @@ def checked_options(prob: Any, method: Any, cluster: Any, replicates: Any, seed:
     return Options(share(prob, "prob"), method, cluster, whole(replicates, "replicates", 2), chosen_seed(seed))
 
 
-def _answers(result: Fitted | Average, question: Question, options: Options) -> list[tuple[Quantity, list[Answer]]]:
-    if isinstance(result, Estimate):
-        estimated = of_estimate.EstimateAnswers(result, options)
-        return [(quantity, estimated.answers(quantity)) for quantity in question(result._bound)]
-    kind = "an average" if isinstance(result, Average) else "a posterior"
+@singledispatch
+def answers(result: Fit, question: Question, options: Options) -> list[tuple[Quantity, list[Answer]]]:
+    """Answer from draws or a closed form, mixed by the models' weights."""
+    kind = result._noun
     if options.method not in (None, *of_draws.METHODS):
         raise SpecError(f"method={options.method!r} does not suit {kind}. Use 'central' or 'hdi'.")
     if options.cluster is not None:
         raise SpecError(f"cluster is for point estimates, not for {kind}. Give the model a group effect: (1 | g).")
-    fits = members(result, "")
+    fits = result._weighted_fits
     drawn = of_draws.DrawnAnswers(fits, options.prob, options.method or "central", options.seed)
     each = zip(*(question(fit._bound) for _, fit in fits), strict=True)
     return [(quantities[0], [drawn.answer(quantities)]) for quantities in each]
+
+
+@answers.register
+def _of_estimate(result: Estimate, question: Question, options: Options) -> list[tuple[Quantity, list[Answer]]]:
+    estimated = of_estimate.EstimateAnswers(result, options)
+    return [(quantity, estimated.answers(quantity)) for quantity in question(result._bound)]
 
 
 def _rows(quantity: Quantity, answers: Sequence[Answer], shared: Diagnostics) -> tuple[pd.DataFrame, list[Diagnostic]]:
@@ -98,11 +81,11 @@ def for_the_user(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def ask(
-    result: Fitted | Average, question: Question, options: Options, levels: Sequence[str], notes: Diagnostics = ()
+    result: Fit, question: Question, options: Options, levels: Sequence[str], notes: Diagnostics = ()
 ) -> pd.DataFrame:
     """Give the table, whose index has these `levels`. Its ``attrs`` hold every note once, and the seed."""
-    found, shared = _answers(result, question, options), (*status_notes(result), *notes)
-    parts = [_rows(quantity, answers, shared) for quantity, answers in found]
+    found, shared = answers(result, question, options), (*status_notes(result), *notes)
+    parts = [_rows(quantity, own, shared) for quantity, own in found]
     table = pd.concat([frame for frame, _ in parts], ignore_index=True)
     labels = [label for quantity, _ in found for label in quantity.labels]
     columns = [pd.Index([label[i] for label in labels], tupleize_cols=False) for i in range(len(levels))]

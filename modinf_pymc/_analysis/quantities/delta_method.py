@@ -9,7 +9,7 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.optimise.covariance import empty_labels
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation
-from modinf_pymc._results.estimate import Estimate, values_of
+from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.scale import Scale
 
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
@@ -50,7 +50,7 @@ class LocalQuantity:
         """The values at the estimate. At a boundary these are limits."""
         quantity, near = self.quantity, self.near
         if quantity.parameters:
-            return np.array(quantity.evaluate(values_of(self.fit)[0][None], quantity.entries)[0])
+            return np.array(quantity.evaluate(self.fit._moments()[0][None], quantity.entries)[0])
         found = np.array(quantity.evaluate(self.fit._point[None], quantity.entries)[0])
         if self.fit.status != "boundary":
             return found
@@ -93,8 +93,7 @@ class LocalQuantity:
     @property
     def feels_empty_labels(self) -> bool:
         """Whether it reads a response that has a label with no rows."""
-        design = self.problem.bound.design
-        return bool(self.quantity.reads_response and design and len(empty_labels(design)))
+        return bool(self.quantity.reads_response and len(empty_labels(self.problem.bound)))
 
     @cached_property
     def _directions(self) -> np.ndarray:
@@ -166,7 +165,7 @@ class LocalQuantity:
     def stderr(self) -> np.ndarray:
         """The standard errors by the delta method."""
         if self.quantity.parameters:
-            found = dict(zip(self.fit._bound.names, values_of(self.fit)[1], strict=True))
+            found = dict(zip(self.fit._bound.names, self.fit._moments()[1], strict=True))
             return np.array([found.get(name, 0.0) for name in self.quantity.parameters])
         return np.where(self.no_stderr, np.nan, np.linalg.norm(self.standard_slopes, axis=0))
 

@@ -44,7 +44,7 @@ def named_texts(quantities: Any) -> dict[str, str]:
 def _is_zero_without(item: ParameterInfo, bound: BoundModel) -> bool:
     """Tell whether a model that lacks a number has it at 0. A constant sigma has no intercept, and it is not 0."""
     if item.kind == "intercept":
-        return bound.design is not None and item.parameter in bound.design.plan.predictors
+        return item.parameter in bound.plan.predictors
     return item.kind == "coefficient"
 
 

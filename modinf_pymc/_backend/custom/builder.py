@@ -72,6 +72,7 @@ class CustomBuilder(Builder):
             response_column=graph.column,
             predictor_columns=() if table.kind == "sequence" else tuple(others),
             joint=graph.joint,
+            in_code=True,
             notes=notes,
         )
 

@@ -79,7 +79,8 @@ def obstacle(design: Design) -> str | None:
         )
     if bounded := [name for name in grouped_parameters(plan) if name in plan.link_bounds]:
         return (
-            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} out of its "
+            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} "
+            "out of its "
             "range, so there is no smooth density to integrate them out of. Use the default link, or sample."
         )
     if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:

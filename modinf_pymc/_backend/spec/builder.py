@@ -1,5 +1,6 @@
 """Bind a spec's design to its PyMC model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +20,12 @@ from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
+from modinf_pymc._reference import quadrature
+from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass
+from modinf_pymc._reference.solution import Solution
+from modinf_pymc._reference.solve import solve
+from modinf_pymc._spec.prior import Prior
 
 
 def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) -> tuple[Design, np.ndarray]:
@@ -94,6 +100,34 @@ class SpecBuilder(Builder):
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
         return log_ordered_mass(self.design, rng)
 
+    def closed_form(self, *, prior: bool = False) -> Solution | None:
+        return solve(self.design, prior=prior)
+
+    def grid_marginals(self, draws: np.ndarray) -> Mapping[str, Any] | str:
+        return quadrature.marginals(self.design, draws)
+
+    @property
+    def is_linear_model(self) -> bool:
+        return is_linear_model(self.design)
+
+    def truncation(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.design.truncation()
+
+    @property
+    def has_response(self) -> bool:
+        return self.design.rows.y is not None
+
+    @property
+    def data_limits(self) -> Mapping[str, tuple[float, float]]:
+        return self.design.guesses.limits
+
+    @property
+    def parsed_priors(self) -> Mapping[str, Prior]:
+        return self.design.priors
+
+    def check_rows(self, table: Table) -> None:
+        self.design.encoded(table, response=False)
+
     def no_point_estimate(self, method: str) -> str | None:
         return None
 
@@ -125,6 +159,9 @@ def bind_design(design: Design) -> BoundModel:
         response_column=response,
         predictor_columns=design.plan.predictor_columns,
         labels=design.encoder.labels,
+        plan=design.plan,
+        learnt=design.encoder.learnt,
+        response_form=design.encoder.response,
         design=design,
         notes=design.notes,
     )

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._batch.forecasts.forecast import AVERAGE, Forecast, Forecasting, NewRows, forecast, refused
-from modinf_pymc._batch.groups.fits import Failure, Fit
+from modinf_pymc._batch.groups.fits import Failure
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._results.average import Average
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.criteria import all_criteria
 
 
@@ -40,7 +41,7 @@ class Choice:
     names: Sequence[str]
     weights: Mapping[str, float]
     ranking: Sequence[str]
-    fit_of: Callable[[str], Fit | Failure]
+    fit_of: Callable[[str], ModelFit | Failure]
     how: Forecasting
     seed: int
 

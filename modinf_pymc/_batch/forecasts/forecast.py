@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._batch.groups.fits import Failure, Fit, attempt, typed_frame
+from modinf_pymc._batch.groups.fits import Failure, attempt, typed_frame
 from modinf_pymc._batch.groups.keys import Groups, key_texts, on_their_own, split
 from modinf_pymc._calls import share
 from modinf_pymc._data.table import OR_DROP, Table
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, as_codes, as_text, diagnostic, gravest
 from modinf_pymc._inference.predict import check_uncertainty, new_rows, predict
 from modinf_pymc._report.attention import unused_name
-from modinf_pymc._results.average import Average
+from modinf_pymc._results.fit import Fit
 from modinf_pymc._results.predictive import Predictive, predicted_by
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
@@ -81,17 +81,17 @@ def refused(model: str | None, size: int, failure: Failure) -> Forecast:
     return {"model": [model] * size, "status": ["failed"] * size, "notes": [failure.notes] * size}
 
 
-def fits_in(result: Fit | Average) -> list[Any]:
+def fits_in(result: Fit) -> list[Any]:
     """Give the fits that a result predicts with."""
-    return [fit for _, fit in result._members.values()] if isinstance(result, Average) else [result]
+    return [fit for _, fit in result._weighted_fits]
 
 
-def _unusable(result: Fit | Average, new: NewRows) -> dict[int, Failure]:
+def _unusable(result: Fit, new: NewRows) -> dict[int, Failure]:
     """Find the rows that the models cannot read, by halving the table until each stands alone."""
     bounds, found = [fit._bound for fit in fits_in(result)], {}
     for row, cells in new.strays.items():
         for name, reason in cells.items():
-            if any(bound.design is None or name in bound.predictor_columns for bound in bounds):
+            if any(bound.in_code or name in bound.predictor_columns for bound in bounds):
                 found[row] = Failure("DataError", reason)
     waiting = [np.setdiff1d(np.arange(len(new.table)), list(found))]
     while waiting:
@@ -132,16 +132,14 @@ def _numbers(predictive: Predictive, options: Forecasting) -> dict[str, np.ndarr
     return found
 
 
-def _predicted(
-    result: Fit | Average, table: Table, options: Forecasting, seed: int
-) -> tuple[dict[str, Any], Diagnostics]:
+def _predicted(result: Fit, table: Table, options: Forecasting, seed: int) -> tuple[dict[str, Any], Diagnostics]:
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
     # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
     reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit._diagnostics]
     return _numbers(predictive, options), tuple(dict.fromkeys([*predictive._diagnostics, *reasons]))
 
 
-def forecast(model: str | None, result: Fit | Average | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
+def forecast(model: str | None, result: Fit | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
     """Predict one group's new rows. Their status is the fit's, or ``failed``."""
     size = len(new.table)
     if isinstance(result, Failure):

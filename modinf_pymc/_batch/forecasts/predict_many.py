@@ -15,13 +15,13 @@ from modinf_pymc._batch.forecasts.forecast import (
     forecast_notes,
 )
 from modinf_pymc._batch.groups.fit_many import each_fit, keys_and_columns
-from modinf_pymc._batch.groups.fits import Method, check_method
+from modinf_pymc._batch.groups.fits import Fitting, check_method
 from modinf_pymc._batch.groups.keys import key_names, key_texts, split
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.table import make_table
 from modinf_pymc._diagnostics import messages
-from modinf_pymc._inference.methods.sample import Sampling
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.model_space import family_title
 from modinf_pymc.errors import DataError, SpecError
@@ -89,7 +89,7 @@ def predict_many(
     0     b   8.0  13.0      ok
     1     c   NaN   NaN  failed
     """
-    how, seed = Method(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
+    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
     options = Forecasting(checked_quantiles(quantiles), uncertainty, method)
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, ())):

@@ -11,8 +11,7 @@ from modinf_pymc._batch.groups.contrast_consistency import find_recodings
 from modinf_pymc._batch.groups.fits import (
     COLUMNS,
     Failure,
-    Fit,
-    Method,
+    Fitting,
     Row,
     bind_groups,
     check_method,
@@ -26,8 +25,9 @@ from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.design import model_table
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, messages
-from modinf_pymc._inference.methods.sample import Sampling
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._progress import Progress
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import DataError, SpecError
 
@@ -56,12 +56,12 @@ def each_fit(
     model: Model | CustomModel,
     table: Table,
     groups: Groups,
-    how: Method,
+    how: Fitting,
     *,
     missing: str,
     seed: int,
     progress: bool | None,
-) -> Iterator[Fit | Failure]:
+) -> Iterator[ModelFit | Failure]:
     """Yield each group's fit, with a progress bar."""
     most = STACK_GROUPS if isinstance(model, Model) else 1  # a CustomModel's group holds compiled code
     with Progress("Fitting", len(groups), progress) as bar:
@@ -170,7 +170,7 @@ def fit_many(
     0     a        mu       2.0     1.0     ok
     1     b        mu       8.0     2.0     ok
     """
-    how, seed = Method(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
+    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, COLUMNS)):
         raise SpecError("by must name at least one column.")

@@ -7,30 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._analysis.intervals.of_estimate import parameter_columns
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.marginal.builder import integrated
-from modinf_pymc._backend.problem import MAP
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._calls import choice
 from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import Table
-from modinf_pymc._diagnostics import Diagnostics, diagnostic
-from modinf_pymc._inference.methods.estimate import estimates, ml_target
+from modinf_pymc._diagnostics import Diagnostics, as_text, diagnostic
+from modinf_pymc._inference.methods import Method, Sampling, all_methods
+from modinf_pymc._inference.methods.estimate import maximising, ml_target
 from modinf_pymc._inference.methods.exact import require_exact
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
-from modinf_pymc._results.estimate import Estimate, values_of
-from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, NotConjugateError, SpecError
 
-METHODS = ("ml", "map", "sample", "exact")
 COLUMNS: dict[str, Any] = {"parameter": str, "estimate": float, "stderr": float, "status": str, "notes": str}
 
-type Fit = Estimate | Posterior | ExactPosterior
 type Row = tuple[str | None, float, float, str, str]  # as COLUMNS
 
 
@@ -49,7 +43,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Method:
+class Fitting:
     """A way to fit, with its options."""
 
     name: str
@@ -57,10 +51,15 @@ class Method:
     sampling: Sampling = field(default_factory=Sampling)
 
     def __post_init__(self) -> None:
-        choice(self.name, "method", METHODS)
+        choice(self.name, "method", all_methods())
         ml_target(self.penalty)
         if self.penalty is not None and self.name != "ml":
             raise SpecError(f"A penalty belongs to the method 'ml', not to {self.name!r}. Use a prior instead.")
+
+    @property
+    def method(self) -> Method:
+        """The method, with any penalty."""
+        return all_methods()[self.name] if self.penalty is None else maximising(ml_target(self.penalty))
 
 
 def attempt[T](work: Callable[..., T], *arguments: Any) -> T | Failure:
@@ -85,26 +84,24 @@ def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[
     return [attempt(lambda i: bind(model, batch.group(i), missing), i) for i in range(len(batch))]
 
 
-def _stacked(bounds: Sequence[BoundModel], method: Method) -> list[Estimate | Failure]:
-    """Estimate in one stack. If that raises, halve it until the groups at fault stand alone."""
-    found = attempt(estimates, bounds, ml_target(method.penalty) if method.name == "ml" else MAP)
+def _stacked(bounds: Sequence[BoundModel], fit_together: Callable[..., Sequence[ModelFit]]) -> list[ModelFit | Failure]:
+    """Fit in one stack. If that raises, halve it until the groups at fault stand alone."""
+    found = attempt(fit_together, bounds)
     if not isinstance(found, Failure):
         return list(found)
     half = len(bounds) // 2
-    return _stacked(bounds[:half], method) + _stacked(bounds[half:], method) if half else [found]
+    return _stacked(bounds[:half], fit_together) + _stacked(bounds[half:], fit_together) if half else [found]
 
 
-def fit_groups(bounds: Sequence[BoundModel | Failure], method: Method, batch: Batch) -> Iterator[Fit | Failure]:
+def fit_groups(bounds: Sequence[BoundModel | Failure], how: Fitting, batch: Batch) -> Iterator[ModelFit | Failure]:
     """Yield each group's fit. Draws are made only as they are asked for, so they need not pile up."""
-    sound = [bound for bound in bounds if not isinstance(bound, Failure)]
-    points = iter(_stacked(sound, method) if sound and method.name in ("ml", "map") else ())
+    method, sound = how.method, [bound for bound in bounds if not isinstance(bound, Failure)]
+    stacked = iter(_stacked(sound, method.fit_together) if sound and method.fit_together else ())
     for i, bound in enumerate(bounds):
         if isinstance(bound, Failure):
             yield bound
-        elif method.name == "sample":
-            yield attempt(draw_posterior, bound, method.sampling, batch.group_seed(i))
         else:
-            yield attempt(require_exact, bound) if method.name == "exact" else next(points)
+            yield next(stacked, None) or attempt(method.fit, bound, how.sampling, batch.group_seed(i))
 
 
 def check_groups(outcomes: Iterable[Any]) -> None:
@@ -139,33 +136,17 @@ def check_method(model: Model | CustomModel, method: str, tables: Iterable[Table
         raise SpecError(reason)
 
 
-def fit_rows(fit: Fit) -> list[Row]:
+def fit_rows(fit: ModelFit) -> list[Row]:
     """Give a row for each parameter. A model with nothing free still gets one, without a parameter."""
-    if isinstance(fit, Estimate):
-        centre, spread = values_of(fit)
-    else:
-        centre, spread = fit.mean.to_numpy(), fit.sd.to_numpy()
-    notes = " ".join(fit.notes)
-    numbers: list[tuple[str | None, float, float]]
-    numbers = list(zip(fit._bound.names, centre.tolist(), spread.tolist(), strict=True))
-    return [(*entry, fit.status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
+    numbers: list[tuple[str | None, float, float]] = list(zip(fit._bound.names, *fit._moments(), strict=True))
+    status, notes = fit.status, as_text(fit._diagnostics)
+    return [(*entry, status, notes) for entry in numbers or [(None, np.nan, np.nan)]]
 
 
-def rows_with_limits(fit: Fit) -> list[list[Any]]:
-    """Give `fit_rows` with the ends of each 95% interval, and the standard error that belongs with them."""
-    rows, names = [list(row) for row in fit_rows(fit)], fit._bound.names
-    if not names or getattr(fit, "penalty", None):
-        return [[*row, np.nan, np.nan] for row in rows]
-    if isinstance(fit, Estimate):
-        columns = parameter_columns(fit, 0.95, least_p=np.inf)
-        ends = np.array([columns["lower"], columns["upper"]])
-        for row, stderr in zip(rows, columns["stderr"].tolist(), strict=True):
-            row[list(COLUMNS).index("stderr")] = stderr
-    elif isinstance(fit, Posterior):
-        ends = np.quantile(fit._draws, [0.025, 0.975], axis=0)
-    else:
-        ends = np.array([fit.marginal(name).ppf([0.025, 0.975]) for name in names]).T
-    return [[*row, *own] for row, own in zip(rows, ends.T.tolist(), strict=True)]
+def rows_with_limits(fit: ModelFit) -> list[list[Any]]:
+    """Give the same rows with the ends of each 95% interval, and the standard error that belongs with them."""
+    limits = np.transpose(fit._limits()).tolist() or [[np.nan] * 4]
+    return [[row[0], *own[:2], *row[3:], *own[2:]] for row, own in zip(fit_rows(fit), limits, strict=True)]
 
 
 def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, Any]) -> pd.DataFrame:

@@ -11,12 +11,12 @@ import pydantic
 from modinf_pymc._analysis.quantities.expressions import named_texts
 from modinf_pymc._batch.files.sources import Files, find_files
 from modinf_pymc._batch.forecasts.forecast import QUANTILES, Forecasting, checked_quantiles
-from modinf_pymc._batch.groups.fits import COLUMNS, METHODS
+from modinf_pymc._batch.groups.fits import COLUMNS
 from modinf_pymc._batch.groups.keys import key_names
 from modinf_pymc._batch.jobs.custom_identity import custom_record
 from modinf_pymc._calls import amount, choice, whole
 from modinf_pymc._data.files.options import Options, character, names
-from modinf_pymc._inference.methods.sample import Sampling
+from modinf_pymc._inference.methods import Sampling, all_methods
 from modinf_pymc._selection.criteria import all_criteria, table_columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
@@ -220,7 +220,7 @@ def checked_forecasting(
     if given is not None and not methods:
         raise SpecError("Predictions need fits, but the job has no methods.")
     method, criterion = keys.method or next(iter(methods), "ml"), keys.criterion
-    if keys.method is not None and choice(method, "predict.method", METHODS) not in methods:
+    if keys.method is not None and choice(method, "predict.method", all_methods()) not in methods:
         raise SpecError(f"predict.method is {method!r}, which is not among the job's methods. Add it to methods.")
     if criterion is not None and choice(criterion, "predict.criterion", all_criteria()) not in criteria:
         raise SpecError(f"predict.criterion is {criterion!r}, which is not among the job's criteria. Add it there.")
@@ -259,7 +259,7 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
     if not keys.models:
         raise SpecError("A job needs at least one model, such as [models.poisson] with family = 'poisson'.")
     models = {name: _model(name, spec) for name, spec in keys.models.items()}
-    methods = tuple(choice(name, "A method", METHODS) for name in names("methods", keys.methods))
+    methods = tuple(choice(name, "A method", all_methods()) for name in names("methods", keys.methods))
     _require_work(keys, methods)
     sampling = Sampling(keys.draws, keys.tune, keys.chains, cores=1, progress=False)
     comparison, by = _comparison(keys, sampling), key_names(keys.by, ())

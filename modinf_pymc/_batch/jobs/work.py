@@ -14,12 +14,13 @@ from modinf_pymc._analysis.intervals.intervals import interval_table
 from modinf_pymc._analysis.intervals.tables import checked_options
 from modinf_pymc._batch.forecasts.choice import Choice, ranked_models
 from modinf_pymc._batch.forecasts.forecast import NewRows
-from modinf_pymc._batch.groups.fits import Failure, Fit, Method, attempt, bind_groups, fit_groups, rows_with_limits
+from modinf_pymc._batch.groups.fits import Failure, Fitting, attempt, bind_groups, fit_groups, rows_with_limits
 from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, to_bytes
 from modinf_pymc._batch.jobs.job import Job
 from modinf_pymc._calls import quiet
 from modinf_pymc._diagnostics import as_codes, as_text
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.compare import run_comparison
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import all_criteria
@@ -43,7 +44,7 @@ class Task(NamedTuple):
 
 SCORES, FORECASTS = Task("compare"), Task("predict")
 
-type GroupFits = Mapping[Task, Fit | Failure]
+type GroupFits = Mapping[Task, ModelFit | Failure]
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _stray(order: Order, columns: Sequence[str]) -> Failure | None:
     return next((Failure("DataError", order.strays[name]) for name in columns if name in order.strays), None)
 
 
-def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Iterator[Fit | Failure]]:
+def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Iterator[ModelFit | Failure]]:
     """Give one model's fits by method, group after group."""
     job, model = piece.job, piece.job.models[name]
     tasks = sorted({task for own in needs for task in own if task.model == name})
@@ -137,12 +138,12 @@ def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Ite
     found = {}
     for task in tasks:
         wanted = [bound if task in own else _NOT_WANTED for own, bound in zip(needs, bounds, strict=True)]
-        how = Method(task.method, job.penalty if task.method == "ml" else None, job.sampling)
+        how = Fitting(task.method, job.penalty if task.method == "ml" else None, job.sampling)
         found[task] = fit_groups(wanted, how, piece.batch)
     return found
 
 
-def _quantity_rows(fit: Fit, name: str, text: str, seed: int) -> list[list[Any]]:
+def _quantity_rows(fit: ModelFit, name: str, text: str, seed: int) -> list[list[Any]]:
     """Give a quantity's row of the estimates, or one for each column of a vector response."""
     table = attempt(interval_table, fit, {name: text}, None, checked_options(0.95, None, None, REPLICATES, seed))
     if isinstance(table, Failure):
@@ -158,7 +159,7 @@ def _quantity_rows(fit: Fit, name: str, text: str, seed: int) -> list[list[Any]]
     return rows
 
 
-def _estimates(fit: Fit, quantities: Mapping[str, str], seed: int) -> Record:
+def _estimates(fit: ModelFit, quantities: Mapping[str, str], seed: int) -> Record:
     rows = [[*row, fit.n_obs, as_codes(fit._diagnostics)] for row in rows_with_limits(fit)]
     rows += [row for name, text in quantities.items() for row in _quantity_rows(fit, name, text, seed)]
     return Record(rows, codes=sorted({code for row in rows for code in str(row[-1]).split()}))
@@ -169,7 +170,7 @@ def _compare(piece: Piece, i: int, fits: GroupFits) -> Comparison | Failure:
     job, batch = piece.job, piece.batch
     if stray := _stray(piece.orders[i], tuple(batch.table.columns)):
         return stray
-    ready: dict[Any, dict[str, Fit]] = {name: {} for name in job.models}
+    ready: dict[Any, dict[str, ModelFit]] = {name: {} for name in job.models}
     for task, fit in fits.items():
         if task.method in scoring_methods(job) and not isinstance(fit, Failure):
             ready[task.model]["posterior" if task.method == "sample" else task.method] = fit
@@ -221,7 +222,7 @@ def _forecasts(piece: Piece, i: int, fits: GroupFits, scores: Record, new: NewRo
     job, how = piece.job, piece.job.forecasting
 
     @functools.cache
-    def fit_of(name: str) -> Fit | Failure:
+    def fit_of(name: str) -> ModelFit | Failure:
         if (task := Task(how.method, name)) in fits:
             return fits[task]
         alone = replace(piece, batch=piece.batch.alone(i), orders=[piece.orders[i]])
@@ -255,7 +256,7 @@ def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
     part.kept.append(kept)
 
 
-def _reopened(job: Job, order: Order) -> dict[Task, Fit]:
+def _reopened(job: Job, order: Order) -> dict[Task, ModelFit]:
     """Open the kept fits. One that cannot be opened is made again."""
     found = {}
     for task, content in order.kept.items():

@@ -11,7 +11,6 @@ import pandas as pd
 from modinf_pymc._batch.files.sources import find_files, read_alike
 from modinf_pymc._batch.forecasts.choice import Choice, ranked_models
 from modinf_pymc._batch.forecasts.forecast import (
-    AVERAGE,
     Forecasting,
     ForecastTable,
     checked_quantiles,
@@ -27,20 +26,15 @@ from modinf_pymc._batch.running.folder import Folder, settings_of
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._diagnostics import Diagnostic
-from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.exact import ExactPosterior
-from modinf_pymc._results.posterior import Posterior
+from modinf_pymc._results.fit import Fit, ModelFit
 from modinf_pymc._selection.criteria import all_criteria
-from modinf_pymc._spec.model_space import family_title
 from modinf_pymc._store import load
 from modinf_pymc.errors import DataError, SpecError
 
 type Key = tuple[str, ...]
 
 
-def _new_data(path: str, options: Options, by: list[str], fits: list[Fitted]) -> NewData:
+def _new_data(path: str, options: Options, by: list[str], fits: list[ModelFit]) -> NewData:
     files = find_files(Path(), path)
     return read_new_data(files, read_alike(options, files), by, [(fit.model, fit._bound.table) for fit in fits])
 
@@ -50,14 +44,13 @@ def _from_file(source: str, path: str, options: Options, given: Mapping[str, Any
         raise SpecError(f"--{idle[0]} chooses among a job's fits, but {source} is one saved result.")
     if source.lower().endswith(".toml"):
         raise SpecError(f"{source} is a job file. Give the folder of its results, from a run with keep = true.")
-    if not isinstance(result := load(source), Estimate | Posterior | ExactPosterior | Average):
+    if not isinstance(result := load(source), Fit):
         raise SpecError(f"{source} holds a {type(result).__name__}, which cannot predict. Save a fit or an average.")
     how = Forecasting(checked_quantiles(given.get("quantiles", Forecasting.quantiles)), given.get("uncertainty"))
     fits = fits_in(result)
     new = _new_data(path, options, [], fits)
     table = ForecastTable(new.shown, [], how)
-    name = AVERAGE if isinstance(result, Average) else family_title(fits[0].model)
-    table.add((), forecast(name, result, new.rows, how, chosen_seed(seed)))
+    table.add((), forecast(result._model_name, result, new.rows, how, chosen_seed(seed)))
     return _with_notes(table.frame(), new.notes)
 
 

@@ -28,7 +28,6 @@ from modinf_pymc._derivation.reference.draws import Draws
 from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, integrate, log_evidence
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._reference.solve import solve
 from modinf_pymc.errors import SpecError
 
 PRIOR_VALUES = 5  # at which a prior predictive is tried; each takes a posterior of its own
@@ -105,7 +104,7 @@ def _prior_predictive(truth: Truth, longer: BoundModel) -> tuple[float, float, f
     """Give the evidence of the last row alone, its error, the relative error that allows a pass, and the method."""
     alone = longer.reweighted((np.arange(len(longer.table)) == len(longer.table) - 1).astype(float))
     own = Truth(replace(truth.case, bound=alone), truth.effort)
-    if own.problem(POSTERIOR).dim > 1 and (solution := solve(alone.design)):
+    if own.problem(POSTERIOR).dim > 1 and (solution := alone.builder.closed_form()):
         return math.exp(solution.log_evidence), 0.0, Grid.enough, "closed form"
     true, slack = log_evidence(own.problem(POSTERIOR), own.posterior_if_free)
     return math.exp(true), math.exp(true) * slack, *_standard(own)

@@ -10,8 +10,7 @@ from modinf_pymc._derivation.language.forms import evaluate, number
 from modinf_pymc._derivation.outcome import ImpreciseError, Outcome, UndefinedError, compare, log_size
 from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, log_evidence
-from modinf_pymc._inference.methods.sample import Sampling
-from modinf_pymc._reference.solve import solve
+from modinf_pymc._inference.methods import Sampling, all_methods
 from modinf_pymc._selection.validate import leave_one_out
 from modinf_pymc.errors import DataError, FitError
 
@@ -48,8 +47,8 @@ def judge_loo(form: Any, truth: Truth, kind: str) -> Outcome:
     if bound.n_obs < 2:
         raise UndefinedError("there is no row left when one is left out")
     try:
-        if solve(bound.design):
-            found = leave_one_out(bound, POSTERIOR, Sampling(progress=False), 0, truth.case.seed)
+        if bound.builder.closed_form():
+            found = leave_one_out(bound, all_methods()["sample"], Sampling(progress=False), 0, truth.case.seed)
             true, slack, method = float(found.values @ found.counts), 0.0, "closed form"
         elif truth.problem(POSTERIOR).dim <= (1 if bound.mixture else 2):
             (true, slack), method = _loo_by_quadrature(truth), Grid.method

@@ -34,7 +34,6 @@ from modinf_pymc._derivation.outcome import (
 from modinf_pymc._derivation.reference.draws import Draws
 from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, log_density, log_evidence
-from modinf_pymc._reference.solve import solve
 from modinf_pymc._results.estimate import Estimate
 
 _OBJECTIVES = {"ml": "likelihood", "map": "posterior density"}
@@ -284,7 +283,7 @@ def _compare_moments(
 
 def is_closed_form_mean(form: Any, truth: Truth) -> bool:
     """Tell whether the posterior has a closed form, and a claim gives its mean."""
-    if (solution := solve(truth.bound.design)) is None:
+    if (solution := truth.bound.builder.closed_form()) is None:
         return False
     places, claimed = by_position(evaluate(form, truth.scope), truth.bound)
     means = [solution.marginal(truth.bound.names[i]).mean() for i in places]

@@ -9,7 +9,8 @@ from modinf_pymc._backend.problem import Problem
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
 from modinf_pymc._derivation.reference.quadrature import Integrand
-from modinf_pymc._inference.methods.sample import Sampling, draw_posterior
+from modinf_pymc._inference.methods import Sampling
+from modinf_pymc._inference.methods.sample import draw_posterior
 from modinf_pymc._results.posterior import mcmc_statistic
 from modinf_pymc._selection.evidence import bridge_evidence
 from modinf_pymc.errors import FitError

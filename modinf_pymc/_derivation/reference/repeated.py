@@ -16,7 +16,6 @@ from modinf_pymc._derivation.reference.expectation import LOST_MASS, log_densiti
 from modinf_pymc._derivation.reference.truth import Truth, integrate
 from modinf_pymc._inference.methods.estimate import fitted
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._reference.solve import solve
 from modinf_pymc.errors import DataError, FitError
 
 MAX_SAMPLES = 1100  # that are enumerated
@@ -32,7 +31,7 @@ ENUMERATION, SIMULATION = "enumeration", "simulation"
 
 def _posterior_mean(problem: Problem) -> np.ndarray:
     try:
-        if solution := solve(problem.bound.design):
+        if solution := problem.bound.builder.closed_form():
             return np.array([solution.marginal(name).mean() for name in problem.bound.names])
     except FitError:
         return np.full(len(problem.bound.names), np.nan)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from modinf_pymc._backend.marginal.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Problem, Target
 from modinf_pymc._calls import amount, choice, public
 from modinf_pymc._diagnostics import diagnostic
+from modinf_pymc._inference.methods._method import Method
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum, diagnose_regular, without_search
 from modinf_pymc._inference.optimise.covariance import NEAR_SUPREMUM
 from modinf_pymc._inference.optimise.find_map import find_optimum
@@ -61,8 +63,7 @@ def _loglik(problem: Problem, point: PointEstimate) -> float:
 
 def _with_cautions(problem: Problem, point: PointEstimate) -> PointEstimate:
     """Add what the family has to say of its parameters' values."""
-    design = problem.bound.design
-    if design is None or not design.plan.family.has_cautions or not np.isfinite(point.usable).all():
+    if not problem.bound.family.has_cautions or not np.isfinite(point.usable).all():
         return point
     for note in problem.bound.distribution(point.usable[None]).cautions():
         point = point.with_cause(note, np.ones(len(point.values), bool))
@@ -131,6 +132,14 @@ def fitted(problems: Sequence[Problem]) -> list[Estimate]:
     )
     fits = [_as_estimate(problem, point or next(found)) for problem, point in zip(problems, points, strict=True)]
     return [_with_sound_integral(fit) for fit in fits]
+
+
+def maximising(target: Target) -> Method:
+    """Make the method for ML, perhaps with a penalty, or for MAP."""
+    return Method(target.kind, lambda bound, options, seed: estimate(bound, target), partial(estimates, target=target))
+
+
+METHODS = [maximising(ML), maximising(MAP)]
 
 
 def _method(integration: Any) -> str | None:

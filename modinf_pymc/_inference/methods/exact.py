@@ -8,7 +8,7 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import public
 from modinf_pymc._diagnostics import diagnostic
-from modinf_pymc._reference.solve import solve
+from modinf_pymc._inference.methods._method import Method
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._spec.model import Model
 from modinf_pymc.errors import NotConjugateError
@@ -24,7 +24,7 @@ _KNOWN = (
 
 def exact_posterior(bound: BoundModel) -> ExactPosterior | None:
     """Give the posterior in closed form, or None where there is none."""
-    solution, notes = solve(bound.design), bound.notes
+    solution, notes = bound.builder.closed_form(), bound.notes
     if solution is None:
         return None
     if undefined := [name for name in bound.names if np.isnan(solution.mode[name])]:
@@ -39,6 +39,9 @@ def require_exact(bound: BoundModel) -> ExactPosterior:
         priors = dict(list(bound.prior_texts.items())[:6])
         raise NotConjugateError(f"{bound.model!r} has no closed-form posterior with the priors {priors}. {_KNOWN}")
     return posterior
+
+
+METHODS = [Method("exact", lambda bound, options, seed: require_exact(bound))]
 
 
 @public

@@ -1,6 +1,6 @@
 """The posterior by NUTS, with its checks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import POSTERIOR, Problem
-from modinf_pymc._calls import child_seed, choice, chosen_seed, public, share, whole
+from modinf_pymc._calls import child_seed, chosen_seed, public
 from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, listed, plural
+from modinf_pymc._inference.methods._method import Method, Sampling
 from modinf_pymc._inference.nuts.initialise import Initialisation, judged_by_draws, place
 from modinf_pymc._inference.nuts.samplers import SAMPLERS, Chains, Run
 from modinf_pymc._inference.nuts.switching import numbered_draws
@@ -26,27 +27,6 @@ MAX_OVERSTEPS = 0.05  # the share of transitions. Against importance sampling, e
 HOPELESS_R_HAT = 1.3
 DISPERSION = 2.0  # chains start within this many standard deviations of a mode
 MAX_RETRY_WORK = 2e9  # gradient evaluations times rows, in the run that failed
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """The options of `sample`, checked."""
-
-    draws: int = 1000
-    tune: int | None = None
-    chains: int = 4
-    cores: int | None = None
-    sampler: str = "nutpie"
-    target_accept: float | None = None
-    progress: bool | None = None
-
-    def __post_init__(self) -> None:
-        choice(self.sampler, "sampler", SAMPLERS)
-        for name, least in (("draws", 8), ("chains", 1), ("tune", 1), ("cores", 1)):
-            if (value := getattr(self, name)) is not None or name in ("draws", "chains"):
-                object.__setattr__(self, name, whole(value, name, least))
-        if self.target_accept is not None:
-            share(self.target_accept, "target_accept")
 
 
 def check_draws(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -72,8 +52,7 @@ def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.nda
 
 def _only_overstepped(problem: Problem, stats: dict[str, np.ndarray]) -> bool:
     """Tell whether a few divergences are to be expected: a step past an end of the support counts as one."""
-    design = problem.bound.design
-    if design is None or not design.plan.family.has_moving_end or problem.n_dense < problem.dim:
+    if not problem.bound.family.has_moving_end or problem.n_dense < problem.dim:
         return False
     return bool(0 < stats["diverging"].mean() <= MAX_OVERSTEPS)
 
@@ -168,6 +147,9 @@ def draw_posterior(bound: BoundModel, options: Sampling, seed: int) -> Posterior
     if faults and is_proper:
         notes += (diagnostic("sampler_not_converged", faults="; ".join(faults)),)
     return Posterior(_values=values, _stats=stats, _checks=checks, _diagnostics=notes, **fields)
+
+
+METHODS = [Method("sample", draw_posterior)]
 
 
 @public

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._backend.stack import Stack
-from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.table import show
 from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
@@ -103,11 +103,11 @@ def not_converged(values: np.ndarray, objective: float, reason: str) -> PointEst
     return PointEstimate.without_errors(values, objective, note)
 
 
-def empty_labels(design: Design) -> np.ndarray:
+def empty_labels(bound: BoundModel) -> np.ndarray:
     """Give the positions of the labels that no row has, where their probabilities are not parameters themselves."""
-    if design.encoder.labels is None or design.plan.family.predicted is None:
+    if bound.labels is None or bound.family.predicted is None:
         return np.zeros(0, int)
-    return np.flatnonzero(design.encoder.label_counts(design.rows) == 0)
+    return np.flatnonzero(bound.spec_design.encoder.label_counts(bound.spec_design.rows) == 0)
 
 
 class _Irregular:
@@ -169,15 +169,15 @@ class _Irregular:
         return self._at_boundary(limit, moving)
 
     def _without_labels(
-        self, design: Design, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray
+        self, bound: BoundModel, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray
     ) -> PointEstimate:
         """Explain an edge that labels with no rows have led to. The cuts on either side of one have met."""
-        assert design.encoder.labels is not None
-        cuts = next((item.entries for item in design.layout.free.values() if item.support == "ordered"), ())
+        assert bound.labels is not None
+        cuts = next((item.entries for item in bound.layout.free.values() if item.support == "ordered"), ())
         beside = [cuts[j] for code in empty if 0 < code < len(cuts) for j in (code - 1, code)]
         no_stderr, labels = (
             self.no_stderr | np.isin(self.names, beside),
-            listed(list(map(show, design.encoder.labels[empty]))),
+            listed(list(map(show, bound.labels[empty]))),
         )
         where = _assignments(self.problem, limit, moving) or "where the cuts on either side meet"
         note = diagnostic(
@@ -207,8 +207,8 @@ class _Irregular:
         remark = separation_remark(problem, infinite) if infinite.any() and may_separate else ""
         if may_be_limiting(problem, self.optimum) and (infinite.any() or not is_reached):
             remark = limiting_remark(problem, self.optimum)
-        if (design := problem.bound.design) and len(empty := empty_labels(design)):
-            return self._without_labels(design, empty, limit, usable, moving)
+        if len(empty := empty_labels(problem.bound)):
+            return self._without_labels(problem.bound, empty, limit, usable, moving)
         return self.point(limit, usable, boundary(problem, limit, moving, self.no_stderr, remark))
 
 

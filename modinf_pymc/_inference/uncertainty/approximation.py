@@ -13,9 +13,9 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._inference.optimise.boundary import WEAK
 from modinf_pymc._inference.optimise.covariance import FLAT
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._reference.linear import classical_solution, free_columns, free_names, is_linear_model
+from modinf_pymc._reference.linear import classical_solution, free_columns, free_names
 from modinf_pymc._reference.solution import Solution
-from modinf_pymc._results.estimate import Estimate, target_of, values_of
+from modinf_pymc._results.estimate import Estimate, target_of
 
 FLAT_AT_BOUNDARY = (
     1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
@@ -78,7 +78,7 @@ def _may_have_identified_directions(estimate: Estimate, problem: Problem) -> boo
 
 def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give steps of one standard error, and the directions that have none, in natural units."""
-    no_stderr, dim = np.isnan(values_of(estimate)[1]), len(information)
+    no_stderr, dim = np.isnan(estimate._moments()[1]), len(information)
     if no_stderr.all() and not _may_have_identified_directions(estimate, problem):
         return np.empty((dim, 0)), np.eye(dim)
     size = np.ones(dim) if no_stderr.any() else np.sqrt(np.diag(information))
@@ -128,9 +128,10 @@ def _without_aliased(design: Design, estimate: Estimate) -> Design:
 
 def classical(estimate: Estimate) -> Solution | None:
     """Give the exact form of a normal linear model's uncertainty, where the estimate is one."""
-    design = estimate._bound.design
-    if design is None or not design.names or not is_linear_model(design) or target_of(estimate) != ML:
+    bound = estimate._bound
+    if not bound.names or not bound.builder.is_linear_model or target_of(estimate) != ML:
         return None
+    design = bound.spec_design
     if estimate.status == "unidentified":
         return classical_solution(_without_aliased(design, estimate))
     return classical_solution(design) if estimate.status == "ok" else None

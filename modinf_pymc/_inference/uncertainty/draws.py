@@ -5,7 +5,8 @@ that is estimated at its boundary still varies.
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, singledispatch
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from modinf_pymc._inference.uncertainty.approximation import Approximation, appr
 from modinf_pymc._inference.uncertainty.importance import proposal, resampled, weighted_draws
 from modinf_pymc._inference.uncertainty.reference_prior import ReferencePrior
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.fit import ModelFit
 
 DRAWS, FEWEST_DRAWS = 512, 64
 MORE_DRAWS, MORE_FOR_COUNTS = 4096, 1024  # far from normality; a count's whole quantiles need less precision
@@ -26,7 +29,6 @@ WORK = 2e9  # of one pass over the draws, in rows of an ordinary model
 HEAVIEST_TAILS, LIGHTEST_TAILS = 4, 1000  # the proposal's degrees of freedom
 # Past these, the normal approximation needs no weights: rows, rows for each parameter, and groups.
 MANY_ROWS, ROWS_A_PARAMETER, MANY_GROUPS = 2000, 100, 200
-NO_MAXIMUM = ("unbounded", "not_converged")
 
 
 class _Posterior:
@@ -59,8 +61,7 @@ def _mode_and_steps(near: Approximation, prior: ReferencePrior) -> tuple[np.ndar
 
 def _fewest_units(bound: BoundModel) -> int:
     """Count the rows, or the groups of the factor that has fewest."""
-    groupings = bound.design.encoder.groupings if bound.design else ()
-    return min([bound.n_obs, *(len(grouping.levels) for grouping in groupings)])
+    return min([bound.n_obs, *(len(grouping.levels) for grouping in bound.learnt.groupings)])
 
 
 def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
@@ -96,8 +97,21 @@ def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.n
     return problem.constrain(mode + z @ steps.T), weights
 
 
-def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
-    """Give `size` equally weighted values that show an estimate's uncertainty."""
+@singledispatch
+def parameter_draws(fit: Any, size: int, seed: int) -> np.ndarray:
+    """Give equally weighted values that show a fit's uncertainty: its own draws, or else `size`, a power of 2."""
+    return fit._draws
+
+
+@parameter_draws.register
+def _of_closed_form(fit: ExactPosterior, size: int, seed: int) -> np.ndarray:
+    return fit._solution.draws(fit._bound.names, even_uniforms(size, len(fit._bound.names), seed))
+
+
+@parameter_draws.register
+def _of_estimate(fit: Estimate, size: int, seed: int) -> np.ndarray:
+    if not fit._knows_its_uncertainty:
+        return fit._draws
     names = fit._bound.names
     if fit.status == "ok" and (solution := classical(fit)):
         return solution.draws(names, even_uniforms(size, len(names), seed))
@@ -105,13 +119,24 @@ def parameter_draws(fit: Estimate, size: int, seed: int) -> np.ndarray:
     return values[resampled(weights, size)]
 
 
-def uncertain_distribution(fit: Estimate, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
-    """Give the distribution of new rows: Student's t for a normal linear model, and else an average over values.
+def fitted_distribution(fit: ModelFit, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """Give a fit's own distribution of new rows. `bound` is its model, or that with another way to treat groups."""
+    return (fit if bound is fit._bound else replace(fit, _bound=bound))._distribution(table, response=False, seed=seed)
 
-    `bound` is the fit's own model, or the same with another way to treat its groups.
-    """
-    if bound.design is not None and (solution := classical(fit)):
-        return solution.distribution(bound.design.encoded(table, response=False))
+
+@singledispatch
+def uncertain_distribution(fit: ModelFit, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """Give that distribution with the uncertainty of the parameters, which a posterior's has already."""
+    return fitted_distribution(fit, bound, table, seed)
+
+
+@uncertain_distribution.register
+def _around_estimate(fit: Estimate, bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """It is Student's t for a normal linear model, and else an average over weighted values."""
+    if not fit._knows_its_uncertainty:
+        return fitted_distribution(fit, bound, table, seed)
+    if solution := classical(fit):
+        return solution.distribution(bound.spec_design.encoded(table, response=False))
     values, weights = plausible_values(fit)
     found = bound.builder.uncertain(values, weights, table, seed)
     if found.is_simulated("cdf"):  # a simulation counts all values alike

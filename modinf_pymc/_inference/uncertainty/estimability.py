@@ -1,5 +1,7 @@
 """Find the new rows whose distribution the data do not determine, as it differs between equally good estimates."""
 
+from functools import singledispatch
+
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
@@ -7,6 +9,7 @@ from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._results.estimate import Estimate
+from modinf_pymc._results.fit import ModelFit
 
 STEP = 1e-3  # natural units; the equally good estimates may lie on a curve, so only its tangent is followed
 UNMOVED = 1e-4  # the change in a row's distribution over one natural unit, in its standard deviations, that is none
@@ -59,8 +62,14 @@ def standardised_slopes(distribution: ResponseDistribution, step: float) -> np.n
     return np.nan_to_num(np.transpose(changes, (2, 0, 1)), posinf=0.0, neginf=0.0) / (2 * step)
 
 
-def undetermined_rows(fit: Estimate, bound: BoundModel, table: Table | None) -> np.ndarray | None:
-    """Mark those rows, or give None if there are none. `bound` is as for `uncertain_distribution`."""
+@singledispatch
+def undetermined_rows(fit: ModelFit, bound: BoundModel, table: Table | None) -> np.ndarray | None:
+    """Mark those rows, or give None if there are none, as under a proper posterior."""
+    return None
+
+
+@undetermined_rows.register
+def _of_estimate(fit: Estimate, bound: BoundModel, table: Table | None) -> np.ndarray | None:
     if fit.status != "unidentified":
         return None
     near = approximation(fit, far_boundaries=False)

@@ -44,8 +44,7 @@ def _tail_slopes(near: Approximation) -> list[_Slope]:
     """Give the priors of the parameters at whose infinity the family is a simpler one."""
     problem, bound, found = near.problem, near.problem.bound, []
     for name in (name for name, item in bound.layout.free.items() if item.role == "tail"):
-        assert bound.design is not None
-        typical = np.average(bound.design.guesses.typical, weights=bound.counts)
+        typical = np.average(bound.spec_design.guesses.typical, weights=bound.counts)
         baseline = max(typical, 1.0) if bound.discrete else HEAVY_TAILS
         coordinate = np.abs(problem.jacobian(near.inside)[bound.layout.index[name]]).argmax()
         found.append(_Slope(int(coordinate), -1.0, math.log(baseline), 1.0))

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._selection.criteria._base import Criterion, Score
-from modinf_pymc._selection.model_fits import ModelFits
+from modinf_pymc._selection.model_fits import ModelFits, refit_methods
 from modinf_pymc._selection.pointwise import Pointwise, total
 from modinf_pymc._selection.splits import Split
 from modinf_pymc._selection.validate import Validation, validate
@@ -51,7 +50,9 @@ class ValidationCriterion(PredictiveCriterion):
 
     def score(self, fits: ModelFits, splits: list[Split]) -> Score:
         options, seed = fits.options, child_seed(fits.seed, self.name)
-        found = self.validation(fits, splits, Target(options.refit), options.sampling, options.max_refits, seed)
+        found = self.validation(
+            fits, splits, refit_methods()[options.refit], options.sampling, options.max_refits, seed
+        )
         fits.prepare_prediction(options.refit)
         notes = [note.within(f"In {self.name}, ") for note in found.notes]
         return self.summed(found.values, found.counts, {}, notes=notes, folds=found.folds)

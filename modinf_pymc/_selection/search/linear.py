@@ -15,8 +15,8 @@ from modinf_pymc._backend.problem import ML
 from modinf_pymc._backend.spec.whiten import EPS
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._reference.zellner import zellner_solution
-from modinf_pymc._results.base import Fitted
 from modinf_pymc._results.exact import ExactPosterior
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.search.scores import COLLINEAR, OK, UNBOUNDED, Scorer
 from modinf_pymc._selection.search.space import Space, State
 from modinf_pymc.errors import FitError
@@ -136,7 +136,7 @@ class LinearScorer(Scorer):
         variance = (null_diagonal + g * inverse_diagonal) / (1 + g) * (squares / max(dof - 2, 0))[:, None]
         return log_factor, mean, variance
 
-    def fit(self, bounds: list[BoundModel]) -> list[Fitted]:
+    def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         if self.by != "evidence":
             return list(estimates(bounds, ML))
         return [ExactPosterior(_bound=own, _solution=zellner_solution(own.design, self._g)) for own in bounds]

@@ -13,8 +13,7 @@ from modinf_pymc._inference.optimise.covariance import read_optimum
 from modinf_pymc._inference.optimise.maximise import Optimum
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
-from modinf_pymc._results.base import Fitted
-from modinf_pymc._results.estimate import values_of
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.evidence import default_prior_notes
 from modinf_pymc._selection.search.scores import FAILED, OUTCOME_OF_STATUS, Scorer
 from modinf_pymc._selection.search.space import Space
@@ -57,13 +56,13 @@ class LikelihoodScorer(_Refits):
         settled = self._subspaces.maximise(records) if self._subspaces else np.zeros(len(records), bool)
         for index, bounds in self._bound_batches(records, np.flatnonzero(~settled)):
             for i, fit in zip(index, estimates(bounds, ML), strict=True):
-                record, (values, errors) = records[i], values_of(fit)
+                record, (values, errors) = records[i], fit._moments()
                 record["outcome"], record["n_params"] = OUTCOME_OF_STATUS[fit.status], fit.n_params
                 record["loglik"] = fit.loglik
                 self._set_moments(record, fit._bound, values, errors**2)
         return self._finished(records)
 
-    def fit(self, bounds: list[BoundModel]) -> list[Fitted]:
+    def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         return list(estimates(bounds, ML))
 
 
@@ -103,5 +102,5 @@ class LaplaceScorer(_Refits):
         else:
             record["outcome"] = FAILED
 
-    def fit(self, bounds: list[BoundModel]) -> list[Fitted]:
+    def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         return list(estimates(bounds, MAP))

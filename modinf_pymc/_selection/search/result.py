@@ -11,7 +11,8 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._calls import quiet
 from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, plural
 from modinf_pymc._results.average import Average
-from modinf_pymc._results.base import MAX_SHOWN_ROWS, Fitted
+from modinf_pymc._results.base import MAX_SHOWN_ROWS
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.search.chains import CHAINS
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import keys
@@ -29,7 +30,7 @@ def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-class Members(Mapping[str, tuple[float, Fitted]]):
+class Members(Mapping[str, tuple[float, ModelFit]]):
     """The fits that answers average, with weights that add up to 1. They are made when one is first needed.
 
     The best models have their own probabilities, which add up to `share`. The others in a `sample` from the posterior
@@ -48,13 +49,13 @@ class Members(Mapping[str, tuple[float, Fitted]]):
         self._weights = dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
 
     @cached_property
-    def _fits(self) -> dict[str, Fitted]:
+    def _fits(self) -> dict[str, ModelFit]:
         space = self.scorer.space
         with quiet():
             bounds = [bind(space.model(included), space.design.table) for included in self._included]
             return dict(zip(self._weights, self.scorer.fit(bounds), strict=True))
 
-    def __getitem__(self, name: str) -> tuple[float, Fitted]:
+    def __getitem__(self, name: str) -> tuple[float, ModelFit]:
         return self._weights[name], self._fits[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._diagnostics import Diagnostics
-from modinf_pymc._results.base import Fitted
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._selection.search.space import Space
 
@@ -65,7 +65,7 @@ class Scorer(ABC):
         """Give the records of some models."""
 
     @abstractmethod
-    def fit(self, bounds: list[BoundModel]) -> list[Fitted]:
+    def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         """Fit bound models of the space, as their scores assume."""
 
     def score_all(self) -> Iterator[np.ndarray]:
