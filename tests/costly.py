@@ -37,9 +37,6 @@ KEPT = {
     "test_every_family_mixes": 2,
     "test_evidence_and_order_of_overlapping_components_match_a_grid": 0,
     "test_nuts_at_any_scale": 0,
-    "test_posteriordb_mixture_and_its_evidence": 0,
-    "test_posteriordb_regression": 0,
-    "test_sleepstudy_agrees_with_statsmodels": 0,
     "test_verify_by_quadrature": 1,
     "test_verify_is_undecided_beyond_two_parameters": 0,
     "test_verify_passes_right_draws_and_fails_wrong_ones": 1,
@@ -47,11 +44,9 @@ KEPT = {
     "test_components_of_one_location_are_said_to_change_places": 0,
     # reference
     "test_a_regression_prior_is_not_centred_in_secret": 0,
-    "test_radiata_pine": 0,
     # selection
     "test_an_outlier_is_repaired": 1,
     "test_bridge_sampling_gets_the_constants_of_transforms": 1,
-    "test_roaches": 0,
     "test_without_a_budget_an_outlier_is_flagged": 0,
     # store
     "test_a_posterior_with_awkward_column_names": 0,
@@ -59,6 +54,12 @@ KEPT = {
 }
 
 QUICK = {
+    # comparisons with published results
+    "test_posteriordb_mixture_and_its_evidence": 0,
+    "test_posteriordb_regression": 0,
+    "test_sleepstudy_agrees_with_statsmodels": 0,
+    "test_radiata_pine": 0,
+    "test_roaches": 0,
     # analysis
     "test_a_closed_form_regression_and_a_posterior_agree_with_theory": 0,
     "test_a_right_model_of_every_family_passes": 3,

@@ -4,13 +4,11 @@ Version 1 did not store what was learnt, so that is learnt here. Version 2 did n
 integrated out, and its notes had no codes.
 """
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from modinf_pymc._data.design import Design, make_design
 from modinf_pymc._data.learnt import Grouping, Learnt, group_levels
@@ -106,19 +104,6 @@ def saved_notes(notes: Sequence[str], status: str = "ok") -> list[Diagnostic]:
     """Turn the notes of an earlier version into diagnostics. Which of them gave the status is not known."""
     severity = "invalid" if status in ("not_converged", "unbounded") else "caution"
     return [replace(diagnostic("saved_note", text=note), severity=severity, status=status) for note in notes]
-
-
-def with_codes(table: pd.DataFrame, specs: Mapping[str, Mapping[str, Any]], column: str) -> pd.DataFrame:
-    """Add codes to the estimates or scores of a job of version 1 or 2, whose notes alone tell the harmless limits."""
-
-    def code(model: str, notes: str) -> str:
-        tails = {"negative_binomial": "|alpha = inf", "beta_binomial": r"|\w+ = inf", "student_t": "|nu = inf"}
-        limit = rf"(?:psi = 1|sd\([^=]*\) = 0{tails.get(specs[model].get('family', ''), '')})"
-        harmless = re.findall(rf"at the boundary, {limit}(?:(?:, | and ){limit})*\. ", f"{notes} ")
-        return "simpler_model" if 0 < len(harmless) == notes.count("at the boundary") else "saved_note"
-
-    pairs = zip(table["model"], table["notes"].fillna(""), strict=True)
-    return table.assign(**{column: [code(model, notes) if notes else "" for model, notes in pairs]})
 
 
 def _to_version_3(document: Record) -> None:

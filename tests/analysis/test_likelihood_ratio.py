@@ -27,7 +27,7 @@ def test_birth_weights_saved_and_loaded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("null", "alternative", "on_edge"),
+    ("null", "alternative", "on_boundary"),
     [
         (M("poisson", "n ~ x"), M("poisson", "n ~ bs(x, df=4)"), False),
         (M("poisson", "n ~ I(x + z)"), M("poisson", "n ~ x + z"), False),

@@ -29,9 +29,6 @@ VERSION = 1
 ESTIMATE_COLUMNS: dict[str, Any] = {"model": str, "method": str} | COLUMNS
 INTERVAL_COLUMNS: dict[str, Any] = {"lower": float, "upper": float, "n_obs": "int64"}  # after those
 FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
-# The keys that folders of version 1 lack, with their defaults.
-LATER_KEYS: dict[str, Any] = {"penalty": None, "quantities": {}, "keep": False, "predict": None}
-LATER_READ_KEYS: dict[str, Any] = {"na": [], "totals": None}  # which folders of version 2 lack too
 _COMPARISON_KEYS = ("model_priors", "folds", "test_size", "refit", "split", "split_by")
 
 

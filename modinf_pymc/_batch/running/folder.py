@@ -16,12 +16,11 @@ import pandas as pd
 import pydantic
 
 from modinf_pymc._batch.jobs import fit_archive
-from modinf_pymc._batch.jobs.job import LATER_KEYS, LATER_READ_KEYS, is_complete
+from modinf_pymc._batch.jobs.job import is_complete
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._spec.settings import read_settings
 from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
-from modinf_pymc._store.migrate import saved_notes
-from modinf_pymc._store.values import decode
+from modinf_pymc._store.migrate_jobs import settings_of
 from modinf_pymc.errors import DataError, SpecError
 
 FORMAT, VERSION = "modinf-job", 3
@@ -69,20 +68,6 @@ class _Restarted(_Started):
 
 class _Finished(_Restarted):
     outputs: dict[str, str]
-
-
-def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Give a manifest's job, with the defaults of any keys that its version did not have."""
-    job = LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"]
-    # Up to version 2, false was the default, and was written out whether or not the job file had it.
-    if manifest["version"] == 2 and isinstance(job.get("predict"), dict) and job["predict"].get("uncertainty") is False:
-        job = job | {"predict": job["predict"] | {"uncertainty": None}}
-    return job | {"read": LATER_READ_KEYS | job["read"]} if isinstance(job.get("read"), dict) else job
-
-
-def diagnostics_in(manifest: Mapping[str, Any]) -> list[Diagnostic]:
-    """Give the diagnostics of a finished job."""
-    return decode(manifest["findings"]) if "findings" in manifest else saved_notes(manifest["notes"])
 
 
 def _fault(manifest: dict[str, Any]) -> str | None:

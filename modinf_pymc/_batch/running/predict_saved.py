@@ -22,13 +22,14 @@ from modinf_pymc._batch.groups.fits import Failure, attempt
 from modinf_pymc._batch.groups.keys import key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
 from modinf_pymc._batch.jobs.job import checked_forecasting, read_options
-from modinf_pymc._batch.running.folder import Folder, settings_of
+from modinf_pymc._batch.running.folder import Folder
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._results.fit import Fit, ModelFit
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._store import load
+from modinf_pymc._store.migrate_jobs import settings_of
 from modinf_pymc.errors import DataError, SpecError
 
 type Key = tuple[str, ...]

@@ -17,7 +17,7 @@ from modinf_pymc._diagnostics import listed, plural
 from modinf_pymc._report.attention import harmless_limits, ranked, unused_name
 from modinf_pymc._results.base import Result
 from modinf_pymc._spec.model import CustomModel, Model
-from modinf_pymc._store.migrate import with_codes
+from modinf_pymc._store.migrate_jobs import with_codes
 from modinf_pymc.errors import FitError, SpecError
 
 MAX_NAMED = 5  # groups in the closing lines

@@ -14,7 +14,7 @@ import pandas as pd
 from modinf_pymc._batch.jobs.job import load_job
 from modinf_pymc._batch.jobs.prepared import Prepared, prepare, version_1_fingerprint
 from modinf_pymc._batch.jobs.tasks import Tasks, list_tasks
-from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder, diagnostics_in, settings_of
+from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder
 from modinf_pymc._batch.running.outputs import find_job_recodings, make_outputs, recoding_note
 from modinf_pymc._batch.running.pools import WAIT_SECONDS, Cluster, LocalPool, Pool
 from modinf_pymc._batch.running.result import JobResult
@@ -25,6 +25,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, messages
 from modinf_pymc._progress import Progress
 from modinf_pymc._report import job_report
 from modinf_pymc._store.files import versions
+from modinf_pymc._store.migrate_jobs import diagnostics_in, settings_of
 from modinf_pymc._store.values import encode
 from modinf_pymc.errors import FitError, SpecError
 
