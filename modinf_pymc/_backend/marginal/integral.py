@@ -74,7 +74,7 @@ class Integral:
     def _block_correction(self, modes: Modes) -> np.ndarray:
         """Add up the errors of Laplace's approximation along the largest factor's effects."""
         columns = np.flatnonzero(self.pattern.index[:, 0] < self.pattern.n_blocked).tolist()
-        return sum(laplace_error(self._density, self._data, self.pattern, modes, column) for column in columns)
+        return np.sum([laplace_error(self._density, self._data, self.pattern, modes, j) for j in columns], axis=0)
 
     def _error_at(self, modes: Modes) -> np.ndarray:
         if self._nodes:
