@@ -1,6 +1,7 @@
 """A progress bar on standard error that appears only once the work has taken a while."""
 
 import time
+from importlib.util import find_spec
 from types import TracebackType
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ DELAY = 2.0  # seconds
 class Progress:
     """A context whose `update` shows how far the work has come. `show` forces the bar on or off.
 
-    Left to itself it is drawn on terminals and in notebooks, and only by the outermost work.
+    Left to itself it is drawn on terminals and in notebooks with ipywidgets, and only by the outermost work.
     """
 
     _open = 0
@@ -33,7 +34,8 @@ class Progress:
             from rich import progress
             from rich.console import Console
 
-            console = Console(stderr=True)
+            # Without ipywidgets, rich draws nothing in a notebook, and warns of that from a thread of its own.
+            console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
             if self._show is None and not (console.is_terminal or console.is_jupyter):
                 self._show = False
                 return
