@@ -13,9 +13,10 @@ import modinf_pymc as mi
 from modinf_pymc._batch.groups.contrast_consistency import find_recodings
 from modinf_pymc._batch.groups.keys import split
 from modinf_pymc._batch.jobs import prepared
-from modinf_pymc._batch.jobs.job import LATER_KEYS, load_job
+from modinf_pymc._batch.jobs.job import load_job
 from modinf_pymc._batch.running import schedule
 from modinf_pymc._data.table import make_table
+from modinf_pymc._store.migrate_jobs import LATER_KEYS
 
 WEEK = pd.DataFrame({"g": list("AAABB"), "day": ["Fri", "Mon", "Sat", "Mon", "Sat"], "y": [20, 5, 10, 5, 10]})
 BY_DAY = mi.Model("poisson", "y ~ day")

@@ -33,7 +33,7 @@ from modinf_pymc.errors import DataError, FitError, SpecError
 
 METHODS = ("auto", "chi2", "bootstrap")
 TAKES = "likelihood_ratio takes two models and their data, or two results of fit_ml and no data"
-TIE = 1e-5  # statistics this close are equal, as when both lie on the edge
+TIE = 1e-5  # statistics this close are equal, as when both lie on the boundary
 ROWS_A_PARAMETER = 10  # with fewer, chi-squared is rough
 WORST_SIZE = 0.07  # the share of true nulls that a 5% test by chi-squared may reject
 
@@ -208,7 +208,7 @@ def likelihood_ratio(
         The observations, for two specs.
     method : {"auto", "chi2", "bootstrap"}
         ``auto`` uses the exact F test between normal linear models, and its like for coefficients that rest on few
-        rows or groups. It uses the parametric bootstrap where the null lies on an edge, as a Poisson does in a
+        rows or groups. It uses the parametric bootstrap where the null lies on the boundary, as a Poisson does in a
         negative binomial, or where there are under 10 rows for each parameter. Otherwise it uses chi-squared.
     replicates : int
         The number of data sets in the bootstrap.

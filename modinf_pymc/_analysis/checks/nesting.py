@@ -1,4 +1,4 @@
-"""Whether one model holds another, and whether on its edge. It is tried, so it needs no list of related families.
+"""Whether one model holds another, and whether on the boundary. It is tried, so it needs no list of related families.
 
 The null is put at an arbitrary point, and least squares looks for parameters of the alternative that give the same
 log density at every row, for values that the null can produce. The null is nested if there are such. It lies inside,
@@ -108,7 +108,7 @@ def nesting(null: BoundModel, alternative: BoundModel) -> Nesting:
     inner, outer = null.model, alternative.model
     if not (isinstance(inner, Model) and isinstance(outer, Model) and outer.components > inner.components):
         return _try(null, alternative)
-    # A further component has no share under the null, which is an edge.
+    # A further component has no share under the null, which is a boundary.
     if any("[" in name or name == "w" for name in outer.fixed):
         return replace(_try(null, alternative), on_boundary=True)
     fewer = Model.from_dict({**outer.to_dict(), "components": inner.components, "priors": {}})

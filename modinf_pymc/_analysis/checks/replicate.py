@@ -85,7 +85,7 @@ def refitted(
 ) -> list[tuple[Problem, Optimum] | None]:
     """Fit the problem to each response. Give None where there is no maximum, or a value has rounded to a bound.
 
-    `start` holds one row of values to climb from, in place of each problem's own starts.
+    `start` holds one row of values to start from, in place of each problem's own starts.
     """
     problems: list[Problem | None] = []
     for response in responses:

@@ -26,11 +26,11 @@ from modinf_pymc.errors import SpecError
 
 @dataclass(frozen=True)
 class Replicates:
-    """The estimates of the resamples that have one: reported `values` inside the support, and `u` on an edge."""
+    """The estimates of the resamples that have one: reported `values` inside the support, and `u` on the boundary."""
 
     values: np.ndarray
     u: np.ndarray
-    travel: np.ndarray  # how each of those got to its edge
+    travel: np.ndarray  # how each of those got to the boundary
     n_failed: int
 
 
@@ -59,15 +59,15 @@ def _resample_groups(fit: Estimate, clusters: np.ndarray, replicates: int, rng: 
 
 
 def _replicates(fit: Estimate, problem: Problem, quick: list[np.ndarray], optima: list[Optimum]) -> Replicates:
-    """Sort the resamples' optima into regular ones, those on an edge, and failures."""
+    """Sort the resamples' optima into regular ones, those on the boundary, and failures."""
     sound = ("ok", "unidentified") if fit.status == "unidentified" else ("ok",)
     values = problem.constrain(np.reshape(quick + [own.u for own in optima if own.status in sound], (-1, problem.dim)))
     if problem.bound.mixture is not None and len(values):
         values = matched(problem.bound.mixture, values, fit._point, priors=fit.method != "ml")
-    edges = [own for own in optima if own.status == "boundary"]
-    travel = [flat_travel(problem, own.u - own.start, own.information) for own in edges]
-    u = np.reshape([own.u for own in edges], (-1, problem.dim))
-    return Replicates(values, u, np.reshape(travel, u.shape), len(quick) + len(optima) - len(values) - len(edges))
+    at_boundary = [own for own in optima if own.status == "boundary"]
+    travel = [flat_travel(problem, own.u - own.start, own.information) for own in at_boundary]
+    u = np.reshape([own.u for own in at_boundary], (-1, problem.dim))
+    return Replicates(values, u, np.reshape(travel, u.shape), len(quick) + len(optima) - len(values) - len(at_boundary))
 
 
 def resample(fit: Estimate, clusters: np.ndarray | None, replicates: int, seed: int) -> Replicates:
@@ -111,7 +111,7 @@ def _percentiles(draws: np.ndarray, prob: float) -> np.ndarray:
 
 
 def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Replicates) -> Answer:
-    """Give percentile intervals. A resample whose estimate lies on an edge counts, at its limit."""
+    """Give percentile intervals. A resample whose estimate lies on the boundary counts, at its limit."""
     answer, size = local.answer(entries, "bootstrap"), len(found.values) + len(found.u)
     undefined = np.zeros(len(entries), bool)
     for part in chunks(len(entries) if size > 1 else 0, size + 1):
@@ -128,8 +128,8 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     answer.remark(undetermined, diagnostic("undetermined_quantity"))
     answer.remark(undefined, diagnostic("undefined_in_replicates"))
     answer.remark(found.n_failed > 0, diagnostic("failed_replicates", count=found.n_failed, total=total))
-    edges = diagnostic("replicates_at_boundary", count=len(found.u), total=total)
-    answer.remark(len(found.u) > 0, edges)
+    at_boundary = diagnostic("replicates_at_boundary", count=len(found.u), total=total)
+    answer.remark(len(found.u) > 0, at_boundary)
     at_boundary = diagnostic("bootstrap_at_boundary")
     answer.remark((local.no_stderr & (local.fit.status == "boundary") | local.on_plateau)[entries], at_boundary)
     answer.remark((size + 1) * (1 - prob) / 2 < 5, diagnostic("few_replicates"))

@@ -77,7 +77,7 @@ def _improper(problem: Problem, mode: Optimum) -> Diagnostics:
     if not (collapsed or flat or mode.status == "unbounded"):
         return ()
     point = diagnose_optimum(problem, mode)
-    if point.status == "ok":  # a far row only made it look so
+    if point.status == "ok":  # a high-leverage row only made it look so
         return ()
     mask = np.isnan(np.diag(point.cov)) if flat else point.values != problem.constrain(mode.u)
     names = [name for name, own in zip(problem.bound.names, mask, strict=True) if own]

@@ -18,7 +18,7 @@ from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.estimate import Estimate, target_of
 
 FLAT_AT_BOUNDARY = (
-    1e-3  # information that a search can leave on its way to an edge, in a log such as a gap between cuts
+    1e-3  # information that a search can leave on its way to the boundary, in a log such as a gap between cuts
 )
 NEAR = 3.0  # natural units from the start, within which the data still has a hold on every coordinate
 
@@ -29,7 +29,7 @@ class Approximation:
 
     The columns of `factor` are steps of one standard error, so that factor @ factor.T is the covariance. Those of
     `flat` are natural steps in the directions that have no standard error. `travel` is how far the search has run
-    along these, on its way to an edge.
+    along these, on its way to the boundary.
     """
 
     problem: Problem
@@ -41,7 +41,7 @@ class Approximation:
 
     @property
     def inside(self) -> np.ndarray:
-        """The estimate, or where that lies at an edge, a point on the way to it."""
+        """The estimate, or where that lies at the boundary, a point on the way to it."""
         distance = np.abs(self.travel / self.problem.unit).max(initial=0)
         return self.u - self.travel * max(0.5, 1 - NEAR / max(distance, NEAR))
 
@@ -52,7 +52,7 @@ class Approximation:
 
 
 def flat_travel(problem: Problem, travel: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """Give the part of a climb that lies in directions where it ended without curvature."""
+    """Give the part of a search that lies in directions where it ended without curvature."""
     strengths, directions = np.linalg.eigh(np.nan_to_num(information) * problem.unit * problem.unit[:, None])
     flat = directions[:, strengths < FLAT]
     return flat @ (travel / problem.unit @ flat) * problem.unit
@@ -102,7 +102,7 @@ def _approximation(estimate: Estimate, far_boundaries: bool) -> Approximation:
         return Approximation(problem, np.empty(0), estimate.loglik, nothing, nothing, np.empty(0))
     u, start, information = _measure(problem, point)
     if problem.regression and estimate.status == "ok" and np.linalg.eigvalsh(information)[0] < WEAK:
-        problem = problem.regression.whitened_at(point)  # a far row rules the first whitening
+        problem = problem.regression.whitened_at(point)  # a high-leverage row rules the first whitening
         u, start, information = _measure(problem, point)
     factor, flat = _directions(estimate, problem, information)
     if problem.integral and not flat.size:

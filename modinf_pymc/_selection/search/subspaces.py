@@ -1,7 +1,7 @@
 """Maximise many models' likelihoods on the one graph of the largest.
 
 Leaving terms out holds their coefficients at 0, which in whitened coordinates is a linear subspace. Newton's method
-climbs in all of them at once, each from where the largest model's curvature puts its maximum.
+maximises in all of them at once, each from where the largest model's curvature puts its maximum.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ def _approached(objective: _Restricted, start: np.ndarray, inverse: np.ndarray) 
 
 
 class Subspaces:
-    """Finds the regular maxima. Separation, collinearity and edges are left to each model's own fit."""
+    """Finds the regular maxima. Separation, collinearity and boundaries are left to each model's own fit."""
 
     def __init__(self, space: Space, problem: SpecProblem) -> None:
         self._space, self._problem, self._objective = space, problem, Objective([problem])
@@ -83,7 +83,7 @@ class Subspaces:
 
     @classmethod
     def of(cls, space: Space) -> "Subspaces | None":
-        """Give None where a maximum takes more than one smooth climb to find and to judge."""
+        """Give None where a maximum takes more than one smooth search to find and to judge."""
         plan = space.design.plan
         if plan.has_groups or plan.components > 1 or plan.family.has_cautions or plan.family.kinked:
             return None
