@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import modinf_pymc as mi
-from modinf_pymc._batch.groups import fits
+from modinf_pymc._inference.methods import estimate
 
 POISSON = mi.Model("poisson", "y", priors={"mu": "Gamma(2, 1)"})
 COUNTS = pd.DataFrame({"g": ["b", "a", "b", "a", "b"], "y": [6, 1, 10, 3, 2]})
@@ -136,14 +136,14 @@ def test_custom_model():
 
 
 def test_an_error_inside_a_stack_fails_one_group(monkeypatch):
-    real = fits.estimates
+    real = estimate.estimates
 
     def fragile(bounds, goal):
         if any(bound.n_obs == 3 for bound in bounds):
             raise np.linalg.LinAlgError("singular")
         return real(bounds, goal)
 
-    monkeypatch.setattr(fits, "estimates", fragile)
+    monkeypatch.setattr(estimate, "estimates", fragile)
     with pytest.warns(mi.ModinfWarning, match="LinAlgError: singular"):
         assert mi.fit_many(POISSON, COUNTS, by="g").status.tolist() == ["ok", "failed"]
 

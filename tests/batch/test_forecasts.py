@@ -246,7 +246,7 @@ def test_kept_posteriors_predict_other_rows_without_new_draws(monkeypatch):
     asked = {"criterion": "loo", "average": True}
     first = job(asked, **keys).predictions
     NEW[:2].to_csv("new.csv", index=False)
-    monkeypatch.setattr("modinf_pymc._batch.groups.fits.draw_posterior", None)
+    monkeypatch.setattr("modinf_pymc._inference.methods.sample._sample_until_sound", None)
     pd.testing.assert_frame_equal(job(asked, **keys).predictions[["mean", "q0.5"]], first[["mean", "q0.5"]][:2])
 
 

@@ -207,6 +207,7 @@ def test_a_folder_that_was_written_without_these_notes_opens_with_one(tmp_path):
     settings = {key: value for key, value in manifest["job"].items() if key not in LATER_KEYS}
     fingerprint = prepared.version_1_fingerprint(prepared.prepare(load_job(settings), None))
     old = manifest | {"version": 1, "job": settings, "notes": [], "fingerprint": fingerprint}
+    del old["findings"]
     (tmp_path / "out" / "manifest.json").write_text(json.dumps(old))
     shutil.rmtree(tmp_path / "out" / "parts")
     (note,) = job(WEEK, "y ~ day", tmp_path / "out").notes

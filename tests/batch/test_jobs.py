@@ -11,10 +11,10 @@ import pytest
 from scipy import stats
 
 import modinf_pymc as mi
-from modinf_pymc._batch.groups import fits
 from modinf_pymc._batch.jobs import work
 from modinf_pymc._batch.running import schedule
 from modinf_pymc._batch.running.folder import Folder
+from modinf_pymc._inference.methods import estimate
 
 POISSON = {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(2, 1)"}}
 JOB = {"data": "sales.csv", "by": ["store"], "seed": 1, "models": {"poisson": POISSON}}
@@ -56,7 +56,7 @@ def test_outputs():
     result = job(methods=["ml", "map", "exact"], criteria=["aic", "evidence"])
     estimates = result.estimates
     released = ["store", "model", "method", "parameter", "estimate", "stderr", "status", "notes"]
-    assert list(estimates) == [*released, "lower", "upper", "n_obs"]
+    assert list(estimates) == [*released, "lower", "upper", "n_obs", "codes"]
     assert estimates.store.unique().tolist() == ["007", "7", "NA"]
     np.testing.assert_allclose(estimates.estimate, [2, 5 / 3, 2, 8, 17 / 3, 6, 4, 3, 10 / 3], rtol=1e-7)
     groups = np.array([[1, 3], [6, 10], [4, 4]])
@@ -282,9 +282,9 @@ def test_damaged_files_are_made_again_with_the_same_seed(pieces):
 
 
 def test_an_unexpected_error_is_tried_again(pieces, monkeypatch):
-    real = fits.estimates
+    real = estimate.estimates
     with monkeypatch.context() as patch:
-        patch.setattr(fits, "estimates", lambda bounds, goal: real(bounds, goal) if pieces[-1] != "7" else 1 / 0)
+        patch.setattr(estimate, "estimates", lambda bounds, goal: real(bounds, goal) if pieces[-1] != "7" else 1 / 0)
         assert "ZeroDivisionError" in reasons(job())["7"]
     assert job().failures.empty
     assert pieces == ["007", "7", "NA", "7"]

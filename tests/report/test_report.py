@@ -81,7 +81,7 @@ def frames(keys, n_failed):
     """Group i has the estimate i, and the first model is best in every fourth group."""
     failed, good = keys[:n_failed], keys[n_failed:]
     numbers = np.arange(len(good), dtype=float)
-    shared = {"store": good, "status": "ok", "notes": ""}
+    shared = {"store": good, "status": "ok", "notes": "", "codes": ""}
     estimates = pd.DataFrame(shared | {"model": NASTY, "method": "ml", "parameter": "mu", "estimate": numbers})
     scores = pd.concat(
         [pd.DataFrame(shared | {"model": NASTY, "aic": numbers % 4}), pd.DataFrame(shared | {"model": "b", "aic": 0.5})]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -136,7 +135,9 @@ def fitted(problems: Sequence[Problem]) -> list[Estimate]:
 
 def maximising(target: Target) -> Method:
     """Make the method for ML, perhaps with a penalty, or for MAP."""
-    return Method(target.kind, lambda bound, options, seed: estimate(bound, target), partial(estimates, target=target))
+    return Method(
+        target.kind, lambda bound, options, seed: estimate(bound, target), lambda bounds: estimates(bounds, target)
+    )
 
 
 METHODS = [maximising(ML), maximising(MAP)]
