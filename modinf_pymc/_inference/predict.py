@@ -35,7 +35,7 @@ def check_uncertainty(uncertainty: Any) -> None:
 def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, Diagnostics]:
     """Apply `missing` once for all models. A formula needs its columns; PyMC code, or groups, may do without some."""
     needed = list(dict.fromkeys(name for bound in bounds for name in bound.formula_columns))
-    only_needed = needed and not any(bound.in_code or bound.plan.has_groups for bound in bounds)
+    only_needed = needed and not any(bound.code_columns or bound.plan.has_groups for bound in bounds)
     whole = make_table(data, needed if only_needed else None)
     plans = [bound.plan for bound in bounds]
     strict = [

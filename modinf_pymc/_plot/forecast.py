@@ -96,7 +96,7 @@ def status_remark(*fits: ModelFit) -> str:
 
 def _of_predictive(result: Predictive) -> Forecast:
     bound, (predicted, table) = result._bound, predicted_by(result)
-    if not bound.in_code and not bound.predictor_columns and len(predicted.members) == 1:
+    if len(predicted.members) == 1 and predicted.distributions[0].rows_are_alike and not bound.predictor_columns:
         predicted, table = predicted.with_rows(np.zeros(1, int)), None
     name = _NAMES.get(result.kind, f"{result.kind} predictive")
     doubt = "see the notes of this result" if result.notes else ""
@@ -115,7 +115,7 @@ def _of_fits(name: str, weights: Sequence[float], fits: Sequence[ModelFit]) -> F
             members.append((weight, fit, fit._bound, own))
         return predicted_rows(members, 0)
 
-    predict_new = None if any(bound.in_code for bound in bounds) else predict
+    predict_new = None if any(bound.code_columns for bound in bounds) else predict
     return Forecast(name, bounds, table, predict, predict_new, status_remark(*fits))
 
 

@@ -16,7 +16,7 @@ from modinf_pymc._selection.aliases import aliased
 
 def meaning_notes(bounds: Sequence[BoundModel]) -> Diagnostics:
     """Say where only the user knows what the parameters mean."""
-    if len(bounds) == 1 or not any(bound.in_code for bound in bounds):
+    if len(bounds) == 1 or all(bound.plan.parameters for bound in bounds):
         return ()
     return (diagnostic("matched_by_name"),)
 
@@ -114,7 +114,7 @@ def without_mixed_meanings(
     table: pd.DataFrame, bounds: Sequence[BoundModel], reads: Mapping[str, Collection[str]]
 ) -> pd.DataFrame:
     """Blank the rows of a table of intervals that read such a parameter. `reads` has the parameters of each name."""
-    designs = [bound.spec_design for bound in bounds if not bound.in_code]
+    designs = [bound.spec_design for bound in bounds if bound.plan.parameters]
     if len(designs) < 2 or not any(reads.values()):
         return table
     causes = _causes(designs)

@@ -91,7 +91,7 @@ def _unusable(result: Fit, new: NewRows) -> dict[int, Failure]:
     bounds, found = [fit._bound for fit in fits_in(result)], {}
     for row, cells in new.strays.items():
         for name, reason in cells.items():
-            if any(bound.in_code or name in bound.predictor_columns for bound in bounds):
+            if any(name in bound.predictor_columns for bound in bounds):
                 found[row] = Failure("DataError", reason)
     waiting = [np.setdiff1d(np.arange(len(new.table)), list(found))]
     while waiting:
