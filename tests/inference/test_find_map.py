@@ -7,9 +7,11 @@ import pytensor
 import pytest
 from oracles import FAMILIES, close, free_model, simulate
 from pytensor.compile.mode import Mode
+from scipy import optimize, stats
 
 import modinf_pymc as mi
 from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.compiled import reusable
 from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.problem import MAP, ML
 from modinf_pymc._inference.optimise.scaling import make_problem
@@ -63,9 +65,83 @@ def test_what_find_map_returns_is_the_estimate(fit, name, monkeypatch):
     assert distance(fit, MODELS[name], monkeypatch) < 0.01
 
 
-@pytest.mark.parametrize("name", ["poisson", "spread", "censored", "custom"])
-def test_its_starting_point_would_not_do(name, monkeypatch):
-    assert distance(mi.fit_ml, MODELS[name], monkeypatch, gtol=np.inf) > 0.1
+def poisson_loglik(intercept, slope):
+    return stats.poisson.logpmf(DATA.k, np.exp(intercept + slope * (DATA.x - 1e6))).sum()
+
+
+def mixture_loglik(first, second, first_sd, second_sd, share):
+    densities = stats.norm.pdf(DATA.two.to_numpy()[:, None], [first, second], [first_sd, second_sd])
+    return np.log(densities @ [share, 1 - share]).sum()
+
+
+def mixed_loglik(mean, sigma, sd):
+    shared = np.equal.outer(UNBALANCED.g.to_numpy(), UNBALANCED.g.to_numpy())
+    return stats.multivariate_normal(cov=sigma**2 * np.eye(len(shared)) + sd**2 * shared).logpdf(UNBALANCED.two - mean)
+
+
+UNBALANCED = DATA[(DATA.g > 0) | (DATA.index < 9)][:40]
+# A model with its data, and its log-likelihood in SciPy with a start.
+KINDS = {
+    "spec": (MODELS["poisson"], DATA, poisson_loglik, [0, 1]),
+    "mixture": (MODELS["mixture"], DATA, mixture_loglik, [0.1, 4, 1, 1, 0.6]),
+    "mixed": (mi.Model("normal", "two ~ (1 | g)"), UNBALANCED, mixed_loglik, [1, 1, 2]),
+    "custom": (MODELS["custom"], DATA, poisson_loglik, [0, 1]),
+}
+
+
+def fit_and_maximum(kind):
+    model, data, loglik, start = KINDS[kind]
+    best = optimize.minimize(lambda p: -loglik(*p), start, method="Nelder-Mead", options={"fatol": 1e-10})
+    return mi.fit_ml(model, data), pytest.approx(-best.fun, abs=1e-6)
+
+
+def stay_at_the_start(monkeypatch, methods):
+    """Make `pm.find_MAP` return its start under these methods."""
+    real = pm.find_MAP
+
+    def find_map(method, *, model, initvals, **options):
+        if method not in methods:
+            return real(method, model=model, initvals=initvals, **options)
+        return pm.initial_point.make_initial_point_fn(model=model, overrides=initvals, jitter_rvs=set())(0)
+
+    monkeypatch.setattr(pm, "find_MAP", find_map)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_values_are_wrong_if_find_map_returns_its_start(kind, monkeypatch):
+    right, maximum = fit_and_maximum(kind)
+    assert (right.status, right.loglik) == ("ok", maximum)
+    stay_at_the_start(monkeypatch, ["L-BFGS-B", "BFGS"])
+    wrong, _ = fit_and_maximum(kind)
+    assert wrong.loglik != maximum
+    assert ((wrong.params - right.params) / right.stderr).abs().max() > 0.1
+    assert wrong.status == "not_converged"
+    assert "pm.find_MAP stopped short" in wrong.notes[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_find_map_gets_a_second_start_where_its_first_search_fails(kind, monkeypatch):
+    stay_at_the_start(monkeypatch, ["L-BFGS-B"])
+    fit, maximum = fit_and_maximum(kind)
+    assert (fit.status, fit.loglik) == ("ok", maximum)
+
+
+def test_find_map_still_calls_the_members_that_a_reusable_model_keeps(monkeypatch):
+    def watch(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, **options: calls.append(name) or real(*args, **options))
+
+    calls = []
+    mi.fit_ml(MODELS["poisson"], DATA)
+    watch(reusable._WithGradient, "make_node")
+    for name in ("logp", "dlogp", "d2logp", "logp_dlogp_function", "compile_fn", "replace_rvs_by_values"):
+        watch(pm.Model, name)
+    mi.fit_ml(MODELS["poisson"], DATA)
+    assert set(calls) == {"make_node"}, (
+        f"In PyMC {pm.__version__}, find_MAP no longer takes its density from model.logp(jacobian=False) and its "
+        "values from model.compile_fn(model.unobserved_value_vars) alone, so ReusableModel does not spare it "
+        f"deriving them on every fit. A second fit called {sorted(set(calls))}. Update _backend/compiled/reusable.py."
+    )
 
 
 def lent(model, data, goal):

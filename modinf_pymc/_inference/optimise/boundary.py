@@ -17,7 +17,7 @@ from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.optimise import covariance
 from modinf_pymc._inference.optimise.limiting import at_its_limit, may_be_limiting
 from modinf_pymc._inference.optimise.margins import labels_are_separated
-from modinf_pymc._inference.optimise.maximise import BETTER, NO_INFORMATION, Optimum, maximise
+from modinf_pymc._inference.optimise.maximise import BETTER, NO_INFORMATION, STOPPED_SHORT, Optimum, maximise
 from modinf_pymc._inference.optimise.point import PointEstimate
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.separation import Separation, SeparationTest
@@ -156,13 +156,13 @@ def _with_collinearity(problem: Problem, point: PointEstimate) -> PointEstimate:
 
 def diagnose_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
     """Give the estimate that a climb leads to, with every cause of its status."""
-    regression, optimum = problem.regression, at_its_limit(problem, optimum)
-    point = (
-        covariance.read_optimum(problem, optimum)
-        if regression is None
-        else _diagnosed(regression, optimum, may_separate=True)
-    )
-    return _with_collinearity(problem, point)
+    if optimum.status == STOPPED_SHORT:
+        reason = "pm.find_MAP stopped short of the maximum. Centre and scale the predictors"
+        return covariance.not_converged(problem.constrain(optimum.u), optimum.value, reason)
+    optimum = at_its_limit(problem, optimum)
+    if problem.regression is None:
+        return _with_collinearity(problem, covariance.read_optimum(problem, optimum))
+    return _with_collinearity(problem, _diagnosed(problem.regression, optimum, may_separate=True))
 
 
 def _is_plain(problem: Problem, optimum: Optimum) -> bool:

@@ -1,37 +1,39 @@
-"""A single fit: `pm.find_MAP` finds the maximum, and Newton's method polishes and judges what it returns."""
+"""A single fit: `pm.find_MAP` finds the maximum, and Newton's method polishes and judges what it returns.
+
+`pm.find_MAP` also reports success at saddles and on the way to a boundary, which is known by the path to it. So where
+there is no regular maximum, Newton's method searches alone. A regular one is reported only if `pm.find_MAP` reaches it.
+"""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._inference.optimise.maximise import BETTER, Optimum, maximise
+from modinf_pymc._inference.optimise.maximise import BETTER, STOPPED_SHORT, Optimum, maximise
 from modinf_pymc._inference.optimise.modes import choose
+from modinf_pymc._numerics.differences import with_rounding_error
 
-# L-BFGS-B's stopping rules. A slope is in about standard errors, and a relative gain near the rounding error.
-LEVEL = 1e-5
-OPTIONS = {"ftol": 1e-15, "maxiter": 500, "maxcor": 30}
-KINKED_OPTIONS = OPTIONS | {"maxiter": 50}  # at a kink the slope never vanishes
-IDENTIFIED = 1e-6  # information in natural units, in every direction, that no point on the way to an edge has
+LEVEL = 1e-5  # the slope, for each standard error, at which a search ends
+IDENTIFIED = 1e-6  # information in natural units, in every direction, that no point on the way to a boundary has
+POLISH = 1e-3  # the most that Newton's method may add to the objective at a regular maximum
 
 
-def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
-    """Run `pm.find_MAP` on the problem's model until it converges, and give the coordinates that it ends at."""
+def find_map(problem: Problem, point: np.ndarray, method: str, **options: Any) -> np.ndarray | None:
+    """Run `pm.find_MAP` from a point, and give the coordinates that it ends at, or None if it cannot start there."""
     import pymc as pm
 
     from modinf_pymc._backend.compiled.interpreter import interpreted_mode
 
-    point, objective = problem.first_point(start), Objective([problem])
-    if not np.isfinite(objective.value(point[None])[0]):
-        return start
-    reach = problem.reach * problem.unit
-    bounds = np.column_stack([np.minimum(start - reach, point), np.maximum(start + reach, point)])
+    if not np.isfinite(_value(problem, point)):
+        return None
     initial = problem.compiled.free_values(problem.constrain(point), problem.inputs)
-    options = KINKED_OPTIONS if problem.kinked else OPTIONS
     with working_on_graphs(), problem.model() as model:
         try:
             found = pm.find_MAP(
-                "L-BFGS-B",
+                method,
                 model=model,
                 initvals=dict(zip(model.free_RVs, initial, strict=True)),
                 jitter=False,
@@ -39,35 +41,76 @@ def find_map(problem: Problem, start: np.ndarray) -> np.ndarray:
                 progressbar=False,
                 return_inferencedata=False,
                 compile_kwargs={"mode": interpreted_mode(deterministic=True)},
-                bounds=bounds,
-                gtol=LEVEL * np.sqrt(problem.bound.n_obs),
                 **options,
             )
-        except pm.exceptions.SamplingError:  # the start is so near an edge that it rounds to it on the user's scale
-            return start
+        except pm.exceptions.SamplingError:  # the point rounds to a bound on the user's scale
+            return None
     return np.concatenate([np.ravel(found[variable.name]) for variable in model.value_vars])
 
 
-def _polished(problem: Problem, start: np.ndarray) -> Optimum | None:
-    """Give the regular optimum that `pm.find_MAP` finds. It reports success at edges and saddles too: give None."""
-    ((optimum,),) = maximise([problem], [start[None]], find_map(problem, start)[None])
+def _value(problem: Problem, u: np.ndarray) -> float:
+    return Objective([problem]).value(u[None])[0]
+
+
+def _from_start(problem: Problem, start: np.ndarray) -> np.ndarray | None:
+    """Run L-BFGS-B until its relative gain is near the rounding error, or the slope vanishes, as at no kink."""
+    point = problem.first_point(start)
+    reach = problem.reach * problem.unit
+    bounds = np.column_stack([np.minimum(start - reach, point), np.maximum(start + reach, point)])
+    options = {"ftol": 1e-15, "gtol": LEVEL * np.sqrt(problem.bound.n_obs), "maxiter": 50 if problem.kinked else 500}
+    return find_map(problem, point, "L-BFGS-B", bounds=bounds, maxcor=30, **options)
+
+
+def _is_identified(problem: Problem, optimum: Optimum) -> bool:
     if optimum.status != "ok":
+        return False
+    return np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] > IDENTIFIED
+
+
+def _polished(problem: Problem, start: np.ndarray, found: np.ndarray) -> Optimum | None:
+    """Go on from what `pm.find_MAP` has found. Give None unless that leads to a regular maximum above the start."""
+    ((optimum,),) = maximise([problem], [start[None]], found[None])
+    if not _is_identified(problem, optimum) or optimum.value < _value(problem, start) - BETTER:
         return None
-    identified = np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] > IDENTIFIED
-    return optimum if identified and not optimum.value < Objective([problem]).value(start[None])[0] - BETTER else None
+    return optimum
+
+
+def _from_nearby(problem: Problem, peak: Optimum) -> Optimum:
+    """Run `pm.find_MAP` again where L-BFGS-B lost its way: by BFGS, a standard error from the peak, on its scale.
+
+    That must succeed if the objective there is smooth, nearly quadratic and free of rounding error.
+    """
+    if problem.kinked or not _is_identified(problem, peak):
+        return peak
+    strengths, directions = np.linalg.eigh(peak.information * problem.unit * problem.unit[:, None])
+    errors = problem.unit[:, None] * directions / np.sqrt(strengths)
+    point = peak.u + errors.sum(axis=1) / np.sqrt(problem.dim)
+    (value,), (rounding,) = with_rounding_error(Objective([problem]).value, point[None], np.abs(errors).max(axis=1))
+    if not (0.25 < peak.value - value < 1 and rounding < BETTER):
+        return peak
+    inverse = errors @ errors.T
+    found = find_map(problem, point, "BFGS", hess_inv0=(inverse + inverse.T) / 2, gtol=LEVEL / np.abs(errors).max())
+    if found is None:
+        return peak
+    if (value := _value(problem, found)) > peak.value - POLISH:
+        return _polished(problem, peak.start, found) or peak
+    return replace(peak, u=found, value=value, status=STOPPED_SHORT)
 
 
 def find_optimum(problem: Problem) -> Optimum:
-    """Maximise one problem, which must have something free.
-
-    Where there are several starts, `refit`'s climbs tell which one to search from. An edge is known by the path
-    to it, so there Newton's method climbs all the way itself.
-    """
-    if len(problem.starts) == 1:
-        optimum = _polished(problem, problem.starts[0])
-        return choose(problem, [optimum] if optimum else maximise([problem], [problem.starts])[0])
-    (optima,) = maximise([problem], [problem.starts])
-    best = choose(problem, optima)
-    if best.status != "ok" or (optimum := _polished(problem, best.start)) is None:
+    """Maximise one problem, which must have something free. Trial runs choose among several starts."""
+    start = problem.starts[0]
+    optima: list[Optimum] = []
+    if len(problem.starts) > 1:
+        (optima,) = maximise([problem], [problem.starts])
+        best = choose(problem, optima)
+        if best.status != "ok":
+            return best
+        start = best.start
+    found = _from_start(problem, start)
+    if found is not None and (polished := _polished(problem, start, found)):
+        optima.insert(0, polished)
+    best = choose(problem, optima or maximise([problem], [problem.starts])[0])
+    if found is not None and abs(best.value - _value(problem, found)) < POLISH:
         return best
-    return choose(problem, [optimum, *optima])
+    return _from_nearby(problem, best)

@@ -21,6 +21,7 @@ STEEP = 1e-3  # a slope at a coordinate's limit that shows growth without end
 BETTER = 1e-6  # a gain in the objective that is no rounding error
 UNCHANGED = 1e-9  # a change in the objective that is only rounding error
 COSTLY = 1e5  # rows times coordinates, from which a Hessian is worth saving
+STOPPED_SHORT = "stopped_short"  # the status where `pm.find_MAP` has failed to reach a regular maximum
 RESTARTS = (-5.0, -2.0, 2.0, 5.0)  # from the start, in a coordinate that has run to an edge
 
 

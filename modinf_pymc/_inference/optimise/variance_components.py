@@ -9,10 +9,10 @@ import numpy as np
 from modinf_pymc._backend.marginal.identification import confounded_covariances
 from modinf_pymc._backend.marginal.modes import NoModeError
 from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
-from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
+from modinf_pymc._diagnostics import diagnostic, listed
 from modinf_pymc._inference.optimise import covariance
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum
-from modinf_pymc._inference.optimise.maximise import Optimum, maximise
+from modinf_pymc._inference.optimise.maximise import STOPPED_SHORT, Optimum, maximise
 from modinf_pymc._inference.optimise.point import PointEstimate
 
 VANISHED = 1e-5  # a spread of effects, against the rough one that the search started from
@@ -156,13 +156,6 @@ def _singular(problem: MarginalProblem, point: PointEstimate, term: int) -> Poin
     return replace(point, values=reported, usable=values).with_cause(cause, no_stderr)
 
 
-def _quadrature_causes(problem: MarginalProblem, u: np.ndarray) -> list[Diagnostic]:
-    if (change := problem.integral.unsettled(u)) < UNSETTLED:
-        return []
-    note = diagnostic("unsettled_quadrature", change=change)
-    return [note]
-
-
 def _with_unidentified(problem: MarginalProblem, point: PointEstimate, names: list[str]) -> PointEstimate:
     """Add the covariances that the design cannot tell apart, whatever the curvature at the estimate seems to say."""
     note = diagnostic("confounded_covariances", parameters=names)
@@ -172,6 +165,8 @@ def _with_unidentified(problem: MarginalProblem, point: PointEstimate, names: li
 
 def diagnose_variances(problem: MarginalProblem, optimum: Optimum) -> PointEstimate:
     """Do as `diagnose_optimum` does, for the highest of several maxima, and add the boundaries of the covariances."""
+    if optimum.status == STOPPED_SHORT:
+        return diagnose_optimum(problem, optimum)
     if hopeless := _single_labels(problem, optimum) or _runaway(problem, optimum):
         return hopeless
     optimum = _highest_maximum(problem, optimum)
@@ -189,6 +184,9 @@ def diagnose_variances(problem: MarginalProblem, optimum: Optimum) -> PointEstim
     if confounded:
         point = _with_unidentified(problem, replace(point, n_confounded=n_lost), confounded)
     with suppress(NoModeError):
-        for cause in _quadrature_causes(problem, problem.unconstrain(point.usable)):
-            point = point.with_cause(cause, np.ones(len(point.values), bool))
+        change = problem.integral.unsettled(problem.unconstrain(point.usable))
+        if not change < UNSETTLED:
+            point = point.with_cause(
+                diagnostic("unsettled_quadrature", change=change), np.ones(len(point.values), bool)
+            )
     return point

@@ -1,0 +1,1 @@
+"""Numerical routines on arrays, each written once. Nothing here knows of models or data."""
