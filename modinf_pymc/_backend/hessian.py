@@ -7,8 +7,9 @@ import numpy as np
 
 from modinf_pymc._backend.graph import WEIGHT, Inputs, joined, split
 from modinf_pymc._data.rows import Key
+from modinf_pymc._numerics.differences import CentralDifference
 
-DIFFERENCE_STEP = 1e-5  # about the cube root of the rounding error, which suits a central difference
+DIFFERENCE = CentralDifference(1e-5)  # about the cube root of the rounding error, which is the best step
 LOPSIDED = 0.1  # the asymmetry of a Hessian by differences, against its diagonal, that no rounding error explains
 ROWS_A_PASS = 8192  # their part of a design matrix stays in the processor's cache
 
@@ -18,11 +19,10 @@ def by_differences(
 ) -> np.ndarray:
     """Give Hessians by central differences. `function` gives a row with the value and the gradient at each point."""
     dim = u.shape[1]
-    steps = DIFFERENCE_STEP * np.maximum(np.abs(u), unit)[..., None]
-    points = u[:, None] + np.array([1, -1])[:, None, None, None] * steps * np.eye(dim)
-    found = function(points.reshape(-1, dim), np.tile(np.repeat(owners, dim), 2))
-    ahead, behind = found[:, 1 : 1 + dim].reshape(points.shape)
-    return (ahead - behind) / (2 * steps)
+    sizes = np.maximum(np.abs(u), unit)
+    points = DIFFERENCE.stencil(u, np.eye(dim)[:, None] * sizes)
+    found = function(points.reshape(-1, dim), np.tile(owners, len(points)))
+    return DIFFERENCE.slopes(found[:, 1 : 1 + dim].reshape(points.shape)).swapaxes(0, 1) / sizes[..., None]
 
 
 def if_smooth(hessian: np.ndarray, unit: np.ndarray) -> np.ndarray:

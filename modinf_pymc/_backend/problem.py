@@ -15,7 +15,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import MODELS, OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
 
-# How far a transformed coordinate may go from its start before it counts as at the edge. An interval transform
+# How far a transformed coordinate may go from its start before it is on the boundary. An interval transform
 # rounds to its bound sooner than a log or log odds does.
 LOG_REACH, INTERVAL_REACH = 60.0, 30.0
 # The coordinates of a value that has rounded to its bound: the log of the smallest float, and the log odds of 1 - eps.
@@ -57,7 +57,7 @@ class Problem(ABC):
     n_dense: int  # the leading coordinates, whose mode and curvature mean something; latent variables follow
     unit: np.ndarray  # a large step in each coordinate
     reach: np.ndarray  # how many units each coordinate may go from its start
-    units_known: bool = True  # if not, a first climb measures them
+    units_known: bool = True  # if not, trial runs measure them
     constant: float = 0.0  # the log Jacobian of the whitening, which the model leaves out
     kinked: bool = False
     has_link_bounds: bool = False
@@ -101,7 +101,7 @@ class Problem(ABC):
         return None
 
     def with_far_boundaries(self) -> "Problem":
-        """Give the same problem in coordinates in which every edge of the support lies at infinity."""
+        """Give the same problem in coordinates in which every bound of the support lies at infinity."""
         return self
 
     def covariance_roots(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,8 +11,8 @@ import pandas as pd
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._families import Distribution, Params
-from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import Array
+from modinf_pymc._numerics.roots import bisect
 
 CHUNK_CELLS = 2_000_000
 VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
@@ -29,7 +29,7 @@ def invert_cdf(
 ) -> np.ndarray:
     """Find the least value from `low` to `high` at which `cdf` reaches `q`, by bisection."""
     above = low - 1 if discrete else np.nextafter(low, -np.inf)
-    found = least_value(lambda x: cdf(x) >= q, above, high, discrete=discrete)
+    found = bisect(lambda x, _: cdf(x) - q, above, high, discrete=discrete)
     return np.where(np.isnan(cdf(found)), np.nan, found)
 
 
@@ -167,9 +167,9 @@ class ResponseDistribution(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FamilyDistribution(ResponseDistribution):
-    """A family's SciPy twin, at the `parameters` that draws and rows give.
+    """A family's distribution in SciPy, at the `parameters` that draws and rows give.
 
-    A PyMC model supplies the `log_likelihood`, and `simulate`. A closed form has neither, and uses the twin's.
+    A PyMC model supplies the `log_likelihood`, and `simulate`. A closed form has neither, and uses SciPy's.
     """
 
     family: Distribution
@@ -269,7 +269,7 @@ class FamilyDistribution(ResponseDistribution):
         terms = np.full(1, np.nan) if self.log_likelihood is None else self.log_likelihood(self.values, rows)
         if np.isfinite(terms).all():
             return terms
-        # At a limit such as p = 1 or alpha = inf, a formula meets 0 * inf, and the twin knows the limit's value.
+        # At a limit such as p = 1 or alpha = inf, a formula meets 0 * inf, and SciPy knows the limit's value.
         by_scipy = self._evaluate(lambda p: self.family.log_likelihood(rows.y, {**p, **rows.response}), index)
         return np.where(np.isfinite(terms), terms, by_scipy)
 

@@ -20,7 +20,7 @@ from modinf_pymc._data.design import design_without_response
 from modinf_pymc._data.table import make_table
 from modinf_pymc._derivation.check import provenance
 from modinf_pymc._derivation.inputs.cases import Case
-from modinf_pymc._derivation.inputs.simulate import draw_response, pick_rows, rebound, with_response
+from modinf_pymc._derivation.inputs.simulate import draw_response, pick_rows, with_response
 from modinf_pymc._derivation.language.densities import Density, Factor, Tabulated
 from modinf_pymc._derivation.language.forms import check_names, guarded, is_distribution, make_form
 from modinf_pymc._derivation.language.names import data_names, derived
@@ -59,13 +59,13 @@ def _template(model: Model | CustomModel, data: Any, missing: str) -> BoundModel
 
 def _simulate(template: BoundModel, truth: np.ndarray, n: int, rng: np.random.Generator) -> BoundModel:
     rows, stop = pick_rows(template, n, rng), None
-    if template.design and template.design.encoder.response.kind == "censored":
+    if template.response_form.kind == "censored":
         # Censoring must say nothing about the parameters, so its times come from another draw of them.
         stop = draw_response(template, template.prior_draws(1, rng)[0], rows, rng)
     y = draw_response(template, truth, rows, rng)
     if not np.isfinite(y).all():
         raise DataError("A simulated value is not finite.")
-    return rebound(template, with_response(template, rows, y, stop))
+    return template.builder.rebound(with_response(template, rows, y, stop), np.ones(n))
 
 
 def _draw(distribution: Any, size: int, width: int, rng: np.random.Generator) -> np.ndarray:
@@ -193,7 +193,7 @@ class _Trials:
             self.broken = counterexample(Case(bound, {}, seed, False), Outcome("fail", why=str(error)))
         except SpecError:
             raise
-        except (ValueError, FitError) as error:  # such as a draw that rounds to the edge of the support
+        except (ValueError, FitError) as error:  # such as a draw that rounds to a bound of the support
             self.refused.append(str(error))
         else:
             for name, values in _quantities(bound, np.vstack([truth, draws]), joint).items():

@@ -1,4 +1,4 @@
-"""What a family provides: a PyMC distribution, its SciPy twin, its response's encoding, and starting values."""
+"""What a family provides: a PyMC distribution, its SciPy equivalent, its response's encoding, and starting values."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -193,6 +193,16 @@ class Distribution:
     def log_likelihood(self, y: Array, p: Params) -> Array:
         """Give the log-likelihood of encoded rows."""
         return self.logpdf(y, p)
+
+
+class FromLogTails(Distribution):
+    """A distribution that defines `log_tails`, from which its tail probabilities follow."""
+
+    def cdf(self, y: Array, p: Params) -> Array:
+        return np.exp(self.log_tails(y, p)[0])
+
+    def sf(self, y: Array, p: Params) -> Array:
+        return np.exp(self.log_tails(y, p)[1])
 
 
 class Family(Distribution):

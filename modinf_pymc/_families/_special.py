@@ -9,15 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from modinf_pymc._families._ops import Array, Ops
+from modinf_pymc._numerics.quadrature import HALF_LINE_NODES, HALF_LINE_WEIGHTS
 
 type Tails = tuple[Array, Array]
 
 LARGE_SHAPE = 100.0  # from here on, three terms of Stirling's series are exact in double precision
-
-# A double-exponential rule for the integral over (0, inf) of a function that decays from 1 on a scale of about 1.
-_GRID = np.arange(-3.25, 7.5, 0.125)
-_NODES = np.exp(_GRID - np.exp(-_GRID))
-_WEIGHTS = 0.125 * _NODES * (1 + np.exp(-_GRID))
 
 
 def log_gamma_ratio(a: Array, y: Array, xp: Ops) -> Array:
@@ -46,8 +42,9 @@ def _integrated_tails(log_density: Callable[[Array], Array], t: Array, slope: Ar
     upper = slope < 0
     step = xp.constant(1 / (xp.maximum(slope, -slope) + xp.sqrt(bend)))
     peak = xp.constant(log_density(t))
-    heights = xp.exp(log_density(t + xp.where(upper, step, -step) * _NODES) - peak)
-    return from_smaller((peak + xp.log(step))[..., 0] + xp.log((heights * _WEIGHTS).sum(axis=-1)), upper[..., 0], xp)
+    heights = xp.exp(log_density(t + xp.where(upper, step, -step) * HALF_LINE_NODES) - peak)
+    integral = (heights * HALF_LINE_WEIGHTS).sum(axis=-1)
+    return from_smaller((peak + xp.log(step))[..., 0] + xp.log(integral), upper[..., 0], xp)
 
 
 def gamma_tails(log_x: Array, shape: Array, xp: Ops) -> Tails:

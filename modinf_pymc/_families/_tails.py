@@ -1,12 +1,9 @@
-"""Tail probabilities at the ends of intervals, some of which are open, and sums of probabilities."""
-
-import functools
-from collections.abc import Sequence
+"""Tail probabilities at the ends of intervals, some of which are open."""
 
 import numpy as np
 
 from modinf_pymc._families._base import Family, Params
-from modinf_pymc._families._ops import Array, Ops, tensor_ops
+from modinf_pymc._families._ops import Array, tensor_ops
 from modinf_pymc._families._special import Tails
 
 OPEN_BELOW, OPEN_ABOVE = (-np.inf, 0.0), (0.0, -np.inf)
@@ -28,10 +25,3 @@ def tails_at(family: Family, end: Array, closed: Array, y: Array, p: Params, ope
     xp = tensor_ops()
     log_cdf, log_sf = family.tails(xp.where(abs(end) < np.inf, end, y), acting_on(family, closed, p), xp)
     return xp.where(closed, log_cdf, open_end[0]), xp.where(closed, log_sf, open_end[1])
-
-
-def log_sum(terms: Sequence[Array], xp: Ops) -> Array:
-    """Give the log of the sum of some exponentials."""
-    top = xp.constant(functools.reduce(xp.maximum, terms))
-    top = xp.where(top > -np.inf, top, 0.0)
-    return top + xp.log(functools.reduce(lambda a, b: a + b, [xp.exp(term - top) for term in terms]))

@@ -13,7 +13,8 @@ from modinf_pymc._families._base import COUNTS, Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails, from_smaller, log_choose, log_gamma_ratio
 from modinf_pymc._families._summaries import Weights, average
-from modinf_pymc._families._sums import log_series
+from modinf_pymc._numerics.quadrature import log_series
+from modinf_pymc._numerics.roots import bisect
 
 FEW_TRIALS = 1000  # up to here, adding every term by its ratio to the one before is quickest
 TINY = 1e-300  # stands in for a shape that has rounded to 0
@@ -84,12 +85,7 @@ class BetaBinomial(Family):
         return self._probabilities(y, p)[1]
 
     def ppf(self, q: Array, p: Params) -> Array:
-        below, reached = np.array(-1.0), np.asarray(p["n"], float)
-        for _ in range(int(np.max(p["n"])).bit_length()):
-            middle = np.ceil((below + reached) / 2)
-            enough = self.cdf(middle, p) >= q
-            below, reached = np.where(enough, below, middle), np.where(enough, middle, reached)
-        return reached
+        return bisect(lambda y, _: self.cdf(y, p) - q, -1.0, p["n"], discrete=True)
 
     def bracket(self, q: float, p: Params) -> list[Array]:
         return [0 * self.mean(p), p["n"] + 0 * self.mean(p)]

@@ -12,7 +12,7 @@ import numpy as np
 from modinf_pymc._families._base import Family, Parameter, Params, Support
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._summaries import Weights
-from modinf_pymc._families._tails import log_sum
+from modinf_pymc._numerics.mixtures import log_sum
 
 
 class Categorical(Family):

@@ -1,16 +1,15 @@
 """A count with mean mu and variance mu + mu^2 / alpha. It is a Poisson where alpha is infinite."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from modinf_pymc._families._base import COUNTS, LARGEST_COUNT, Family, Parameter, Params
-from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import LARGE_SHAPE, Tails, beta_tails, log_gamma_ratio
 from modinf_pymc._families._summaries import Weights, average
+from modinf_pymc._numerics.roots import Excess, bisect, bracket
 
 
 def _log_mass(y: Array, mu: Array, alpha: Array, xp: Ops) -> Array:
@@ -46,19 +45,15 @@ class NegativeBinomial(Family):
         return np.where(delicate, _log_mass(y, p["mu"], p["alpha"], NUMPY), usual) if np.any(delicate) else usual
 
     def ppf(self, q: Array, p: Params) -> Array:
-        return self._least_count(lambda y: self.cdf(y, p) >= q, q, p)
+        return self._least_count(lambda y, _: self.cdf(y, p) - q, q, p)
 
     def isf(self, q: Array, p: Params) -> Array:
-        return self._least_count(lambda y: self.sf(y, p) <= q, q, p)
+        return self._least_count(lambda y, _: q - self.sf(y, p), q, p)
 
-    def _least_count(self, reached: Callable[[np.ndarray], np.ndarray], q: Array, p: Params) -> np.ndarray:
-        """Enclose and bisect. SciPy's own search can take minutes where alpha is tiny and mu is huge."""
+    def _least_count(self, excess: Excess, q: Array, p: Params) -> np.ndarray:
+        """Bracket and bisect. SciPy's own search can take minutes where alpha is tiny and mu is huge."""
         high = np.ceil(np.minimum(p["mu"], LARGEST_COUNT) + 0 * q + np.zeros(np.shape(p["alpha"])))
-        low = np.full_like(high, -1.0)
-        while (short := ~reached(high) & (high < LARGEST_COUNT)).any():
-            low, high = np.where(short, high, low), np.where(short, np.minimum(4 * high + 1, LARGEST_COUNT), high)
-        found = least_value(reached, low, high, discrete=True)
-        return np.where(np.isnan(self.cdf(found, p)), np.nan, found)
+        return bisect(excess, *bracket(excess, -1.0, high, 3 * high + 1, (-1.0, LARGEST_COUNT)), discrete=True)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["mu"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._families._base import Family, Parameter, Params, Support
+from modinf_pymc._families._base import Family, FromLogTails, Parameter, Params, Support
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._pymc import custom_distribution
@@ -27,7 +27,7 @@ _TAILS = {
 
 
 @dataclass(frozen=True)
-class Ordinal(Family):
+class Ordinal(FromLogTails, Family):
     link: str = "logit"
     n_cuts: int = 0  # known with the labels
 
@@ -83,12 +83,6 @@ class Ordinal(Family):
     def logpdf(self, y: Array, p: Params) -> Array:
         mass = log_between(self.log_tails(np.asarray(y) - 1, p), self.log_tails(y, p), NUMPY)
         return np.where(np.isnan(mass), -np.inf, mass)
-
-    def cdf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[0])
-
-    def sf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[1])
 
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         latent = p.get("eta", 0.0) + LINKS[self.link].forward(rng.random(size))

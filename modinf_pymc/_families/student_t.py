@@ -8,11 +8,7 @@ from scipy import stats
 
 from modinf_pymc._families._base import Family, Parameter, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
-from modinf_pymc._families._special import (
-    Tails,
-    log_gamma_ratio,
-    student_tails,
-)
+from modinf_pymc._families._special import Tails, log_gamma_ratio, student_tails
 from modinf_pymc._families._summaries import Weights, deviation, median
 
 

@@ -6,7 +6,10 @@ import numpy as np
 from scipy import special, stats
 
 from modinf_pymc._families import Distribution, Params
+from modinf_pymc._families._base import LARGEST_COUNT, FromLogTails
 from modinf_pymc._families._ops import NUMPY, Array, Ops
+from modinf_pymc._families._special import Tails
+from modinf_pymc._numerics.roots import bisect
 
 
 class BetaBinomial(Distribution):
@@ -18,7 +21,7 @@ class BetaBinomial(Distribution):
         return stats.betabinom, {"n": np.asarray(p["n"]).astype(np.int64), "a": p["a"], "b": p["b"]}
 
 
-class BetaGeometric(Distribution):
+class BetaGeometric(FromLogTails):
     """Trials up to the first success, whose probability is Beta(a, b)."""
 
     discrete = True
@@ -27,21 +30,12 @@ class BetaGeometric(Distribution):
         value = special.betaln(p["a"] + 1, p["b"] + y - 1) - special.betaln(p["a"], p["b"])
         return np.where((y >= 1) & (y == np.floor(y)), value, -np.inf)
 
-    def _log_sf(self, y: Array, p: Params) -> Array:
-        return special.betaln(p["a"], p["b"] + np.floor(np.maximum(y, 0))) - special.betaln(p["a"], p["b"])
-
-    def cdf(self, y: Array, p: Params) -> Array:
-        return -np.expm1(self._log_sf(y, p))
-
-    def sf(self, y: Array, p: Params) -> Array:
-        return np.exp(self._log_sf(y, p))
+    def log_tails(self, y: Array, p: Params) -> Tails:
+        upper = special.betaln(p["a"], p["b"] + np.floor(np.maximum(y, 0))) - special.betaln(p["a"], p["b"])
+        return NUMPY.log1mexp(upper), upper
 
     def ppf(self, q: Array, p: Params) -> Array:
-        low, high = 1.0, 2.0**53
-        while low < high:
-            middle = low + (high - low) // 2
-            low, high = (low, middle) if self.cdf(middle, p) >= q - 1e-12 else (middle + 1, high)
-        return low
+        return bisect(lambda y, _: self.cdf(y, p) - (q - 1e-12), 0.0, LARGEST_COUNT, discrete=True)
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return (p["a"] + p["b"] - 1) / (p["a"] - 1) if p["a"] > 1 else np.inf

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import interpolate, special
+from scipy import interpolate
 
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.distribution import chunks
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._reference.likelihood import scipy_distribution
 
 MAX_TERMS = 1e9  # densities that one call may evaluate
@@ -43,28 +44,6 @@ class GridMarginal:
         return GridMarginal((self.values**exponent)[::step], self.masses[::step])
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """An increasing map from the real line onto (low, high)."""
-
-    low: float
-    high: float
-
-    def place(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if np.isfinite(self.low) and np.isfinite(self.high):
-            slope = np.log(self.high - self.low) + special.log_expit(t) + special.log_expit(-t)
-            return self.low + (self.high - self.low) * special.expit(t), slope
-        if np.isfinite(self.low):
-            return self.low + np.exp(t), t
-        return (self.high - np.exp(-t), -t) if np.isfinite(self.high) else (t, 0 * t)
-
-    def locate(self, x: np.ndarray) -> np.ndarray:
-        if np.isinf(self.low) and np.isinf(self.high):
-            return x
-        below, above = (np.log(gap) if np.isfinite(gap).all() else 0 * x for gap in (x - self.low, self.high - x))
-        return below - above
-
-
 def _distinct_rows(design: Design) -> Design:
     first, inverse = distinct_rows(design.table.columns.values(), len(design.table))
     return design.reweighted(np.bincount(first[inverse], design.rows.counts, design.rows.n))
@@ -81,8 +60,11 @@ def _log_posterior(design: Design, known: dict[str, np.ndarray]) -> np.ndarray:
     return total + np.concatenate(parts)
 
 
-def _marginal(log_density: Callable[[np.ndarray], np.ndarray], located: np.ndarray, axis: _Axis) -> GridMarginal | None:
-    """Integrate all but the first coordinate out. Give None unless a grid of half the density agrees."""
+def _marginal(log_density: Callable[[np.ndarray], np.ndarray], located: np.ndarray, axis: Scale) -> GridMarginal | None:
+    """Integrate all but the first coordinate out, by the trapezoid rule in t, where a point is centre + L sinh(t).
+
+    L L' is the covariance of the `located` draws. Give None unless a grid of half the density agrees.
+    """
     centre = np.median(located, axis=0)
     factor = np.linalg.cholesky(np.atleast_2d(np.cov((located - centre).T)))
     along = np.linspace(-7, 7, 2049) if len(centre) == 1 else _ALONG
@@ -99,7 +81,7 @@ def _marginal(log_density: Callable[[np.ndarray], np.ndarray], located: np.ndarr
     if not np.abs(np.cumsum(dense - sparse)).max() < _TOLERANCE:
         return None
     kept = dense > 1e-18
-    return GridMarginal(axis.place(centre[0] + factor[0, 0] * np.sinh(fine[kept]))[0], dense[kept])
+    return GridMarginal(axis.inverse(centre[0] + factor[0, 0] * np.sinh(fine[kept])), dense[kept])
 
 
 def marginals(design: Design, draws: np.ndarray) -> dict[str, GridMarginal] | str:
@@ -115,19 +97,22 @@ def marginals(design: Design, draws: np.ndarray) -> dict[str, GridMarginal] | st
 
 def _by_quadrature(design: Design, names: list[str], draws: np.ndarray) -> dict[str, GridMarginal] | str:
     layout = design.layout
-    axes, found = {name: _Axis(*design.constant_bounds(name, design.priors[name])) for name in names}, {}
-    for order in dict.fromkeys([tuple(names), tuple(names[::-1])]):
+    ranges = Scale(*np.array([design.constant_bounds(name, design.priors[name]) for name in names]).T)
+    located = ranges.forward(draws[:, list(layout.positions(names))])
+    located = located[np.isfinite(located).all(axis=1)]
+    found = {}
+    for first, name in enumerate(names):
 
-        def log_density(points: np.ndarray, order: tuple[str, ...] = order) -> np.ndarray:
-            placed = {name: axes[name].place(t) for name, t in zip(order, points.T, strict=True)}
-            return _log_posterior(design, {k: v[0] for k, v in placed.items()}) + sum(v[1] for v in placed.values())
+        def log_density(points: np.ndarray, first: int = first) -> np.ndarray:
+            t = np.roll(points, first, axis=1)
+            known = dict(zip(names, ranges.inverse(t).T, strict=True))
+            return _log_posterior(design, known) + ranges.log_jacobian(t).sum(axis=1)
 
-        located = np.column_stack([axes[name].locate(draws[:, layout.index[name]]) for name in order])
         try:
-            marginal = _marginal(log_density, located[np.isfinite(located).all(axis=1)], axes[order[0]])
+            marginal = _marginal(log_density, np.roll(located, -first, axis=1), ranges.take(np.array([first])))
         except np.linalg.LinAlgError:
             marginal = None
         if marginal is None:
-            return f"there is no closed form, and quadrature for {order[0]!r} did not settle"
-        found[order[0]] = marginal
+            return f"there is no closed form, and quadrature for {name!r} did not settle"
+        found[name] = marginal
     return found | {name: found[source].power(power) for name, (source, power) in layout.derived.items()}

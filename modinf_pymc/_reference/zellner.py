@@ -14,9 +14,8 @@ from modinf_pymc._reference.linear import LinearPosterior, free_columns, free_na
 from modinf_pymc._reference.solution import Solution
 
 
-def zellner_solution(design: Design | None, g: float) -> Solution:
+def zellner_solution(design: Design, g: float) -> Solution:
     """Shrink least squares toward the intercept alone. The prior is improper, so there is no log evidence."""
-    assert design is not None
     rows, (names, spread) = design.rows, free_names(design)
     x, offset = free_columns(design, rows)
     y = design.plan.family.working(rows.response["y"], {}) - offset

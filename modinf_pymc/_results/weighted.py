@@ -13,19 +13,13 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import show
 from modinf_pymc._families._base import LARGEST_COUNT
+from modinf_pymc._numerics.mixtures import log_mean_exp, weighted_sum
+from modinf_pymc._numerics.roots import bisect, bracket
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 CDF_TOLERANCE = 1e-12  # a cdf this close to a quantile's level has reached it
 LARGEST_VALUE = 1e300
 RULED_BY_ONE = 0.5  # the share of a mean square that one weighted draw may hold
-
-
-def log_mean_exp(terms: np.ndarray) -> np.ndarray:
-    """Average densities over the first axis, on the log scale."""
-    if len(terms) == 1:
-        return terms[0]
-    top = np.nan_to_num(terms.max(axis=0), posinf=0.0, neginf=0.0)  # SciPy's logsumexp takes five times as long
-    return top + np.log(np.exp(terms - top).mean(axis=0))
 
 
 def _log_average(distribution: ResponseDistribution, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -217,18 +211,20 @@ class WeightedDistributions:
         terms = [np.log(weight) + _logprob(own, x, rows) for weight, own in self.members]
         return self._where_known(np.logaddexp.reduce(terms), rows)
 
-    def cdf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self._where_known(np.sum([weight * _cdf(own, x, rows) for weight, own in self.members], axis=0), rows)
+    def _mixed(self, function: Callable[[ResponseDistribution], np.ndarray], rows: Any = slice(None)) -> np.ndarray:
+        return self._where_known(weighted_sum((weight, function(own)) for weight, own in self.members), rows)
 
-    def mean(self) -> np.ndarray:
-        return self._where_known(np.sum([weight * predictive_mean(own) for weight, own in self.members], axis=0))
+    def cdf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._mixed(lambda own: _cdf(own, x, rows), rows)
 
     def sf(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self._where_known(np.sum([weight * _sf(own, x, rows) for weight, own in self.members], axis=0), rows)
+        return self._mixed(lambda own: _sf(own, x, rows), rows)
+
+    def mean(self) -> np.ndarray:
+        return self._mixed(predictive_mean)
 
     def variance(self) -> np.ndarray:
-        mean = self.mean()
-        return self._where_known(np.sum([weight * _mean_square(own, mean) for weight, own in self.members], axis=0))
+        return self._mixed(functools.partial(_mean_square, centre=self.mean()))
 
     def label_probabilities(self) -> pd.DataFrame:
         """Give each label's probability, as rows by labels. Models may hold their labels in different orders."""
@@ -262,10 +258,15 @@ class WeightedDistributions:
             return values[order][np.argmax(reached, axis=1)]
         low, high = self._enclose(q)
         if self.discrete:
-            return self._bisect(q, low, high)
+            return bisect(functools.partial(self._excess, q - CDF_TOLERANCE), low - 1, high, discrete=True)
         at_zero = self._jumps_at_zero(q, np.flatnonzero((low <= 0) & (high >= 0) | self.has_atom))
         low[at_zero] = high[at_zero] = 0.0
         return self._find_root(q, low, high)
+
+    def _excess(self, q: float, x: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        found = np.zeros(self.n_rows)
+        found[wanted] = self.cdf(x[wanted], np.flatnonzero(wanted)) - q
+        return found
 
     def _jumps_at_zero(self, q: float, rows: np.ndarray) -> np.ndarray:
         """Keep the rows whose cdf passes `q` at 0. No root finder lands on such a jump."""
@@ -278,34 +279,15 @@ class WeightedDistributions:
     def _enclose(self, q: float) -> tuple[np.ndarray, np.ndarray]:
         """Give values on either side of each row's `q` quantile: the models' brackets, widened in growing steps.
 
-        Both are NaN for a row whose cdf is.
+        The lower is NaN for a row whose cdf is.
         """
         limit = LARGEST_COUNT if self.discrete else LARGEST_VALUE
         ends = np.clip(np.concatenate([_bracket(own, q) for own in self.distributions]), -limit, limit)
         low, high = np.nan_to_num([np.fmin.reduce(ends), np.fmax.reduce(ends)])
-        unsure, undefined = np.arange(self.n_rows), np.zeros(self.n_rows, bool)
-        if all(own.has_exact_brackets for own in self.distributions):
-            unsure = np.flatnonzero(np.isnan(ends).any(axis=0))
-        for sign, end in ((-1, low), (1, high)):
-            least_step = 1 if self.discrete else np.maximum(1e-9 * np.abs(high), 1 / LARGEST_VALUE)
-            rows, step = unsure, np.maximum(high - low, least_step)
-            while len(rows):
-                past = sign * (self.cdf(end[rows], rows) - q)
-                undefined[rows] |= np.isnan(past)
-                rows = rows[(past < 0) & (sign * end[rows] < limit)]
-                end[rows] = np.clip(end[rows] + sign * step[rows], -limit, limit)
-                step *= 8
-        low[undefined] = high[undefined] = np.nan
-        return low, high
-
-    def _bisect(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        while len(rows := np.flatnonzero(low < high)):
-            middle = low[rows] + np.floor((high[rows] - low[rows]) / 2)
-            cdf = self.cdf(middle, rows)
-            reached = cdf >= q - CDF_TOLERANCE
-            low[rows], high[rows] = np.where(reached, low[rows], middle + 1), np.where(reached, middle, high[rows])
-            low[rows[np.isnan(cdf)]] = np.nan
-        return low
+        sure = all(own.has_exact_brackets for own in self.distributions) & ~np.isnan(ends).any(axis=0)
+        limits = np.where(sure, low, -limit), np.where(sure, high, limit)
+        least_step = 1 if self.discrete else np.maximum(1e-9 * np.abs(high), 1 / LARGEST_VALUE)
+        return bracket(functools.partial(self._excess, q), low, high, np.maximum(high - low, least_step), limits)
 
     def _find_root(self, q: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         from scipy.optimize.elementwise import find_root

@@ -9,8 +9,8 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._inference.methods.sample import draw_posterior
+from modinf_pymc._numerics.mixtures import log_mean_exp
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.evidence import bridge_integral
 from modinf_pymc.errors import ModinfError
 

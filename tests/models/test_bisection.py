@@ -3,18 +3,26 @@ import pytest
 from scipy import optimize, stats
 
 import modinf_pymc as mi
-from modinf_pymc._families._bisection import least_value
+from modinf_pymc._numerics.roots import bisect, bracket
 
 
 def test_every_float_is_found_exactly():
     wanted = np.array([-1e300, -2.5, -1e-300, 0.0, 5e-324, 1e-120, np.pi, 1e308])
-    found = least_value(lambda x: x >= wanted, np.full(8, -np.inf), np.full(8, np.inf), discrete=False)
+    found = bisect(lambda x, _: x - wanted, np.full(8, -np.inf), np.full(8, np.inf), discrete=False)
     assert found.tolist() == wanted.tolist()
 
 
 def test_every_count_is_found_exactly():
     wanted = np.array([0.0, 1.0, 77.0, 2.0**53 - 1, 2.0**53])
-    assert least_value(lambda x: x >= wanted, -1, 2.0**53, discrete=True).tolist() == wanted.tolist()
+    assert bisect(lambda x, _: x - wanted, -1, 2.0**53, discrete=True).tolist() == wanted.tolist()
+
+
+def test_a_bracket_widens_either_way_up_to_its_limits():
+    def excess(x, _):
+        return x - np.array([-1e200, 0.5, 1e40, 1e300, np.nan])
+
+    ends = bracket(excess, np.zeros(5), np.ones(5), 1e-300, (-np.inf, 1e100))
+    np.testing.assert_array_equal(bisect(excess, *ends, discrete=False), [-1e200, 0.5, 1e40, 1e100, np.nan])
 
 
 def test_a_tiny_quantile_of_a_mixture_keeps_its_digits():

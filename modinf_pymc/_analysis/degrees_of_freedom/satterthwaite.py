@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
-from modinf_pymc._analysis.quantities.quantity import differentiated, stencil
+from modinf_pymc._analysis.quantities.quantity import FIVE_POINT
 from modinf_pymc._backend.marginal.builder import integrated_by
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._data.distribution import chunks
@@ -36,12 +36,12 @@ def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarra
     near = approximation(restricted, far_boundaries=False)
     integral, predictor = near.problem.integral, near.problem.regression.whitening.predictors["mu", 0]
     root = np.linalg.cholesky(np.linalg.inv(integral.coefficient_information(near.u[None])[0]))
-    around = root.T @ integral.coefficient_information(stencil(near.u, near.factor)) @ root
-    changes = differentiated(around.reshape(len(around), -1)).reshape(-1, *root.shape)
+    around = root.T @ integral.coefficient_information(FIVE_POINT.stencil(near.u, near.factor.T)) @ root
+    changes = FIVE_POINT.slopes(around)
     steps = np.zeros((len(restricted._point), len(root)))
     steps[list(restricted._bound.layout.positions(predictor.names))] = predictor.basis @ root
-    points = stencil(local.fit._point, steps)
+    points = FIVE_POINT.stencil(local.fit._point, steps.T)
     found = [local.quantity.evaluate(points, entries[part]) for part in chunks(len(entries), len(points))]
-    slopes = differentiated(np.hstack(found))
+    slopes = FIVE_POINT.slopes(np.hstack(found))
     variance = (slopes**2).sum(axis=0)
     return np.sqrt(variance), 2 * variance**2 / (((changes @ slopes) * slopes).sum(axis=1) ** 2).sum(axis=0)

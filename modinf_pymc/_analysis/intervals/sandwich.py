@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from modinf_pymc._analysis.quantities.quantity import STEP, asked_about, differentiated, stencil
+from modinf_pymc._analysis.quantities.quantity import FIVE_POINT, STEP, asked_about
 from modinf_pymc._inference.uncertainty.approximation import Approximation
 from modinf_pymc._inference.uncertainty.estimability import standardised_slopes
 from modinf_pymc.errors import SpecError
@@ -25,14 +25,14 @@ RANK = 1e-6  # a singular value, against the largest
 
 def _row_scores(near: Approximation) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield positions of rows with their scores. Under group effects, only sums over whole groups have a meaning."""
-    problem, points = near.problem, stencil(near.u, near.factor)
+    problem = near.problem
+    points = FIVE_POINT.stencil(near.u, near.factor.T)
     if problem.integral is None:
-        yield from (
-            (index, differentiated(terms).T) for index, terms in problem.bound.pointwise(problem.constrain(points))
-        )
+        for index, terms in problem.bound.pointwise(problem.constrain(points)):
+            yield index, FIVE_POINT.slopes(terms).T
         return
     shares = np.concatenate([problem.integral.shares(own) for own in problem.integral.passes(points)])
-    yield np.arange(problem.n_rows), differentiated(shares / problem.bound.counts).T
+    yield np.arange(problem.n_rows), FIVE_POINT.slopes(shares / problem.bound.counts).T
 
 
 def _scores(near: Approximation, clusters: np.ndarray | None) -> np.ndarray:

@@ -14,8 +14,9 @@ import numpy as np
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._inference.optimise.refit import refit_from
+from modinf_pymc._numerics.differences import CentralDifference
 
-STEP = 0.005  # standard errors
+DIFFERENCE = CentralDifference(0.005)  # in standard errors
 HOPELESS = 1e4  # a drop in the log-likelihood, far past that at which a p-value rounds to 0
 LEVEL = 0.01  # a slope, for each standard error, that leaves next to nothing to gain
 STIFFNESS = 25.0  # of the spring, in units of the profile's own curvature
@@ -45,13 +46,15 @@ class ProfilePoints:
 
 def on_scale(local: LocalQuantity, u: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each entry on its symmetric scale at its own point, and its slopes along the approximation's steps."""
-    steps = STEP * local.near.steps.T
-    found = local.each_at(u[:, None] + np.vstack([0 * steps[:1], steps, -steps]), entries)
-    t = local.scale.take(entries).forward(found.T).T
-    return t[:, 0], (t[:, 1 : 1 + len(steps)] - t[:, 1 + len(steps) :]) / (2 * STEP)
+
+    def places(points: np.ndarray) -> np.ndarray:
+        return local.scale.take(entries).forward(local.each_at(points.swapaxes(0, 1), entries).T)
+
+    t, slopes = DIFFERENCE.expansion(places, u, local.near.steps.T[:, None])
+    return t, slopes.T
 
 
-class _Held:
+class _AugmentedLagrangian:
     """The log-likelihood + force (t - target) - stiffness (t - target)² / 2, with other numbers for each run."""
 
     def __init__(
@@ -111,13 +114,13 @@ def profile_points(local: LocalQuantity, aims: Aims, own: np.ndarray, sign: Any 
     """Find a point of the profile for each of the `own` searches, whose targets and forces are times `sign`."""
     near, entries, starts = local.near, aims.entries[own], aims.start[own]
     stiffness = STIFFNESS * aims.stiffening[own] / (on_scale(local, starts, entries)[1] ** 2).sum(axis=1)
-    held = _Held(local, entries, sign * aims.target[own], sign * aims.force[own], stiffness)
-    optima = refit_from(local.problem, held, near.inside, starts)
+    objective = _AugmentedLagrangian(local, entries, sign * aims.target[own], sign * aims.force[own], stiffness)
+    optima = refit_from(local.problem, objective, near.inside, starts)
     u, statuses = np.array([optimum.u for optimum in optima]), np.array([optimum.status for optimum in optima])
     t = local.scale.take(entries).forward(local.each_at(u[:, None], entries)[:, 0])
     drop = near.value - Objective([local.problem]).value(u)
     # The quantity's slopes are differences, and their rounding error can keep a run from ever coming to rest.
     runs = np.arange(len(t))
-    sloping = ~(np.linalg.norm(held.gradient(u, runs)[1] @ near.steps, axis=1) < LEVEL)
+    sloping = ~(np.linalg.norm(objective.gradient(u, runs)[1] @ near.steps, axis=1) < LEVEL)
     failed = ((statuses == "not_converged") & sloping) | (statuses == "unbounded") | ~np.isfinite(t + drop)
-    return ProfilePoints(u, t, np.where(failed, np.nan, drop), held.force(t, runs), statuses == "ok")
+    return ProfilePoints(u, t, np.where(failed, np.nan, drop), objective.force(t, runs), statuses == "ok")

@@ -92,7 +92,7 @@ class _Ends:
         place, root, rate, cutoff = self.sign[run] * points.t[i], points.root[i], points.rate[i], self.cutoff[run]
         rising = self.sign[run] * points.force[i] > 0
         newton = place + (cutoff - root) / rate if rising and rate else np.inf
-        # A parameter that has run to an edge would not find its way back.
+        # A parameter that has run to a boundary would not find its way back.
         self.aims.start[run] = points.u[i] if points.regular[i] else self.home[run]
         if abs(root - cutoff) < CLOSE and np.isfinite(newton):
             self.end[run] = newton
@@ -101,7 +101,7 @@ class _Ends:
         elif self.on_plateau[run] and newton < max(place - FAR_LOG, np.log(CHANGED)):
             self.end[run] = -np.inf  # the data allows nothing that differs from the plateau
         elif root < cutoff and self._is_stuck(run, place):
-            self.end[run] = place  # the model allows no more, as at the wall of a link
+            self.end[run] = place  # the model allows no more, as at the bound of a link's range
         else:
             if self.aims.target[run] - place > (self.aims.target[run] - self.inside[run]) / 2:
                 self.aims.stiffen(run)
@@ -217,9 +217,8 @@ def _searched_in_either_coordinates(
     for own, is_far in ((left & ~of_groups, False), (left & of_groups, True)):
         if own.any():
             found = ends[:, own], roots[own]
-            with suppress(
-                np.linalg.LinAlgError
-            ):  # those coordinates have no digits for a correlation within 1e-12 of 1
+            # Those coordinates have no digits for a correlation within 1e-12 of 1.
+            with suppress(np.linalg.LinAlgError):
                 used = LocalQuantity(local.fit, local.quantity) if is_far else local
                 gain = max(gain, _searched(used, entries[own], cutoffs[:, own], *found))
             ends[:, own], roots[own] = found

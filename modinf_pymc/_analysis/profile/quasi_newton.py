@@ -12,12 +12,13 @@ import numpy as np
 from modinf_pymc._analysis.profile.zero_variance import vanishing_roots
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._inference.optimise.reweighted import bfgs_update
 from modinf_pymc._inference.uncertainty.approximation import Approximation
+from modinf_pymc._numerics.bfgs import bfgs_update
+from modinf_pymc._numerics.differences import CentralDifference
 
 MAX_STEPS = 80
 ROOT_CURVATURE = 2.0  # in natural units
-STEP = 1e-3  # standard errors, for the slopes of a parameter
+DIFFERENCE = CentralDifference(1e-3)  # in standard errors, for the slopes of a parameter
 CLOSE, NO_GAIN = 2e-4, 1e-7  # the last step, in standard errors, and what the other parameters could still gain
 MARGIN = 0.02  # standard errors from a fold, which count as on it
 FAR_LOG = 18.0  # on a log or logit scale, from where an end is open
@@ -42,8 +43,6 @@ class _Places:
         self.folds[0, self.is_sd] = 0
         self.names, self.estimate = names, self.forward(local.estimate[entries], np.arange(len(entries)))
         self._local, self._columns = local, np.array([layout.index[name] for name in names])
-        steps = STEP * np.eye(local.problem.dim)
-        self._stencil = np.vstack([0 * steps[:1], steps, -steps])
 
     def forward(self, x: np.ndarray, own: np.ndarray) -> np.ndarray:
         t = self.scale.take(own).forward(x)
@@ -54,10 +53,14 @@ class _Places:
 
     def at(self, z: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give each parameter's place at its own point, in standard errors from the estimate, and its slopes."""
-        near, dim = self._local.near, z.shape[1]
-        values = near.problem.constrain(near.u + (z[:, None] + self._stencil) @ near.factor.T)
-        t = self.forward(values[np.arange(len(own)), :, self._columns[own]].T, own).T
-        return t[:, 0], (t[:, 1 : 1 + dim] - t[:, 1 + dim :]) / (2 * STEP)
+        near = self._local.near
+
+        def places(points: np.ndarray) -> np.ndarray:
+            values = near.problem.constrain(near.u + points @ near.factor.T)
+            return self.forward(values[:, np.arange(len(own)), self._columns[own]], own)
+
+        t, slopes = DIFFERENCE.expansion(places, z, np.eye(z.shape[1])[:, None])
+        return t, slopes.T
 
 
 @dataclass
@@ -192,8 +195,8 @@ def quick_profiles(
     # For each entry: its lower end, its upper end, and its test.
     wanted = np.vstack([~is_open, tested & ~is_open.all(axis=0) & (toward_zero != 0)])
     signs = np.array([-np.ones(size), np.ones(size), toward_zero])
-    goals = np.array([[*cutoffs, np.full(size, np.inf)], signs * zero])
-    runs = _start(local, places, np.nonzero(wanted)[1], signs[wanted], goals[:, wanted])
+    targets = np.array([[*cutoffs, np.full(size, np.inf)], signs * zero])
+    runs = _start(local, places, np.nonzero(wanted)[1], signs[wanted], targets[:, wanted])
     ends, roots = np.full((2, 3, size), np.nan)
     ends[wanted], roots[wanted], is_at_limit = _solve(local, places, runs)
     is_open[wanted[:2]] = is_at_limit[: wanted[:2].sum()]

@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from modinf_pymc._analysis.quantities.quantity import STEP, Answer, Quantity, differentiated, limit_along, stencil
+from modinf_pymc._analysis.quantities.quantity import FIVE_POINT, STEP, Answer, Quantity, limit_along
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.optimise.covariance import empty_labels
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._results.estimate import Estimate
-from modinf_pymc._results.scale import Scale
 
 UNMOVED = 1e-4  # the relative change along directions without a standard error that counts as none
 BARELY_MOVED = 0.1  # the same where a label has no rows: every other probability feels it a little
@@ -77,9 +77,10 @@ class LocalQuantity:
         """Give the derivatives along columns of `directions`, as directions by entries."""
         if not directions.size:
             return np.zeros((0, len(entries)))
-        found, scale = self.at(stencil(self.near.u, directions), entries), self.scale.take(entries)
+        found = self.at(FIVE_POINT.stencil(self.near.u, directions.T), entries)
+        scale = self.scale.take(entries)
         scale = scale.plain_where(self.at_end[entries] | np.isinf(scale.forward(found)).any(axis=0))
-        return differentiated(scale.forward(found)) / scale.slope(self.estimate[entries])
+        return FIVE_POINT.slopes(scale.forward(found)) / scale.slope(self.estimate[entries])
 
     @cached_property
     def standard_slopes(self) -> np.ndarray:
@@ -130,7 +131,7 @@ class LocalQuantity:
         moved = np.abs(self.at(self.probes, level) - self.estimate[level]) > CHANGED
         points, drops = self.likeliest(moved)
         points, level = points[drops < PLAUSIBLE], level[drops < PLAUSIBLE]
-        # Slopes cannot be found at the plateau's very edge, so go a little further where the model allows that.
+        # Slopes cannot be found where the plateau just ends, so go a little further where the model allows that.
         further = points + BEYOND * (points - self.near.inside)
         if len(level):
             points = np.where(np.isfinite(Objective([self.problem]).value(further))[:, None], further, points)

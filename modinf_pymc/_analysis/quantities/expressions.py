@@ -9,7 +9,7 @@ from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, require_
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.layout import ParameterInfo
-from modinf_pymc._results.scale import Scale
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.quantity import (
     FUNCTIONS,
@@ -139,7 +139,7 @@ def _between_steps(distribution: ResponseDistribution, q: Any, rows: np.ndarray)
     return top - np.clip((above - q) / (above - below), 0, 1 - JUST_BELOW)
 
 
-class _Written:
+class _ExpressionAtRows:
     """One expression, at the rows of a distribution."""
 
     def __init__(self, tree: Expression, bound: BoundModel, rows: RowsAt, n_entries: int) -> None:
@@ -210,7 +210,7 @@ def written(tree: Expression, bound: BoundModel, rows: RowsAt, labels: Sequence[
     """Give a parsed quantity, with an entry for each of `labels`."""
     if tree.kind == "name":
         return parameters(bound, [tree.value] * len(labels), labels)
-    own, compares = _Written(tree, bound, rows, len(labels)), has_comparison(tree)
+    own, compares = _ExpressionAtRows(tree, bound, rows, len(labels)), has_comparison(tree)
     return Quantity(
         labels=labels,
         evaluate=own.evaluate,

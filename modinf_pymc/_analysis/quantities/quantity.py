@@ -13,12 +13,12 @@ from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
-from modinf_pymc._results.scale import Scale
+from modinf_pymc._numerics.differences import CentralDifference
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc.errors import SpecError
 
 STEP = 0.02  # standard errors
-# The five-point central difference, whose error falls with the fourth power of the step.
-_OFFSETS, _WEIGHTS = np.array([-2.0, -1.0, 1.0, 2.0]), np.array([1.0, -8.0, 8.0, -1.0]) / 12
+FIVE_POINT = CentralDifference(STEP, order=4)
 GROWING = 0.9  # the least ratio of successive changes, over doubled distances, that shows growth without limit
 
 
@@ -115,17 +115,6 @@ def require_formula(distribution: ResponseDistribution, method: str, purpose: st
     """Refuse what would rest on simulated values, where it needs a function of the parameters."""
     if distribution.is_simulated(method):
         raise SpecError(f"PyMC has no formula for the {method} of this model's response, and {purpose} needs one.")
-
-
-def stencil(u: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Give the points, one a row, from which `differentiated` finds the slopes along columns of `directions`."""
-    return (u + STEP * _OFFSETS[:, None, None] * directions.T).reshape(-1, len(u))
-
-
-def differentiated(found: np.ndarray) -> np.ndarray:
-    """Turn values at the points of a `stencil` into an array of directions by entries."""
-    by_offset = found.reshape(len(_OFFSETS), -1, found.shape[1])
-    return np.tensordot(_WEIGHTS, by_offset - by_offset[0], 1) / STEP
 
 
 def batches(entries: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Changes to a PyTensor graph that make it safe to differentiate, and to climb."""
+"""Changes to a PyTensor graph that make it safe to differentiate, and to maximise."""
 
 from collections.abc import Callable, Sequence
 

@@ -213,6 +213,10 @@ class CustomBuilder(Builder):
             raise SpecError(f"{self.spec!r} learns from its data, so rows cannot be added to a fit.")
         return replace(self, weights=counts.astype(float)).bound()
 
+    def rebound(self, table: Table, counts: np.ndarray) -> BoundModel:
+        bound = bind_custom(self.spec, table, "error")
+        return bound if (counts == 1).all() else bound.reweighted(counts)
+
     def _of_rows(self, graph: CustomGraph, values: np.ndarray, rows: np.ndarray, seed: int) -> CustomDistribution:
         return CustomDistribution(values=values, discrete=graph.discrete, graph=graph, rows=rows, seed=seed)
 

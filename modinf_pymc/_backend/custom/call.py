@@ -106,7 +106,7 @@ def _watching_variables(table: Table) -> Iterator[list[Array]]:
         pm.Model.register_rv = register
 
 
-def _refuse_loose_variables(spec: CustomModel, model: Any) -> None:
+def _refuse_foreign_variables(spec: CustomModel, model: Any) -> None:
     """Refuse a mean or a spread that reads a random variable which is not the model's own."""
     for variable in model.basic_RVs:
         if not isinstance(variable.owner.op, RandomVariable):  # a mixture or a censored variable holds others
@@ -137,7 +137,7 @@ def _call(spec: CustomModel, table: Table) -> Built:
     imputed = model.observed_RVs[0].name.removesuffix("_observed") + "_unobserved"
     if any(variable.name == imputed for variable in model.free_RVs):
         raise DataError(f"The observed values of {spec!r} hold NaN, which PyMC would impute in silence.")
-    _refuse_loose_variables(spec, model)
+    _refuse_foreign_variables(spec, model)
     return Built(model, [variable for variable in model.free_RVs if variable in own_transforms])
 
 

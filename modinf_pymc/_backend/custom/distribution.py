@@ -15,13 +15,13 @@ from modinf_pymc._backend.compiled.rewrites import has_op, lowered
 from modinf_pymc._backend.custom.graph import CustomGraph, RowFunction
 from modinf_pymc._backend.simulate import predictive_draws
 from modinf_pymc._data.distribution import ResponseDistribution, chunks, invert_cdf
-from modinf_pymc._families._base import LARGEST_COUNT
+from modinf_pymc._families._base import LARGEST_COUNT, LARGEST_VALUE
 from modinf_pymc._families._ops import Array
 from modinf_pymc._memory import require_memory
+from modinf_pymc._numerics.roots import bisect, bracket
 from modinf_pymc.errors import SpecError
 
 STAND_IN_DRAWS = 4000
-WIDENINGS = 60  # of the range in which a quantile is sought, each by a factor of 4
 MOST_TRIALS = 1e9
 
 
@@ -109,14 +109,14 @@ class CustomDistribution(ResponseDistribution):
         return -np.expm1(self._logcdf(x, index))
 
     def quantile(self, q: Array, index: np.ndarray) -> np.ndarray:
-        y, shape = self.graph.y.astype(float), (self.n_draws, len(index))
-        low, high, step = np.full(shape, y.min()), np.full(shape, y.max()), float(np.ptp(y)) or 1.0
-        for _ in range(WIDENINGS):
-            too_high, too_low = self.cdf(low, index) >= q, self.cdf(high, index) < q
-            if not (too_high | too_low).any():
-                break
-            low, high, step = low - step * too_high, high + step * too_low, 4 * step
-        return invert_cdf(lambda x: self.cdf(x, index), q, low, high, discrete=self.discrete)
+        def excess(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return self.cdf(x, index) - q
+
+        y = self.graph.y.astype(float)
+        ones = np.ones((self.n_draws, len(index)))
+        limit = LARGEST_COUNT if self.discrete else LARGEST_VALUE
+        ends = bracket(excess, y.min() * ones, y.max() * ones, np.ptp(y) or 1.0, (-limit, limit))
+        return bisect(excess, *ends, discrete=self.discrete)
 
     def variance(self, index: np.ndarray) -> np.ndarray:
         """PyMC has no formula for it. The sample's variance holds that of the draws' means, which is taken off."""

@@ -10,9 +10,10 @@ from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._backend.custom.graph import CustomGraph
 from modinf_pymc._backend.graph import split
 from modinf_pymc._families._ops import Array
+from modinf_pymc._numerics.differences import CentralDifference
 
 _PRODUCTS = ("Mul", "TrueDiv", "Dot", "XDot", "Blockwise", "Scan")
-STEP = 1e-3  # of central differences
+FINE, COARSE = CentralDifference(1e-3), CentralDifference(2e-3)
 ABSORBED = 1e-4  # the relative residual that such differences leave
 
 
@@ -65,19 +66,18 @@ def _scale_is_absorbed(graph: CustomGraph, z: Array, others: set[Array]) -> bool
     places = dict(zip(graph.free, split(np.arange(len(graph.start)), graph.coordinate_shapes), strict=True))
     axes = np.concatenate([np.ravel(places[x]) for x in graph.free if x in others])
 
-    def slope(u: np.ndarray, moved: np.ndarray, step: np.ndarray | float) -> np.ndarray:
-        change = np.zeros(len(u))
-        change[moved] = step
-        pairs = zip(arguments(u + change), arguments(u - change), strict=True)
-        return np.concatenate([np.ravel(ahead - behind) for ahead, behind in pairs])
+    def derivatives(rule: CentralDifference, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        found = [np.concatenate([np.ravel(x) for x in arguments(point)]) for point in rule.stencil(u, directions)]
+        return rule.slopes(np.array(found))
 
     # Far in its tail a logistic curve is exponential, and its midpoint a scale, so opposite points must agree.
     for u in (graph.probes[0], 2 * graph.start - graph.probes[0]):
-        along_z, further = (slope(u, places[z], step * u[places[z]]) for step in (STEP, 2 * STEP))
-        slopes = np.column_stack([along_z, *(slope(u, j, STEP) for j in axes)])
+        rescaling = u * np.isin(np.arange(len(u)), places[z])
+        slopes = derivatives(FINE, u, np.vstack([rescaling, axes[:, None] == np.arange(len(u))])).T
+        error = np.abs(derivatives(COARSE, u, rescaling[None])[0] - slopes[:, 0])
         sizes = np.linalg.norm(slopes, axis=1)
         # Every row counts alike, however small its slopes, unless they are only rounding errors.
-        usable = np.isfinite(sizes) & (sizes > 0) & (np.abs(further - 2 * along_z) <= ABSORBED * np.abs(along_z))
+        usable = np.isfinite(sizes) & (sizes > 0) & (2 * error <= ABSORBED * np.abs(slopes[:, 0]))
         slopes = slopes[usable] / sizes[usable, None]
         residual = slopes[:, 0] - slopes[:, 1:] @ np.linalg.lstsq(slopes[:, 1:], slopes[:, 0])[0]
         if not np.linalg.norm(residual) < ABSORBED * np.linalg.norm(slopes[:, 0]):

@@ -9,9 +9,9 @@ from pytensor.graph.traversal import ancestors
 from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._backend.custom.graph import CustomGraph
 from modinf_pymc._families._ops import Array
+from modinf_pymc._numerics.roots import bisect
 
 STEP_FUNCTIONS = ("LT", "LE", "GT", "GE", "Sign", "Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero")
-BISECTIONS = 60
 JUMP = 1e-6  # relative to the log density
 
 
@@ -36,13 +36,12 @@ def _across_a_step(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Narrow a segment down to one place at which a step function changes, if any does."""
     first = state(left)
-    for _ in range(BISECTIONS):
-        middle = (left + right) / 2
-        if all(map(np.array_equal, first, state(middle))):
-            left = middle
-        else:
-            right = middle
-    return left, right
+
+    def excess(fraction: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return np.array(-1 if all(map(np.array_equal, first, state(left + fraction * (right - left)))) else 1)
+
+    fraction = bisect(excess, 0.0, 1.0, discrete=False)
+    return left + np.nextafter(fraction, 0) * (right - left), left + fraction * (right - left)
 
 
 def jumping_parameters(graph: CustomGraph, steps: list[Array], points: np.ndarray) -> list[str]:

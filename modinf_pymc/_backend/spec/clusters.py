@@ -10,6 +10,7 @@ import numpy as np
 
 from modinf_pymc._data.design import Design
 from modinf_pymc._families._correlations import least_eigenvalue
+from modinf_pymc._numerics.mixtures import log_mean_exp
 from modinf_pymc._reference.likelihood import scipy_distribution
 
 SEEDS, KEPT = 10, 3
@@ -36,11 +37,9 @@ class _Run:
         for _ in range(steps):
             self.values = self.estimate(rows.counts * (self.memberships + FLOOR))
             terms = scipy_distribution(self.design, self.values[None], rows).joint_terms()[:, 0]
-            top = terms.max(axis=0)
-            heights = np.exp(terms - top)
-            total = heights.sum(axis=0)
-            before, self.loglik = self.loglik, float(rows.counts @ (top + np.log(total)))
-            self.memberships = heights / total
+            densities = log_mean_exp(terms) + np.log(len(terms))
+            before, self.loglik = self.loglik, float(rows.counts @ densities)
+            self.memberships = np.exp(terms - densities)
             if not self.loglik - before > least_gain * rows.counts.sum():
                 break
         return self

@@ -103,10 +103,8 @@ def _clusters(design: Design, predictors: Predictors) -> Iterator[dict[str, Any]
         found = _components(design, predictors, weights, 0.0)
         return np.array([found[name] for name in design.names])
 
-    guesses, means = (
-        design.guesses,
-        [item for item in design.plan.parameters if item.stem == design.plan.family.predicted],
-    )
+    guesses = design.guesses
+    means = [item for item in design.plan.parameters if item.stem == design.plan.family.predicted]
     residuals = [
         guesses.working(item.name) - predictors[item.name, 0].start()[1]
         if item.name in design.plan.predictors
@@ -150,7 +148,7 @@ def start_values(design: Design, predictors: Predictors, normal_priors: NormalPr
 
 def moved_inside(value: Any, low: Any, high: Any) -> np.ndarray:
     """Move a value that is not strictly inside its bounds to a little way inside."""
-    edge = np.where(value <= low, low, high)
-    distance = np.where(value == edge, np.abs(edge) + (edge == 0), np.abs(value - edge))
+    bound = np.where(value <= low, low, high)
+    distance = np.where(value == bound, np.abs(bound) + (bound == 0), np.abs(value - bound))
     margin = np.minimum(0.1 * distance, (high - low) / 4)
     return np.select([value <= low, value >= high], [low + margin, high - margin], value)

@@ -168,8 +168,7 @@ class Space:
 
     def _design(self, table: Table | None, hyper: Mapping[str, float]) -> Design:
         """Give the design of `table`, or of the template's rows, with these hyperparameters and fixed values."""
-        design = self.template.design
-        assert design is not None
+        design = self.template.spec_design
         fixed = {
             key: int(hyper[name]) if key == "n" else hyper[name] for name, key in self.fixed.items() if name in hyper
         }
@@ -186,10 +185,11 @@ class Space:
     def _bind(self, table: Table | None, hyper: Mapping[str, float], seed: int) -> Case:
         """Make a case, and raise unless its priors and data are valid together."""
         bound = self.template
-        if bound.design:
+        if table is not None or hyper.keys() & {*bound.plan.hyperparameters, *self.fixed}:
             bound = bind_design(self._design(table, hyper))
-            if bound.names != self.template.names:
-                raise DataError("The rows lack a level of the data.")
+        if bound.names != self.template.names:
+            raise DataError("The rows lack a level of the data.")
+        if bound.builder.parsed_priors:
             make_problem(bound, MAP)
         return Case(bound, hyper, seed, table is None)
 
@@ -291,7 +291,7 @@ class Space:
             y = table.numbers(name)
             ranks = np.unique(y, return_inverse=True)[1].astype(float)
             options = [ranks, ranks + 1, np.round(y), np.round(y, 1), np.round(y, 2), np.round(y, 4)]
-            positive = not case.bound.discrete and y.min() > 0  # then 0 may be an edge that no data would sit on
+            positive = not case.bound.discrete and y.min() > 0  # then 0 may be a bound that no data would sit on
             for values in options:
                 if (values.min() > 0 or not positive) and _complexity(values) < _complexity(y):
                     yield replace(table, columns={**table.columns, name: values})

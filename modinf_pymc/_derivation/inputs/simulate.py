@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._derivation.language.names import repeated_rows
@@ -31,28 +30,22 @@ def with_response(bound: BoundModel, rows: np.ndarray, y: np.ndarray, stop: np.n
     if name is None:
         raise SpecError(f"{bound.model!r} observes a function of its data, so new data cannot be made for it.")
     new: dict[str, Any] = {name: y}
-    kind = table.kind
-    if design := bound.design:
-        response, kind = design.encoder.response, "frame" if design.plan.response else "sequence"
-        if bound.labels is not None:
-            new = {name: pd.Categorical.from_codes(y.astype(int), bound.labels, ordered=design.plan.family.ordered)}
-        elif response.kind == "censored":
-            end = y if stop is None else stop
-            new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}
-        elif response.kind == "columns":
-            new = dict(zip(response.columns, y.T, strict=True))
-        elif response.kind == "interval":
-            new[response.columns[1]] = y
-        if design.plan.weights:
-            new[design.plan.weights] = np.ones(len(rows), int)
-    return Table({**table.columns, **new}, pd.RangeIndex(len(rows)), kind, table.scalars)
-
-
-def rebound(bound: BoundModel, table: Table, counts: np.ndarray | None = None) -> BoundModel:
-    """Bind the same model, with the same priors and transforms, to other rows."""
-    if bound.design:
-        return bound.reweighted(np.ones(len(table)) if counts is None else counts, table)
-    return bind(bound.model, table)
+    response = bound.response_form
+    if bound.labels is not None:
+        new = {name: pd.Categorical.from_codes(y.astype(int), bound.labels, ordered=bound.family.ordered)}
+    elif response.kind == "censored":
+        end = y if stop is None else stop
+        new = {name: np.minimum(y, end), response.columns[1]: (y <= end).astype(int)}
+    elif response.kind == "columns":
+        new = dict(zip(response.columns, y.T, strict=True))
+    elif response.kind == "interval":
+        new[response.columns[1]] = y
+    if bound.plan.weights:
+        new[bound.plan.weights] = np.ones(len(rows), int)
+    kind = table.kind if table.columns else "sequence"
+    return Table(
+        {**table.columns, **new}, pd.RangeIndex(len(rows)), "frame" if bound.plan.response else kind, table.scalars
+    )
 
 
 def extended(bound: BoundModel, row: int, y: float) -> BoundModel:
@@ -63,4 +56,4 @@ def extended(bound: BoundModel, row: int, y: float) -> BoundModel:
         for name, own in bound.table.columns.items()
     }
     table = replace(bound.table, columns=both, labels=pd.RangeIndex(len(bound.table) + 1))
-    return rebound(bound, table, np.append(bound.counts, 1.0))
+    return bound.builder.rebound(table, np.append(bound.counts, 1.0))

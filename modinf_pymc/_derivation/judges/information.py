@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._backend.hessian import DIFFERENCE_STEP
+from modinf_pymc._backend.hessian import DIFFERENCE
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._derivation.language.matrices import Entries, free_places, read_matrix
@@ -16,6 +16,7 @@ from modinf_pymc._derivation.outcome import ImpreciseError, Outcome, ShapeError,
 from modinf_pymc._derivation.reference.expectation import Rule, log_densities, require_plain_rows, rules
 from modinf_pymc._derivation.reference.quadrature import TARGET, Grid
 from modinf_pymc._derivation.reference.truth import Truth
+from modinf_pymc._numerics.differences import CentralDifference
 
 SMOOTH_STEP, KINKED_STEP = 2e-5, 1e-7  # for a score by differences, in units of one row's standard error
 CANDIDATES = 12  # values of the parameters, of which the first few that allow a precise answer are used
@@ -67,14 +68,14 @@ def _hessian(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.nda
     lengths = np.linalg.norm(slopes, axis=1)
     score = np.linalg.lstsq(slopes.T / lengths, gradient, rcond=1e-14)[0] / lengths
 
-    def bend(steps: np.ndarray) -> np.ndarray:
-        changes = [(problem.jacobian(u + h) - problem.jacobian(u - h))[places] for h in np.diag(steps)]
-        return score @ np.array(changes) / (2 * steps[:, None])
+    def bend(rule: CentralDifference) -> np.ndarray:
+        jacobians = np.array([problem.jacobian(x)[places] for x in rule.stencil(u, np.diag(problem.unit))])
+        return score @ rule.slopes(jacobians) / problem.unit[:, None]
 
-    steps = DIFFERENCE_STEP * problem.unit
+    steps = DIFFERENCE.step * problem.unit
     information = objective.information(u[None])[0]
-    fine = bend(steps)
-    truncation = np.abs(bend(2 * steps) - fine)
+    fine = bend(DIFFERENCE)
+    truncation = np.abs(bend(CentralDifference(2 * DIFFERENCE.step)) - fine)
     rounding = ROUNDING * (np.abs(information) + (fine != 0) * (np.abs(score) @ np.abs(slopes)) / steps[:, None])
     matrix = -information - fine
     inverse = _coordinates_by_parameters(matrix, slopes)
@@ -86,19 +87,17 @@ def _score_moments(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the mean and the mean square of the changes in log density over `steps`, and those in the parameters."""
     bound = truth.bound
-    values = truth.problem(ML).constrain(u + np.vstack([np.diag(steps), -np.diag(steps)]))
-    ahead, behind = np.split(
-        log_densities(bound.distribution(values, bound.table, response=False), rows, rule.nodes), 2
-    )
+    difference = CentralDifference(1.0)
+    values = truth.problem(ML).constrain(difference.stencil(u, np.diag(steps)))
+    logs = log_densities(bound.distribution(values, bound.table, response=False), rows, rule.nodes)
     counts = bound.counts if len(rows) == len(bound.table) else np.array([bound.n_obs])
-    scores, weights = (ahead - behind).reshape(len(u), -1), (counts[:, None] * rule.weights).ravel()
+    scores = difference.slopes(logs).reshape(len(u), -1)
+    weights = (counts[:, None] * rule.weights).ravel()
     usable = np.isfinite(scores).all(axis=0)
-    if weights[~usable].sum() > NEGLIGIBLE_MASS * bound.n_obs and not bound.design:
-        raise UndefinedError(_MOVING_SUPPORT.format("a parameter"))
     if not weights[~usable].sum() <= NEGLIGIBLE_MASS * bound.n_obs:
-        raise ImpreciseError("too much of the response lies where its density cannot be computed")
+        raise ImpreciseError("too much of the response has no score, as where its support moves with a parameter")
     weighted = scores[:, usable] * weights[usable]
-    return weighted.sum(axis=1), weighted @ scores[:, usable].T, np.subtract(*np.split(values, 2)).T
+    return weighted.sum(axis=1), weighted @ scores[:, usable].T, difference.slopes(values).T
 
 
 def _fisher(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndarray, float]:
@@ -111,9 +110,9 @@ def _fisher(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndar
     for rule in rules(distribution, rows, mixture=bound.mixture is not None):
         if before is None:  # shorten any step that is long for the spread at this point
             spread = np.sqrt(np.diag(_score_moments(truth, u, steps, rows, rule)[1]) / bound.n_obs)
-            steps = steps * np.minimum(1, 2 * step / spread)
+            steps = steps * np.minimum(1, step / spread)
         mean, square, slopes = _score_moments(truth, u, steps, rows, rule)
-        sd = np.maximum(np.sqrt(np.diag(square)), 1e-3 * step)
+        sd = np.maximum(np.sqrt(np.diag(square)), 5e-4 * step)
         error = np.inf if before is None else float(np.max(np.abs(square - before) / np.outer(sd, sd)))
         if rule.exact or error < (Grid.enough / 10 if problem.kinked else TARGET):
             if (np.abs(mean) > IRREGULAR * sd * np.sqrt(bound.n_obs)).any():

@@ -13,17 +13,8 @@ from modinf_pymc._backend.problem import MAP, POSTERIOR
 from modinf_pymc._derivation.inputs.cases import within
 from modinf_pymc._derivation.inputs.simulate import draw_response, extended
 from modinf_pymc._derivation.language.forms import evaluate, guarded, is_distribution, number
-from modinf_pymc._derivation.language.names import (
-    new_names,
-)
-from modinf_pymc._derivation.outcome import (
-    DENSITY,
-    ClaimError,
-    Outcome,
-    UndefinedError,
-    compare,
-    worst,
-)
+from modinf_pymc._derivation.language.names import new_names
+from modinf_pymc._derivation.outcome import DENSITY, ClaimError, Outcome, UndefinedError, compare, worst
 from modinf_pymc._derivation.reference.draws import Draws
 from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, integrate, log_evidence
@@ -56,7 +47,7 @@ def _new_rows(truth: Truth, values: np.ndarray, count: int) -> list[BoundModel]:
         if (row, y) not in found and abs(y) < (1e6 if bound.discrete else 1e30):
             with suppress(ValueError):  # the value lies outside the support
                 longer = extended(bound, row, y)
-                make_problem(longer, MAP)
+                make_problem(longer, POSTERIOR)
                 found[row, y] = longer
         if len(found) >= count:
             break
@@ -68,7 +59,7 @@ def _new_rows(truth: Truth, values: np.ndarray, count: int) -> list[BoundModel]:
 def _predictive(truth: Truth, longer: BoundModel) -> tuple[float, float]:
     """Give the predictive density of the last row of `longer`, and its error."""
     problem, posterior = truth.problem(POSTERIOR), truth.posterior_if_free
-    if isinstance(posterior, Draws) or (posterior and longer.design is None):
+    if isinstance(posterior, Draws):
         before, after = truth.problem(MAP), make_problem(longer, MAP)
 
         def density(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._derivation.reference.truth import Truth, log_evidence
 from modinf_pymc._inference.methods import Sampling, all_methods
 from modinf_pymc._selection.validate import leave_one_out
-from modinf_pymc.errors import DataError, FitError
+from modinf_pymc.errors import DataError, FitError, SpecError
 
 
 def judge_criterion(form: Any, truth: Truth, kind: str) -> Outcome:
@@ -34,7 +34,10 @@ def _loo_by_quadrature(truth: Truth) -> tuple[float, float]:
     first, inverse = bound.distinct_rows()
     for row, count in zip(first, np.bincount(inverse, bound.counts), strict=True):
         fold = bound.training(bound.counts - (np.arange(len(bound.table)) == row))
-        whole = fold.reweighted(bound.counts, bound.table) if bound.design else bound
+        try:
+            whole = fold.reweighted(bound.counts, bound.table)
+        except SpecError as error:
+            raise ImpreciseError(str(error).rstrip(".")) from error
         both = [Truth(replace(truth.case, bound=own), truth.effort) for own in (whole, fold)]
         (after, off), (before, more) = (log_evidence(own.problem(POSTERIOR), own.posterior_if_free) for own in both)
         total += count * np.array([after - before, off + more])

@@ -121,13 +121,14 @@ def judge_prior(form: Any, truth: Truth, kind: str) -> Outcome:
 def _unclaimed_prior(bound: BoundModel, name: str, points: np.ndarray) -> np.ndarray:
     """Give the factor of the prior that a claim leaves out, as the spec writes it."""
     known = dict(zip(bound.names, points.T, strict=True))
-    if design := bound.design:
-        free, vector = design.layout.free, name.partition("[")[0]
-        if name in design.priors and not free[name].entries:
-            return design.priors[name].log_density(known, name)
-        if vector in free and free[vector].support == "simplex":
-            shares = np.array([known[entry] for entry in free[vector].entries])
-            return stats.dirichlet(design.priors[vector].values()["a"]).logpdf(shares) / len(shares)
+    priors = bound.builder.parsed_priors
+    free = bound.layout.free
+    if name in priors and not free[name].entries:
+        return priors[name].log_density(known, name)
+    vector = name.partition("[")[0]
+    if vector in free and free[vector].support == "simplex":
+        shares = np.array([known[entry] for entry in free[vector].entries])
+        return stats.dirichlet(priors[vector].values()["a"]).logpdf(shares) / len(shares)
     raise ImpreciseError(f"the claim leaves out {name}, whose prior cannot be set apart from the others")
 
 

@@ -10,13 +10,7 @@ import numpy as np
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, POSTERIOR
 from modinf_pymc._derivation.language.forms import by_position, evaluate, locate, number
-from modinf_pymc._derivation.language.names import (
-    derived,
-    shown_point,
-    simplexes,
-    unclaimed,
-    vectors,
-)
+from modinf_pymc._derivation.language.names import derived, shown_point, simplexes, unclaimed, vectors
 from modinf_pymc._derivation.outcome import (
     DENSITY,
     TOLERANCE,
@@ -118,16 +112,13 @@ def judge_gradient(form: Any, truth: Truth, kind: str) -> Outcome:
 
 
 def _outside(truth: Truth, kind: str, places: np.ndarray, claimed: np.ndarray) -> tuple[str, bool]:
-    """Say which claimed value lies outside its support, if any, and whether one lies on an edge."""
+    """Say which claimed value lies outside its support, if any, and whether one lies on a bound."""
     problem = truth.problem(truth.target(kind))
     low, high = (end[places] for end in problem.supports(problem.starts[0]))
     near = 1e-9 * truth.natural(problem.target)[places]
     on_boundary = bool(((np.abs(claimed - low) <= near) | (np.abs(claimed - high) <= near)).any())
-    moving = (
-        truth.bound.design is not None
-        and kind != "ml"
-        and any(end.names for prior in truth.bound.design.priors.values() for end in prior.bounds())
-    )
+    priors = truth.bound.builder.parsed_priors.values()
+    moving = kind != "ml" and any(end.names for prior in priors for end in prior.bounds())
     for i in np.flatnonzero(((claimed < low - near) | (claimed > high + near)) & (not moving)):
         name = truth.bound.names[places[i]]
         return f"{name} = {claimed[i]:.6g} lies outside the support, {low[i]:g} to {high[i]:g}", on_boundary
@@ -184,8 +175,8 @@ def _judge_mismatch(
     if estimate.status == "unbounded":
         if kind == "ml" or (on_boundary and not outside):
             raise _no_maximum(estimate)
-        edge = ", ".join(f"{name} = {value:g}" for name, value in estimate.params.items())
-        why = f"there is no mode, since the {_OBJECTIVES[kind]} grows without limit toward {edge}"
+        limit = ", ".join(f"{name} = {value:g}" for name, value in estimate.params.items())
+        why = f"there is no mode, since the {_OBJECTIVES[kind]} grows without limit toward {limit}"
         return replace(outcome, reason="unbounded", why=f"{outside}; {why}" if outside else why)
     if outside:
         return replace(outcome, reason="outside", why=outside)

@@ -14,6 +14,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.language.forms import Formula, Scope, guarded, is_distribution, locate, make_form, number
 from modinf_pymc._derivation.language.names import parameter_names
 from modinf_pymc._derivation.outcome import ClaimError, FormError
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc.errors import SpecError
 
 
@@ -126,22 +127,23 @@ class Tabulated:
     def __init__(
         self, density: Callable[[float], float], low: float, high: float, centre: float, spread: float
     ) -> None:
-        self._low, self._high = low, high
-        self._origin = float(self._stretch(np.float64(centre)))
-        if math.isinf(low) and math.isinf(high):
+        self._range = Scale(np.array(low), np.array(high))
+        self._origin = float(self._range.forward(np.array(centre)))
+        if self._range.is_plain:
             self._width, reach = spread, 25.0
         else:
-            self._width = min(spread * self._slope(centre), 2)
+            self._width = min(spread * float(self._range.slope(np.array(centre))), 2)
             reach = math.asinh(200 / self._width)
         t = np.linspace(-reach, reach, 2 * int(40 * reach) + 1)
         values = self._values(t)
+        jacobians = self._width * np.cosh(t) / self._range.slope(values)
         terms = np.zeros(len(t))
-        # Walk outward, and stop where nothing is left, before a right formula overflows.
+        # Go outward, and stop where nothing is left, before a right formula overflows.
         for side in (range(len(t) // 2, len(t)), range(len(t) // 2 - 1, -1, -1)):
             for i in side:
                 if not low < values[i] < high:
                     break
-                term = density(values[i]) * self._width * math.cosh(t[i]) / self._slope(values[i])
+                term = density(values[i]) * jacobians[i]
                 if not math.isfinite(term):
                     break
                 terms[i] = term
@@ -154,25 +156,12 @@ class Tabulated:
         self.total = float(fine(t[-1]))
         self.error = float(np.abs(fine(t) - coarse(t)).max() + terms[np.flatnonzero(terms)[[0, -1]]].sum())
 
-    def _stretch(self, values: Any) -> Any:
-        """Map the support onto the real line."""
-        low, high = self._low, self._high
-        if math.isinf(low):
-            return values if math.isinf(high) else -np.log(high - values)
-        return np.log(values - low) - (0 if math.isinf(high) else np.log(high - values))
-
-    def _slope(self, value: float) -> float:
-        return float(1 / np.float64(value - self._low) + 1 / np.float64(self._high - value)) or 1.0
-
     def _values(self, t: np.ndarray) -> np.ndarray:
-        low, high, u = self._low, self._high, self._origin + self._width * np.sinh(t)
-        if math.isinf(low):
-            return u if math.isinf(high) else high - np.exp(-u)
-        return low + (np.exp(u) if math.isinf(high) else (high - low) / (1 + np.exp(-u)))
+        return self._range.inverse(self._origin + self._width * np.sinh(t))
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
         """Give the share of the integral below each value."""
-        t = np.arcsinh((self._stretch(values) - self._origin) / self._width)
+        t = np.arcsinh((self._range.forward(values) - self._origin) / self._width)
         return self._integral(np.clip(t, self._t[0], self._t[-1])) / self.total
 
     def rvs(self, size: int, random_state: np.random.Generator) -> np.ndarray:

@@ -14,10 +14,8 @@ MAX_EFFECT_CELLS = 10_000_000
 
 
 def _main_matrix(bound: BoundModel) -> np.ndarray | None:
-    design = bound.design
-    if design is None:
-        return None
-    return design.rows.get("matrix", next(iter(design.plan.predictors), None))
+    main = next(iter(bound.plan.predictors), None)
+    return None if main is None else bound.spec_design.rows.get("matrix", main)
 
 
 def columns(bound: BoundModel) -> dict[str, np.ndarray]:
@@ -64,17 +62,14 @@ def data_names(bound: BoundModel) -> dict[str, Any]:
     """Give what every claim may read. Weighted rows are written out."""
     require_memory(8 * bound.n_obs * (len(bound.table.columns) + 2), "Writing out the rows", "Use smaller weights.")
     rows = repeated_rows(bound)
-    design = bound.design
-    names = {} if design is None else _known_names(design, rows)
+    names = _known_names(bound.spec_design, rows) if bound.plan.parameters else {}
     if (matrix := _main_matrix(bound)) is not None:
         names["X"] = matrix[rows]
-    if design is not None and (matrix := _effects_matrix(design, rows)) is not None:
+    if bound.plan.has_groups and (matrix := _effects_matrix(bound.spec_design, rows)) is not None:
         names["Z"] = matrix
     names |= {name: values[rows] for name, values in columns(bound).items()}
-    if design is not None:
-        names |= {name: np.float64(value) for name, value in design.hyper.items()}
-        if design.plan.weights:
-            names[design.plan.weights] = np.ones(len(rows))
+    if bound.plan.weights:
+        names[bound.plan.weights] = np.ones(len(rows))
     return names | {"n": bound.n_obs, "data": names.get("data", LazyFrame(bound.table, rows))}
 
 
@@ -101,13 +96,12 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     """Give the names that stand for several numbers, each with their positions."""
     index = {name: i for i, name in enumerate(bound.names)}
     found = {key: [index[name] for name in item.names] for key, item in bound.variables.items() if item.coords}
-    if bound.design and bound.design.plan.predictors and not bound.mixture:
-        main = next(iter(bound.design.plan.predictors))
+    if bound.plan.predictors and not bound.mixture:
+        main = next(iter(bound.plan.predictors))
         found["coef"] = [index[name] for name in bound.layout.slots[0][main] if name in index]
-    if bound.design:
-        for item in bound.design.plan.parameters:
-            if item.entry is not None and item.name in index:  # such as mu[a] and mu[b]
-                found.setdefault(item.stem, []).append(index[item.name])
+    for item in bound.plan.parameters:
+        if item.entry is not None and item.name in index:  # such as mu[a] and mu[b]
+            found.setdefault(item.stem, []).append(index[item.name])
     effects = [name for group in bound.layout.effects for names in group.names for name in names]
     found.setdefault("effects", [index[name] for name in effects if name in index])
     return {key: places for key, places in found.items() if places and key not in index}

@@ -60,7 +60,7 @@ class Draws:
         if problem.dim * (problem.dim + 1) * DRAWS_PER_CONTROL <= count:
             terms.append((z[:, :, None] * slope[:, None] + np.eye(problem.dim)).reshape(count, -1))
         controls = np.hstack(terms)
-        # Their expectation is not 0 where a user's density has a wall, and the draws then show it.
+        # Their expectation is not 0 where a user's density drops to 0 at a bound, and the draws then show it.
         sound = (np.abs(controls.mean(axis=0)) < 6 * self._mcse(controls)).all()
         return controls if sound else np.empty((count, 0))
 

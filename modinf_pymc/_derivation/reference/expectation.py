@@ -10,6 +10,7 @@ from scipy import special
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution
 from modinf_pymc._derivation.outcome import ImpreciseError, UndefinedError
+from modinf_pymc._numerics.quadrature import tanh_sinh
 
 MAX_NODES = 2_000_000  # over all rows
 LOST_MASS = 1e-9  # that a sum may lack through rounding
@@ -29,9 +30,9 @@ class Rule:
 
 def require_plain_rows(bound: BoundModel, subject: str) -> None:
     """Raise unless the model says how each row's response comes about, whatever the other rows are."""
-    if bound.design and bound.design.encoder.response.kind in ("censored", "interval"):
+    if bound.response_form.kind in ("censored", "interval"):
         raise UndefinedError(f"{subject} depends on how rows come to be censored, which the model does not say")
-    if bound.joint or (bound.design and bound.design.plan.has_groups):
+    if bound.joint or bound.plan.has_groups:
         raise ImpreciseError(f"{subject} is computed only for independent rows, and these share effects or a density")
 
 
@@ -71,9 +72,9 @@ def summed(distribution: ResponseDistribution, rows: np.ndarray) -> Rule:
 
 def _by_quantiles(distribution: ResponseDistribution, rows: np.ndarray, step: float) -> Rule:
     """Integrate over the probability, by the tanh-sinh rule on either side of the median, where a kink would lie."""
-    t = np.arange(-REACH, REACH + step / 2, step)
-    half = special.expit(np.pi * np.sinh(t))
-    levels, weights = np.r_[half, 1 + half] / 2, np.tile(step * np.pi * np.cosh(t) * half * half[::-1] / 2, 2)
+    log_odds, slopes = tanh_sinh(np.arange(-REACH, REACH + step / 2, step))
+    levels = np.r_[special.expit(log_odds), 1 + special.expit(log_odds)] / 2
+    weights = np.tile(step * slopes / 2, 2)
     atom = distribution.cdf(np.zeros(len(rows)), rows).T if distribution.has_atom else np.zeros((len(rows), 1))
     nodes, weights = _at_nodes(distribution, "quantile", rows, atom + (1 - atom) * levels)[0], (1 - atom) * weights
     if distribution.has_atom:

@@ -1,7 +1,7 @@
 """Integrate a compiled posterior over one or two coordinates.
 
 The rule is the trapezoid in t, where u = mode + scale @ sinh(t). On unconstrained coordinates a density that is
-infinite at an edge is an exponential tail, and in t even a polynomial tail is one, so the rule converges
+infinite at a bound is an exponential tail, and in t even a polynomial tail is one, so the rule converges
 geometrically. Halving the step measures its error, and the slope of a tail shows whether an integral exists.
 """
 

@@ -23,6 +23,7 @@ from modinf_pymc._derivation.reference.quadrature import Grid
 from modinf_pymc._inference.methods.estimate import fitted, ml_target
 from modinf_pymc._inference.nuts.initialise import place
 from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._numerics.differences import with_rounding_error
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import FitError, SpecError
 
@@ -56,7 +57,7 @@ def integrate(problem: Problem) -> Grid:
 
 
 def inside(problem: Problem, values: np.ndarray) -> np.ndarray:
-    """Mark the points that lie within the support, and far enough from its edge to have digits to spare."""
+    """Mark the points that lie within the support, and far enough from its bounds to have digits to spare."""
     marks, own = [], problem.bound.layout.primary
     for point in values:
         low, high = problem.supports(problem.unconstrain(point)) if len(point) else (point, point)
@@ -96,9 +97,8 @@ class Truth:
     def scope(self) -> dict[str, Any]:
         """What every claim may read."""
         names = data_names(self.bound)
-        if self.effort.penalty:
-            names[self.effort.penalty] = np.float64(self.case.hyper[self.effort.penalty])
-        return names
+        varied = filter(None, [*self.bound.plan.hyperparameters, self.effort.penalty])
+        return names | {name: np.float64(self.case.hyper[name]) for name in varied}
 
     @cached_property
     def _integrated(self) -> "Truth":
@@ -107,7 +107,7 @@ class Truth:
     @property
     def marginal(self) -> "Truth":
         """The same case with any group effects integrated out, as ML and MAP fit it."""
-        if not self.bound.design or not self.bound.design.plan.has_groups or marginal_builder(self.bound):
+        if not self.bound.plan.has_groups or marginal_builder(self.bound):
             return self
         builder = marginal_builder(self._integrated.bound)
         assert builder is not None
@@ -218,18 +218,14 @@ class Truth:
 
     def prior_problem(self) -> Problem:
         """Give the posterior of no rows."""
-        bound = self.bound if self.bound.design else self.bound.reweighted(self.bound.counts)
-        problem = make_problem(bound, POSTERIOR)
+        problem = make_problem(self.bound.reweighted(self.bound.counts), POSTERIOR)
         problem.inputs = {**problem.inputs, WEIGHT: 0 * problem.inputs[WEIGHT]}
         return problem
 
 
 def log_density(problem: Problem, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the compiled log density at values, and its rounding error, as seen between neighbouring points."""
-    u = problem.unconstrain(values)
-    near = u + np.arange(-3, 4)[:, None, None] * 1e-9 * problem.unit
-    logs = Objective([problem]).value(near.reshape(7 * len(u), problem.dim)).reshape(7, len(u))
-    return logs[3], 4 * np.abs(np.diff(logs, 2, axis=0)).max(axis=0)
+    return with_rounding_error(Objective([problem]).value, problem.unconstrain(values), problem.unit)
 
 
 def find_estimates(truths: Sequence[Truth], kind: str) -> None:

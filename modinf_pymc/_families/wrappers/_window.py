@@ -10,14 +10,15 @@ import numpy as np
 from scipy import special
 
 from modinf_pymc._families._base import Distribution, Params
-from modinf_pymc._families._bisection import least_value
 from modinf_pymc._families._ops import NUMPY, Array
 from modinf_pymc._families._special import Tails, log_between
 from modinf_pymc._families._summaries import PIECE
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW
+from modinf_pymc._numerics.mixtures import mixture_moments
+from modinf_pymc._numerics.quadrature import tanh_sinh
+from modinf_pymc._numerics.roots import bisect, bracket
 
 LEAST_DISCRETE_TAIL = 1e-10  # SciPy finds the upper quantiles of counts from 1 - q
-WIDENINGS = 340
 REJECTION_ROUNDS = 4  # what is still outside the window after these is drawn by inversion
 MAX_SUMMANDS = 4096  # counts that are spread more widely are summed in blocks
 NEGLIGIBLE = 1e-18  # the probability that a sum over counts leaves out at each end
@@ -25,15 +26,8 @@ UNSETTLED = 1e-7  # the share of a moment in the outermost node that shows that 
 
 REACH, FIRST_STEPS, HALVINGS = 5.0, 25, 5  # of the rule of integration, which reaches to 1e-101 from each end
 SETTLED = 1e-3  # a change from halving its step, which leaves an error of about the square of this
-
-
-def _nodes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the tanh-sinh rule on (0, 1): the log odds of its nodes, and weights in proportion."""
-    log_odds = np.pi * np.sinh(steps)
-    return log_odds, np.cosh(steps) * special.expit(log_odds) * special.expit(-log_odds)
-
-
-_OUTERMOST, (_LEAST_WEIGHT, _) = _nodes(np.array([-REACH, REACH]))
+_OUTERMOST, _WEIGHTS = tanh_sinh(np.array([-REACH, REACH]))
+_LEAST_WEIGHT = _WEIGHTS[0] / np.pi
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,21 +87,16 @@ class Window:
         return np.clip(found, self.above + whole.discrete, self.at_most)
 
     def _searched(self, log_odds: np.ndarray) -> np.ndarray:
-        """Enclose the quantile in growing steps from an end of the window, and bisect."""
+        """Bracket the quantile in growing steps from an end of the window, and bisect."""
 
-        def reached(y: np.ndarray) -> np.ndarray:
+        def excess(y: np.ndarray, _: np.ndarray) -> np.ndarray:
             lower, upper = self.log_tails(y)
-            return ~(lower - upper < log_odds)
+            return np.where(lower - upper < log_odds, -1, 1)
 
         anchor = np.select([np.isfinite(self.above), np.isfinite(self.at_most)], [self.above, self.at_most], 0.0)
-        low, high = anchor, anchor
         step = np.ones(len(anchor)) if self.whole.discrete else np.where(anchor == 0, 1e-12, 1e-3 * np.abs(anchor))
-        for _ in range(WIDENINGS):
-            too_high, too_low = reached(low) & (low > self.above), ~reached(high)
-            if not (too_high | too_low).any():
-                break
-            low, high, step = np.where(too_high, low - step, low), np.where(too_low, high + step, high), 8 * step
-        return least_value(reached, low, high, discrete=self.whole.discrete)
+        ends = bracket(excess, anchor, anchor, step, (self.above, self.at_most))
+        return bisect(excess, *ends, discrete=self.whole.discrete)
 
     def rvs(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Draw encoded values."""
@@ -135,21 +124,19 @@ class Window:
             for above, at_most in itertools.pairwise([self.above, *corners, self.at_most]):
                 own = Window(part, p, above, at_most)
                 found.append((share * np.exp(own.log_mass - self.log_mass), *own._integrated_moments(*known)))
-        mean = sum(np.where(share == 0, 0.0, share * own) for share, own, _ in found)
-        spreads = [np.where(share == 0, 0.0, share * (variance + (own - mean) ** 2)) for share, own, variance in found]
-        return mean, np.where(np.isinf(mean), np.inf, sum(spreads))
+        return mixture_moments(found)
 
     def _summed_moments(self) -> tuple[Array, Array]:
         first, centre, last = (self.quantile(sign * math.log(NEGLIGIBLE)) for sign in (1, 0, -1))
         size, bulk, total, squares = last - first + 1, centre - first + 1, 0.0, 0.0
         is_wide = size > MAX_SUMMANDS
 
-        def edge(i: np.ndarray) -> np.ndarray:
+        def block_start(i: np.ndarray) -> np.ndarray:
             """Give where block i starts. Blocks widen in proportion, as a long tail is smooth on a log scale."""
             return first + np.where(is_wide, np.floor(bulk * np.expm1(np.log1p(size / bulk) * i / MAX_SUMMANDS)), i)
 
         for i in _batches(int(np.nanmax(np.minimum(size, MAX_SUMMANDS + 1), initial=1)), centre):
-            start, stop = edge(i), edge(i + 1)
+            start, stop = block_start(i), block_start(i + 1)
             if is_wide.any():
                 mass = np.exp(_between(self.log_tails(start - 1), self.log_tails(stop - 1)))
             else:
@@ -160,7 +147,7 @@ class Window:
 
     def _sums(self, steps: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Give the sums of the weights, and of the first two moments about `centre`, over some nodes of the rule."""
-        sums, (log_odds, weights) = np.zeros((3, *np.shape(centre))), _nodes(steps)
+        sums, (log_odds, weights) = np.zeros((3, *np.shape(centre))), tanh_sinh(steps)
         for i in _batches(len(steps), centre):
             distance = self.quantile(log_odds[i]) - centre
             sums += [(weights[i] * distance**power).sum(axis=0) for power in range(3)]

@@ -46,7 +46,7 @@ class Censored(Wrapper):
         response.forbid(
             empty & ~seen, f"the interval holds no value of the {self.name} family, which needs {support.text}"
         )
-        # An end at or past the edge of the support says no more than an open end does.
+        # An end at or past the bound of the support says no more than an open end does.
         low = np.where(~seen & below_support(low, support.low), -np.inf, low)
         high = np.where(~seen & (high >= support.high), np.inf, high)
         y = np.select([np.isfinite(low), np.isfinite(high)], [low, high], 1.0 if self.discrete else 0.5)

@@ -11,8 +11,8 @@ from modinf_pymc._families._base import Distribution, Family, Params
 from modinf_pymc._families._ops import NUMPY, Array, Ops
 from modinf_pymc._families._pymc import logp_of, mixture_distribution
 from modinf_pymc._families._special import Tails
-from modinf_pymc._families._tails import log_sum
 from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._numerics.mixtures import log_sum, mixture_moments, weighted_sum
 from modinf_pymc.errors import SpecError
 
 SHARE = "w"
@@ -56,10 +56,13 @@ class Mixture(Wrapper):
     def log_density(self, y: Array, p: Params) -> Array:
         return logp_of(self.distribution(p, y.shape[:1]), y)
 
-    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
-        each = [(xp.log(own[SHARE]), self.base.tails(y, own, xp)) for own in self._components(p)]
-        lower, upper = (log_sum([share + tails[side] for share, tails in each], xp) for side in (0, 1))
+    def _mixed_tails(self, tails: Callable[[Params], Tails], p: Params, xp: Ops) -> Tails:
+        each = [(xp.log(own[SHARE]), tails(own)) for own in self._components(p)]
+        lower, upper = (log_sum([share + own[side] for share, own in each], xp) for side in (0, 1))
         return lower, upper
+
+    def tails(self, y: Array, p: Params, xp: Ops) -> Tails:
+        return self._mixed_tails(lambda own: self.base.tails(y, own, xp), p, xp)
 
     def parts(self, p: Params) -> list[tuple[Array, Distribution, Params]]:
         return [(own[SHARE], self.base, own) for own in self._components(p)]
@@ -71,35 +74,25 @@ class Mixture(Wrapper):
         return [np.log(own[SHARE]) + self.base.log_likelihood(y, own) for own in self._components(p)]
 
     def log_tails(self, y: Array, p: Params) -> Tails:
-        each = [(np.log(own[SHARE]), self.base.log_tails(y, own)) for own in self._components(p)]
-        lower, upper = (log_sum([share + tails[side] for share, tails in each], NUMPY) for side in (0, 1))
-        return lower, upper
-
-    def _average(self, function: Callable[[Params], Array], p: Params) -> Array:
-        return sum(np.where(own[SHARE] > 0, own[SHARE] * function(own), 0.0) for own in self._components(p))
-
-    def _log_average(self, function: Callable[[Params], Array], p: Params) -> Array:
-        terms = [np.log(own[SHARE]) + function(own) for own in self._components(p)]
-        return np.logaddexp.reduce(np.broadcast_arrays(*terms))
+        return self._mixed_tails(lambda own: self.base.log_tails(y, own), p, NUMPY)
 
     def log_likelihood(self, y: Array, p: Params) -> Array:
-        return self._log_average(lambda own: self.base.log_likelihood(y, own), p)
+        return log_sum(self.joint_terms(y, p), NUMPY)
 
     def logpdf(self, y: Array, p: Params) -> Array:
-        return self._log_average(lambda own: self.base.logpdf(y, own), p)
+        return log_sum([np.log(share) + part.logpdf(y, own) for share, part, own in self.parts(p)], NUMPY)
 
     def cdf(self, y: Array, p: Params) -> Array:
-        return self._average(lambda own: self.base.cdf(y, own), p)
+        return weighted_sum((share, part.cdf(y, own)) for share, part, own in self.parts(p))
 
     def sf(self, y: Array, p: Params) -> Array:
-        return self._average(lambda own: self.base.sf(y, own), p)
+        return weighted_sum((share, part.sf(y, own)) for share, part, own in self.parts(p))
 
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
-        return self._average(self.base.mean, p)
+        return weighted_sum((share, part.mean(own)) for share, part, own in self.parts(p))
 
     def variance(self, p: Params) -> Array:
-        mean = self.mean(p)
-        return self._average(lambda own: self.base.variance(own) + (self.base.mean(own) - mean) ** 2, p)
+        return mixture_moments([(share, part.mean(own), part.variance(own)) for share, part, own in self.parts(p)])[1]
 
     def support(self, p: Params) -> tuple[Array, Array]:
         return self.base.support(self._components(p)[0])
@@ -113,8 +106,8 @@ class Mixture(Wrapper):
     def rvs(self, p: Params, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         components = self._components(p)
         draws = [self.base.rvs(own, size, rng) for own in components]
-        edges = np.cumsum([np.broadcast_to(own[SHARE], size) for own in components[:-1]], axis=0)
-        chosen = (rng.random(size) > edges).sum(axis=0)
+        thresholds = np.cumsum([np.broadcast_to(own[SHARE], size) for own in components[:-1]], axis=0)
+        chosen = (rng.random(size) > thresholds).sum(axis=0)
         return np.choose(chosen[..., None] if self.columns else chosen, draws)
 
 

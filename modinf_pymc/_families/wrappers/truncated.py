@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import special
 
-from modinf_pymc._families._base import Encoded, Family, Params, Recorded
+from modinf_pymc._families._base import Encoded, Family, FromLogTails, Params, Recorded
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails, log_between
 from modinf_pymc._families._tails import OPEN_ABOVE, OPEN_BELOW, tails_at
@@ -23,7 +23,7 @@ OPEN = {"lower": -np.inf, "upper": np.inf}
 
 
 @dataclass(frozen=True)
-class Truncated(Wrapper):
+class Truncated(FromLogTails, Wrapper):
     """A bound is a number, or the name of a column. A column's values are among the parameters, in two forms.
 
     ``lower bound`` and ``upper bound`` are as the user gave them. ``lower end`` and ``upper end`` are those of the
@@ -164,12 +164,6 @@ class Truncated(Wrapper):
 
     def log_tails(self, y: Array, p: Params) -> Tails:
         return self._window(p).log_tails(y)
-
-    def cdf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[0])
-
-    def sf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[1])
 
     def ppf(self, q: Array, p: Params) -> Array:
         return self._window(p).quantile(special.logit(q))

@@ -11,13 +11,23 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from modinf_pymc._families._base import Distribution, Encoded, Family, Parameter, Params, Recorded, Support
+from modinf_pymc._families._base import (
+    Distribution,
+    Encoded,
+    Family,
+    FromLogTails,
+    Parameter,
+    Params,
+    Recorded,
+    Support,
+)
 from modinf_pymc._families._ops import NUMPY, Array, Ops, tensor_ops
 from modinf_pymc._families._special import Tails
 from modinf_pymc._families._summaries import Weights, average
-from modinf_pymc._families._tails import acting_on, log_sum
+from modinf_pymc._families._tails import acting_on
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers._window import Window
+from modinf_pymc._numerics.mixtures import log_sum
 from modinf_pymc.errors import SpecError, suggest
 
 KINDS = ("hurdle", "inflated")
@@ -52,7 +62,7 @@ def _refuse_unsuitable(base: Family, kind: str, options: Mapping[str, Any]) -> N
 
 
 @dataclass(frozen=True)
-class Zeros(Wrapper):
+class Zeros(FromLogTails, Wrapper):
     """`kind` is ``hurdle`` or ``inflated``. They differ only for a family that has zeros of its own."""
 
     kind: str
@@ -193,10 +203,10 @@ class Zeros(Wrapper):
         return np.where(y < 0, -np.inf, lower), np.where(y < 0, 0.0, upper)
 
     def cdf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[0])
-
-    def sf(self, y: Array, p: Params) -> Array:
-        return np.exp(self.log_tails(y, p)[1])
+        if self._removes_zeros:
+            return super().cdf(y, p)
+        zero, own = self._log_shares(p, NUMPY)  # a quantile's search calls this often, and needs only one tail
+        return np.minimum(np.exp(zero) * (y >= 0) + np.exp(own) * self.base.cdf(y, p), 1.0)
 
     def _own_part(self, p: Params) -> Window:
         return Window(self.base, p, 0.0 if self._removes_zeros else -np.inf, np.inf)

@@ -1,8 +1,8 @@
-"""Settle what a regression's climb leaves in doubt: whether coefficients are infinite, or only held by far rows.
+"""Decide whether a regression's large coefficients are infinite, or are determined by a few high-leverage rows.
 
-A row with a far predictor value rules the whitening, and once it is predicted perfectly the climb looks just like one
-to infinity. So separation is claimed only by its own test, and otherwise the climb goes on in coordinates that are
-whitened by each row's curvature, as in iteratively reweighted least squares.
+Such a row dominates the whitening, and once it is fitted with p near 1 the search looks just like one under separation.
+So separation is claimed only by its own test. Otherwise the search goes on in coordinates that are whitened by each
+row's curvature, as in iteratively reweighted least squares.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,10 @@ from modinf_pymc._backend.stack import alike
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._inference.optimise import covariance
 from modinf_pymc._inference.optimise.limiting import at_its_limit, may_be_limiting
-from modinf_pymc._inference.optimise.margins import labels_are_separated
 from modinf_pymc._inference.optimise.maximise import BETTER, NO_INFORMATION, STOPPED_SHORT, Optimum, maximise
 from modinf_pymc._inference.optimise.point import PointEstimate
 from modinf_pymc._inference.optimise.refit import refit
-from modinf_pymc._inference.optimise.separation import Separation, SeparationTest
+from modinf_pymc._inference.optimise.separation import Separation, SeparationTest, labels_are_separated
 
 WEAK = 1e-4  # information about coefficients, in natural units, that calls for a closer look
 MAX_ROUNDS = 12
@@ -51,7 +50,7 @@ def _is_rounding(problem: SpecProblem, found: Optimum, before: Optimum) -> bool:
 
 
 def _maximised_further(problem: SpecProblem, optimum: Optimum) -> tuple[SpecProblem, Optimum]:
-    """Whiten afresh and climb, until a climb ends where it began."""
+    """Whiten afresh and maximise, until a search ends where it began."""
     m = len(problem.whitening.unit)
     for _ in range(MAX_ROUNDS):
         values = problem.constrain(optimum.u)
@@ -103,7 +102,7 @@ def _only_separation_is_infinite(problem: SpecProblem) -> bool:
 def _past_high_leverage_rows(
     problem: SpecProblem, optimum: Optimum, last: SpecProblem, found: Optimum, finite: bool
 ) -> PointEstimate:
-    """Choose between the first climb and the `found` one. `finite` says that no coefficient can be infinite."""
+    """Choose between the first optimum and the `found` one. `finite` says that no coefficient can be infinite."""
     identified = bool((_coefficient_strengths(last, found) > NO_INFORMATION).all())
     if not finite and not (identified and found.status != "not_converged") and not found.value > optimum.value + BETTER:
         return covariance.read_optimum(problem, optimum)
@@ -155,7 +154,7 @@ def _with_collinearity(problem: Problem, point: PointEstimate) -> PointEstimate:
 
 
 def diagnose_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
-    """Give the estimate that a climb leads to, with every cause of its status."""
+    """Give the estimate that an optimum leads to, with every cause of its status."""
     if optimum.status == STOPPED_SHORT:
         reason = "pm.find_MAP stopped short of the maximum. Centre and scale the predictors"
         return covariance.not_converged(problem.constrain(optimum.u), optimum.value, reason)

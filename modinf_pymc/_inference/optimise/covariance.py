@@ -18,7 +18,7 @@ from modinf_pymc._inference.optimise.point import PointEstimate
 
 FLAT = 1e-6  # information, in natural units, below which the data says nothing about a direction
 INVOLVED = 1e-5  # the part of a number's gradient in such directions from which it has no standard error
-MOVING = 0.02  # the part of the longest drift from which a number counts as on its way to an edge
+MOVING = 0.02  # the part of the longest drift from which a number counts as on its way to a boundary
 FOLLOWING = 3.0  # natural units from the start, for a spread that follows a location to its limit
 RUNAWAY = 20  # natural units from the start
 NEAR_SUPREMUM = 1e-4  # how far short of it a search may have stopped
@@ -171,7 +171,7 @@ class _Irregular:
     def _without_labels(
         self, bound: BoundModel, empty: np.ndarray, limit: np.ndarray, usable: np.ndarray, moving: np.ndarray
     ) -> PointEstimate:
-        """Explain an edge that labels with no rows have led to. The cuts on either side of one have met."""
+        """Explain a boundary that labels with no rows have led to. The cuts on either side of one have met."""
         assert bound.labels is not None
         cuts = next((item.entries for item in bound.layout.free.values() if item.support == "ordered"), ())
         beside = [cuts[j] for code in empty if 0 < code < len(cuts) for j in (code - 1, code)]

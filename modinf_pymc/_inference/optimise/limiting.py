@@ -11,9 +11,10 @@ import numpy as np
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._inference.optimise.maximise import Optimum
+from modinf_pymc._numerics.differences import CentralDifference
 
 FAR_OUT = 6.0  # natural units from the start
-LONG_STEP = 1e-2  # in natural units, for differences that rounding errors do not rule
+COARSE = CentralDifference(1e-2)  # in natural units: so long a step that rounding errors do not rule
 LEVEL, NO_CURVATURE = 1e-3, 1e-4  # a slope and a curvature, in natural units, that count as none
 
 
@@ -26,12 +27,10 @@ def may_be_limiting(problem: Problem, optimum: Optimum) -> bool:
 
 def _coarse_expansion(problem: Problem, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the slopes and the information in natural units, from long differences of the gradient."""
-    objective, steps = Objective([problem]), LONG_STEP * np.diag(problem.unit)
+    objective = Objective([problem])
     objective.control(smooth=1.0)
-    slopes = objective.gradient(np.vstack([u, u + steps, u - steps]))[1] * problem.unit
-    ahead, behind = np.split(slopes[1:], 2)
-    information = (behind - ahead) / (2 * LONG_STEP)
-    return slopes[0], (information + information.T) / 2
+    slopes, hessian = COARSE.expansion(lambda x: objective.gradient(x)[1] * problem.unit, u, np.diag(problem.unit))
+    return slopes, -(hessian + hessian.T) / 2
 
 
 def at_its_limit(problem: Problem, optimum: Optimum) -> Optimum:

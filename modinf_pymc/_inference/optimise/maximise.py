@@ -1,4 +1,4 @@
-"""Climb from given points by Newton's method, and give each climb a status."""
+"""Maximise from given points by Newton's method, and give each run a status."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import numpy as np
 
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
-from modinf_pymc._inference.optimise.newton import AT_REST, CONCAVE, FLAT, MAX_ITERATIONS, Newton, Runs
 from modinf_pymc._memory import require_memory
+from modinf_pymc._numerics.newton import AT_REST, CONCAVE, FLAT, MAX_ITERATIONS, Newton, Runs
 
 SETTLED = 1e-8  # the decrement of a regular optimum
 SHORT_STEP = 1e-6  # its next step, in natural units
@@ -22,12 +22,12 @@ BETTER = 1e-6  # a gain in the objective that is no rounding error
 UNCHANGED = 1e-9  # a change in the objective that is only rounding error
 COSTLY = 1e5  # rows times coordinates, from which a Hessian is worth saving
 STOPPED_SHORT = "stopped_short"  # the status where `pm.find_MAP` has failed to reach a regular maximum
-RESTARTS = (-5.0, -2.0, 2.0, 5.0)  # from the start, in a coordinate that has run to an edge
+RESTARTS = (-5.0, -2.0, 2.0, 5.0)  # from the start, in a coordinate that has run to a boundary
 
 
 @dataclass(frozen=True)
 class Optimum:
-    """The end of one climb, in the problem's leading coordinates."""
+    """The end of one run, in the problem's leading coordinates."""
 
     u: np.ndarray
     value: float
@@ -39,7 +39,7 @@ class Optimum:
 
 
 def _is_concave(state: Newton, far: np.ndarray) -> np.ndarray:
-    """Far toward an edge, the curvature that is left is rounding error, and its sign says nothing."""
+    """Far toward a boundary, the curvature that is left is rounding error, and its sign says nothing."""
     concave, unit = state.curvature > CONCAVE, state.runs.unit
     for i in np.flatnonzero(far & (state.curvature <= CONCAVE)):
         concave[i] = np.linalg.eigvalsh(state.information[i] * unit[i] * unit[i, :, None])[0] > -NO_INFORMATION
@@ -52,7 +52,7 @@ def _statuses(state: Newton) -> np.ndarray:
     settled = (state.decrement < SETTLED) | (state.step < 1e-13)
     is_short = state.step < np.where(state.stalled & ~far, NOISY_STEP, SHORT_STEP)
     regular = settled & is_short & (state.curvature > FLAT) & ~pressing
-    # A run to an edge can also end where rounding happens to cancel the little slope that is left.
+    # A run to a boundary can also end where rounding happens to cancel the little slope that is left.
     regular &= ~(far & (np.diagonal(state.information, axis1=1, axis2=2) * unit**2 < NO_INFORMATION).any(axis=1))
     resting = (state.decrement < AT_REST) & _is_concave(state, far)
     steep = (state.blocked & (np.abs(state.gradient * unit) > STEEP)).any(axis=1)
@@ -70,9 +70,8 @@ class _Maximisations:
         reach = np.minimum(self.first.reach[:m], 1e30) * unit
         self.runs = Runs(which, start, unit, start - reach, start + reach)
         self.n_obs = np.array([problem.bound.n_obs for problem in problems])[which]
-        self.costly = np.array([m * problem.work > COSTLY and not problem.has_link_bounds for problem in problems])[
-            which
-        ]
+        costly = [m * problem.work > COSTLY and not problem.has_link_bounds for problem in problems]
+        self.costly = np.array(costly)[which]
         self.bounded = np.flatnonzero(np.isfinite(self.first.reach[:m]))
         self.on_link_bound, self.iterations = np.zeros(len(start), bool), MAX_ITERATIONS
 
@@ -87,7 +86,7 @@ class _Maximisations:
             getattr(self.state, name)[index] = getattr(other, name)[picks]
 
     def restart_from_boundary(self) -> None:
-        """An edge must beat every finite point, so try again from across each coordinate that has run to one."""
+        """A boundary must beat every finite point, so try again from across each coordinate that has run to one."""
         travel = np.abs(self.state.u - self.runs.start)[:, self.bounded] * (self.status == "boundary")[:, None]
         index, column = (np.repeat(found, len(RESTARTS)) for found in np.nonzero(travel > FAR / 2))
         if not len(index):
@@ -101,7 +100,7 @@ class _Maximisations:
                 self.status[index[i]] = status
 
     def find_idle(self) -> None:
-        """Find coordinates that change nothing. Rounding errors can give one a curvature, or send it to an edge."""
+        """Find coordinates that change nothing. Rounding errors can give one a curvature, or send it to a boundary."""
         state, runs, was_irregular = self.state, self.runs, self.status != "ok"
         weak = np.abs(np.diagonal(state.information, axis1=1, axis2=2)) * runs.unit**2 < NO_INFORMATION
         idle = np.zeros_like(weak)
@@ -114,7 +113,7 @@ class _Maximisations:
                 idle[index, j] = (np.abs(values.reshape(len(index), -1) - state.value[index, None]) < UNCHANGED).all(1)
         elsewhere = was_irregular & (~idle & (weak | (np.abs(state.u - runs.start) > FAR * runs.unit))).any(axis=1)
         for i in np.flatnonzero(idle.any(axis=1) & ~elsewhere & (state.decrement < AT_REST)):
-            # Two coordinates may each be idle only because the other is at its edge.
+            # Two coordinates may each be idle only because the other is at its boundary.
             point = np.where(idle[i], runs.start[i], state.u[i])
             if not abs(self.objective.value(point[None], runs.which[[i]])[0] - state.value[i]) < UNCHANGED:
                 continue
@@ -122,7 +121,7 @@ class _Maximisations:
             state.information[i, idle[i]] = state.information[i, :, idle[i]] = 0
 
     def follow_link_bounds(self) -> None:
-        """Find optima on the wall of a link, along the central path of a log barrier (Boyd and Vandenberghe, 2004)."""
+        """Find optima on the bound of a link's range, by a log barrier (Boyd and Vandenberghe, 2004)."""
         index = np.flatnonzero((self.status != "ok") & (self.status != "unbounded"))
         if not len(index):
             return
@@ -133,7 +132,7 @@ class _Maximisations:
             self.objective.control(barrier=0.0)
             points, path.value = path.u, self.objective.value(path.u, runs.which)
             gaps.append(path.value)
-        # On a wall, the objective falls short by about the barrier. At an optimum inside, by about its square.
+        # On the bound, the objective falls short by about the barrier. At an optimum inside, by about its square.
         shortfall = (gaps[-1] - gaps[5]) / 1e-5
         pressing = np.abs(self.objective.gradient(points, runs.which)[1] * runs.unit).max(axis=1) > AT_REST
         found = (shortfall > 0.1) & (shortfall < 2 * self.n_obs[index]) & pressing & (path.decrement < AT_REST)
@@ -167,7 +166,7 @@ class _Maximisations:
         objective.control(expected=0.0)
 
     def probe_boundary(self) -> None:
-        """Look for a density that rises without end at the edge of a support, beyond a mode inside it."""
+        """Look for a density that rises without end at the bound of a support, beyond a mode inside it."""
         index = np.flatnonzero((self.status == "ok") | (self.status == "boundary"))
         if not len(index):
             return
@@ -176,7 +175,7 @@ class _Maximisations:
                 point = self.state.u[index]
                 point[:, j] = limits[index, j]
                 value, gradient = self.objective.gradient(point, self.runs.which[index])
-                # A density that merely peaks nearer the edge than the limit has a slope there that is no fair guide.
+                # A density that merely peaks nearer the bound than the limit has a slope there that is no fair guide.
                 rising = np.isfinite(value) & (sign * gradient[:, j] > STEEP) & (sign * gradient[:, j] < 1e6)
                 rising &= value > self.state.value[index] - 1e6
                 self.state.u[index[rising]], self.status[index[rising]] = point[rising], "unbounded"
@@ -198,26 +197,26 @@ def maximise(
     objective: Any = None,
     iterations: int = MAX_ITERATIONS,
 ) -> list[list[Optimum]]:
-    """Climb from every start of problems that share a structure, or on from `points` that those have led to.
+    """Maximise from every start of problems that share a structure, or on from `points` that those have led to.
 
-    `rough` leaves kinks rounded and edges unproven, which is enough to place a sampler. `objective` stands in for
+    `rough` leaves kinks rounded and boundaries unproven, which is enough to place a sampler. `objective` stands in for
     the problems' own.
     """
     first, m = problems[0], problems[0].n_dense
     which, start = np.repeat(np.arange(len(problems)), [len(own) for own in starts]), np.concatenate(starts)[:, :m]
-    climbs = _Maximisations(problems, objective or Objective(problems), which, start)
-    climbs.iterations = iterations
-    climbs.maximise(start if points is None else points, patient=patient)
+    search = _Maximisations(problems, objective or Objective(problems), which, start)
+    search.iterations = iterations
+    search.maximise(start if points is None else points, patient=patient)
     if not rough and not patient and first.bound.mixture is None:
-        climbs.restart_from_boundary()
-        climbs.find_idle()
+        search.restart_from_boundary()
+        search.find_idle()
     if not rough and first.has_link_bounds:
-        climbs.follow_link_bounds()
+        search.follow_link_bounds()
     if not rough and first.kinked:
-        climbs.sharpen_kinks()
+        search.sharpen_kinks()
     if first.target.kind != "ml" and m == first.dim:
-        climbs.probe_boundary()
+        search.probe_boundary()
     found: list[list[Optimum]] = [[] for _ in problems]
     for i, owner in enumerate(which):
-        found[owner].append(climbs.optimum(i))
+        found[owner].append(search.optimum(i))
     return found

@@ -13,7 +13,7 @@ from modinf_pymc._backend.stack import Stack, alike
 from modinf_pymc._inference.optimise.maximise import Optimum, maximise
 from modinf_pymc._inference.optimise.modes import choose
 
-NEARBY_ITERATIONS = 70  # from a good start, enough to reach an edge
+NEARBY_ITERATIONS = 70  # from a good start, enough to reach a boundary
 
 
 def _starts(problems: Sequence[Problem]) -> list[np.ndarray]:
@@ -44,7 +44,7 @@ def refit(
 def refit_from(problem: Problem, objective: Any, start: np.ndarray, points: np.ndarray) -> list[Optimum]:
     """Maximise variants of one problem, such as its rows reweighted or a quantity held, each from its own point.
 
-    `objective` has one variant for each row of `points`. Edges are judged by the way from `start`.
+    `objective` has one variant for each row of `points`. Boundaries are judged by the way from `start`.
     """
     found = maximise(
         [problem] * len(points), [start[None]] * len(points), points, objective=objective, iterations=NEARBY_ITERATIONS

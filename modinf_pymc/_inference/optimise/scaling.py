@@ -12,8 +12,8 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem, Target
 from modinf_pymc._inference.optimise.modes import DISTINCT
-from modinf_pymc._inference.optimise.newton import AT_REST, FLAT, MAX_ITERATIONS, Newton, Runs
 from modinf_pymc._inference.optimise.scatter import scattered_starts
+from modinf_pymc._numerics.newton import AT_REST, FLAT, MAX_ITERATIONS, Newton, Runs
 
 if TYPE_CHECKING:  # it imports PyMC, which a closed form does without
     from modinf_pymc._backend.custom.problem import CustomProblem
@@ -33,7 +33,7 @@ def _units(problem: "CustomProblem", information: np.ndarray) -> np.ndarray:
 
 
 def _is_peak(state: Newton, i: int) -> bool:
-    """Tell a true peak, where curvature is a fair measure, from the way to an edge, where each step changes it."""
+    """Tell a true peak, where curvature is a fair measure, from the way to a boundary, where it keeps changing."""
     if not (state.decrement[i] < AT_REST and state.curvature[i] > FLAT) or state.blocked[i].any():
         return False
     size = np.sqrt(np.diag(state.information[i]))

@@ -4,6 +4,7 @@ The test is a linear programme (Konis, 2007), and a direction that it finds is c
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
@@ -14,7 +15,33 @@ from modinf_pymc._families._links import LINKS
 PERFECT = 1e-12  # a row's log-likelihood that counts as 0, its supremum
 ROUNDING = 1e-11  # the share of its terms' size below which a row's change is no change
 SLIGHT = 0.02  # of the largest term in a direction
-MAX_SECONDS = 30.0
+CLEAR = 1e-6  # the share of its terms' size by which some label's margin must widen
+OPTIONS = {"time_limit": 30.0, "primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+
+
+def _widening_direction(margins: Any, level: np.ndarray) -> tuple[np.ndarray | None, bool]:
+    """Find the direction d that widens the most margins, if any does. Also tell whether the programme finished.
+
+    It maximises Σ s, subject to margins @ d ≥ s, 0 ≤ s ≤ 1 and level @ d = 0.
+    """
+    n, k = margins.shape
+    found = optimize.linprog(
+        np.r_[np.zeros(k), -np.ones(n)],
+        A_ub=sparse.hstack([-sparse.csr_array(margins), sparse.eye_array(n)]),
+        b_ub=np.zeros(n),
+        A_eq=sparse.hstack([sparse.csr_array(level), sparse.csr_array((len(level), n))]),
+        b_eq=np.zeros(len(level)),
+        bounds=[(None, None)] * k + [(0, 1)] * n,
+        options=OPTIONS,
+    )
+    if not found.success or -found.fun < 0.5:
+        return None, bool(found.success)
+    direction = found.x[:k]
+    return np.where(np.abs(direction) > ROUNDING * np.abs(direction).max(), direction, 0.0), True
+
+
+def _median_sizes(x: np.ndarray) -> np.ndarray:
+    return np.array([np.median(np.abs(column[column != 0])) if column.any() else 1.0 for column in x.T])
 
 
 @dataclass(frozen=True)
@@ -64,13 +91,13 @@ class SeparationTest:
         return found if found and found.rows[self.counted].all() else None
 
     def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
-        """Centre and scale the columns by their medians, which no far value sways. Give them, and the way back."""
+        """Centre and scale the columns by their medians, which no outlier sways. Give them, and the way back."""
         x, basis = self.matrix[self.counted], np.eye(len(self.free))
         if (intercept := np.flatnonzero((x == 1).all(axis=0))).size:
             centre = np.quantile(x, 0.5, axis=0, method="lower")
             centre[intercept[0]] = 0
             x, basis[intercept[0]] = x - centre, basis[intercept[0]] - centre
-        sizes = np.array([np.median(np.abs(column[column != 0])) if column.any() else 1.0 for column in x.T])
+        sizes = _median_sizes(x)
         x = x / sizes
         return x / np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-300), basis / sizes
 
@@ -79,24 +106,10 @@ class SeparationTest:
         moving = self.signs != 0
         if not self.free or not moving.any():
             return None, True
-        (x, basis), k, n = self._standardised(), len(self.free), int(moving.sum())
-        # Each row that may move has a slack from 0 to 1 that its margin must reach, and their sum is maximised.
-        found = optimize.linprog(
-            np.r_[np.zeros(k), -np.ones(n)],
-            A_ub=sparse.hstack([sparse.csr_array(-self.signs[moving, None] * x[moving]), sparse.eye_array(n)]),
-            b_ub=np.zeros(n),
-            A_eq=sparse.hstack([sparse.csr_array(x[~moving]), sparse.csr_array((len(x) - n, n))]),
-            b_eq=np.zeros(len(x) - n),
-            bounds=[(None, None)] * k + [(0, 1)] * n,
-            options={
-                "time_limit": MAX_SECONDS,
-                "primal_feasibility_tolerance": 1e-9,
-                "dual_feasibility_tolerance": 1e-9,
-            },
-        )
-        if not found.success or -found.fun < 0.5:
-            return None, bool(found.success)
-        direction = np.where(np.abs(found.x[:k]) > ROUNDING * np.abs(found.x[:k]).max(), found.x[:k], 0.0)
+        x, basis = self._standardised()
+        direction, finished = _widening_direction(self.signs[moving, None] * x[moving], x[~moving])
+        if direction is None:
+            return None, finished
         coefficients = basis @ direction
         coefficients[np.abs(coefficients) <= ROUNDING * (np.abs(basis) @ np.abs(direction))] = 0
         return self._checked(coefficients), True
@@ -121,3 +134,51 @@ class SeparationTest:
                 break
             values, step = values + step, 2 * step
         return values
+
+
+def _free_columns(problem: SpecProblem, parameter: str) -> np.ndarray:
+    """Give the columns whose coefficients no prior or penalty holds, each scaled by its median size."""
+    unheld = [problem.is_unheld(name) for name in problem.design.layout.slots[0][parameter]]
+    x = problem.design.rows.get("matrix", parameter)[:, np.array(unheld, bool)]
+    return x / _median_sizes(x)
+
+
+def _between_cuts(problem: SpecProblem, codes: np.ndarray, n_labels: int) -> Any:
+    design = problem.design
+    x = sparse.csr_array(_free_columns(problem, str(design.plan.family.predicted)))
+    cuts = sparse.eye_array(n_labels - 1, format="csr")
+    if "cut" not in design.layout.free or (problem.target.kind != "ml" and design.priors["cut"].proper):
+        cuts = 0 * cuts
+    below, above = np.flatnonzero(codes < n_labels - 1), np.flatnonzero(codes > 0)
+    return sparse.block_array(
+        [[-x[below], cuts[codes[below]]], [x[above], -cuts[codes[above] - 1]], [None, cuts[1:] - cuts[:-1]]]
+    )
+
+
+def _over_other_labels(problem: SpecProblem, codes: np.ndarray, n_labels: int) -> Any:
+    rows, others = np.nonzero(codes[:, None] != np.arange(n_labels))
+    blocks = []
+    for code, parameter in enumerate(problem.design.plan.predictors, start=1):
+        signs = (codes[rows] == code).astype(float) - (others == code)
+        picks = sparse.csr_array((signs, (np.arange(len(rows)), rows)), shape=(len(rows), len(codes)))
+        blocks.append(picks @ sparse.csr_array(_free_columns(problem, parameter)))
+    return sparse.hstack(blocks)
+
+
+def labels_are_separated(problem: SpecProblem) -> bool:
+    """Tell whether separation is proven. A row has a margin over each other label, or one to the cut on each side."""
+    design = problem.design
+    if design.encoder.labels is None:
+        return False
+    find = _between_cuts if design.plan.family.ordered else _over_other_labels
+    margins = sparse.csr_array(find(problem, design.rows.response["y"].astype(int), len(design.encoder.labels)))
+    if not margins.count_nonzero():
+        return False
+    margins = sparse.diags_array(1 / np.maximum(abs(margins).sum(axis=1), 1e-300)) @ margins
+    direction, _ = _widening_direction(margins, np.empty((0, margins.shape[1])))
+    if direction is None:
+        return False
+    direction = direction / np.abs(direction).max()
+    change = margins @ direction
+    size = np.maximum(abs(margins) @ np.abs(direction), CLEAR)
+    return bool((change >= -ROUNDING * size).all() and (change > CLEAR * size).any())

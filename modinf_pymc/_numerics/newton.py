@@ -2,7 +2,7 @@
 
 Two measures decide, and neither depends on the data's scale: the Newton decrement (the squared distance to the
 optimum in standard errors), and the length of the step in each coordinate's natural unit. At a regular optimum both
-vanish. On the way to an edge the first vanishes and the second does not.
+vanish. On the way to a boundary the first vanishes and the second does not.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ ARRIVED = 1e-8  # the step, in natural units, at which a run ends
 SAME_INFORMATION = 1e-6  # a step, in natural units
 AT_REST = 1e-6  # the decrement below which a run gains next to nothing
 NO_GAIN = 1e-13  # the decrement that is lost in the objective's rounding error
-LONG_STEP = 1e-2  # in natural units; at rest, it shows a run toward an edge
+LONG_STEP = 1e-2  # in natural units; at rest, it shows a run toward a boundary
 FLAT = 1e-12  # an eigenvalue of the information, scaled to a unit diagonal, that counts as zero
 CONCAVE = -1e-6  # the least such eigenvalue of a maximum
 FIRST_RADIUS = 2.0  # the longest first step, in natural units
@@ -56,7 +56,10 @@ def _ascent(information: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, 
 
 
 class Newton:
-    """Climbs an `Objective` from `points`. Every array has one entry a run, and tells where that run stands.
+    """Maximises f from `points`. Every array has one entry a run, and tells where that run stands.
+
+    `objective.gradient` gives f and g, and `objective.information` minus the Hessian, H. A step is |H|⁻¹ g, with H's
+    eigenvalues made positive, cut to a trust radius and then backtracked (Nocedal and Wright, 2006, section 3.4).
 
     A `patient` run goes on while its steps are long, however little they gain. A run that is marked as `costly`
     keeps its information matrix after a step too short to change that matrix's first six digits.
@@ -117,9 +120,8 @@ class Newton:
 
     def _newton_steps(self, active: np.ndarray) -> np.ndarray:
         u, gradient, unit = self.u[active], self.gradient[active], self.runs.unit[active]
-        blocked = ((u <= self.runs.lower[active]) & (gradient <= 0)) | (
-            (u >= self.runs.upper[active]) & (gradient >= 0)
-        )
+        blocked = (u <= self.runs.lower[active]) & (gradient <= 0)
+        blocked |= (u >= self.runs.upper[active]) & (gradient >= 0)
         natural = self.information[active] * unit[:, None] * unit[..., None]
         natural = np.where(blocked[:, None] | blocked[..., None], np.eye(u.shape[1]), natural)
         step, self.decrement[active], self.curvature[active] = _ascent(natural, np.where(blocked, 0.0, gradient * unit))
@@ -166,11 +168,9 @@ class Newton:
             level = (after >= -0.1 * before) & (gain > -0.02 - 1e-12 * np.abs(value))
             finite = np.isfinite(value) & np.isfinite(gradient).all(axis=1)
             good = finite & ((gain > SUFFICIENT_GAIN * np.abs(before)) | level)
-            self.u[own[good]], self.value[own[good]], self.gradient[own[good]] = (
-                point[good],
-                value[good],
-                gradient[good],
-            )
+            self.u[own[good]] = point[good]
+            self.value[own[good]] = value[good]
+            self.gradient[own[good]] = gradient[good]
             left = left[~good]
             if not len(left):
                 return fraction
