@@ -17,7 +17,7 @@ def test_differences_are_exact_for_a_polynomial_of_their_order(order):
     u = np.array([[1.0, 2.0], [-3.0, 0.5], [0.0, 4.0]])
     value, slopes = CentralDifference(0.25, order).expansion(lambda x: (x**order).sum(axis=-1), u, np.eye(2)[:, None])
     assert value == pytest.approx((u**order).sum(axis=1))
-    assert slopes.T == pytest.approx(order * u ** (order - 1))
+    assert np.allclose(slopes.T, order * u ** (order - 1), rtol=1e-12)
 
 
 def test_tanh_sinh_integrates_a_singularity_at_an_end():

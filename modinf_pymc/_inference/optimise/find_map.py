@@ -53,12 +53,17 @@ def _value(problem: Problem, u: np.ndarray) -> float:
 
 
 def _from_start(problem: Problem, start: np.ndarray) -> np.ndarray | None:
-    """Run L-BFGS-B until its relative gain is near the rounding error, or the slope vanishes, as at no kink."""
+    """Run L-BFGS-B until the slope vanishes, as it does at no kink, or the relative gain is near the rounding error."""
     point = problem.first_point(start)
+    gtol = LEVEL * np.sqrt(problem.bound.n_obs)
+    if problem.has_link_bounds or problem.bound.family.has_moving_end:
+        # L-BFGS-B gives up at its first point outside the support, where BFGS shortens the step.
+        inverse = np.diag(problem.unit**2) / problem.bound.n_obs
+        return find_map(problem, point, "BFGS", hess_inv0=inverse, gtol=gtol, maxiter=50)
+    maxiter = 50 if problem.kinked else 500
     reach = problem.reach * problem.unit
     bounds = np.column_stack([np.minimum(start - reach, point), np.maximum(start + reach, point)])
-    options = {"ftol": 1e-15, "gtol": LEVEL * np.sqrt(problem.bound.n_obs), "maxiter": 50 if problem.kinked else 500}
-    return find_map(problem, point, "L-BFGS-B", bounds=bounds, maxcor=30, **options)
+    return find_map(problem, point, "L-BFGS-B", bounds=bounds, gtol=gtol, ftol=1e-15, maxiter=maxiter, maxcor=30)
 
 
 def _is_identified(problem: Problem, optimum: Optimum) -> bool:
@@ -76,7 +81,7 @@ def _polished(problem: Problem, start: np.ndarray, found: np.ndarray) -> Optimum
 
 
 def _from_nearby(problem: Problem, peak: Optimum) -> Optimum:
-    """Run `pm.find_MAP` again where L-BFGS-B lost its way: by BFGS, a standard error from the peak, on its scale.
+    """Run `pm.find_MAP` again where it lost its way: by BFGS, a standard error from the peak, on its scale.
 
     That must succeed if the objective there is smooth, nearly quadratic and free of rounding error.
     """
