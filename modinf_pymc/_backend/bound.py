@@ -73,6 +73,10 @@ class Builder(ABC):
     @abstractmethod
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]: ...
 
+    def rebound(self, table: Table, counts: np.ndarray) -> "BoundModel":
+        """Bind the same model to other rows, with the priors and transforms that it has now, where it can."""
+        return self.reweighted(counts, table)
+
     def heldout(self, values: np.ndarray, source: Table, index: np.ndarray, seed: int) -> ResponseDistribution:
         """Give the distribution of some rows of `source`, which the model was trained without."""
         return self.distribution(values, source.take(index), True, seed)

@@ -18,11 +18,11 @@ from modinf_pymc._inference.methods.sample import draw_posterior
 from modinf_pymc._inference.nuts.initialise import log_mass
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._numerics.mixtures import log_mean_exp
 from modinf_pymc._results.base import require
 from modinf_pymc._results.evidence import Evidence
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.bridge import bridge
 from modinf_pymc.errors import FitError, SpecError
 

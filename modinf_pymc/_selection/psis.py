@@ -11,9 +11,9 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._inference.methods.sample import draw_posterior
+from modinf_pymc._numerics.mixtures import log_mean_exp
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.posterior import Posterior, mcmc_statistic
-from modinf_pymc._results.weighted import log_mean_exp
 from modinf_pymc._selection.heldout import MAX_ERROR, Budget, by_ratio, log_densities
 from modinf_pymc._selection.smoothing import Weights, importance_weights, leave_one_out
 from modinf_pymc.errors import ModinfError

@@ -20,8 +20,8 @@ from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic
 from modinf_pymc._inference.predict import new_rows
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
-from modinf_pymc._results.scale import Scale
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 LOPSIDED = 0.01  # a second difference against the first, far above what a smooth mean has over so small a step

@@ -9,8 +9,8 @@ from modinf_pymc._analysis.intervals.of_estimate import Options
 from modinf_pymc._analysis.intervals.tables import ask
 from modinf_pymc._analysis.quantities.quantity import Quantity, RowsAt, require_formula
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._results.fit import Fit
-from modinf_pymc._results.scale import Scale
 
 MAX_ROWS = 300  # of a level; more are sampled, which moves a curve by about the width of its line
 

@@ -23,13 +23,13 @@ from modinf_pymc._backend.marginal.modes import Modes, NoModeError
 from modinf_pymc._backend.marginal.problem import Marginal, MarginalProblem
 from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
 from modinf_pymc._backend.problem import ML, Target
-from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
+from modinf_pymc._numerics.quasi_random import even_normals
 from modinf_pymc.errors import FitError, SpecError
 
 DRAWS, FEWEST_DRAWS, FEWEST_POINTS = 4096, 256, 32

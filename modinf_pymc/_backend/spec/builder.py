@@ -10,7 +10,6 @@ import pandas as pd
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Target
-from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.formulate import on_user_scale
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._data.design import Design
@@ -20,6 +19,7 @@ from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.rows import Encoder, Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
+from modinf_pymc._numerics.quasi_random import even_normals
 from modinf_pymc._reference import quadrature
 from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass

@@ -12,13 +12,13 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.quasi_random import even_uniforms
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
-from modinf_pymc._inference.optimise.newton import Newton, Runs
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation, classical
 from modinf_pymc._inference.uncertainty.importance import proposal, resampled, weighted_draws
 from modinf_pymc._inference.uncertainty.reference_prior import ReferencePrior
+from modinf_pymc._numerics.newton import Newton, Runs
+from modinf_pymc._numerics.quasi_random import even_uniforms
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.exact import ExactPosterior
 from modinf_pymc._results.fit import ModelFit

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import optimize, special, stats
 
-from modinf_pymc._backend.quasi_random import even_uniforms
+from modinf_pymc._numerics.quasi_random import even_uniforms
 from modinf_pymc.errors import FitError
 
 GOOD, ENOUGH = 0.8, 0.25  # effective draws, as a share of those that the density allows

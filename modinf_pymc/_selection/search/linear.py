@@ -139,4 +139,4 @@ class LinearScorer(Scorer):
     def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         if self.by != "evidence":
             return list(estimates(bounds, ML))
-        return [ExactPosterior(_bound=own, _solution=zellner_solution(own.design, self._g)) for own in bounds]
+        return [ExactPosterior(_bound=own, _solution=zellner_solution(own.spec_design, self._g)) for own in bounds]

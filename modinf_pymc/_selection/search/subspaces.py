@@ -12,9 +12,9 @@ from modinf_pymc._backend.problem import ML
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._inference.optimise.boundary import WEAK
 from modinf_pymc._inference.optimise.maximise import FAR
-from modinf_pymc._inference.optimise.newton import AT_REST, FIRST_RADIUS, Newton, Runs
 from modinf_pymc._inference.optimise.refit import refit
-from modinf_pymc._inference.optimise.reweighted import bfgs_update
+from modinf_pymc._numerics.bfgs import bfgs
+from modinf_pymc._numerics.newton import AT_REST, FIRST_RADIUS, Newton, Runs
 from modinf_pymc._selection.search.space import Space
 
 MAX_APPROACH = 12  # steps
@@ -41,27 +41,6 @@ class _Restricted:
 
     def information(self, v: np.ndarray, which: np.ndarray) -> np.ndarray:
         return self.restricted(self._objective.information(self.coordinates(v, which)), which)
-
-
-def _approached(objective: _Restricted, start: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """Take BFGS steps from a guess at the `inverse` information. Each costs a fraction of a Newton step."""
-    points, active = start.copy(), np.arange(len(start))
-    value, gradient = objective.gradient(points, active)
-    for _ in range(MAX_APPROACH):
-        step = (inverse @ gradient[..., None])[..., 0]
-        size = np.abs(step).max(axis=1)
-        going = (size > ARRIVED) & (size < FIRST_RADIUS)
-        points[active[size <= ARRIVED]] += step[size <= ARRIVED]
-        active, step, inverse, value, gradient = (own[going] for own in (active, step, inverse, value, gradient))
-        if not len(active):
-            break
-        new_value, new_gradient = objective.gradient(points[active] + step, active)
-        inverse = bfgs_update(inverse, step, gradient - new_gradient)
-        # A step downhill still teaches the curvature, but is not taken.
-        uphill = new_value >= value
-        points[active[uphill]] += step[uphill]
-        value, gradient = np.where(uphill, new_value, value), np.where(uphill[:, None], new_gradient, gradient)
-    return points
 
 
 class Subspaces:
@@ -112,7 +91,10 @@ class Subspaces:
         inverse = np.linalg.inv(objective.restricted(self._curvature, which))
         start = (inverse @ pull)[..., 0]
         runs = Runs(which, start, np.ones_like(start), start - FAR, start + FAR)
-        state = Newton(objective, runs, _approached(objective, start, inverse), arrived=ARRIVED).solve()
+        first = objective.gradient(start, which)
+        tolerance = ARRIVED**2 * self._problem.bound.n_obs
+        near, _ = bfgs(objective.gradient, start, *first, inverse, MAX_APPROACH, tolerance, radius=FIRST_RADIUS)
+        state = Newton(objective, runs, near, arrived=ARRIVED).solve()
 
         settled = (state.decrement < AT_REST) & (state.step < ARRIVED) & ~state.ran & ~state.blocked.any(axis=1)
         settled[settled] = np.linalg.eigvalsh(state.information[settled])[:, 0] > WEAK

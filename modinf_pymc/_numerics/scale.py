@@ -1,4 +1,4 @@
-"""The scale on which an interval is symmetric: the logit between two bounds, the log beside one, or the plain one."""
+"""Map a range onto the whole line: by the logit between two bounds, the log beside one, or else not at all."""
 
 from dataclasses import dataclass
 
@@ -46,6 +46,11 @@ class Scale:
     def slope(self, x: np.ndarray) -> np.ndarray:
         """Give the derivative of `forward`."""
         return np.where(self.is_plain, 1.0, 1 / (x - self.low) + 1 / (self.high - x))
+
+    def log_jacobian(self, t: np.ndarray) -> np.ndarray:
+        """Give the log of the derivative of `inverse`."""
+        between = np.log(self.high - self.low) + special.log_expit(t) + special.log_expit(-t)
+        return np.select([self.is_plain, np.isinf(self.high), np.isinf(self.low)], [0 * t, t, -t], between)
 
     def interval(self, x: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the interval that would be `x` ± `reach` if that were narrow."""
