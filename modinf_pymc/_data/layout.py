@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from modinf_pymc._data.learnt import Grouping
 from modinf_pymc._data.rows import Encoder
 from modinf_pymc._families import Parameter
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, listed_size
 from modinf_pymc._spec.syntax import Names, plain
+from modinf_pymc._terms import GaussianPrior, Term, TermParameter
+from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 NO_GROUP = -1  # of the correlations between a response's columns
@@ -22,37 +23,18 @@ NO_GROUP = -1  # of the correlations between a response's columns
 
 @dataclass(frozen=True)
 class ParameterInfo:
-    """A free number, or a vector with one prior. `kind` is ``parameter``, ``intercept``, ``coefficient`` or ``sd``."""
+    """A free number, or a vector with one prior."""
 
     support: str
     prior: Prior | None  # as the user gave it
     parameter: str  # the family's parameter that it belongs to
-    kind: str = "parameter"
+    kind: str = "parameter"  # of the family, or ``intercept``, ``coefficient``, ``sd``, or ``term`` for a term's own
     role: str = ""
     column: int = 0  # for a coefficient or an sd, its column of the matrix
     component: int = 0
     group: int = 0
     entries: tuple[str, ...] = ()  # for a vector, the names of its numbers
-
-
-@dataclass(frozen=True)
-class Effects:
-    """The names in one group term. `names` has a row for each column of the term, and an entry for each level."""
-
-    parameter: str
-    sds: tuple[str, ...]
-    correlations: tuple[str, ...]  # above the diagonal, row by row; none where the effects are independent
-    names: tuple[tuple[str, ...], ...]
-
-    def covariance_factor(self, get: Callable[[Sequence[str]], np.ndarray]) -> np.ndarray:
-        """Give the Cholesky factor of the effects' covariance for each draw."""
-        sds = get(self.sds)
-        size = len(self.sds)
-        correlation = np.broadcast_to(np.eye(size), (*sds.shape, size)).copy()
-        if self.correlations:
-            i, j = np.triu_indices(size, 1)
-            correlation[..., i, j] = correlation[..., j, i] = get(self.correlations) * (1 - 1e-14)
-        return sds[..., None] * np.linalg.cholesky(correlation)
+    guess: TermParameter | None = None  # for a term's own
 
 
 @dataclass(frozen=True)
@@ -100,7 +82,8 @@ class Layout:
         self.derived: dict[str, tuple[str, float]] = {}  # sigma, as a power of the spread that has the prior
         self.slots: list[dict[str, tuple[str, ...]]] = [{}]
         self.shares: tuple[str, ...] = ()
-        self.effects: list[Effects] = []
+        self.terms: dict[Term, tuple[tuple[str, ...], ...]] = {}  # each with the vectors that it reads
+        self.effects: list[GaussianPrior] = []
 
     @property
     def n_free(self) -> int:
@@ -149,8 +132,7 @@ class SpecLayout(Layout):
         self._given = {self._meaning(key): key for key in keys}
         self._used: set[str] = set()
         self._all: list[str] = []
-        for name, matrix in encoder.matrices.items():
-            self._add_coefficients(name, matrix.names, matrix.terms)
+        self._add_terms([term for term in encoder.learnt.terms if term.rank < GroupTerm.rank])
         for item in plan.parameters:
             if item.support == "simplex":
                 assert encoder.labels is not None
@@ -164,7 +146,7 @@ class SpecLayout(Layout):
                 self._add_parameter(item)
         if plan.components > 1:
             self.shares = self._add_simplex("w", "component", tuple(range(plan.components)))
-        self.effects = [self._add_group(number, item) for number, item in enumerate(encoder.groupings)]
+        self._add_terms([term for term in encoder.learnt.terms if term.rank >= GroupTerm.rank])
         self.variables = _kept_apart(self.variables)
         self.names = tuple(name for name in self._all if name not in self.fixed)
         self.index = {name: i for i, name in enumerate([*self.names, *self.fixed])}
@@ -177,7 +159,7 @@ class SpecLayout(Layout):
             predictor = self.plan.predictors[parameter]
             for name in [*matrix.names, *matrix.terms]:
                 whole = predictor.prefix + name + predictor.suffix
-                names += [predictor.prefix + name, whole, *self._each_component(whole)]
+                names += [predictor.prefix + name, whole, *self.each_component(whole)]
         return names
 
     def _meaning(self, key: str) -> str:
@@ -194,22 +176,29 @@ class SpecLayout(Layout):
             if key not in self._used:
                 raise SpecError(f"With this data the model has no free parameter {key!r}. {suggest(key, self.names)}")
 
-    def _lookup(self, keys: Sequence[str]) -> Any:
+    def lookup(self, keys: Sequence[str]) -> Any:
         """Find the most specific prior or fixed value for any of `keys`, which run from specific to general."""
         meanings = map(self._meaning, keys if self._given else ())
         found = [self._given[meaning] for meaning in meanings if meaning in self._given]
         self._used.update(found)
         return (self.plan.priors.get(found[0]) or self.plan.fixed[found[0]]) if found else None
 
-    def _add(self, name: str, keys: Sequence[str], support: str, **details: Any) -> None:
+    def add(self, name: str, keys: Sequence[str], support: str, **details: Any) -> None:
+        """Add a number, which is fixed or free as the spec says under its name or the more general `keys`."""
         self._all.append(name)
-        given = self._lookup([name, *keys])
+        given = self.lookup([name, *keys])
         if isinstance(given, int | float):
             self.fixed[name] = float(given)
         else:
             self.free[name] = ParameterInfo(support, given, **details)
 
-    def _declare(self, variable: str, names: Sequence[str], dim: str, labels: Sequence[Any]) -> None:
+    def add_scalar(self, name: str, keys: Sequence[str], support: str, **details: Any) -> None:
+        """Add a number that is a variable by itself."""
+        self.add(name, keys, support, **details)
+        self.add_variable(name, [name])
+
+    def add_variable(self, variable: str, names: Sequence[str], dim: str = "", labels: Sequence[Any] = (0,)) -> None:
+        """Show those of some numbers that are not fixed as one variable."""
         kept = [(name, label) for name, label in zip(names, labels, strict=True) if name not in self.fixed]
         if kept and names[0] == variable:
             self.variables[variable] = Variable((variable,))
@@ -217,24 +206,15 @@ class SpecLayout(Layout):
             dim = dim if len(kept) == len(names) else f"{variable}_{dim}"
             self.variables[variable] = Variable(tuple(n for n, _ in kept), ((dim, tuple(label for _, label in kept)),))
 
-    def _each_component(self, name: str) -> list[str]:
+    def each_component(self, name: str) -> list[str]:
+        """Name a number in each component of a mixture."""
         return [name] if self.plan.components == 1 else [f"{name}[{j}]" for j in range(self.plan.components)]
 
-    def _add_coefficients(self, parameter: str, columns: Sequence[str], terms: Sequence[str]) -> None:
-        prefix, suffix = self.plan.predictors[parameter].prefix, self.plan.predictors[parameter].suffix
-        for slot in self.slots:
-            slot[parameter] = ()
-        for c, (column, term) in enumerate(zip(columns, terms, strict=True)):
-            kind = "intercept" if term == "Intercept" else "coefficient"
-            keys = [prefix + column + suffix, prefix + term + suffix, prefix + column, prefix + term]
-            if kind == "coefficient":
-                keys += [f"{prefix}coefficients", "coefficients"]
-            names = self._each_component(prefix + column + suffix)
-            for j, name in enumerate(names):
-                self._add(name, keys, "real", parameter=parameter, kind=kind, column=c, component=j)
-                self.slots[j][parameter] += (name,)
-            self._declare(prefix + column + suffix, names, "component", range(len(names)))
-        self._lookup([f"{prefix}coefficients", "coefficients"])  # these may rightly cover nothing
+    def _add_terms(self, terms: Sequence[Term]) -> None:
+        for term in terms:
+            self.terms[term], prior = term.declare(self)
+            if prior:
+                self.effects.append(prior)
 
     def _name_as_written(self, name: str) -> str:
         """Give ``variance`` or ``tau`` for a normal's ``sigma``, where the spec uses one of them."""
@@ -250,9 +230,9 @@ class SpecLayout(Layout):
             for slot in self.slots:
                 slot[item.name] = ()
             return
-        names, sources = self._each_component(item.name), self._each_component(written)
+        names, sources = self.each_component(item.name), self.each_component(written)
         for j, (name, source) in enumerate(zip(names, sources, strict=True)):
-            self._add(source, [written, item.stem], item.support, parameter=item.name, role=item.role, component=j)
+            self.add(source, [written, item.stem], item.support, parameter=item.name, role=item.role, component=j)
             self.slots[j][item.name] = (name,)
             if written != item.name:
                 self._all.append(name)
@@ -260,13 +240,13 @@ class SpecLayout(Layout):
                     self.fixed[name] = self.fixed[source] ** SPREADS[written]
                 else:
                     self.derived[name] = (source, SPREADS[written])
-        self._declare(written, sources, "component", range(len(names)))
-        self._declare(item.name, names, "component", range(len(names)))
+        self.add_variable(written, sources, "component", range(len(names)))
+        self.add_variable(item.name, names, "component", range(len(names)))
 
     def _add_simplex(self, base: str, dim: str, labels: tuple[Any, ...]) -> tuple[str, ...]:
         names = tuple(f"{base}[{label}]" for label in labels)
         self._all.extend(names)
-        given, each = self._lookup([base]), [self._lookup([name]) for name in names]
+        given, each = self.lookup([base]), [self.lookup([name]) for name in names]
         if any(value is not None for value in each):
             if given is not None or None in each or abs(sum(each) - 1) > 1e-9:
                 raise SpecError(f"Fix all of {', '.join(names)} at shares that add up to 1, or none of them.")
@@ -281,12 +261,12 @@ class SpecLayout(Layout):
             self.fixed |= zip(names, map(float, given), strict=True)
         else:
             self.free[base] = ParameterInfo("simplex", given, base, entries=names)
-        self._declare(base, names, dim, labels)
+        self.add_variable(base, names, dim, labels)
         return names
 
     def _add_cuts(self, base: str, labels: Sequence[Any]) -> tuple[str, ...]:
         between = tuple(f"{low}|{high}" for low, high in itertools.pairwise(labels))
-        names, given = tuple(f"{base}[{pair}]" for pair in between), self._lookup([base])
+        names, given = tuple(f"{base}[{pair}]" for pair in between), self.lookup([base])
         self._all.extend(names)
         if not isinstance(given, tuple):
             self.free[base] = ParameterInfo("ordered", given, base, entries=names)
@@ -294,12 +274,12 @@ class SpecLayout(Layout):
             self.fixed |= zip(names, map(float, given), strict=True)
         else:
             raise DataError(f"{base!r} is fixed at {len(given)} numbers, but {list(labels)} need {len(names)}.")
-        self._declare(base, names, "between", between)
+        self.add_variable(base, names, "between", between)
         return names
 
     def _add_column_correlations(self, base: str, columns: Sequence[str]) -> None:
-        pairs, given = [f"{base}({a},{b})" for a, b in itertools.combinations(columns, 2)], self._lookup([base])
-        by_pair = [self._each_component(pair) for pair in pairs]
+        pairs, given = [f"{base}({a},{b})" for a, b in itertools.combinations(columns, 2)], self.lookup([base])
+        by_pair = [self.each_component(pair) for pair in pairs]
         self._all.extend(name for names in by_pair for name in names)
         for j, names in enumerate(zip(*by_pair, strict=True)):
             self.slots[j][base] = names
@@ -310,32 +290,20 @@ class SpecLayout(Layout):
                     "correlation", given, base, component=j, group=NO_GROUP, entries=names
                 )
         for pair, own in zip(pairs, by_pair, strict=True):
-            self._declare(pair, own, "component", range(len(own)))
+            self.add_variable(pair, own, "component", range(len(own)))
 
-    def _add_group(self, number: int, grouping: Grouping) -> Effects:
-        by, parameter = grouping.term.name, grouping.parameter
-        prefix, suffix = self.plan.predictors[parameter].prefix, self.plan.predictors[parameter].suffix
-        columns = [prefix + name + suffix for name in grouping.matrix.names]
-        sds = tuple(f"sd({column}|{by})" for column in columns)
-        for c, (name, term) in enumerate(zip(sds, grouping.matrix.terms, strict=True)):
-            keys = [f"sd({prefix}{term}|{by})", "sd"]
-            self._add(name, keys, "positive", parameter=parameter, kind="sd", column=c, group=number)
-        pairs = itertools.combinations(columns, 2) if grouping.term.correlated else ()
-        correlations = tuple(f"cor({a},{b}|{by})" for a, b in pairs)
-        if correlations:
-            self._add_correlations(number, grouping, correlations)
-        for name in [*sds, *correlations]:
-            self._declare(name, [name], "", [0])
-        labels = tuple(grouping.labels)
-        names = tuple(tuple(f"{column}|{by}[{label}]" for label in labels) for column in columns)
-        for column, row in zip(columns, names, strict=True):
-            self._all.extend(row)
-            self._declare(f"{column}|{by}", row, f"{by}_level", labels)
-        return Effects(parameter, sds, correlations, names)
-
-    def _add_correlations(self, number: int, grouping: Grouping, names: tuple[str, ...]) -> None:
+    def add_correlations(self, names: tuple[str, ...], subject: str, **details: Any) -> None:
+        """Add the correlations of a Gaussian prior, which share one prior of their own."""
         self._all.extend(names)
-        if len({found for name in names if (found := self._lookup([name]))}) > 1:
-            raise SpecError(f"The correlations within {grouping.term.name!r} share one LKJCorr prior. Give just one.")
-        prior = self._lookup([*names, "cor"])
-        self.free[names[0]] = ParameterInfo("correlation", prior, grouping.parameter, group=number, entries=names)
+        if len({found for name in names if (found := self.lookup([name]))}) > 1:
+            raise SpecError(f"The correlations within {subject!r} share one LKJCorr prior. Give just one.")
+        self.free[names[0]] = ParameterInfo("correlation", self.lookup([*names, "cor"]), entries=names, **details)
+        for name in names:
+            self.add_variable(name, [name])
+
+    def add_effects(self, variable: str, dim: str, labels: Sequence[Any]) -> tuple[str, ...]:
+        """Add a vector under a Gaussian prior, and give the names of its numbers."""
+        names = tuple(f"{variable}[{label}]" for label in labels)
+        self._all.extend(names)
+        self.add_variable(variable, names, dim, labels)
+        return names

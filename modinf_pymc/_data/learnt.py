@@ -1,9 +1,10 @@
 """What a model learns from its training rows: transforms, levels and labels."""
 
-import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,60 +12,80 @@ import pandas as pd
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table, show
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
-from modinf_pymc._spec.formula import GroupTerm
+from modinf_pymc._spec.formula import RightSide
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import listed_size
 from modinf_pymc._spec.syntax import quoted
+from modinf_pymc._terms import Term
+from modinf_pymc._terms._base import Interaction
+from modinf_pymc._terms.fixed import FixedTerm
+from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
-    """A group term with its columns and the levels of the training rows."""
-
-    parameter: str
-    term: GroupTerm
-    matrix: Matrix
-    levels: pd.Index
-
-    @property
-    def labels(self) -> list[Any]:
-        """Name the groups. Those of ``a:b`` are joined by colons, and quoted where two would then read the same."""
-        if not isinstance(self.levels, pd.MultiIndex):
-            return list(self.levels)
-        joined = pd.Index([":".join(map(str, level)) for level in self.levels])
-        apart = [":".join(map(show, level)) for level in self.levels]
-        return list(joined.where(~joined.duplicated(keep=False), apart))
-
-
-@dataclass(frozen=True, eq=False)
 class Learnt:
-    """Design matrices and offsets by the parameter that they predict, group terms, and the response's labels."""
+    """The terms of every predictor, in the order of their ranks, and the response's labels."""
 
-    matrices: Mapping[str, Matrix]
-    offsets: Mapping[str, Sequence[Matrix]]
-    groupings: Sequence[Grouping]
+    terms: Sequence[Term]
     labels: pd.Index | None
     notes: Diagnostics = ()  # where a formula may not mean what it seems to
     doubts: Diagnostics = ()  # notes for every prediction
 
+    @cached_property
+    def matrices(self) -> dict[str, Matrix]:
+        """The design matrices of the fixed effects, by the parameter that they predict."""
+        return {term.parameter: term.matrix for term in self.terms if isinstance(term, FixedTerm)}
+
+    @cached_property
+    def groupings(self) -> list[GroupTerm]:
+        """The group terms."""
+        return [term for term in self.terms if isinstance(term, GroupTerm)]
+
     @property
     def all_matrices(self) -> list[Matrix]:
-        """The matrices of terms, offsets and group terms."""
-        offsets = [matrix for own in self.offsets.values() for matrix in own]
-        return [*self.matrices.values(), *offsets, *(grouping.matrix for grouping in self.groupings)]
+        """The matrices of all terms."""
+        return [matrix for term in self.terms for matrix in term.matrices]
+
+    def with_changes(self, kind: type[Term], changes: Mapping[Any, Mapping[str, Any]]) -> "Learnt":
+        """Change some fields in the terms of one `kind`, by their owners."""
+        terms = [replace(own, **changes.get(own.owner, {})) if isinstance(own, kind) else own for own in self.terms]
+        return replace(self, terms=terms)
 
 
-def group_keys(table: Table, by: tuple[str, ...]) -> pd.Index:
-    """Give each row's group."""
-    columns = [np.asarray(table.columns[name]) for name in by]
-    return pd.Index(columns[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(columns)
+class Source:
+    """The training rows, as terms learn from them."""
 
+    matrix_type: ClassVar[type[Matrix]] = Matrix
 
-def group_levels(table: Table, by: tuple[str, ...]) -> pd.Index:
-    """Give the groups, in order."""
-    checked = [table.levels(name) for name in by]
-    return checked[0] if len(by) == 1 else group_keys(table, by).unique().sort_values()
+    def __init__(self, table: Table, weights: np.ndarray | None) -> None:
+        self.table = table
+        self.weights = weights
+        self._matrices: dict[Any, Matrix] = {}
+
+    def matrix(self, terms: tuple[Interaction, ...], saved: Any, *, has_cuts: bool = False) -> Matrix:
+        """Give a design matrix. Terms with the same columns, as those of a parameter's entries, learn one together."""
+        if saved is not None or (terms, has_cuts) not in self._matrices:
+            self._matrices[terms, has_cuts] = self.matrix_type(
+                terms, self.table, self.weights, saved, has_cuts=has_cuts
+            )
+        return self._matrices[terms, has_cuts]
+
+    def summands(self, side: RightSide) -> Sequence[Term]:
+        """Give the terms of one formula."""
+        return side.summands
+
+    def learn(self, plan: Plan, records: Mapping[str, Any] | None = None) -> list[Term]:
+        """Have every term learn, or read its record from its section of a saved file."""
+        terms = []
+        counts = Counter[str]()
+        for parameter, predictor in plan.predictors.items():
+            for term in self.summands(predictor.side):
+                owner = parameter if term.is_single else counts[term.section]
+                counts[term.section] += 1
+                record = records[term.section][owner] if records else None
+                terms.append(replace(term, parameter=parameter, owner=owner).learn(self, record))
+        return sorted(terms, key=lambda term: term.rank)
 
 
 def _numeric_labels(labels: pd.Index, size: int | None) -> tuple[pd.Index, Diagnostics]:
@@ -136,13 +157,5 @@ def _formula_notes(plan: Plan, matrices: Sequence[Matrix]) -> Diagnostics:
 
 def learn(plan: Plan, table: Table, weights: np.ndarray | None, labels: pd.Index | None) -> Learnt:
     """Learn the transforms and levels of every formula."""
-    matrices, offsets, groupings = {}, {}, []
-    # The entries of a parameter share one formula, and so one matrix.
-    matrix = functools.cache(lambda terms, has_cuts: Matrix(terms, table, weights, has_cuts=has_cuts))
-    for name, predictor in plan.with_labels(labels).predictors.items():
-        matrices[name] = matrix(predictor.side.terms, predictor.has_cuts)
-        offsets[name] = [Matrix([(factor,)], table, weights) for factor in predictor.side.offsets]
-        for term in predictor.side.groups:
-            groupings.append(Grouping(name, term, Matrix(term.terms, table, weights), group_levels(table, term.by)))
-    learnt = Learnt(matrices, offsets, groupings, labels)
+    learnt = Learnt(Source(table, weights).learn(plan.with_labels(labels)), labels)
     return replace(learnt, notes=_formula_notes(plan, learnt.all_matrices))

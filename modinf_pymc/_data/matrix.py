@@ -12,7 +12,7 @@ from modinf_pymc._data.factors import LearntFactor, computing, refuse_not_finite
 from modinf_pymc._data.factors import repeated as repeated
 from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table, show
-from modinf_pymc._spec.formula import Term, term_name
+from modinf_pymc._terms._base import Interaction, term_name
 from modinf_pymc.errors import SpecError
 
 MAX_COLUMNS = 2000
@@ -64,7 +64,7 @@ class Matrix:
 
     def __init__(
         self,
-        terms: Sequence[Term],
+        terms: Sequence[Interaction],
         table: Table,
         weights: np.ndarray | None,
         saved: Mapping[str, Any] | None = None,
@@ -104,7 +104,7 @@ class Matrix:
         factors = [{"text": own.factor.text, "levels": own.levels, "transforms": own.states} for own in self.factors]
         return {"factors": factors}
 
-    def _learn(self, terms: Sequence[Term], table: Table, weights: np.ndarray | None) -> None:
+    def _learn(self, terms: Sequence[Interaction], table: Table, weights: np.ndarray | None) -> None:
         for own in self.factors:
             own.learn_levels(table)
         # A category of one level has no column, but it doubles formulaic's work as one of two levels does.
@@ -117,7 +117,7 @@ class Matrix:
         for own in self.factors:
             own.learn_transforms(table, weights)
 
-    def _name_columns(self, terms: Sequence[Term], table: Table) -> None:
+    def _name_columns(self, terms: Sequence[Interaction], table: Table) -> None:
         """Have formulaic lay the columns out, for which one row is enough."""
         from formulaic import ModelSpec, SimpleFormula
         from formulaic.parser import types

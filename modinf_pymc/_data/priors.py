@@ -79,6 +79,10 @@ class _Defaults:
             )
         if item.support == "ordered":
             return self._cuts()
+        if item.guess and item.support == "real":
+            return make_prior("Normal", item.guess.start, WIDTH * item.guess.scale)
+        if item.guess:
+            return make_prior("Gamma", 1, 1 / (WIDTH * item.guess.start))
         if item.kind != "parameter":
             return self._coefficient(item)
         if text := self.plan.family.default_priors(self.guesses.typical).get(item.parameter):
@@ -133,8 +137,8 @@ class _Defaults:
             levers = [mean / sd for mean, sd in map(self._moments, matrix.T)]
             return make_prior("Normal", centre, scale * math.hypot(*levers))
         mean, sd = self._moments(matrix[:, item.column])
-        predictor = self.plan.predictors[item.parameter]
-        if () not in predictor.side.terms and not predictor.has_cuts:
+        fixed = self.plan.predictors[item.parameter].side.fixed
+        if () not in fixed.terms and not fixed.has_cuts:
             return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
         return make_prior("Normal", 0, scale / sd)
 

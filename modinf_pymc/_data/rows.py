@@ -1,20 +1,21 @@
 """Rows as numbers, and the encoder that makes them from a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._data.labels import level_codes
-from modinf_pymc._data.learnt import Learnt, group_keys
+from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.response import recorded
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import Encoded
 from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.plan import SPREADS, Plan, fixed_requirement
+from modinf_pymc._terms import Term
+from modinf_pymc._terms.groups import GroupTerm
 
 
 class Key(NamedTuple):
@@ -22,6 +23,11 @@ class Key(NamedTuple):
 
     kind: str
     owner: Any = None
+
+
+def keys_of(term: Term) -> tuple[Key, ...]:
+    """Name the arrays that a term encodes."""
+    return tuple(Key(kind, term.owner) for kind in term.inputs)
 
 
 def _rows_of(array: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -33,8 +39,7 @@ def _rows_of(array: np.ndarray, index: np.ndarray) -> np.ndarray:
 class Rows:
     """Encoded rows. `response` is as the family encodes it, and is empty for rows that are to be predicted.
 
-    The kinds of `arrays` are ``column`` (fixed values), ``matrix`` and ``offset``, each owned by a parameter;
-    ``level`` and ``group matrix``, each owned by the number of a group term; and ``bound``, as the family names them.
+    `arrays` holds the inputs of each term, a ``column`` for each parameter that one fixes, and any ``bound``.
     """
 
     n: int
@@ -76,23 +81,20 @@ class Encoder:
 
     def __init__(self, plan: Plan, response: Response, learnt: Learnt) -> None:
         self.plan, self.response, self.learnt = plan.with_labels(learnt.labels), response, learnt
-        self.matrices, self.offsets = learnt.matrices, learnt.offsets
-        self.groupings, self.labels = learnt.groupings, learnt.labels
+        self.matrices, self.groupings, self.labels = learnt.matrices, learnt.groupings, learnt.labels
+
+    def with_group_counts(self, counts: Sequence[int]) -> "Encoder":
+        """Give each group term this many levels, which are known by their positions alone."""
+        changes = {i: {"levels": pd.RangeIndex(count)} for i, count in enumerate(counts)}
+        return Encoder(self.plan, self.response, self.learnt.with_changes(GroupTerm, changes))
 
     def encode(self, table: Table, weights: np.ndarray | None = None, *, response: bool = True) -> Rows:
-        """Encode rows. A group's new levels get the positions after its known ones."""
+        """Encode rows."""
         arrays = self._fixed_columns(table) | self._bounds(table)
-        encoded = {matrix: matrix.encode(table) for matrix in dict.fromkeys(self.matrices.values())}
-        for name, matrix in self.matrices.items():
-            arrays[Key("matrix", name)] = encoded[matrix]
-            if self.offsets[name]:
-                arrays[Key("offset", name)] = np.sum([item.encode(table)[:, 0] for item in self.offsets[name]], axis=0)
-        for number, grouping in enumerate(self.groupings):
-            keys = group_keys(table, grouping.term.by)
-            codes = level_codes(grouping.levels, keys)
-            codes[codes < 0] = len(grouping.levels) + pd.factorize(keys[codes < 0])[0]
-            arrays[Key("level", number)] = codes.astype(np.int32)
-            arrays[Key("group matrix", number)] = grouping.matrix.encode(table)
+        columns = {matrix: matrix.encode(table) for matrix in dict.fromkeys(self.learnt.all_matrices)}
+        for term in self.learnt.terms:
+            encoded = term.encode(table, [columns[matrix] for matrix in term.matrices])
+            arrays.update(zip(keys_of(term), encoded, strict=False))  # a term that adds nothing has no arrays
         rows = Rows(len(table), weights=weights, arrays=arrays)
         return self.with_response(rows, table) if response else rows
 
@@ -153,10 +155,6 @@ class Encoder:
             for matrix in self.learnt.all_matrices
             for name in matrix.extrapolated(table)
         ]
-        for number, grouping in enumerate(self.groupings):
-            if (new := rows.get("level", number) >= len(grouping.levels)).any():
-                names = group_keys(table, grouping.term.by)[new].unique().tolist()
-                notes.append(
-                    diagnostic("new_groups", factor=grouping.term.name, levels=", ".join(map(repr, names[:5])))
-                )
+        for term in self.learnt.terms:
+            notes += term.cautions(table, [rows.get(*key) for key in keys_of(term)])
         return tuple(dict.fromkeys([*self.learnt.doubts, *notes]))

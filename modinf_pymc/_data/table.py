@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._data.labels import plain_labels
+from modinf_pymc._data.labels import level_codes, plain_labels
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc.errors import DataError, SpecError, suggest
 
@@ -141,6 +141,23 @@ class Table:
             return pd.Index(sorted(found))
         except TypeError:
             raise DataError(f"Column {name!r} mixes kinds of values. Make them all text or all numbers.") from None
+
+    def group_keys(self, by: Sequence[str]) -> pd.Index:
+        """Give each row's labels in the columns `by`."""
+        columns = [np.asarray(self.columns[name]) for name in by]
+        return pd.Index(columns[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(columns)
+
+    def groups(self, by: Sequence[str]) -> pd.Index:
+        """Give the distinct keys, in order."""
+        checked = [self.levels(name) for name in by]
+        return checked[0] if len(by) == 1 else self.group_keys(by).unique().sort_values()
+
+    def group_codes(self, by: Sequence[str], known: pd.Index) -> np.ndarray:
+        """Give each row's position among the `known` groups. New groups get the positions after those."""
+        keys = self.group_keys(by)
+        codes = level_codes(known, keys)
+        codes[codes < 0] = len(known) + pd.factorize(keys[codes < 0])[0]
+        return codes.astype(np.int32)
 
 
 def _column(values: Any, name: str) -> Column:

@@ -1,4 +1,4 @@
-"""Parse formulas into responses, terms, offsets and group terms. formulaic never sees the user's text."""
+"""Parse formulas into responses and the terms of their predictors. formulaic never sees the user's text."""
 
 import ast
 from collections.abc import Iterable
@@ -9,17 +9,15 @@ from typing import NoReturn
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
 from modinf_pymc._spec.factor import Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
+from modinf_pymc._terms import Term, all_terms
+from modinf_pymc._terms._base import Interaction, term_name
+from modinf_pymc._terms.fixed import FixedTerm
+from modinf_pymc._terms.groups import GroupTerm
+from modinf_pymc._terms.offset import OffsetTerm
 from modinf_pymc.errors import SpecError
 
 MAX_TERMS = 1000
 TRANSFORMS = ("log", "log2", "log10", "log1p", "sqrt", "logit")
-
-type Term = tuple[Factor, ...]  # an interaction of its factors; the intercept has none
-
-
-def term_name(term: Term) -> str:
-    """Name a term as formulaic does."""
-    return ":".join(factor.text for factor in term) or "Intercept"
 
 
 @dataclass(frozen=True)
@@ -38,52 +36,52 @@ class Response:
 
 
 @dataclass(frozen=True)
-class GroupTerm:
-    """Effects that vary by the levels of `by`."""
-
-    terms: tuple[Term, ...]
-    by: tuple[str, ...]
-    correlated: bool
-
-    @property
-    def name(self) -> str:
-        """The name of the grouping."""
-        return ":".join(self.by)
-
-
-@dataclass(frozen=True)
 class RightSide:
-    """All that a linear predictor adds up."""
+    """All that a predictor adds up."""
 
-    terms: tuple[Term, ...]
-    written_offsets: tuple[Factor, ...] = ()
-    groups: tuple[GroupTerm, ...] = ()
+    fixed: FixedTerm
+    offset: OffsetTerm
+    further: tuple[Term, ...] = ()
     squared: tuple[Factor, ...] = ()  # the factors that it multiplies by themselves, to no effect
     notes: Diagnostics = ()  # on other parts that have no effect
 
     @property
-    def offsets(self) -> tuple[Factor, ...]:
-        """The offsets. As in R, one that is written twice counts once."""
-        distinct: dict[tuple[str, tuple[str, ...]], Factor] = {}
-        for factor in self.written_offsets:
-            distinct.setdefault((factor.text.replace("`", ""), factor.columns), factor)
-        return tuple(distinct.values())
+    def summands(self) -> tuple[Term, ...]:
+        """Every term."""
+        return self.fixed, self.offset, *self.further
+
+    @property
+    def terms(self) -> tuple[Interaction, ...]:
+        """The intercept, columns and interactions that have fixed effects."""
+        return self.fixed.terms
+
+    @property
+    def groups(self) -> tuple[GroupTerm, ...]:
+        """The group terms."""
+        return tuple(term for term in self.further if isinstance(term, GroupTerm))
+
+    @property
+    def others(self) -> tuple[Term, ...]:
+        """The terms that are not fixed effects, offsets or group effects, and so need not be linear."""
+        return tuple(term for term in self.further if not isinstance(term, GroupTerm))
+
+    @property
+    def factor_columns(self) -> list[str]:
+        """The columns that its terms compute with."""
+        return [name for own in self.summands for term in own.terms for factor in term for name in factor.columns]
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads."""
-        terms = [*self.terms, self.offsets, *(term for group in self.groups for term in group.terms)]
-        names = [name for term in terms for factor in term for name in factor.columns]
-        return tuple(dict.fromkeys([*names, *(name for group in self.groups for name in group.by)]))
+        return tuple(dict.fromkeys([*self.factor_columns, *(name for term in self.further for name in term.by)]))
 
 
-class _Parser:
+class Parser:
     """Recursive descent, with R's precedence: powers, then ``:``, then ``*`` and ``/``, then ``+`` and ``-``."""
 
     def __init__(self, tokens: list[Token], text: str) -> None:
         self.tokens, self.text, self.position = tokens, text, 0
-        self.offsets: list[Factor] = []
-        self.groups: list[GroupTerm] = []
+        self.found: list[Term] = []
         self.squared: dict[Factor, None] = {}
         self.notes: list[Diagnostic] = []
 
@@ -120,20 +118,20 @@ class _Parser:
                 return index, bar
         return self.fail("has brackets that do not match.")
 
-    def unique(self, terms: Iterable[Term]) -> list[Term]:
-        found: dict[frozenset[Factor], Term] = {}
+    def unique(self, terms: Iterable[Interaction]) -> list[Interaction]:
+        found: dict[frozenset[Factor], Interaction] = {}
         for term in terms:
             found.setdefault(frozenset(term), term)
             if len(found) > MAX_TERMS:
                 self.fail(f"expands past the limit of {MAX_TERMS} terms.")
         return list(found.values())
 
-    def cross(self, left: list[Term], right: list[Term]) -> list[Term]:
+    def cross(self, left: list[Interaction], right: list[Interaction]) -> list[Interaction]:
         if len(left) * len(right) > 20 * MAX_TERMS:
             self.fail(f"expands past the limit of {MAX_TERMS} terms.")
         return self.unique(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
-    def written_cross(self, left: list[Term], right: list[Term]) -> list[Term]:
+    def written_cross(self, left: list[Interaction], right: list[Interaction]) -> list[Interaction]:
         """Cross terms as the formula asks, and remember any factor that is on both sides."""
         on_left = {factor for term in left for factor in term}
         self.squared |= {factor: None for term in right for factor in term if factor in on_left and len(term) == 1}
@@ -143,22 +141,24 @@ class _Parser:
         terms = self.sum([()], outermost=True)
         if self.peek():
             self.unexpected()
-        ordered = tuple(sorted(terms, key=len))
-        return RightSide(ordered, tuple(self.offsets), tuple(self.groups), tuple(self.squared), tuple(self.notes))
+        fixed = FixedTerm(tuple(sorted(terms, key=len)))
+        offset = OffsetTerm(tuple(own.terms[0] for own in self.found if isinstance(own, OffsetTerm)))
+        further = tuple(own for own in self.found if not isinstance(own, OffsetTerm))
+        return RightSide(fixed, offset, further, tuple(self.squared), tuple(self.notes))
 
-    def sum(self, terms: list[Term], outermost: bool = False) -> list[Term]:
+    def sum(self, terms: list[Interaction], outermost: bool = False) -> list[Interaction]:
         sign, in_brackets = self.accept("+", "-") or "+", not terms  # elsewhere a sum starts with the intercept
         while sign:
             if in_brackets and (sign, self.peek()) in (("+", "0"), ("-", "1")):  # In R these do drop it.
                 self.notes.append(diagnostic("intercept_in_brackets"))
-            if not (outermost and sign == "+" and self.offset_or_group()):
+            if not (outermost and sign == "+" and self.own_term()):
                 terms = self.summand(terms, adds=sign == "+")
             sign = self.accept("+", "-")
         return terms
 
-    def summand(self, terms: list[Term], adds: bool) -> list[Term]:
+    def summand(self, terms: list[Interaction], adds: bool) -> list[Interaction]:
         """Add what comes next to `terms`, or take it from them."""
-        new: list[Term] = [()]
+        new: list[Interaction] = [()]
         if self.accept("0"):
             adds = not adds
         elif not self.accept("1"):
@@ -171,27 +171,23 @@ class _Parser:
             self.notes.append(diagnostic("absent_term", terms=" + ".join(map(term_name, new))))
         return kept
 
-    def offset_or_group(self) -> bool:
-        """Read an offset or a group term, and tell whether one came next."""
-        start = self.position
-        if (self.peek(), self.peek(1)) == ("offset", "("):
-            self.position = self.bracket(start + 1)[0] + 1
-            self.offsets.append(parse_factor([("name", "I"), *self.tokens[start + 1 : self.position]], self.text))
-        elif self.peek() == "(" and self.bracket(start)[1]:
-            self.groups.extend(self.group())
-        return self.position > start
+    def own_term(self) -> bool:
+        """Let each kind of term read what comes next, and tell whether one did."""
+        for kind in all_terms():
+            if found := kind.read(self):
+                self.found.extend(found)
+                return True
+        return False
 
-    def group(self) -> list[GroupTerm]:
-        self.position += 1
-        terms = self.sum([()])
-        bar = self.accept("|", "||") or self.unexpected()
-        groupings = self.product()
-        if not self.accept(")") or not terms or any(factor.tree for term in groupings for factor in term):
-            self.fail("has a group term that is not of the form (1 | g), (x | g) or (x || g), with g a column.")
-        ordered = tuple(sorted(terms, key=len))
-        return [GroupTerm(ordered, tuple(factor.text for factor in by), bar == "|") for by in groupings]
+    def argument_of(self, call: str) -> Factor | None:
+        """Read ``call(x)`` if it comes next, and give its argument as the factor ``I(x)``."""
+        if (self.peek(), self.peek(1)) != (call, "("):
+            return None
+        start = self.position + 1
+        self.position = self.bracket(start)[0] + 1
+        return parse_factor([("name", "I"), *self.tokens[start : self.position]], self.text)
 
-    def product(self) -> list[Term]:
+    def product(self) -> list[Interaction]:
         terms = self.interaction()
         while sign := self.accept("*", "/"):
             right = self.interaction()
@@ -201,13 +197,13 @@ class _Parser:
                 terms = self.unique(terms + self.written_cross([tuple(f for term in terms for f in term)], right))
         return terms
 
-    def interaction(self) -> list[Term]:
+    def interaction(self) -> list[Interaction]:
         terms = self.power()
         while self.accept(":"):
             terms = self.written_cross(terms, self.power())
         return terms
 
-    def power(self) -> list[Term]:
+    def power(self) -> list[Interaction]:
         base = terms = self.atom()
         if self.accept("**", "^"):
             if len(base) == 1:
@@ -219,7 +215,7 @@ class _Parser:
                 terms = self.unique(terms + self.cross(terms, base))
         return terms
 
-    def atom(self) -> list[Term]:
+    def atom(self) -> list[Interaction]:
         start = self.position
         if self.accept("("):
             if self.bracket(start)[1]:
@@ -274,4 +270,4 @@ def parse_formula(text: str) -> tuple[Response, RightSide | None]:
     if split > 1 and all(kind == "name" for kind, _ in tokens[:split]):
         raise SpecError(f"In the formula {shorten(text)}, put the name with spaces in backticks, as in `my column`.")
     response = _response(parse_tokens(tokens[:split], text, "formula"), text)
-    return response, _Parser(tokens[split + 1 :], text).right_side() if tildes else None
+    return response, Parser(tokens[split + 1 :], text).right_side() if tildes else None

@@ -3,8 +3,9 @@
 import html
 
 from modinf_pymc._families import Parameter
-from modinf_pymc._spec.formula import Response, Term, term_name
+from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.plan import SPREADS, Plan, Predictor
+from modinf_pymc._terms._base import Interaction, term_name
 
 _GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ", "eta": "η"}
 
@@ -47,7 +48,7 @@ def _response_lines(plan: Plan) -> list[Line]:
     return lines
 
 
-def _product(coefficient: str, term: Term) -> str:
+def _product(coefficient: str, term: Interaction) -> str:
     return f"{coefficient} · {term_name(term)}" if term else coefficient
 
 
@@ -56,7 +57,8 @@ def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
     summands = [_product(f"β[{prefix}{term_name(term)}{predictor.suffix}]", term) for term in side.terms]
     for group in side.groups:
         summands += [_product(f"u[{prefix}{term_name(term)}|{group.name}]", term) for term in group.terms]
-    summands += [factor.text[2:-1] for factor in side.offsets]
+    summands += [term.text for term in side.others]
+    summands += [factor.text[2:-1] for factor in side.offset.factors]
     target = symbol if predictor.link in ("identity", "latent") else f"{predictor.link}({symbol})"
     effects = [(f"u[·|{group.name}]", "~", f"Normal(0, Σ[{group.name}])") for group in side.groups]
     return [(target, "=", " + ".join(summands) or "0"), *effects]

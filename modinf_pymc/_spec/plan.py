@@ -13,9 +13,10 @@ from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._families._links import LINKS, SUITABLE
 from modinf_pymc._families._unspecified import Unspecified
 from modinf_pymc._families.wrappers import wrapped
-from modinf_pymc._spec.formula import Response, RightSide, parse_formula, term_name
+from modinf_pymc._spec.formula import Response, RightSide, parse_formula
 from modinf_pymc._spec.prior import Prior, in_order, parse_prior
 from modinf_pymc._spec.syntax import plain
+from modinf_pymc._terms.fixed import FixedTerm
 from modinf_pymc.errors import SpecError, suggest
 
 # Other names for a normal's spread, and the power of each that gives sigma.
@@ -24,16 +25,12 @@ SPREADS = {"variance": 0.5, "tau": -0.5}
 
 @dataclass(frozen=True)
 class Predictor:
-    """The formula and link of one parameter. `prefix` starts the names of its coefficients, and `suffix` ends them.
-
-    With `has_cuts`, the family's cuts take the place of the intercept, and categories are coded as if there were one.
-    """
+    """The formula and link of one parameter. `prefix` starts the names of its coefficients, and `suffix` ends them."""
 
     side: RightSide
     link: str
     prefix: str
     suffix: str = ""
-    has_cuts: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +66,16 @@ class Plan:
     def has_groups(self) -> bool:
         """Whether any formula has group effects."""
         return any(predictor.side.groups for predictor in self.predictors.values())
+
+    @cached_property
+    def has_other_terms(self) -> bool:
+        """Whether any formula has a term that need not be linear."""
+        return any(predictor.side.others for predictor in self.predictors.values())
+
+    @property
+    def is_fixed_effects(self) -> bool:
+        """Whether every predictor is Xβ plus an offset, which closed forms and other shortcuts take for granted."""
+        return not (self.has_groups or self.has_other_terms)
 
     @cached_property
     def link_bounds(self) -> dict[str, str]:
@@ -112,12 +119,12 @@ class Plan:
         if self.family.has_spreads and "sigma" in known:
             known |= dict.fromkeys(SPREADS, "positive")
         for predictor in self.predictors.values():
-            known |= {plain(predictor.prefix + term_name(term)): "real" for term in predictor.side.terms}
-            known |= {"coefficients": "real", f"{predictor.prefix}coefficients": "real"}
+            for term in predictor.side.summands:
+                known |= {plain(name): support for name, support in term.supports(predictor.prefix).items()}
         if self.components > 1:
             known |= {f"{name}[{j}]": support for name, support in known.items() for j in range(self.components)}
             known["w"] = "simplex"
-        return known | ({"sd": "positive", "cor": "correlation"} if self.has_groups else {})
+        return known
 
     def support(self, name: str) -> str | None:
         """Give the support of what `name` stands for, or None if the model cannot have that name."""
@@ -276,7 +283,7 @@ def _own_link(family: Family, link: str | Mapping[str, str] | None) -> str | Non
 
 def _predictor(name: str, side: RightSide, link: str, family: Family, *, is_main: bool) -> Predictor:
     if is_main and family.ordered:
-        return Predictor(replace(side, terms=tuple(term for term in side.terms if term)), link, "", has_cuts=True)
+        side = replace(side, fixed=FixedTerm(tuple(term for term in side.terms if term), has_cuts=True))
     return Predictor(side, link, "" if is_main else f"{name}.")
 
 
@@ -296,8 +303,10 @@ def _check_combination(plan: Plan) -> None:
         raise SpecError(f"The column {min(repeated)!r} is the response, so it cannot also predict it.")
     if weights and response is None:
         raise SpecError(f"weights={weights!r} names a column, so name the response's column with a formula too.")
-    if plan.components > 1 and plan.has_groups:
-        raise SpecError("A mixture cannot have group effects. Drop one of them, or write a CustomModel.")
+    if plan.components > 1 and not plan.is_fixed_effects:
+        others = [term.text for predictor in plan.predictors.values() for term in predictor.side.others]
+        what = others[0] if others else "group effects"
+        raise SpecError(f"A mixture cannot have {what}. Drop one of them, or write a CustomModel.")
 
 
 def make_plan(

@@ -5,16 +5,20 @@ Nothing else uses this file.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from modinf_pymc._data.factors import LearntFactor
+from modinf_pymc._data.learnt import Source
 from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._spec.factor import Transform
+from modinf_pymc._spec.formula import RightSide
+from modinf_pymc._terms import Term
+from modinf_pymc._terms.offset import OffsetTerm
 
 MISREAD = diagnostic("misread_formula")
 _LOST_LEVEL = re.compile(r"\[(\w\.)?__")  # a level whose name starts with two underscores got no column
@@ -61,3 +65,20 @@ class MisreadMatrix(Matrix):
 
     def _is_kept(self, name: str) -> bool:
         return not _LOST_LEVEL.search(name)
+
+
+class MisreadOffset(OffsetTerm):
+    """An offset that is written twice counts twice."""
+
+    @property
+    def factors(self) -> tuple[Any, ...]:
+        return tuple(factor for (factor,) in self.terms)
+
+
+class MisreadSource(Source):
+    """Has a formula's terms learn in those ways."""
+
+    matrix_type = MisreadMatrix
+
+    def summands(self, side: RightSide) -> Sequence[Term]:
+        return side.fixed, MisreadOffset(side.offset.terms), *side.further

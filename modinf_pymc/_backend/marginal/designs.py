@@ -9,11 +9,12 @@ import pandas as pd
 
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import Layout, ParameterInfo, SpecLayout
-from modinf_pymc._data.rows import Encoder, Key, Rows
+from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior, make_prior
+from modinf_pymc._terms.groups import GroupTerm
 
 MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
 MAX_EFFECTS_OF_A_FACTOR, MAX_NESTED_EFFECTS = 3, 4  # that quadrature takes; its cost is exponential in them
@@ -45,7 +46,7 @@ def nested_factors(design: Design) -> list[list[int]]:
     """Give the numbers of each grouping factor's terms, from the innermost factor outward; none if any two cross."""
     groupings, terms = design.encoder.groupings, dict[tuple[str, ...], list[int]]()
     for i in sorted(range(len(groupings)), key=lambda i: -len(groupings[i].levels)):
-        terms.setdefault(tuple(groupings[i].term.by), []).append(i)
+        terms.setdefault(tuple(groupings[i].by), []).append(i)
     levels = [design.rows.get("level", own[0]) for own in terms.values()]
     is_nested = all(_lies_within(*pair) for pair in itertools.pairwise(levels))
     return list(terms.values()) if is_nested else []
@@ -64,7 +65,7 @@ def effects_by_factor(design: Design) -> dict[frozenset[str], int]:
     """Count the effects of each grouping factor, which may have several terms."""
     counts: dict[frozenset[str], int] = {}
     for grouping in design.encoder.groupings:
-        factor = frozenset(grouping.term.by)
+        factor = frozenset(grouping.by)
         counts[factor] = counts.get(factor, 0) + len(grouping.levels) * len(grouping.matrix.names)
     return counts
 
@@ -98,7 +99,7 @@ def effect_labels(design: Design) -> pd.DataFrame:
         levels = grouping.labels
         for column, names in zip(grouping.matrix.names, group.names, strict=True):
             term = design.plan.predictors[group.parameter].prefix + column
-            tables.append(pd.DataFrame({"group": grouping.term.name, "term": term, "level": levels}, list(names)))
+            tables.append(pd.DataFrame({"group": grouping.name, "term": term, "level": levels}, list(names)))
     return pd.concat(tables)
 
 
@@ -110,6 +111,7 @@ def marginal_layout(joint: Layout) -> Layout:
     layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
     layout.names = tuple(name for name in joint.names if name not in effects)
     layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}
+    layout.terms = {term: vectors for term, vectors in joint.terms.items() if not isinstance(term, GroupTerm)}
     layout.effects = [replace(group, names=tuple(() for _ in group.sds)) for group in joint.effects]
     return layout
 
@@ -160,12 +162,12 @@ def resampled(design: Design, clusters: np.ndarray, picks: np.ndarray) -> Design
     sizes = np.bincount(clusters)
     members = np.split(np.argsort(clusters, kind="stable"), np.cumsum(sizes))
     index, copies = np.concatenate([members[pick] for pick in picks]), np.repeat(np.arange(len(picks)), sizes[picks])
-    rows, groupings = design.rows.take(index), []
+    rows, counts = design.rows.take(index), []
     arrays = dict(rows.arrays)
     for i, own in enumerate(design.encoder.groupings):
         distinct, levels = np.unique(copies * len(own.levels) + rows.get("level", i), return_inverse=True)
         arrays[Key("level", i)] = levels.astype(np.int32)
-        groupings.append(replace(own, levels=pd.RangeIndex(len(distinct))))
-    encoder = Encoder(design.plan, design.encoder.response, replace(design.encoder.learnt, groupings=groupings))
+        counts.append(len(distinct))
+    encoder = design.encoder.with_group_counts(counts)
     table, rows = design.table.take(index), replace(rows, arrays=arrays)
     return replace(design, table=table, encoder=encoder, rows=rows, layout=SpecLayout(encoder), notes=())

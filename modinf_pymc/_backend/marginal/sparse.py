@@ -51,10 +51,10 @@ class Pattern:
         self.columns = [slice(*pair) for pair in itertools.pairwise(ends)]  # of each term
         self.acts_on = np.repeat([self.parameters.index(own.parameter) for own in groupings], np.diff(ends))
         self.levels = [rows.get("level", i).astype(np.intp) for i in range(len(groupings))]
-        largest = next(own for own in groupings if counts[frozenset(own.term.by)] == max(counts.values()))
+        largest = next(own for own in groupings if counts[frozenset(own.by)] == max(counts.values()))
         if nested := nested_factors(design):
             largest = groupings[nested[0][0]]
-        in_blocks = [own.term.by == largest.term.by for own in groupings]
+        in_blocks = [own.by == largest.by for own in groupings]
         self.n_levels, self.width = len(largest.levels), int(np.diff(ends) @ in_blocks)
         self.n_blocked, self.size = self.n_levels * self.width, sum(counts.values())
         self.n_others = self.size - self.n_blocked

@@ -26,7 +26,7 @@ def rough_roots(design: Design, whitening: Whitening, pattern: Pattern) -> list[
     """Regress the working residuals on the group terms, and give the spread of the effects as roots of covariances."""
     weights, groupings, order = design.rows.counts, design.encoder.groupings, len(pattern.parameters)
     pairs = zip(pattern.matrices, groupings, strict=True)
-    bases = [_standardising(matrix, weights, rotate=own.term.correlated) for matrix, own in pairs]
+    bases = [_standardising(matrix, weights, rotate=own.correlated) for matrix, own in pairs]
     predictors = [whitening.predictors[name, 0] for name in pattern.parameters]
     working = np.array([design.guesses.working(name) for name in pattern.parameters])
     residuals = (working - [predictor.start()[1] for predictor in predictors])[None]

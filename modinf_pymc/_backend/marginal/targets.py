@@ -20,9 +20,7 @@ def grouping_columns(design: Design) -> list[str]:
     """Name the columns that tell groups apart, and do nothing else."""
     plan = design.plan
     sides = [predictor.side for predictor in plan.predictors.values()]
-    terms = [term for side in sides for own in (side.terms, [side.offsets]) for term in own]
-    terms += [term for side in sides for group in side.groups for term in group.terms]
-    read = {name for term in terms for factor in term for name in factor.columns}
+    read = {name for side in sides for name in side.factor_columns}
     read |= set(plan.bound_columns) | {value for value in plan.fixed.values() if isinstance(value, str)}
     by = dict.fromkeys(name for side in sides for group in side.groups for name in group.by)
     return [name for name in by if name not in read]

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.reusable import ReusableModel
 from modinf_pymc._backend.graph import OBSERVED, ModelGraph, call_penalty
-from modinf_pymc._backend.spec.structure import Argument, Formulation, Positions
+from modinf_pymc._backend.spec.structure import Argument, Formulation, Positions, Whitened
 from modinf_pymc._backend.spec.variables import Variables
 from modinf_pymc._data.components import locations_of
 from modinf_pymc._data.design import Design
@@ -24,7 +24,7 @@ from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import Array, tensor_ops
 
 PENALTY = Key("penalty")
-INSIDE = 0.5  # a value inside every range that has walls
+INSIDE = 0.5  # a value inside every bounded range
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,19 +48,17 @@ class _Likelihood:
         self.reads[vector] = positions
         return vector
 
-    def linear_predictor(self, argument: Argument, j: int) -> Array:
-        data, name, terms = self.variables.input, argument.name, []
-        if argument.whitened is not None:
-            terms.append(data(Key("whitened", (name, j))) @ self.variables.coordinates[argument.whitened])
-        if argument.positions:
-            columns = Key("matrix", name) if Key("matrix", name) in self.rows else Key("raw", (name, j))
-            terms.append(data(columns) @ self.read(argument.positions))
-        if Key("offset", name) in self.rows:
-            terms.append(data(Key("offset", name)))
-        for effects in argument.groups:
-            levels, matrix = data(Key("level", effects.group)), data(Key("group matrix", effects.group))
-            terms += [self.read(positions)[levels] * matrix[:, c] for c, positions in enumerate(effects.columns)]
-        return pt.add(*terms) if terms else pt.zeros(1, "float64")
+    def vector(self, numbers: Positions | Whitened) -> Array:
+        return self.variables.coordinates[numbers] if isinstance(numbers, Whitened) else self.read(numbers)
+
+    def predictor(self, argument: Argument) -> Array:
+        """Sum the terms. One without its arrays, as an offset that no formula has, adds nothing."""
+        parts = []
+        for contribution, inputs, vectors in argument.summands:
+            if all(key in self.rows for key in inputs):
+                arrays = [self.variables.input(key) for key in inputs]
+                parts.append(contribution(arrays, [self.vector(own) for own in vectors], tensor_ops()))
+        return pt.add(*parts) if parts else pt.zeros(1, "float64")
 
     def within_link_bounds(self, value: Array, support: str) -> Array:
         """Note how far a parameter is inside its range. Outside, the model has no density, and any value will do."""
@@ -68,10 +66,10 @@ class _Likelihood:
         self.link_bounds += [value - low] if np.isinf(high) else [value - low, high - value]
         return pt.where((value >= low) & (value <= high), value, INSIDE)
 
-    def parameter(self, argument: Argument, j: int) -> dict[str, Array]:
+    def parameter(self, argument: Argument) -> dict[str, Array]:
         name = argument.name
         if argument.link is not None:
-            found = LINKS[argument.link].apply(name, self.linear_predictor(argument, j), tensor_ops())
+            found = LINKS[argument.link].apply(name, self.predictor(argument), tensor_ops())
             return {name: self.within_link_bounds(found[name], argument.link_bounds)} if argument.link_bounds else found
         if argument.whitened is not None:
             vector = self.variables.centred(argument.whitened)
@@ -83,8 +81,8 @@ class _Likelihood:
 
     def parameters(self) -> Params:
         family, components = self.structure.family, []
-        for j, arguments in enumerate(self.structure.components):
-            own = {name: value for argument in arguments for name, value in self.parameter(argument, j).items()}
+        for arguments in self.structure.components:
+            own = {name: value for argument in arguments for name, value in self.parameter(argument).items()}
             components.append(family.native(own))
         bounds = {key.owner: self.variables.input(key) for key in self.rows if key.kind == "bound"}
         return {**family.joined(components, [self.read((share,)) for share in self.structure.shares]), **bounds}

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
@@ -17,7 +16,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import FamilyDistribution
 from modinf_pymc._data.layout import SpecLayout
 from modinf_pymc._data.matrix import repeated
-from modinf_pymc._data.rows import Encoder, Rows
+from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._reference import quadrature
@@ -30,12 +29,11 @@ from modinf_pymc._spec.prior import Prior
 
 def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) -> tuple[Design, np.ndarray]:
     """Give a design with the levels that only `rows` have, and values with their effects drawn from the groups'."""
-    old, learnt = design.layout, design.encoder.learnt
-    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(learnt.groupings)]
-    if sizes == [len(own.levels) for own in learnt.groupings]:
+    old, groupings = design.layout, design.encoder.groupings
+    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(groupings)]
+    if sizes == [len(own.levels) for own in groupings]:
         return design, values
-    groupings = [replace(own, levels=pd.RangeIndex(size)) for own, size in zip(learnt.groupings, sizes, strict=True)]
-    encoder = Encoder(design.plan, design.encoder.response, replace(learnt, groupings=groupings))
+    encoder = design.encoder.with_group_counts(sizes)
     new, get, rng = SpecLayout(encoder), old.getter(values), np.random.default_rng(seed)
     wider = np.empty((len(values), len(new.names)))
     shared = [name for name in new.names if name in old.index]

@@ -9,19 +9,20 @@ import numpy as np
 
 from modinf_pymc._backend.graph import OBSERVED
 from modinf_pymc._backend.spec import structure as parts
-from modinf_pymc._backend.spec.structure import Argument, Block, Formulation, PriorForm, Span, Structure
+from modinf_pymc._backend.spec.structure import Argument, Block, Formulation, PriorForm, Span, Structure, Summand
 from modinf_pymc._backend.spec.sufficient import summed_rows
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.components import average_row, exchangeable
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
-from modinf_pymc._data.rows import Key, Rows
+from modinf_pymc._data.rows import Key, Rows, keys_of
 from modinf_pymc._families import Family, Parameter
 from modinf_pymc._families._correlations import order_of
 from modinf_pymc._families._ops import Array
 from modinf_pymc._families.wrappers._weighted import Weighted
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.prior import Prior
+from modinf_pymc._terms.fixed import FixedTerm
 
 _NATURAL = {(0, math.inf): "log", (0, 1): "logodds", (-math.inf, math.inf): "default"}
 
@@ -50,10 +51,6 @@ class _Formulator:
         self.constants: dict[Key, np.ndarray] = {}
         self.whitened: dict[str, parts.Whitened] = {}  # by the name of each of its numbers
         self.cuts: dict[str, parts.Cuts] = {}  # by the name of the parameter
-        self.effects = [
-            parts.GroupEffects(tuple(map(self.layout.positions, group.names)), i, self.layout.positions(group.sds))
-            for i, group in enumerate(self.layout.effects)
-        ]
 
     def span(self, values: Array) -> Span:
         start = len(self.numbers)
@@ -151,7 +148,21 @@ class _Formulator:
         for name, prior in self.priors.items():
             if prior.is_kernel:
                 yield parts.Kernel(self.layout.index[name], self.lifted(prior.arguments[0][1]))
-        yield from self.effects
+        for i, own in enumerate(self.layout.effects):
+            yield parts.GroupEffects(tuple(map(self.layout.positions, own.names)), i, self.layout.positions(own.sds))
+
+    def summands(self, name: str, j: int, raw: parts.Positions, whitened: parts.Whitened | None) -> Iterator[Summand]:
+        """Yield the terms of a predictor. A fit splits the fixed effects into `whitened` and `raw` ones."""
+        for term, vectors in self.layout.terms.items():
+            if term.parameter != name:
+                continue
+            if not isinstance(term, FixedTerm):
+                yield Summand(term.contribution, keys_of(term), tuple(map(self.layout.positions, vectors)))
+                continue
+            if whitened:
+                yield Summand(term.contribution, (Key("whitened", (name, j)),), (whitened,))
+            if raw:
+                yield Summand(term.contribution, (Key("raw", (name, j)),) if self.whitening else keys_of(term), (raw,))
 
     def argument(self, item: Parameter, j: int) -> Argument:
         names, predictor = self.layout.slots[j][item.name], self.design.plan.predictors.get(item.name)
@@ -161,8 +172,9 @@ class _Formulator:
             return Argument(item.name, (), self.cuts[item.name], is_vector=True)
         if predictor is None:
             return Argument(item.name, raw, whitened, is_vector=item.is_vector)
-        groups = tuple(own for own in self.effects if self.layout.effects[own.group].parameter == item.name)
-        return Argument(item.name, raw, whitened, predictor.link, groups, self.design.plan.link_bounds.get(item.name))
+        summands = tuple(self.summands(item.name, j, raw, whitened))
+        link_bounds = self.design.plan.link_bounds.get(item.name)
+        return Argument(item.name, link=predictor.link, summands=summands, link_bounds=link_bounds)
 
     def formulation(self, family: Family, rows: dict[Key, np.ndarray], *, ordered: bool) -> Formulation:
         plan, blocks = self.design.plan, tuple(self.blocks())

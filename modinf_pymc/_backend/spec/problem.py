@@ -87,7 +87,8 @@ class SpecProblem(Problem):
         if all(self.is_unheld(name) or design.layout.free[name].kind == "intercept" for name in self.collinear):
             self.unpinned = self.collinear
         main = predictors.get((str(design.plan.family.predicted), 0))
-        self.fits_exactly = bool(main.exact if main else design.guesses.extent[0] == design.guesses.extent[1])
+        is_exact = main.exact if main else design.guesses.extent[0] == design.guesses.extent[1]
+        self.fits_exactly = bool(is_exact) and not design.plan.has_other_terms
 
     def build(self) -> Any:
         from modinf_pymc._backend.spec.build import build
@@ -164,6 +165,8 @@ class SpecProblem(Problem):
         layout = self.design.layout
         values = start_values(self.design, self.whitening.predictors, self.whitening.normal_priors)
         for name in self._priors or layout.free:
+            if guess := layout.free[name].guess:
+                values[:, layout.index[name]] = guess.start
             if name not in self.whitening.normal_priors and not layout.free[name].entries:
                 own, (low, high) = values[:, layout.index[name]], self._bounds(name, values)
                 if not ((own > low) & (own < high)).all():

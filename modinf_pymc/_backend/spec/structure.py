@@ -4,12 +4,14 @@ A structure holds no names and no data. A model's numbers are known by their pos
 numbers in its priors and bounds by their `Span` in one vector of constants.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families import Family
+from modinf_pymc._families._ops import Array
 from modinf_pymc._spec.expression import Expression
 
 CONSTANTS, COLUMN_MEANS = Key("constants"), Key("column means")
@@ -113,7 +115,7 @@ class ColumnCorrelations:
 
 @dataclass(frozen=True)
 class GroupEffects:
-    """The non-centred effects of a group term: for each of its columns, one a level."""
+    """Effects under a Gaussian prior, non-centred: for each column, one a level."""
 
     columns: tuple[Positions, ...]
     group: int
@@ -151,14 +153,22 @@ type Block = (
 )
 
 
+class Summand(NamedTuple):
+    """A term's `contribution` to a predictor, with its inputs and its vectors of numbers or whitened coordinates."""
+
+    contribution: Callable[..., Array]
+    inputs: tuple[Key, ...]
+    vectors: tuple[Positions | Whitened, ...]
+
+
 class Argument(NamedTuple):
-    """Where one of a family's parameters comes from: a column, some numbers, or a linear predictor."""
+    """Where one of a family's parameters comes from: a column, some numbers, or the `summands` of a predictor."""
 
     name: str
-    positions: Positions = ()  # its numbers, or the coefficients of a predictor's raw columns
+    positions: Positions = ()
     whitened: Whitened | Cuts | None = None
     link: str | None = None
-    groups: tuple[GroupEffects, ...] = ()
+    summands: tuple[Summand, ...] = ()
     link_bounds: str | None = None  # the parameter's support, where the link can leave it
     is_vector: bool = False
 

@@ -62,7 +62,7 @@ def _shortened(design: Design, arrays: Arrays) -> Arrays | None:
     if plan.family.discrete and all(array.ndim == 1 for array in arrays.values()):
         return _distinct_together(arrays, design.rows.counts)
     is_plain = design.encoder.response.kind == "plain"
-    if plan.family.gaussian and is_plain and plan.components == 1 and not plan.has_groups:
+    if plan.family.gaussian and is_plain and plan.components == 1 and plan.is_fixed_effects:
         return _shortened_normal(design, arrays)
     return None
 

@@ -65,7 +65,7 @@ class Whitening:
         require_memory(8 * cells * (design.plan.components + WORKING_COPIES), "This fit", "Use fewer rows or columns.")
         self.normal_priors: NormalPriors = {}
         for name, item in design.layout.free.items():
-            if _is_unbounded(design, name, priors.get(name)):
+            if not item.guess and _is_unbounded(design, name, priors.get(name)):
                 penalised = penalty and item.kind == "coefficient"
                 self.normal_priors[name] = (
                     (0.0, math.sqrt(penalty)) if penalised else _normal_prior(design, priors.get(name))
@@ -81,6 +81,9 @@ class Whitening:
         for name in self.normal_priors:
             if design.layout.free[name].kind == "parameter":
                 self._add_location(design, name)
+        for name, item in design.layout.free.items():
+            if item.guess and _is_unbounded(design, name, priors.get(name)):
+                self._add_scalar(name, item.guess.start, item.guess.scale)
         self.centred = {name: mean for own in self.predictors.values() for name, mean in own.means.items()}
         self.anchor = 0
         for item in design.layout.free.values():
@@ -111,6 +114,9 @@ class Whitening:
         if design.layout.free[name].role == "location":
             origin = self.shift
             scale = design.guesses.scales(design.plan.parameter(design.layout.free[name].parameter))[0]
+        self._add_scalar(name, origin, scale)
+
+    def _add_scalar(self, name: str, origin: float, scale: float) -> None:
         basis = np.full((1, 1), float(scale))
-        self.maps.append(([name], {"origin": np.array([origin]), "basis": basis, "inverse": 1 / basis}))
+        self.maps.append(([name], {"origin": np.array([origin], float), "basis": basis, "inverse": 1 / basis}))
         self.unit.append(1.0)
