@@ -1,7 +1,7 @@
 """Build the PyMC model of a spec. This is its only definition: every fit, score and prediction comes from it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,11 +35,14 @@ class SpecGraph(ModelGraph):
     reads: dict[Array, Positions]
 
 
-class _Likelihood:
-    """Computes the family's parameters at each row, and adds the observed variable."""
+class Likelihood:
+    """Computes the family's parameters at each row, and adds the observed variable. `shifts` join the predictors."""
 
-    def __init__(self, variables: Variables, formulation: Formulation) -> None:
-        self.variables, self.structure, self.rows = variables, formulation.structure, formulation.rows
+    def __init__(
+        self, design: Design, variables: Variables, formulation: Formulation, shifts: Mapping[str, Array]
+    ) -> None:
+        self.design, self.variables, self.shifts = design, variables, shifts
+        self.structure, self.rows = formulation.structure, formulation.rows
         self.reads: dict[Array, Positions] = {}
         self.link_bounds: list[Array] = []
 
@@ -58,6 +61,8 @@ class _Likelihood:
             if all(key in self.rows for key in inputs):
                 arrays = [self.variables.input(key) for key in inputs]
                 parts.append(contribution(arrays, [self.vector(own) for own in vectors], tensor_ops()))
+        if argument.name in self.shifts:
+            parts.append(self.shifts[argument.name])
         return pt.add(*parts) if parts else pt.zeros(1, "float64")
 
     def within_link_bounds(self, value: Array, support: str) -> Array:
@@ -87,13 +92,20 @@ class _Likelihood:
         bounds = {key.owner: self.variables.input(key) for key in self.rows if key.kind == "bound"}
         return {**family.joined(components, [self.read((share,)) for share in self.structure.shares]), **bounds}
 
-    def add_observed(self, name: str, parameters: Params) -> None:
+    def add_observed(self) -> Params:
+        """Add the observed variable, and give its parameters."""
+        parameters = self.parameters()
         y = self.variables.input(OBSERVED)
         others = {
             key.owner: self.variables.input(key) for key in self.rows if key.kind == "response" and key != OBSERVED
         }
         distribution = self.structure.family.distribution({**parameters, **others}, y.shape[:1])
-        self.variables.model.register_rv(distribution, name, observed=y)
+        self.variables.model.register_rv(distribution, _observed_name(self.design, self.variables), observed=y)
+        if not self.link_bounds:
+            return parameters
+        valid = functools.reduce(pt.and_, [link_bound >= 0 for link_bound in self.link_bounds])
+        _require(self.variables, "within range", valid)
+        return {**parameters, VALID: valid}
 
 
 def _observed_name(design: Design, variables: Variables) -> str:
@@ -126,15 +138,8 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
     structure, kind = formulation.structure, pm.Model if for_user else ReusableModel
     with working_on_graphs(), kind(model=None, check_bounds=for_user) as model:
         variables = Variables(design, formulation, frozen=for_user)
-        for block in structure.blocks:
-            variables.add(block)
-        likelihood = _Likelihood(variables, formulation)
-        parameters = likelihood.parameters()
-        likelihood.add_observed(_observed_name(design, variables), parameters)
-        if likelihood.link_bounds:
-            valid = functools.reduce(pt.and_, [link_bound >= 0 for link_bound in likelihood.link_bounds])
-            parameters = {**parameters, VALID: valid}
-            _require(variables, "within range", valid)
+        likelihood = Likelihood(design, variables, formulation, {})
+        parameters = likelihood.add_observed()
         if structure.ordered:
             row = variables.input(Key("average row"))
             places = locations_of(
@@ -143,11 +148,10 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
             _require(variables, "order", places[:-1] <= places[1:])
         if penalty is not None:
             pm.Potential(variables.unused("log penalty"), -_penalty(design, variables, penalty))
-        values = pt.specify_shape(variables.take(range(structure.size)), structure.size)
     return SpecGraph(
         model,
         variables.data,
-        values,
+        variables.values,
         variables.free_values,
         likelihood.link_bounds,
         designs=() if likelihood.link_bounds else [key for key in formulation.rows if key.kind == "whitened"],

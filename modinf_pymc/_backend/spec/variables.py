@@ -35,7 +35,7 @@ def _flat_operation() -> Any:
 
 
 class Variables:
-    """Adds to the model whose context is open. With `frozen`, the numbers in priors are constants and not data."""
+    """Adds every block to the model whose context is open. With `frozen`, priors' numbers are constants, not data."""
 
     def __init__(self, design: Design, formulation: Formulation, *, frozen: bool) -> None:
         self.model, self._design, self._formulation, self._frozen = pm.modelcontext(None), design, formulation, frozen
@@ -46,6 +46,10 @@ class Variables:
         self._vectors: dict[int, tuple[Array, int]] = {}  # by position: a vector that holds the number, and where
         self._inverses: list[Callable[[Array], Array]] = []  # for each free variable, from the full vector of values
         self._factors: dict[int, tuple[Array, Callable[[Array], Array]]] = {}  # by group term, with their inverses
+        for block in formulation.structure.blocks:
+            self._adders[type(block)](block)
+        size = formulation.structure.size
+        self.values = pt.specify_shape(self.take(range(size)), size)  # those that results report
 
     def unused(self, name: str) -> str:
         """Give a name for a variable that is no parameter, which PyMC takes and no parameter has."""
@@ -116,10 +120,6 @@ class Variables:
         fixed = range(self._formulation.structure.size, len(self._names))
         full = pt.concatenate([values, self.take(fixed)]) if fixed else values
         return [inverse(full) for inverse in self._inverses]
-
-    def add(self, block: parts.Block) -> None:
-        """Add the variables of one block."""
-        self._adders[type(block)](block)
 
     @cached_property
     def _adders(self) -> dict[type, Callable[[Any], None]]:

@@ -1,7 +1,6 @@
-"""The PyMC model of the parameters that are left when group effects are integrated out."""
+"""The PyMC models of a design with group effects: the joint one, and that of the parameters which remain."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,35 @@ from pytensor.graph import Apply, Op
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.graph import Inputs, ModelGraph
-from modinf_pymc._backend.marginal.covariance import Covariance
-from modinf_pymc._backend.spec.build import SpecGraph
-from modinf_pymc._families._ops import Array
+from modinf_pymc._backend.latent.density import JointModel
+from modinf_pymc._backend.latent.sparse import Pattern
+from modinf_pymc._backend.mixed.covariance import Covariance
+from modinf_pymc._backend.spec.build import Likelihood
+from modinf_pymc._backend.spec.structure import Formulation
+from modinf_pymc._backend.spec.variables import Variables
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.distribution import VALID
+from modinf_pymc._data.rows import keys_of
+from modinf_pymc._families._ops import Array, tensor_ops
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class MarginalGraph(ModelGraph):
-    """`conditional` is the same model with its own values. `roots` are those of each group term's covariance."""
-
-    conditional: SpecGraph
-    roots: list[Array]
+def joint_model(
+    design: Design, formulation: Formulation, covariances: Sequence[Covariance], pattern: Pattern
+) -> JointModel:
+    """Build the model with each level's effects as a root of their covariance times standard normal variables."""
+    with working_on_graphs(), pm.Model(model=None, check_bounds=False) as model:
+        variables = Variables(design, formulation, frozen=False)
+        constants = {key: variables.input(key) for key in formulation.constants}
+        roots = [own.root(variables.values, constants) for own in covariances]
+        z = pm.Normal(variables.unused("standardised effects"), shape=pattern.size)
+        shifts: dict[str, Array] = {}
+        for term, places, root in zip(design.encoder.groupings, pattern.places, roots, strict=True):
+            effects = root @ z[places.T]
+            arrays = [variables.input(key) for key in keys_of(term)]
+            shift = term.contribution(arrays, [effects[c] for c in range(places.shape[1])], tensor_ops())
+            shifts[term.parameter] = shifts[term.parameter] + shift if term.parameter in shifts else shift
+        parameters = Likelihood(design, variables, formulation, shifts).add_observed()
+    return JointModel(model, variables.data, z, list(shifts.values()), roots, parameters.get(VALID))
 
 
 def _substituted(vector: Array, changes: Mapping[int, Array]) -> Array:
@@ -33,18 +50,18 @@ def _substituted(vector: Array, changes: Mapping[int, Array]) -> Array:
     return pt.specify_shape(pt.concatenate([*pieces, vector[start:]]), size)
 
 
-def with_covariances(graph: SpecGraph, terms: Sequence[Covariance], constants: Inputs) -> MarginalGraph:
-    """Add the group terms' covariances, and the `constants` that they read, to the model of the rows given effects."""
+def with_covariances(graph: ModelGraph, terms: Sequence[Covariance], constants: Inputs) -> ModelGraph:
+    """Have a model report the group terms' covariances, and add the `constants` that those read."""
     with working_on_graphs(), graph.model:
         data = {key: pm.Data(f"{key.kind} [{key.owner}]", value, shape=value.shape) for key, value in constants.items()}
         reported = {place: value for term in terms for place, value in term.reported(graph.values, data).items()}
-        values, roots = _substituted(graph.values, reported), [term.root(graph.values, data) for term in terms]
+        values = _substituted(graph.values, reported)
 
     def free_values(values: Array) -> list[Array]:
         numbers = {place: value for term in terms for place, value in term.numbers(values, data).items()}
         return graph.free_values(_substituted(values, numbers))
 
-    return MarginalGraph(graph.model, {**graph.data, **data}, values, free_values, conditional=graph, roots=roots)
+    return ModelGraph(graph.model, {**graph.data, **data}, values, free_values)
 
 
 class _LogLikelihood(Op):

@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.designs import (
+from modinf_pymc._backend.latent.integral import approximate_method
+from modinf_pymc._backend.latent.modes import Modes, NoModeError
+from modinf_pymc._backend.mixed.designs import (
     conditional_design,
     effect_labels,
-    integration,
     is_linear_mixed,
+    latent_sets,
     marginal_layout,
     obstacle,
     with_offsets,
 )
-from modinf_pymc._backend.marginal.distribution import GroupedDistribution
-from modinf_pymc._backend.marginal.modes import Modes, NoModeError
-from modinf_pymc._backend.marginal.problem import Marginal, MarginalProblem
-from modinf_pymc._backend.marginal.targets import GroupsBuilder, distribution_of_rows
+from modinf_pymc._backend.mixed.distribution import GroupedDistribution
+from modinf_pymc._backend.mixed.problem import Marginal, MarginalProblem
+from modinf_pymc._backend.mixed.targets import GroupsBuilder, distribution_of_rows
 from modinf_pymc._backend.problem import ML, Target
 from modinf_pymc._backend.quasi_random import even_normals
 from modinf_pymc._backend.spec.builder import bind_design
@@ -62,7 +63,11 @@ class MarginalBuilder(GroupsBuilder):
     @cached_property
     def integration(self) -> str:
         """How the effects are integrated out."""
-        return "exact" if is_linear_mixed(self.design.plan) else self.method or integration(self.design)
+        return (
+            "exact"
+            if is_linear_mixed(self.design.plan)
+            else self.method or approximate_method(latent_sets(self.design))
+        )
 
     def no_point_estimate(self, method: str) -> str | None:
         return obstacle(self.design)
@@ -101,7 +106,7 @@ class MarginalBuilder(GroupsBuilder):
         """
         parts, done = [], 0
         for modes in self._modes(values):
-            standardised = modes.at.effects[:, None]
+            standardised = modes.at.latent[:, None]
             if z is not None:
                 standardised = standardised + modes.precision.deviations(z[done : done + len(standardised)])
             done += len(standardised)

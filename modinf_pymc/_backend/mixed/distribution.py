@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from modinf_pymc._backend.marginal.designs import grouped_parameters, is_linear_mixed
+from modinf_pymc._backend.mixed.designs import grouped_parameters, is_linear_mixed
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution, chunks, invert_cdf
 from modinf_pymc._data.rows import Key, Rows

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modinf_pymc._backend.marginal.designs import is_linear_mixed
-from modinf_pymc._backend.marginal.problem import MarginalProblem
+from modinf_pymc._backend.mixed.designs import is_linear_mixed
+from modinf_pymc._backend.mixed.problem import MarginalProblem
 
 SINGULAR = 1e-10  # an eigenvalue of the traces, scaled to a unit diagonal
 INVOLVED = 1e-6  # the relative change in a variance, along such a direction, that counts

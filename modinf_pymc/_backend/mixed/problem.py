@@ -11,11 +11,12 @@ import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
-from modinf_pymc._backend.graph import WEIGHT, ModelGraph
-from modinf_pymc._backend.marginal.designs import conditional_design, is_linear_mixed, resampled
-from modinf_pymc._backend.marginal.integral import Integral
-from modinf_pymc._backend.marginal.sparse import Pattern
-from modinf_pymc._backend.marginal.starts import rough_roots
+from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
+from modinf_pymc._backend.latent.integral import Integral
+from modinf_pymc._backend.latent.modes import Joint
+from modinf_pymc._backend.latent.sparse import Pattern
+from modinf_pymc._backend.mixed.designs import conditional_design, is_linear_mixed, latent_sets, resampled
+from modinf_pymc._backend.mixed.starts import rough_roots
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.problem import SpecProblem
@@ -23,6 +24,7 @@ from modinf_pymc._backend.spec.starts import moved_inside
 from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Key
+from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import SpecError
 
 FARTHEST = 30.0  # rough spreads; a binary response is then all but decided by its group
@@ -41,8 +43,8 @@ class Marginal:
 class MarginalProblem(SpecProblem):
     """The coordinates are the coefficients, the family's other parameters, and the group terms' covariances.
 
-    The model is that of the rows given their effects. With no rows in it, it gives the priors and any penalty, and
-    `integral` gives the likelihood from the same graph.
+    Its own model has no rows and no effects, and gives the priors and any penalty. `integral` gives the likelihood,
+    from the joint model, which has the same coordinates.
     """
 
     integral: Integral
@@ -60,17 +62,19 @@ class MarginalProblem(SpecProblem):
         if callable(target.penalty):
             raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
         super().__init__(bound, conditional_design(bound.design, priors=target.kind != "ml"), target, curvatures)
-        self._marginal, self._groups, self.pattern = marginal, bound.layout.effects, Pattern(marginal.joint)
+        self._marginal, self._groups = marginal, bound.layout.effects
+        self.pattern = Pattern(latent_sets(marginal.joint))
         self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
         rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
-        self._all_rows = {key: array for key, array in rows.items() if key.kind not in ("level", "group matrix")}
-        self.rows, self.has_link_bounds = {key: array[:0] for key, array in self._all_rows.items()}, False
+        other_rows = {key: array for key, array in rows.items() if key.kind not in GroupTerm.inputs}
+        self.rows, self.has_link_bounds = {key: array[:0] for key, array in other_rows.items()}, False
         any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
         self.has_free_roots = target.kind == "ml" and not (any_fixed or far_boundaries)
         self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
         self.constants = {**self.constants, **self._term_constants}
         columns = self._restricted_columns() if marginal.restricted else None
-        self.integral = Integral(self._density, self._all_rows, self.constants, self.pattern, marginal.method, columns)
+        joint = Joint(self._density(rows), other_rows, self.constants, self.pattern)
+        self.integral = Integral(joint, marginal.method, columns)
 
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
         """Let the last coordinates be entries of whitened roots, with a curvature of about 1 a row."""
@@ -112,7 +116,7 @@ class MarginalProblem(SpecProblem):
 
     @cached_property
     def _terms(self) -> tuple[Any, ...]:
-        from modinf_pymc._backend.marginal.covariance import FreeRoot, PartialCorrelations
+        from modinf_pymc._backend.mixed.covariance import FreeRoot, PartialCorrelations
 
         layout, kind = self.design.layout, FreeRoot if self.has_free_roots else PartialCorrelations
         sds = [tuple(layout.index[name] if name in layout.free else None for name in own.sds) for own in self._groups]
@@ -120,19 +124,19 @@ class MarginalProblem(SpecProblem):
 
     @cached_property
     def key(self) -> Any:
-        return super().key, self._terms, self.pattern.parameters
+        return super().key, self._terms, tuple(group.parameter for group in self._groups)
 
     @property
     def n_rows(self) -> int:
         return self.design.rows.n
 
     def _graph(self) -> Any:
-        from modinf_pymc._backend.marginal.graph import with_covariances
+        from modinf_pymc._backend.mixed.graph import with_covariances
 
         return with_covariances(super().build(), self._terms, self._term_constants)
 
     def build(self) -> ModelGraph:
-        from modinf_pymc._backend.marginal.graph import add_likelihood
+        from modinf_pymc._backend.mixed.graph import add_likelihood
 
         graph = self._graph()
         add_likelihood(graph.model, self.integral.evaluate)
@@ -148,12 +152,16 @@ class MarginalProblem(SpecProblem):
         with working_on_graphs():
             return CompiledModel(self._graph(), jacobian=False, kinked=self.kinked)
 
-    @property
-    def _density(self) -> Any:
-        from modinf_pymc._backend.marginal.density import RowDensity
+    def _density(self, rows: Inputs) -> Any:
+        from modinf_pymc._backend.latent.density import JointDensity
+        from modinf_pymc._backend.mixed.graph import joint_model
+
+        def compile_density() -> JointDensity:
+            formulation = parts.Formulation(self.structure, rows, self.constants)
+            return JointDensity(joint_model(self.design, formulation, self._terms, self.pattern))
 
         with working_on_graphs():
-            return OBJECTIVES.get((self.key, "rows"), lambda: RowDensity(self._graph(), self.pattern.parameters))
+            return OBJECTIVES.get((self.key, "joint"), compile_density)
 
     @cached_property
     def start_values(self) -> np.ndarray:

@@ -1,12 +1,12 @@
 """Two views of a design with group effects, and the rules for how those are integrated out."""
 
 import copy
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.latent.sparse import LatentSet, counts_by_factor
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import Layout, ParameterInfo, SpecLayout
 from modinf_pymc._data.rows import Key, Rows
@@ -17,7 +17,6 @@ from modinf_pymc._spec.prior import Prior, make_prior
 from modinf_pymc._terms.groups import GroupTerm
 
 MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
-MAX_EFFECTS_OF_A_FACTOR, MAX_NESTED_EFFECTS = 3, 4  # that quadrature takes; its cost is exponential in them
 
 
 def grouped_parameters(plan: Plan) -> tuple[str, ...]:
@@ -35,44 +34,18 @@ def is_linear_mixed(plan: Plan) -> bool:
     )
 
 
-def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Tell from the rows' levels of two factors whether each inner level lies in one outer level."""
-    parents = np.zeros(inner.max() + 1, outer.dtype)
-    parents[inner] = outer
-    return bool((parents[inner] == outer).all())
-
-
-def nested_factors(design: Design) -> list[list[int]]:
-    """Give the numbers of each grouping factor's terms, from the innermost factor outward; none if any two cross."""
-    groupings, terms = design.encoder.groupings, dict[tuple[str, ...], list[int]]()
-    for i in sorted(range(len(groupings)), key=lambda i: -len(groupings[i].levels)):
-        terms.setdefault(tuple(groupings[i].by), []).append(i)
-    levels = [design.rows.get("level", own[0]) for own in terms.values()]
-    is_nested = all(_lies_within(*pair) for pair in itertools.pairwise(levels))
-    return list(terms.values()) if is_nested else []
-
-
-def integration(design: Design) -> str:
-    """Choose ``exact``, ``quadrature`` or ``laplace``."""
-    if is_linear_mixed(design.plan):
-        return "exact"
-    factors, dimension = nested_factors(design), sum(len(group.sds) for group in design.layout.effects)
-    most = MAX_EFFECTS_OF_A_FACTOR if len(factors) == 1 else MAX_NESTED_EFFECTS
-    return "quadrature" if factors and dimension <= most else "laplace"
-
-
-def effects_by_factor(design: Design) -> dict[frozenset[str], int]:
-    """Count the effects of each grouping factor, which may have several terms."""
-    counts: dict[frozenset[str], int] = {}
-    for grouping in design.encoder.groupings:
-        factor = frozenset(grouping.by)
-        counts[factor] = counts.get(factor, 0) + len(grouping.levels) * len(grouping.matrix.names)
-    return counts
+def latent_sets(design: Design) -> list[LatentSet]:
+    """Describe the group terms to the integrator."""
+    rows = design.rows
+    return [
+        LatentSet(own.parameter, own.by, rows.get("level", i), len(own.levels), rows.get("group matrix", i).T)
+        for i, own in enumerate(design.encoder.groupings)
+    ]
 
 
 def obstacle(design: Design) -> str | None:
     """Say why the effects cannot be integrated out, if they cannot."""
-    plan, counts = design.plan, effects_by_factor(design).values()
+    plan, counts = design.plan, counts_by_factor(latent_sets(design)).values()
     if plan.family.kinked:
         return (
             f"Group effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
@@ -80,9 +53,8 @@ def obstacle(design: Design) -> str | None:
         )
     if bounded := [name for name in grouped_parameters(plan) if name in plan.link_bounds]:
         return (
-            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} "
-            "out of its "
-            "range, so there is no smooth density to integrate them out of. Use the default link, or sample."
+            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} out of "
+            "its range, so there is no smooth density to integrate them out of. Use the default link, or sample."
         )
     if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:
         return (
@@ -141,7 +113,7 @@ def _partial_priors(design: Design) -> dict[str, Prior]:
 
 
 def conditional_design(design: Design, *, priors: bool) -> Design:
-    """Give the design of the rows given their effects, which join the offsets. `design` has a marginal layout.
+    """Give the design of the rows without their effects. `design` has a marginal layout.
 
     Standard deviations and correlations keep their places, and act on no row. The place of a correlation holds a
     partial correlation, mapped onto (0, 1).
@@ -154,7 +126,7 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
         else:
             layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item
     inherited = _partial_priors(design) if priors else {}
-    return replace(design, layout=layout, rows=with_offsets(design.rows, design.plan), inherited=inherited)
+    return replace(design, layout=layout, inherited=inherited)
 
 
 def resampled(design: Design, clusters: np.ndarray, picks: np.ndarray) -> Design:

@@ -1,19 +1,18 @@
-"""The sparse algebra of group effects, for several points at once: each array has the points along its first axis.
+"""The sparse loadings of latent variables, and the factorisation of their precision.
 
-A row meets one level of each factor, so the precision matrix of the largest factor's effects is block diagonal. Those
-blocks are factored level by level, and what they leave of the other effects (their Schur complement) as one dense
+A row meets one level of each factor, so the precision of the largest factor's variables is block diagonal. Those
+blocks are factored level by level, and what they leave of the other variables (their Schur complement) as one dense
 matrix. Time and memory so grow in line with the levels of the largest factor.
 """
 
 import itertools
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-
-from modinf_pymc._backend.marginal.designs import effects_by_factor, grouped_parameters, nested_factors
-from modinf_pymc._data.design import Design
 
 DENSE_CELLS = 4_000_000  # of a product that is needed only in part
 MANY_POINTS = 16  # from here on, a call for each costs more than one for all
@@ -27,61 +26,96 @@ def sums(values: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
     return np.bincount(places.ravel(), values.ravel(), size * len(values)).reshape(-1, size)
 
 
+class LatentSet(NamedTuple):
+    """A vector z for each level of a factor, which shifts row i of one predictor by matrix[:, i]' root z[levels[i]]."""
+
+    parameter: str  # names the predictor; the sets of one predictor must be neighbours
+    factor: Hashable  # sets with equal factors have the same levels
+    levels: np.ndarray  # of each row
+    n_levels: int
+    matrix: np.ndarray  # columns by rows
+
+
+def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Tell from the rows' levels of two factors whether each inner level lies in one outer level."""
+    parents = np.zeros(inner.max() + 1, outer.dtype)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())
+
+
+def nested_factors(sets: Sequence[LatentSet]) -> list[list[int]]:
+    """Give the numbers of each factor's sets, from the innermost factor outward; none if any two factors cross."""
+    numbers: dict[Hashable, list[int]] = {}
+    for i in sorted(range(len(sets)), key=lambda i: -sets[i].n_levels):
+        numbers.setdefault(sets[i].factor, []).append(i)
+    levels = [sets[own[0]].levels for own in numbers.values()]
+    is_nested = all(_lies_within(*pair) for pair in itertools.pairwise(levels))
+    return list(numbers.values()) if is_nested else []
+
+
+def counts_by_factor(sets: Sequence[LatentSet]) -> Counter[Hashable]:
+    """Count each factor's variables."""
+    counts = Counter[Hashable]()
+    for own in sets:
+        counts[own.factor] += own.n_levels * len(own.matrix)
+    return counts
+
+
 class Tier(NamedTuple):
     """One of a series of nested factors."""
 
     levels: np.ndarray  # of each row
-    places: np.ndarray  # of its effects, as levels by columns
+    places: np.ndarray  # of its variables, as levels by columns
     parents: np.ndarray  # for each level, the one around it in the next factor, or else 0
 
 
 class Pattern:
-    """Which effects act on which rows. A row has one effect for each column of each group term.
+    """Which latent variables act on which rows. A row has one for each column of each set.
 
-    `index` is the effects' places, as columns by rows. The largest factor's come first, level by level. `slots` says
-    where each pair of them lies in a packed matrix: the blocks, then the cells that join a level to another effect,
+    `index` is their places, as columns by rows. The largest factor's come first, level by level. `slots` says
+    where each pair of them lies in a packed matrix: the blocks, then the cells that join a level to another variable,
     then the dense corner. Where the factors are nested, they are the `tiers`, and go from the innermost outward.
     """
 
-    def __init__(self, design: Design) -> None:
-        groupings, counts, rows = design.encoder.groupings, effects_by_factor(design), design.rows
-        self.parameters = grouped_parameters(design.plan)
-        self.matrices = [rows.get("group matrix", i).T for i in range(len(groupings))]
+    def __init__(self, sets: Sequence[LatentSet]) -> None:
+        self.parameters = tuple(dict.fromkeys(own.parameter for own in sets))
+        self.matrices = [own.matrix for own in sets]
+        self.levels = [own.levels.astype(np.intp) for own in sets]
         ends = np.cumsum([0, *map(len, self.matrices)])
-        self.columns = [slice(*pair) for pair in itertools.pairwise(ends)]  # of each term
-        self.acts_on = np.repeat([self.parameters.index(own.parameter) for own in groupings], np.diff(ends))
-        self.levels = [rows.get("level", i).astype(np.intp) for i in range(len(groupings))]
-        largest = next(own for own in groupings if counts[frozenset(own.by)] == max(counts.values()))
-        if nested := nested_factors(design):
-            largest = groupings[nested[0][0]]
-        in_blocks = [own.by == largest.by for own in groupings]
-        self.n_levels, self.width = len(largest.levels), int(np.diff(ends) @ in_blocks)
-        self.n_blocked, self.size = self.n_levels * self.width, sum(counts.values())
+        self.columns = [slice(*pair) for pair in itertools.pairwise(ends)]  # of each set
+        self.acts_on = np.repeat([self.parameters.index(own.parameter) for own in sets], np.diff(ends))
+        counts = counts_by_factor(sets)
+        nested = nested_factors(sets)
+        largest = sets[nested[0][0]] if nested else max(sets, key=lambda own: counts[own.factor])
+        in_blocks = [own.factor == largest.factor for own in sets]
+        self.n_levels, self.width = largest.n_levels, int(np.diff(ends) @ in_blocks)
+        self.n_blocked, self.size = counts[largest.factor], counts.total()
         self.n_others = self.size - self.n_blocked
-        order = [term for terms in nested for term in terms] or list(range(len(groupings)))
-        self.places = self._places([len(own.levels) for own in groupings], in_blocks, order)
+        order = [number for numbers in nested for number in numbers] or list(range(len(sets)))
+        self.places = self._places([own.n_levels for own in sets], in_blocks, order)
+        self.column_places = [column for places in self.places for column in places.T]
         self.tiers = self._tiers(nested)
         self.index = np.concatenate([places[level].T for places, level in zip(self.places, self.levels, strict=True)])
         self._find_slots(np.repeat(in_blocks, np.diff(ends)))
 
     def _places(self, sizes: list[int], in_blocks: list[bool], order: list[int]) -> list[np.ndarray]:
-        """Give each term's places, as levels by columns. They are dealt to the terms in this `order`."""
+        """Give each set's places, as levels by columns. They are dealt to the sets in this `order`."""
         places, column, start = {}, 0, self.n_blocked
-        for term in order:
-            size, width = sizes[term], len(self.matrices[term])
-            if in_blocks[term]:
-                places[term] = np.arange(self.n_blocked).reshape(size, -1)[:, column : column + width]
+        for number in order:
+            size, width = sizes[number], len(self.matrices[number])
+            if in_blocks[number]:
+                places[number] = np.arange(self.n_blocked).reshape(size, -1)[:, column : column + width]
                 column += width
             else:
-                places[term] = start + np.arange(size * width).reshape(size, width)
+                places[number] = start + np.arange(size * width).reshape(size, width)
                 start += size * width
-        return [places[term] for term in range(len(sizes))]
+        return [places[number] for number in range(len(sizes))]
 
     def _tiers(self, nested: list[list[int]]) -> list[Tier]:
-        levels = [*(self.levels[terms[0]] for terms in nested), 0 * self.levels[0]]
+        levels = [*(self.levels[numbers[0]] for numbers in nested), 0 * self.levels[0]]
         tiers = []
-        for terms, inner, outer in zip(nested, levels, levels[1:], strict=False):
-            places = np.hstack([self.places[term] for term in terms])
+        for numbers, inner, outer in zip(nested, levels, levels[1:], strict=False):
+            places = np.hstack([self.places[number] for number in numbers])
             parents = np.zeros(len(places), np.intp)
             parents[inner] = outer
             tiers.append(Tier(inner, places, parents))
@@ -99,13 +133,14 @@ class Pattern:
         self.slots[np.ix_(inside, outside)] = joining
         self.slots[np.ix_(outside, inside)] = joining.swapaxes(0, 1)
         self.slots[np.ix_(outside, outside)] = self.ends[1] + other[:, None] * self.n_others + other
+        in_blocks = np.arange(self.n_blocked) * self.width + np.arange(self.n_blocked) % self.width
+        self.diagonal_slots = np.r_[in_blocks, self.ends[1] + np.arange(self.n_others) * (self.n_others + 1)]
 
-    def loadings(self, factors: list[np.ndarray]) -> np.ndarray:
-        """Give what a unit of each standardised effect adds to its row, from a root of each term's covariance."""
-        pairs = zip(factors, self.matrices, strict=True)
-        return np.concatenate([factor.swapaxes(1, 2) @ matrix for factor, matrix in pairs], axis=1)
+    def loadings(self, roots: list[np.ndarray]) -> np.ndarray:
+        """Give what a unit of each variable adds to its row, as columns by rows."""
+        return np.concatenate([root.mT @ matrix for root, matrix in zip(roots, self.matrices, strict=True)], axis=1)
 
-    def by_factors(self, by_loadings: np.ndarray) -> list[np.ndarray]:
+    def by_roots(self, by_loadings: np.ndarray) -> list[np.ndarray]:
         """Turn derivatives by the loadings into those by the roots."""
         pairs = zip(self.matrices, self.columns, strict=True)
         return [matrix @ by_loadings[:, columns].swapaxes(1, 2) for matrix, columns in pairs]
@@ -116,12 +151,12 @@ class Pattern:
             return values.sum(axis=axis, keepdims=True)
         return np.add.reduceat(values, np.unique(self.acts_on, return_index=True)[1], axis=axis)
 
-    def shifts(self, loadings: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """Give what standardised effects add to each linear predictor, as parameters by rows."""
-        return self.by_parameter(loadings * effects.take(self.index, axis=1))
+    def shifts(self, loadings: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give what the variables add to each predictor, as parameters by rows."""
+        return self.by_parameter(loadings * z.take(self.index, axis=1))
 
-    def by_effects(self, loadings: np.ndarray, by_shifts: np.ndarray) -> np.ndarray:
-        """Turn derivatives by the shifts into those by the effects."""
+    def by_latent(self, loadings: np.ndarray, by_shifts: np.ndarray) -> np.ndarray:
+        """Turn derivatives by the shifts into those by the variables."""
         return sums(loadings * by_shifts[:, self.acts_on], self.index, self.size)
 
     def by_pair(self, weights: np.ndarray) -> np.ndarray:
@@ -129,7 +164,7 @@ class Pattern:
         return weights if len(self.parameters) == 1 else weights[:, self.acts_on[:, None], self.acts_on]
 
     def joining(self, values: np.ndarray, *, apart: bool = True) -> sparse.csr_array:
-        """Make a matrix of blocked effects by others, from its cells. Each point has its own rows, and may be apart."""
+        """Make a matrix of blocked variables by others from its cells. Each point has its rows, and may be apart."""
         count, per_level = len(values), np.bincount(self.cell_level, minlength=self.n_levels)
         columns = np.tile(self.cell_other, (count, self.width))
         if apart:
@@ -144,20 +179,22 @@ def _log_diagonal(roots: np.ndarray) -> np.ndarray:
 
 
 class Precision:
-    """The factored precision of the standardised effects given the data: I + A'WA, for loadings A and weights W.
+    """The factored precision given the data: H = D + A'WA, for the rows' weights W and the diagonal latent weights D.
 
     It raises `numpy.linalg.LinAlgError` unless that is positive definite at every point. `log_diagonal` is that of its
     Cholesky factor, and adds up to half its log determinant.
     """
 
-    def __init__(self, pattern: Pattern, loadings: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, pattern: Pattern, loadings: np.ndarray, weights: np.ndarray, latent_weights: np.ndarray) -> None:
         self._pattern, count, width = pattern, len(loadings), pattern.width
         products = loadings[:, :, None] * loadings[:, None] * pattern.by_pair(weights)
         packed = sums(products, pattern.slots, pattern.ends[-1])
+        packed[:, pattern.diagonal_slots] += latent_weights
+        self.diagonal = packed[:, pattern.diagonal_slots]
         if not np.isfinite(packed).all():
             raise np.linalg.LinAlgError("The precision is not finite.")
         blocks, cells, corner = np.split(packed, pattern.ends[:-1], axis=1)
-        blocks = blocks.reshape(count, -1, width, width) + np.eye(width)
+        blocks = blocks.reshape(count, -1, width, width)
         self.log_diagonal = _log_diagonal(np.linalg.cholesky(blocks))
         self._block_inverses = 1 / blocks if width == 1 else np.linalg.inv(blocks)
         if pattern.n_others:
@@ -168,7 +205,7 @@ class Precision:
         self._solved_cells = np.einsum("pkab,pbk->pak", self._block_inverses[:, pattern.cell_level], cells)
         self._solved = pattern.joining(self._solved_cells)
         explained = (self._solved.T @ pattern.joining(cells, apart=False)).toarray().reshape(-1, size, size)
-        self._roots = np.linalg.cholesky(corner.reshape(-1, size, size) - explained + np.eye(size))
+        self._roots = np.linalg.cholesky(corner.reshape(-1, size, size) - explained)
         self.log_diagonal = np.hstack([self.log_diagonal, _log_diagonal(self._roots)])
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
@@ -185,7 +222,7 @@ class Precision:
         return np.hstack([first - taken.swapaxes(1, 2).reshape(first.shape), second])
 
     def deviations(self, z: np.ndarray) -> np.ndarray:
-        """Map standard normal vectors, as points by vectors by effects, to ones with this precision, about 0."""
+        """Map standard normal vectors, as points by vectors by variables, to ones with this precision, about 0."""
         pattern, lead = self._pattern, z.shape[:2]
         blocked = z[..., : pattern.n_blocked].reshape(*lead, -1, pattern.width)
         first = np.einsum("pgab,pngb->pnga", np.linalg.cholesky(self._block_inverses), blocked)
@@ -223,6 +260,10 @@ class Precision:
         blocks = self._block_inverses - np.moveaxis(taken, -1, 1)
         return np.hstack([part.reshape(count, -1) for part in (blocks, cells, corner)])
 
+    def variances(self) -> np.ndarray:
+        """Give the diagonal of the inverse."""
+        return self._packed_inverse.take(self._pattern.diagonal_slots, axis=1)
+
     def row_covariances(self) -> np.ndarray:
-        """Give the inverse among each row's own effects, as columns by columns by rows."""
+        """Give the inverse among each row's own variables, as columns by columns by rows."""
         return self._packed_inverse.take(self._pattern.slots, axis=1)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from modinf_pymc._backend.marginal.sparse import Pattern, Precision
+from modinf_pymc._backend.latent.sparse import Pattern, Precision
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
 
-LOOSE = 3.0  # the effects' spread against the noise, in a fit that barely shrinks them
+DIFFUSE = 3.0  # the effects' spread against the noise, in a fit that barely shrinks them
 USUAL = 0.3  # of a predictor's own scale, where the rows say nothing before they are fitted
 COLLINEAR = 1e-10
 
@@ -30,14 +30,14 @@ def rough_roots(design: Design, whitening: Whitening, pattern: Pattern) -> list[
     predictors = [whitening.predictors[name, 0] for name in pattern.parameters]
     working = np.array([design.guesses.working(name) for name in pattern.parameters])
     residuals = (working - [predictor.start()[1] for predictor in predictors])[None]
-    loadings = pattern.loadings([LOOSE * basis[None] for basis in bases])
-    precision = Precision(pattern, loadings, np.eye(order)[None, :, :, None] * weights)
-    effects = precision.solve(pattern.by_effects(loadings, residuals * weights))
+    loadings = pattern.loadings([DIFFUSE * basis[None] for basis in bases])
+    precision = Precision(pattern, loadings, np.eye(order)[None, :, :, None] * weights, np.ones(pattern.size))
+    effects = precision.solve(pattern.by_latent(loadings, residuals * weights))
     noise = (residuals - pattern.shifts(loadings, effects))[0] ** 2 @ weights / weights.sum()
     roots = []
     for basis, places, columns in zip(bases, pattern.places, pattern.columns, strict=True):
         k = pattern.acts_on[columns.start]
-        sizes = np.sqrt(((LOOSE * effects[0, places]) ** 2).mean(axis=0) + noise[k] * len(places) / weights.sum())
+        sizes = np.sqrt(((DIFFUSE * effects[0, places]) ** 2).mean(axis=0) + noise[k] * len(places) / weights.sum())
         scale = predictors[k].scale
         if design.plan.family.discrete:  # a working response hides the effects on a rare event
             sizes = np.maximum(sizes, USUAL * scale)

@@ -1,1 +1,0 @@
-"""The likelihood of a model with its group effects integrated out."""
