@@ -60,8 +60,9 @@ def integral_of(latent, observe, sets, method, restricted=None):
 
 
 def assert_gradient_is_that_of_the_value(integral, tolerance):
-    ahead, behind = (integral.evaluate(POINT + step * np.eye(2))[0] for step in (1e-5, -1e-5))
-    assert integral.evaluate(POINT)[1][0] == pytest.approx((ahead - behind) / 2e-5, abs=tolerance)
+    values = [integral.evaluate(POINT + 0.004 * step * np.eye(2))[0] for step in (-2, -1, 1, 2)]
+    differences = np.array([1, -8, 8, -1]) @ values / (12 * 0.004)
+    assert integral.evaluate(POINT)[1][0] == pytest.approx(differences, abs=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +77,13 @@ def test_centred_normal_variables_give_the_closed_form(sets, method):
     assert_gradient_is_that_of_the_value(integral, 1e-7)
 
 
-def test_a_restricted_integral_is_that_over_the_coefficient_too():
+def test_a_restricted_integral_allows_for_the_information_about_the_coefficient():
     integral = integral_of(normal, measurements, "one", "exact", X[None])
     matrix = loadings(integral.pattern)
     marginal = stats.multivariate_normal(np.full(12, 0.6), np.exp(-0.6) * matrix @ matrix.T + 4 * np.eye(12))
-    expected, _ = integrate.quad(lambda b: marginal.pdf(Y - b * X), -9, 9, epsabs=0)
-    assert integral.evaluate(POINT)[0][0] == pytest.approx(np.log(expected), abs=1e-8)
+    information = X @ np.linalg.solve(marginal.cov, X)
+    expected = marginal.logpdf(Y) + np.log(2 * np.pi / information) / 2
+    assert integral.evaluate(POINT)[0][0] == pytest.approx(expected, abs=1e-10)
     assert_gradient_is_that_of_the_value(integral, 1e-7)
 
 

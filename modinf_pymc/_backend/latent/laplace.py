@@ -25,7 +25,8 @@ class Restriction(NamedTuple):
 def restriction(modes: Modes, columns: np.ndarray) -> Restriction:
     """Give REML's (p / 2) log 2π − ½ log det X'V⁻¹X, for p `columns` X of the only predictor of a normal model.
 
-    Each column is regressed on the latent variables. Its residuals R and coefficients B give X'V⁻¹X = R'WR + B'DB.
+    Added to the log integral at the best coefficients, that gives the integral over them too. Each column is
+    regressed on the latent variables. Its residuals R and coefficients B give X'V⁻¹X = R'WR + B'DB.
     """
     pattern, loadings = modes.joint.pattern, modes.loadings
     weights = modes.at.weights[:, 0]

@@ -21,7 +21,6 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._reference import quadrature
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._spec.prior import Prior
@@ -93,9 +92,13 @@ class SpecBuilder(Builder):
         return {name.removesuffix("_cholesky"): density for name, density in found.items()}
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        from modinf_pymc._backend.spec.prior_draws import draw_from_prior
+
         return draw_from_prior(self.design, size, rng)
 
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        from modinf_pymc._backend.spec.prior_draws import log_ordered_mass
+
         return log_ordered_mass(self.design, rng)
 
     def closed_form(self, *, prior: bool = False) -> Solution | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modinf_pymc._backend.spec.whiten import EPS, Factored, factor, whiten
+from modinf_pymc._backend.spec.qr import EPS, Factored, factor, whiten
 from modinf_pymc._data.design import Design
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import deviation
@@ -32,10 +32,8 @@ class LinearPredictor:
         self._design, self._parameter, self._shift = design, parameter, shift
         matrix = design.rows.get("matrix", parameter)
         unbounded = np.array([name in normal_priors for name in names], dtype=bool)
-        self.names, self.raw_names = (
-            [n for n in names if n in normal_priors],
-            [n for n in names if n not in normal_priors],
-        )
+        self.names = [name for name in names if name in normal_priors]
+        self.raw_names = [name for name in names if name not in normal_priors]
         self.raw, self.matrix = matrix[:, ~unbounded], matrix[:, :0]
         self._fixed = np.array([design.layout.fixed.get(name, np.nan) for name in self.raw_names])
         self._target, self._weights = design.guesses.working(parameter) - shift, design.rows.counts
@@ -71,11 +69,11 @@ class LinearPredictor:
             self.collinear = [name for name, own in zip(self.names, involved, strict=True) if own]
         if curvature is None:
             self.matrix, self.basis, self.inverse = whiten(factored, self.scale, self._precision)
-            telling = self.matrix
+            informative = self.matrix
         else:
-            telling = self._whiten_by_curvature(columns, intercept, np.maximum(self._weights * curvature, 1e-300))
+            informative = self._whiten_by_curvature(columns, intercept, np.maximum(self._weights * curvature, 1e-300))
         # A unit step moves some row's predictor by its own scale, or is as long as a prior that rules alone is wide.
-        largest = np.maximum(telling.max(axis=0, initial=0), -telling.min(axis=0, initial=0))
+        largest = np.maximum(informative.max(axis=0, initial=0), -informative.min(axis=0, initial=0))
         self.unit = 1 / np.maximum(largest / self.scale, self._weights.sum() ** -0.5)
         self._stretch(np.sqrt(self._weights.sum()))
 

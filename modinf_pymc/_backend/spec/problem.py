@@ -13,9 +13,9 @@ from modinf_pymc._backend.graph import WEIGHT
 from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Problem, Target
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.formulate import whitened
+from modinf_pymc._backend.spec.qr import EPS
 from modinf_pymc._backend.spec.starts import moved_inside, start_values
 from modinf_pymc._backend.spec.sufficient import every_row
-from modinf_pymc._backend.spec.whiten import EPS
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
@@ -84,7 +84,7 @@ class SpecProblem(Problem):
         self.limits = design.guesses.limits
         self.aliased = sum(item.lost for item in predictors.values())
         self.collinear = tuple(name for item in predictors.values() for name in item.collinear)
-        if all(self.is_unheld(name) or design.layout.free[name].kind == "intercept" for name in self.collinear):
+        if all(self.is_unpenalised(name) or design.layout.free[name].kind == "intercept" for name in self.collinear):
             self.unpinned = self.collinear
         main = predictors.get((str(design.plan.family.predicted), 0))
         is_exact = main.exact if main else design.guesses.extent[0] == design.guesses.extent[1]
@@ -100,7 +100,7 @@ class SpecProblem(Problem):
     def regression(self) -> "SpecProblem | None":
         return self if self.whitening.predictors else None
 
-    def is_unheld(self, name: str) -> bool:
+    def is_unpenalised(self, name: str) -> bool:
         """Tell whether a number is free and unbounded, and no prior or penalty keeps it finite."""
         if name not in self.whitening.normal_priors or callable(self.target.penalty):
             return False
@@ -239,7 +239,7 @@ class SpecProblem(Problem):
         design, (low, high) = self.design, self.design.response()
         if high is None or (low == high).any() or design.plan.components > 1 or not self._spreads:
             return {}
-        # Rows that are open on the same side call for a far location instead.
+        # Rows that are open on the same side call for an infinite location instead.
         if np.isinf(design.rows.response["above"]).all() or np.isinf(design.rows.response["at_most"]).all():
             return {}
         growth = dict(zip(design.names, values / self.start_values[0], strict=True))

@@ -1,4 +1,4 @@
-"""A well-conditioned basis for a design matrix, so that optimisers and samplers never see the user's scale."""
+"""The QR factorisation of a design matrix, its rank, and the well-conditioned basis that those give."""
 
 from dataclasses import dataclass
 
@@ -89,7 +89,7 @@ def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.
     if lost:
         rounding = 1e-10 * np.linalg.norm(prior, axis=1, keepdims=True)
         prior[:, :lost] = np.where(np.abs(prior[:, :lost]) > rounding, prior[:, :lost], 0.0)
-        # Where no prior pins a lost direction down either, any scale will do for it.
+        # Where no prior identifies a lost direction either, any scale will do for it.
         reach = np.linalg.norm(prior[:, :lost], axis=0)
         if not reach.all() or np.linalg.matrix_rank(prior[:, :lost] / reach, tol=1e-9) < lost:
             prior = np.vstack([prior, np.eye(lost, len(r)) * np.maximum(reach, 1 / scale)[:, None]])
