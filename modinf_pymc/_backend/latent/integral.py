@@ -34,7 +34,9 @@ class Integral:
     """
 
     def __init__(self, joint: Joint, method: str, restricted: np.ndarray | None = None) -> None:
-        self._joint, self.method, self._restricted = joint, method, restricted
+        self._joint = joint
+        self.method = method
+        self._restricted = restricted
         self.pattern = pattern = joint.pattern
         self._blocked_columns = np.flatnonzero(pattern.index[:, 0] < pattern.n_blocked).tolist()
         self._points_a_pass = max(1, CELLS // (pattern.slots.size + pattern.n_others**2))

@@ -95,7 +95,8 @@ class Modes:
         Its partial derivatives are `by_shifts`, `by_loadings` at fixed shifts, and the cotangents of the `rows` and
         the `latent` terms. `movement` is H⁻¹ times its whole derivative by the modes.
         """
-        pattern, density, data, at = self.joint.pattern, self.joint.density, self.joint.data, self.at
+        joint, at = self.joint, self.at
+        pattern, density, data = joint.pattern, joint.density, joint.data
         moves = pattern.shifts(self.loadings, movement)
         by_shifts = by_shifts - (at.weights * moves[:, None]).sum(axis=2)
         by_loadings = by_loadings + by_shifts[:, pattern.acts_on] * at.latent.take(pattern.index, axis=1)
@@ -109,7 +110,9 @@ class ModeSearch:
     """The joint density as a function of the latent variables, at the points `u`."""
 
     def __init__(self, joint: Joint, u: np.ndarray) -> None:
-        self._joint, self._pattern, self._u = joint, joint.pattern, u
+        self._joint = joint
+        self._pattern = joint.pattern
+        self._u = u
         self._roots = joint.density.roots(u, joint.data)
         self._loadings = joint.pattern.loadings(self._roots)
 

@@ -67,7 +67,9 @@ class _Rule:
     """`moves` lead from the modes to the nodes: points, an axis for each factor from the outermost, and variables."""
 
     def __init__(self, modes: Modes, section: _Section, moves: np.ndarray) -> None:
-        self.modes, self.section, self.moves = modes, section, moves
+        self.modes = modes
+        self.section = section
+        self.moves = moves
         self._density = modes.joint.density
         self._data = {**modes.joint.constants, **{key: own[section.rows] for key, own in modes.joint.rows.items()}}
         self._shifts = modes.at.shifts[..., section.rows][:, None]
@@ -108,7 +110,9 @@ class _Rule:
 
     def integrate(self, log_weights: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """Give each outermost level's log correction, and each factor's log shares by node, given the outer nodes."""
-        terms, tiers, log_shares = self._row_changes(), self.section.tiers, []
+        terms = self._row_changes()
+        tiers = self.section.tiers
+        log_shares = []
         for depth, tier in enumerate(tiers):
             places, u, z = self._latent(depth)
             own = self._density.latent.value(u, self._data, z.reshape(len(u), 1, -1)).reshape(z.shape)
@@ -134,7 +138,8 @@ class _Rule:
         self._add_row_derivatives(shares.reshape(len(shares), -1, shares.shape[-1]), totals)
 
     def _add_row_derivatives(self, shares: np.ndarray, totals: dict[str, np.ndarray]) -> None:
-        rows, acts_on = self.section.rows, self.modes.joint.pattern.acts_on
+        rows = self.section.rows
+        acts_on = self.modes.joint.pattern.acts_on
         needed = (shares > NEGLIGIBLE).any(axis=(0, 2))
         shares = shares[:, needed]
         for nodes, u, moves, shifts in self._passes(self._flat_moves[:, needed]):
@@ -176,7 +181,8 @@ class Quadrature:
 
     def _by_product_rule(self, sizes: Sequence[int]) -> None:
         """All the levels of a factor take the same node at once."""
-        modes, pattern = self._modes, self._modes.joint.pattern
+        modes = self._modes
+        pattern = self._modes.joint.pattern
         rules = [_product_rule(size, tier.places.shape[1]) for size, tier in zip(sizes, pattern.tiers, strict=True)]
         grid = [len(nodes) for nodes, _ in reversed(rules)]
         choices = np.indices(grid).reshape(len(grid), -1)[::-1]

@@ -57,7 +57,7 @@ class MarginalBuilder(GroupsBuilder):
         """Give the bound model."""
         return replace(bind_design(self._marginal), builder=self)
 
-    def _rebind(self, design: Design) -> BoundModel:
+    def rebind(self, design: Design) -> BoundModel:
         return replace(self, design=design).bound()
 
     @cached_property
@@ -73,16 +73,7 @@ class MarginalBuilder(GroupsBuilder):
         return obstacle(self.design)
 
     def problem(self, bound: BoundModel, target: Target) -> MarginalProblem:
-        return MarginalProblem(bound, target, Marginal(self.design, self.integration, self.restricted, self._rebind))
-
-    def training(self, counts: np.ndarray) -> BoundModel:
-        return self._rebind(self.design.training(counts))
-
-    def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
-        return self._rebind(self.design.reweighted(counts, source))
-
-    def written_out(self, bound: BoundModel) -> BoundModel:
-        return bound if bound.weights is None else self._rebind(self.design.written_out())
+        return MarginalProblem(bound, target, Marginal(self.design, self.integration, self.restricted, self.rebind))
 
     @cached_property
     def _likelihood(self) -> MarginalProblem:

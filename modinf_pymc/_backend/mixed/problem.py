@@ -200,16 +200,13 @@ class MarginalProblem(SpecProblem):
         """Give the same problem in the same coordinates, with the cheapest integral."""
         if self.integral.method in ("exact", "laplace"):
             return self
-        marginal = replace(self._marginal, method="laplace")
-        return MarginalProblem(
-            self.bound, self.target, marginal, self._curvatures, far_boundaries=not self.has_free_roots
-        )
+        return self._in_same_roots(replace(self._marginal, method="laplace"), self._curvatures)
 
     def whitened_at(self, values: np.ndarray) -> "MarginalProblem":
-        curvatures = self.curvatures_at(values)
-        return MarginalProblem(
-            self.bound, self.target, self._marginal, curvatures, far_boundaries=not self.has_free_roots
-        )
+        return self._in_same_roots(self._marginal, self.curvatures_at(values))
+
+    def _in_same_roots(self, marginal: Marginal, curvatures: Mapping[str, np.ndarray] | None) -> "MarginalProblem":
+        return MarginalProblem(self.bound, self.target, marginal, curvatures, far_boundaries=not self.has_free_roots)
 
     def _of(self, joint: Design) -> "MarginalProblem":
         """Give the problem of other rows, under the same priors."""

@@ -132,14 +132,18 @@ class SpecBuilder(Builder):
     def no_point_estimate(self, method: str) -> str | None:
         return None
 
+    def rebind(self, design: Design) -> BoundModel:
+        """Give the same kind of bound model for another design."""
+        return bind_design(design)
+
     def training(self, counts: np.ndarray) -> BoundModel:
-        return bind_design(self.design.training(counts))
+        return self.rebind(self.design.training(counts))
 
     def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
-        return bind_design(self.design.reweighted(counts, source))
+        return self.rebind(self.design.reweighted(counts, source))
 
     def written_out(self, bound: BoundModel) -> BoundModel:
-        return bound if bound.weights is None else bind_design(self.design.written_out())
+        return bound if bound.weights is None else self.rebind(self.design.written_out())
 
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         return self.design.new_table(data, missing)

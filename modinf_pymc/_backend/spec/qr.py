@@ -50,7 +50,10 @@ def _qr(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None) -> Factored:
-    """Centre, scale and factor a matrix, and find the directions that rounding cannot tell from collinear."""
+    """Centre, scale and factor an n by p matrix of finite numbers, with positive `weights`.
+
+    Its rank is the number of singular values of the scaled columns that exceed 20 ε √p log₂ n.
+    """
     n, p = matrix.shape
     w = np.ones(n) if weights is None else weights
     means = np.zeros(p)
@@ -81,8 +84,8 @@ def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None
 def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find coordinates in which rows with noise `scale`, and priors with these inverse spreads, give unit information.
 
-    Give the design in those coordinates, the basis that turns them into coefficients, and its inverse. The design
-    may take the place of `factored.q`.
+    The basis B has B'(X'WX / scale² + diag(precision²))B = I. Give the design XB, which may take the place of
+    `factored.q`, and B with its inverse.
     """
     r, lost = factored.r / scale, factored.lost
     prior = precision[:, None] * factored.basis
