@@ -288,7 +288,7 @@ def test_laplace_is_that_of_the_dense_formula():
 def test_effects_on_two_parameters_are_close_to_direct_integration():
     frame, rng = simulated(rows=25)
     frame["y"] = frame.a + np.exp(0.6 * rng.normal(size=8))[frame.g] * frame.e
-    fit = mi.fit_ml(mi.Model("normal", ["y ~ 1 + (1 | g)", "sigma ~ 1 + (1 | g)"]), frame)
+    fit = mi.fit_ml(mi.Model("normal", ["y ~ 1 + (1 | g)", "sigma ~ 1 + (1 | g)"]), frame, integration="laplace")
     p, grid = fit.params, np.linspace(-6, 6, 301)
     law = stats.norm(
         p["Intercept"] + p["sd(Intercept|g)"] * grid[:, None, None],

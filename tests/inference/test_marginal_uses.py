@@ -82,7 +82,8 @@ def test_a_marginal_prediction_resolves_a_response_far_narrower_than_the_effects
     model = mi.Model("normal", "censored(y, seen) ~ 1 + (1 | g)")
     fit = mi.fit_ml(model, frame.assign(y=frame.a + 0.01 * frame.e, seen=1))
     (centre, sigma, sd), x = fit.params, np.linspace(-3, 3, 13)
-    predictive, law = mi.predict(fit, {"g": [0]}, groups="marginal"), stats.norm(centre, np.hypot(sigma, sd))
+    predictive = mi.predict(fit, {"g": [0]}, groups="marginal", uncertainty=False)
+    law = stats.norm(centre, np.hypot(sigma, sd))
     assert predictive.prob(x[:, None]).ravel() == close(law.pdf(x), 1e-6)
     assert np.ravel(predictive.interval()) == close(law.interval(0.95), 1e-6)
 
@@ -143,7 +144,7 @@ def test_the_profile_of_a_standard_deviation_at_its_boundary():
 
         return 2 * (fit.loglik + optimize.minimize_scalar(loss, bounds=(1, 9)).fun) - stats.chi2.ppf(0.95, 1)
 
-    ends = mi.intervals(fit).loc["sd(Intercept|Batch)", ["lower", "upper"]]
+    ends = mi.intervals(fit, method="profile").loc["sd(Intercept|Batch)", ["lower", "upper"]]
     assert ends.tolist() == close([0, optimize.brentq(drop, 0, 9)], 1e-4)
 
 
