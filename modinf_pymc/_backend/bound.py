@@ -23,7 +23,7 @@ from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan
 from modinf_pymc._spec.prior import Prior
 from modinf_pymc.errors import SpecError
 
-NOTHING_LEARNT, PLAIN_RESPONSE = Learnt({}, {}, (), None), Response(())
+NOTHING_LEARNT, PLAIN_RESPONSE = Learnt((), None), Response(())
 
 
 class Builder(ABC):

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.mixed.builder import integrated
 from modinf_pymc._calls import choice, chosen_seed, public, whole
 from modinf_pymc._derivation.inputs.cases import Case, Space
 from modinf_pymc._derivation.judges.shapes import ORDERS

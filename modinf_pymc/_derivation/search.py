@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.mixed.builder import integrated
 from modinf_pymc._derivation.explain import CONFUSED, pattern
 from modinf_pymc._derivation.inputs.cases import Case, Space
 from modinf_pymc._derivation.judges import estimators, information, kernels, predictive, scores, shapes, values

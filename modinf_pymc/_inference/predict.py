@@ -9,7 +9,7 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind_for_prior
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.targets import GROUPS, for_groups
+from modinf_pymc._backend.mixed.targets import GROUPS, for_groups
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from modinf_pymc._backend.marginal.designs import effect_labels
+from modinf_pymc._backend.mixed.designs import effect_labels
 from modinf_pymc._plot.canvas import (
     BLUE,
     LIGHT,

@@ -4,7 +4,7 @@ import numpy as np
 
 from modinf_pymc._plot.canvas import BLUE, GREY, LIGHT, MAX_ROWS, Canvas, name_columns, name_rows, rows_height
 from modinf_pymc._selection.search.result import Search, percent
-from modinf_pymc._spec.formula import term_name
+from modinf_pymc._terms._base import term_name
 
 MAX_MODELS = 20
 

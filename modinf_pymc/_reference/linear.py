@@ -170,7 +170,7 @@ def is_linear_model(design: Design) -> bool:
     """Tell whether a design is that of a normal linear model, perhaps of a transformed response."""
     if not design.plan.family.gaussian or design.encoder.response.kind != "plain":
         return False
-    return design.plan.components == 1 and not design.plan.has_groups and _is_linear(design)
+    return design.plan.components == 1 and design.plan.is_fixed_effects and _is_linear(design)
 
 
 def free_names(design: Design) -> tuple[list[str], str | None]:

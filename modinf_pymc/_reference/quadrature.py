@@ -87,7 +87,12 @@ def _marginal(log_density: Callable[[np.ndarray], np.ndarray], located: np.ndarr
 def marginals(design: Design, draws: np.ndarray) -> dict[str, GridMarginal] | str:
     """Give every parameter's marginal, or the reason why quadrature cannot. `draws` only place the grid."""
     layout, names = design.layout, list(design.layout.free)
-    if design.plan.components > 1 or design.plan.has_groups or layout.n_free > 2 or design.plan.family.labelled:
+    if (
+        design.plan.components > 1
+        or not design.plan.is_fixed_effects
+        or layout.n_free > 2
+        or design.plan.family.labelled
+    ):
         return "there is no closed form, and quadrature takes at most two free parameters, without mixtures or groups"
     design = _distinct_rows(design)
     if design.rows.n * (2049 if len(names) == 1 else 2 * len(_ALONG) * len(_ACROSS)) > MAX_TERMS:

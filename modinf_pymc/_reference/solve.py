@@ -20,7 +20,7 @@ def solve(design: Design, *, prior: bool = False) -> Solution | None:
     """Give the posterior, or with `prior` the same for no rows at all. Give None where there is no closed form."""
     if not design.names:
         return _nothing_free(design)
-    if design.plan.components > 1 or design.plan.has_groups or design.plan.family.reshaped:
+    if design.plan.components > 1 or not design.plan.is_fixed_effects or design.plan.family.reshaped:
         return None
     response = design.encoder.response
     is_survival = response.kind == "censored" and design.plan.family.name == "exponential" and not response.transform

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.marginal.builder import marginal_builder
-from modinf_pymc._backend.marginal.integral import PARTIAL
+from modinf_pymc._backend.latent.integral import PARTIAL
+from modinf_pymc._backend.mixed.builder import marginal_builder
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
 from modinf_pymc._diagnostics import Diagnostics, as_text, listed, plural
@@ -229,7 +229,7 @@ class Estimate(DrawnFit):
     def _groups_line(self) -> list[str]:
         if (builder := marginal_builder(self._bound)) is None:
             return []
-        sizes = {own.term.name: len(own.levels) for own in self._bound.learnt.groupings}
+        sizes = {own.name: len(own.levels) for own in self._bound.learnt.groupings}
         groups = listed([f"{name} ({plural(size, 'group')})" for name, size in sizes.items()])
         return [f"Effects of {groups} integrated out {_INTEGRATIONS[builder.integration]}: see .group_effects."]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from modinf_pymc._backend.spec.whiten import factor
+from modinf_pymc._backend.spec.qr import factor
 
 INVOLVED = 1e-7  # a column's part in a combination of columns that is 0
 

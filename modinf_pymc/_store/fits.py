@@ -9,7 +9,7 @@ import pandas as pd
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.builder import integrated
+from modinf_pymc._backend.mixed.builder import integrated
 from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import listed

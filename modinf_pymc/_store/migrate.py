@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._data.design import Design, make_design
-from modinf_pymc._data.learnt import Grouping, Learnt, group_levels
+from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.table import Table, frequencies
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._store.fits import read_table
 from modinf_pymc._store.learnt import learnt_record
-from modinf_pymc._store.misread import MISREAD, MisreadMatrix
+from modinf_pymc._store.misread import MISREAD, MisreadSource
 from modinf_pymc.errors import ModinfError
 
 type Record = dict[str, Any]
@@ -28,14 +28,8 @@ _ROUNDING = 1e-12  # relative: two readings that are closer than this are the sa
 def _as_it_was_read(model: Model, table: Table) -> Design:
     plan = plan_of(model)
     weights = frequencies(table, plan.weights) if plan.weights else None
-    matrices, offsets, groupings = {}, {}, []
-    for name, predictor in plan.predictors.items():
-        matrices[name] = MisreadMatrix(predictor.side.terms, table, weights)
-        offsets[name] = [MisreadMatrix([(factor,)], table, weights) for factor in predictor.side.written_offsets]
-        for term in predictor.side.groups:
-            matrix = MisreadMatrix(term.terms, table, weights)
-            groupings.append(Grouping(name, term, matrix, group_levels(table, term.by)))
-    return make_design(model, table, learnt=Learnt(matrices, offsets, groupings, None, doubts=(MISREAD,)))
+    terms = MisreadSource(table, weights).learn(plan)
+    return make_design(model, table, learnt=Learnt(terms, None, doubts=(MISREAD,)))
 
 
 def _agree(old: Design, new: Design) -> bool:

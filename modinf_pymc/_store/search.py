@@ -9,9 +9,9 @@ from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._selection.search.result import Members, Search
 from modinf_pymc._selection.search.run import make_scorer
 from modinf_pymc._selection.search.space import Space
-from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
 from modinf_pymc._store.fits import read_spec, read_table, table_record
+from modinf_pymc._terms._base import term_name
 
 _FIELDS = ("by", "method", "model_prior", "g", "n_models", "steps", "seed")
 

@@ -5,8 +5,8 @@ import numpy as np
 from modinf_pymc._analysis.checks.covariates import Covariate, covariates_of
 from modinf_pymc._analysis.checks.statistics import Statistic
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._spec.formula import Term
 from modinf_pymc._spec.syntax import quoted
+from modinf_pymc._terms._base import Interaction
 
 FEW_LEVELS = 12  # a category with more is better served by group effects than by a parameter for each level
 # For each family, one that can spread more widely, and one with heavier tails.
@@ -34,7 +34,7 @@ def _for_dispersion(bound: BoundModel, *, too_high: bool) -> str:
     return "Try a narrower family, such as the binomial for counts, or look for rows that depend on each other."
 
 
-def _terms(bound: BoundModel, parameter: str | None) -> tuple[Term, ...]:
+def _terms(bound: BoundModel, parameter: str | None) -> tuple[Interaction, ...]:
     """Give the terms of a parameter's formula. None stands for the main formula."""
     for name, predictor in bound.plan.predictors.items():
         if name.partition("[")[0] == parameter or (parameter is None and not predictor.prefix):
@@ -42,7 +42,7 @@ def _terms(bound: BoundModel, parameter: str | None) -> tuple[Term, ...]:
     return ()
 
 
-def _is_in(terms: tuple[Term, ...], covariate: Covariate) -> bool:
+def _is_in(terms: tuple[Interaction, ...], covariate: Covariate) -> bool:
     factors = [factor for term in terms for factor in term if covariate.column in factor.columns]
     return any(not covariate.is_of_date or covariate.term in factor.text for factor in factors)
 
@@ -54,7 +54,7 @@ def _as_formula(bound: BoundModel, parameter: str, term: str) -> str:
 
 
 def _is_grouping(bound: BoundModel, covariate: Covariate) -> bool:
-    return any(covariate.column in grouping.term.by for grouping in bound.learnt.groupings)
+    return any(covariate.column in grouping.by for grouping in bound.learnt.groupings)
 
 
 def _has_many_levels(covariate: Covariate) -> bool:
@@ -95,7 +95,7 @@ def _for_mean(bound: BoundModel, covariate: Covariate) -> str:
 def _for_spread_of_groups(bound: BoundModel, group: Covariate) -> str | None:
     """Groups mostly differ in spread because their slopes differ, or because the spread grows with the mean."""
     terms = [term for term in _terms(bound, None) if _is_in((term,), group)]
-    terms += [term for own in bound.learnt.groupings if group.column in own.term.by for term in own.term.terms]
+    terms += [term for own in bound.learnt.groupings if group.column in own.by for term in own.terms]
     for other in covariates_of(bound):
         cells = np.unique(np.column_stack([group.values, other.values]), axis=0)
         varies_within = len(cells) > 2 * (group.values.max() + 1)

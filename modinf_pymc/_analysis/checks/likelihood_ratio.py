@@ -15,9 +15,9 @@ from modinf_pymc._analysis.degrees_of_freedom.small_sample import reference_of
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._backend.bind import check_model
-from modinf_pymc._backend.marginal.builder import integrated_by
-from modinf_pymc._backend.marginal.integral import PARTIAL
-from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._backend.latent.integral import PARTIAL
+from modinf_pymc._backend.mixed.builder import integrated_by
+from modinf_pymc._backend.mixed.targets import for_groups
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._diagnostics import Diagnostic, diagnostic

@@ -14,7 +14,7 @@ from scipy import optimize
 from modinf_pymc._analysis.checks.normal_scores import recoded
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._backend.mixed.targets import for_groups
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._inference.optimise.scaling import make_problem

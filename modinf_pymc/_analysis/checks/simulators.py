@@ -12,7 +12,7 @@ from modinf_pymc._analysis.checks.statistics import (
     Statistic,
 )
 from modinf_pymc._analysis.quantities.quantity import require_formula
-from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._backend.mixed.targets import for_groups
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.draws import parameter_draws

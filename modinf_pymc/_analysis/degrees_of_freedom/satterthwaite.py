@@ -10,7 +10,7 @@ import numpy as np
 
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import FIVE_POINT
-from modinf_pymc._backend.marginal.builder import integrated_by
+from modinf_pymc._backend.mixed.builder import integrated_by
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.estimate import estimates

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.problem import MarginalProblem
-from modinf_pymc._backend.marginal.sparse import sums
+from modinf_pymc._backend.latent.sparse import sums
+from modinf_pymc._backend.mixed.problem import MarginalProblem
 from modinf_pymc._inference.uncertainty.approximation import Approximation
 from modinf_pymc._results.estimate import Estimate
 

@@ -38,7 +38,7 @@ class Contrast:
 
 def _factors(bounds: Sequence[BoundModel], *, offsets: bool) -> Iterator[LearntFactor]:
     for learnt in (bound.learnt for bound in bounds):
-        in_terms = [*learnt.matrices.values(), *(grouping.matrix for grouping in learnt.groupings)]
+        in_terms = [matrix for term in learnt.terms if term.call != "offset" for matrix in term.matrices]
         yield from (factor for matrix in (learnt.all_matrices if offsets else in_terms) for factor in matrix.factors)
 
 
@@ -108,7 +108,7 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     for learnt in readers:
         if learnt.levels is not None:
             return _between_levels(name, learnt.levels, _reference(learnt), len(table))
-    groups = {by for own in bounds for item in own.learnt.groupings for by in item.term.by}
+    groups = {by for own in bounds for item in own.learnt.groupings for by in item.by}
     if not training.is_numeric(name) or (name in groups and not readers):
         return _between_levels(name, training.levels(name), training.levels(name)[0], len(table))
     values = training.numbers(name)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from modinf_pymc._backend.marginal.sparse import Pattern
+from modinf_pymc._backend.latent.sparse import Pattern
 from modinf_pymc.errors import SpecError
 
 

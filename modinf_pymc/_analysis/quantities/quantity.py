@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.builder import marginal_builder
-from modinf_pymc._backend.marginal.targets import for_groups
+from modinf_pymc._backend.mixed.builder import marginal_builder
+from modinf_pymc._backend.mixed.targets import for_groups
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table

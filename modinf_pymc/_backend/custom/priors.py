@@ -15,8 +15,8 @@ import pytensor.tensor as pt
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.rewrites import as_tensor
 from modinf_pymc._backend.custom.graph import CustomGraph
+from modinf_pymc._backend.spec.prior_draws import log_share
 from modinf_pymc._families._ops import Array
-from modinf_pymc._reference.prior_draws import log_share
 from modinf_pymc.errors import SpecError
 
 LEAST_DRAWS, MAX_DRAWS = 200, 4000

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
@@ -16,13 +15,12 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import FamilyDistribution
 from modinf_pymc._data.layout import SpecLayout
 from modinf_pymc._data.matrix import repeated
-from modinf_pymc._data.rows import Encoder, Rows
+from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._numerics.quasi_random import even_normals
 from modinf_pymc._reference import quadrature
 from modinf_pymc._reference.linear import is_linear_model
-from modinf_pymc._reference.prior_draws import draw_from_prior, log_ordered_mass
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._spec.prior import Prior
@@ -30,12 +28,11 @@ from modinf_pymc._spec.prior import Prior
 
 def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) -> tuple[Design, np.ndarray]:
     """Give a design with the levels that only `rows` have, and values with their effects drawn from the groups'."""
-    old, learnt = design.layout, design.encoder.learnt
-    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(learnt.groupings)]
-    if sizes == [len(own.levels) for own in learnt.groupings]:
+    old, groupings = design.layout, design.encoder.groupings
+    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(groupings)]
+    if sizes == [len(own.levels) for own in groupings]:
         return design, values
-    groupings = [replace(own, levels=pd.RangeIndex(size)) for own, size in zip(learnt.groupings, sizes, strict=True)]
-    encoder = Encoder(design.plan, design.encoder.response, replace(learnt, groupings=groupings))
+    encoder = design.encoder.with_group_counts(sizes)
     new, get, rng = SpecLayout(encoder), old.getter(values), np.random.default_rng(seed)
     wider = np.empty((len(values), len(new.names)))
     shared = [name for name in new.names if name in old.index]
@@ -95,9 +92,13 @@ class SpecBuilder(Builder):
         return {name.removesuffix("_cholesky"): density for name, density in found.items()}
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        from modinf_pymc._backend.spec.prior_draws import draw_from_prior
+
         return draw_from_prior(self.design, size, rng)
 
     def log_prior_mass(self, rng: np.random.Generator) -> tuple[float, float]:
+        from modinf_pymc._backend.spec.prior_draws import log_ordered_mass
+
         return log_ordered_mass(self.design, rng)
 
     def closed_form(self, *, prior: bool = False) -> Solution | None:
@@ -131,14 +132,18 @@ class SpecBuilder(Builder):
     def no_point_estimate(self, method: str) -> str | None:
         return None
 
+    def rebind(self, design: Design) -> BoundModel:
+        """Give the same kind of bound model for another design."""
+        return bind_design(design)
+
     def training(self, counts: np.ndarray) -> BoundModel:
-        return bind_design(self.design.training(counts))
+        return self.rebind(self.design.training(counts))
 
     def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
-        return bind_design(self.design.reweighted(counts, source))
+        return self.rebind(self.design.reweighted(counts, source))
 
     def written_out(self, bound: BoundModel) -> BoundModel:
-        return bound if bound.weights is None else bind_design(self.design.written_out())
+        return bound if bound.weights is None else self.rebind(self.design.written_out())
 
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
         return self.design.new_table(data, missing)

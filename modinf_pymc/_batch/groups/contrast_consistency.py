@@ -21,9 +21,9 @@ from modinf_pymc._data.matrix import Matrix
 from modinf_pymc._data.table import Table, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics, diagnostic, listed
 from modinf_pymc._spec.factor import Factor
-from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._spec.plan import Plan
+from modinf_pymc._terms._base import Interaction, term_name
 from modinf_pymc.errors import DataError
 
 # What follows a category's text in the name of a contrast, as against the name of one level's own mean.
@@ -53,7 +53,7 @@ class Recoding:
 class _Column:
     """A column of a design matrix, with the names of the parameters that belong to it."""
 
-    term: Term
+    term: Interaction
     factors: frozenset[Factor]  # its numbers and its contrasts
     every_level: frozenset[Factor]  # its categories that have a column for each level, as in ``0 + day``
     parameters: tuple[str, ...]
@@ -63,7 +63,7 @@ class _Column:
 class _Coding:
     """One design matrix of one group. `terms` also holds its offsets."""
 
-    terms: Sequence[Term]
+    terms: Sequence[Interaction]
     columns: Sequence[_Column]
     levels: Mapping[str, pd.Index]  # by the text of each category
 
@@ -81,11 +81,11 @@ class _Coding:
                 if steady <= column.factors and self._absorbs(column, term, factor):
                     yield from column.parameters
 
-    def _has_every_level(self, term: Term, factor: Factor) -> bool:
+    def _has_every_level(self, term: Interaction, factor: Factor) -> bool:
         own = [column for column in self.columns if column.term == term]
         return bool(own) and all(factor in column.every_level for column in own)
 
-    def _absorbs(self, column: _Column, term: Term, factor: Factor) -> bool:
+    def _absorbs(self, column: _Column, term: Interaction, factor: Factor) -> bool:
         outside = column.factors - set(term)
         if factor.text in self.levels:
             return not outside
@@ -105,7 +105,7 @@ def _is_named(factor: Factor, suffix: str, column: str) -> bool:
     return re.search(f"(?:^|:){re.escape(factor.text)}{suffix}", column) is not None
 
 
-def _coding(matrix: Matrix, terms: Sequence[Term], parameters: Sequence[tuple[str, ...]]) -> _Coding:
+def _coding(matrix: Matrix, terms: Sequence[Interaction], parameters: Sequence[tuple[str, ...]]) -> _Coding:
     """Describe a matrix, given the names of the parameters that belong to each of its columns."""
     by_name, columns = {term_name(term): term for term in reversed(terms)}, []
     for name, owner, own in zip(matrix.names, matrix.terms, parameters, strict=True):
@@ -123,7 +123,7 @@ def _codings(design: Design) -> list[_Coding]:
     for name, matrix in design.encoder.matrices.items():
         side = design.plan.predictors[name].side
         by_column = list(zip(*(component[name] for component in design.layout.slots), strict=True))
-        coding = _coding(matrix, [*side.terms, *((offset,) for offset in side.offsets)], by_column)
+        coding = _coding(matrix, [*side.terms, *((offset,) for offset in side.offset.factors)], by_column)
         if design.plan.family.ordered:  # its cut points take the place of an intercept
             cuts = tuple(own for own in design.layout.slots[0].get("cut", ()) if own in design.names)
             coding = replace(coding, columns=[*coding.columns, _Column((), frozenset(), frozenset(), cuts)])
@@ -133,14 +133,14 @@ def _codings(design: Design) -> list[_Coding]:
         for pair, name in zip(itertools.combinations(range(len(by_column)), 2), effects.correlations, strict=False):
             for i in pair:
                 by_column[i] += (name,)
-        found.append(_coding(grouping.matrix, grouping.term.terms, by_column))
+        found.append(_coding(grouping.matrix, grouping.terms, by_column))
     return found
 
 
 def _factors(plan: Plan) -> list[Factor]:
-    terms: list[Term] = []
+    terms: list[Interaction] = []
     for predictor in plan.predictors.values():
-        terms += [*predictor.side.terms, predictor.side.offsets]
+        terms += [*predictor.side.terms, predictor.side.offset.factors]
         terms += [term for group in predictor.side.groups for term in group.terms]
     return list(dict.fromkeys(itertools.chain(*terms)))
 

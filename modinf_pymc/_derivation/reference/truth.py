@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.graph import WEIGHT
-from modinf_pymc._backend.marginal.builder import integrated, marginal_builder
+from modinf_pymc._backend.mixed.builder import integrated, marginal_builder
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Problem, Target
 from modinf_pymc._calls import child_seed

@@ -8,9 +8,9 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.marginal.builder import integrated, integrated_by, marginal_builder
-from modinf_pymc._backend.marginal.integral import PARTIAL
-from modinf_pymc._backend.marginal.problem import MarginalProblem
+from modinf_pymc._backend.latent.integral import PARTIAL
+from modinf_pymc._backend.mixed.builder import integrated, integrated_by, marginal_builder
+from modinf_pymc._backend.mixed.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Problem, Target
 from modinf_pymc._calls import amount, choice, public
 from modinf_pymc._diagnostics import diagnostic

@@ -59,7 +59,7 @@ class SeparationTest:
         design = problem.design
         self.problem, self.parameter = problem, str(design.plan.family.predicted)
         names = design.layout.slots[0][self.parameter]
-        self.free = [name for name in names if problem.is_unheld(name)]
+        self.free = [name for name in names if problem.is_unpenalised(name)]
         self.positions = list(design.layout.positions(self.free))
         self.matrix = design.rows.get("matrix", self.parameter)[:, np.isin(names, self.free)]
         may_fall, may_rise = self._perfect_at(-1), self._perfect_at(1)
@@ -138,7 +138,7 @@ class SeparationTest:
 
 def _free_columns(problem: SpecProblem, parameter: str) -> np.ndarray:
     """Give the columns whose coefficients no prior or penalty holds, each scaled by its median size."""
-    unheld = [problem.is_unheld(name) for name in problem.design.layout.slots[0][parameter]]
+    unheld = [problem.is_unpenalised(name) for name in problem.design.layout.slots[0][parameter]]
     x = problem.design.rows.get("matrix", parameter)[:, np.array(unheld, bool)]
     return x / _median_sizes(x)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from modinf_pymc._backend.marginal.identification import confounded_covariances
-from modinf_pymc._backend.marginal.modes import NoModeError
-from modinf_pymc._backend.marginal.problem import FARTHEST, MarginalProblem
+from modinf_pymc._backend.latent.modes import NoModeError
+from modinf_pymc._backend.mixed.identification import confounded_covariances
+from modinf_pymc._backend.mixed.problem import FARTHEST, MarginalProblem
 from modinf_pymc._diagnostics import diagnostic, listed
 from modinf_pymc._inference.optimise import covariance
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum

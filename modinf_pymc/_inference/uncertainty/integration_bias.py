@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.marginal.modes import NoModeError
+from modinf_pymc._backend.latent.modes import NoModeError
 from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._results.estimate import Estimate

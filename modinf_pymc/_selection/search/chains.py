@@ -14,7 +14,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._progress import Progress
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import Findings, Leaders, Tally, keys
-from modinf_pymc._spec.formula import term_name
+from modinf_pymc._terms._base import term_name
 
 CHAINS = 32
 TARGET_SE = 0.01  # of every inclusion probability

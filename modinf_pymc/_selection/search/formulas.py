@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from modinf_pymc._data.matrix import Matrix
-from modinf_pymc._spec.formula import GroupTerm, Term, parse_formula, term_name
+from modinf_pymc._spec.formula import parse_formula
 from modinf_pymc._spec.model import Model
 from modinf_pymc._spec.syntax import Names, quoted, tokenize
+from modinf_pymc._terms._base import Interaction, term_name
+from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import SpecError, suggest
 
 
-def _named_terms(text: Any, terms: Sequence[Term]) -> list[Term]:
+def _named_terms(text: Any, terms: Sequence[Interaction]) -> list[Interaction]:
     """Find the terms that one entry of `keep` names: by its name, or as a formula would write them."""
     if not isinstance(text, str):
         raise SpecError(f"keep must hold the names of terms, not {text!r}.")
@@ -27,18 +29,18 @@ def _named_terms(text: Any, terms: Sequence[Term]) -> list[Term]:
     return [term for term in terms if frozenset(term) in named]
 
 
-def kept_terms(terms: Sequence[Term], keep: Any) -> list[Term]:
+def kept_terms(terms: Sequence[Interaction], keep: Any) -> list[Interaction]:
     """List the terms that are always in: the intercept, those in `keep`, and the lower terms of those."""
     texts = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
     named = [(), *(term for text in texts for term in _named_terms(text, terms))]
     return [term for term in terms if any(set(term) <= set(own) for own in named)]
 
 
-def _term_text(term: Term) -> str:
+def _term_text(term: Interaction) -> str:
     return ":".join(factor.text if factor.tree else quoted(factor.text) for factor in term)
 
 
-def _summands(terms: Sequence[Term]) -> list[str]:
+def _summands(terms: Sequence[Interaction]) -> list[str]:
     texts = [_term_text(term) for term in terms if term]
     if () not in terms:
         return ["0", *texts]
@@ -58,15 +60,16 @@ def _left_side(formula: str) -> str:
 class ModelWriter:
     """Writes a spec with some of its `optional` terms, and without the priors of the others."""
 
-    def __init__(self, model: Model, matrix: Matrix, optional: Sequence[Term]) -> None:
+    def __init__(self, model: Model, matrix: Matrix, optional: Sequence[Interaction]) -> None:
         self._spec = model.to_dict()
         main, *self._further = [model.formula] if isinstance(model.formula, str) else model.formula or ()
         side = parse_formula(main)[1]
         assert side is not None
         self._intercept = [term for term in side.terms if not term]  # as written, even where it has no column
         self._left = _left_side(main)
-        self._rest = [f"offset{factor.text.removeprefix('I')}" for factor in side.offsets]
+        self._rest = [f"offset{factor.text.removeprefix('I')}" for factor in side.offset.factors]
         self._rest += [_group_text(group) for group in side.groups]
+        self._rest += [term.text for term in side.others]
         by_name = {term_name(term): term for term in optional}
         pairs = zip([*matrix.names, *matrix.terms], [*matrix.terms, *matrix.terms], strict=True)
         self._owners = {name: by_name.get(term) for name, term in pairs}
@@ -75,7 +78,7 @@ class ModelWriter:
             if term := self._owner(key):
                 raise SpecError(f"{key!r} is fixed, so its term cannot be searched. Add {term_name(term)!r} to keep.")
 
-    def _owner(self, key: str) -> Term | None:
+    def _owner(self, key: str) -> Interaction | None:
         """Give the optional term that a prior or fixed value is for. Its key may end in a component or a label."""
         while (name := self._names.find(key)) is None:
             if not key.rstrip("` ").endswith("]"):
@@ -83,11 +86,11 @@ class ModelWriter:
             key = key.rpartition("[")[0]
         return self._owners[name]
 
-    def formula(self, terms: Sequence[Term]) -> str:
+    def formula(self, terms: Sequence[Interaction]) -> str:
         """Write the main formula."""
         return f"{self._left} ~ {' + '.join([*_summands([*self._intercept, *terms]), *self._rest])}"
 
-    def model(self, terms: Sequence[Term]) -> Model:
+    def model(self, terms: Sequence[Interaction]) -> Model:
         """Write the whole spec."""
         priors = {key: text for key, text in self._spec.get("priors", {}).items() if self._owner(key) in (None, *terms)}
         return Model.from_dict(self._spec | {"formula": [self.formula(terms), *self._further], "priors": priors})

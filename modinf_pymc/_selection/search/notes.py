@@ -6,7 +6,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic, plural
 from modinf_pymc._selection.search.result import percent
 from modinf_pymc._selection.search.scores import BOUNDARY, COLLINEAR, FAILED, TOO_FEW_ROWS, UNBOUNDED, Scorer
 from modinf_pymc._selection.search.tally import Leaders, Tally
-from modinf_pymc._spec.formula import term_name
+from modinf_pymc._terms._base import term_name
 
 ROWS_A_PARAMETER = 2  # with fewer, the best model by AIC or BIC is likely to be fitting noise
 _REASONS = {

@@ -16,8 +16,8 @@ from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.search.chains import CHAINS
 from modinf_pymc._selection.search.scores import Scorer
 from modinf_pymc._selection.search.tally import keys
-from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
+from modinf_pymc._terms._base import term_name
 
 SHOWN_MODELS = 5
 UNUSED = 1e-6  # the part of the table's probability that is not worth fitting models for

@@ -18,8 +18,8 @@ from modinf_pymc._selection.search.result import Members, Search
 from modinf_pymc._selection.search.scores import OK, Scorer
 from modinf_pymc._selection.search.space import Space, log_prior_by_size
 from modinf_pymc._selection.search.tally import Findings, Leaders, Tally
-from modinf_pymc._spec.formula import term_name
 from modinf_pymc._spec.model import Model
+from modinf_pymc._terms._base import term_name
 from modinf_pymc.errors import FitError, SpecError
 
 CRITERIA = ("aic", "aicc", "bic", "evidence")

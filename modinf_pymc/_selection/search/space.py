@@ -20,8 +20,9 @@ from modinf_pymc._data.rows import Encoder, Key
 from modinf_pymc._data.table import Table
 from modinf_pymc._selection.aliases import aliased
 from modinf_pymc._selection.search.formulas import ModelWriter, kept_terms
-from modinf_pymc._spec.formula import Term, term_name
 from modinf_pymc._spec.model import Model, plan_of
+from modinf_pymc._terms._base import Interaction, term_name
+from modinf_pymc._terms.fixed import FixedTerm
 from modinf_pymc.errors import SpecError, suggest
 
 BATCH, BATCH_CELLS = 2048, 200_000  # models, and the numbers that are carried for them
@@ -35,7 +36,7 @@ type Branch = Callable[[State, int, np.ndarray], tuple[State, State]]
 class _SomeColumns(Matrix):
     """Some columns of a matrix that has already learnt from the rows."""
 
-    def __init__(self, whole: Matrix, columns: np.ndarray, terms: Sequence[Term]) -> None:
+    def __init__(self, whole: Matrix, columns: np.ndarray, terms: Sequence[Interaction]) -> None:
         self._whole, self._columns = whole, columns
         self.names, self.terms = (tuple(own[c] for c in columns) for own in (whole.names, whole.terms))
         self.factors = [own for own in whole.factors if any(own.factor in term for term in terms)]
@@ -100,7 +101,7 @@ class Space:
         """Mark the columns that models have, along the last axis."""
         return included[..., self.term_of_column] | (self.term_of_column < 0)
 
-    def terms_of(self, included: np.ndarray) -> list[Term]:
+    def terms_of(self, included: np.ndarray) -> list[Interaction]:
         """List one model's terms in the formula's order, with those that are always in."""
         left_out = {term for term, own in zip(self.terms, included, strict=True) if not own}
         return [term for term in self.all_terms if term not in left_out]
@@ -118,7 +119,7 @@ class Space:
         design, model, columns = self.design, self.model(included), np.flatnonzero(self.columns(included))
         learnt, keys = design.encoder.learnt, [Key("matrix", name) for name in self._parameters]
         matrices = dict.fromkeys(self._parameters, _SomeColumns(self.matrix, columns, self.terms_of(included)))
-        learnt = replace(learnt, matrices={**learnt.matrices, **matrices})
+        learnt = learnt.with_changes(FixedTerm, {name: {"matrices": (own,)} for name, own in matrices.items()})
         encoder = Encoder(plan_of(model), design.encoder.response, learnt)
         arrays = dict.fromkeys(keys, design.rows.arrays[keys[0]][:, columns])
         rows = replace(design.rows, arrays={**design.rows.arrays, **arrays})

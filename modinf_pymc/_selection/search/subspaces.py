@@ -64,7 +64,7 @@ class Subspaces:
     def of(cls, space: Space) -> "Subspaces | None":
         """Give None where a maximum takes more than one smooth search to find and to judge."""
         plan = space.design.plan
-        if plan.has_groups or plan.components > 1 or plan.family.has_cautions or plan.family.kinked:
+        if not plan.is_fixed_effects or plan.components > 1 or plan.family.has_cautions or plan.family.kinked:
             return None
         problem = SpecProblem(space.bound(np.ones(len(space.terms), bool)), space.design, ML)
         return None if problem.limits or not problem.dim else cls(space, problem)

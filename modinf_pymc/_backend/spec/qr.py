@@ -1,4 +1,4 @@
-"""A well-conditioned basis for a design matrix, so that optimisers and samplers never see the user's scale."""
+"""The QR factorisation of a design matrix, its rank, and the well-conditioned basis that those give."""
 
 from dataclasses import dataclass
 
@@ -50,7 +50,10 @@ def _qr(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None) -> Factored:
-    """Centre, scale and factor a matrix, and find the directions that rounding cannot tell from collinear."""
+    """Centre, scale and factor an n by p matrix of finite numbers, with positive `weights`.
+
+    Its rank is the number of singular values of the scaled columns that exceed 20 ε √p log₂ n.
+    """
     n, p = matrix.shape
     w = np.ones(n) if weights is None else weights
     means = np.zeros(p)
@@ -81,15 +84,15 @@ def factor(matrix: np.ndarray, weights: np.ndarray | None, intercept: int | None
 def whiten(factored: Factored, scale: float, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find coordinates in which rows with noise `scale`, and priors with these inverse spreads, give unit information.
 
-    Give the design in those coordinates, the basis that turns them into coefficients, and its inverse. The design
-    may take the place of `factored.q`.
+    The basis B has B'(X'WX / scale² + diag(precision²))B = I. Give the design XB, which may take the place of
+    `factored.q`, and B with its inverse.
     """
     r, lost = factored.r / scale, factored.lost
     prior = precision[:, None] * factored.basis
     if lost:
         rounding = 1e-10 * np.linalg.norm(prior, axis=1, keepdims=True)
         prior[:, :lost] = np.where(np.abs(prior[:, :lost]) > rounding, prior[:, :lost], 0.0)
-        # Where no prior pins a lost direction down either, any scale will do for it.
+        # Where no prior identifies a lost direction either, any scale will do for it.
         reach = np.linalg.norm(prior[:, :lost], axis=0)
         if not reach.all() or np.linalg.matrix_rank(prior[:, :lost] / reach, tol=1e-9) < lost:
             prior = np.vstack([prior, np.eye(lost, len(r)) * np.maximum(reach, 1 / scale)[:, None]])

@@ -1,22 +1,22 @@
 """Two views of a design with group effects, and the rules for how those are integrated out."""
 
 import copy
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._backend.latent.sparse import LatentSet, counts_by_factor
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import Layout, ParameterInfo, SpecLayout
-from modinf_pymc._data.rows import Encoder, Key, Rows
+from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior, make_prior
+from modinf_pymc._terms.groups import GroupTerm
 
 MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
-MAX_EFFECTS_OF_A_FACTOR, MAX_NESTED_EFFECTS = 3, 4  # that quadrature takes; its cost is exponential in them
 
 
 def grouped_parameters(plan: Plan) -> tuple[str, ...]:
@@ -34,44 +34,18 @@ def is_linear_mixed(plan: Plan) -> bool:
     )
 
 
-def _lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Tell from the rows' levels of two factors whether each inner level lies in one outer level."""
-    parents = np.zeros(inner.max() + 1, outer.dtype)
-    parents[inner] = outer
-    return bool((parents[inner] == outer).all())
-
-
-def nested_factors(design: Design) -> list[list[int]]:
-    """Give the numbers of each grouping factor's terms, from the innermost factor outward; none if any two cross."""
-    groupings, terms = design.encoder.groupings, dict[tuple[str, ...], list[int]]()
-    for i in sorted(range(len(groupings)), key=lambda i: -len(groupings[i].levels)):
-        terms.setdefault(tuple(groupings[i].term.by), []).append(i)
-    levels = [design.rows.get("level", own[0]) for own in terms.values()]
-    is_nested = all(_lies_within(*pair) for pair in itertools.pairwise(levels))
-    return list(terms.values()) if is_nested else []
-
-
-def integration(design: Design) -> str:
-    """Choose ``exact``, ``quadrature`` or ``laplace``."""
-    if is_linear_mixed(design.plan):
-        return "exact"
-    factors, dimension = nested_factors(design), sum(len(group.sds) for group in design.layout.effects)
-    most = MAX_EFFECTS_OF_A_FACTOR if len(factors) == 1 else MAX_NESTED_EFFECTS
-    return "quadrature" if factors and dimension <= most else "laplace"
-
-
-def effects_by_factor(design: Design) -> dict[frozenset[str], int]:
-    """Count the effects of each grouping factor, which may have several terms."""
-    counts: dict[frozenset[str], int] = {}
-    for grouping in design.encoder.groupings:
-        factor = frozenset(grouping.term.by)
-        counts[factor] = counts.get(factor, 0) + len(grouping.levels) * len(grouping.matrix.names)
-    return counts
+def latent_sets(design: Design) -> list[LatentSet]:
+    """Describe the group terms to the integrator."""
+    rows = design.rows
+    return [
+        LatentSet(own.parameter, own.by, rows.get("level", i), len(own.levels), rows.get("group matrix", i).T)
+        for i, own in enumerate(design.encoder.groupings)
+    ]
 
 
 def obstacle(design: Design) -> str | None:
     """Say why the effects cannot be integrated out, if they cannot."""
-    plan, counts = design.plan, effects_by_factor(design).values()
+    plan, counts = design.plan, counts_by_factor(latent_sets(design)).values()
     if plan.family.kinked:
         return (
             f"Group effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
@@ -79,9 +53,8 @@ def obstacle(design: Design) -> str | None:
         )
     if bounded := [name for name in grouped_parameters(plan) if name in plan.link_bounds]:
         return (
-            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} "
-            "out of its "
-            "range, so there is no smooth density to integrate them out of. Use the default link, or sample."
+            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} out of "
+            "its range, so there is no smooth density to integrate them out of. Use the default link, or sample."
         )
     if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:
         return (
@@ -98,7 +71,7 @@ def effect_labels(design: Design) -> pd.DataFrame:
         levels = grouping.labels
         for column, names in zip(grouping.matrix.names, group.names, strict=True):
             term = design.plan.predictors[group.parameter].prefix + column
-            tables.append(pd.DataFrame({"group": grouping.term.name, "term": term, "level": levels}, list(names)))
+            tables.append(pd.DataFrame({"group": grouping.name, "term": term, "level": levels}, list(names)))
     return pd.concat(tables)
 
 
@@ -110,6 +83,7 @@ def marginal_layout(joint: Layout) -> Layout:
     layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
     layout.names = tuple(name for name in joint.names if name not in effects)
     layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}
+    layout.terms = {term: vectors for term, vectors in joint.terms.items() if not isinstance(term, GroupTerm)}
     layout.effects = [replace(group, names=tuple(() for _ in group.sds)) for group in joint.effects]
     return layout
 
@@ -139,7 +113,7 @@ def _partial_priors(design: Design) -> dict[str, Prior]:
 
 
 def conditional_design(design: Design, *, priors: bool) -> Design:
-    """Give the design of the rows given their effects, which join the offsets. `design` has a marginal layout.
+    """Give the design of the rows without their effects. `design` has a marginal layout.
 
     Standard deviations and correlations keep their places, and act on no row. The place of a correlation holds a
     partial correlation, mapped onto (0, 1).
@@ -152,7 +126,7 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
         else:
             layout.free[name] = replace(item, kind="covariance") if item.kind == "sd" else item
     inherited = _partial_priors(design) if priors else {}
-    return replace(design, layout=layout, rows=with_offsets(design.rows, design.plan), inherited=inherited)
+    return replace(design, layout=layout, inherited=inherited)
 
 
 def resampled(design: Design, clusters: np.ndarray, picks: np.ndarray) -> Design:
@@ -160,12 +134,12 @@ def resampled(design: Design, clusters: np.ndarray, picks: np.ndarray) -> Design
     sizes = np.bincount(clusters)
     members = np.split(np.argsort(clusters, kind="stable"), np.cumsum(sizes))
     index, copies = np.concatenate([members[pick] for pick in picks]), np.repeat(np.arange(len(picks)), sizes[picks])
-    rows, groupings = design.rows.take(index), []
+    rows, counts = design.rows.take(index), []
     arrays = dict(rows.arrays)
     for i, own in enumerate(design.encoder.groupings):
         distinct, levels = np.unique(copies * len(own.levels) + rows.get("level", i), return_inverse=True)
         arrays[Key("level", i)] = levels.astype(np.int32)
-        groupings.append(replace(own, levels=pd.RangeIndex(len(distinct))))
-    encoder = Encoder(design.plan, design.encoder.response, replace(design.encoder.learnt, groupings=groupings))
+        counts.append(len(distinct))
+    encoder = design.encoder.with_group_counts(counts)
     table, rows = design.table.take(index), replace(rows, arrays=arrays)
     return replace(design, table=table, encoder=encoder, rows=rows, layout=SpecLayout(encoder), notes=())
