@@ -100,7 +100,7 @@ class ModelFit(Fit):
 
     @property
     def _model_name(self) -> str:
-        return family_title(self.model) if isinstance(self.model, Model) else repr(self.model)
+        return family_title(self.model)
 
     @property
     def _knows_its_uncertainty(self) -> bool:

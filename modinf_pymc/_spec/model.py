@@ -11,7 +11,7 @@ import numpy as np
 
 from modinf_pymc._families import get_family
 from modinf_pymc._spec import notation
-from modinf_pymc._spec.plan import Plan, make_plan
+from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan, make_plan
 from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
@@ -267,6 +267,6 @@ class CustomModel:
         return f"CustomModel({getattr(self.build, '__name__', type(self.build).__name__)})"
 
 
-def plan_of(model: Model) -> Plan:
-    """Give the parsed and checked form of a spec, which is no part of its public interface."""
-    return model._plan
+def plan_of(model: Model | CustomModel) -> Plan:
+    """Give the parsed and checked form of a spec. That of a `CustomModel` has no formulas, parameters or options."""
+    return model._plan if isinstance(model, Model) else WITHOUT_FORMULAS

@@ -9,8 +9,10 @@ from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError, suggest
 
 
-def family_title(model: Model) -> str:
-    """Name a model's family, with any extra zeros."""
+def family_title(model: Model | CustomModel) -> str:
+    """Name a model's family with any extra zeros, or else its function."""
+    if isinstance(model, CustomModel):
+        return repr(model)
     return f"{model.zeros} {model.family}" if model.zeros else model.family
 
 

@@ -110,7 +110,7 @@ def test_improper_priors_on_the_spread_of_groups():
     rows = {"y": rng.normal(0, 2, 8)[g] + rng.normal(size=40), "g": g}
     assert placed(mi.Model("normal", "y ~ (1 | g)", priors={"sd": "LogDensity(-log(sd))"}), rows).status == "unbounded"
     flat = placed(mi.Model("normal", "y ~ (1 | g)", priors={"sd": "HalfFlat()"}), rows)
-    assert (flat.status, "not tested" in flat.notes[0]) == ("ok", True)
+    assert (flat.status, "not tested" in str(flat.notes[0])) == ("ok", True)
 
 
 def test_a_cauchy_posterior_has_no_mean():
@@ -132,7 +132,7 @@ def test_a_pole_of_the_prior_inside_the_support(priors, place, is_proper):
         assert mi.fit_map(model, Y).status == "unbounded"
     placement = placed(model, Y)
     assert (placement.status == "ok") == is_proper
-    assert is_proper or f"infinite mass around {place}," in placement.notes[0]
+    assert is_proper or f"infinite mass around {place}," in str(placement.notes[0])
     assert mi.fit_ml(model, Y).status == "ok"
 
 

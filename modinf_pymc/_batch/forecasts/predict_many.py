@@ -30,7 +30,7 @@ from modinf_pymc.errors import DataError, SpecError
 def _new_rows(model: Model | CustomModel, new_data: Any, by: list[str]) -> tuple[pd.DataFrame, NewRows]:
     """Give the new rows as they are shown, and as the model reads them."""
     table = make_table(new_data)
-    make_table(table, [*by, *(plan_of(model).predictor_columns if isinstance(model, Model) else ())])
+    make_table(table, [*by, *plan_of(model).predictor_columns])
     if not len(table):
         raise DataError("The new data has no rows.")
     shown = new_data if isinstance(new_data, pd.DataFrame) else table.frame().infer_objects()
@@ -100,7 +100,7 @@ def predict_many(
         groups, found = split(keys), ForecastTable(shown, names, options)
         check_method(model, method, groups.tables(table), missing)
         asked = groups.select([i for i, key in enumerate(key_texts(groups.keys)) if key in found.rows])
-        title = family_title(model) if isinstance(model, Model) else repr(model)
+        title = family_title(model)
         fits = each_fit(model, table, asked, how, missing=missing, seed=seed, progress=progress)
         for fit, key in zip(fits, key_texts(asked.keys), strict=True):
             found.add(key, forecast(title, fit, new.take(found.rows[key]), options, child_seed(seed, *key)))

@@ -275,18 +275,18 @@ def _other_references(model: Model, table: Table, tables: Mapping[int, Table]) -
     return found
 
 
-def _learning_factors(model: Model, table: Table) -> list[Factor]:
+def _learning_factors(model: Model | CustomModel, table: Table) -> list[Factor]:
     return [item for item in _factors(plan_of(model)) if _learns_levels(item, table) or _learns_numbers(item)]
 
 
-def _learns_reference(model: Model) -> bool:
+def _learns_reference(model: Model | CustomModel) -> bool:
     plan = plan_of(model)
-    return plan.family.labelled and bool(plan.predictors) and not (plan.family.ordered or model.levels)
+    return plan.family.labelled and bool(plan.predictors) and not (plan.family.ordered or plan.options["levels"])
 
 
 def may_be_recoded(model: Model | CustomModel, table: Table) -> bool:
     """Tell whether a model learns anything from a group that could change what its coefficients mean."""
-    return isinstance(model, Model) and bool(_learning_factors(model, table) or _learns_reference(model))
+    return bool(_learning_factors(model, table) or _learns_reference(model))
 
 
 def find_recodings(

@@ -37,7 +37,7 @@ STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the m
 def keys_and_columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
     """Give the keys, and the columns that the model reads."""
     check_model(model)
-    named = isinstance(model, Model) and plan_of(model).columns
+    named = plan_of(model).columns
     table = make_table(data, list(dict.fromkeys([*by, *named])) if named else None)
     keys = make_table(table, by).frame().infer_objects()
     if table.kind == "sequence":

@@ -115,7 +115,7 @@ class Space:
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
         self.has_data = data is not None
         self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
-        self.hyper: tuple[str, ...] = plan_of(model).hyperparameters if isinstance(model, Model) else ()
+        self.hyper: tuple[str, ...] = plan_of(model).hyperparameters
         self.refused: list[ModinfError] = []
         if clash := [name for name in self.hyper if name in _RESERVED]:
             raise SpecError(f"Claims use {clash[0]!r} for something else, so rename that hyperparameter.")
