@@ -50,7 +50,6 @@ KEPT = {
     "test_without_a_budget_an_outlier_is_flagged": 0,
     # store
     "test_a_posterior_with_awkward_column_names": 0,
-    "test_loading_learns_nothing": 0,
 }
 
 QUICK = {
@@ -121,4 +120,5 @@ QUICK = {
     "test_only_our_own_errors": 0,
     # store
     "test_a_new_process_predicts_and_arviz_opens_a_posterior": 0,
+    "test_loading_learns_nothing": 0,
 }

@@ -104,7 +104,7 @@ def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundMod
         raise _mismatch(bound, f"it has {bound.n_obs} observations, not {record['n_obs']}")
     if record["method"] == "ml":
         return bound
-    if bound.builder.parsed_priors and bound.defaulted():
+    if bound.plan.parameters and bound.defaulted():
         bound = bind_design(with_default_priors(bound.spec_design, priors))
     found = bound.prior_texts
     if changed := [name for name in found | priors if found.get(name) != priors.get(name)]:

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import CASES, FOLDER, MODELS, SAMPLED, describe, posterior_summary
+from catalogue import CASES, DATA, FOLDER, MODELS, SAMPLED, describe, posterior_summary
 
 import modinf_pymc as mi
 
@@ -38,6 +38,8 @@ def test_a_released_value(name):
     found, expected = CASES[name](), recorded("values.json")[name]
     if name == "estimate: separation":  # beside an infinite slope, any finite intercept fits as well
         assert np.isfinite([own["ml"]["params"].pop("Intercept") for own in (found, expected)]).all()
+    if name == "tuning":  # that release divided by n, and not by n - 1
+        expected["difference_se"] = [se * np.sqrt(len(DATA) / (len(DATA) - 1)) for se in expected["difference_se"]]
     assert differences(found, expected) == []
 
 
