@@ -1,7 +1,5 @@
 """Find the parameters of a user's model that set how much the response varies, and not where it lies."""
 
-from pytensor.graph.traversal import ancestors
-
 from modinf_pymc._backend.custom.graph import CustomGraph
 
 # By PyTensor's name of a distribution, the places of its dispersion and of any location among its arguments.
@@ -15,7 +13,7 @@ def dispersion_names(graph: CustomGraph) -> list[str]:
     if (places := _ARGUMENTS.get(str(getattr(node.op, "name", "")).lower())) is None:
         return []
     arguments, (dispersion, location) = node.op.dist_params(node), places
-    read = set(ancestors([arguments[dispersion]], blockers=graph.free))
+    read = graph.reads(arguments[dispersion])
     if location is not None:
-        read -= set(ancestors([arguments[location]], blockers=graph.free))
+        read -= graph.reads(arguments[location])
     return [variable.name for variable in graph.free if variable in read]

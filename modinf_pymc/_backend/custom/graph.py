@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
@@ -68,6 +69,10 @@ class CustomGraph:
     def at(self, u: Array) -> Reparameterisation:
         """Put the model on one vector of coordinates."""
         return Reparameterisation(self.model, split(u, self.coordinate_shapes))
+
+    def reads(self, *variables: Array) -> set[Array]:
+        """Give the free variables that these depend on directly."""
+        return set(self.free) & set(ancestors(variables, blockers=self.free))
 
     @cached_property
     def probes(self) -> np.ndarray:

@@ -17,15 +17,10 @@ FINE, COARSE = CentralDifference(1e-3), CentralDifference(2e-3)
 ABSORBED = 1e-4  # the relative residual that such differences leave
 
 
-def _reads(graph: CustomGraph, *variables: Array) -> set[Array]:
-    """Give the free variables that these depend on directly."""
-    return set(graph.free) & set(ancestors(variables, blockers=graph.free))
-
-
 def _centred(graph: CustomGraph) -> list[Array]:
     """Give the variables whose priors read a parameter that the likelihood does not."""
-    direct = _reads(graph, *graph.observed.owner.inputs, *graph.model.potentials)
-    return [x for x in graph.free if _reads(graph, *x.owner.inputs) - direct]
+    direct = graph.reads(*graph.observed.owner.inputs, *graph.model.potentials)
+    return [x for x in graph.free if graph.reads(*x.owner.inputs) - direct]
 
 
 def _is_standardised(graph: CustomGraph, variable: Array) -> bool:
@@ -33,22 +28,22 @@ def _is_standardised(graph: CustomGraph, variable: Array) -> bool:
     transform = graph.model.rvs_to_transforms.get(variable)
     if np.prod(graph.shapes[variable]) < 2 or (transform is not None and transform.name != "zerosum"):
         return False
-    return not has_op(variable, "FlatRV") and not _reads(graph, *variable.owner.inputs)
+    return not has_op(variable, "FlatRV") and not graph.reads(*variable.owner.inputs)
 
 
 def _factors(graph: CustomGraph, z: Array) -> list[Array]:
     """Give the factors that depend on other parameters, and that multiply something which depends on `z`."""
     found = []
     for product in ancestors([graph.observed], blockers=graph.free):
-        if has_op(product, *_PRODUCTS) and z in _reads(graph, product):
-            found += [x for x in product.owner.inputs if (read := _reads(graph, x)) and z not in read]
+        if has_op(product, *_PRODUCTS) and z in graph.reads(product):
+            found += [x for x in product.owner.inputs if (read := graph.reads(x)) and z not in read]
     return found
 
 
 def _arguments(graph: CustomGraph, variable: Array) -> Iterator[Array]:
     """Yield the arguments of a distribution that depend on parameters, and those of a mixture's components."""
     for x in variable.owner.inputs:
-        if not _reads(graph, x):
+        if not graph.reads(x):
             continue
         if any(isinstance(item.type, RandomType) for item in ancestors([x], blockers=graph.free)):
             yield from _arguments(graph, x)
@@ -90,9 +85,9 @@ def _is_non_centred(graph: CustomGraph, z: Array) -> bool:
         return False
     # The Cholesky factor of a Gaussian process may have no free scale, or one that a jitter keeps from being exact.
     for x in ancestors(factors, blockers=graph.free):
-        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ == "Cholesky" and _reads(graph, x):
+        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ == "Cholesky" and graph.reads(x):
             return True
-    return _scale_is_absorbed(graph, z, _reads(graph, *factors))
+    return _scale_is_absorbed(graph, z, graph.reads(*factors))
 
 
 def hierarchical(graph: CustomGraph) -> list[str]:

@@ -16,7 +16,7 @@ JUMP = 1e-6  # relative to the log density
 
 
 def _parameters(graph: CustomGraph, variable: Array) -> list[str]:
-    read = set(ancestors([variable], blockers=graph.free))
+    read = graph.reads(variable)
     return [x.name for x in graph.free if x in read]
 
 
@@ -28,7 +28,7 @@ def _is_step(variable: Array) -> bool:
 def step_functions(graph: CustomGraph) -> list[Array]:
     """Give the comparisons and roundings of parameters that the response's distribution or a potential reads."""
     read = ancestors([*graph.observed.owner.inputs, *graph.model.potentials], blockers=graph.free)
-    return [x for x in read if _is_step(x) and _parameters(graph, x)]
+    return [x for x in read if _is_step(x) and graph.reads(x)]
 
 
 def _across_a_step(

@@ -2,6 +2,11 @@
 
 from modinf_pymc._diagnostics.codes._code import caution, info, invalid
 
+_IMPROPER = (
+    "The posterior is improper: the data and the priors do not pin {names} down, so the draws mean nothing. Give "
+    "proper priors, and for a spread one that is 0 at 0, such as LogNormal."
+)
+
 CODES = {
     "collinear_under_priors": caution(
         "The columns of {parameters:list} are collinear, so only the priors tell them apart."
@@ -15,11 +20,7 @@ CODES = {
         "simpler model.",
         "not_converged",
     ),
-    "improper_posterior": invalid(
-        "The posterior is improper: the data and the priors do not pin {names} down, so the draws mean nothing. Give "
-        "proper priors, and for a spread one that is 0 at 0, such as LogNormal.",
-        "unbounded",
-    ),
+    "improper_posterior": invalid(_IMPROPER, "unbounded"),
     "untested_propriety": caution(
         "The prior on {parameters:list} is improper. With very few groups the posterior is then improper too, and that "
         "was not tested."
@@ -34,9 +35,5 @@ CODES = {
         "summaries and probabilities mix several. Predictions and scores are not affected."
     ),
     "no_single_mode": info("The posterior has no single mode, so the mode of {parameters:list} is NaN."),
-    "unidentified_posterior": invalid(
-        "The posterior is improper: the data and the priors do not pin {names} down, so the draws mean nothing. Give "
-        "proper priors, and for a spread one that is 0 at 0, such as LogNormal.",
-        "unidentified",
-    ),
+    "unidentified_posterior": invalid(_IMPROPER, "unidentified"),
 }

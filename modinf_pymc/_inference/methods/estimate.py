@@ -99,7 +99,7 @@ def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
 def _with_sound_integral(fit: Estimate) -> Estimate:
     """Where the error of the integral over group effects moves the estimate, fit again by a finer one, or say so."""
     builder = marginal_builder(fit._bound)
-    if builder is None or builder.integration == "exact" or fit.status in ("not_converged", "unbounded"):
+    if builder is None or builder.integration == "exact" or not fit._knows_its_uncertainty:
         return fit
     bias = integration_bias(fit)
     if builder.method is None and wants_partial_quadrature(fit, bias):

@@ -11,25 +11,25 @@ import pandas as pd
 from modinf_pymc._backend.latent.modes import NoModeError
 from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.uncertainty.approximation import approximation
+from modinf_pymc._numerics.differences import CentralDifference
 from modinf_pymc._results.estimate import Estimate
 
 TOLERATED = 0.5  # standard errors
 WORTH_MENDING = 0.25  # the same; the estimate of the bias is itself a rough one
-STEP = 0.05
+DIFFERENCE = CentralDifference(0.05)  # in standard errors
 MAX_WORK = 1e8  # rows times parameters cubed, for partial quadrature, whose derivatives are differences
 
 
 def integration_bias(fit: Estimate) -> pd.Series:
     """Give each parameter's distance from the exact estimate, in its standard errors. It is 0 where it has none."""
     near, bias = approximation(fit, far_boundaries=False), fit.stderr * 0.0
-    steps = STEP * near.factor.T
-    if not len(steps):
+    if not near.factor.size:
         return bias.fillna(0.0)
     try:
-        ahead, behind = np.split(near.problem.integral.error(near.u + np.vstack([steps, -steps])), 2)
+        errors = near.problem.integral.error(DIFFERENCE.stencil(near.u, near.factor.T))
     except NoModeError:
         return bias.fillna(0.0)
-    shift = near.problem.jacobian(near.u) @ near.factor @ (ahead - behind) / (2 * STEP)
+    shift = near.problem.jacobian(near.u) @ near.factor @ DIFFERENCE.slopes(errors)
     return (np.abs(shift) / fit.stderr).fillna(0.0)
 
 
