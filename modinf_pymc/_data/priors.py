@@ -150,5 +150,5 @@ def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float])
         if item.prior:
             priors[name] = _resolve(name, item, item.prior, layout, guesses.plan, hyper)
         else:
-            priors[name] = replace(defaults.prior(name, item), is_default=True)
+            priors[name] = defaults.prior(name, item)
     return {name: priors[name] for name in in_order({name: prior.parents for name, prior in priors.items()})}

@@ -1,10 +1,10 @@
 """The observation families: one file each, found by looking in this folder."""
 
 import importlib
-import pkgutil
 from functools import cache
 
 from modinf_pymc._families._base import Distribution, Family, Parameter, Params, Support
+from modinf_pymc._folders import file_names
 from modinf_pymc.errors import SpecError, suggest
 
 __all__ = ["Distribution", "Family", "Parameter", "Params", "Support", "family_names", "get_family"]
@@ -13,8 +13,7 @@ __all__ = ["Distribution", "Family", "Parameter", "Params", "Support", "family_n
 @cache
 def family_names() -> tuple[str, ...]:
     """List every family. Each module here whose name has no leading underscore is one."""
-    modules = [item.name for item in pkgutil.iter_modules(__path__) if not item.ispkg]
-    return tuple(sorted(name for name in modules if not name.startswith("_")))
+    return tuple(file_names(__name__))
 
 
 @cache

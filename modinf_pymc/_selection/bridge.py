@@ -7,16 +7,13 @@ Frühwirth-Schnatter (2004), with the autocorrelation of the chains measured by 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
+from modinf_pymc._numerics.mixtures import log_mean_exp
 from modinf_pymc._results.posterior import mcmc_statistic
 from modinf_pymc.errors import FitError
 
 PROPOSALS_PER_DRAW = 4
-
-
-def _log_mean(terms: np.ndarray) -> float:
-    return float(special.logsumexp(terms) - np.log(terms.size))
 
 
 def _effective_size(terms: np.ndarray) -> float:
@@ -58,11 +55,11 @@ def bridge(
     for _ in range(1000):
         above = -np.logaddexp(odds, estimate - proposed)
         below = -np.logaddexp(odds + drawn - estimate, 0)
-        change = _log_mean(above) - _log_mean(below)
+        change = log_mean_exp(above) - log_mean_exp(below.ravel())
         estimate += change
         if abs(change) < 1e-9:
             break
     else:
         raise FitError("Bridge sampling did not settle: the posterior is too far from normal. Try method='smc'.")
-    first, second = np.exp(above - _log_mean(above)), np.exp(below - _log_mean(below))
+    first, second = np.exp(above - log_mean_exp(above)), np.exp(below - log_mean_exp(below.ravel()))
     return estimate, float(np.sqrt(first.var() / first.size + second.var() / _effective_size(second)))

@@ -35,7 +35,6 @@ class Prior:
     distribution: str
     arguments: tuple[tuple[str, Expression], ...]
     text: str
-    is_default: bool = False
 
     @property
     def kind(self) -> PriorKind:

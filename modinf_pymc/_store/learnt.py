@@ -40,5 +40,4 @@ def with_default_priors(design: Design, saved: Mapping[str, str]) -> Design:
         name: replace(item, prior=parse_prior(saved[name])) if name in defaults else item
         for name, item in layout.free.items()
     }
-    priors = replace(design, layout=layout).priors
-    return replace(design, inherited={name: replace(own, is_default=name in defaults) for name, own in priors.items()})
+    return replace(design, inherited=replace(design, layout=layout).priors)

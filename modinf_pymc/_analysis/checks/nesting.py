@@ -18,13 +18,14 @@ from modinf_pymc._backend.mixed.targets import for_groups
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._numerics.differences import CentralDifference
 from modinf_pymc._spec.model import Model
 
 FEWEST_VALUES = 400
 SAME = 1e-6  # the root mean square difference of equal log densities
 NO_EFFECT = 1e-4  # the same, for a natural step in a direction that has no effect
 IMPOSSIBLE = 1e3  # stands for an infinite difference
-STEP = 1e-6  # in natural units
+DIFFERENCE = CentralDifference(1e-6)  # in natural units
 MAX_STARTS = 6
 
 
@@ -88,10 +89,10 @@ def _row_differences(
 def _try(null: BoundModel, alternative: BoundModel) -> Nesting:
     point = _arbitrary_point(make_problem(null, ML), np.random.default_rng(0))
     problem = make_problem(alternative, ML)
-    differences, steps = _differences(null, point, problem), STEP * np.eye(problem.dim)
+    differences = _differences(null, point, problem)
 
     def jacobian(z: np.ndarray) -> np.ndarray:
-        return (differences(z + steps) - differences(z - steps)).T / (2 * STEP)
+        return DIFFERENCE.slopes(differences(DIFFERENCE.stencil(z, np.eye(len(z))))).T
 
     for start in _starts(null, point, problem):
         found = optimize.least_squares(

@@ -9,6 +9,7 @@ from modinf_pymc._backend.latent.laplace import laplace_gradient, restriction
 from modinf_pymc._backend.latent.modes import Joint, Modes, ModeSearch, NoModeError
 from modinf_pymc._backend.latent.quadrature import Quadrature, column_error, nodes_per_axis, with_cross_terms
 from modinf_pymc._backend.latent.sparse import LatentSet, nested_factors, sums
+from modinf_pymc._numerics.differences import CentralDifference
 
 MAX_OF_A_FACTOR, MAX_NESTED = 3, 4  # variables a row that quadrature takes; its cost is exponential in them
 PARTIAL = "partial quadrature"  # over the largest factor, with Laplace's approximation for those that cross it
@@ -106,12 +107,10 @@ class Integral:
 
     def _correction_slopes(self, u: np.ndarray) -> np.ndarray:
         """Differentiate the largest factor's correction by central differences."""
-        step = ERROR_STEP / np.sqrt(self.pattern.index.shape[1])
-        points = u[:, None] + step * np.array([1, -1])[:, None, None, None] * np.eye(u.shape[1])
-        passes = self.passes(points.reshape(-1, u.shape[1]))
-        found = np.concatenate([self._block_correction(self.modes(own)) for own in passes])
-        ahead, behind = found.reshape(2, *u.shape)
-        return (ahead - behind) / (2 * step)
+        difference = CentralDifference(ERROR_STEP / np.sqrt(self.pattern.index.shape[1]))
+        points = difference.stencil(u, np.eye(u.shape[1])[:, None])
+        found = [self._block_correction(self.modes(own)) for own in self.passes(points.reshape(-1, u.shape[1]))]
+        return difference.slopes(np.concatenate(found).reshape(points.shape[:2])).T
 
     def _together(self, u: np.ndarray, gradient: bool) -> np.ndarray:
         modes, table = self.modes(u), np.zeros((len(u), 1 + u.shape[1]))

@@ -11,17 +11,7 @@ from modinf_pymc._backend.graph import Inputs
 from modinf_pymc._backend.latent.sparse import Pattern, Precision
 
 MAX_ITERATIONS, MAX_HALVINGS = 200, 60
-SHIFTS = (
-    0.0,
-    1.0,
-    -1.0,
-    3.0,
-    -3.0,
-    9.0,
-    -9.0,
-    27.0,
-    -27.0,
-)  # to start all variables from, which have a scale of about 1
+SHIFTS = (0, 1, -1, 3, -3, 9, -9, 27, -27)  # to start all variables from, which have a scale of about 1
 CONVERGED = 1e-10  # the longest step at which the search ends
 ROUNDING = 1e-6  # a step below this that no longer shrinks is rounding error
 
@@ -163,7 +153,7 @@ class ModeSearch:
     def inside_support(self) -> np.ndarray:
         """Give a start of 0, or if the support then leaves a row out, as a GEV's can, the nearest that serves."""
         for shift in SHIFTS:
-            z = np.full((len(self._u), self._pattern.size), shift)
+            z = np.full((len(self._u), self._pattern.size), shift, float)
             if np.isfinite(self._expand(z).value).all():
                 return z[0]
         raise NoModeError

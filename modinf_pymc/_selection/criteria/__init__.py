@@ -1,9 +1,8 @@
 """The criteria that models are compared by: one file each, found by looking in this folder."""
 
-import importlib
-import pkgutil
 from functools import cache
 
+from modinf_pymc._folders import collect
 from modinf_pymc._selection.criteria._base import Criterion, Score
 
 __all__ = ["Criterion", "Score", "all_criteria", "criteria_named", "table_columns"]
@@ -12,8 +11,7 @@ __all__ = ["Criterion", "Score", "all_criteria", "criteria_named", "table_column
 @cache
 def all_criteria() -> dict[str, Criterion]:
     """Give every criterion by name. Each module here whose name has no leading underscore is one."""
-    names = [item.name for item in pkgutil.iter_modules(__path__) if not item.name.startswith("_")]
-    found = [importlib.import_module(f"{__name__}.{name}").CRITERION for name in names]
+    found = collect(__name__, "CRITERION")
     return {criterion.name: criterion for criterion in sorted(found, key=lambda criterion: criterion.rank)}
 
 
