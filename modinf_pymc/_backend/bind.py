@@ -10,20 +10,16 @@ from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.design import design_without_response, make_design, model_table, response_gaps
 from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.table import Table, gaps, make_table
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
-from modinf_pymc.errors import SpecError
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
+from modinf_pymc.errors import DataError
 
 
-def check_model(model: object) -> None:
-    """Refuse what is no spec."""
-    if not isinstance(model, Model | CustomModel):
-        raise SpecError(f"The model must be a Model, such as Model('poisson'), or a CustomModel, not {model!r}.")
-
-
-def bind(model: Model | CustomModel, data: Any, missing: str = "error", learnt: Learnt | None = None) -> BoundModel:
+def bind(model: Any, data: Any, missing: str = "error", learnt: Learnt | None = None) -> BoundModel:
     """Check `data` against `model`."""
-    check_model(model)
+    model = as_spec(model)
     if isinstance(model, Model):
+        if data is None:
+            raise DataError(f"{model!r} needs data. Only a ready pm.Model holds its own.")
         bound = bind_design(make_design(model, data, missing, learnt=learnt))
     else:
         from modinf_pymc._backend.custom.builder import bind_custom

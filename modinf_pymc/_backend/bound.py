@@ -1,7 +1,7 @@
 """A model with its training rows. A `Model` and a `CustomModel` differ only in their `Builder`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,9 @@ NOTHING_LEARNT, PLAIN_RESPONSE = Learnt((), None), Response(())
 
 class Builder(ABC):
     """Makes the PyMC model of some rows. The methods of `BoundModel` with the same names describe most of these."""
+
+    integration: str | None = None  # how continuous latent variables are integrated out, where they are
+    method: str | None = None  # the way that the user or a saved file asks for, in the place of the one that suits
 
     @abstractmethod
     def problem(self, bound: "BoundModel", target: Any) -> Any:
@@ -89,6 +92,41 @@ class Builder(ABC):
         """Give the response as the likelihood takes it, with any censoring that the model's own code applies."""
         return self.response()
 
+    def unscored_data(self) -> np.ndarray:
+        """Give the observed values that are in the likelihood, and in no row."""
+        return np.empty(0)
+
+    def by_response(self, bound: "BoundModel", name: str | None = None) -> list["BoundModel"]:
+        """Give the model once for each of its responses, or for the one that is named, with those rows alone."""
+        if name not in (None, bound.response_name):
+            raise SpecError(f"response cannot be {name!r}: the model's only one is {bound.response_name!r}.")
+        return [bound]
+
+    def require_values(self, purpose: str) -> None:
+        """Refuse what needs one response with a value for each row, if there is no such."""
+        return
+
+    def marginalised(self, bound: "BoundModel", method: str | None) -> "BoundModel":
+        """Give the model that ML and MAP fit, where its own code has latent variables."""
+        return bound
+
+    def treating_latent(self, bound: "BoundModel", how: str) -> "BoundModel":
+        """Give a model whose predictions get such variables as `groups` in `predict` says, or from the ``prior``."""
+        return bound
+
+    @property
+    def has_latent(self) -> bool:
+        """Whether its own code has latent variables."""
+        return False
+
+    def latent_table(self, values: np.ndarray) -> pd.DataFrame | None:
+        """Give what some draws, or one estimate, say of the latent variables, or None if there are none."""
+        return None
+
+    def left_out(self, bound: "BoundModel", values: np.ndarray) -> ResponseDistribution:
+        """Give the training rows as leave-one-out scores them: with any effect of a row's own integrated out."""
+        return bound.distribution(values)
+
     @property
     def can_draw(self) -> bool:
         """Whether responses can be simulated."""
@@ -149,7 +187,15 @@ class Builder(ABC):
         return []
 
     def for_storage(self, bound: "BoundModel") -> "BoundModel":
-        """Give the model with only the columns that it reads, which is all that a file or a pickle may hold."""
+        """Give the model with only the columns that it reads, which is all that a pickle may hold."""
+        return bound
+
+    def stored_table(self, bound: "BoundModel") -> Table:
+        """Give the data that a file holds, from which the model can be bound again."""
+        return bound.table
+
+    def reporting(self, bound: "BoundModel", names: Collection[str]) -> "BoundModel":
+        """Leave out the deterministics that a saved fit lacks."""
         return bound
 
     def evidence_cautions(self) -> Diagnostics:
@@ -181,6 +227,9 @@ class BoundModel:
     learnt: Learnt = NOTHING_LEARNT
     response_form: Response = PLAIN_RESPONSE
     in_code: bool = False  # whether PyMC code reads the columns, so that how it uses them is unknown
+    hidden: tuple[str, ...] = ()  # the variables of such code that are summed or integrated out
+    has_row_values: bool = True  # whether there is one response, and not several, or a potential
+    n_unscored: int = 0  # observations that are in no row
     design: Design | None = None
     notes: Diagnostics = ()
     source: Any = None  # the user's own table, for columns that the model does not read; it is never saved
@@ -201,7 +250,7 @@ class BoundModel:
     @property
     def n_obs(self) -> int:
         """The number of observations."""
-        return len(self.table) if self.weights is None else int(self.weights.sum())
+        return self.n_unscored + (len(self.table) if self.weights is None else int(self.weights.sum()))
 
     @property
     def counts(self) -> np.ndarray:

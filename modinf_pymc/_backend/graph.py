@@ -19,7 +19,7 @@ CONTROLS = ("smooth", "expected", "barrier")  # numbers by which an optimiser ch
 
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
-    """`model` has one observed variable, and every value variable has a known shape.
+    """Every value variable of `model` has a known shape. Its `likelihood` is an observed variable or a potential.
 
     `data` holds its `pm.Data`. `values` is the vector of the numbers that results report, and `free_values` undoes
     that: from such a vector, it gives the value of each free variable. `link_bounds` are the distances of predicted
@@ -35,9 +35,9 @@ class ModelGraph:
     designs: Sequence[Key] = ()
 
     @property
-    def observed(self) -> Array:
-        """The observed variable."""
-        return self.model.observed_RVs[0]
+    def likelihood(self) -> Array:
+        """The observed variable, or else the first potential."""
+        return [*self.model.observed_RVs, *self.model.potentials][0]
 
 
 def split(flat: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

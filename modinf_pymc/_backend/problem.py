@@ -125,6 +125,13 @@ class Problem(ABC):
     @contextmanager
     def model(self) -> Iterator[Any]:
         """Lend the structure's PyMC model, with this problem's data in it."""
+        if self.integral:  # the model then holds this problem's own integral, so no other can use it
+            from modinf_pymc._backend.latent.potential import add_likelihood
+
+            model = self.build().model
+            add_likelihood(model, self.integral.evaluate)
+            yield model
+            return
         with working_on_graphs():
             graph = MODELS.get((self.key, self.bound.names), self.build)
             for key, variable in graph.data.items():
@@ -155,6 +162,10 @@ class Problem(ABC):
     def has_spike(self, values: np.ndarray) -> bool:
         """Tell whether some row's density is as tall as it is where the likelihood is unbounded."""
         return True
+
+    def check_at(self, values: np.ndarray) -> None:
+        """Raise an error where the problem proves, at its estimate, not to be what it was taken for."""
+        return
 
     def collapsed(self, values: np.ndarray) -> list[str]:
         """Name the spreads that have shrunk below what the data's digits can resolve."""

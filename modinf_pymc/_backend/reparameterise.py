@@ -1,4 +1,4 @@
-"""Write a PyMC model in other coordinates. Its observed variable stays, and its priors become one potential."""
+"""Write a PyMC model in other coordinates. Its observed variables stay, and its priors become one potential."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,22 +31,26 @@ class Reparameterisation:
         """Rewrite graphs of the source's free variables."""
         return self.of_coordinates(self._source.replace_rvs_by_values(graphs))
 
-    def add_priors(self, *, jacobian: bool) -> None:
-        """Add the source's priors and potentials."""
-        source = self._source
-        if variables := [*source.free_RVs, *source.potentials]:
-            terms = source.logp(variables, jacobian=jacobian, sum=False)
-            (total,) = self.of_coordinates([pt.add(*(as_tensor(term).sum() for term in terms), np.float64(0))])
-            pm.Potential("log prior", with_stable_complements(total))
+    def log_density(self, variables: Sequence[Array], *, jacobian: bool) -> list[Array]:
+        """Give the terms of some of the source's variables and potentials."""
+        terms = self._source.logp(list(variables), jacobian=jacobian, sum=False) if variables else []
+        return [with_stable_complements(term) for term in self.of_coordinates(list(map(as_tensor, terms)))]
 
-    def observed(self) -> Array:
-        """Give the source's observed variable, as a function of the new coordinates."""
-        source = self._source
-        parameters = dict(zip(source.free_RVs, self.of_variables(source.free_RVs), strict=True))
-        return with_stable_complements(graph_replace(source.observed_RVs[0], parameters | self._data, strict=False))
+    def add_priors(self, variables: Sequence[Array], *, jacobian: bool) -> None:
+        """Add those terms, as one potential."""
+        if terms := self.log_density(variables, jacobian=jacobian):
+            pm.Potential("log prior", total_of(terms))
 
     def add_observed(self) -> None:
-        """Add that variable, with the source's values."""
-        (old,) = self._source.observed_RVs
-        (y,) = self.of_coordinates([self._source.rvs_to_values[old]])
-        pm.modelcontext(None).register_rv(self.observed(), old.name, observed=y)
+        """Add the source's observed variables, as functions of the new coordinates."""
+        source = self._source
+        parameters = dict(zip(source.free_RVs, self.of_variables(source.free_RVs), strict=True))
+        for old in source.observed_RVs:
+            new = with_stable_complements(graph_replace(old, parameters | self._data, strict=False))
+            (y,) = self.of_coordinates([source.rvs_to_values[old]])
+            pm.modelcontext(None).register_rv(new, old.name, observed=y)
+
+
+def total_of(terms: Sequence[Array]) -> Array:
+    """Add up arrays of terms."""
+    return pt.add(*(as_tensor(term).sum() for term in terms), np.float64(0))

@@ -24,10 +24,10 @@ class Standardised:
 
     def __init__(self, problem: Problem, centre: np.ndarray, scale: np.ndarray) -> None:
         source = problem.build()
-        used = set(graph_inputs([source.observed, *source.model.free_RVs, *source.model.potentials]))
+        used = set(graph_inputs([*source.model.basic_RVs, *source.model.potentials]))
         self._rows = [key for key in problem.rows if source.data.get(key) in used]
         self._constants = [key for key in problem.constants if key in source.data and key.kind != "inverse"]
-        self.name = f"{source.observed.name} coordinates"
+        self.name = f"{problem.bound.response_name} coordinates".replace("/", " ")
         with working_on_graphs(), pm.Model(model=None, check_bounds=source.model.check_bounds) as self.model:
             packed = pm.Data(PACKED, self.data(problem, centre, scale)[PACKED])
             middle, spread, inputs = self._unpacked(packed, problem, len(scale))
@@ -39,7 +39,7 @@ class Standardised:
             }
             shapes = [variable.type.shape for variable in source.model.value_vars]
             moved = Reparameterisation(source.model, split(u, shapes), data)
-            moved.add_priors(jacobian=True)
+            moved.add_priors([*source.model.free_RVs, *source.model.potentials], jacobian=True)
             moved.add_observed()
             pm.Potential(f"{self.name} tilt", TILT * z.sum())
 

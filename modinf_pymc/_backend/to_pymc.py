@@ -4,10 +4,9 @@ from typing import Any
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._calls import quiet, warn
-from modinf_pymc._spec.model import CustomModel, Model
 
 
-def to_pymc(model: Model | CustomModel, data: Any, *, missing: str = "error") -> Any:
+def to_pymc(model: Any, data: Any = None, *, missing: str = "error") -> Any:
     """Build a plain PyMC model on the user's scale, to inspect or extend.
 
     It comes from the builder that every fit uses, without the whitening. Variables carry the names that results use.
@@ -17,10 +16,10 @@ def to_pymc(model: Model | CustomModel, data: Any, *, missing: str = "error") ->
 
     Parameters
     ----------
-    model : Model or CustomModel
+    model : Model, pymc.Model or CustomModel
         The spec.
     data : sequence or table
-        The observations.
+        The observations. A ready ``pm.Model`` needs none, and takes any by the names of its ``pm.Data``.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
 

@@ -61,7 +61,7 @@ class Table:
 
     columns: Mapping[str, Column]
     labels: pd.Index
-    kind: str = "frame"  # or "sequence", or "dict"
+    kind: str = "frame"  # or "sequence", "dict", or "arrays" for a dict that has no rows, and only `scalars`
     scalars: Mapping[str, Any] = field(default_factory=dict)  # a dict's single values, which `columns` repeat
     lookalikes: Lookalikes = field(default_factory=dict)
 
@@ -84,6 +84,8 @@ class Table:
             numeric = self.is_numeric(name)
             digest.update(json.dumps([name, len(values)] + ([] if numeric else list(map(_as_text, values)))).encode())
             digest.update(np.asarray(values, dtype="<f8").tobytes() if numeric else b"")
+        for name, values in self.scalars.items() if self.kind == "arrays" else ():
+            digest.update(json.dumps([name, np.asarray(values).tolist()], default=str).encode())
         return digest.hexdigest()
 
     def refuse(self, name: str, bad: np.ndarray, problem: str) -> NoReturn:
@@ -340,3 +342,20 @@ def frequencies(table: Table, name: str) -> np.ndarray:
     if (bad := (weights < 0) | (weights % 1 != 0)).any():
         table.refuse(name, bad, _WEIGHTS)
     return weights
+
+
+def is_ragged(data: Any) -> bool:
+    """Tell a dict of arrays that do not form a table: they differ in length, or some have further axes."""
+    if not isinstance(data, Mapping):
+        return isinstance(data, Table) and data.kind == "arrays"
+    shapes = {
+        np.asarray(values, object).shape if isinstance(values, list) else np.shape(values) for values in data.values()
+    }
+    return len({shape[0] for shape in shapes if shape}) > 1 or any(shape[1:] not in ((), (1,)) for shape in shapes)
+
+
+def table_or_arrays(data: Any) -> Table:
+    """Copy the data of a model that is written in PyMC, which may be such a dict."""
+    if isinstance(data, Table) or not is_ragged(data):
+        return make_table(data)
+    return Table({}, pd.RangeIndex(0), "arrays", {str(name): np.array(values) for name, values in data.items()})

@@ -34,7 +34,7 @@ from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.report import Report
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
 from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import DataError, FitError, SpecError
 
@@ -274,6 +274,7 @@ def calibrate(
     trials, seed = whole(trials, "trials"), chosen_seed(seed)
     require_within_limits(posterior, "posterior")
     form = None if posterior is None else make_form(posterior, "posterior")
+    model = as_spec(model)
     template = _template(model, data, missing)
     if n is None:
         n = DEFAULT_ROWS if data is None else template.n_obs

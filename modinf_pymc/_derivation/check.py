@@ -25,7 +25,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, plural
 from modinf_pymc._inference.verify import FALSE_ALARM
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.report import Report
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, as_spec
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.settings import require_within_limits
 from modinf_pymc.errors import SpecError
@@ -212,7 +212,7 @@ def check_derivation(
     >>> report.counterexamples["map"]["n"]
     1
     """
-    definitions = Definitions(define)
+    model, definitions = as_spec(model), Definitions(define)
     forms, trials, seed = _forms(claims, definitions), whole(trials, "trials"), chosen_seed(seed)
     choice(estimator, "estimator", ("ml", "map", "mean"))
     space = Space(model, data, vary, missing, penalty)

@@ -19,8 +19,8 @@ from modinf_pymc._inference.uncertainty.estimability import undetermined_rows
 from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
 from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.weighted import WeightedDistributions
-from modinf_pymc._spec.model import CustomModel, Model
-from modinf_pymc._spec.model_space import model_space, prior_probabilities
+from modinf_pymc._spec.model import as_spec
+from modinf_pymc._spec.model_space import is_model, model_space, prior_probabilities
 from modinf_pymc.errors import FitError, SpecError
 
 PRIOR_DRAWS = 20_000
@@ -135,6 +135,7 @@ def predict(
     *,
     uncertainty: bool | None = None,
     groups: str = "conditional",
+    response: str | None = None,
     missing: str = "error",
     seed: int | None = None,
 ) -> Predictive:
@@ -151,7 +152,9 @@ def predict(
         True everything, and with False nothing. A posterior's predictive always does.
     groups : {"conditional", "marginal", "zero"}
         For group effects: use each known group's own, average over new groups, or leave them out. The last two need
-        no column of groups.
+        no column of groups. ``marginal`` also draws a PyMC model's latent variables afresh.
+    response : str, optional
+        The observed variable to predict, where a PyMC model has several.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
     seed : int, optional
@@ -168,7 +171,7 @@ def predict(
        mean  2.5%  97.5%
     0   9.4 -0.21  19.01
     """
-    fits = weighted_fits(result, "predict")
+    fits = weighted_fits(result, "predict", response)
     check_uncertainty(uncertainty)
     seed, groups = chosen_seed(seed), choice(groups, "groups", GROUPS)
     bounds = [for_groups(fit._bound, groups) for _, fit in fits]
@@ -191,6 +194,7 @@ def predict(
 
 def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
     bound.require_proper("The prior predictive distribution")
+    bound = bound.builder.treating_latent(bound, "prior")
     if solution := bound.builder.closed_form(prior=True):
         return solution.distribution(bound.spec_design.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))
@@ -208,7 +212,7 @@ def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> Re
 
 @public
 def prior_predictive(
-    model: Model | CustomModel | Mapping[str, Model | CustomModel],
+    model: Any,
     data: Any = None,
     *,
     model_priors: Mapping[str, float] | None = None,
@@ -221,7 +225,7 @@ def prior_predictive(
 
     Parameters
     ----------
-    model : Model, CustomModel, or dict of them by name
+    model : Model, pymc.Model, CustomModel, or dict of them by name
         The spec. Several are averaged by their prior probabilities.
     data : sequence or table, optional
         The rows to predict. Default priors need the response too, because they are scaled to it.
@@ -244,7 +248,7 @@ def prior_predictive(
     0.375
     """
     seed = chosen_seed(seed)
-    models = {"model": model} if isinstance(model, Model | CustomModel) else model_space(model)
+    models = {"model": as_spec(model)} if is_model(model) else model_space(model)
     weights = prior_probabilities(list(models), model_priors)
     bounds = [bind_for_prior(item, data, missing) for item in models.values()]
     kinds = {(bound.discrete, bound.has_atom) for bound in bounds}

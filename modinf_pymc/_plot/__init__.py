@@ -32,7 +32,7 @@ def plot(
     kind : str, optional
         The picture; by default, the natural one for the result.
 
-        - Parameters: ``posterior``, ``coefficients``, ``profile``, ``trace``, ``groups``.
+        - Parameters: ``posterior``, ``coefficients``, ``profile``, ``trace``, ``groups``, ``latent``.
         - Predictions: ``fit``, ``qq``, ``band``, ``rows``.
         - Answers: ``curves``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
         - Selection: ``criteria``, ``probabilities``, ``validation``, ``evidence``.

@@ -12,6 +12,7 @@ from modinf_pymc._plot import (
     curves,
     distribution,
     group_effects,
+    latent,
     parameters,
     posterior,
     qq,
@@ -40,7 +41,7 @@ type Pictures = dict[str, Callable[[Canvas], None]]
 TAKES = {
     "x": ("band", "curves", "residuals"),
     "by": ("survival", "curves", "effects"),
-    "parameter": ("posterior", "coefficients", "trace", "groups", "claims", "ranks", "profile", "effects"),
+    "parameter": ("posterior", "coefficients", "trace", "groups", "latent", "claims", "ranks", "profile", "effects"),
 }
 _INTERVAL_COLUMNS = {"estimate", "lower", "upper", "p_value", "method", "notes"}
 
@@ -109,8 +110,10 @@ def _fitted(result: ModelFit, parameter: Any, x: Any, by: Any) -> Pictures:
         return own  # it cannot predict
     if bound.layout.effects:
         own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
-    if bound.joint:
-        return own  # its rows have no densities to draw
+    if bound.builder.has_latent:
+        own["latent"] = partial(latent.latent, result=result, parameter=parameter)
+    if bound.joint or not bound.has_row_values:
+        return own  # its rows have no one distribution to draw
     predicted = forecast(result)
     predictions = _predictions(predicted, x) | _answers(result, predicted, parameter, x, by)
     if bound.plan.predictors:

@@ -58,7 +58,9 @@ class Estimate(DrawnFit):
     reml : bool
         Whether the estimate is by REML. `loglik` is then the restricted log-likelihood.
     integration : str or None
-        How group effects were integrated out: ``exact``, ``quadrature``, ``partial quadrature`` or ``laplace``.
+        How latent variables were integrated out: ``exact``, ``quadrature``, ``partial quadrature`` or ``laplace``.
+    latent : pandas.DataFrame
+        Each latent variable's ``mode`` and ``sd`` given the data, or a discrete one's ``value`` and ``probability``.
     group_effects : pandas.DataFrame
         For each effect: its ``group``, ``term`` and ``level``, and its ``mode`` and ``sd`` given the data.
 
@@ -108,15 +110,17 @@ class Estimate(DrawnFit):
 
     @property
     def integration(self) -> str | None:
-        """How group effects were integrated out, or None where there are none."""
-        builder = marginal_builder(self._bound)
-        return None if builder is None else builder.integration
+        """How group effects, or continuous latent variables, were integrated out. None where there are none."""
+        with quiet():
+            return self._bound.builder.integration
 
     @property
     def group_effects(self) -> pd.DataFrame:
         """The conditional modes and standard deviations, which take the parameters to be known."""
         if (builder := marginal_builder(self._bound)) is None:
-            raise NotAvailableError("This model has no group effects. A term such as (1 | g) adds them.")
+            raise NotAvailableError(
+                "This model has no group effects. A term such as (1 | g) adds them. See also .latent."
+            )
         with quiet():
             return builder.effects_table(self._draws[0])
 
@@ -227,6 +231,9 @@ class Estimate(DrawnFit):
         return self._point[None]
 
     def _groups_line(self) -> list[str]:
+        if hidden := self._bound.hidden:
+            how = f"integrated out {_INTEGRATIONS[self.integration]}" if self.integration else "summed out"
+            return [f"Latent {listed(hidden)} {how}: see .latent."]
         if (builder := marginal_builder(self._bound)) is None:
             return []
         sizes = {own.name: len(own.levels) for own in self._bound.learnt.groupings}

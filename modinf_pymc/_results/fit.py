@@ -6,8 +6,8 @@ given by its draws, so a new kind of posterior needs none of its own.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -61,10 +61,12 @@ class Fit(Result):
         return ()
 
 
-def weighted_fits(result: Any, caller: str) -> list[tuple[float, "ModelFit"]]:
-    """Check the argument of a public function, and give its fits."""
+def weighted_fits(result: Any, caller: str, response: str | None = None) -> list[tuple[float, "ModelFit"]]:
+    """Check the argument of a public function, and give its fits, for one `response` if that is named."""
     require(result, Fit, f"{caller} takes the result of fit_ml, fit_map, sample, exact or average")
-    return result._weighted_fits
+    if response is None:
+        return result._weighted_fits
+    return [(weight, fit._for_response(response)[0]) for weight, fit in result._weighted_fits]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -162,6 +164,11 @@ class ModelFit(Fit):
         names = self._bound.defaulted()
         return [f"Default priors on {listed(names)}: see .priors."] if names else []
 
+    def _for_response(self, name: str | None) -> list[Self]:
+        """Give the same fit for each of its model's responses, or for the one that is named."""
+        bounds = self._bound.builder.by_response(self._bound, name)
+        return [self if own is self._bound else replace(self, _bound=own) for own in bounds]
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DrawnFit(ModelFit):
@@ -192,6 +199,19 @@ class DrawnFit(ModelFit):
         if bound.joint:
             return np.repeat(bound.log_likelihood(self._draws[:1]), size)
         return bound.distribution(self._draws[:1]).observed(np.linspace(0, len(bound.table) - 1, size).astype(int))[0]
+
+    @property
+    def latent(self) -> pd.DataFrame:
+        """The latent variables given the data, by name.
+
+        An estimate gives each continuous one's ``mode`` and ``sd``, which take the parameters to be known. A posterior
+        gives its ``mean`` and ``sd``. A discrete one has a row for each ``value``, with its ``probability``.
+        """
+        with quiet():
+            table = self._bound.builder.latent_table(self._draws)
+        if table is None:
+            raise NotAvailableError("This model has no latent variables. CustomModel(model, integrate=...) names some.")
+        return table
 
     def component_probabilities(self, data: Any = None, *, missing: str = "error") -> pd.DataFrame:
         """Give the probability that each row came from each of a mixture's components, given its value.

@@ -12,7 +12,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, quiet
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.layout import variable_name
-from modinf_pymc._diagnostics import plural
+from modinf_pymc._diagnostics import listed, plural
 from modinf_pymc._results.fit import DrawnFit
 from modinf_pymc.errors import FitError
 
@@ -99,8 +99,11 @@ class Posterior(DrawnFit):
         rows share one density. The last is left out where a `CustomModel` cannot draw its response.
         """
         idata = fresh_idata(self)
-        if "log_likelihood" in idata.children and self._bound.builder.can_draw:
-            idata["posterior_predictive"] = _replicated(self, idata)
+        drawable = [own for own in self._for_response(None) if own._bound.builder.can_draw]
+        if "log_likelihood" in idata.children and drawable:
+            import xarray as xr
+
+            idata["posterior_predictive"] = xr.merge([_replicated(own, idata) for own in drawable])
         return idata
 
     def _heldout(self, source: BoundModel, index: np.ndarray, seed: int) -> ResponseDistribution:
@@ -119,7 +122,8 @@ class Posterior(DrawnFit):
     def _headline(self) -> list[str]:
         chains, draws = self._values.shape[:2]
         run = f"{plural(chains, 'chain')} of {plural(draws, 'draw')} by {self.sampler}, seed {self.seed}"
-        return [f"Posterior ({self._subject()}): {self.status}", run, *self._default_priors_line()]
+        summed = [f"Latent {listed(self._bound.hidden)} summed out: see .latent."] if self._bound.hidden else []
+        return [f"Posterior ({self._subject()}): {self.status}", run, *summed, *self._default_priors_line()]
 
 
 def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
@@ -148,13 +152,16 @@ def _row_groups(posterior: Posterior, coords: dict[str, np.ndarray]) -> dict[str
         observed = observed.astype(int if whole else float)
     return {
         "log_likelihood": xr.Dataset({name: ((*coords, *dim), terms)}, coords=coords | dim),
-        "observed_data": xr.Dataset({name: (tuple(dim | entries), observed)}, coords=dim | entries),
+        "observed_data": xr.Dataset(
+            {name: (tuple(dim | entries), observed)} if bound.has_row_values else {}, dim | entries
+        ),
     }
 
 
 def _replicated(posterior: Posterior, idata: Any) -> Any:
     """Draw the training rows once for each draw, by `pm.sample_posterior_predictive`. No value is censored."""
-    (observed,), posterior_draws = idata["observed_data"].data_vars.values(), idata["log_likelihood"]
+    observed = idata["observed_data"][variable_name(posterior._bound.response_name)]
+    posterior_draws = idata["log_likelihood"]
     like = observed.expand_dims({dim: posterior_draws[dim].to_numpy() for dim in ("chain", "draw")})
     bound, size = posterior._bound, like.sizes["chain"] * like.sizes["draw"]
     bound = bound.builder.written_out(bound)
@@ -180,7 +187,8 @@ def fresh_idata(posterior: Posterior) -> Any:
     stats = {key: (tuple(coords), value.copy()) for key, value in posterior._stats.items()}
     groups = {"posterior": xr.Dataset(variables, coords=coords), "sample_stats": xr.Dataset(stats, coords=coords)}
     if chains.shape[0] * chains.shape[1] * bound.n_obs <= MAX_LOG_LIKELIHOOD_CELLS and not bound.joint:
-        groups |= _row_groups(posterior, coords)
+        each = [_row_groups(own, coords) for own in posterior._for_response(None)]
+        groups |= {name: xr.merge([own[name] for own in each]) for name in each[0]}
     return xr.DataTree.from_dict(groups)
 
 

@@ -40,12 +40,14 @@ class ModelScores:
         return cells | {"status": self.status, "notes": as_text(self.notes)}
 
 
-def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]]) -> ModelScores:
+def _score_model(fits: ModelFits, splits: Mapping[str, list[Split]], shared: ComparisonData) -> ModelScores:
     """A criterion that fails leaves its cells empty, and its reason in the notes."""
     scores: dict[str, Score] = {}
     failed: dict[str, list[str]] = {}
     for criterion in criteria_named(fits.options.criteria):
         try:
+            if not criterion.is_pointwise:
+                shared.require_same_data(criterion.title)
             score = criterion.score(fits, splits[criterion.name])
         except OSError:  # such as a full disk, which says nothing of the model
             raise
@@ -115,7 +117,7 @@ def run_comparison(
     with Progress("Comparing", len(shared.bounds), len(shared.bounds) > 1 and options.sampling.progress) as bar:
         for done, (name, bound) in enumerate(shared.bounds.items(), 1):
             fits = ModelFits(bound, options, child_seed(seed, str(name)), (ready or {}).get(name, {}))
-            results[name] = _score_model(fits, splits)
+            results[name] = _score_model(fits, splits, shared)
             bar.update(done)
     index = pd.Index(list(models), name="model", tupleize_cols=False)
     table = pd.DataFrame([own.row() for own in results.values()], index, list(table_columns(options.criteria)))
@@ -144,8 +146,8 @@ def run_comparison(
 
 @public
 def compare(
-    models: Mapping[str, Model | CustomModel] | Sequence[Model | CustomModel],
-    data: Any,
+    models: Mapping[str, Any] | Sequence[Any],
+    data: Any = None,
     *,
     criteria: Sequence[str] = DEFAULT_CRITERIA,
     model_priors: Mapping[str, float] | None = None,
@@ -167,10 +169,10 @@ def compare(
 
     Parameters
     ----------
-    models : dict or list of Model or CustomModel
+    models : dict or list of Model, pymc.Model or CustomModel
         The models by name. In a list they are named by family, or by formula where formulas differ.
     data : sequence or table
-        The observations.
+        The observations. Ready PyMC models need none.
     criteria : list of str
         Any of ``aic``, ``aicc``, ``bic``, ``loo``, ``waic``, ``holdout``, ``kfold``, ``exact_loo`` and ``evidence``.
     model_priors : dict, optional

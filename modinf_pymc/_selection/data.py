@@ -10,7 +10,7 @@ import numpy as np
 from modinf_pymc._backend.bind import bind, gaps_for
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.table import Table, frequencies, make_table, without_gaps
+from modinf_pymc._data.table import Table, frequencies, is_ragged, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
@@ -31,6 +31,15 @@ class ComparisonData:
     def first(self) -> BoundModel:
         """Any one of the bound models."""
         return next(iter(self.bounds.values()))
+
+    def require_same_data(self, criterion: str) -> None:
+        """Refuse a criterion of the whole likelihood, where the models differ in what they observe besides the rows."""
+        first, *others = (bound.builder.unscored_data() for bound in self.bounds.values())
+        if not all(np.array_equal(first, own) for own in others):
+            raise SpecError(
+                f"{criterion} scores all that a model observes, and these models differ in what they observe besides "
+                "their response. Compare them by loo or kfold."
+            )
 
     def splitter(self, options: Splitting, seed: int) -> Splitter:
         """Give what makes the splits of these rows."""
@@ -136,12 +145,12 @@ def _attempts[T](work: Callable[[Any], T], models: Mapping[str, Any], failures: 
     return found
 
 
-def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
-    """Find the rows that every model can use, and bind each model to them."""
+def _on_shared_rows(
+    models: Mapping[str, Model | CustomModel], data: Any, missing: str, failures: dict[str, ModinfError]
+) -> ComparisonData:
     responses, whole = _shared_response(models), make_table(data)
     if whole.kind == "sequence" and len(responses) == 1:
         whole = make_table(whole, list(responses))
-    failures: dict[str, ModinfError] = {}
     each = _attempts(lambda model: gaps_for(model, _own_data(model, whole, responses)), models, failures)
     found = {column: mask for own in each.values() for column, mask in own.items()}
     table, notes = without_gaps(whole, found, missing)
@@ -150,8 +159,19 @@ def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str)
         counted = np.flatnonzero(frequencies(table, column))
         table, kept = table.take(counted), kept[counted]
     bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
+    return ComparisonData(bounds, failures, whole, kept, notes)
+
+
+def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
+    """Find the rows that every model can use, and bind each model to them."""
+    failures: dict[str, ModinfError] = {}
+    shared = None if data is None or is_ragged(data) else _on_shared_rows(models, data, missing, failures)
+    bounds = shared.bounds if shared else _attempts(lambda model: bind(model, data), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
     _refuse_atoms({name: bound.has_atom for name, bound in bounds.items()})
     _refuse_unlike(bounds)
     _refuse_unlike_truncation(bounds)
-    return ComparisonData(bounds, failures, whole, kept, notes)
+    rows = next(iter(bounds.values())).table
+    if shared and len(shared.kept) == len(rows):
+        return shared
+    return ComparisonData(bounds, failures, rows, np.arange(len(rows)), shared.notes if shared else ())

@@ -48,7 +48,10 @@ def _efficiency(posterior: Posterior) -> float:
 def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScores:
     """Score every distinct training row. With many, the smoothing runs on all cores."""
     first, inverse = posterior._bound.distinct_rows()
-    distribution, efficiency = posterior._distribution(None), _efficiency(posterior)
+    distribution, efficiency = (
+        posterior._bound.builder.left_out(posterior._bound, posterior._draws),
+        _efficiency(posterior),
+    )
     lpd, variance = np.zeros((2, len(first)))
 
     def one_pass(bar: Progress) -> Iterator[Weights]:

@@ -16,7 +16,6 @@ from modinf_pymc._selection.data import assemble
 from modinf_pymc._selection.pointwise import Pointwise, total
 from modinf_pymc._selection.splits import Splitting
 from modinf_pymc._selection.validate import Validation, validate
-from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._spec.model_space import model_space
 from modinf_pymc.errors import FitError, SpecError
 
@@ -29,8 +28,8 @@ def _row(found: Validation) -> dict[str, float]:
 
 @public
 def tune_penalty(
-    model: Model | CustomModel,
-    data: Any,
+    model: Any,
+    data: Any = None,
     *,
     penalties: Iterable[float],
     folds: Any = 10,
@@ -44,10 +43,10 @@ def tune_penalty(
 
     Parameters
     ----------
-    model : Model or CustomModel
+    model : Model, pymc.Model or CustomModel
         The spec.
     data : sequence or table
-        The observations.
+        The observations. A ready ``pm.Model`` needs none, and takes any by the names of its ``pm.Data``.
     penalties : list of float
         The values of γ to try.
     folds, split, split_by, progress, missing, seed

@@ -2,9 +2,10 @@
 
 import math
 import numbers
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
 MAX_LEVELS = 2000
+CUSTOM_OPTIONS = ("response", "integrate", "likelihood")
 _KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate", "zeros", "levels")
 
 
@@ -236,15 +238,36 @@ class Model:
         return notation.as_html(self._plan)
 
 
+def is_pymc_model(value: Any) -> bool:
+    """Tell a ready `pm.Model`, without importing PyMC."""
+    return isinstance(value, getattr(sys.modules.get("pymc"), "Model", ()))
+
+
+def _variable_names(names: Any, option: str) -> tuple[str, ...] | None:
+    """Check an option that gives a PyMC model's variables, as themselves or by name."""
+    if names is None:
+        return None
+    listed = names if isinstance(names, list | tuple | set | frozenset) else [names]
+    return tuple(sorted({_text(getattr(own, "name", own), f"A name in {option}") for own in listed}))
+
+
 @dataclass(frozen=True)
 class CustomModel:
-    """Any PyMC model with one observed variable, which has one value a row.
+    """A model that is written in PyMC. A ready ``pm.Model`` needs this wrapper only for its options.
 
     Parameters
     ----------
-    build : callable
-        ``build(data)`` returns a ``pm.Model``. It gets an array where the data is one sequence, a dict of arrays
-        where it is a dict, and otherwise a pandas frame. It is called again for training rows and for new data.
+    build : pymc.Model or callable
+        The model, which is never changed, or a function ``build(data)`` that returns one. That gets an array where
+        the data is one sequence, a dict of arrays where it is a dict, and otherwise a pandas frame. It is called
+        again for training rows and for new data.
+    response : str or list of str, optional
+        The observed variables whose rows are scored and predicted. By default, all.
+    integrate : str or list of str, optional
+        The latent variables, which `fit_ml` and `fit_map` integrate out. By default, those whose distribution has free
+        parameters, centred or not. Discrete variables are always summed out.
+    likelihood : str or list of str, optional
+        The potentials that belong to the likelihood. The others then belong to the prior.
 
     Examples
     --------
@@ -257,14 +280,42 @@ class CustomModel:
     3.0
     """
 
-    build: Callable[[Any], Any]
+    build: Any
+    _: KW_ONLY
+    response: str | Sequence[str] | None = None
+    integrate: str | Sequence[str] | None = None
+    likelihood: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.build):
-            raise SpecError(f"CustomModel needs a function build(data) that returns a pm.Model, not {self.build!r}.")
+        if not (callable(self.build) or is_pymc_model(self.build)):
+            raise SpecError(
+                f"CustomModel needs a pm.Model, or a function build(data) that returns one, not {self.build!r}."
+            )
+        for option in CUSTOM_OPTIONS:
+            object.__setattr__(self, option, _variable_names(getattr(self, option), option))
+        if self.response == ():
+            raise SpecError("response must name at least one observed variable.")
 
     def __repr__(self) -> str:
+        if is_pymc_model(self.build):
+            return f"CustomModel({title_of(self.build)})"
         return f"CustomModel({getattr(self.build, '__name__', type(self.build).__name__)})"
+
+
+def title_of(model: Any) -> str:
+    """Name a ready `pm.Model`, by what it observes unless it has a name."""
+    return model.name or f"pm.Model of {', '.join(own.name for own in model.observed_RVs) or 'potentials'}"
+
+
+def as_spec(model: Any) -> Model | CustomModel:
+    """Check the argument that gives a model, and wrap a ready `pm.Model`."""
+    if is_pymc_model(model):
+        return CustomModel(model)
+    if not isinstance(model, Model | CustomModel):
+        raise SpecError(
+            f"The model must be a Model, such as Model('poisson'), a pm.Model or a CustomModel, not {model!r}."
+        )
+    return model
 
 
 def plan_of(model: Model | CustomModel) -> Plan:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from modinf_pymc._calls import amount
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, is_pymc_model
 from modinf_pymc.errors import SpecError, suggest
 
 
@@ -34,11 +34,19 @@ def _default_names(models: Sequence[Model | CustomModel]) -> list[str]:
     return [name(model) for model in models]
 
 
+def is_model(value: Any) -> bool:
+    """Tell one model, of any kind, from a collection of them."""
+    return isinstance(value, Model | CustomModel) or is_pymc_model(value)
+
+
 def model_space(models: Any) -> dict[str, Model | CustomModel]:
     """Check a dict of models by name, or name a list of them."""
     items = list(models.values()) if isinstance(models, Mapping) else models
-    if not isinstance(items, list | tuple) or not items or not all(isinstance(m, Model | CustomModel) for m in items):
-        raise SpecError(f"models must be a dict of Model or CustomModel by name, or a list of them, not {models!r}.")
+    if not isinstance(items, list | tuple) or not items or not all(map(is_model, items)):
+        raise SpecError(
+            f"models must be a dict of Model, pm.Model or CustomModel by name, or a list of them, not {models!r}."
+        )
+    items = [as_spec(model) for model in items]
     names = list(models) if isinstance(models, Mapping) else _default_names(items)
     if len(set(names)) < len(names):
         raise SpecError(

@@ -18,7 +18,7 @@ from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, is_pymc_model, plan_of
 from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_priors
 from modinf_pymc.errors import DataError, SpecError
 
@@ -31,7 +31,7 @@ def diagnostics_record(result: Result) -> dict[str, Any]:
 def stored_table(fit: ModelFit) -> Table:
     """Give a fit's training rows, in the columns that its model reads."""
     bound = fit._bound
-    return bound.builder.for_storage(bound).table
+    return bound.builder.stored_table(bound)
 
 
 def table_record(table: Table) -> dict[str, Any]:
@@ -51,6 +51,7 @@ def spec_record(model: Model | CustomModel) -> dict[str, Any]:
 
 def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
     """Undo `spec_record`, with the model that the caller has `given`, if any."""
+    given = as_spec(given) if is_pymc_model(given) else given
     if "custom" not in record:
         model = Model.from_dict(record)
         if given is not None and given != model:
@@ -59,7 +60,7 @@ def read_spec(record: Mapping[str, Any], given: Any) -> Model | CustomModel:
     if not isinstance(given, CustomModel):
         raise SpecError(
             f"The file holds a result of {record['custom']}, and code is never saved. Pass the same model: "
-            "load(path, model=CustomModel(build)), or for a comparison, a dict of the models by name."
+            "load(path, model=...), or for a comparison, a dict of the models by name."
         )
     return given
 
@@ -98,6 +99,7 @@ def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundMod
     model = read_spec(record["spec"], given)
     learnt = read_learnt(record["learnt"], plan_of(model), table) if isinstance(model, Model) else None
     bound, priors = bind(model, table, learnt=learnt), record["priors"]
+    bound = bound.builder.reporting(bound, record["names"])
     if sorted(names := _as_fitted(bound, record).names) != sorted(record["names"]):
         raise _mismatch(bound, f"the parameters are {listed(names)}, not {listed(record['names'])}")
     if bound.n_obs != record["n_obs"]:

@@ -3,12 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from modinf_pymc._calls import quiet
-from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc._store import netcdf
 from modinf_pymc._store.files import is_intact, sealed, versions, write_atomically
 from modinf_pymc._store.migrate import migrate
@@ -86,14 +84,14 @@ def _document(content: bytes) -> dict[str, Any]:
     return document
 
 
-def load(path: str | os.PathLike[str], *, model: CustomModel | Mapping[str, Model | CustomModel] | None = None) -> Any:
+def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
     """Read a result that `save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : str or path-like
         The file.
-    model : CustomModel, or dict of models by name, optional
+    model : pymc.Model, CustomModel, or dict of models by name, optional
         Code is never saved, so a result of a `CustomModel` needs that model again. A comparison takes a dict.
 
     Returns

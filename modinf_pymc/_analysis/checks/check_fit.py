@@ -24,7 +24,7 @@ from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._calls import child_seed, chosen_seed, public, whole
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._progress import Progress
-from modinf_pymc._results.fit import Fit, weighted_fits
+from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
 from modinf_pymc._results.report import Report
 from modinf_pymc.errors import FitError, SpecError
 
@@ -128,6 +128,28 @@ def _simulated_pairs(
     return pairs, [note] if lost > 0.01 * total else []
 
 
+def _check(
+    fits: Sequence[ModelFit], sizes: Sequence[int], statistics: Any, seed: int
+) -> tuple[pd.DataFrame, list[Diagnostic], int]:
+    """Check one response, with `sizes` data sets from each fit. Give the table, notes, and how many were used."""
+    simulators = [simulator_of(fit, child_seed(seed, i)) for i, fit in enumerate(fits[: len(sizes)])]
+    for simulator in simulators:  # all must give the same statistics
+        simulator.censors = all(own.censors for own in simulators)
+    # The checks of labels suit a model of numbers too, but not the other way round.
+    first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
+    chosen = _statistics(first, statistics)
+    pairs, notes = _simulated_pairs(simulators, sizes, chosen)
+    table = _table(_tests(pairs, chosen), chosen, first.bound)
+    if len(fits) == 1 and first.uses_priors and first.bound.names:
+        table, sensitive = _with_priors(table, first)
+        notes += sensitive
+    if len(covariates_of(first.bound)) > MAX_PREDICTORS:
+        notes.append(diagnostic("predictors_left_unchecked", limit=MAX_PREDICTORS))
+    if first.distribution.columns:
+        notes.append(diagnostic("columns_checked_apart"))
+    return table, notes, pairs.shape[1]
+
+
 @public
 def check_fit(
     result: Fit,
@@ -169,27 +191,21 @@ def check_fit(
     fits, seed = sorted(weighted_fits(result, "check_fit"), key=lambda member: -member[0]), chosen_seed(seed)
     replicates = whole(replicates, "replicates", FEWEST_REPLICATES)
     sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
-    simulators = [simulator_of(fit, child_seed(seed, i)) for i, (_, fit) in enumerate(fits[: len(sizes)])]
-    for simulator in simulators:  # all must give the same statistics
-        simulator.censors = all(own.censors for own in simulators)
-    # The checks of labels suit a model of numbers too, but not the other way round.
-    first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
-    chosen = _statistics(first, statistics)
-    pairs, notes = _simulated_pairs(simulators, sizes, chosen)
-    table = _table(_tests(pairs, chosen), chosen, first.bound)
-    if len(fits) == 1 and first.uses_priors and first.bound.names:
-        table, sensitive = _with_priors(table, first)
-        notes += sensitive
-    if len(covariates_of(first.bound)) > MAX_PREDICTORS:
-        notes.append(diagnostic("predictors_left_unchecked", limit=MAX_PREDICTORS))
-    if first.distribution.columns:
-        notes.append(diagnostic("columns_checked_apart"))
-    subject = first.fit._subject() if len(fits) == 1 else f"an average of {len(fits)} models"
+    by_response = list(zip(*(fit._for_response(None) for _, fit in fits), strict=True))
+    checked = [own for own in by_response if own[0]._bound.has_row_values] or by_response
+    tables, found, counts = zip(*(_check(own, sizes, statistics, seed) for own in checked), strict=True)
+    if len(by_response) > 1:
+        names = [own[0]._bound.response_name for own in checked]
+        tables = tuple(table.add_prefix(f"{name}: ", axis=0) for name, table in zip(names, tables, strict=True))
+    notes = [note for own in found for note in own]
+    if unchecked := [own[0]._bound.response_name for own in by_response if own not in checked]:
+        notes.append(diagnostic("responses_left_unchecked", names=unchecked))
+    subject = fits[0][1]._subject() if len(fits) == 1 else f"an average of {len(fits)} models"
     return Report(
         kind="check_fit",
         seed=seed,
-        _diagnostics=(*status_notes(result), *notes),
-        _subject=f"Could this model have made the data? {subject}; {pairs.shape[1]} simulated data sets",
-        _table=table,
-        _details=first.fit._bound.provenance(),
+        _diagnostics=(*status_notes(result), *dict.fromkeys(notes)),
+        _subject=f"Could this model have made the data? {subject}; {min(counts)} simulated data sets",
+        _table=pd.concat(tables),
+        _details=fits[0][1]._bound.provenance(),
     )

@@ -14,7 +14,6 @@ from modinf_pymc._analysis.checks.normal_scores import coded_response, recoded
 from modinf_pymc._analysis.degrees_of_freedom.small_sample import reference_of
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
-from modinf_pymc._backend.bind import check_model
 from modinf_pymc._backend.latent.integral import PARTIAL
 from modinf_pymc._backend.mixed.builder import integrated_by
 from modinf_pymc._backend.mixed.targets import for_groups
@@ -28,7 +27,7 @@ from modinf_pymc._results.base import Result, require
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._selection.data import assemble
-from modinf_pymc._spec.model import CustomModel, Model
+from modinf_pymc._spec.model import as_spec, is_pymc_model
 from modinf_pymc.errors import DataError, FitError, SpecError
 
 METHODS = ("auto", "chi2", "bootstrap")
@@ -58,11 +57,10 @@ def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
 
 
 def _new_fits(null: Any, alternative: Any, data: Any, missing: str) -> tuple[list[Estimate], Sequence[Diagnostic]]:
-    for model in (null, alternative):
-        check_model(model)
-    if data is None:
+    models = {"null": as_spec(null), "alternative": as_spec(alternative)}
+    if data is None and not all(is_pymc_model(getattr(own, "build", None)) for own in models.values()):
         raise SpecError(f"{TAKES}.")
-    rows = assemble({"null": null, "alternative": alternative}, data, missing)
+    rows = assemble(models, data, missing)
     for error in rows.failures.values():
         raise error
     return [estimate(rows.bounds[name], ML) for name in ("null", "alternative")], rows.notes
@@ -101,8 +99,11 @@ def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list
             f"The null has {null.n_params} free parameters and the alternative {alternative.n_params}, so the null is "
             "not nested in it. Give the smaller model first, or for models of one size use compare."
         )
-    if null._bound.joint or alternative._bound.joint:
-        return False, [diagnostic("nesting_unchecked")]
+    inner, outer = null._bound, alternative._bound
+    if any(own.joint or own.hidden or not own.has_row_values for own in (inner, outer)):
+        # A further latent variable has no variance under the null.
+        is_larger = len(outer.hidden) + len(outer.layout.effects) > len(inner.hidden) + len(inner.layout.effects)
+        return is_larger and _can_simulate(null, alternative), [diagnostic("nesting_unchecked")]
     found = nesting(null._bound, alternative._bound)
     if not found.nested:
         raise SpecError(
@@ -115,7 +116,12 @@ def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list
 def _maxima(problem: Problem, fit: Estimate, responses: list[replicate.Response]) -> np.ndarray:
     if problem.dim:
         return np.array([math.nan if own is None else own[1].value for own in replicate.refitted(problem, responses)])
-    if any(high is not None for _, high in responses) or fit.integration or fit._bound.family.columns:
+    if (
+        any(high is not None for _, high in responses)
+        or fit.integration
+        or fit._bound.hidden
+        or fit._bound.family.columns
+    ):
         return np.array([problem.with_response(*own).bound.log_likelihood(fit._draws)[0] for own in responses])
     distribution = problem.bound.distribution(fit._draws)
     return np.array([distribution.logpdf(y, np.arange(len(y))).sum() for y, _ in responses])
@@ -182,15 +188,18 @@ def _f_test(statistic: float, df: int, units: float, spare: float) -> float:
     return float(stats.f.sf(np.expm1(statistic / units) * spare / df, df, spare))
 
 
+def _can_simulate(null: Estimate, alternative: Estimate) -> bool:
+    return null._bound.builder.can_draw and not (null._bound.joint or alternative._bound.joint)
+
+
 def _has_few_rows(null: Estimate, alternative: Estimate) -> bool:
-    can_simulate = null._bound.builder.can_draw and not (null._bound.joint or alternative._bound.joint)
-    return can_simulate and alternative.n_obs < ROWS_A_PARAMETER * alternative.n_params
+    return _can_simulate(null, alternative) and alternative.n_obs < ROWS_A_PARAMETER * alternative.n_params
 
 
 @public
 def likelihood_ratio(
-    null: Model | CustomModel | Estimate,
-    alternative: Model | CustomModel | Estimate,
+    null: Any,
+    alternative: Any,
     data: Any = None,
     *,
     method: str = "auto",
@@ -202,7 +211,7 @@ def likelihood_ratio(
 
     Parameters
     ----------
-    null, alternative : Model, CustomModel or Estimate
+    null, alternative : Model, pymc.Model, CustomModel or Estimate
         The two specs, or their fits by `fit_ml`. That the first is a special case of the second is checked.
     data : sequence or table
         The observations, for two specs.

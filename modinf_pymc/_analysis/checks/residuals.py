@@ -14,7 +14,7 @@ from modinf_pymc._analysis.checks.normal_scores import (
 from modinf_pymc._analysis.intervals.tables import status_notes
 from modinf_pymc._calls import child_seed, choice, chosen_seed, quiet, warn
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
-from modinf_pymc._results.fit import Fit, weighted_fits
+from modinf_pymc._results.fit import Fit, ModelFit, weighted_fits
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
@@ -22,8 +22,9 @@ KINDS = ("quantile", "pearson", "response")
 LABEL_DRAWS = 500
 
 
-def _predictive(result: Fit) -> WeightedDistributions:
-    fits = weighted_fits(result, "residuals")
+def _predictive(fits: list[tuple[float, ModelFit]]) -> WeightedDistributions:
+    for _, fit in fits:
+        fit._bound.builder.require_values("a residual")
     if any(fit._bound.joint for _, fit in fits):
         raise SpecError("This model gives one joint density for all its rows, so a row has no residual of its own.")
     return WeightedDistributions(tuple((weight, fit._distribution(None)) for weight, fit in fits))
@@ -42,10 +43,13 @@ def _averaged_tails(predictive: WeightedDistributions) -> tuple[Tail, Tail]:
     return tail(np.less_equal), tail(np.greater)
 
 
-def residual_values(result: Fit, kind: str, seed: int) -> tuple[np.ndarray, list[Diagnostic]]:
+def residual_values(
+    result: Fit, kind: str, seed: int, response: str | None = None
+) -> tuple[np.ndarray, list[Diagnostic]]:
     """Give one residual for each training row, or for each column of a vector, and notes."""
-    predictive, notes = _predictive(result), list(status_notes(result))
-    fits = [fit for _, fit in weighted_fits(result, "residuals")]
+    members = weighted_fits(result, "residuals", response)
+    predictive, notes = _predictive(members), list(status_notes(result))
+    fits = [fit for _, fit in members]
     bounds = [fit._bound for fit in fits]
     for bound in bounds:
         refuse_own_censoring(bound, "A residual")
@@ -81,7 +85,9 @@ def _of_numbers(
     return values if high is None else np.where(low == high, values, np.nan), notes
 
 
-def residuals(result: Fit, *, kind: str = "quantile", seed: int | None = None) -> pd.Series | pd.DataFrame:
+def residuals(
+    result: Fit, *, kind: str = "quantile", response: str | None = None, seed: int | None = None
+) -> pd.Series | pd.DataFrame:
     """Give a residual for each training row.
 
     Parameters
@@ -91,6 +97,8 @@ def residuals(result: Fit, *, kind: str = "quantile", seed: int | None = None) -
     kind : {"quantile", "pearson", "response"}
         The normal score of the row's place in that distribution, which is standard normal under a true model;
         its distance from the mean in standard deviations; or that distance itself.
+    response : str, optional
+        The observed variable, where a PyMC model has several.
     seed : int, optional
         A count or a censored row covers a range of scores, and is placed in it at random.
 
@@ -105,9 +113,9 @@ def residuals(result: Fit, *, kind: str = "quantile", seed: int | None = None) -
     [-1.0, 1.0]
     """
     with quiet():
-        values, notes = residual_values(result, choice(kind, "kind", KINDS), chosen_seed(seed))
+        values, notes = residual_values(result, choice(kind, "kind", KINDS), chosen_seed(seed), response)
     warn(notes)
-    bound = weighted_fits(result, "residuals")[0][1]._bound
+    bound = weighted_fits(result, "residuals", response)[0][1]._bound
     if bound.family.columns:
         return pd.DataFrame(values, index=bound.table.labels, columns=list(bound.family.columns))
     return pd.Series(values, index=bound.table.labels, name=f"{kind} residual")

@@ -34,6 +34,7 @@ class Simulator:
         self.fit, self.rng = fit, np.random.default_rng(seed)
         if fit._bound.joint:
             raise SpecError("This model gives one joint density for all its rows, and the checks need one for each.")
+        fit._bound.builder.require_values("check_fit")
         refuse_own_censoring(fit._bound, "check_fit")
         self.bound = fit._bound.builder.written_out(fit._bound)
         with_effects, self.draws = self.bound.builder.with_latent(self.bound, draws)

@@ -23,7 +23,7 @@ def restricted_fit(fit: Estimate) -> Estimate | None:
     """Give the REML fit of a normal mixed model that was fitted by ML or REML, or None for any other."""
     if fit.reml:
         return fit
-    if fit.integration != "exact" or target_of(fit) != ML or fit._bound.family.columns:
+    if fit.integration != "exact" or target_of(fit) != ML or fit._bound.family.columns or fit._bound.in_code:
         return None
     if approximation(fit, far_boundaries=False).problem.aliased:
         return None

@@ -7,17 +7,21 @@ the groups, or lies in the span of their effects.
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.latent.sparse import sums
 from modinf_pymc._backend.mixed.problem import MarginalProblem
+from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.problem import INTERVAL_REACH
 from modinf_pymc._inference.uncertainty.approximation import Approximation
 from modinf_pymc._results.estimate import Estimate
 
 DIRECTIONS = {"scale": 1.0, "shape": -1.0, "tail": -1.0}  # by role: whether a larger value means more variation
 FEW_ROWS = 15  # for each coefficient, below which chi-squared intervals for labels cover under 94%
+OFTEN = 1e4
 BETWEEN = 0.99  # the share of a column's squares that group effects explain, from which it uses up one of their units
 
 
@@ -58,16 +62,46 @@ def _family_dispersion(bound: BoundModel) -> tuple[int, dict[str, float]]:
     return len(free), spreads | {name: -1.0 for name in spreads if name.partition("[")[0] == "tau"}
 
 
+def _direction(near: Approximation, name: str) -> float:
+    """A likelihood falls faster toward less variation than toward more, which gives a spread's direction."""
+    bound = near.problem.bound
+    slopes = near.problem.jacobian(near.u)[bound.layout.index[name]] @ near.factor
+    step = near.factor @ slopes / np.linalg.norm(slopes)
+    ahead, behind = bound.log_likelihood(near.problem.constrain(near.u + np.array([step, -step])))
+    return 1.0 if ahead > behind else -1.0
+
+
 def _custom_dispersion(fit: Estimate, near: Approximation) -> tuple[int, dict[str, float]]:
-    """A likelihood falls faster toward less variation than toward more, which gives the direction."""
     bound = fit._bound
     names = [name for variable in bound.builder.dispersion_variables() for name in bound.variables[variable].names]
     if len(names) != 1 or bound.discrete or near.flat.size:
         return len(names), {}
-    slopes = near.problem.jacobian(near.u)[bound.layout.index[names[0]]] @ near.factor
-    step = near.factor @ slopes / np.linalg.norm(slopes)
-    ahead, behind = bound.log_likelihood(near.problem.constrain(near.u + np.array([step, -step])))
-    return 1, {names[0]: 1.0 if ahead > behind else -1.0}
+    return 1, {names[0]: _direction(near, names[0])}
+
+
+def _latent_stratum(near: Approximation) -> Stratum:
+    """A PyMC model's latent variables are one stratum, with as many units as the shortest of them has entries.
+
+    As rows count ever more often, the prior stops mattering, and the information that is left for each count is that
+    within the groups. The rest is between them.
+    """
+    problem: Any = near.problem
+    total = Objective([problem]).information(near.u[None])[0]
+    between = total - Objective([problem.with_rows_counted(OFTEN)]).information(near.u[None])[0] / OFTEN
+    if not np.isfinite(between).all() or not near.factor.size:
+        return KNOWN_VARIATION
+    sizes = [max(shape, default=1) for shape in problem.latent_shapes]
+    units = min((size for size in sizes if size > 1), default=1)
+    is_plain = ~problem.transformed
+    plain = np.ix_(is_plain, is_plain)
+    used = (np.linalg.eigvals(np.linalg.pinv(total[plain], hermitian=True) @ between[plain]).real > BETWEEN).sum()
+    df = max(units - used / sizes.count(units), 1.0)
+    (places,) = np.nonzero(
+        problem.transformed & (between.diagonal() > BETWEEN * total.diagonal()) & (problem.reach > INTERVAL_REACH)
+    )
+    names = [problem.bound.names[np.abs(column).argmax()] for column in problem.jacobian(near.u).T[places]]
+    spreads = {name: _direction(near, name) for name in names if not near.flat.size}
+    return Stratum(max(units, df), df, spreads, between, total)
 
 
 def _group_stratum(problem: MarginalProblem, term: int) -> Stratum:
@@ -108,6 +142,9 @@ def _row_stratum(fit: Estimate, near: Approximation) -> Stratum:
     if isinstance(near.problem, MarginalProblem):  # the effects take the place of the coefficients between groups
         units = max(units - near.problem.pattern.n_blocked / max(n_columns, 1), units / 4)
         used = max(used - near.problem.pattern.width, 0)
+    elif near.problem.integral:
+        units = max(units - len(near.problem.integral.structure.start), units / 4)
+        used = max(used - 2, 0)  # their mean and their spread
     if n_columns:
         return Stratum(max(units, used / n_columns + 1), max(units - used / n_columns, 1.0), spreads)
     return Stratum(max(units, used + n_spreads) / n_spreads, max((units - used) / n_spreads, 1.0), spreads)
@@ -118,4 +155,6 @@ def strata(fit: Estimate, near: Approximation) -> list[Stratum]:
     found = [_row_stratum(fit, near)]
     if isinstance(near.problem, MarginalProblem):
         found += [_group_stratum(near.problem, term) for term in range(len(near.problem.rough_roots))]
+    elif near.problem.integral:
+        found.append(_latent_stratum(near))
     return found

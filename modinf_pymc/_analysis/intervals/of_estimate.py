@@ -76,6 +76,11 @@ class EstimateAnswers:
                 raise DataError("All rows are in one cluster, so there is nothing to measure the spread by.")
         if fit.reml and self.method == "robust":
             raise SpecError("The sandwich needs a likelihood that is a sum over clusters. Leave reml out.")
+        if fit._bound.hidden and self.method in ("robust", "bootstrap"):
+            raise SpecError(
+                f"method={self.method!r} needs independent rows, and these may share the latent variables "
+                f"{list(fit._bound.hidden)}. Use method='profile'."
+            )
         if fit.integration and self.method in ("robust", "bootstrap"):
             self.clusters = whole_groups(make_problem(fit._bound, ML).integral.pattern, self.clusters)
 

@@ -95,6 +95,20 @@ def _blockwise(node: Any) -> Function:
     return loop
 
 
+def _add_at(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Add y into the places of x's last axis that an index gives, as the gradient of ``effects[group]`` does."""
+    size, count = x.shape[-1], x[..., 0].size
+    places = np.add.outer(size * np.arange(count), index % size)
+    y = np.broadcast_to(y, (*x.shape[:-1], len(index)))
+    return x + np.bincount(places.ravel(), y.ravel(), count * size).reshape(x.shape)
+
+
+def _indexes_last_axis(node: Any, n_arrays: int) -> bool:
+    x, indices = node.inputs[0], node.inputs[n_arrays:]
+    is_one_vector = len(indices) == 1 and indices[0].ndim == 1 and indices[0].dtype.startswith("int")
+    return is_one_vector and x.dtype == "float64" and node.op.idx_list == (*[slice(None)] * (x.ndim - 1), 0)
+
+
 def _structural(node: Any) -> Function | None:
     """Give the operations whose own `perform` is slow, is absent, or would call a C compiler."""
     op, kind = node.op, type(node.op).__name__
@@ -104,6 +118,16 @@ def _structural(node: Any) -> Function | None:
         return lambda x: x.transpose(order)[index]
     if kind == "Sum" and node.inputs[0].dtype == "float64":
         return functools.partial(_sum, axes=op.axis)
+    if kind == "SpecifyShape":
+        return lambda x, *shape: x
+    if kind == "AdvancedSubtensor" and _indexes_last_axis(node, 1):
+        return functools.partial(np.take, axis=-1)
+    if (
+        kind == "AdvancedIncSubtensor"
+        and _indexes_last_axis(node, 2)
+        and not (op.set_instead_of_inc or op.ignore_duplicates)
+    ):
+        return _add_at
     if kind == "Blockwise":
         return _blockwise(node)
     if kind == "CheckParameterValue":

@@ -25,7 +25,8 @@ from modinf_pymc._families._ops import Array
 NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
 
 
-def _gradient(output: Array, inputs: Sequence[Array]) -> list[Array]:
+def gradient_of(output: Array, inputs: Sequence[Array]) -> list[Array]:
+    """Differentiate a scalar graph. An input that it does not read gets zeros."""
     return pt.grad(output, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
 
 
@@ -56,7 +57,7 @@ class CompiledModel:
     def _objective(self, graph: ModelGraph, jacobian: bool, kinked: bool) -> tuple[Array, Array]:
         """Give the log density, and the rows' terms in it."""
         model, (smooth, expected, barrier) = graph.model, (self._data[Key("control", name)] for name in CONTROLS)
-        variables = [graph.observed, *model.free_RVs, *model.potentials]
+        variables = list(dict.fromkeys([graph.likelihood, *model.free_RVs, *model.potentials]))
         terms = list(map(as_tensor, model.logp(variables, jacobian=jacobian, sum=False)))
         if kinked:
             terms = [softened(term, smooth, expected, likelihood=i == 0) for i, term in enumerate(terms)]
@@ -79,7 +80,7 @@ class CompiledModel:
 
     @cached_property
     def _slopes(self) -> list[Array]:
-        return _gradient(self._stable_density, self._coordinates)
+        return gradient_of(self._stable_density, self._coordinates)
 
     @cached_property
     def value(self) -> BatchedFunction:
@@ -99,7 +100,7 @@ class CompiledModel:
         with working_on_graphs():
             directions = [variable.type() for variable in self._coordinates]
             try:
-                products = _gradient(_dot(self._slopes, directions), self._coordinates)
+                products = gradient_of(_dot(self._slopes, directions), self._coordinates)
             except NO_DERIVATIVE:
                 return None
             return BatchedFunction(products, directions, self._data, fixed=self._coordinates)
@@ -126,8 +127,8 @@ class CompiledModel:
                 return None
             direction = pt.tensor(dtype="float64", shape=(len(products),))
             try:
-                slopes = _gradient(self._stable_density, products)
-                seconds = _gradient(_dot(slopes, list(direction)), products)
+                slopes = gradient_of(self._stable_density, products)
+                seconds = gradient_of(_dot(slopes, list(direction)), products)
             except NO_DERIVATIVE:
                 return None
             return BatchedFunction(seconds, [direction], self._data, fixed=self._coordinates)
@@ -155,7 +156,7 @@ class CompiledModel:
         """The derivatives by the coordinates of a direction among the reported values."""
         with working_on_graphs():
             direction = self._reported.type()
-            slopes = _gradient(_dot([self._values], [direction]), self._coordinates)
+            slopes = gradient_of(_dot([self._values], [direction]), self._coordinates)
         return self._map(slopes, [direction, *self._coordinates])
 
     def constrain(self, u: np.ndarray, data: Inputs) -> np.ndarray:

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph import rewrite_graph
 from pytensor.graph.replace import clone_replace, graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
 from modinf_pymc._families._ops import Array
 
@@ -45,6 +45,16 @@ def _replaced(output: Array, chain: tuple[str, ...], function: Callable[[Array],
     found = {item: x for item in ancestors([output]) if (x := argument_of(item, *chain)) is not None}
     replacements = {item: function(x).astype(item.dtype) for item, x in found.items()}
     return graph_replace(output, replacements, strict=False) if found else output
+
+
+def rewritten(graphs: Sequence[Array], rule: Callable[[Array], Array]) -> list[Array]:
+    """Rebuild graphs from their inputs on, with each variable replaced by what `rule` gives for it."""
+    known = {x: rule(x) for x in graph_inputs(graphs)}
+    for node in toposort(graphs):
+        inputs = [known[x] for x in node.inputs]
+        outputs = node.outputs if inputs == node.inputs else node.clone_with_new_inputs(inputs).outputs
+        known |= zip(node.outputs, map(rule, outputs), strict=True)
+    return [known[x] for x in graphs]
 
 
 def with_stable_complements(graph: Array) -> Array:

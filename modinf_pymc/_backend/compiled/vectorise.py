@@ -97,8 +97,35 @@ def simplified(graphs: Sequence[Array]) -> list[Array]:
     return _simplified(graphs, {})
 
 
+def _with_leading_axes(graphs: Sequence[Array], batched: Mapping[Array, Array]) -> list[Array]:
+    """Do as `vectorize_graph` does, but keep track of the leading axes of length 1.
+
+    A reshape forgets those, and a later operation would then not broadcast them.
+    """
+    known = dict(batched)
+    for node in toposort(graphs, blockers=batched):
+        inputs = [known.get(x, x) for x in node.inputs]
+        if inputs == node.inputs:
+            continue
+        leads = [
+            new.broadcastable[: new.ndim - old.ndim]
+            for old, new in zip(node.inputs, inputs, strict=True)
+            if new is not old and hasattr(new, "ndim")
+        ]
+        alone = node.clone_with_new_inputs(
+            [x if isinstance(x, Constant) and x not in known else x.type() for x in node.inputs]
+        )
+        found = vectorize_graph(alone.outputs, dict(zip(alone.inputs, inputs, strict=True)))
+        for old, new in zip(node.outputs, found, strict=True):
+            n_leading = getattr(new, "ndim", 0) - getattr(old, "ndim", 0)
+            ones = [i for i in range(n_leading) if all(len(own) < n_leading - i or own[i - n_leading] for own in leads)]
+            lost = [i for i in ones if not new.broadcastable[i]]
+            known[old] = pt.specify_broadcastable(new, *lost) if lost else new
+    return [known.get(x, x) for x in graphs]
+
+
 def vectorised(graphs: Sequence[Array], batched: Mapping[Array, Array]) -> list[Array]:
     """Rewrite graphs for inputs that have leading axes."""
-    graph = FunctionGraph(outputs=vectorize_graph(simplified(graphs), batched), clone=True, copy_inputs=False)
+    graph = FunctionGraph(outputs=_with_leading_axes(simplified(graphs), batched), clone=True, copy_inputs=False)
     in2out(_without_loop).rewrite(graph)
     return graph.outputs

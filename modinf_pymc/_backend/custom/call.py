@@ -1,19 +1,21 @@
 """Call a `CustomModel`'s function, and keep PyMC from changing the data or ignoring a bound on the way."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
-from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from modinf_pymc._backend.compiled.interpreter import interpret
-from modinf_pymc._backend.compiled.rewrites import stabilised
+from modinf_pymc._backend.custom.copying import Snapshot, evaluated
+from modinf_pymc._backend.custom.ready import ReadyModel
 from modinf_pymc._data.table import Table
 from modinf_pymc._families._ops import Array
 from modinf_pymc._spec.model import CustomModel
@@ -22,11 +24,18 @@ from modinf_pymc.errors import DataError, ModinfError, SpecError
 ROUNDING = 1e-12  # the relative distance from a whole number that arithmetic explains: 0.29 * 100 is 28.999999999999996
 
 
-class Built(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Built:
     """A user's model, with the free variables whose transforms the user chose. Those may not match the priors."""
 
     model: Any
     own_transforms: list[Array]
+
+    @cached_property
+    def initial(self) -> dict[Array, np.ndarray]:
+        """Each free variable's coordinates at PyMC's initial point."""
+        point = self.model.initial_point(random_seed=0)
+        return {x: np.asarray(point[self.model.rvs_to_values[x].name]) for x in self.model.free_RVs}
 
 
 def is_discrete(variable: Array) -> bool:
@@ -34,9 +43,9 @@ def is_discrete(variable: Array) -> bool:
     return variable.dtype.startswith(("int", "uint", "bool"))
 
 
-def observed_values(model: Any) -> np.ndarray:
-    """Give the values of a model's observed variable."""
-    return _evaluated(model.rvs_to_values[model.observed_RVs[0]])
+def observed_values(model: Any) -> list[np.ndarray]:
+    """Give the values of each of a model's observed variables."""
+    return [evaluated(model.rvs_to_values[variable]) for variable in model.observed_RVs]
 
 
 def widest_subset(names: Sequence[str], works: Callable[[list[str]], bool], taken: Sequence[str] = ()) -> list[str]:
@@ -49,26 +58,23 @@ def widest_subset(names: Sequence[str], works: Callable[[list[str]], bool], take
     return widest_subset(names[half:], works, widest_subset(names[:half], works, taken))
 
 
-def _evaluated(data: Any) -> np.ndarray:
-    return interpret([], stabilised([data], check_bounds=False))()[0] if isinstance(data, Variable) else data
-
-
 def _as_given(table: Table) -> Any:
     """Give rows in the kind of container that the user's data came in."""
     if table.kind == "sequence":
         return np.array(next(iter(table.columns.values())))
-    if table.kind == "dict":
-        return {name: table.scalars.get(name, np.array(values)) for name, values in table.columns.items()}
+    if table.kind in ("dict", "arrays"):
+        return {name: np.array(values) for name, values in table.columns.items()} | copy.deepcopy(dict(table.scalars))
     return table.frame().reset_index(drop=True)
 
 
 def _whole(observed: Any, name: str, table: Table) -> Any:
     """Round a discrete variable's observed values, which PyMC would truncate, and refuse true fractions."""
-    values = np.asarray(_evaluated(observed), float)
+    values = np.asarray(evaluated(observed), float)
     error = np.abs(values - values.round())
     fractional = error > ROUNDING * np.maximum(np.abs(values), 1)
-    if fractional.any() and values.shape == (len(table),):
-        Table({name: values}, table.labels).refuse(name, fractional, "the observed variable takes whole numbers")
+    if fractional.any():
+        labels = table.labels if values.shape == (len(table),) else pd.RangeIndex(values.size)
+        Table({name: values.ravel()}, labels).refuse(name, fractional, "the observed variable takes whole numbers")
     if not (error > 0).any():
         return observed
     return observed.round() if hasattr(observed, "round") else values.round()
@@ -119,24 +125,40 @@ def _refuse_foreign_variables(spec: CustomModel, model: Any) -> None:
             )
 
 
+def _reads_observed(model: Any) -> bool:
+    """Tell whether a variable reads an observed one. In a copy it reads that one's values, which are never drawn."""
+    readers = [*model.basic_RVs, *model.potentials, *model.deterministics]
+    return any(
+        x in model.observed_RVs for x in ancestors([y for own in readers if own.owner for y in own.owner.inputs])
+    )
+
+
 def _call(spec: CustomModel, table: Table) -> Built:
     try:
         with _watching_variables(table) as own_transforms:
             model = spec.build(_as_given(table))
+            if isinstance(model, pm.Model) and _reads_observed(model):
+                model = Snapshot.of(model).build()
     except ModinfError:
         raise
     except KeyError as error:
-        raise DataError(f"{spec!r} needs {error}, but the data has the columns {list(table.columns)}.") from error
+        raise DataError(
+            f"{spec!r} needs {error}, but the data has the columns {[*(table.columns or table.scalars)]}."
+        ) from error
     except Exception as error:
         raise SpecError(f"{spec!r} failed to build: {type(error).__name__}: {error}") from error
     if not isinstance(model, pm.Model):
         raise SpecError(f"The function of {spec!r} must return a pm.Model, not {type(model).__name__}.")
-    if len(model.observed_RVs) != 1:
-        found = [variable.name for variable in model.observed_RVs]
-        raise SpecError(f"{spec!r} must have exactly one observed variable, but it has {len(found)}: {found}.")
-    imputed = model.observed_RVs[0].name.removesuffix("_observed") + "_unobserved"
-    if any(variable.name == imputed for variable in model.free_RVs):
-        raise DataError(f"The observed values of {spec!r} hold NaN, which PyMC would impute in silence.")
+    if not model.observed_RVs and not spec.likelihood:
+        raise SpecError(
+            f"{spec!r} has no observed variable. If potentials hold its data, name them: CustomModel(model, "
+            "likelihood=[...])."
+        )
+    imputed = {variable.name.removesuffix("_observed") + "_unobserved" for variable in model.observed_RVs}
+    if any(variable.name in imputed for variable in model.free_RVs):
+        raise DataError(
+            f"The observed values of {spec!r} hold NaN, which PyMC would impute in silence. Leave those rows out."
+        )
     _refuse_foreign_variables(spec, model)
     return Built(model, [variable for variable in model.free_RVs if variable in own_transforms])
 
@@ -144,10 +166,8 @@ def _call(spec: CustomModel, table: Table) -> Built:
 def _integer_columns(table: Table, model: Any) -> list[str]:
     """Name the columns of integers, but for one that is observed as a count, which `CustomGraph` checks."""
     names = [name for name in table.columns if table.is_numeric(name) and table.columns[name].dtype.kind == "i"]
-    if not is_discrete(model.observed_RVs[0]):
-        return names
-    y = observed_values(model)
-    return [name for name in names if not np.array_equal(table.columns[name].astype(np.int32), y)]
+    counts = [y for x, y in zip(model.observed_RVs, observed_values(model), strict=True) if is_discrete(x)]
+    return [name for name in names if not any(np.array_equal(table.columns[name].astype(np.int32), y) for y in counts)]
 
 
 def build_model(spec: CustomModel, table: Table) -> Built:
@@ -157,6 +177,8 @@ def build_model(spec: CustomModel, table: Table) -> Built:
     So columns of integers are given again as floats, unless the function needs integers, as for an index or a label.
     """
     first = _call(spec, table)
+    if isinstance(spec.build, ReadyModel):  # its types are settled
+        return first
     builds = [first]
 
     def builds_with_floats(names: list[str]) -> bool:
@@ -185,4 +207,4 @@ def _kept_integers(model: Any, with_floats: Any) -> bool:
         return False
     if [x.dtype for x in model.data_vars] != [x.dtype for x in with_floats.data_vars]:
         return True
-    return not np.array_equal(observed_values(model), observed_values(with_floats))
+    return not all(map(np.array_equal, observed_values(model), observed_values(with_floats)))

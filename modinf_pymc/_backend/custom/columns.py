@@ -6,6 +6,7 @@ import numpy as np
 
 from modinf_pymc._backend.custom.call import widest_subset
 from modinf_pymc._backend.custom.graph import CustomGraph
+from modinf_pymc._backend.custom.ready import ready_model
 from modinf_pymc._data.table import Table, gaps, make_table
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, ModinfError, SpecError
@@ -32,7 +33,9 @@ def unread_columns(graph: CustomGraph, table: Table, names: Sequence[str]) -> li
 
     def are_unread(some: list[str]) -> bool:
         try:
-            return len(some) < len(table.columns) and _is_same(graph, CustomGraph(graph.spec, without(table, some)))
+            return len(some) < len(table.columns or table.scalars) and _is_same(
+                graph, CustomGraph(graph.spec, without(table, some))
+            )
         except ModinfError:
             return False
 
@@ -50,6 +53,8 @@ def _builds_without(spec: CustomModel, table: Table, name: str) -> bool:
 def needed_columns(spec: CustomModel, table: Table) -> Table:
     """Leave out the columns that have gaps and that the function does not read, so that no row is lost to them."""
     found = gaps(table)
+    if ready := ready_model(spec):
+        return without(table, [name for name in found if not ready.takes([name]) and table.kind != "sequence"])
     if not found or len(table.columns) == 1:
         return table
     complete = table.take(np.flatnonzero(~np.any(list(found.values()), axis=0)))

@@ -10,7 +10,7 @@ _ARGUMENTS = dict.fromkeys(_SCALED, (-1, -2)) | dict.fromkeys(("gamma", "weibull
 def dispersion_names(graph: CustomGraph) -> list[str]:
     """Name the free variables that the observed variable's dispersion reads, and its location does not."""
     node = graph.observed.owner
-    if (places := _ARGUMENTS.get(str(getattr(node.op, "name", "")).lower())) is None:
+    if not graph.has_values or (places := _ARGUMENTS.get(str(getattr(node.op, "name", "")).lower())) is None:
         return []
     arguments, (dispersion, location) = node.op.dist_params(node), places
     read = graph.reads(arguments[dispersion])

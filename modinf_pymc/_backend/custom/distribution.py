@@ -1,5 +1,6 @@
 """The distribution of the rows of a `CustomModel`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
@@ -10,11 +11,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
+from scipy import special
 
 from modinf_pymc._backend.compiled.rewrites import has_op, lowered
+from modinf_pymc._backend.custom.completion import Completion, Components
 from modinf_pymc._backend.custom.graph import CustomGraph, RowFunction
+from modinf_pymc._backend.graph import split
 from modinf_pymc._backend.simulate import predictive_draws
-from modinf_pymc._data.distribution import ResponseDistribution, chunks, invert_cdf
+from modinf_pymc._data.distribution import ResponseDistribution, invert_cdf
 from modinf_pymc._families._base import LARGEST_COUNT, LARGEST_VALUE
 from modinf_pymc._families._ops import Array
 from modinf_pymc._memory import require_memory
@@ -23,6 +27,7 @@ from modinf_pymc.errors import SpecError
 
 STAND_IN_DRAWS = 4000
 MOST_TRIALS = 1e9
+KEPT_CELLS = 20_000_000
 
 
 def _mean(variable: Array, x: Array) -> Array:
@@ -50,11 +55,17 @@ def _formula(graph: CustomGraph, name: str) -> RowFunction | None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CustomDistribution(ResponseDistribution):
-    """`rows` are positions in the built model."""
+    """`rows` are positions in the built model. With `left_out`, a row's own effect is integrated out of its score."""
 
-    graph: CustomGraph
+    completion: Completion
     rows: np.ndarray
     seed: int
+    left_out: bool = False
+
+    @property
+    def graph(self) -> CustomGraph:
+        """The built model."""
+        return self.completion.graph
 
     @property
     def n_rows(self) -> int:
@@ -67,17 +78,46 @@ class CustomDistribution(ResponseDistribution):
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows[index])
 
-    def _at(self, function: RowFunction, x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    def _components(self) -> Iterator[Components]:
+        """Yield the values of all free variables. A search asks again and again, so they are kept if they are few."""
+        if "_kept" in vars(self):
+            yield from vars(self)["_kept"]
+            return
+        kept, cells = [], 0
+        for own in self.completion.components(self.values, self.seed):
+            cells += own[1].size + own[2].size
+            kept = [*kept, own] if cells <= KEPT_CELLS else []
+            yield own
+        if kept:
+            vars(self)["_kept"] = kept
+
+    def _averaged(
+        self, function: RowFunction, components: Components, x: np.ndarray, places: np.ndarray, *, log: bool
+    ) -> np.ndarray:
+        """Evaluate a function at one value a row, and average it over the latent variables."""
+        _, values, log_weights = components
+        count, repeats, size = values.shape
+        full = np.tile(self.graph.y.astype(float), (*x.shape[:-1], 1))
+        full[..., places] = x
+        full = np.repeat(full, repeats, axis=0) if full.ndim == 2 else full
+        found = function(values.reshape(count * repeats, size), full)[:, places]
+        if repeats == 1:
+            return found
+        found = found.reshape(count, repeats, -1)
+        log_weights = log_weights[..., places] if log_weights.ndim > 1 else log_weights
+        found = np.where(log_weights == -np.inf, 0.0, found)
+        return special.logsumexp(found + log_weights, axis=1) if log else (found * np.exp(log_weights)).sum(axis=1)
+
+    def _at(self, function: RowFunction, x: np.ndarray, index: np.ndarray, *, log: bool = True) -> np.ndarray:
         """The model takes one value a row, so a row that is asked about several times takes several rounds."""
+        self.graph.require_values("this")
         out, rounds = np.empty((self.n_draws, len(index))), pd.Series(index).groupby(index).cumcount().to_numpy()
-        for turn in range(rounds.max(initial=-1) + 1):
-            own = np.flatnonzero(rounds == turn)
-            places = self.rows[index[own]]
-            for draws in chunks(self.n_draws, len(self.graph.y)):
-                given = x[own] if x.ndim == 1 else x[draws[:, None], own]
-                full = np.tile(self.graph.y.astype(float), (*given.shape[:-1], 1))
-                full[..., places] = given
-                out[draws[:, None], own] = function(self.values[draws], full)[:, places]
+        for components in self._components():
+            draws = components[0][:, None]
+            for turn in range(rounds.max(initial=-1) + 1):
+                own = np.flatnonzero(rounds == turn)
+                given = x[own] if x.ndim == 1 else x[draws, own]
+                out[draws, own] = self._averaged(function, components, given, self.rows[index[own]], log=log)
         return out
 
     def logpdf(self, x: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -142,9 +182,11 @@ class CustomDistribution(ResponseDistribution):
         return low, high
 
     def mean(self, index: np.ndarray) -> np.ndarray:
+        if not self.graph.has_values:
+            return np.full((self.n_draws, len(index)), np.nan)
         if (function := _formula(self.graph, "mean")) is None:
             return self._sample[:, index].mean(axis=0, keepdims=True)
-        return self._at(function, 0 * index, index)
+        return self._at(function, 0 * index, index, log=False)
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.quantile(self._sample[:, index], [q / 2, (1 + q) / 2], axis=0, method="nearest").astype(float)
@@ -154,16 +196,23 @@ class CustomDistribution(ResponseDistribution):
     def _observed(self) -> np.ndarray:
         self.graph.require_rows("a score of single rows")
         require_memory(8 * self.n_draws * self.n_rows, "A CustomModel's log-likelihood", "Ask for fewer draws.")
-        return self._at(self.graph.logp, self.graph.y[self.rows], np.arange(self.n_rows))
+        if self.left_out and self.completion.own_effects is not None:
+            return self.completion.without_own_effects(self.values)[:, self.rows]
+        y, every = self.graph.y[self.rows], self.completion.components(self.values, self.seed, every_state=True)
+        return np.vstack([self._averaged(self.graph.logp, own, y, self.rows, log=True) for own in every])
 
     def observed(self, index: np.ndarray) -> np.ndarray:
         return self._observed[:, index]
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        self.graph.require_values("a draw")
         if not self.graph.can_draw:
             raise SpecError(
                 f"This needs draws of the response, and {self.graph.spec!r} has no way to make them. Give its "
                 "pm.CustomDist a `random` or a `dist` function."
             )
-        free = self.graph.free_values(self.values[picks])
-        return predictive_draws(self.graph.model, free, len(picks), rng)[:, self.rows]
+        graph, variables = self.graph, [*self.graph.free, *self.graph.summed]
+        values = split(self.completion.drawn(self.values, picks, rng), [graph.all_shapes[x] for x in variables])
+        free = [values[variables.index(x)].astype(x.dtype) for x in graph.model.free_RVs]
+        drawn = predictive_draws(graph.model, graph.observed.name, free, len(picks), rng)
+        return drawn.reshape(len(picks), -1)[:, self.rows]

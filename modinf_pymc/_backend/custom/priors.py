@@ -58,8 +58,8 @@ def prior_draws(graph: CustomGraph, size: int, rng: np.random.Generator) -> np.n
     if not graph.shapes:
         return np.empty((1, 0))
     size = min(size, MAX_DRAWS)
-    batch = max(size, LEAST_DRAWS) if graph.own_transforms or graph.model.potentials else size
-    potential = pt.add(*(as_tensor(term).sum() for term in graph.model.potentials), np.float64(0))
+    batch = max(size, LEAST_DRAWS) if graph.own_transforms or graph.prior_potentials else size
+    potential = pt.add(*(as_tensor(term).sum() for term in graph.prior_potentials), np.float64(0))
     kept: list[np.ndarray] = []
     for _ in range(MAX_TRIES // batch):
         *drawn, within, log_weight = _sample([*graph.shapes, _within_transforms(graph), potential], batch, rng)

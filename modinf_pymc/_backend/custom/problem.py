@@ -1,6 +1,8 @@
 """A `CustomModel`, made for a fit."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +12,17 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import working_on_graphs
-from modinf_pymc._backend.compiled.rewrites import as_tensor, with_stable_complements
-from modinf_pymc._backend.custom.graph import CustomGraph, on_circle
+from modinf_pymc._backend.compiled.rewrites import as_tensor
+from modinf_pymc._backend.custom.graph import CustomGraph
+from modinf_pymc._backend.custom.joint import JointTerms, weighted
 from modinf_pymc._backend.custom.starts import guesses
-from modinf_pymc._backend.graph import OBSERVED, WEIGHT, ModelGraph, call_penalty, split
+from modinf_pymc._backend.custom.variables import flattened, on_circle
+from modinf_pymc._backend.graph import OBSERVED, WEIGHT, Inputs, ModelGraph, call_penalty, split
 from modinf_pymc._backend.problem import INTERVAL_REACH, LOG_REACH, Problem, Target
-from modinf_pymc._backend.reparameterise import Reparameterisation
+from modinf_pymc._backend.reparameterise import Reparameterisation, total_of
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._ops import Array
+from modinf_pymc.errors import FitError
 
 SCALE, PENALTY, MODE = Key("scale"), Key("penalty"), Key("mode")
 FEW_ROWS = 5  # in a component of a mixture
@@ -25,6 +30,7 @@ MAX_DENSE = 200  # coordinates of a posterior that are still worth a Hessian
 FAR_OUT = 1e4  # a coordinate at which every transform has reached its bound
 PROBE_DISTANCES = np.geomspace(1e-3, 1e3, 100)  # in the coordinates, at which a bound is put to the test
 ROUNDING = 1e-12
+BY_HAND = CustomDistRV | CustomSymbolicDistRV
 _REACHES = {"log": LOG_REACH, "logodds": LOG_REACH, "interval": INTERVAL_REACH, "simplex": INTERVAL_REACH}
 
 
@@ -36,40 +42,74 @@ class _Placed(NamedTuple):
     first: np.ndarray
 
 
+class Rows(NamedTuple):
+    """The model that a problem is of. `graph` has its parameters, and `joint` has any variables that are hidden."""
+
+    bound: BoundModel
+    graph: CustomGraph
+    joint: JointTerms | None
+    y: np.ndarray | None  # in the place of the model's own
+    has_latent: bool  # among its coordinates
+    with_response: Callable[[np.ndarray], "Rows"]
+    measured: dict[Target, _Placed]  # what trial runs have found, which holds for as long as the rows do
+
+
 class CustomProblem(Problem):
     """The user's model on coordinates `scale` * z. Until its units are measured, the scale is 1."""
 
-    def __init__(
-        self, bound: BoundModel, graph: CustomGraph, target: Target, *, has_latent: bool, placed: _Placed | None = None
-    ) -> None:
-        self.bound, self.graph, self.target, self.structure = bound, graph, target, graph
+    def __init__(self, own: Rows, target: Target, placed: _Placed | None = None) -> None:
+        self._own = own
+        self.bound = own.bound
+        self.graph = self.structure = graph = own.graph
+        self.target = target
         self.dim = len(graph.start)
         self.unit = np.ones(self.dim)
         self.units_known = placed is not None
-        self._has_latent = has_latent
         self._placed = placed or _Placed(graph.start[None], self.unit, graph.start)
-        self.rows = {} if bound.weights is None else {WEIGHT: bound.weights}
+        self.rows = {} if own.bound.weights is None and own.y is None else {WEIGHT: own.bound.counts}
+        self.rows |= {} if own.y is None else {OBSERVED: own.y}
         constants = {SCALE: self._placed.scale}
         if isinstance(target.penalty, float):
             constants[PENALTY] = np.array(target.penalty)
         if graph.angles:
             constants[MODE] = self._placed.starts[0]
         self.constants = constants
-        self.n_dense = 0 if has_latent or (target.kind == "posterior" and self.dim > MAX_DENSE) else self.dim
+        self.n_dense = 0 if own.has_latent or (target.kind == "posterior" and self.dim > MAX_DENSE) else self.dim
         self.kinked = graph.kinked or callable(target.penalty)
         self.constant = float(np.log(self._placed.scale).sum()) if target.kind == "posterior" else 0.0
         transforms = [graph.model.rvs_to_transforms.get(variable) for variable in graph.free]
         sizes = [math.prod(shape) for shape in graph.coordinate_shapes]
         self.transformed = np.repeat([transform is not None for transform in transforms], sizes).astype(bool)
         self.reach = np.repeat([_REACHES.get(getattr(own, "name", ""), np.inf) for own in transforms], sizes)
+        if own.joint and graph.integrated:
+            # Trial runs need only find the way, so they take the cheapest integral.
+            method = own.bound.builder.integration if self.units_known else "laplace"
+            data = own.joint.data(own.bound.weights, own.y)
+            self.integral = own.joint.integral(
+                own.joint.graph.marks(graph.integrated), data, method, self._placed.scale
+            )
+
+    @property
+    def n_rows(self) -> int:
+        return super().n_rows if self._own.joint is None else self._own.joint.cells
+
+    @property
+    def latent_shapes(self) -> list[tuple[int, ...]]:
+        """Those of the variables that are integrated out."""
+        return [self.graph.all_shapes[x] for x in self.graph.integrated]
 
     def _at(self, placed: _Placed) -> "CustomProblem":
-        return CustomProblem(self.bound, self.graph, self.target, has_latent=self._has_latent, placed=placed)
+        return CustomProblem(self._own, self.target, placed)
+
+    def in_own_units(self) -> "CustomProblem":
+        """Give the same problem with no trial runs to come."""
+        return self._at(self._placed)
 
     def in_units(self, starts: np.ndarray, unit: np.ndarray, first: np.ndarray) -> "CustomProblem":
         """Give the same problem with the starts and the units that trial runs have found. See `_Placed`."""
         scale = self._placed.scale
-        return self._at(_Placed(starts * scale, unit * scale, first * scale))
+        self._own.measured[self.target] = _Placed(starts * scale, unit * scale, first * scale)
+        return self._at(self._own.measured[self.target])
 
     def guesses(self, size: int) -> np.ndarray:
         """Give points on the scale of the data, one a row."""
@@ -84,22 +124,33 @@ class CustomProblem(Problem):
 
     def has_small_component(self, u: np.ndarray) -> bool:
         """Tell whether the response is a mixture with a component on very few rows, which may be spurious."""
-        if self.graph.discrete or self.graph.mixture_weights is None:
+        joint, n = self._own.joint, len(self.graph.y)
+        if self.graph.discrete or self.graph.integrated:
+            return False
+        if joint and len(joint.sizes) == n and np.ptp(joint.sizes) == 0:  # each row has its label
+            terms = joint.at_codes(joint.data(self.bound.weights), u[None] * self._placed.scale, joint.summation.states)
+            return bool(joint.summation.probabilities(joint.summation.shares(terms)[0]).sum(axis=1).min() < FEW_ROWS)
+        if self.graph.mixture_weights is None:
             return False
         (weights,) = self.graph.mixture_weights(u * self._placed.scale)
         return bool(weights.reshape(-1, weights.shape[-1]).mean(axis=0).min() * self.bound.n_obs < FEW_ROWS)
 
-    def _with_rows(self, rows: dict[Key, np.ndarray], purpose: str) -> "CustomProblem":
-        self.graph.require_rows(purpose)
-        problem = self._at(self._placed)
-        problem.rows = {WEIGHT: self.bound.counts, **rows}
-        return problem
-
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> "CustomProblem":
-        return self._with_rows({OBSERVED: low.astype(float)}, "a parametric bootstrap")
+        self.graph.require_rows("a parametric bootstrap")
+        return CustomProblem(self._own.with_response(low.astype(float)), self.target, self._placed)
 
     def on_every_row(self) -> "CustomProblem":
-        return self._with_rows({}, "resampling rows")
+        self.graph.require_rows("resampling rows")
+        problem = self._at(self._placed)
+        problem.rows = {WEIGHT: self.bound.counts}
+        return problem
+
+    def with_rows_counted(self, weight: float) -> "CustomProblem":
+        """Give the same problem with each row counted that often, by the cheapest integral."""
+        bound = replace(
+            self.bound, weights=weight * self.bound.counts, builder=replace(self.bound.builder, method="laplace")
+        )  # type: ignore[type-var]
+        return CustomProblem(self._own._replace(bound=bound), self.target, self._placed)
 
     @property
     def starts(self) -> np.ndarray:
@@ -108,6 +159,32 @@ class CustomProblem(Problem):
     def first_point(self, start: np.ndarray) -> np.ndarray:
         return self._placed.first / self._placed.scale
 
+    def _log_likelihood(self, u: Array, data: Inputs) -> Array:
+        """Give the terms of the data. Where an integral gives those, there are none."""
+        graph, joint = self.graph, self._own.joint
+        if self.integral:
+            return 0 * u
+        if joint is None:
+            rows, others = graph.log_likelihood(graph.at(u), data.get(OBSERVED, pt.constant(graph.y)))
+            return flattened([*([weighted(flattened(rows), data[WEIGHT])] if WEIGHT in data else rows), *others])
+        terms = joint.terms(graph.split(u), {**joint.data(), **data})
+        if self.target.kind == "ml" and joint.potentials:  # these leave the discrete variables' prior unnormalised
+            return flattened([terms, -joint.terms(graph.split(u), joint.data(np.zeros(len(graph.y))))])
+        return terms
+
+    def _add_priors(self, source: Reparameterisation) -> None:
+        graph, joint = self.graph, self._own.joint
+        inside = [*joint.latent, *joint.potentials] if joint else []
+        variables = [x for x in graph.free if x not in inside]
+        potentials = [x for x in graph.prior_potentials if x not in inside]
+        if self.target.kind != "ml":
+            source.add_priors([*variables, *potentials], jacobian=self.target.kind == "posterior")
+            return
+        # Flat priors must keep to the supports that no transform of PyMC's own enforces.
+        bounded = [x for x in variables if x in graph.own_transforms or isinstance(x.owner.op, BY_HAND)]
+        if terms := source.log_density([*bounded, *potentials], jacobian=False):
+            pm.Potential("within the supports", pt.where(total_of(terms) > -np.inf, 0.0, -np.inf))
+
     def build(self) -> ModelGraph:
         graph = self.graph
         with working_on_graphs(), pm.Model(model=None, check_bounds=graph.model.check_bounds) as model:
@@ -115,27 +192,17 @@ class CustomProblem(Problem):
                 key: pm.Data(f"{key.owner or key.kind} (data)", value, shape=value.shape)
                 for key, value in self.inputs.items()
             }
-            z = pm.Flat("whitened coordinates", shape=self.dim)
-            source = graph.at(data[SCALE] * z)
-            reported = self._add_reported(source, data.get(MODE))
-            if WEIGHT in data:
-                self._add_weighted_rows(z, data[SCALE], data[WEIGHT], data.get(OBSERVED, graph.y.astype(float)))
-            else:
-                source.add_observed()
-            if self.target.kind != "ml":
-                source.add_priors(jacobian=self.target.kind == "posterior")
-            elif terms := self._priors_with_bounds():
-                (total,) = source.of_coordinates([pt.add(*terms, np.float64(0))])
-                pm.Potential("within the supports", pt.where(total > -np.inf, 0.0, -np.inf))
+            u = data[SCALE] * pm.Flat("whitened coordinates", shape=self.dim)
+            pm.Potential("log-likelihood", self._log_likelihood(u, data))
+            reported = self._add_reported(graph.at(u), data.get(MODE))
+            self._add_priors(graph.at(u))
             if callable(self.target.penalty):
                 pm.Potential("log penalty", -call_penalty(self.target.penalty, reported))
             elif PENALTY in data:
                 squares = pt.add(*((reported[variable.name] ** 2).sum() for variable in graph.free), 0)
                 pm.Potential("log penalty", -data[PENALTY] / 2 * squares)
-            values = pt.concatenate([pt.zeros(0), *(value.ravel().astype("float64") for value in reported.values())])
-        return ModelGraph(
-            model, data, pt.specify_shape(values, len(self.bound.names)), lambda x: [self._inverse(x) / data[SCALE]]
-        )
+            values = pt.specify_shape(flattened(list(reported.values())), len(self.bound.names))
+        return ModelGraph(model, data, values, lambda x: [graph.coordinates_graph(x) / data[SCALE]])
 
     def _add_reported(self, source: Reparameterisation, mode: Array | None) -> dict[str, Array]:
         """Add the reported variables. An angle is cut opposite its mode, and not at ±π, where its draws may lie."""
@@ -145,34 +212,6 @@ class CustomProblem(Problem):
             centre = split(mode, graph.coordinate_shapes)[graph.free.index(angle)]
             values[angle] = on_circle(values[angle], on_circle(centre))
         return {x.name: pm.Deterministic(x.name, pt.specify_shape(values[x], graph.shapes[x])) for x in values}
-
-    def _priors_with_bounds(self) -> list[Array]:
-        """Give the log priors whose supports no transform of PyMC's own enforces. Flat priors must keep to them."""
-        graph = self.graph
-        by_hand = [x for x in graph.free if isinstance(x.owner.op, CustomDistRV | CustomSymbolicDistRV)]
-        variables = list(dict.fromkeys([*graph.own_transforms, *by_hand]))
-        terms = graph.model.logp(variables, jacobian=False, sum=False) if variables else []
-        return [as_tensor(term).sum() for term in terms]
-
-    def _add_weighted_rows(self, z: Array, scale: Array, weights: Array, observed: Array) -> None:
-        """Count each row of the observed variable as often as its weight says, so that folds share one model."""
-        graph = self.graph
-
-        def logp(y: Array, z: Array, scale: Array, weights: Array) -> Array:
-            terms = pm.logp(graph.at(scale * z).observed(), graph.as_observed(y), warn_rvs=False)
-            return pt.where(weights > 0, weights * with_stable_complements(as_tensor(terms)), 0.0)
-
-        signature = "(k),(k),(n)->(n)"
-        pm.CustomDist(graph.observed.name, z, scale, weights, logp=logp, signature=signature, observed=observed)
-
-    def _inverse(self, values: Array) -> Array:
-        """Give the user's value variables side by side, from reported values."""
-        graph, parts = self.graph, []
-        for variable in graph.free:
-            transform = graph.model.rvs_to_transforms.get(variable)
-            parts.append(variable if transform is None else transform.forward(variable, *variable.owner.inputs))
-        flat = pt.concatenate([pt.zeros(0), *(as_tensor(part).ravel() for part in parts)])
-        return pt.specify_shape(graph.of_values([flat], values)[0], self.dim)
 
     def supports(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find the bounds by sending each transformed coordinate far out, either way.
@@ -190,12 +229,26 @@ class CustomProblem(Problem):
         holds_above = moves & ~(others > high + ROUNDING * np.abs(high)).any(axis=0)
         return np.where(holds_below, low, -np.inf), np.where(holds_above, high, np.inf)
 
+    def check_at(self, values: np.ndarray) -> None:
+        if not self.integral or not np.isfinite(values).all():
+            return
+        (modes,) = self.integral.modes(self.unconstrain(values[None]))
+        if modes.found.all() and not modes.is_pattern_whole():
+            raise FitError(
+                f"The latent variables {list(self.bound.hidden)} act on each other at the estimate in ways that they "
+                "do not at the model's initial point. Give the parameters an initval near their scale, or use sample."
+            )
+
     def collapsed(self, values: np.ndarray) -> list[str]:
         graph = self.graph
-        if graph.discrete or not self.dim:
+        if graph.discrete or graph.integrated or not self.dim or not graph.y.any():
             return []
         # No density can rightly be much taller than one over the spacing of the floats that it is a density of.
-        spacing, terms = np.spacing(np.abs(graph.y).max()), graph.logp(values[None], graph.y)
+        spacing = np.spacing(np.abs(graph.y).max())
+        if graph.summed and not graph.joint:
+            terms = self.bound.distribution(values[None]).observed(np.arange(len(graph.y)))
+        else:
+            terms = graph.logp(values[None, : graph.n_values], graph.y)
         if not (terms / (len(graph.y) if graph.joint else 1) + np.log(spacing) > -3).any():
             return []
         small = (values >= 0) & (values <= 100 * spacing) & (self.supports(self.starts[0])[0] == 0)

@@ -16,7 +16,7 @@ def _predictors(graph: CustomGraph) -> list[np.ndarray]:
     """Give the arrays with a number for each row that the response's distribution reads, as the function made them."""
     n = len(graph.y)
     found: list[np.ndarray] = []
-    for variable in graph_inputs(graph.observed.owner.inputs, blockers=graph.free):
+    for variable in graph_inputs(graph.data_terms, blockers=graph.model.free_RVs):
         value = variable.get_value() if hasattr(variable, "get_value") else getattr(variable, "data", None)
         if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and n in value.shape:
             found.extend(np.moveaxis(value, value.shape.index(n), -1).reshape(-1, n)[:MAX_PREDICTORS].astype(float))

@@ -27,8 +27,8 @@ def _is_step(variable: Array) -> bool:
 
 def step_functions(graph: CustomGraph) -> list[Array]:
     """Give the comparisons and roundings of parameters that the response's distribution or a potential reads."""
-    read = ancestors([*graph.observed.owner.inputs, *graph.model.potentials], blockers=graph.free)
-    return [x for x in read if _is_step(x) and graph.reads(x)]
+    roots = [*graph.model.observed_RVs, *graph.model.potentials]
+    return [x for x in ancestors(roots, blockers=graph.model.free_RVs) if _is_step(x) and _parameters(graph, x)]
 
 
 def _across_a_step(

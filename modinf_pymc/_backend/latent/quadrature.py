@@ -29,7 +29,7 @@ CELLS = 60_000  # nodes times rows in one pass
 
 
 @cache
-def _product_rule(size: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def product_rule(size: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Give nodes by axes, and their log weights times exp(|x|² / 2). Weights that underflow are left out."""
     nodes, weights = special.roots_hermitenorm(size)
     nodes, weights = nodes[weights > 0], weights[weights > 0]
@@ -156,7 +156,7 @@ class _Rule:
 
 def _along(modes: Modes, column: int, places: np.ndarray, size: int) -> tuple[_Rule, np.ndarray, list[np.ndarray]]:
     """Integrate along some variables of one column, each with all the others held at their modes."""
-    nodes, log_weights = _product_rule(size, 1)
+    nodes, log_weights = product_rule(size, 1)
     moves = nodes / np.sqrt(modes.precision.diagonal[:, None, places])
     rule = _Rule(modes, _section(modes.joint.pattern, column, places), moves)
     return rule, *rule.integrate([log_weights])
@@ -183,7 +183,7 @@ class Quadrature:
         """All the levels of a factor take the same node at once."""
         modes = self._modes
         pattern = self._modes.joint.pattern
-        rules = [_product_rule(size, tier.places.shape[1]) for size, tier in zip(sizes, pattern.tiers, strict=True)]
+        rules = [product_rule(size, tier.places.shape[1]) for size, tier in zip(sizes, pattern.tiers, strict=True)]
         grid = [len(nodes) for nodes, _ in reversed(rules)]
         choices = np.indices(grid).reshape(len(grid), -1)[::-1]
         x = np.empty((math.prod(grid), pattern.size))

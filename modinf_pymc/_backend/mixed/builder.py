@@ -44,7 +44,7 @@ class MarginalBuilder(GroupsBuilder):
     """`design` has the effects among its numbers, and `values` here do not. `restricted` asks for REML."""
 
     restricted: bool = False
-    method: str | None = None  # of integration, in the place of the one that suits the design
+    method: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}  # compiled functions cannot travel
@@ -61,8 +61,7 @@ class MarginalBuilder(GroupsBuilder):
         return replace(self, design=design).bound()
 
     @cached_property
-    def integration(self) -> str:
-        """How the effects are integrated out."""
+    def integration(self) -> str:  # type: ignore[override]
         return (
             "exact"
             if is_linear_mixed(self.design.plan)
@@ -121,6 +120,9 @@ class MarginalBuilder(GroupsBuilder):
         varies = np.concatenate([np.repeat(get(group.sds) > 0, len(group.names[0])) for group in groups])
         return effect_labels(self.design).assign(mode=np.where(varies, modes, 0.0), sd=np.where(varies, sds, 0.0))
 
+    def latent_table(self, values: np.ndarray) -> pd.DataFrame:
+        return self.effects_table(values[0])[["mode", "sd"]]
+
     def _joint_values(self, values: np.ndarray, effects: list[np.ndarray]) -> np.ndarray:
         layout = self.design.layout
         joint = np.empty((len(values), len(layout.names)))
@@ -172,18 +174,18 @@ def _check_reml(design: Design | None) -> None:
 
 
 def integrated(bound: BoundModel, *, restricted: bool = False, method: str | None = None) -> BoundModel:
-    """Give the model that ML and MAP fit: the same one, with any group effects integrated out."""
+    """Give the model that ML and MAP fit: the same one, with any latent variables integrated out."""
     if restricted:
         _check_reml(bound.design)
     if isinstance(bound.builder, MarginalBuilder) or bound.design is None or not bound.design.plan.has_groups:
-        return bound
+        return bound.builder.marginalised(bound, method)
     return replace(MarginalBuilder(bound.design, restricted=restricted, method=method).bound(), source=bound.source)
 
 
 def integrated_by(bound: BoundModel, **changes: Any) -> BoundModel:
     """Give a model whose effects are integrated out already, with another `method`, or `restricted`."""
-    assert isinstance(bound.builder, MarginalBuilder)
-    return replace(bound, builder=replace(bound.builder, **changes))
+    builder: Any = bound.builder
+    return replace(bound, builder=replace(builder, **changes))
 
 
 def marginal_builder(bound: BoundModel) -> MarginalBuilder | None:

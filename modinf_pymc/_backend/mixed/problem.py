@@ -1,8 +1,7 @@
 """A model with its group effects integrated out, made for a fit."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -130,27 +129,10 @@ class MarginalProblem(SpecProblem):
     def n_rows(self) -> int:
         return self.design.rows.n
 
-    def _graph(self) -> Any:
+    def build(self) -> ModelGraph:
         from modinf_pymc._backend.mixed.graph import with_covariances
 
         return with_covariances(super().build(), self._terms, self._term_constants)
-
-    def build(self) -> ModelGraph:
-        from modinf_pymc._backend.mixed.graph import add_likelihood
-
-        graph = self._graph()
-        add_likelihood(graph.model, self.integral.evaluate)
-        return graph
-
-    @contextmanager
-    def model(self) -> Iterator[Any]:
-        yield self.build().model  # it holds this problem's own integral, so no other can use it
-
-    def _compile(self) -> Any:
-        from modinf_pymc._backend.compiled.model import CompiledModel
-
-        with working_on_graphs():
-            return CompiledModel(self._graph(), jacobian=False, kinked=self.kinked)
 
     def _density(self, rows: Inputs) -> Any:
         from modinf_pymc._backend.latent.density import JointDensity

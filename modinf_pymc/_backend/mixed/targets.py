@@ -67,8 +67,10 @@ class GroupsBuilder(SpecBuilder):
 
 def for_groups(bound: BoundModel, groups: str) -> BoundModel:
     """Give a model whose predictions treat any groups as `groups` says."""
-    if groups == "conditional" or bound.design is None or not bound.design.plan.has_groups:
+    if groups == "conditional":
         return bound
+    if bound.design is None or not bound.design.plan.has_groups:
+        return bound.builder.treating_latent(bound, groups)
     builder = bound.builder if isinstance(bound.builder, GroupsBuilder) else GroupsBuilder(bound.design)
     needed = tuple(name for name in bound.predictor_columns if name not in grouping_columns(bound.design))
     return replace(bound, builder=replace(builder, groups=groups), predictor_columns=needed)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
@@ -73,6 +74,12 @@ class SpecBuilder(Builder):
 
     def response(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self.design.response()
+
+    def latent_table(self, values: np.ndarray) -> pd.DataFrame | None:
+        layout = self.design.layout
+        names = [name for group in layout.effects for own in group.names for name in own]
+        effects = values[:, list(layout.positions(names))]
+        return pd.DataFrame({"mean": effects.mean(axis=0), "sd": effects.std(axis=0, ddof=1)}, names) if names else None
 
     def priors(self) -> dict[str, tuple[str, bool]]:
         priors = self.design.priors

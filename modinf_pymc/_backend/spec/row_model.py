@@ -28,7 +28,7 @@ class _Compiled:
         self._data = {key: variable.type() for key, variable in graph.data.items()}
         self.names, outputs = list(graph.parameters), list(graph.parameters.values())
         if has_response:
-            terms = pm.logp(graph.observed, graph.data[OBSERVED], warn_rvs=False)
+            terms = pm.logp(graph.likelihood, graph.data[OBSERVED], warn_rvs=False)
             outputs.append(pt.where(graph.parameters[VALID], terms, np.nan) if graph.link_bounds else terms)
         replacements = {read: self._values[list(positions)] for read, positions in graph.reads.items()}
         replacements |= {old: self._data[key] for key, old in graph.data.items()}
@@ -85,7 +85,7 @@ def _simulate(design: Design, values: np.ndarray, rows: Rows, rng: np.random.Gen
         free_values = BatchedFunction(graph.free_values(reported), [reported], graph.data)
     free = free_values.at([values], formulation.constants, len(values))
     shape = (len(values), rows.n, *design.plan.family.event_shape)
-    return predictive_draws(graph.model, free, len(values), rng).reshape(shape)
+    return predictive_draws(graph.model, graph.likelihood.name, free, len(values), rng).reshape(shape)
 
 
 def row_distribution(design: Design, values: np.ndarray, rows: Rows) -> FamilyDistribution:

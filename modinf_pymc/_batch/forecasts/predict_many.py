@@ -22,7 +22,7 @@ from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.table import make_table
 from modinf_pymc._diagnostics import messages
 from modinf_pymc._inference.methods import Sampling
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
 from modinf_pymc._spec.model_space import family_title
 from modinf_pymc.errors import DataError, SpecError
 
@@ -94,6 +94,7 @@ def predict_many(
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, ())):
         raise SpecError("by must name at least one column.")
+    model = as_spec(model)
     with quiet():
         keys, table = keys_and_columns(model, data, names)
         shown, new = _new_rows(model, new_data, names)

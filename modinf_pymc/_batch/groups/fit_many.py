@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.bind import check_model
 from modinf_pymc._batch.groups.contrast_consistency import find_recodings
 from modinf_pymc._batch.groups.fits import (
     COLUMNS,
@@ -28,7 +27,7 @@ from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, messages
 from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.fit import ModelFit
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
 from modinf_pymc.errors import DataError, SpecError
 
 STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the memory
@@ -36,7 +35,6 @@ STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the m
 
 def keys_and_columns(model: Model | CustomModel, data: Any, by: list[str]) -> tuple[pd.DataFrame, Table]:
     """Give the keys, and the columns that the model reads."""
-    check_model(model)
     named = plan_of(model).columns
     table = make_table(data, list(dict.fromkeys([*by, *named])) if named else None)
     keys = make_table(table, by).frame().infer_objects()
@@ -174,6 +172,7 @@ def fit_many(
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, COLUMNS)):
         raise SpecError("by must name at least one column.")
+    model = as_spec(model)
     with quiet():
         keys, table = keys_and_columns(model, data, names)
         groups = split(keys)

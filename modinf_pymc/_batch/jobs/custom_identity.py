@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from modinf_pymc._spec.model import CustomModel
+from modinf_pymc._spec.model import CUSTOM_OPTIONS, CustomModel, is_pymc_model
 from modinf_pymc.errors import SpecError
 
 _PYTHONS_OWN = ("__", "_abc_")  # how the names start under which Python keeps its records of a class
@@ -119,11 +119,20 @@ def _described_object(value: Any, seen: list[Any]) -> Any:
     return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
 
 
+def _ready_digest(model: CustomModel) -> str:
+    from modinf_pymc._backend.custom.copying import Snapshot
+    from modinf_pymc._backend.custom.ready import ReadyModel
+
+    return ReadyModel(Snapshot.of(model.build)).digest()
+
+
 def custom_record(model: CustomModel) -> dict[str, str]:
     """Give a CustomModel's name and a digest of its code, which stand for it in the manifest."""
     try:
         cloudpickle.dumps(model)
-        description = repr(_described(model.build, []))
+        description = _ready_digest(model) if is_pymc_model(model.build) else repr(_described(model.build, []))
+        options = {name: getattr(model, name) for name in CUSTOM_OPTIONS if getattr(model, name) is not None}
+        description += repr(options) if options else ""
     except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
         raise SpecError(f"{model!r} cannot be sent to a worker ({error}). Let it read plain values only.") from None
     return {"custom": repr(model), "code": hashlib.sha256(description.encode()).hexdigest()}

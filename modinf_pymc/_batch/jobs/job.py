@@ -20,8 +20,8 @@ from modinf_pymc._inference.methods import Sampling, all_methods
 from modinf_pymc._selection.criteria import all_criteria, table_columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
-from modinf_pymc._spec.model import CustomModel, Model
-from modinf_pymc._spec.model_space import prior_probabilities
+from modinf_pymc._spec.model import CustomModel, Model, as_spec
+from modinf_pymc._spec.model_space import is_model, prior_probabilities
 from modinf_pymc._spec.settings import read_settings, require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
@@ -186,7 +186,7 @@ def _model(name: str, spec: Any) -> Model | CustomModel:
     if name.encode(errors="replace").decode() != name:
         raise SpecError(f"The model's name {name!r} is not valid Unicode.")
     try:
-        return spec if isinstance(spec, CustomModel) else Model.from_dict(spec)
+        return as_spec(spec) if is_model(spec) else Model.from_dict(spec)
     except SpecError as error:
         astray = [key for key in spec if key in _JobKeys.model_fields] if isinstance(spec, dict) else []
         hint = f" In TOML, the job's own key {astray[0]!r} must come before the first table." if astray else ""

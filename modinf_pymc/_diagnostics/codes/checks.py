@@ -15,6 +15,7 @@ CODES = {
         "{count} of {total} simulated data sets could not be fitted or measured, and are left out."
     ),
     "predictors_left_unchecked": info("Patterns are checked along {limit} predictors only, the first by name."),
+    "responses_left_unchecked": info("{names:list} has no observed number for each row, and is not checked."),
     "columns_checked_apart": info(
         "Each column is checked by itself. For how they vary together, pass statistics of your own."
     ),

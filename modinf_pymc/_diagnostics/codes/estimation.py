@@ -77,13 +77,13 @@ CODES = {
         "boundary",
     ),
     "laplace_bias": caution(
-        "The integral over the group effects is so rough here that {parameters:list} lies about {bias:.1f} standard "
+        "The integral over the latent variables is so rough here that {parameters:list} lies about {bias:.1f} standard "
         "errors from the exact estimate, as happens with small binary groups or low counts."
     ),
     "rough_integral": invalid(
-        "The integral over the group effects is so rough here that {parameters:list} lies about {bias:.1f} standard "
+        "The integral over the latent variables is so rough here that {parameters:list} lies about {bias:.1f} standard "
         "errors from the exact estimate, as happens with small binary groups or low counts. Use sample, or simplify "
-        "the group terms. integration='laplace' accepts Laplace's approximation.",
+        "the model. integration='laplace' accepts Laplace's approximation.",
         "not_converged",
     ),
 }

@@ -9,6 +9,10 @@ CODES = {
         "The response is averaged over new groups, whichever group a row names. For a known group, use predict, or a "
         "posterior."
     ),
+    "averaged_over_latent": info(
+        "The response is averaged over new values of the latent variables. For those that the data shows, use "
+        "predict, or a posterior."
+    ),
     "no_stderr": invalid("It has no standard error at this estimate, and so no such interval. Try method={better!r}."),
     "doubtful_wald": caution(
         "This Wald interval is doubtful: the quantity's distribution is far from normal here. Leave method out."
@@ -64,7 +68,8 @@ CODES = {
         "is not chi-squared and this p-value is wrong. Use method='bootstrap'."
     ),
     "nesting_unchecked": caution(
-        "These models have no density for single rows, so that they are nested could not be checked."
+        "These models have latent variables, or no density for single rows, so that they are nested could not be "
+        "checked."
     ),
     "failed_simulations": caution("{count:,} of {total:,} simulated data sets failed, and are left out."),
     "p_value_bound": info("No simulated statistic was as large, so the p-value is an upper bound: 1 in {total:,}."),

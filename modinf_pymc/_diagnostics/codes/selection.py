@@ -12,7 +12,7 @@ CODES = {
         "differences in AIC and BIC include its error. For nested models, likelihood_ratio uses it on both."
     ),
     "marginal_criteria": info(
-        "AIC and BIC are by maximum likelihood with the group effects integrated out, so they ask about new groups, "
+        "AIC and BIC are by maximum likelihood with the latent variables integrated out, so they ask about new groups, "
         "where row-wise LOO asks about new rows of known ones. To validate on new groups, use kfold with "
         "split='grouped'."
     ),

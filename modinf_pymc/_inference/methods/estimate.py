@@ -9,7 +9,7 @@ import numpy as np
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.latent.integral import PARTIAL
-from modinf_pymc._backend.mixed.builder import integrated, integrated_by, marginal_builder
+from modinf_pymc._backend.mixed.builder import integrated, integrated_by
 from modinf_pymc._backend.mixed.problem import MarginalProblem
 from modinf_pymc._backend.problem import MAP, ML, Problem, Target
 from modinf_pymc._calls import amount, choice, public
@@ -30,7 +30,6 @@ from modinf_pymc._inference.uncertainty.integration_bias import (
     with_integration_bias,
 )
 from modinf_pymc._results.estimate import Estimate, target_of
-from modinf_pymc._spec.model import CustomModel, Model
 from modinf_pymc.errors import SpecError
 
 
@@ -79,6 +78,7 @@ def _with_poles(problem: Problem, point: PointEstimate) -> PointEstimate:
 
 def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
     point = _with_poles(problem, _with_cautions(problem, point))
+    problem.check_at(point.usable)
     target, loglik, notes = problem.target, _loglik(problem, point), problem.bound.notes + point.causes
     if loglik == -np.inf and not problem.dim:
         notes += (diagnostic("impossible_data"),)
@@ -97,9 +97,9 @@ def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
 
 
 def _with_sound_integral(fit: Estimate) -> Estimate:
-    """Where the error of the integral over group effects moves the estimate, fit again by a finer one, or say so."""
-    builder = marginal_builder(fit._bound)
-    if builder is None or builder.integration == "exact" or not fit._knows_its_uncertainty:
+    """Where the error of the integral over latent variables moves the estimate, fit again by a finer one, or say so."""
+    builder = fit._bound.builder
+    if builder.integration in (None, "exact") or not fit._knows_its_uncertainty:
         return fit
     bias = integration_bias(fit)
     if builder.method is None and wants_partial_quadrature(fit, bias):
@@ -154,22 +154,22 @@ def ml_target(penalty: Any) -> Target:
 
 @public
 def fit_ml(
-    model: Model | CustomModel,
-    data: Any,
+    model: Any,
+    data: Any = None,
     *,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
     reml: bool = False,
     integration: str = "auto",
     missing: str = "error",
 ) -> Estimate:
-    """Find the maximum-likelihood estimate. Priors are ignored, and any group effects are integrated out.
+    """Find the maximum-likelihood estimate. Priors are ignored, and any latent variables are integrated out.
 
     Parameters
     ----------
-    model : Model or CustomModel
+    model : Model, pymc.Model or CustomModel
         The spec.
     data : sequence or table
-        The observations.
+        The observations. A ready ``pm.Model`` needs none, and takes any by the names of its ``pm.Data``.
     penalty : float or callable, optional
         γ in the L2 penalty γ/2 ‖θ‖², on the user's scale and not scaled by n. It covers every free parameter, or in
         a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
@@ -178,7 +178,7 @@ def fit_ml(
         For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
         having been estimated, and so gives less biased standard deviations.
     integration : {"auto", "laplace"}
-        How to integrate group effects out where that cannot be done exactly. ``auto`` uses adaptive quadrature where
+        How to integrate latent variables out where that cannot be done exactly. ``auto`` uses adaptive quadrature where
         it can. ``laplace`` gives the numbers of R's lme4.
     missing : {"error", "drop"}
         What to do with rows that have missing values.
@@ -203,15 +203,15 @@ def fit_ml(
 
 
 @public
-def fit_map(model: Model | CustomModel, data: Any, *, integration: str = "auto", missing: str = "error") -> Estimate:
-    """Find the posterior mode, in the parameters that the priors are written in. Group effects are integrated out.
+def fit_map(model: Any, data: Any = None, *, integration: str = "auto", missing: str = "error") -> Estimate:
+    """Find the posterior mode, in the parameters that the priors are written in. Latent variables are integrated out.
 
     Parameters
     ----------
-    model : Model or CustomModel
+    model : Model, pymc.Model or CustomModel
         The spec.
     data : sequence or table
-        The observations.
+        The observations. A ready ``pm.Model`` needs none, and takes any by the names of its ``pm.Data``.
     integration : {"auto", "laplace"}
         As in `fit_ml`.
     missing : {"error", "drop"}

@@ -17,7 +17,6 @@ from modinf_pymc._inference.nuts.switching import numbered_draws
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._memory import require_memory
 from modinf_pymc._results.posterior import Posterior, mcmc_statistic
-from modinf_pymc._spec.model import CustomModel, Model
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -154,8 +153,8 @@ METHODS = [Method("sample", draw_posterior)]
 
 @public
 def sample(
-    model: Model | CustomModel,
-    data: Any,
+    model: Any,
+    data: Any = None,
     *,
     draws: int = 1000,
     tune: int | None = None,
@@ -171,10 +170,10 @@ def sample(
 
     Parameters
     ----------
-    model : Model or CustomModel
+    model : Model, pymc.Model or CustomModel
         The spec.
     data : sequence or table
-        The observations.
+        The observations. A ready ``pm.Model`` needs none, and takes any by the names of its ``pm.Data``.
     draws, chains : int
         The draws to keep from each chain, and the number of chains.
     tune : int, optional

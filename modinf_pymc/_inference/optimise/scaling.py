@@ -11,6 +11,7 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem, Target
+from modinf_pymc._inference.optimise.maximise import NO_INFORMATION
 from modinf_pymc._inference.optimise.modes import DISTINCT
 from modinf_pymc._inference.optimise.scatter import scattered_starts
 from modinf_pymc._numerics.newton import AT_REST, FLAT, MAX_ITERATIONS, Newton, Runs
@@ -37,6 +38,8 @@ def _is_peak(state: Newton, i: int) -> bool:
     if not (state.decrement[i] < AT_REST and state.curvature[i] > FLAT) or state.blocked[i].any():
         return False
     size = np.sqrt(np.diag(state.information[i]))
+    if (size[state.runs.unit[i] == 1] ** 2 < NO_INFORMATION).any():
+        return False  # on the way to a bound, what is left of the curvature is rounding error
     here = state.information[i] / size / size[:, None]
     step = np.linalg.solve(here, state.gradient[i] / size) / size
     ahead = state.objective.information(state.u[[i]] + step)[0] / size / size[:, None]

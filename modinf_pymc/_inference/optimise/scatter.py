@@ -31,7 +31,7 @@ def scattered_starts(problem: "CustomProblem", objective: Objective) -> np.ndarr
     Each is the best of a few guesses. With several parameters a guess is seldom right in all, so half of the starts
     then exchange one coordinate at a time for a better guess. The others are left as they are, to keep some variety.
     """
-    count = int(np.clip(WORK / (problem.n_rows * problem.dim**2), FEWEST_STARTS, MOST_STARTS))
+    count = int(np.clip(WORK / (max(problem.n_rows, problem.work / 4) * problem.dim**2), FEWEST_STARTS, MOST_STARTS))
     guesses = problem.guesses(count * GUESSES_A_START).reshape(count, GUESSES_A_START, problem.dim)
     starts = _best_of_each(objective, guesses)
     half = count // 2

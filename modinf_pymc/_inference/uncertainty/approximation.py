@@ -90,7 +90,7 @@ def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -
 
 def approximation(estimate: Estimate, *, far_boundaries: bool = True) -> Approximation:
     """Measure the curvature at a maximum. A profile needs `far_boundaries` to find its way to a boundary."""
-    return _approximation(estimate, far_boundaries and estimate.integration is not None)
+    return _approximation(estimate, far_boundaries and bool(estimate._bound.layout.effects))
 
 
 @lru_cache(maxsize=4)

@@ -35,7 +35,7 @@ def integration_bias(fit: Estimate) -> pd.Series:
 
 def wants_partial_quadrature(fit: Estimate, bias: pd.Series) -> bool:
     """Tell whether quadrature over the largest factor is called for: to mend a bias, or as no other factor varies."""
-    if fit.integration != "laplace":
+    if fit.integration != "laplace" or not fit._bound.layout.effects:
         return False
     pattern, layout = approximation(fit, far_boundaries=False).problem.integral.pattern, fit._bound.layout
     if pattern.width > 1 or pattern.index.shape[1] * fit.n_params**3 > MAX_WORK:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modinf_pymc._backend.bind import check_model
 from modinf_pymc._calls import amount, child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._data.design import make_design
 from modinf_pymc._progress import Progress
@@ -18,7 +17,7 @@ from modinf_pymc._selection.search.result import Members, Search
 from modinf_pymc._selection.search.scores import OK, Scorer
 from modinf_pymc._selection.search.space import Space, log_prior_by_size
 from modinf_pymc._selection.search.tally import Findings, Leaders, Tally
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model import Model, as_spec
 from modinf_pymc._terms._base import term_name
 from modinf_pymc.errors import FitError, SpecError
 
@@ -154,7 +153,7 @@ def search(
     >>> mi.search(mi.Model("normal", "y ~ x + z"), data, by="evidence").inclusion.round(2).to_dict()
     {'x': 0.97, 'z': 0.42}
     """
-    check_model(model)
+    model = as_spec(model)
     if not isinstance(model, Model):
         raise SpecError("search needs a Model with a formula. A CustomModel has no terms: write each out for compare.")
     by, method, seed = choice(by, "by", CRITERIA), choice(method, "method", METHODS), chosen_seed(seed)
