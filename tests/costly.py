@@ -53,6 +53,12 @@ KEPT = {
 }
 
 QUICK = {
+    # any_pymc
+    "test_a_change_point_has_its_posterior_and_its_evidence": 0,
+    "test_a_fit_with_latent_variables_is_saved_pickled_checked_and_drawn": 1,
+    "test_a_laplace_approximation_that_is_far_off_is_not_ok": 0,
+    "test_item_response_follows_gaussian_quadrature": 0,
+    "test_loo_does_the_same_for_a_formula": 0,
     # comparisons with published results
     "test_posteriordb_mixture_and_its_evidence": 0,
     "test_posteriordb_regression": 0,

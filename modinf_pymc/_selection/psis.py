@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from modinf_pymc._backend.own_effects import left_out
 from modinf_pymc._calls import child_seed
 from modinf_pymc._cores import available_cores, shared_map
 from modinf_pymc._data.distribution import chunks
@@ -49,7 +50,7 @@ def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScor
     """Score every distinct training row. With many, the smoothing runs on all cores."""
     first, inverse = posterior._bound.distinct_rows()
     distribution, efficiency = (
-        posterior._bound.builder.left_out(posterior._bound, posterior._draws),
+        left_out(posterior._bound, posterior._draws),
         _efficiency(posterior),
     )
     lpd, variance = np.zeros((2, len(first)))
@@ -71,7 +72,7 @@ def score_rows(posterior: Posterior, options: Sampling, *, loo: bool) -> RowScor
     return RowScores(first, inverse, lpd, variance, densities, pareto_k)
 
 
-def _left_out(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:
+def _refitted(posterior: Posterior, row: int, options: Sampling, budget: Budget, seed: int) -> float | None:
     """Compute one row's leave-one-out density by fitting without it. Give None if that cannot be done well."""
     bound = posterior._bound
     smaller, index = bound.reweighted(bound.counts - (np.arange(len(bound.table)) == row)), np.array([row])
@@ -97,7 +98,7 @@ def repair(
     n_tried = min(bad.sum(), MAX_EXACT_REPAIRS) if max_refits else 0
     for i in np.argsort(-scores.pareto_k)[:n_tried]:
         try:
-            value = _left_out(posterior, int(scores.first[i]), options, budget, child_seed(seed, "loo", int(i)))
+            value = _refitted(posterior, int(scores.first[i]), options, budget, child_seed(seed, "loo", int(i)))
         except ModinfError:
             value = None
         if value is not None:

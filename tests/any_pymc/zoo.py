@@ -152,12 +152,12 @@ def hidden_markov():
     y = earthquakes()
 
     def chain(moves, size):
-        def step(previous, moves):
-            state = pm.Categorical.dist(moves[previous])
-            return state, pm.pytensorf.collect_default_updates([state])
+        def step(previous, rng, moves):
+            rng, state = pm.Categorical.dist(moves[previous], rng=rng, return_next_rng=True)
+            return state, rng
 
-        first = pm.Categorical.dist([0.5, 0.5])
-        later, _ = pytensor.scan(step, outputs_info=[first], non_sequences=[moves], n_steps=len(y) - 1, strict=True)
+        first, rng = pm.Categorical.dist([0.5, 0.5]), pytensor.shared(np.random.default_rng())
+        later, _ = pytensor.scan(step, None, [first, rng], [moves], n_steps=len(y) - 1, return_updates=False)
         return pt.concatenate([first[None], later])
 
     with pm.Model() as model:

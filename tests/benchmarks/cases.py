@@ -13,6 +13,7 @@ from files import reading
 from group_effects import crossed, mixed
 from harness import faster, in_process, peak_bytes, same_means, summarise, timed
 from large import command, loo, many_columns, million_rows
+from latent import by_hand, random_walk
 from models import clusters, regressions
 from nightly import larger_than_memory, nightly_update, workers
 from scipy import special
@@ -363,6 +364,8 @@ CASES = {
         clusters,
         mixed,
         crossed,
+        by_hand,
+        random_walk,
         nightly_update,
         larger_than_memory,
     )

@@ -8,6 +8,7 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph import rewrite_graph
 from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.tensor.elemwise import Elemwise
 
 from modinf_pymc._families._ops import Array
 
@@ -29,7 +30,7 @@ def lowered(graphs: Sequence[Array]) -> list[Array]:
 def has_op(variable: Array, *names: str) -> bool:
     """Tell whether a variable is the result of one of these operations."""
     op = variable.owner and variable.owner.op
-    return type(getattr(op, "scalar_op", op)).__name__ in names
+    return type(op.scalar_op if isinstance(op, Elemwise) else op).__name__ in names
 
 
 def argument_of(variable: Array, *chain: str) -> Array | None:

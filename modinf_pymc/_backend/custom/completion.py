@@ -22,7 +22,7 @@ from modinf_pymc._data.distribution import chunks
 from modinf_pymc._numerics.quasi_random import even_normals
 from modinf_pymc.errors import FitError, SpecError
 
-ESTIMATE_DRAWS, UNCERTAIN_DRAWS = 1024, 2048  # of the latent variables: for each value, and for all values together
+ESTIMATE_DRAWS, UNCERTAIN_DRAWS = 1024, 4096  # of the latent variables: for each value, and for all values together
 FEW_STATES = 16  # a posterior draws one state for each of its own draws, where there are more
 
 # Positions of draws; the values of all free variables, as draws by components by values; and the components' log
@@ -136,7 +136,10 @@ class Completion:
         if self.kind == "estimate":
             return np.broadcast_to(even_normals(ESTIMATE_DRAWS, size, 0), (count, ESTIMATE_DRAWS, size))
         repeats = max(1, UNCERTAIN_DRAWS // count)
-        return even_normals(count * repeats, size, seed).reshape(count, repeats, size)
+        # The values may come from the same sequence, so they are paired with these at random.
+        return np.random.default_rng(seed).permutation(
+            even_normals(count * repeats, size, seed).reshape(count, repeats, size)
+        )
 
     def state_terms(self, u: np.ndarray) -> np.ndarray:
         """Give the terms at each row of coordinates and each state of the discrete variables."""

@@ -13,7 +13,7 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem, Target
 from modinf_pymc._inference.optimise.maximise import NO_INFORMATION
 from modinf_pymc._inference.optimise.modes import DISTINCT
-from modinf_pymc._inference.optimise.scatter import scattered_starts
+from modinf_pymc._inference.optimise.scatter import best_guess, scattered_starts
 from modinf_pymc._numerics.newton import AT_REST, FLAT, MAX_ITERATIONS, Newton, Runs
 
 if TYPE_CHECKING:  # it imports PyMC, which a closed form does without
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # it imports PyMC, which a closed form does without
 
 PEAKED = 0.05  # the relative change in curvature over a further step, at a true peak
 TRIAL_ITERATIONS = 50
+COSTLY = 5e5  # the work of one integral
 SINGULAR = 1e6  # a slope, in natural units, that shows a density on its way to infinity
 TINY_STEPS = np.linspace(-1e-5, 1e-5, 5)  # in standard errors
 BY_CHANCE = 8.0  # what a mixture's log-likelihood can gain from a component on a few rows that happen to lie together
@@ -102,6 +103,10 @@ def _finished(trials: Newton, i: int) -> Newton | None:
 def _measured(problem: "CustomProblem") -> Problem:
     objective = Objective([problem])
     objective.control(smooth=1.0)
+    if problem.integral and problem.work > COSTLY:  # further starts are then tried only if the best guess fails
+        start = best_guess(problem, objective)
+        if peak := _finished(Newton(objective, _runs(problem, objective, start), start), 0):
+            return problem.in_units(peak.u, _units(problem, peak.information[0]), start[0])
     starts = np.vstack([problem.starts, scattered_starts(problem, objective)])
     trials = Newton(objective, _runs(problem, objective, starts), starts).solve(TRIAL_ITERATIONS)
     heights = _heights(problem, trials)

@@ -40,3 +40,8 @@ def scattered_starts(problem: "CustomProblem", objective: Objective) -> np.ndarr
         points[:, 1:, j] = guesses[-half:, :, j]
         starts[:half] = _best_of_each(objective, points)
     return starts
+
+
+def best_guess(problem: "CustomProblem", objective: Objective) -> np.ndarray:
+    """Give one row: the highest of the initial point and a few guesses."""
+    return _best_of_each(objective, np.vstack([problem.starts, problem.guesses(GUESSES_A_START)])[None])
