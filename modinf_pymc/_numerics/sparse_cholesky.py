@@ -69,7 +69,7 @@ class Elimination:
         edges = rows[rows != columns], columns[rows != columns]
         rng = np.random.default_rng(0)
         while (degree := np.bincount(edges[0], minlength=self.size)).any():
-            least = degree[degree > 0].min()
+            least = int(degree[degree > 0].min())
             if least > min(MANY_NEIGHBOURS, np.count_nonzero(degree) / 4):
                 break
             allowed = (degree > 0) & (degree <= max(2 * least, 4))

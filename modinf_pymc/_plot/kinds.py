@@ -26,7 +26,7 @@ from modinf_pymc._plot.forecast import Forecast, contenders, forecast
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.evidence import Evidence
-from modinf_pymc._results.fit import Fit, ModelFit
+from modinf_pymc._results.fit import DrawnFit, Fit, ModelFit
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
@@ -110,7 +110,7 @@ def _fitted(result: ModelFit, parameter: Any, x: Any, by: Any) -> Pictures:
         return own  # it cannot predict
     if bound.layout.effects:
         own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
-    if bound.builder.has_latent:
+    if bound.builder.has_latent and isinstance(result, DrawnFit):
         own["latent"] = partial(latent.latent, result=result, parameter=parameter)
     if bound.joint or not bound.has_row_values:
         return own  # its rows have no one distribution to draw

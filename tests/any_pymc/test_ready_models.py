@@ -3,6 +3,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytensor
 import pytest
 import zoo
@@ -195,3 +196,21 @@ def test_many_groups_and_a_job_take_a_ready_model(tmp_path):
     assert len(run(line()).estimates) == 6  # an equal model is the same job
     with pytest.raises(mi.ModinfError):
         run(line(in_data=False))
+
+
+def test_a_model_with_named_dimensions():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 20))
+    with pm.Model(coords={"row": range(20)}) as model:
+        mean = pmd.Normal("a") + pmd.Normal("b") * pmd.Data("x", x, dims=("row",))
+        pmd.Normal("y", mean, pmd.HalfNormal("sigma"), observed=pmd.as_xtensor(y, dims=("row",)), dims="row")
+    np.testing.assert_allclose(mi.fit_ml(model).params[["b", "a"]], np.polyfit(x, y, 1), 1e-6)
+
+
+def test_a_matrix_of_one_column_takes_a_plain_column_of_new_rows():
+    x = np.arange(6.0)
+    y = 2 * x + [0.1, -0.2, 0.3, 0, -0.1, 0.2]
+    with pm.Model() as model:
+        mean = pm.Data("x", x[:, None]) @ pm.Normal("b", shape=1)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y, shape=mean.shape)
+    np.testing.assert_allclose(mi.predict(mi.fit_ml(model), {"x": [1, 3]}).mean(), x @ y / (x @ x) * np.array([1, 3]))

@@ -137,11 +137,6 @@ def test_it_compares_like_the_same_spec_and_folds_do_not_recompile():
 
 
 @custom
-def centred_groups(data):
-    pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), pm.HalfNormal("tau"), shape=3), 1, observed=data)
-
-
-@custom
 def non_centred_groups(data):
     pm.Normal("y", pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=2)[[0, 1, 1]], 1, observed=data)
 
@@ -149,10 +144,7 @@ def non_centred_groups(data):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (centred_groups, "hierarchical"),
-        (non_centred_groups, "hierarchical"),
-        (custom(lambda data: pm.Normal("y", pm.Bernoulli("z", 0.5), 1, observed=data)), "discrete"),
-        (custom(lambda data: pm.Normal("y")), "exactly one observed"),
+        (custom(lambda data: pm.Normal("y")), "no observed variable"),
         (mi.CustomModel(lambda data: None), "must return a pm.Model"),
     ],
 )

@@ -76,7 +76,7 @@ def test_tables(make):
         ([[1, 2], [3]], "one sequence"),
         ({1, 2}, "one sequence"),
         (3, "a sequence or a table"),
-        (None, "a sequence or a table"),
+        (None, "needs data"),
         ("data.csv", "read_data"),
         (LINE, "does not say which"),
     ],

@@ -136,12 +136,17 @@ def autoregression(z, q):
         lambda z, q: pt.cumsum(z) * q,
         lambda z, q: pm.Flat("first") + pt.concatenate([[0], z[1:].cumsum()]) / pt.sqrt(q),
         lambda z, q: q * (np.tri(30) @ (z - z.mean())),
-        autoregression,
     ],
 )
 def test_a_non_centred_random_walk_is_latent(walk):
     model = curve(lambda x: walk(pm.Normal("z", shape=len(x)), pm.HalfNormal("q")))
-    with pytest.raises(mi.SpecError, match=r"hierarchical latent variables \['z'\]"):
+    fit = mi.fit_ml(model, {"x": X, "y": NOISE.cumsum() + NOISE[::-1]})
+    assert (fit.integration, fit.latent.index[0]) == ("exact", "z[0]")
+
+
+def test_latent_variables_that_go_through_a_scan_are_refused():
+    model = curve(lambda x: autoregression(pm.Normal("z", shape=len(x)), pm.HalfNormal("q")))
+    with pytest.raises(mi.SpecError, match=r"\['z'\].* go through a scan"):
         mi.fit_ml(model, {"x": X, "y": NOISE.cumsum()})
 
 

@@ -131,7 +131,7 @@ def test_a_custom_model_must_be_passed_again(again, tmp_path):
 
     loaded = again(mi.fit_ml(custom(1), [1, 2, 6]), model=custom(1))
     assert mi.predict(loaded).prob(2) == pytest.approx(stats.poisson.pmf(2, 3))
-    with pytest.raises(mi.SpecError, match="model=CustomModel"):
+    with pytest.raises(mi.SpecError, match="Pass the same model"):
         mi.load(tmp_path / "result")
     with pytest.raises(mi.DataError, match="not the model that was saved"):
         mi.load(tmp_path / "result", model=custom(2))

@@ -14,6 +14,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor import as_xtensor
 
 from modinf_pymc._backend.compiled.interpreter import interpret
 from modinf_pymc._backend.compiled.rewrites import has_op, stabilised
@@ -99,7 +100,8 @@ class Snapshot:
         variable = old.owner.inputs[0] if has_op(old, "MinibatchRandomVariable") else old
         if values.shape != evaluated(self.model.rvs_to_values[old]).shape or None in old.type.shape:
             variable = _sized(variable, values.shape)
-        new = model.register_rv(self._rebuilt(variable, known), old.name, observed=values, dims=dims)
+        observed = as_xtensor(values, dims=old.type.dims) if hasattr(old.type, "dims") else values
+        new = model.register_rv(self._rebuilt(variable, known), old.name, observed=observed, dims=dims)
         known[old] = model.rvs_to_values[new]  # a variable that reads this one reads its values
 
     def _add_free(self, model: Any, old: Array, known: dict[Array, Array], dims: Any) -> None:

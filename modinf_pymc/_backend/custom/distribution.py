@@ -83,7 +83,7 @@ class CustomDistribution(ResponseDistribution):
         if "_kept" in vars(self):
             yield from vars(self)["_kept"]
             return
-        kept, cells = [], 0
+        kept, cells = list[Components](), 0
         for own in self.completion.components(self.values, self.seed):
             cells += own[1].size + own[2].size
             kept = [*kept, own] if cells <= KEPT_CELLS else []

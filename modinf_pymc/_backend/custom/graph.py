@@ -77,14 +77,14 @@ class CustomGraph(FreeVariables):
         self.discrete = all(is_discrete(x) for x in scored)
         self.has_values = len(scored) == 1 and self.responses[0].has_values
         self.y = np.concatenate(
-            [own.values.ravel() if own.has_values else np.zeros(math.prod(own.shape)) for own in self.responses]
-        )  # type: ignore[union-attr]
+            [np.ravel(own.values if own.has_values else np.zeros(own.shape)) for own in self.responses]
+        )
         self.is_aligned = self.has_values and self.responses[0].shape == (len(table),) and table.kind != "arrays"
         self.column = self._response_column(table) if self.is_aligned else None
 
     def view(self, **changes: Any) -> "CustomGraph":
         """Look at the same model with another `spec`, or other variables `integrated` or `unreported`."""
-        own = {"spec": self.spec, "integrated": self.integrated, "unreported": self.unreported}
+        own: dict[str, Any] = {"spec": self.spec, "integrated": self.integrated, "unreported": self.unreported}
         return CustomGraph(table=self.table, built=self.built, **(own | changes))
 
     def _response(self, x: Array) -> Response:

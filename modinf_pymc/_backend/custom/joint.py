@@ -9,11 +9,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
 
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.compiled.batched import BatchedFunction
 from modinf_pymc._backend.compiled.interpreter import interpret
 from modinf_pymc._backend.compiled.model import NO_DERIVATIVE
+from modinf_pymc._backend.compiled.rewrites import has_op
 from modinf_pymc._backend.compiled.terms import prepared, summands, with_safe_logs
 from modinf_pymc._backend.compiled.vectorise import vectorised
 from modinf_pymc._backend.custom.graph import CustomGraph
@@ -159,7 +161,14 @@ class JointTerms:
             coordinates += split(parts[0], [np.shape(marks)])
             taken = ends
         data = {key: own.type() for key, own in self._data.items()}
-        return GraphFunctions(self.terms(coordinates, data), u, z, data)
+        terms = self.terms(coordinates, data)
+        if any(has_op(x, "Scan") and z in ancestors([x]) for x in ancestors([terms])):
+            names = [x.name for x in self.graph.free if unknown[self.graph.marks([x])].any()]
+            raise SpecError(
+                f"The latent variables {names} in {self.graph.spec!r} go through a scan, which is too slow to "
+                "integrate over. Make the series itself the variable, as pm.AR does, or use sample."
+            )
+        return GraphFunctions(terms, u, z, data)
 
     def _analysed(self, unknown: np.ndarray) -> tuple[Structure, str]:
         graph, data = self.graph, self.data()

@@ -40,7 +40,7 @@ def _has_room(own: CustomGraph, longer: CustomGraph, latent: Sequence[str]) -> b
 def _keeps_likelihood(own: Completion, longer: Completion, values: np.ndarray) -> bool:
     """With the new rows and their latent variables integrated out, the density must be what it was."""
     totals = [x.joint.log_total(x.known_coordinates(values), x.unknown, x.data, x.method) for x in (own, longer)]
-    return np.allclose(*totals, rtol=1e-7, atol=1e-4, equal_nan=True)
+    return np.allclose(totals[0], totals[1], rtol=1e-7, atol=1e-4, equal_nan=True)
 
 
 def _joined(graph: CustomGraph, table: Table, response: bool, varied: Sequence[str] = ()) -> CustomGraph:

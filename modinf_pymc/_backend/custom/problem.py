@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.graph.replace import graph_replace
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import working_on_graphs
@@ -147,9 +148,8 @@ class CustomProblem(Problem):
 
     def with_rows_counted(self, weight: float) -> "CustomProblem":
         """Give the same problem with each row counted that often, by the cheapest integral."""
-        bound = replace(
-            self.bound, weights=weight * self.bound.counts, builder=replace(self.bound.builder, method="laplace")
-        )  # type: ignore[type-var]
+        builder: Any = self.bound.builder
+        bound = replace(self.bound, weights=weight * self.bound.counts, builder=replace(builder, method="laplace"))
         return CustomProblem(self._own._replace(bound=bound), self.target, self._placed)
 
     @property
@@ -193,7 +193,10 @@ class CustomProblem(Problem):
                 for key, value in self.inputs.items()
             }
             u = data[SCALE] * pm.Flat("whitened coordinates", shape=self.dim)
-            pm.Potential("log-likelihood", self._log_likelihood(u, data))
+            stand_in = u.type()  # `pm.logp` copies the random variables in a graph that it has to derive a density for
+            pm.Potential(
+                "log-likelihood", graph_replace(self._log_likelihood(stand_in, data), {stand_in: u}, strict=False)
+            )
             reported = self._add_reported(graph.at(u), data.get(MODE))
             self._add_priors(graph.at(u))
             if callable(self.target.penalty):

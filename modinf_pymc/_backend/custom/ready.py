@@ -35,7 +35,7 @@ def _as_numbers(name: str, values: Any, ndim: int) -> np.ndarray:
 
 def as_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """Split each matrix X into the columns X[0], X[1] and so on."""
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, values in arrays.items():
         is_matrix = np.ndim(values) == 2
         columns |= {f"{name}[{j}]": own for j, own in enumerate(np.asarray(values).T)} if is_matrix else {name: values}
@@ -171,23 +171,21 @@ class ReadyModel:
         table = make_table(as_columns(rows))
         if given is not None and len(given) == len(table) and not given.labels.equals(table.labels):
             return replace(table, labels=given.labels)
-        (dim,) = self.snapshot.model.named_vars_to_dims.get(scored[0].name) or (None,)
+        (dim,) = self.snapshot.model.named_vars_to_dims.get(scored[0].name) or ("",)
         labels = self.snapshot.coords.get(dim)
         return table if labels is None else replace(table, labels=pd.Index(labels))
 
     def new_rows(self, data: Any, columns: Any) -> Any:
         """Give rows to predict under the names of the training `columns`."""
         table = table_or_arrays(data)
-        rows = as_columns(self.under_own_names({**table.columns, **table.scalars}))
+        given = self.under_own_names({**table.columns, **table.scalars})
+        is_matrix = {name: self.arrays[name].ndim == 2 for name in given}
+        rows = as_columns({name: _as_numbers(name, x, 2) if is_matrix[name] else x for name, x in given.items()})
         if others := [name for name in rows if name not in columns]:
             raise DataError(f"{others} has no value for each row, so new rows cannot change it. Fit the model again.")
-        return (
-            data
-            if not rows
-            else make_table(rows)
-            if table.kind == "arrays"
-            else replace(make_table(rows), labels=table.labels)
-        )
+        if not rows:
+            return data
+        return make_table(rows) if table.kind == "arrays" else replace(make_table(rows), labels=table.labels)
 
     def digest(self) -> str:
         """Give a digest of the graph and its numbers, which is the same in every process."""

@@ -126,7 +126,7 @@ class FreeVariables:
         dims = self.model.named_vars_to_dims.get(name) or (None,) * len(shape)
         known = [self.model.coords.get(dim) or () for dim in dims]
         coords = tuple(
-            (dim, tuple(labels))
+            (str(dim), tuple(labels))
             if len(set(labels)) == size
             else (f"{name}_dim_{i}" if labels or not dim else dim, tuple(range(size)))
             for i, (dim, labels, size) in enumerate(zip(dims, known, shape, strict=True))

@@ -12,9 +12,9 @@ CODES = {
         "differences in AIC and BIC include its error. For nested models, likelihood_ratio uses it on both."
     ),
     "marginal_criteria": info(
-        "AIC and BIC are by maximum likelihood with the latent variables integrated out, so they ask about new groups, "
-        "where row-wise LOO asks about new rows of known ones. To validate on new groups, use kfold with "
-        "split='grouped'."
+        "AIC and BIC are by maximum likelihood with the latent variables integrated out, and count only the parameters "
+        "that remain. So they ask about new groups or series, where row-wise LOO asks about new rows of known ones. To "
+        "validate on new groups, use kfold with split='grouped'."
     ),
     "high_pareto_k": invalid(
         "LOO is unreliable: Pareto k is too high (up to {pareto_k:.2f}) for {count:#row} ({rows:list5}), which "

@@ -153,8 +153,7 @@ def search(
     >>> mi.search(mi.Model("normal", "y ~ x + z"), data, by="evidence").inclusion.round(2).to_dict()
     {'x': 0.97, 'z': 0.42}
     """
-    model = as_spec(model)
-    if not isinstance(model, Model):
+    if not isinstance(as_spec(model), Model):
         raise SpecError("search needs a Model with a formula. A CustomModel has no terms: write each out for compare.")
     by, method, seed = choice(by, "by", CRITERIA), choice(method, "method", METHODS), chosen_seed(seed)
     _check_limits(g, top, steps)

@@ -61,7 +61,7 @@ class Modes:
     def is_pattern_whole(self) -> bool:
         """Tell whether the sparse precision gives a product with an arbitrary vector as the graph does."""
         own, size = self.structure, self.z.shape[1]
-        vector = np.random.default_rng(0).uniform(1, 2, size)
+        vector = 1 + np.random.default_rng(0).random(int(size))
         true = -own.functions.products(self.data, self.u, self.z, vector[None, None])[:, 0]
         mirrored = self.entries * (own.rows != own.columns)
         parts = np.hstack([self.entries * vector[own.columns], mirrored * vector[own.rows]])
