@@ -10,7 +10,7 @@ from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._data.design import design_without_response, make_design, model_table, response_gaps
 from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.table import Table, gaps, make_table
-from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, for_columns, plan_of
 from modinf_pymc.errors import DataError
 
 
@@ -41,7 +41,7 @@ def bind_for_prior(model: Model | CustomModel, data: Any, missing: str) -> Bound
 def gaps_for(model: Model | CustomModel, table: Table) -> dict[str, np.ndarray]:
     """Mark the missing values in the columns that a model reads."""
     if isinstance(model, Model):
-        return response_gaps(*model_table(model, table))
+        return response_gaps(*model_table(for_columns(model, list(table.columns)), table))
     from modinf_pymc._backend.custom.columns import needed_columns
 
     return gaps(needed_columns(model, table))

@@ -119,6 +119,11 @@ class Builder(ABC):
         """Whether its own code has latent variables."""
         return False
 
+    @property
+    def n_smooth(self) -> int:
+        """The number of the smooths' coefficients, where those are integrated out."""
+        return 0
+
     def latent_table(self, values: np.ndarray) -> pd.DataFrame | None:
         """Give what some draws, or one estimate, say of the latent variables, or None if there are none."""
         return None

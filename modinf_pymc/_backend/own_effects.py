@@ -33,5 +33,5 @@ def _through_pymc_model(bound: BoundModel, values: np.ndarray, is_own: list[bool
 
 def left_out(bound: BoundModel, values: np.ndarray) -> ResponseDistribution:
     """Give the training rows, of which only the `observed` densities are needed."""
-    is_own = [len(names) == bound.n_obs for group in bound.layout.effects for names in group.names]
+    is_own = [len(names) == bound.n_obs and own.kind == "groups" for own in bound.layout.latent for names in own.names]
     return _through_pymc_model(bound, values, is_own) if any(is_own) else bound.builder.left_out(bound, values)

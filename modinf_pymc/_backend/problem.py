@@ -14,6 +14,7 @@ import numpy as np
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.cache import MODELS, OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.graph import WEIGHT, Inputs, ModelGraph
+from modinf_pymc._diagnostics import Diagnostics
 
 # How far a transformed coordinate may go from its start before it is on the boundary. An interval transform
 # rounds to its bound sooner than a log or log odds does.
@@ -162,6 +163,10 @@ class Problem(ABC):
     def has_spike(self, values: np.ndarray) -> bool:
         """Tell whether some row's density is as tall as it is where the likelihood is unbounded."""
         return True
+
+    def cautions(self) -> Diagnostics:
+        """Say what the search for its starts has found of other maxima."""
+        return ()
 
     def check_at(self, values: np.ndarray) -> None:
         """Raise an error where the problem proves, at its estimate, not to be what it was taken for."""

@@ -14,6 +14,7 @@ from modinf_pymc._families import family_names, get_family
 from modinf_pymc._spec.formula import parse_formula
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.model_space import model_space
+from modinf_pymc._spec.syntax import tokenize
 from modinf_pymc.errors import DataError, ModinfError, SpecError
 
 ALL = "all"  # in the place of a family
@@ -27,11 +28,17 @@ USUAL = (
 type Formulas = Sequence[list[str]]
 
 
+def _curve_names(formula: list[str], flags: Mapping[str, Any]) -> tuple[str, ...]:
+    """Keep those of --nonlinear that a formula has, so that curves can be compared with each other and with lines."""
+    words = {word.strip("`") for _, word in tokenize(formula[0], "formula")} if "~" in formula[0] else set()
+    return tuple(name for name in flags["nonlinear"] if name in words)
+
+
 def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
     """Name the columns that the comparison will read, whatever its families."""
     names = []
     for formula in formulas:
-        sides = [parse_formula(text) for text in formula]
+        sides = [parse_formula(formula[0], _curve_names(formula, flags)), *map(parse_formula, formula[1:])]
         names += [*sides[0][0].columns, *(name for _, side in sides if side for name in side.columns)]
     others = [flags["weights"], *flags["fixed"].values(), *flags["truncate"].values(), flags["split_by"] or None]
     return names + [name for name in others if isinstance(name, str)]
@@ -42,6 +49,8 @@ def _model(family: str, formula: list[str], components: int, flags: Mapping[str,
     counts = {item.name: 1 for item in get_family(family).parameters if item.support == "count"}
     shared: dict[str, Any] = {key: flags[key] for key in ("weights", "truncate", "zeros")} | {"components": components}
     shared["levels"] = flags["levels"] if get_family(family).labelled else None
+    shared["nonlinear"] = _curve_names(formula, flags)
+    shared["start"] = {name: value for name, value in flags["start"].items() if name in shared["nonlinear"]}
     plan = plan_of(Model(family, formula, fixed=counts, **shared))
     priors, fixed = ({k: v for k, v in flags[key].items() if plan.support(k)} for key in ("priors", "fixed"))
     has_choice = any(
@@ -59,7 +68,7 @@ def _numeric_families(suits: Callable[[Any], bool]) -> list[str]:
 
 def _of_its_kind(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any]) -> tuple[list[str], str]:
     """List the families for the response's kind of values, and name that kind."""
-    responses = [parse_formula(formula[0])[0] for formula in formulas]
+    responses = [parse_formula(formula[0], _curve_names(formula, flags))[0] for formula in formulas]
     if responses[0].kind == "columns":
         return ["multivariate_normal"], "vectors"
     if flags["levels"]:

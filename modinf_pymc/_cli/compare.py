@@ -89,6 +89,7 @@ def compare(data: str, column: str | None, formulas: tuple[str, ...], families: 
     check_output("--report", report, data)
     source = Source(data, flags)
     each = source.formulas(column, formulas)
+    each = [source.without_dot(formula, flags) for formula in each]
     frame = source.read(needed_columns(each, flags))
     chosen = [name for name in families if name != ALL]
     if ALL in families or not families:

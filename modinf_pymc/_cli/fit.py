@@ -46,7 +46,10 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
         content |= {"loglik": result.loglik, "n_params": result.n_params}
     if point and result.integration:
         content |= {"integration": result.integration, "reml": result.reml}
+    if point and result._bound.plan.has_groups:
         content["group_effects"] = None if result.status == "unbounded" else result.group_effects
+    if point and result._bound.plan.has_smooths and result._knows_its_uncertainty:
+        content["edf"] = result.edf
     if method == "ml":
         scores = (
             {} if result.penalty or result.reml else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
@@ -184,6 +187,7 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})
+    model = source.with_columns(model)
     frame = source.read(plan_of(model).columns)
     function, options = _METHODS[method]
     result = getattr(mi, function)(model, frame, **{name: flags[name] for name in options})

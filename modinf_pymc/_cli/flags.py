@@ -11,7 +11,17 @@ from typing import Any
 
 import click
 
-SPEC = ("priors", "fixed", "link", "weights", "truncate", "zeros", "levels")  # the flags that are keywords of a Model
+SPEC = (
+    "priors",
+    "fixed",
+    "link",
+    "weights",
+    "truncate",
+    "zeros",
+    "levels",
+    "nonlinear",
+    "start",
+)  # keywords of a Model
 READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet", "na", "totals")
 
 
@@ -89,6 +99,14 @@ model_flags = _together(
     ),
     click.option("--zeros", type=click.Choice(["hurdle", "inflated"]), help="Give the family extra zeros."),
     click.option("--levels", metavar="A,B,...", callback=_levels, help="The labels of the response, in order."),
+    click.option(
+        "--nonlinear",
+        multiple=True,
+        metavar="A,B,...",
+        callback=lambda ctx, flag, values: [name.strip() for value in values for name in value.split(",")],
+        help="The parameters of a curve. The formula's right side is then arithmetic.",
+    ),
+    click.option("--start", multiple=True, metavar="NAME=VALUE", callback=named_values, help="A rough value of one."),
 )
 
 sampling_flags = _together(

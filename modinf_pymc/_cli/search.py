@@ -74,6 +74,7 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
     source = Source(data, flags)
     formula = [item for own in source.formulas(None, formulas) for item in own]
     model = mi.Model(family, formula, **{name: flags[name] for name in (*SPEC, "components")})
+    model = source.with_columns(model)
     frame = source.read(plan_of(model).columns)
     result = mi.search(model, frame, **{name: flags[name] for name in _OPTIONS})
     notes = [*messages(frame.attrs["notes"]), *result.notes]

@@ -8,9 +8,12 @@ from typing import Any
 import click
 import pandas as pd
 
-from modinf_pymc._batch.files.reading import column_formula, only_column, read_rows
+from modinf_pymc._batch.files.reading import column_formula, column_names, only_column, read_rows
 from modinf_pymc._cli.flags import READING
 from modinf_pymc._data.files.options import Options, character
+from modinf_pymc._spec.formula import parse_formula
+from modinf_pymc._spec.model import Model, for_columns, plan_of
+from modinf_pymc._spec.syntax import tokenize
 
 
 class Source:
@@ -39,3 +42,18 @@ class Source:
         names = tuple(dict.fromkeys(columns))
         levels = dict.fromkeys(names[:1], self._levels) if self._levels else {}
         return read_rows(self.path, replace(self.options, columns=names, levels=levels))[0]
+
+    def with_columns(self, model: Model) -> Model:
+        """Give a spec as it reads on this file, where its formula has a dot or ``pi``."""
+        if not plan_of(model).has_dot and "pi" not in str(model.formula):
+            return model
+        return for_columns(model, column_names(self.path, self.options, (), None))
+
+    def without_dot(self, formula: list[str], flags: Mapping[str, Any]) -> list[str]:
+        """Write the dot of a main formula out, whatever the family."""
+        if "~" not in formula[0] or ("sign", ".") not in tokenize(formula[0], "formula"):
+            return formula
+        family = "multivariate_normal" if parse_formula(formula[0])[0].kind == "columns" else "normal"
+        others = [flags["weights"], *flags["fixed"].values(), *flags["truncate"].values(), flags["split_by"]]
+        names = column_names(self.path, self.options, (), None)
+        return [str(for_columns(Model(family, formula[0]), names, others).formula), *formula[1:]]

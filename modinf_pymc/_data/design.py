@@ -16,14 +16,14 @@ from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.priors import resolve_priors
 from modinf_pymc._data.response import as_columns, raw_bounds
 from modinf_pymc._data.rows import Encoder, Rows
-from modinf_pymc._data.table import Table, frequencies, gaps, make_table, without_gaps
+from modinf_pymc._data.table import Table, column_names, frequencies, gaps, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import BOUNDS, HUGE_COUNT, LARGEST_VALUE, SMALLEST_VALUE
 from modinf_pymc._spec.formula import Response
-from modinf_pymc._spec.model import Model, plan_of
+from modinf_pymc._spec.model import Model, for_columns, plan_of
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior
-from modinf_pymc.errors import DataError
+from modinf_pymc.errors import DataError, suggest
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,7 @@ class Design:
     hyper: Mapping[str, float] = field(default_factory=dict)
     notes: Diagnostics = ()
     inherited: Mapping[str, Prior] | None = None  # priors that were scaled to other rows
+    like: Guesses | None = None  # those of similar rows, which spare a curve its search for a start
 
     @property
     def plan(self) -> Plan:
@@ -57,7 +58,7 @@ class Design:
     @cached_property
     def guesses(self) -> Guesses:
         """Rough values of the parameters."""
-        return Guesses(self.plan, self.rows, self.encoder.known(self.rows))
+        return Guesses(self.plan, self.rows, self.encoder.known(self.rows), self.encoder.learnt, self.like)
 
     @cached_property
     def priors(self) -> Mapping[str, Prior]:
@@ -118,6 +119,12 @@ class Design:
         rows = self.rows.take(index) if source is None else self.encoder.encode(table)
         if any(rows.get("level", i).max() >= len(item.levels) for i, item in enumerate(self.encoder.groupings)):
             raise DataError("A row of a new group cannot be added to a fit.")
+        if (
+            (serial := self.encoder.learnt.serial)
+            and serial.is_latent
+            and rows.serial("state").max() >= len(serial.time)
+        ):
+            raise DataError("A row at a new time cannot be added to a fit.")
         rows = replace(rows, weights=counts[index].astype(float))
         return replace(self, table=table, rows=rows, notes=(), inherited=self.priors)
 
@@ -125,7 +132,8 @@ class Design:
         """Keep all but the response. `low` holds values as a distribution draws them, and `high` any censored ends."""
         columns = as_columns(self.encoder.response, self.encoder.labels, low, high)
         table = replace(self.table, columns={**self.table.columns, **columns})
-        return replace(self, table=table, rows=self.encoder.with_response(self.rows, table), notes=())
+        like = self.guesses if self.plan.curve else None
+        return replace(self, table=table, rows=self.encoder.with_response(self.rows, table), notes=(), like=like)
 
     def written_out(self) -> Self:
         """Repeat each row as often as its weight says."""
@@ -161,7 +169,14 @@ class Design:
 
 def model_table(model: Model, data: Any) -> tuple[Table, Response]:
     """Copy the columns that a model uses, and say which of them is the response."""
-    plan = plan_of(model)
+    plan, names = plan_of(model), column_names(data)
+    if plan.curve and (
+        unknown := [own for own in plan.predictors[next(iter(plan.predictors))].side.columns if own not in names]
+    ):
+        raise DataError(
+            f"The formula reads {unknown[0]!r}, which is neither a column nor a parameter in nonlinear. "
+            f"{suggest(unknown[0], [*names, *model.nonlinear])}"
+        )
     table = make_table(data, plan.columns if plan.response else None)
     if plan.response is None and len(table.columns) != 1:
         if not table.columns:
@@ -205,6 +220,7 @@ def make_design(
     learnt: Learnt | None = None,
 ) -> Design:
     """Check `data` against `model`, and learn from it, unless a saved file gives what was `learnt`."""
+    model = for_columns(model, column_names(data))
     plan = plan_of(model)
     table, response = model_table(model, data)
     table, notes = without_gaps(table, response_gaps(table, response), missing)
@@ -230,6 +246,7 @@ def design_without_response(
     model: Model, data: Any = None, missing: str = "error", *, hyper: Mapping[str, float] | None = None
 ) -> Design:
     """Bind a model to predictors alone, or to nothing. Such a setup can only look at the prior."""
+    model = for_columns(model, column_names(data))
     plan = plan_of(model)
     if data is None and plan.predictor_columns:
         raise DataError(f"This model needs data with the columns {list(plan.predictor_columns)}.")

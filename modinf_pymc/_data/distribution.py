@@ -116,6 +116,10 @@ class ResponseDistribution(ABC):
         """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model."""
         return self
 
+    def following(self, y: np.ndarray) -> Self:
+        """Where each training row is predicted from earlier ones, take those from `y`, one row a draw."""
+        return self
+
     def cautions(self) -> list[Diagnostic]:
         """Say where the usual theory fails at these parameters."""
         return []

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._data.curve_guess import CurveGuess, guess_curve
+from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Parameter
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.plan import Plan
+from modinf_pymc._terms.curve import CurveTerm
 from modinf_pymc.errors import SpecError
 
 
@@ -21,6 +24,23 @@ class Guesses:
     plan: Plan
     rows: Rows
     known: dict[str, Any]
+    learnt: Learnt
+    like: "Guesses | None" = None
+
+    @cached_property
+    def curves(self) -> dict[str, CurveGuess]:
+        """The rough fit of each curve, by the parameter that it predicts."""
+        terms = {term.parameter: term for term in self.learnt.terms if isinstance(term, CurveTerm)}
+        known = self.like.curves if self.like else {}
+        return {
+            name: guess_curve(self.plan, own, self.rows, self.working(name), known.get(name))
+            for name, own in terms.items()
+        }
+
+    def curve_with(self, parameter: str) -> CurveGuess | None:
+        """Give that of the curve in which a parameter with a formula stands, if it is one of a curve's."""
+        is_inner = self.plan.curve is not None and parameter in self.plan.curve.predicted
+        return self.curves[str(self.plan.family.predicted)] if is_inner else None
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -69,7 +89,9 @@ class Guesses:
     def working(self, parameter: str) -> np.ndarray:
         """Guess a linear predictor, less its offset, at each row."""
         family, link = self.plan.family, LINKS[self.plan.predictors[parameter].link]
-        if (item := self.plan.parameter(parameter)).stem == family.predicted:
+        if curve := self.curve_with(parameter):
+            target = np.full(self.rows.n, curve.values()[parameter])
+        elif (item := self.plan.parameter(parameter)).stem == family.predicted:
             target = link.forward(self.target(item))
         else:
             target = link.forward(np.full(self.rows.n, self.values[parameter]))

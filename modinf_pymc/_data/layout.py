@@ -11,10 +11,12 @@ import numpy as np
 
 from modinf_pymc._data.rows import Encoder
 from modinf_pymc._families import Parameter
+from modinf_pymc._families._ops import NUMPY
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc._spec.prior import Prior, listed_size
 from modinf_pymc._spec.syntax import Names, plain
 from modinf_pymc._terms import GaussianPrior, Term, TermParameter
+from modinf_pymc._terms._series import partial_autocorrelations
 from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import DataError, SpecError, suggest
 
@@ -28,8 +30,10 @@ class ParameterInfo:
     support: str
     prior: Prior | None  # as the user gave it
     parameter: str  # the family's parameter that it belongs to
-    kind: str = "parameter"  # of the family, or ``intercept``, ``coefficient``, ``sd``, or ``term`` for a term's own
-    role: str = ""
+    kind: str = (
+        "parameter"  # of the family, or ``intercept``, ``coefficient``, ``sd``, ``curve``, ``serial`` or ``term``
+    )
+    role: str = ""  # the family's word for it, or for an sd that is no group term's, ``smooth`` or ``series``
     column: int = 0  # for a coefficient or an sd, its column of the matrix
     component: int = 0
     group: int = 0
@@ -82,8 +86,19 @@ class Layout:
         self.derived: dict[str, tuple[str, float]] = {}  # sigma, as a power of the spread that has the prior
         self.slots: list[dict[str, tuple[str, ...]]] = [{}]
         self.shares: tuple[str, ...] = ()
-        self.terms: dict[Term, tuple[tuple[str, ...], ...]] = {}  # each with the vectors that it reads
-        self.effects: list[GaussianPrior] = []
+        self.terms: dict[Term, tuple[Any, ...]] = {}  # each with the vectors that it declares
+        self.effects: list[GaussianPrior] = []  # of the group terms
+        self.processes: list[GaussianPrior] = []  # of the smooths, and then of any latent series
+
+    @property
+    def latent(self) -> list[GaussianPrior]:
+        """All the Gaussian priors, whose effects ML and MAP integrate out."""
+        return [*self.effects, *self.processes]
+
+    @property
+    def latent_names(self) -> list[str]:
+        """The names of those effects."""
+        return [name for prior in self.latent for names in prior.names for name in names]
 
     @property
     def n_free(self) -> int:
@@ -105,7 +120,8 @@ class Layout:
         return tuple(self.index[name] for name in names)
 
     def complete(self, values: np.ndarray) -> np.ndarray:
-        """Append the fixed values to reported ones, along the last axis."""
+        """Append the fixed values to reported ones, along the last axis, in the place of any further columns."""
+        values = values[..., : len(self.names)]
         fixed = np.broadcast_to(list(self.fixed.values()), (*values.shape[:-1], len(self.fixed)))
         return np.concatenate([values, fixed], axis=-1)
 
@@ -212,9 +228,8 @@ class SpecLayout(Layout):
 
     def _add_terms(self, terms: Sequence[Term]) -> None:
         for term in terms:
-            self.terms[term], prior = term.declare(self)
-            if prior:
-                self.effects.append(prior)
+            self.terms[term], priors = term.declare(self)
+            (self.effects if isinstance(term, GroupTerm) else self.processes).extend(priors)
 
     def _name_as_written(self, name: str) -> str:
         """Give ``variance`` or ``tau`` for a normal's ``sigma``, where the spec uses one of them."""
@@ -300,6 +315,23 @@ class SpecLayout(Layout):
         self.free[names[0]] = ParameterInfo("correlation", self.lookup([*names, "cor"]), entries=names, **details)
         for name in names:
             self.add_variable(name, [name])
+
+    def add_autoregression(self, names: tuple[str, ...], support: str, parameter: str) -> None:
+        """Add the coefficients. Several share one prior, which is that of each partial autocorrelation."""
+        if len(names) == 1:
+            self.add(names[0], ["ar"], support, parameter=parameter, kind="serial")
+        else:
+            self._all.extend(names)
+            given, each = self.lookup(["ar"]), [self.lookup([name]) for name in names]
+            if given is None and all(isinstance(value, int | float) for value in each):
+                self.fixed |= zip(names, map(float, each), strict=True)
+                if not (np.abs(partial_autocorrelations(np.array(each, float), NUMPY)) < 1).all():
+                    raise SpecError(f"The coefficients that are fixed, {each}, make no stationary series.")
+            elif isinstance(given, int | float) or any(value is not None for value in each):
+                raise SpecError(f"Fix all of {', '.join(names)} or none. A prior for 'ar' covers them all.")
+            else:
+                self.free["ar"] = ParameterInfo(support, given, parameter, kind="serial", entries=names)
+        self.add_variable("ar", names, "lag", range(1, len(names) + 1))
 
     def add_effects(self, variable: str, dim: str, labels: Sequence[Any]) -> tuple[str, ...]:
         """Add a vector under a Gaussian prior, and give the names of its numbers."""

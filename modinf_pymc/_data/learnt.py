@@ -18,8 +18,10 @@ from modinf_pymc._spec.prior import listed_size
 from modinf_pymc._spec.syntax import quoted
 from modinf_pymc._terms import Term
 from modinf_pymc._terms._base import Interaction
+from modinf_pymc._terms.autoregression import AutoregressionTerm
 from modinf_pymc._terms.fixed import FixedTerm
 from modinf_pymc._terms.groups import GroupTerm
+from modinf_pymc._terms.smooth import SmoothTerm
 from modinf_pymc.errors import DataError
 
 
@@ -41,6 +43,16 @@ class Learnt:
     def groupings(self) -> list[GroupTerm]:
         """The group terms."""
         return [term for term in self.terms if isinstance(term, GroupTerm)]
+
+    @cached_property
+    def smooths(self) -> list[SmoothTerm]:
+        """The smooths."""
+        return [term for term in self.terms if isinstance(term, SmoothTerm)]
+
+    @cached_property
+    def serial(self) -> AutoregressionTerm | None:
+        """The autoregression, if there is one."""
+        return next((term for term in self.terms if isinstance(term, AutoregressionTerm)), None)
 
     @property
     def all_matrices(self) -> list[Matrix]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from modinf_pymc._data.guesses import Guesses
 from modinf_pymc._data.layout import Layout, ParameterInfo
+from modinf_pymc._data.rows import Rows
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._summaries import average, deviation
 from modinf_pymc._spec.expression import Expression, number
@@ -71,6 +72,10 @@ class _Defaults:
             return dirichlet(2 if self.plan.components > 1 else 1, len(item.entries))
         if item.support == "correlation":
             return make_prior("LKJCorr", 2)
+        if item.support == "autocorrelation":
+            return make_prior("Uniform", -1, 1)
+        if item.kind == "serial":  # in continuous time, the correlation across a typical gap is uniform
+            return make_prior("Beta", typical_gap(self.rows), 1)
         if item.support == "unit":
             return make_prior("Beta", 1, 1)
         if self.rows.y is None:
@@ -79,6 +84,9 @@ class _Defaults:
             )
         if item.support == "ordered":
             return self._cuts()
+        if item.kind == "curve":
+            curve = self.guesses.curves[item.parameter]
+            return make_prior("Normal", curve.values()[name], WIDTH * curve.size(name))
         if item.guess and item.support == "real":
             return make_prior("Normal", item.guess.start, WIDTH * item.guess.scale)
         if item.guess:
@@ -118,6 +126,8 @@ class _Defaults:
 
     def _predictor_scale(self, name: str) -> tuple[float, float]:
         """Give a linear predictor's rough mean, and `WIDTH` times its own scale."""
+        if curve := self.guesses.curve_with(name):
+            return curve.values()[name], WIDTH * curve.size(name)
         link = LINKS[self.plan.predictors[name].link]
         centre, spread = self._moments(self.guesses.working(name))
         if name == "mu" and "sigma" in self.guesses.known and link.has_units:
@@ -128,6 +138,10 @@ class _Defaults:
     def _coefficient(self, item: ParameterInfo) -> Prior:
         """Let one standard deviation of a column move the predictor by about `WIDTH` of the predictor's own scale."""
         centre, scale = self.predictor_scale(item.parameter)
+        if item.role == "smooth":  # a wiggly function needs an sd of many times its own size
+            return make_prior("HalfCauchy", scale)
+        if item.role == "series":
+            return make_prior("HalfNormal", scale)
         if item.kind == "sd":
             _, sd = self._moments(self.rows.get("group matrix", item.group)[:, item.column])
             return make_prior("HalfNormal", scale / sd)
@@ -141,6 +155,13 @@ class _Defaults:
         if () not in fixed.terms and not fixed.has_cuts:
             return make_prior("Normal", 0, max(scale / sd, math.hypot(scale, WIDTH * centre) / math.hypot(mean, sd)))
         return make_prior("Normal", 0, scale / sd)
+
+
+def typical_gap(rows: Rows) -> float:
+    """Give the median time from one row of a series to the next."""
+    order = np.lexsort((rows.serial("time"), rows.serial("series")))
+    gaps = np.diff(rows.serial("time")[order])[np.diff(rows.serial("series")[order]) == 0]
+    return float(np.median(gaps)) if len(gaps) else 1.0
 
 
 def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float]) -> dict[str, Prior]:

@@ -66,6 +66,10 @@ class Rows:
         """Give one of the arrays."""
         return self.arrays.get(Key(kind, owner), default)
 
+    def serial(self, kind: str) -> np.ndarray:
+        """Give one of the arrays of the model's autoregression."""
+        return self.arrays[Key(kind, 0)]
+
     def take(self, index: np.ndarray) -> "Rows":
         """Give the rows at these positions."""
         return Rows(

@@ -359,3 +359,10 @@ def table_or_arrays(data: Any) -> Table:
     if isinstance(data, Table) or not is_ragged(data):
         return make_table(data)
     return Table({}, pd.RangeIndex(0), "arrays", {str(name): np.array(values) for name, values in data.items()})
+
+
+def column_names(data: Any) -> list[str]:
+    """Name a table's columns, without copying any. One sequence has none."""
+    if isinstance(data, Table):
+        return list(data.columns)
+    return [str(name) for name in getattr(data, "data_vars", None) or _named_columns(data) or ()]

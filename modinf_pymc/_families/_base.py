@@ -22,7 +22,12 @@ SMALLEST_VALUE = 1e-150  # and its square is still not 0
 HUGE_COUNT = 1e7  # its log factorial has a rounding error of about 1e-7
 LOG_UNDERFLOW = -600  # below this, SciPy's tail probabilities run out of digits
 VECTORS = ("simplex", "ordered", "correlation")
-BOUNDS = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
+BOUNDS = {
+    "real": (-math.inf, math.inf),
+    "positive": (0.0, math.inf),
+    "unit": (0.0, 1.0),
+    "autocorrelation": (-1.0, 1.0),
+}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,10 @@ from scipy import special
 type Ops = SimpleNamespace
 type Array = Any  # a NumPy array, a float, or a PyTensor variable
 
-_SHARED = "abs exp expm1 log log1p sqrt sinh arcsinh tanh sign maximum minimum clip where concatenate"
+_SHARED = (
+    "abs exp expm1 log log1p log2 log10 sqrt sin cos tan arctan sinh arcsinh tanh sign maximum minimum clip where "
+    "concatenate"
+)
 
 
 NUMPY: Ops = SimpleNamespace(

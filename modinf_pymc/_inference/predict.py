@@ -9,7 +9,7 @@ import numpy as np
 
 from modinf_pymc._backend.bind import bind_for_prior
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.mixed.targets import GROUPS, for_groups
+from modinf_pymc._backend.mixed.targets import GROUPS, for_groups, without_past
 from modinf_pymc._calls import child_seed, choice, chosen_seed, public
 from modinf_pymc._data.distribution import ResponseDistribution, chunks
 from modinf_pymc._data.table import Table, gaps, make_table, show, without_gaps
@@ -35,9 +35,12 @@ def check_uncertainty(uncertainty: Any) -> None:
 def _shared_rows(bounds: list[BoundModel], data: Any, missing: str) -> tuple[Table, Diagnostics]:
     """Apply `missing` once for all models. A formula needs its columns; PyMC code, or groups, may do without some."""
     needed = list(dict.fromkeys(name for bound in bounds for name in bound.formula_columns))
-    only_needed = needed and not any(bound.code_columns or bound.plan.has_groups for bound in bounds)
+    only_needed = needed and not any(
+        bound.code_columns or bound.plan.has_groups or bound.plan.serial for bound in bounds
+    )
     whole = make_table(data, needed if only_needed else None)
     plans = [bound.plan for bound in bounds]
+    needed = [name for name in needed if name in whole.columns]  # each model says which it cannot do without
     strict = [
         name for name in needed if any(name in set(plan.predictor_columns) - set(plan.bound_columns) for plan in plans)
     ]
@@ -152,7 +155,8 @@ def predict(
         True everything, and with False nothing. A posterior's predictive always does.
     groups : {"conditional", "marginal", "zero"}
         For group effects: use each known group's own, average over new groups, or leave them out. The last two need
-        no column of groups. ``marginal`` also draws a PyMC model's latent variables afresh.
+        no column of groups. They also forget the past of an autoregression, and ``marginal`` draws a PyMC model's
+        latent variables afresh.
     response : str, optional
         The observed variable to predict, where a PyMC model has several.
     missing : {"error", "drop"}
@@ -194,7 +198,7 @@ def predict(
 
 def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
     bound.require_proper("The prior predictive distribution")
-    bound = bound.builder.treating_latent(bound, "prior")
+    bound = without_past(bound.builder.treating_latent(bound, "prior"))
     if solution := bound.builder.closed_form(prior=True):
         return solution.distribution(bound.spec_design.encoded(table, response=False))
     size = int(np.clip(2e7 // max(len(bound.names), 1), 1000, PRIOR_DRAWS))

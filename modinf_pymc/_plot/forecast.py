@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.mixed.targets import without_past
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.predict import predicted_rows
 from modinf_pymc._plot.canvas import Canvas, label
@@ -112,7 +113,7 @@ def _of_fits(name: str, weights: Sequence[float], fits: Sequence[ModelFit]) -> F
         members = []
         for weight, fit in zip(weights, fits, strict=True):
             own = fit._bound.table if rows is None and table is not None else rows
-            members.append((weight, fit, fit._bound, own))
+            members.append((weight, fit, fit._bound if rows is None else without_past(fit._bound), own))
         return predicted_rows(members, 0)
 
     predict_new = None if any(bound.code_columns for bound in bounds) else predict

@@ -20,6 +20,7 @@ from modinf_pymc._plot import (
     residuals,
     search,
     selection,
+    smooths,
 )
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
@@ -110,6 +111,8 @@ def _fitted(result: ModelFit, parameter: Any, x: Any, by: Any) -> Pictures:
         return own  # it cannot predict
     if bound.layout.effects:
         own["groups"] = partial(group_effects.group_effects, result=result, parameter=parameter)
+    if bound.plan.has_smooths and isinstance(result, DrawnFit):
+        own["smooths"] = partial(smooths.smooths, result=result)
     if bound.builder.has_latent and isinstance(result, DrawnFit):
         own["latent"] = partial(latent.latent, result=result, parameter=parameter)
     if bound.joint or not bound.has_row_values:
@@ -117,7 +120,10 @@ def _fitted(result: ModelFit, parameter: Any, x: Any, by: Any) -> Pictures:
     predicted = forecast(result)
     predictions = _predictions(predicted, x) | _answers(result, predicted, parameter, x, by)
     if bound.plan.predictors:
-        return _first(own | predictions, "band" if next(iter(predictions)) == "band" else "coefficients")
+        return _first(
+            own | predictions,
+            "band" if next(iter(predictions)) == "band" else "smooths" if "smooths" in own else "coefficients",
+        )
     return predictions | own if result._is_plug_in else own | predictions
 
 

@@ -47,11 +47,10 @@ def chosen(result: ModelFit, parameter: Any) -> tuple[list[str], str]:
     bound = result._bound
     if parameter is not None:
         return picked(parameter, bound.names, {name: own.names for name, own in bound.variables.items()}), ""
-    groups = bound.layout.effects
-    effects = {name for group in groups for names in group.names for name in names}
+    effects = set(bound.layout.latent_names)
     names = [name for name in bound.names if name not in effects]
     if names and effects:
-        return names, f"without the {len(effects):,} group effects"
+        return names, f"without the {len(effects):,} {'latent' if bound.layout.processes else 'group'} effects"
     return list(bound.names), ""
 
 

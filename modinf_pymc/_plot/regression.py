@@ -68,6 +68,12 @@ class Columns:
             for group in predictor.side.groups:
                 terms += group.terms
                 self.groups += group.by
+            for other in predictor.side.others:
+                is_serial = other is bound.plan.serial
+                terms += other.terms
+                self.terms += other.by[:1] if is_serial else other.by
+                self.groups += other.by[1:] if is_serial else ()
+                self.categories.update(other.by[is_serial:])
             for factor in itertools.chain(*terms):
                 self.terms += factor.columns
                 if factor.is_category:

@@ -44,7 +44,7 @@ class Estimate(DrawnFit):
     params, stderr : pandas.Series
         The free parameters and their standard errors, on the user's scale.
     cov : pandas.DataFrame
-        The inverse of the observed information.
+        The inverse of the observed information, or for a curve by least squares, of the expected.
     loglik : float
         The log-likelihood at the estimate, without prior or penalty.
     n_params, n_obs : int
@@ -63,6 +63,8 @@ class Estimate(DrawnFit):
         Each latent variable's ``mode`` and ``sd`` given the data, or a discrete one's ``value`` and ``probability``.
     group_effects : pandas.DataFrame
         For each effect: its ``group``, ``term`` and ``level``, and its ``mode`` and ``sd`` given the data.
+    edf : pandas.Series
+        Each smooth's effective degrees of freedom.
 
     Examples
     --------
@@ -117,12 +119,24 @@ class Estimate(DrawnFit):
     @property
     def group_effects(self) -> pd.DataFrame:
         """The conditional modes and standard deviations, which take the parameters to be known."""
-        if (builder := marginal_builder(self._bound)) is None:
+        if (builder := marginal_builder(self._bound)) is None or not self._bound.plan.has_groups:
             raise NotAvailableError(
                 "This model has no group effects. A term such as (1 | g) adds them. See also .latent."
             )
         with quiet():
             return builder.effects_table(self._draws[0])
+
+    @cached_property
+    def _edf(self) -> pd.Series:
+        if (builder := marginal_builder(self._bound)) is None or not self._bound.plan.has_smooths:
+            raise NotAvailableError("This model has no smooth. A term such as s(x) adds one.")
+        with quiet():
+            return builder.given_data.effective_df(self._draws[0])
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each smooth's effective degrees of freedom, which are 1 for a straight line."""
+        return self._edf.copy()
 
     @property
     def _is_plain(self) -> bool:
@@ -234,11 +248,16 @@ class Estimate(DrawnFit):
         if hidden := self._bound.hidden:
             how = f"integrated out {_INTEGRATIONS[self.integration]}" if self.integration else "summed out"
             return [f"Latent {listed(hidden)} {how}: see .latent."]
-        if (builder := marginal_builder(self._bound)) is None:
+        if (builder := marginal_builder(self._bound)) is None or not self._bound.plan.has_groups:
             return []
         sizes = {own.name: len(own.levels) for own in self._bound.learnt.groupings}
         groups = listed([f"{name} ({plural(size, 'group')})" for name, size in sizes.items()])
         return [f"Effects of {groups} integrated out {_INTEGRATIONS[builder.integration]}: see .group_effects."]
+
+    def _smooths_line(self) -> list[str]:
+        if not (self._bound.plan.has_smooths and self._knows_its_uncertainty):
+            return []
+        return [f"Effective degrees of freedom: {listed([f'{name} {edf:.2f}' for name, edf in self.edf.items()])}."]
 
     def _headline(self) -> list[str]:
         title = "Penalised ML estimate" if self.penalty else f"{self.method.upper()} estimate"
@@ -253,6 +272,8 @@ class Estimate(DrawnFit):
             f"{title} ({self._subject()}): {self.status}",
             scores,
             *self._groups_line(),
+            *self._smooths_line(),
+            *self._series_line(),
             *defaults,
             *self._intervals_line(),
         ]

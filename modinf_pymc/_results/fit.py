@@ -164,6 +164,10 @@ class ModelFit(Fit):
         names = self._bound.defaulted()
         return [f"Default priors on {listed(names)}: see .priors."] if names else []
 
+    def _series_line(self) -> list[str]:
+        term = self._bound.learnt.serial
+        return [f"The autoregression's lag is {term.spacing} in {term.by[0]}."] if term else []
+
     def _for_response(self, name: str | None) -> list[Self]:
         """Give the same fit for each of its model's responses, or for the one that is named."""
         bounds = self._bound.builder.by_response(self._bound, name)

@@ -95,8 +95,8 @@ class Posterior(DrawnFit):
     def idata(self) -> Any:
         """The groups ``posterior``, ``sample_stats``, ``observed_data``, ``log_likelihood``, ``posterior_predictive``.
 
-        Weighted rows are written out. The last three groups are left out where each would pass 400 MB, and where all
-        rows share one density. The last is left out where a `CustomModel` cannot draw its response.
+        Weighted rows are written out. The last three groups are left out where each would pass 400 MB, and where the
+        rows share one density or an autoregression. The last is left out where a `CustomModel` cannot draw.
         """
         idata = fresh_idata(self)
         drawable = [own for own in self._for_response(None) if own._bound.builder.can_draw]
@@ -123,7 +123,13 @@ class Posterior(DrawnFit):
         chains, draws = self._values.shape[:2]
         run = f"{plural(chains, 'chain')} of {plural(draws, 'draw')} by {self.sampler}, seed {self.seed}"
         summed = [f"Latent {listed(self._bound.hidden)} summed out: see .latent."] if self._bound.hidden else []
-        return [f"Posterior ({self._subject()}): {self.status}", run, *summed, *self._default_priors_line()]
+        return [
+            f"Posterior ({self._subject()}): {self.status}",
+            run,
+            *summed,
+            *self._series_line(),
+            *self._default_priors_line(),
+        ]
 
 
 def _coordinate(labels: tuple[Any, ...]) -> np.ndarray:
@@ -186,7 +192,9 @@ def fresh_idata(posterior: Posterior) -> Any:
         variables[variable_name(name)] = xr.DataArray(values, coords=own, dims=list(own))
     stats = {key: (tuple(coords), value.copy()) for key, value in posterior._stats.items()}
     groups = {"posterior": xr.Dataset(variables, coords=coords), "sample_stats": xr.Dataset(stats, coords=coords)}
-    if chains.shape[0] * chains.shape[1] * bound.n_obs <= MAX_LOG_LIKELIHOOD_CELLS and not bound.joint:
+    if chains.shape[0] * chains.shape[1] * bound.n_obs <= MAX_LOG_LIKELIHOOD_CELLS and not (
+        bound.joint or bound.plan.serial
+    ):
         each = [_row_groups(own, coords) for own in posterior._for_response(None)]
         groups |= {name: xr.merge([own[name] for own in each]) for name in each[0]}
     return xr.DataTree.from_dict(groups)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,10 @@ class ComparisonData:
         response = self.first.response()[0]
         if response.ndim > 1 and options.split == "stratified" and options.split_by is None:
             raise SpecError("A vector response has no strata of its own. Name a column of them in split_by.")
+        times = [bound.plan.serial.by[0] for bound in self.bounds.values() if bound.plan.serial]
+        if times and not options.given and options.split in ("shuffled", "time") and options.split_by is None:
+            options = replace(options, split="time", split_by=times[0])
+            return Splitter(options, self.whole, self.kept, self.first.counts, response, seed, is_series=True)
         return Splitter(options, self.whole, self.kept, self.first.counts, response, seed)
 
 

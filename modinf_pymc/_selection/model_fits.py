@@ -12,7 +12,7 @@ from modinf_pymc._inference.methods import Method, Sampling, all_methods
 from modinf_pymc._inference.methods.exact import exact_posterior
 from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._selection.psis import RowScores, score_rows
-from modinf_pymc.errors import FitError
+from modinf_pymc.errors import FitError, SpecError
 
 MAX_REFITS = 30
 
@@ -20,6 +20,14 @@ MAX_REFITS = 30
 def refit_methods() -> dict[str, Method]:
     """Give the methods by the names that `compare` knows them by."""
     return {"posterior" if name == "sample" else name: method for name, method in all_methods().items()}
+
+
+def require_exchangeable(bound: BoundModel) -> None:
+    """Refuse to leave single rows out of a series: their neighbours would give them away."""
+    if bound.plan.serial:
+        raise SpecError(
+            f"With {bound.plan.serial.text}, a row cannot be left out alone. Use kfold, which splits by time."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class ModelFits:
     @cached_property
     def row_scores(self) -> RowScores:
         """What one pass over the posterior's pointwise log-likelihood gives."""
+        require_exchangeable(self.bound)
         posterior = self.get("posterior")
         if posterior.status not in ("ok", "not_converged"):
             raise FitError("the posterior is improper.")

@@ -93,6 +93,7 @@ class Splitter:
     counts: np.ndarray
     response: np.ndarray
     seed: int
+    is_series: bool = False  # whether an autoregression has called for the split in time
 
     @cached_property
     def _column(self) -> Table | None:
@@ -118,6 +119,8 @@ class Splitter:
     @property
     def notes(self) -> list[Diagnostic]:
         """Show the order in time of text that is not dates, unless an ordered Categorical gives it."""
+        if self.is_series:
+            return [diagnostic("split_in_time", column=self.options.split_by)]
         if self.options.split != "time" or self._column is None:
             return []
         ((name, column),) = self._column.columns.items()

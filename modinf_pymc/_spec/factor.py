@@ -97,8 +97,9 @@ class Factor:
 class _Checker:
     """Converts a syntax tree to a tree of our own, and refuses all that is not allowed."""
 
-    def __init__(self, formula: str) -> None:
+    def __init__(self, formula: str, pi: tuple[str, ...] = ("np.pi",)) -> None:
         self.formula = formula
+        self.pi = pi  # the names that mean that number
         self.columns: dict[str, None] = {}
         self.width = 1
         self.levels: tuple[Any, ...] | None = None
@@ -213,7 +214,7 @@ class _Checker:
         match node:
             case ast.Constant(value=int() | float()) | ast.BinOp() if not has_names:
                 return number(self.constant(node))
-            case ast.Name(id="np.pi"):
+            case ast.Name(id=name) if name in self.pi:
                 return number(math.pi)
             case ast.Name():
                 return self.column(node)
@@ -252,10 +253,13 @@ class _Checker:
         )
 
 
-def parse_factor(tokens: list[Token], formula: str) -> Factor:
-    """Check one call against the allow-list."""
+def parse_factor(tokens: list[Token], formula: str, *, has_pi: bool = False) -> Factor:
+    """Check one call against the allow-list. Beside a column, ``pi`` is that number, unless the data `has_pi`."""
     syntax, checker = parse_tokens(tokens, formula, "formula"), _Checker(formula)
     tree = checker.numeric(syntax, outermost=True)
+    if "pi" in checker.columns and len(checker.columns) > 1 and not has_pi:
+        checker = _Checker(formula, ("np.pi", "pi"))
+        tree = checker.numeric(syntax, outermost=True)
     if not checker.columns:
         checker.refuse(syntax, "It names no column.")
     return Factor(

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NoReturn
 
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
+from modinf_pymc._spec.calls import Call, CurveReader
 from modinf_pymc._spec.factor import Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
 from modinf_pymc._terms import Term, all_terms
@@ -17,6 +18,7 @@ from modinf_pymc._terms.offset import OffsetTerm
 from modinf_pymc.errors import SpecError
 
 MAX_TERMS = 1000
+DOT = Factor(".", ())  # stands for the other columns, until there is data
 TRANSFORMS = ("log", "log2", "log10", "log1p", "sqrt", "logit")
 
 
@@ -44,6 +46,7 @@ class RightSide:
     further: tuple[Term, ...] = ()
     squared: tuple[Factor, ...] = ()  # the factors that it multiplies by themselves, to no effect
     notes: Diagnostics = ()  # on other parts that have no effect
+    implied: tuple[Interaction, ...] = ()  # the fixed effects that other terms have brought in
 
     @property
     def summands(self) -> tuple[Term, ...]:
@@ -79,8 +82,9 @@ class RightSide:
 class Parser:
     """Recursive descent, with R's precedence: powers, then ``:``, then ``*`` and ``/``, then ``+`` and ``-``."""
 
-    def __init__(self, tokens: list[Token], text: str) -> None:
+    def __init__(self, tokens: list[Token], text: str, *, has_pi: bool) -> None:
         self.tokens, self.text, self.position = tokens, text, 0
+        self.has_pi = has_pi
         self.found: list[Term] = []
         self.squared: dict[Factor, None] = {}
         self.notes: list[Diagnostic] = []
@@ -141,10 +145,29 @@ class Parser:
         terms = self.sum([()], outermost=True)
         if self.peek():
             self.unexpected()
-        fixed = FixedTerm(tuple(sorted(terms, key=len)))
+        return self._with_found(terms)
+
+    def curve_side(self, names: tuple[str, ...]) -> RightSide:
+        """Read arithmetic in the parameters `names`, to which terms such as ``(1 | g)`` may be added."""
+        arithmetic: list[Token] = []
+        while self.peek():
+            start = self.position
+            if (self.accept("+") or not start) and self.own_term():
+                if self.peek() not in ("", "+"):
+                    self.unexpected()
+                continue
+            self.position = (self.bracket(start)[0] if self.tokens[start][1] == "(" else start) + 1
+            arithmetic += self.tokens[start : self.position]
+        reader = CurveReader(self.text, names, self.factor, has_pi=self.has_pi)
+        self.found.insert(0, reader.term(parse_tokens(arithmetic, self.text, "formula")))
+        return self._with_found([])
+
+    def _with_found(self, terms: list[Interaction]) -> RightSide:
+        implied = tuple(dict.fromkeys(term for own in self.found for term in own.implied(terms)))
+        fixed = FixedTerm(tuple(sorted([*terms, *implied], key=len)))
         offset = OffsetTerm(tuple(own.terms[0] for own in self.found if isinstance(own, OffsetTerm)))
         further = tuple(own for own in self.found if not isinstance(own, OffsetTerm))
-        return RightSide(fixed, offset, further, tuple(self.squared), tuple(self.notes))
+        return RightSide(fixed, offset, further, tuple(self.squared), tuple(self.notes), implied)
 
     def sum(self, terms: list[Interaction], outermost: bool = False) -> list[Interaction]:
         sign, in_brackets = self.accept("+", "-") or "+", not terms  # elsewhere a sum starts with the intercept
@@ -185,7 +208,23 @@ class Parser:
             return None
         start = self.position + 1
         self.position = self.bracket(start)[0] + 1
-        return parse_factor([("name", "I"), *self.tokens[start : self.position]], self.text)
+        return parse_factor([("name", "I"), *self.tokens[start : self.position]], self.text, has_pi=self.has_pi)
+
+    def call_of(self, name: str, options: tuple[str, ...]) -> Call | None:
+        """Read ``name(x, option=...)`` if it comes next."""
+        if (self.peek(), self.peek(1)) != (name, "("):
+            return None
+        start = self.position
+        self.position = self.bracket(start + 1)[0] + 1
+        node = parse_tokens(self.tokens[start : self.position], self.text, "formula")
+        assert isinstance(node, ast.Call)
+        if len(node.args) != 1 or any(item.arg not in options for item in node.keywords):
+            self.fail(f"has {ast.unparse(node)}, but {name} takes one column, and by name: {', '.join(options)}.")
+        return Call(node, self.text)
+
+    def factor(self, text: str) -> Factor:
+        """Check a call that is written out."""
+        return parse_factor(tokenize(text, "formula"), self.text, has_pi=self.has_pi)
 
     def product(self) -> list[Interaction]:
         terms = self.interaction()
@@ -206,7 +245,7 @@ class Parser:
     def power(self) -> list[Interaction]:
         base = terms = self.atom()
         if self.accept("**", "^"):
-            if len(base) == 1:
+            if len(base) == 1 and base != [(DOT,)]:
                 name = term_name(base[0])
                 self.fail(f"raises {name} to a power, which in a formula does nothing. Write I({name} ** 2) for that.")
             if len(others := [term for term in base if term]) == 1:
@@ -224,12 +263,16 @@ class Parser:
             if not self.accept(")") or not terms:
                 self.unexpected()
             return terms
+        if self.accept("."):
+            return [(DOT,)]
         kind = self.tokens[start][0] if self.peek() else ""
         if kind not in ("name", "quoted"):
             self.unexpected()
         if self.peek(1) == "(":
             self.position = self.bracket(start + 1)[0] + 1
-            return [(parse_factor(self.tokens[start : self.position], self.text),)]
+            if self.tokens[start][1] in (kind.call for kind in all_terms() if not kind.is_single):
+                self.fail(f"has {self.tokens[start][1]}(...) inside another term. Add it on its own, and use its by=.")
+            return [(parse_factor(self.tokens[start : self.position], self.text, has_pi=self.has_pi),)]
         self.position += 1
         name = self.tokens[start][1].strip("`")
         return [(Factor(name, (name,)),)]
@@ -258,8 +301,10 @@ def _response(node: ast.expr, text: str) -> Response:
 
 
 @lru_cache(maxsize=256)
-def parse_formula(text: str) -> tuple[Response, RightSide | None]:
-    """Parse one formula. Its right side is None where it has no ``~``."""
+def parse_formula(
+    text: str, nonlinear: tuple[str, ...] = (), has_pi: bool = False
+) -> tuple[Response, RightSide | None]:
+    """Parse one formula. Its right side is None where it has no ``~``, and a curve in any `nonlinear` parameters."""
     if text.strip() and not set(text) & set("~`()\n") and len(text) < 1000:
         return Response((text.strip(),)), None  # a column's name alone needs no backticks
     tokens = tokenize(text, "formula")
@@ -270,4 +315,7 @@ def parse_formula(text: str) -> tuple[Response, RightSide | None]:
     if split > 1 and all(kind == "name" for kind, _ in tokens[:split]):
         raise SpecError(f"In the formula {shorten(text)}, put the name with spaces in backticks, as in `my column`.")
     response = _response(parse_tokens(tokens[:split], text, "formula"), text)
-    return response, Parser(tokens[split + 1 :], text).right_side() if tildes else None
+    if not tildes:
+        return response, None
+    parser = Parser(tokens[split + 1 :], text, has_pi=has_pi)
+    return response, parser.curve_side(nonlinear) if nonlinear else parser.right_side()

@@ -1,11 +1,13 @@
 """The public specs: `Model` and `CustomModel`."""
 
+import copy
 import math
 import numbers
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,26 @@ import numpy as np
 from modinf_pymc._families import get_family
 from modinf_pymc._spec import notation
 from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan, make_plan
+from modinf_pymc._spec.syntax import with_dot_as
 from modinf_pymc.errors import SpecError, suggest
 
 MAX_COMPONENTS = 12
 MAX_LEVELS = 2000
 CUSTOM_OPTIONS = ("response", "integrate", "likelihood")
-_KEYS = ("family", "formula", "priors", "fixed", "link", "weights", "components", "truncate", "zeros", "levels")
+_KEYS = (
+    "family",
+    "formula",
+    "priors",
+    "fixed",
+    "link",
+    "weights",
+    "components",
+    "truncate",
+    "zeros",
+    "levels",
+    "nonlinear",
+    "start",
+)
 
 
 class FrozenDict[V](Mapping[str, V]):
@@ -94,6 +110,13 @@ def _levels(levels: Any) -> tuple[Any, ...]:
     return labels
 
 
+def _curve_names(names: Any) -> tuple[str, ...]:
+    listed = [names] if isinstance(names, str) else names or ()
+    if not isinstance(listed, list | tuple):
+        raise SpecError(f"nonlinear must list the names of a curve's parameters, not {names!r}.")
+    return tuple(dict.fromkeys(_text(name, "A name in nonlinear") for name in listed))
+
+
 def _truncation(truncate: Any) -> FrozenDict[float | str]:
     if truncate is not None and not isinstance(truncate, Mapping):
         raise SpecError(f"truncate must be a dict, such as {{'lower': 1}} or {{'upper': 'limit'}}, not {truncate!r}.")
@@ -135,6 +158,11 @@ class Model:
         Adds ``psi``, the probability that a value comes from the family's own part and is no extra 0.
     levels : list, optional
         The labels of an ``ordinal`` response from the lowest up, or of a ``categorical`` one with the reference first.
+    nonlinear : list of str, optional
+        The parameters of a curve. The main formula's right side is then arithmetic: ``"y ~ Vm * x / (K + x)"``. Each
+        may have a formula of its own, such as ``"Vm ~ state"``.
+    start : dict, optional
+        Rough values of any of those. A search for the best start is made with or without them.
 
     Examples
     --------
@@ -153,6 +181,8 @@ class Model:
     truncate: Mapping[str, float | str]
     zeros: str | None
     levels: tuple[Any, ...] | None
+    nonlinear: tuple[str, ...]
+    start: Mapping[str, float]
     _plan: Plan = field(compare=False, init=False)
 
     def __init__(
@@ -168,6 +198,8 @@ class Model:
         truncate: Mapping[str, float | str] | None = None,
         zeros: str | None = None,
         levels: Sequence[Any] | None = None,
+        nonlinear: Sequence[str] | None = None,
+        start: Mapping[str, float] | None = None,
     ) -> None:
         is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
         if not is_whole or not 1 <= components <= MAX_COMPONENTS:
@@ -184,11 +216,17 @@ class Model:
             truncate=_truncation(truncate),
             zeros=None if zeros is None else _text(zeros, "zeros"),
             levels=None if levels is None else _levels(levels),
+            nonlinear=_curve_names(nonlinear),
+            start=_named(start, "start", partial(_fixed_value, nested=True)),
         )
-        options = {key: getattr(self, key) for key in ("components", "truncate", "zeros", "levels")}
-        self.__dict__["_plan"] = make_plan(
-            get_family(family), formulas, self.priors, self.fixed, self.link, self.weights, options
-        )
+        self._make_plan(has_pi=False)
+
+    def _make_plan(self, *, has_pi: bool) -> None:
+        options = {
+            key: getattr(self, key) for key in ("components", "truncate", "zeros", "levels", "nonlinear", "start")
+        }
+        parts = get_family(self.family), _formulas(self.formula), self.priors, self.fixed, self.link, self.weights
+        self.__dict__["_plan"] = make_plan(*parts, options, has_pi=has_pi)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the spec as plain data that JSON and TOML can hold. Defaults are left out.
@@ -321,3 +359,27 @@ def as_spec(model: Any) -> Model | CustomModel:
 def plan_of(model: Model | CustomModel) -> Plan:
     """Give the parsed and checked form of a spec. That of a `CustomModel` has no formulas, parameters or options."""
     return model._plan if isinstance(model, Model) else WITHOUT_FORMULAS
+
+
+def for_columns[M: Model | CustomModel](model: M, columns: Sequence[str], besides: Sequence[str] = ()) -> M:
+    """Give a spec as it reads on data with these columns: with its ``.`` written out, and ``pi`` as any such column.
+
+    The dot leaves out the columns in `besides`, and those that have another job: the response, weights, fixed values,
+    bounds, offsets, groups and times.
+    """
+    if not isinstance(model, Model):
+        return model
+    found: Any = model
+    if (plan := model._plan).has_dot:
+        sides = [predictor.side for predictor in plan.predictors.values()]
+        taken = set(plan.columns) - {name for side in sides for name in side.columns}
+        taken |= {name for term in plan.terms for name in term.by if term.call != "s"}
+        taken |= {name for side in sides for factor in side.offset.factors for name in factor.columns}
+        if not (others := [name for name in columns if name not in taken and name not in besides]):
+            raise SpecError("The formula's . stands for the other columns, but the data has none.")
+        formulas = [with_dot_as(text, others) for text in _formulas(model.formula)]
+        found = Model.from_dict(model.to_dict() | {"formula": formulas})
+    if "pi" in columns and "pi" in str(found.formula):
+        found = copy.copy(found)
+        found._make_plan(has_pi=True)
+    return found

@@ -54,7 +54,11 @@ def _product(coefficient: str, term: Interaction) -> str:
 
 def _predictor_lines(symbol: str, predictor: Predictor) -> list[Line]:
     side, prefix = predictor.side, predictor.prefix
-    summands = [_product(f"β[{prefix}{term_name(term)}{predictor.suffix}]", term) for term in side.terms]
+    summands = [
+        _product(f"β[{prefix}{term_name(term)}{predictor.suffix}]", term)
+        for term in side.terms
+        if term not in side.implied
+    ]
     for group in side.groups:
         summands += [_product(f"u[{prefix}{term_name(term)}|{group.name}]", term) for term in group.terms]
     summands += [term.text for term in side.others]

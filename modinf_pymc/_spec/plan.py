@@ -13,10 +13,16 @@ from modinf_pymc._families._base import BOUNDS
 from modinf_pymc._families._links import LINKS, SUITABLE
 from modinf_pymc._families._unspecified import Unspecified
 from modinf_pymc._families.wrappers import wrapped
-from modinf_pymc._spec.formula import Response, RightSide, parse_formula
+from modinf_pymc._families.wrappers._base import Wrapper
+from modinf_pymc._families.wrappers.transformed import Transformed
+from modinf_pymc._spec.formula import DOT, Response, RightSide, parse_formula
 from modinf_pymc._spec.prior import Prior, in_order, parse_prior
 from modinf_pymc._spec.syntax import plain
+from modinf_pymc._terms import Term
+from modinf_pymc._terms.autoregression import AutoregressionTerm
+from modinf_pymc._terms.curve import CurveTerm
 from modinf_pymc._terms.fixed import FixedTerm
+from modinf_pymc._terms.smooth import SmoothTerm
 from modinf_pymc.errors import SpecError, suggest
 
 # Other names for a normal's spread, and the power of each that gives sigma.
@@ -59,8 +65,38 @@ class Plan:
         return replace(self, family=family, parameters=parameters, predictors=_by_entry(parameters, self.predictors))
 
     def parameter(self, name: str) -> Parameter:
-        """Give one of the family's parameters."""
-        return next(item for item in self.parameters if item.name == name)
+        """Give one of the family's parameters, or one of a curve's that has a formula."""
+        return next((item for item in self.parameters if item.name == name), None) or Parameter(name, "real")
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The terms of all the formulas, but for their fixed effects and offsets."""
+        return tuple(term for predictor in self.predictors.values() for term in predictor.side.further)
+
+    @cached_property
+    def has_latent(self) -> bool:
+        """Whether any term has effects for ML and MAP to integrate out."""
+        return any(term.is_latent for term in self.terms)
+
+    @cached_property
+    def has_smooths(self) -> bool:
+        """Whether any formula has a smooth."""
+        return any(isinstance(term, SmoothTerm) for term in self.terms)
+
+    @cached_property
+    def serial(self) -> AutoregressionTerm | None:
+        """The autoregression, as it is written, if there is one."""
+        return next((term for term in self.terms if isinstance(term, AutoregressionTerm)), None)
+
+    @cached_property
+    def curve(self) -> CurveTerm | None:
+        """The curve of the main formula, as it is written, if it is one."""
+        return next((term for term in self.terms if isinstance(term, CurveTerm)), None)
+
+    @property
+    def has_dot(self) -> bool:
+        """Whether a formula has ``.``, which needs the data's columns."""
+        return any(DOT in term for predictor in self.predictors.values() for term in predictor.side.terms)
 
     @cached_property
     def has_groups(self) -> bool:
@@ -138,6 +174,8 @@ class Plan:
         stem = re.sub(r"\[[^\[\]]*\](?=:|\[|$)", "", key)
         if self._supports.get(stem) == "simplex":
             return "unit"
+        if stem.startswith("sd(") and stem in self._supports:
+            return "positive"
         is_term = self._supports.get(stem) == "real" and all(item.stem != stem for item in self.parameters)
         return "real" if is_term else None
 
@@ -216,6 +254,8 @@ def fixed_requirement(support: str, value: Any) -> tuple[Any, str]:
         return (value < 1) | (value % 1 != 0), "a whole number from 1 up"
     if support == "unit":
         return (value < 0) | (value > 1), "from 0 to 1"
+    if support == "autocorrelation":
+        return abs(value) >= 1, "between -1 and 1"
     return (value <= BOUNDS[support][0]) | (value == math.inf), "above 0" if support == "positive" else "finite"
 
 
@@ -224,20 +264,19 @@ def _by_entry(parameters: tuple[Parameter, ...], predictors: Mapping[str, Predic
     return {
         item.name: replace(predictor, suffix=item.name.removeprefix(stem))
         for stem, predictor in predictors.items()
-        for item in parameters
-        if item.stem == stem
+        for item in [own for own in parameters if own.stem == stem] or [Parameter(stem, "real")]
     }
 
 
 def _right_sides(
-    family: Family, parameters: tuple[Parameter, ...], main: RightSide | None, further: tuple[str, ...]
+    family: Family, parameters: tuple[Parameter, ...], main: RightSide | None, further: tuple[str, ...], has_pi: bool
 ) -> dict[str, RightSide]:
     """Give the formula of each parameter that is predicted."""
     if family.predicted is None and (main or further):
         raise SpecError(f"The {family.name} family takes no regression. Give the column's name alone as the formula.")
     sides = {str(family.predicted): main} if main else {}
     for text in further:
-        left, side = parse_formula(text)
+        left, side = parse_formula(text, (), has_pi)
         name = left.columns[0]
         free = list({item.stem: 0 for item in parameters if item.support in SUITABLE and item.stem not in sides})
         if side is None or left != Response((name,)) or name not in free:
@@ -281,7 +320,55 @@ def _own_link(family: Family, link: str | Mapping[str, str] | None) -> str | Non
     return chosen
 
 
+def _has_normal_residuals(family: Family) -> bool:
+    """Tell the normal family, seen in full, of a response that may be transformed."""
+    base = family.base if isinstance(family, Transformed) else family
+    return base.name == "normal" and not isinstance(base, Wrapper)
+
+
+def _curve_parameters(names: tuple[str, ...], family: Family, main: RightSide | None) -> tuple[Parameter, ...]:
+    if names and main is None:
+        raise SpecError(
+            "nonlinear names the parameters of a curve, so it needs a formula such as 'y ~ a * exp(b * x)'."
+        )
+    own = [item.stem for item in family.regression_parameters or family.parameters]
+    if taken := [name for name in names if name in own or (name in SPREADS and family.has_spreads)]:
+        raise SpecError(f"The {family.name} family has a parameter {taken[0]!r} of its own. Rename that of the curve.")
+    return tuple(Parameter(name, "real", link="identity") for name in names)
+
+
+def _with_predicted(side: RightSide, predicted: Iterable[str]) -> RightSide:
+    """Tell a curve which of its parameters have formulas."""
+    own = (
+        replace(x, predicted=tuple(name for name in x.curve.names if name in predicted))
+        if isinstance(x, CurveTerm)
+        else x
+        for x in side.further
+    )
+    return replace(side, further=tuple(own))
+
+
+def _check_terms(plan: Plan) -> None:
+    """Refuse an autoregression or a curve where it cannot stand."""
+    serial = [term for term in plan.terms if isinstance(term, AutoregressionTerm)]
+    main = plan.predictors.get(str(plan.family.predicted))
+    if serial and (len(serial) > 1 or main is None or main.prefix or serial[0] not in main.side.further):
+        raise SpecError(f"{serial[0].text} must be the only autoregression, in the main formula of one response.")
+    if serial and plan.weights:
+        raise SpecError(f"Weights repeat rows, and {serial[0].text} takes each time once. Leave weights out.")
+    if plan.curve and plan.curve.predicted and main is None:
+        raise SpecError(f"With a curve for each label or column, {plan.curve.predicted[0]!r} cannot have a formula.")
+    for name in plan.options["start"]:
+        if name not in plan.options["nonlinear"]:
+            raise SpecError(
+                f"start names {name!r}, which is not in nonlinear. {suggest(name, plan.options['nonlinear'])}"
+            )
+
+
 def _predictor(name: str, side: RightSide, link: str, family: Family, *, is_main: bool) -> Predictor:
+    if is_main and _has_normal_residuals(family):
+        own = (replace(x, of_residuals=True) if isinstance(x, AutoregressionTerm) else x for x in side.further)
+        side = replace(side, further=tuple(own))
     if is_main and family.ordered:
         side = replace(side, fixed=FixedTerm(tuple(term for term in side.terms if term), has_cuts=True))
     return Predictor(side, link, "" if is_main else f"{name}.")
@@ -317,9 +404,11 @@ def make_plan(
     link: str | Mapping[str, str] | None,
     weights: str | None,
     options: Mapping[str, Any],
+    *,
+    has_pi: bool = False,
 ) -> Plan:
-    """Parse and check the parts of a spec."""
-    response, main = parse_formula(formulas[0]) if formulas else (None, None)
+    """Parse and check the parts of a spec. `has_pi` says that the data has a column of that name."""
+    response, main = parse_formula(formulas[0], options["nonlinear"], has_pi) if formulas else (None, None)
     left = response or Response(())
     columns = left.columns if left.kind == "columns" else ()
     family = family.configured({"link": _own_link(family, link), "regression": main is not None, "columns": columns})
@@ -327,19 +416,30 @@ def make_plan(
         raise SpecError(f"The {family.name} family models one column. For columns(...), use multivariate_normal.")
     family = wrapped(family, {"censoring": "plain" if columns else left.kind, "transform": left.transform, **options})
     parameters = (main and family.regression_parameters) or family.parameters
-    sides = _right_sides(family, parameters, main, formulas[1:])
-    links = _links(parameters, sides, _formula_links(family, link))
+    predictable = (*parameters, *_curve_parameters(options["nonlinear"], family, main))
+    sides = _right_sides(family, predictable, main, formulas[1:], has_pi)
+    sides = {name: _with_predicted(side, sides) for name, side in sides.items()}
+    links = _links(predictable, sides, _formula_links(family, link))
     first = family.predicted if main else None
     each = {name: _predictor(name, side, links[name], family, is_main=name == first) for name, side in sides.items()}
     predictors = _by_entry(parameters, each)
     parsed = {name: parse_prior(text) for name, text in priors.items()}
     plan = Plan(family, response, parameters, predictors, parsed, fixed, weights, options)
     _check_combination(plan)
-    plan.check()
+    _check_terms(plan)
+    if not plan.has_dot:
+        plan.check()
     return plan
 
 
 # The plan of a model that is written in PyMC.
 WITHOUT_FORMULAS = Plan(
-    Unspecified(), None, (), {}, {}, {}, None, {"components": 1, "truncate": {}, "zeros": None, "levels": None}
+    Unspecified(),
+    None,
+    (),
+    {},
+    {},
+    {},
+    None,
+    {"components": 1, "truncate": {}, "zeros": None, "levels": None, "nonlinear": (), "start": {}},
 )

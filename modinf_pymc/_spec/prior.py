@@ -17,7 +17,11 @@ from modinf_pymc._spec.syntax import parse_tokens, shorten, tokenize
 from modinf_pymc.errors import SpecError, suggest
 
 _JOINT = {"simplex": "Dirichlet", "correlation": "LKJCorr"}
-_FLAT_ON: dict[str, tuple[Any, ...]] = {"unit": ("Beta", 1, 1), "correlation": ("LKJCorr", 1)}
+_FLAT_ON: dict[str, tuple[Any, ...]] = {
+    "unit": ("Beta", 1, 1),
+    "correlation": ("LKJCorr", 1),
+    "autocorrelation": ("Uniform", -1, 1),
+}
 _ADVICE = {
     "positive": "HalfNormal, Gamma, LogNormal or TruncatedNormal(mu, sigma, lower=0)",
     "unit": "Beta, Uniform or TruncatedNormal(mu, sigma, lower=0, upper=1)",
@@ -25,6 +29,7 @@ _ADVICE = {
     "ordered": "Normal or StudentT",
     "simplex": "Dirichlet([1, 1, ...])",
     "correlation": "LKJCorr(2)",
+    "autocorrelation": "Uniform(-1, 1), Beta or TruncatedNormal(mu, sigma, lower=-1, upper=1)",
 }
 
 

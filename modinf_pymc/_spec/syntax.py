@@ -17,7 +17,7 @@ NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 NAME = r"[^\W\d][\w\u0300-\u036f.]*"
 _TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>{QUOTED_NAME})|(?P<number>{NUMBER})|(?P<name>{NAME})|(?P<space>\s+)"
-    r"|(?P<sign>\*\*|\|\||[<>=!]=|[-+*/^:~|<>=,()\[\]])"
+    r"|(?P<sign>\*\*|\|\||[<>=!]=|[-+*/^:~|<>=,.()\[\]])"
 )
 
 type Token = tuple[str, str]  # its kind and its text
@@ -106,3 +106,9 @@ class Names:
 def quoted(name: str) -> str:
     """Write a column's name as a formula needs it."""
     return name if re.fullmatch(NAME, name) else f"`{name}`"
+
+
+def with_dot_as(formula: str, names: Iterable[str]) -> str:
+    """Write the sum of some columns in the place of a formula's ``.``."""
+    total = f"({' + '.join(map(quoted, names))})"
+    return _TOKEN.sub(lambda match: total if match.group() == "." else match.group(), formula)

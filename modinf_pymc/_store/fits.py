@@ -18,7 +18,7 @@ from modinf_pymc._results.base import Result
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior
-from modinf_pymc._spec.model import CustomModel, Model, as_spec, is_pymc_model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, for_columns, is_pymc_model, plan_of
 from modinf_pymc._store.learnt import learnt_record, read_learnt, with_default_priors
 from modinf_pymc.errors import DataError, SpecError
 
@@ -96,7 +96,7 @@ def _as_fitted(bound: BoundModel, record: Mapping[str, Any]) -> BoundModel:
 
 def _bind_saved(record: Mapping[str, Any], table: Table, given: Any) -> BoundModel:
     """Bind a fit's model to its rows, with what it learnt from them."""
-    model = read_spec(record["spec"], given)
+    model = for_columns(read_spec(record["spec"], for_columns(given, list(table.columns))), list(table.columns))
     learnt = read_learnt(record["learnt"], plan_of(model), table) if isinstance(model, Model) else None
     bound, priors = bind(model, table, learnt=learnt), record["priors"]
     bound = bound.builder.reporting(bound, record["names"])

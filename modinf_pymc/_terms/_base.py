@@ -31,12 +31,17 @@ class TermParameter(NamedTuple):
 
 @dataclass(frozen=True)
 class GaussianPrior:
-    """Effects that are N(0, Σ) within a level, and independent between levels. `names` is columns by levels."""
+    """Effects that are N(0, Σ) within a level. `names` is columns by levels, and `label` names their term.
+
+    The levels are independent, unless they are the times of a series.
+    """
 
     parameter: str
     sds: tuple[str, ...]
     correlations: tuple[str, ...]  # above the diagonal, row by row; none where the effects are independent
     names: tuple[tuple[str, ...], ...]
+    kind: str = "groups"  # or ``smooth`` or ``series``
+    label: str = ""
 
     def covariance_factor(self, get: Callable[[Sequence[str]], np.ndarray]) -> np.ndarray:
         """Give the Cholesky factor of Σ for each draw."""
@@ -50,10 +55,13 @@ class GaussianPrior:
 
 
 class Declared(NamedTuple):
-    """The names in each vector of parameters that a term's `contribution` takes, and any Gaussian prior on them."""
+    """The names in each vector of parameters that a term's `contribution` takes, and any Gaussian priors on them.
 
-    vectors: tuple[tuple[str, ...], ...] = ()
-    prior: GaussianPrior | None = None
+    In the place of a vector, one name stands for the values of that predictor at the rows.
+    """
+
+    vectors: tuple[tuple[str, ...] | str, ...] = ()
+    priors: tuple[GaussianPrior, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,15 @@ class Term(ABC):
     def text(self) -> str:
         """A call, as a formula writes it."""
         return self.call + self.terms[0][0].text.removeprefix("I")
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether it has effects with a Gaussian prior, which ML and MAP integrate out."""
+        return False
+
+    def implied(self, written: Sequence[Interaction]) -> tuple[Interaction, ...]:
+        """Give the fixed effects that it needs besides the `written` ones."""
+        return ()
 
     @property
     def parameters(self) -> Mapping[str, TermParameter]:
@@ -128,12 +145,13 @@ class Term(ABC):
             vectors.append((name,))
         return Declared(tuple(vectors))
 
-    @staticmethod
+    @property
     @abstractmethod
-    def contribution(arrays: Sequence[Array], vectors: Sequence[Array], xp: Ops) -> Array:
-        """Give its part of the predictor in the PyMC graph, from its `inputs` and its declared vectors.
+    def contribution(self) -> Callable[[Sequence[Array], Sequence[Array], Ops], Array]:
+        """The function that gives its part of the predictor in the PyMC graph, from its `inputs` and its vectors.
 
-        Compiled graphs are cached under this function, so all else that it needs must be among the arrays.
+        Compiled graphs are cached under this function, which is mostly a static method. So all else that it needs
+        must be among the arrays.
         """
 
 

@@ -47,6 +47,10 @@ class GroupTerm(Term):
         return ":".join(self.by)
 
     @property
+    def is_latent(self) -> bool:
+        return True
+
+    @property
     def labels(self) -> list[Any]:
         """Name the groups. Those of ``a:b`` are joined by colons, and quoted where two would then read the same."""
         if not isinstance(self.levels, pd.MultiIndex):
@@ -88,7 +92,7 @@ class GroupTerm(Term):
             layout.add_correlations(correlations, self.name, parameter=self.parameter, group=self.owner)
         labels = tuple(self.labels)
         names = tuple(layout.add_effects(f"{column}|{self.name}", f"{self.name}_level", labels) for column in columns)
-        return Declared(names, GaussianPrior(self.parameter, sds, correlations, names))
+        return Declared(names, (GaussianPrior(self.parameter, sds, correlations, names, label=self.name),))
 
     @staticmethod
     def contribution(arrays: Sequence[Array], vectors: Sequence[Array], xp: Ops) -> Array:

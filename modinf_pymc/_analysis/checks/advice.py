@@ -38,7 +38,7 @@ def _terms(bound: BoundModel, parameter: str | None) -> tuple[Interaction, ...]:
     """Give the terms of a parameter's formula. None stands for the main formula."""
     for name, predictor in bound.plan.predictors.items():
         if name.partition("[")[0] == parameter or (parameter is None and not predictor.prefix):
-            return predictor.side.terms
+            return (*predictor.side.terms, *(term for own in predictor.side.others for term in own.terms))
     return ()
 
 
@@ -64,6 +64,9 @@ def _has_many_levels(covariate: Covariate) -> bool:
 def _for_curve(bound: BoundModel, covariate: Covariate) -> str:
     """Suggest a curve that is freer than the one that the main formula has."""
     x = covariate.term
+    for smooth in bound.learnt.smooths:
+        if _is_in(smooth.terms, covariate):
+            return f"Try a larger k in {smooth.text}, or another link."
     alone = [term for term in _terms(bound, None) if len(term) == 1 and not term[0].is_category]
     width = sum(term[0].width for term in alone if _is_in((term,), covariate))
     df = max(2 * width, 4)
@@ -79,6 +82,8 @@ def _for_mean(bound: BoundModel, covariate: Covariate) -> str:
     term = covariate.term
     if covariate.column in bound.code_columns:
         return f"Let the mean depend more freely on {quoted(covariate.column)}."
+    if bound.plan.curve and _is_in(bound.plan.curve.terms, covariate):
+        return "Try another curve."
     if _is_grouping(bound, covariate):
         return "Try a predictor that tells these groups apart, or another family or link."
     if _has_many_levels(covariate) and not _is_in(_terms(bound, None), covariate):
@@ -135,8 +140,22 @@ def _for_pattern(topic: str, covariate: Covariate, bound: BoundModel) -> str:
     return f"the labels' shares change with {covariate.name} unlike the model's. {remedy}{_for_mean(bound, covariate)}"
 
 
+def _for_series(along: Covariate, bound: BoundModel) -> str:
+    if bound.in_code:
+        remedy = "Let each row depend on the earlier ones."
+    elif (term := bound.plan.serial) and term.by[0] == along.column:
+        remedy = (
+            f"Try {along.term[:-1]}, p={term.order + 1}) in place of {term.text}, or terms for a trend or a season."
+        )
+    else:
+        remedy = f"Try the term {along.term}."
+    return f"successive residuals in {along.name} are correlated. {remedy}"
+
+
 def advice(statistic: Statistic, bound: BoundModel, *, too_high: bool) -> str:
     """Say what a failure means, and what to try."""
+    if statistic.along and statistic.topic == "serial":
+        return _for_series(statistic.along, bound)
     if statistic.along:
         return _for_pattern(statistic.topic, statistic.along, bound)
     more = "more" if too_high else "less"

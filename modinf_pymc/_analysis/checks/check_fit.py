@@ -11,6 +11,7 @@ from scipy import stats
 from modinf_pymc._analysis.checks.advice import advice
 from modinf_pymc._analysis.checks.covariates import covariates_of
 from modinf_pymc._analysis.checks.sensitivity import MAX_PARAMETERS, prior_sensitivities, watched_names
+from modinf_pymc._analysis.checks.serial import serial_statistics
 from modinf_pymc._analysis.checks.simulators import Simulator, simulator_of
 from modinf_pymc._analysis.checks.statistics import (
     MAX_PREDICTORS,
@@ -98,10 +99,11 @@ def _with_priors(table: pd.DataFrame, simulator: Simulator) -> tuple[pd.DataFram
     return table, notes
 
 
-def _statistics(simulator: Simulator, given: Any) -> list[Statistic]:
+def _statistics(simulator: Simulator, given: Any, series: tuple[Any, Any]) -> list[Statistic]:
     found = standard_statistics(simulator.bound, simulator.distribution, simulator.n_estimated)
     if simulator.censors:
         found.insert(1, SURVIVAL)
+    found += serial_statistics(simulator.bound, *series)
     own = users_statistics(given)
     if taken := {item.name for item in found} & {item.name for item in own}:
         raise SpecError(f"There is already a check named {min(taken)!r}. Give your statistic another name.")
@@ -129,7 +131,7 @@ def _simulated_pairs(
 
 
 def _check(
-    fits: Sequence[ModelFit], sizes: Sequence[int], statistics: Any, seed: int
+    fits: Sequence[ModelFit], sizes: Sequence[int], statistics: Any, series: tuple[Any, Any], seed: int
 ) -> tuple[pd.DataFrame, list[Diagnostic], int]:
     """Check one response, with `sizes` data sets from each fit. Give the table, notes, and how many were used."""
     simulators = [simulator_of(fit, child_seed(seed, i)) for i, fit in enumerate(fits[: len(sizes)])]
@@ -137,7 +139,7 @@ def _check(
         simulator.censors = all(own.censors for own in simulators)
     # The checks of labels suit a model of numbers too, but not the other way round.
     first = next((own for own in simulators if own.bound.labels is not None), simulators[0])
-    chosen = _statistics(first, statistics)
+    chosen = _statistics(first, statistics, series)
     pairs, notes = _simulated_pairs(simulators, sizes, chosen)
     table = _table(_tests(pairs, chosen), chosen, first.bound)
     if len(fits) == 1 and first.uses_priors and first.bound.names:
@@ -155,14 +157,16 @@ def check_fit(
     result: Fit,
     *,
     statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+    time: Any = None,
+    by: Any = None,
     replicates: int = 500,
     seed: int | None = None,
 ) -> Report:
     """Ask whether the model could have made the data.
 
-    It checks the distribution of the quantile residuals, dispersion, zeros, outliers, and patterns in mean and spread
-    along each predictor, against data that the fit simulates. An estimate is fitted afresh to each such data set.
-    For a posterior, the report also says which priors drive the result.
+    It checks the distribution of the quantile residuals, dispersion, zeros, outliers, serial correlation, and patterns
+    in mean and spread along each predictor, against data that the fit simulates. An estimate is fitted afresh to each
+    such data set. For a posterior, the report also says which priors drive the result.
 
     Parameters
     ----------
@@ -170,6 +174,9 @@ def check_fit(
         The fit.
     statistics : dict, optional
         Further checks, by name: functions that take the response as an array, and give one number.
+    time, by : str or sequence, optional
+        The columns, or the values, of the times to check for serial correlation along, and of what tells series apart.
+        By default, any date among the predictors, or a number with a name such as ``time`` or ``year``.
     replicates : int
         The number of simulated data sets.
     seed : int, optional
@@ -193,7 +200,7 @@ def check_fit(
     sizes = [size for weight, _ in fits if (size := round(weight * replicates))]
     by_response = list(zip(*(fit._for_response(None) for _, fit in fits), strict=True))
     checked = [own for own in by_response if own[0]._bound.has_row_values] or by_response
-    tables, found, counts = zip(*(_check(own, sizes, statistics, seed) for own in checked), strict=True)
+    tables, found, counts = zip(*(_check(own, sizes, statistics, (time, by), seed) for own in checked), strict=True)
     if len(by_response) > 1:
         names = [own[0]._bound.response_name for own in checked]
         tables = tuple(table.add_prefix(f"{name}: ", axis=0) for name, table in zip(names, tables, strict=True))

@@ -63,7 +63,7 @@ def covariates_of(bound: BoundModel) -> list[Covariate]:
     """Give the predictors that vary."""
     factors = [own for matrix in bound.learnt.all_matrices for own in matrix.factors]
     categories = {own.factor.columns[0] for own in factors if own.levels is not None}
-    categories |= {name for grouping in bound.learnt.groupings for name in grouping.by}
+    categories |= {name for term in bound.learnt.terms for name in term.by[term is bound.learnt.serial :]}
     found = []
     for column in bound.predictor_columns:
         found += _of_dates(bound, factors, column) or [_of_column(bound, column, is_category=column in categories)]

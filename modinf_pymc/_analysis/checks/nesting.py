@@ -60,7 +60,8 @@ def _starts(null: BoundModel, point: np.ndarray, problem: Problem) -> Iterator[n
 def _differences(null: BoundModel, point: np.ndarray, problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
     """Give the function from the alternative's coordinates in natural units, one point a row, to the differences."""
     found = [_row_differences(null, point, problem, "conditional")]
-    if problem.bound.layout.effects or null.layout.effects:  # known groups show which rows share effects, new ones how
+    if any(own.plan.has_groups or own.plan.serial for own in (null, problem.bound)):
+        # Known groups show which rows share effects, and new ones how.
         found.append(_row_differences(null, point, problem, "marginal"))
     return lambda points: np.hstack([differences(points) for differences in found])
 

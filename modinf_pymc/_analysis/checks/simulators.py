@@ -29,6 +29,7 @@ class Simulator:
     n_estimated = 0  # parameters that are fitted to each data set
     censors = False  # whether simulated data is censored as the data was; if not, censored rows are filled in
     uses_priors = True
+    makes_new_series = False  # if not, each simulated row follows the data's own past
 
     def __init__(self, fit: ModelFit, seed: int, draws: np.ndarray) -> None:
         self.fit, self.rng = fit, np.random.default_rng(seed)
@@ -46,7 +47,14 @@ class Simulator:
         self, y: np.ndarray, values: np.ndarray, statistics: Sequence[Statistic], high: np.ndarray | None = None
     ) -> np.ndarray:
         uniforms = self.rng.random(y.shape)
-        sets = Datasets(y, self.distribution.with_values(values), uniforms, ends_on_extremes(self.fit), high)
+        distribution = self.distribution.with_values(values)
+        sets = Datasets(
+            y,
+            distribution.following(y) if self.makes_new_series else distribution,
+            uniforms,
+            ends_on_extremes(self.fit),
+            high,
+        )
         return np.column_stack([statistic.compute(sets) for statistic in statistics]).astype(float)
 
     def _completed(self, distribution: ResponseDistribution) -> np.ndarray:
@@ -67,11 +75,14 @@ class ParametricBootstrap(Simulator):
     """An estimate simulates new groups, is refitted to each data set, and judges it at the modes of its own effects."""
 
     uses_priors = False
+    makes_new_series = True
 
     def __init__(self, fit: Estimate, seed: int) -> None:
         super().__init__(fit, seed, fit._draws)
         self.n_estimated, self.censors = fit.n_params, self._has_times_to_events()
-        self.source = for_groups(self.bound, "marginal" if fit.n_params else "conditional").distribution(fit._draws)
+        self.source = for_groups(
+            self.bound, "marginal" if fit.n_params or fit._bound.plan.serial else "conditional"
+        ).distribution(fit._draws)
         self.problem = make_problem(self.bound, target_of(fit)) if fit.n_params else None
         self.start = self.draws if fit.stderr.notna().all() else None
 

@@ -5,17 +5,21 @@ freedom are 2 v² / Var(v), with Var(v) by the delta method from the information
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import FIVE_POINT
-from modinf_pymc._backend.mixed.builder import integrated_by
+from modinf_pymc._backend.mixed.builder import integrated, integrated_by
+from modinf_pymc._backend.mixed.designs import has_processes, is_linear_mixed
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.methods.estimate import estimates
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._results.estimate import Estimate, target_of
+
+MAX_WORK = 2e5  # rows times squared parameters, where REML's slopes are differences
 
 
 @lru_cache(maxsize=2)
@@ -23,18 +27,24 @@ def restricted_fit(fit: Estimate) -> Estimate | None:
     """Give the REML fit of a normal mixed model that was fitted by ML or REML, or None for any other."""
     if fit.reml:
         return fit
-    if fit.integration != "exact" or target_of(fit) != ML or fit._bound.family.columns or fit._bound.in_code:
+    bound, plan = fit._bound, fit._bound.plan
+    if not (plan.has_latent or plan.serial) or plan.curve or plan.family.columns or target_of(fit) != ML:
         return None
-    if approximation(fit, far_boundaries=False).problem.aliased:
+    if not is_linear_mixed(plan) or "mu" not in plan.predictors or plan.predictors["mu"].link != "identity":
         return None
-    (found,) = estimates([integrated_by(fit._bound, restricted=True)], ML)
+    problem = approximation(fit, far_boundaries=False).problem
+    if problem.aliased or (has_processes(plan) and problem.n_rows * problem.dim**2 > MAX_WORK):
+        return None
+    restricted = integrated_by(bound, restricted=True) if fit.integration else integrated(bound, restricted=True)
+    (found,) = estimates([restricted], ML)
     return None if not found._knows_its_uncertainty else found
 
 
 def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the standard errors and the degrees of freedom of entries that read only the mean's coefficients."""
     near = approximation(restricted, far_boundaries=False)
-    integral, predictor = near.problem.integral, near.problem.regression.whitening.predictors["mu", 0]
+    problem: Any = near.problem
+    integral, predictor = problem.integral, problem.whitening.predictors["mu", 0]
     root = np.linalg.cholesky(np.linalg.inv(integral.coefficient_information(near.u[None])[0]))
     around = root.T @ integral.coefficient_information(FIVE_POINT.stencil(near.u, near.factor.T)) @ root
     changes = FIVE_POINT.slopes(around)

@@ -139,10 +139,10 @@ def _row_stratum(fit: Estimate, near: Approximation) -> Stratum:
     of_covariances = [item for item in bound.layout.free.values() if item.kind == "sd" or item.support == "correlation"]
     used = fit.n_params - n_spreads - sum(len(item.entries) or 1 for item in of_covariances)
     units, n_columns = _informative_rows(bound), len(bound.family.columns)
-    if isinstance(near.problem, MarginalProblem):  # the effects take the place of the coefficients between groups
+    if isinstance(near.problem, MarginalProblem) and bound.layout.effects:  # they stand in for coefficients
         units = max(units - near.problem.pattern.n_blocked / max(n_columns, 1), units / 4)
         used = max(used - near.problem.pattern.width, 0)
-    elif near.problem.integral:
+    elif near.problem.integral and bound.in_code:
         units = max(units - len(near.problem.integral.structure.start), units / 4)
         used = max(used - 2, 0)  # their mean and their spread
     if n_columns:
@@ -154,7 +154,7 @@ def strata(fit: Estimate, near: Approximation) -> list[Stratum]:
     """Give the rows' stratum, and then that of each group term."""
     found = [_row_stratum(fit, near)]
     if isinstance(near.problem, MarginalProblem):
-        found += [_group_stratum(near.problem, term) for term in range(len(near.problem.rough_roots))]
+        found += [_group_stratum(near.problem, term) for term in range(len(fit._bound.layout.effects))]
     elif near.problem.integral:
         found.append(_latent_stratum(near))
     return found

@@ -38,13 +38,14 @@ class Contrast:
 
 def _factors(bounds: Sequence[BoundModel], *, offsets: bool) -> Iterator[LearntFactor]:
     for learnt in (bound.learnt for bound in bounds):
-        in_terms = [matrix for term in learnt.terms if term.call != "offset" for matrix in term.matrices]
+        in_terms = [matrix for term in learnt.terms if term.call not in ("offset", "ar") for matrix in term.matrices]
         yield from (factor for matrix in (learnt.all_matrices if offsets else in_terms) for factor in matrix.factors)
 
 
 def default_variables(bounds: Sequence[BoundModel]) -> list[str]:
     """List the columns in the formulas' terms, without offsets, fixed values and the columns that only group rows."""
     names = [name for learnt in _factors(bounds, offsets=False) for name in learnt.factor.columns]
+    names += [name for bound in bounds for term in bound.learnt.smooths for name in term.by]
     return list(dict.fromkeys([*names, *(n for bound in bounds for n in bound.code_columns)]))
 
 
@@ -108,7 +109,7 @@ def contrasts(name: str, table: Table, bounds: Sequence[BoundModel]) -> list[Con
     for learnt in readers:
         if learnt.levels is not None:
             return _between_levels(name, learnt.levels, _reference(learnt), len(table))
-    groups = {by for own in bounds for item in own.learnt.groupings for by in item.by}
+    groups = {by for own in bounds for item in own.learnt.terms for by in item.by}
     if not training.is_numeric(name) or (name in groups and not readers):
         return _between_levels(name, training.levels(name), training.levels(name)[0], len(table))
     values = training.numbers(name)

@@ -24,7 +24,7 @@ BIASED = 0.25  # standard errors, from which a symmetric interval is doubtful
 
 def local_quantity(fit: Estimate, quantity: Quantity) -> LocalQuantity:
     """Work in roots of the groups' covariance, in which a boundary is a regular point, unless it asks about that."""
-    effects, point = fit._bound.layout.effects, fit._point
+    effects, point = fit._bound.layout.latent, fit._point
     if not effects or quantity.parameters or quantity.reads_response:
         return LocalQuantity(fit, quantity, far_boundaries=False)
     of_groups = np.isin(fit._bound.names, [name for own in effects for name in (*own.sds, *own.correlations)])
@@ -35,6 +35,8 @@ def local_quantity(fit: Estimate, quantity: Quantity) -> LocalQuantity:
 def exact_answer(local: LocalQuantity, prob: float) -> Answer:
     """Give the t intervals of those entries that are linear in the coefficients of a normal model."""
     fit, entries = local.fit, np.zeros(0, int)
+    if local.reads_smooth:
+        return local.answer(entries, "t")
     if df := residual_df(fit):
         entries = np.flatnonzero(local.is_linear)
         return symmetric(local, entries, "t", local.stderr[entries] * np.sqrt(fit.n_obs / df), df, prob)
@@ -73,6 +75,13 @@ def _by_profile(local: LocalQuantity, entries: np.ndarray, reference: Reference,
 
 def default_answers(local: LocalQuantity, prob: float, least_p: float) -> list[Answer]:
     """Give an answer for each method that is used. `least_p` is as in the options of `intervals`."""
+    if local.reads_smooth:  # a profile would leave out the smooth's own uncertainty
+        reference = reference_of(local)
+        return [
+            symmetric(
+                local, local.quantity.entries, "wald", local.stderr * np.sqrt(reference.inflation), reference.df, prob
+            )
+        ]
     exact = exact_answer(local, prob)
     entries = np.setdiff1d(local.quantity.entries, exact.entries)
     if not len(entries):

@@ -27,7 +27,7 @@ SLIGHT = 0.01  # a weight of models that barely moves an interval
 
 def _log_draws_for_rows(bound: BoundModel) -> int:
     """Averaging over new groups, or within bounds, takes an integral for every draw and row."""
-    return LOG_DRAWS_FOR_INTEGRALS if bound.plan.has_groups or bound.plan.options["truncate"] else LOG_DRAWS_FOR_ROWS
+    return LOG_DRAWS_FOR_INTEGRALS if bound.plan.has_latent or bound.plan.options["truncate"] else LOG_DRAWS_FOR_ROWS
 
 
 @singledispatch
@@ -91,7 +91,10 @@ class DrawnAnswers:
             for weight, fit in self.members:
                 room = LOG_MAX_CELLS - len(fit._bound.names).bit_length()
                 power = min(_log_draws_for_rows(fit._bound) if for_rows else LOG_DRAWS, room) + int(np.log2(weight))
-                self._draws[for_rows].append(parameter_draws(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed))
+                draws = parameter_draws(fit, 2 ** max(power, LOG_FEWEST_DRAWS), self.seed)
+                if for_rows and (size := fit._bound.builder.n_smooth):  # these move the smooths from their modes
+                    draws = np.hstack([draws, np.random.default_rng(self.seed).standard_normal((len(draws), size))])
+                self._draws[for_rows].append(draws)
         return self._draws[for_rows]
 
     def _centre(self, quantities: Sequence[Quantity], found: Sequence[np.ndarray], entries: np.ndarray) -> np.ndarray:

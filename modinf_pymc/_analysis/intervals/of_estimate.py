@@ -17,6 +17,7 @@ from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.columns import group_codes, training_column
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
 from modinf_pymc._analysis.quantities.quantity import Answer, Quantity
+from modinf_pymc._backend.mixed.designs import has_processes
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import child_seed
 from modinf_pymc._diagnostics import diagnostic, listed
@@ -81,6 +82,11 @@ class EstimateAnswers:
                 f"method={self.method!r} needs independent rows, and these may share the latent variables "
                 f"{list(fit._bound.hidden)}. Use method='profile'."
             )
+        if has_processes(fit._bound.plan) and self.method in ("robust", "bootstrap"):
+            raise SpecError(
+                f"method={self.method!r} needs independent rows, and a smooth or an autoregression ties them together. "
+                "Leave method and cluster out."
+            )
         if fit.integration and self.method in ("robust", "bootstrap"):
             self.clusters = whole_groups(make_problem(fit._bound, ML).integral.pattern, self.clusters)
 
@@ -107,6 +113,8 @@ class EstimateAnswers:
         local = (
             LocalQuantity(fit, quantity) if self.method in ("robust", "bootstrap") else local_quantity(fit, quantity)
         )
+        if self.method == "profile" and local.reads_smooth:
+            raise SpecError("A smooth is integrated out, so what depends on it has no profile. Leave method out.")
         if self.method == "profile":
             return profile(local, entries, prob)
         if self.method == "t":

@@ -60,7 +60,7 @@ def plain_wald(local: LocalQuantity, entries: np.ndarray, prob: float) -> Answer
     """Give the large-sample Wald intervals, for a user who asks for just those."""
     answer = symmetric(local, entries, "wald", local.stderr[entries], np.inf, prob)
     note = diagnostic("doubtful_wald")
-    answer.remark(doubtful(local, entries, prob), note)
+    answer.remark(not local.reads_smooth and doubtful(local, entries, prob), note)
     return answer
 
 

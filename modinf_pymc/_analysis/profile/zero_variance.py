@@ -10,6 +10,7 @@ import itertools
 import numpy as np
 from scipy import linalg, optimize
 
+from modinf_pymc._backend.mixed.designs import has_processes
 from modinf_pymc._backend.objective import Objective
 from modinf_pymc._inference.uncertainty.approximation import Approximation
 
@@ -38,7 +39,8 @@ def _root_without(near: Approximation, term: int, row: int, position: int) -> fl
 def vanishing_roots(near: Approximation) -> dict[str, float]:
     """Give that statistic's root for each correlated standard deviation. A correlation gets the lesser of its two."""
     layout, found = near.problem.bound.layout, dict[str, float]()
-    for term, group in enumerate(layout.effects if getattr(near.problem, "has_free_roots", False) else ()):
+    has_roots = getattr(near.problem, "has_free_roots", False) and not has_processes(near.problem.bound.plan)
+    for term, group in enumerate(layout.effects if has_roots else ()):
         if group.correlations:
             roots = [_root_without(near, term, row, layout.index[name]) for row, name in enumerate(group.sds)]
             found |= zip(group.sds, roots, strict=True)

@@ -9,6 +9,7 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._data.distribution import chunks
 from modinf_pymc._inference.optimise.covariance import empty_labels
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation
+from modinf_pymc._numerics.differences import CentralDifference
 from modinf_pymc._numerics.scale import Scale
 from modinf_pymc._results.estimate import Estimate
 
@@ -18,6 +19,7 @@ STRAIGHT = 1e-6  # the relative second difference of a linear function
 PROBE_DIRECTIONS, PROBE_RADII = 64, (0.5, 1, 1.5, 2, 2.5, 3, 4, 6, 8)  # the latter in standard errors
 PLAUSIBLE = 32.0  # the drop in the log-likelihood at 8 standard errors
 BEYOND = 0.25  # of a probe's distance from the estimate
+TWO_POINT = CentralDifference(1e-3)
 CHANGED = 1e-9  # more than rounding or underflow would hide
 
 
@@ -122,7 +124,7 @@ class LocalQuantity:
 
         Such are a tail's probability past the fitted end of the support, and a quantile within a hurdle's zeros.
         """
-        if self.quantity.parameters or self.quantity.jumps or not self.problem.dim:
+        if self.quantity.parameters or self.quantity.jumps or not self.problem.dim or self.reads_smooth:
             return {}
         close = self.at(self.near.inside + STEP * self._directions[:2], self.quantity.entries)
         level = np.flatnonzero((close == self.estimate).all(axis=0))
@@ -168,7 +170,19 @@ class LocalQuantity:
         if self.quantity.parameters:
             found = dict(zip(self.fit._bound.names, self.fit._moments()[1], strict=True))
             return np.array([found.get(name, 0.0) for name in self.quantity.parameters])
-        return np.where(self.no_stderr, np.nan, np.linalg.norm(self.standard_slopes, axis=0))
+        found = np.linalg.norm(self.standard_slopes, axis=0)
+        return np.where(self.no_stderr, np.nan, np.hypot(found, self._smooth_stderr()) if self.reads_smooth else found)
+
+    @property
+    def reads_smooth(self) -> bool:
+        """Whether it depends on a smooth, which stays uncertain even where the parameters are known."""
+        return bool(self.quantity.reads_response and self.fit._bound.builder.n_smooth)
+
+    def _smooth_stderr(self) -> np.ndarray:
+        point, size, entries = self.fit._point, self.fit._bound.builder.n_smooth, self.quantity.entries
+        points = TWO_POINT.stencil(np.r_[point, np.zeros(size)], np.eye(size, len(point) + size, len(point)))
+        found = np.hstack([self.quantity.evaluate(points, entries[part]) for part in chunks(len(entries), len(points))])
+        return np.linalg.norm(TWO_POINT.slopes(found), axis=0)
 
     @cached_property
     def _in_mean(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
-from modinf_pymc._backend.mixed.targets import for_groups
+from modinf_pymc._backend.mixed.targets import for_groups, without_past
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
@@ -77,17 +77,20 @@ class Answer:
 
 def asked_about(bound: BoundModel) -> BoundModel:
     """An estimate's response is averaged over new groups: only then is it a function of the parameters alone."""
-    return bound if bound.builder.integration is None else for_groups(bound, "marginal")
+    return without_past(bound) if bound.builder.integration is None else for_groups(bound, "marginal")
 
 
 def group_notes(bounds: Sequence[BoundModel], named: Iterable[str] | None) -> Diagnostics:
     """Say so where the `named` columns, or else the training rows, tell groups apart, and those play no part."""
     if any(own.hidden and own.builder.integration for own in bounds):
         return (diagnostic("averaged_over_latent"),)
-    unused = set().union(*({*own.predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds))
+    notes = (diagnostic("without_past"),) * any(own.plan.serial for own in bounds)
+    unused = set().union(
+        *({*without_past(own).predictor_columns} - {*asked_about(own).predictor_columns} for own in bounds)
+    )
     if not unused or (named is not None and unused.isdisjoint(named)):
-        return ()
-    return (diagnostic("averaged_over_groups"),)
+        return notes
+    return (*notes, diagnostic("averaged_over_groups"))
 
 
 class RowsAt:

@@ -5,6 +5,7 @@ This takes no compiler, so a first fit starts at once, and it holds no state, so
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -97,7 +98,7 @@ def _blockwise(node: Any) -> Function:
 
 def _add_at(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> np.ndarray:
     """Add y into the places of x's last axis that an index gives, as the gradient of ``effects[group]`` does."""
-    size, count = x.shape[-1], x[..., 0].size
+    size, count = x.shape[-1], math.prod(x.shape[:-1])
     places = np.add.outer(size * np.arange(count), index % size)
     y = np.broadcast_to(y, (*x.shape[:-1], len(index)))
     return x + np.bincount(places.ravel(), y.ravel(), count * size).reshape(x.shape)

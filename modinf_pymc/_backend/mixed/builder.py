@@ -1,6 +1,5 @@
 """Bind a design to its model with the group effects integrated out, for ML and MAP."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +9,10 @@ import pandas as pd
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.latent.integral import approximate_method
-from modinf_pymc._backend.latent.modes import Modes, NoModeError
 from modinf_pymc._backend.mixed.designs import (
     conditional_design,
     effect_labels,
+    has_processes,
     is_linear_mixed,
     latent_sets,
     marginal_layout,
@@ -21,20 +20,21 @@ from modinf_pymc._backend.mixed.designs import (
     with_offsets,
 )
 from modinf_pymc._backend.mixed.distribution import GroupedDistribution
+from modinf_pymc._backend.mixed.effects import GivenData
 from modinf_pymc._backend.mixed.problem import Marginal, MarginalProblem
-from modinf_pymc._backend.mixed.targets import GroupsBuilder, distribution_of_rows
+from modinf_pymc._backend.mixed.processes import ProcessProblem
+from modinf_pymc._backend.mixed.targets import GroupsBuilder
 from modinf_pymc._backend.problem import ML, Target
 from modinf_pymc._backend.spec.builder import bind_design
+from modinf_pymc._backend.spec.new_rows import distribution_of_rows
 from modinf_pymc._calls import child_seed
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._numerics.quasi_random import even_normals
-from modinf_pymc.errors import FitError, SpecError
+from modinf_pymc.errors import SpecError
 
 DRAWS, FEWEST_DRAWS, FEWEST_POINTS = 4096, 256, 32
-LEAST_SD = 1e-100  # the model with effects divides them by it
 DRAWN_EFFECTS = 20_000_000
 DRAWING_WORK = 4e9  # in rows of an ordinary model, which is a few seconds
 
@@ -62,17 +62,18 @@ class MarginalBuilder(GroupsBuilder):
 
     @cached_property
     def integration(self) -> str:  # type: ignore[override]
-        return (
-            "exact"
-            if is_linear_mixed(self.design.plan)
-            else self.method or approximate_method(latent_sets(self.design))
+        if is_linear_mixed(self.design.plan):
+            return "exact"
+        return self.method or (
+            "laplace" if has_processes(self.design.plan) else approximate_method(latent_sets(self.design))
         )
 
     def no_point_estimate(self, method: str) -> str | None:
         return obstacle(self.design)
 
     def problem(self, bound: BoundModel, target: Target) -> MarginalProblem:
-        return MarginalProblem(bound, target, Marginal(self.design, self.integration, self.restricted, self.rebind))
+        kind = ProcessProblem if has_processes(self.design.plan) else MarginalProblem
+        return kind(bound, target, Marginal(self.design, self.integration, self.restricted, self.rebind))
 
     @cached_property
     def _likelihood(self) -> MarginalProblem:
@@ -82,74 +83,38 @@ class MarginalBuilder(GroupsBuilder):
         problem = self._likelihood
         return problem.integral.evaluate(problem.unconstrain(values), gradient=False)[0] + problem.constant
 
-    def _modes(self, values: np.ndarray) -> Iterator[Modes]:
-        problem = self._likelihood
-        try:
-            yield from map(problem.integral.modes, problem.integral.passes(problem.unconstrain(values)))
-        except NoModeError:
-            raise FitError("The group effects have no mode at these parameters. See the fit's notes.") from None
+    @cached_property
+    def given_data(self) -> GivenData:
+        """The effects."""
+        return GivenData(self.design, self._marginal, lambda: self._likelihood)
 
-    def effects(self, values: np.ndarray, z: np.ndarray | None = None) -> list[np.ndarray]:
-        """Give each term's effects as draws by levels by columns: their modes given the data, or draws about those.
-
-        `z` holds standard normal vectors for the draws, as values by repeats by effects.
-        """
-        parts, done = [], 0
-        for modes in self._modes(values):
-            standardised = modes.at.latent[:, None]
-            if z is not None:
-                standardised = standardised + modes.precision.deviations(z[done : done + len(standardised)])
-            done += len(standardised)
-            pairs = zip(self._likelihood.pattern.places, modes.roots, strict=True)
-            parts.append([np.concatenate(standardised[:, :, places] @ roots.mT[:, None]) for places, roots in pairs])
-        return [np.concatenate(term) for term in zip(*parts, strict=True)]
-
-    def _spreads(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each term's standard deviations given the data, as levels by columns, at one draw."""
-        (modes,), pattern = self._modes(values[None]), self._likelihood.pattern
-        covariances = modes.precision.row_covariances()[0]
-        for levels, columns, (root,) in zip(pattern.levels, pattern.columns, modes.roots, strict=True):
-            own = covariances[columns, columns][..., np.unique(levels, return_index=True)[1]]
-            yield np.sqrt(np.maximum(np.einsum("ca,abg,cb->gc", root, own, root), 0))
+    @property
+    def n_smooth(self) -> int:
+        return sum(len(own.names[0]) for own in self.design.layout.processes if own.kind == "smooth")
 
     def effects_table(self, values: np.ndarray) -> pd.DataFrame:
-        """Give each effect's conditional mode and standard deviation, under the name that a posterior gives it."""
-        modes = np.concatenate([own[0].T.ravel() for own in self.effects(values[None])])
-        sds = np.concatenate([own.T.ravel() for own in self._spreads(values)])
-        get, groups = self._marginal.layout.getter(values), self.design.layout.effects
-        varies = np.concatenate([np.repeat(get(group.sds) > 0, len(group.names[0])) for group in groups])
-        return effect_labels(self.design).assign(mode=np.where(varies, modes, 0.0), sd=np.where(varies, sds, 0.0))
+        """Give the group effects' conditional modes and standard deviations."""
+        return effect_labels(self.design).join(self.given_data.table(values))
 
-    def latent_table(self, values: np.ndarray) -> pd.DataFrame:
-        return self.effects_table(values[0])[["mode", "sd"]]
-
-    def _joint_values(self, values: np.ndarray, effects: list[np.ndarray]) -> np.ndarray:
-        layout = self.design.layout
-        joint = np.empty((len(values), len(layout.names)))
-        joint[:, list(layout.positions(self._marginal.names))] = values
-        for group, own in zip(layout.effects, effects, strict=True):
-            joint[:, np.array([layout.positions(names) for names in group.names]).T] = own
-            sds = [layout.index[name] for name in group.sds if name in layout.free]
-            joint[:, sds] = np.maximum(joint[:, sds], LEAST_SD)
-        return joint
+    def latent_table(self, values: np.ndarray) -> pd.DataFrame | None:
+        return self.given_data.table(values[0]) if self.given_data.size else None
 
     def with_latent(self, bound: BoundModel, values: np.ndarray) -> tuple[BoundModel, np.ndarray]:
-        return bind_design(self.design), self._joint_values(values, self.effects(values))
-
-    def _jointly(self, values: np.ndarray, effects: list[np.ndarray], rows: Rows, seed: int) -> ResponseDistribution:
-        return distribution_of_rows(self.design, self._joint_values(values, effects), rows, seed)
+        return bind_design(self.design), self.given_data.joint_values(values, self.given_data.effects(values))
 
     def uncertain(
         self, values: np.ndarray, weights: np.ndarray, table: Table | None, seed: int
     ) -> ResponseDistribution:
-        """Draw the known groups' effects too. Each value of the parameters serves several draws of those."""
-        size = int(np.clip(DRAWN_EFFECTS // len(self.design.names), FEWEST_DRAWS, DRAWS))
+        """Draw the known effects too. Each value of the parameters serves several draws of those."""
+        given, size = self.given_data, int(np.clip(DRAWN_EFFECTS // len(self.design.names), FEWEST_DRAWS, DRAWS))
         distinct = min(size, len(values), max(FEWEST_POINTS, int(DRAWING_WORK / self._likelihood.work)))
         picks, repeats = np.linspace(0, len(values) - 1, distinct).astype(int), size // distinct
-        z = even_normals(distinct * repeats, self._likelihood.pattern.size, child_seed(seed, "known"))
-        effects = self.effects(values[picks], z.reshape(distinct, repeats, -1))
+        z = even_normals(distinct * repeats, max(given.size, 1), child_seed(seed, "known"))
+        effects = given.effects(values[picks], z.reshape(distinct, repeats, -1))
         picks = np.repeat(picks, repeats)
-        found = self._jointly(values[picks], effects, self.encoded(table, False), seed)
+        found = distribution_of_rows(
+            self.design, given.joint_values(values[picks], effects), self.encoded(table, False), seed
+        )
         return replace(found, weights=weights[picks] / weights[picks].sum())
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> GroupedDistribution:
@@ -158,14 +123,15 @@ class MarginalBuilder(GroupsBuilder):
         rows = with_offsets(self.encoded(table, response), self.design.plan)
         given = row_distribution(conditional_design(self._marginal, priors=False), values, rows)
         parts = {item.name: getattr(given, item.name) for item in fields(given)}
-        return GroupedDistribution(
-            **parts, without_effects=given, design=self._marginal, modes=self.effects, jointly=self._jointly
-        )
+        return GroupedDistribution(**parts, without_effects=given, design=self._marginal, given_data=self.given_data)
 
 
 def _check_reml(design: Design | None) -> None:
-    if design is None or not design.plan.has_groups:
-        raise SpecError("REML is for a Model with group effects, such as 'y ~ x + (1 | g)'. Leave reml out.")
+    if design is None or not (design.plan.has_latent or design.plan.serial) or design.plan.curve:
+        raise SpecError(
+            "REML is for a linear Model with group effects, smooths or an autoregression, such as 'y ~ x + (1 | g)'. "
+            "Leave reml out."
+        )
     if not is_linear_mixed(design.plan) or design.plan.family.columns:
         raise SpecError(
             "REML is for the normal family, with the identity link, group effects on the mean alone, and a response "
@@ -177,7 +143,7 @@ def integrated(bound: BoundModel, *, restricted: bool = False, method: str | Non
     """Give the model that ML and MAP fit: the same one, with any latent variables integrated out."""
     if restricted:
         _check_reml(bound.design)
-    if isinstance(bound.builder, MarginalBuilder) or bound.design is None or not bound.design.plan.has_groups:
+    if isinstance(bound.builder, MarginalBuilder) or bound.design is None or not (bound.plan.has_latent or restricted):
         return bound.builder.marginalised(bound, method)
     return replace(MarginalBuilder(bound.design, restricted=restricted, method=method).bound(), source=bound.source)
 

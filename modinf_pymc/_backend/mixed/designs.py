@@ -14,14 +14,18 @@ from modinf_pymc._families.wrappers._base import Wrapper
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior, make_prior
-from modinf_pymc._terms.groups import GroupTerm
 
 MAX_OTHER_EFFECTS = 4000  # outside the largest factor; they share one dense matrix
 
 
 def grouped_parameters(plan: Plan) -> tuple[str, ...]:
-    """Name the parameters whose formulas have group effects."""
-    return tuple(name for name, predictor in plan.predictors.items() if predictor.side.groups)
+    """Name the parameters whose formulas have group effects, or other latent ones."""
+    return tuple(name for name, own in plan.predictors.items() if any(term.is_latent for term in own.side.further))
+
+
+def has_processes(plan: Plan) -> bool:
+    """Tell whether the effects are tied together in other ways than by groups, so that their pattern must be found."""
+    return plan.has_smooths or plan.serial is not None
 
 
 def is_linear_mixed(plan: Plan) -> bool:
@@ -48,15 +52,15 @@ def obstacle(design: Design) -> str | None:
     plan, counts = design.plan, counts_by_factor(latent_sets(design)).values()
     if plan.family.kinked:
         return (
-            f"Group effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
+            f"Latent effects are integrated out of a smooth density, and that of the {plan.family.name} family has a "
             "corner. Use sample, or the student_t family."
         )
     if bounded := [name for name in grouped_parameters(plan) if name in plan.link_bounds]:
         return (
-            f"Under the {plan.predictors[bounded[0]].link} link, normal group effects can take {bounded[0]!r} out of "
+            f"Under the {plan.predictors[bounded[0]].link} link, normal effects can take {bounded[0]!r} out of "
             "its range, so there is no smooth density to integrate them out of. Use the default link, or sample."
         )
-    if (others := sum(counts) - max(counts)) > MAX_OTHER_EFFECTS:
+    if (others := sum(counts) - max(counts, default=0)) > MAX_OTHER_EFFECTS:
         return (
             f"Besides its largest grouping factor, this model has {others:,} group effects. The limit for ML and MAP "
             f"is {MAX_OTHER_EFFECTS:,}. Drop a group term, or use sample."
@@ -72,19 +76,22 @@ def effect_labels(design: Design) -> pd.DataFrame:
         for column, names in zip(grouping.matrix.names, group.names, strict=True):
             term = design.plan.predictors[group.parameter].prefix + column
             tables.append(pd.DataFrame({"group": grouping.name, "term": term, "level": levels}, list(names)))
-    return pd.concat(tables)
+    return pd.concat(tables) if tables else pd.DataFrame()
 
 
 def marginal_layout(joint: Layout) -> Layout:
     """Leave the effects out. Their standard deviations and correlations stay."""
-    effects = {name for group in joint.effects for names in group.names for name in names}
+    effects = set(joint.latent_names)
     layout = copy.copy(joint)
     vars(layout).pop("known", None)
     layout.variables = {name: own for name, own in joint.variables.items() if own.names[0] not in effects}
     layout.names = tuple(name for name in joint.names if name not in effects)
     layout.index = {name: i for i, name in enumerate([*layout.names, *layout.fixed])}
-    layout.terms = {term: vectors for term, vectors in joint.terms.items() if not isinstance(term, GroupTerm)}
-    layout.effects = [replace(group, names=tuple(() for _ in group.sds)) for group in joint.effects]
+    layout.terms = {term: vectors for term, vectors in joint.terms.items() if not term.is_latent}
+    layout.effects, layout.processes = (
+        [replace(own, names=tuple(() for _ in own.sds)) for own in priors]
+        for priors in (joint.effects, joint.processes)
+    )
     return layout
 
 
@@ -119,7 +126,7 @@ def conditional_design(design: Design, *, priors: bool) -> Design:
     partial correlation, mapped onto (0, 1).
     """
     layout = copy.copy(design.layout)
-    layout.effects, layout.free = [], {}
+    layout.effects, layout.processes, layout.free = [], [], {}
     for name, item in design.layout.free.items():
         if _is_of_effects(item, design.layout):
             layout.free |= dict.fromkeys(item.entries, ParameterInfo("unit", None, item.parameter, kind="covariance"))

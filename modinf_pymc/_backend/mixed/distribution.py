@@ -3,18 +3,20 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
 from scipy import special
 
 from modinf_pymc._backend.mixed.designs import grouped_parameters, is_linear_mixed
+from modinf_pymc._backend.mixed.effects import GivenData
+from modinf_pymc._backend.spec.new_rows import distribution_of_rows
 from modinf_pymc._data.design import Design
-from modinf_pymc._data.distribution import FamilyDistribution, ResponseDistribution, chunks, invert_cdf
+from modinf_pymc._data.distribution import FamilyDistribution, chunks, invert_cdf
 from modinf_pymc._data.rows import Key, Rows
 from modinf_pymc._families import Params
-from modinf_pymc._families._ops import Array
+from modinf_pymc._families._ops import NUMPY, Array
 from modinf_pymc.errors import SpecError
 
 SETTLED = 1e-6  # the relative change from one rule to the next; the error of the finer one is far smaller
@@ -123,14 +125,12 @@ def _observed(distribution: FamilyDistribution, _: np.ndarray, index: np.ndarray
 class GroupedDistribution(FamilyDistribution):
     """Its `parameters` are those of the distribution `without_effects`. A level past the known ones is a new group.
 
-    `design` has the marginal layout. `modes` gives each term's effects, as draws by levels by columns. `jointly`
-    gives the distribution under the model with its effects, in which new groups have theirs drawn from a seed.
+    `design` has the marginal layout. A smooth is at its mode, and a series is given the data.
     """
 
     without_effects: FamilyDistribution
     design: Design
-    modes: Callable[[np.ndarray], list[np.ndarray]]
-    jointly: Callable[[np.ndarray, list[np.ndarray], Rows, int], ResponseDistribution]
+    given_data: GivenData
 
     @cached_property
     def _known(self) -> list[np.ndarray]:
@@ -142,33 +142,59 @@ class GroupedDistribution(FamilyDistribution):
 
     @cached_property
     def _effects(self) -> list[np.ndarray]:
-        if any(known.any() for known in self._known):
-            return self.modes(self.values)
-        shapes = [(self.n_draws, len(own.levels), len(own.matrix.names)) for own in self.design.encoder.groupings]
+        if any(known.any() for known in self._known) or self.design.plan.has_smooths or self._has_past:
+            return self.given_data.modes(self.values)
+        shapes = [(self.n_draws, len(own.names[0]), len(own.names)) for own in self.given_data.design.layout.latent]
         return [np.broadcast_to(0.0, shape) for shape in shapes]
+
+    @cached_property
+    def _has_past(self) -> bool:
+        """Whether any row is of a known series."""
+        term = self.design.encoder.learnt.serial
+        return term is not None and bool((self.rows.serial("series") < term.n_series).any())
+
+    def _of_processes(self, values: np.ndarray, effects: list[np.ndarray]) -> Iterator[tuple[str, Array, Array]]:
+        """Yield the predictor, the mean and the variance of each smooth, and of any latent series."""
+        layout, learnt = self.given_data.design.layout, self.design.encoder.learnt
+        vectors = {prior.names[0]: own[:, 0] for prior, own in zip(layout.latent, effects, strict=True)}
+        for term in learnt.smooths:
+            own = [vectors[names] for names in layout.terms[term]]
+            yield term.parameter, term.contribution([self.rows.get("smooth", term.owner)], own, NUMPY), 0.0
+        if learnt.serial and learnt.serial.is_latent:
+            yield learnt.serial.parameter, *self.given_data.series_at(values, effects[-1][:, 0], self.rows)
+
+    def _after_past(self, joint: np.ndarray, values: np.ndarray, rows: Rows) -> Params:
+        return self.given_data.residuals.given_past(joint, rows, self.parameters(values, rows))
 
     def _one_draw(self, draw: int) -> _OneDraw:
         values, effects = self.values[draw], [own[draw] for own in self._effects]
         rows, layout, arrays = self.rows, self.design.layout, dict(self.rows.arrays)
         variances = {name: np.zeros(rows.n) for name in grouped_parameters(self.design.plan)}
-        for i, (group, known, own) in enumerate(zip(layout.effects, self._known, effects, strict=True)):
+        for i, (group, known, own) in enumerate(zip(layout.effects, self._known, effects, strict=False)):
             matrix, offset = rows.get("group matrix", i), Key("offset", group.parameter)
             arrays[offset] = arrays[offset] + known * (matrix * own[known * rows.get("level", i)]).sum(axis=1)
             loadings = matrix @ group.covariance_factor(layout.getter(values))
             variances[group.parameter] += ~known * (loadings**2).sum(axis=1)
+        for name, mean, variance in self._of_processes(values, effects):
+            arrays[Key("offset", name)] = arrays[Key("offset", name)] + mean
+            variances[name] += variance
         spreads = {name: np.sqrt(variance) for name, variance in variances.items() if variance.any()}
         given = replace(self.without_effects, values=values[None], rows=replace(rows, arrays=arrays))
+        if self.design.plan.serial and self.design.plan.serial.of_residuals:
+            joint = self.given_data.joint_values(values[None], [own[None] for own in effects])
+            given = replace(given, parameters=partial(self._after_past, joint), log_likelihood=None)
         if spreads and is_linear_mixed(self.design.plan):
             arrays = arrays | {Key("spread", name): spread for name, spread in spreads.items()}
-            given = replace(given, rows=replace(rows, arrays=arrays), parameters=self._widened, log_likelihood=None)
+            widened = partial(self._widened, given.parameters)
+            given = replace(given, rows=replace(rows, arrays=arrays), parameters=widened, log_likelihood=None)
             return _OneDraw(given, {})
         if len(spreads) > MAX_AXES:
             raise SpecError(f"An estimate averages over new groups in at most {MAX_AXES} formulas. Use sample.")
         return _OneDraw(given, spreads)
 
-    def _widened(self, values: np.ndarray, rows: Rows) -> Params:
+    def _widened(self, parameters: Callable[..., Params], values: np.ndarray, rows: Rows) -> Params:
         """A normal response about a normal effect is normal. The columns of a vector keep their covariances."""
-        p, kept = dict(self.parameters(values, rows)), []
+        p, kept = dict(parameters(values, rows)), []
         for suffix in [f"[{column}]" for column in self.design.plan.family.columns] or [""]:
             wider = np.hypot(p[f"sigma{suffix}"], rows.get("spread", f"mu{suffix}", np.zeros(rows.n)))
             kept.append(p[f"sigma{suffix}"] / wider)
@@ -225,5 +251,8 @@ class GroupedDistribution(FamilyDistribution):
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The rows of one new group share its effects."""
         effects, seed = [own[picks] for own in self._effects], int(rng.integers(2**63))
-        joint = self.jointly(self.values[picks], effects, self.rows, seed)
+        given = self.given_data
+        if self._has_past and self.design.layout.processes and self.design.layout.processes[-1].kind == "series":
+            effects[-1] = given.drawn_states(self.values, picks, rng)
+        joint = distribution_of_rows(given.design, given.joint_values(self.values[picks], effects), self.rows, seed)
         return (joint.simulated() if self.simulates else joint).draw(np.arange(len(picks)), rng)

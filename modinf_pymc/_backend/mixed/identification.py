@@ -72,6 +72,8 @@ def _moved_names(term: _Term, directions: np.ndarray) -> list[str]:
 
 def confounded_covariances(problem: MarginalProblem) -> tuple[list[str], int]:
     """Name the numbers that maximum likelihood leaves undetermined, and count the directions in which it does."""
+    if not problem.bound.layout.effects:
+        return [], 0
     terms = [*_group_terms(problem), *_residual_terms(problem)]
     traces = np.block([[_traces(left, right) for right in terms] for left in terms])
     if problem.target.kind != "ml" or not traces.size:

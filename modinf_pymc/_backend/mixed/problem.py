@@ -1,10 +1,10 @@
 """A model with its group effects integrated out, made for a fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from modinf_pymc._backend.latent.integral import Integral
 from modinf_pymc._backend.latent.modes import Joint
 from modinf_pymc._backend.latent.sparse import Pattern
 from modinf_pymc._backend.mixed.designs import conditional_design, is_linear_mixed, latent_sets, resampled
-from modinf_pymc._backend.mixed.starts import rough_roots
+from modinf_pymc._backend.mixed.starts import process_roots, rough_roots
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._backend.spec import structure as parts
-from modinf_pymc._backend.spec.problem import SpecProblem
+from modinf_pymc._backend.spec.problem import SpecProblem, reaches
 from modinf_pymc._backend.spec.starts import moved_inside
 from modinf_pymc._backend.spec.sufficient import every_row
 from modinf_pymc._data.design import Design
@@ -26,6 +26,7 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._terms.groups import GroupTerm
 from modinf_pymc.errors import SpecError
 
+TELLING = 3  # about how many of a smooth's coefficients tell of its sd
 FARTHEST = 30.0  # rough spreads; a binary response is then all but decided by its group
 
 
@@ -37,6 +38,15 @@ class Marginal:
     method: str
     restricted: bool  # whether the coefficients are integrated out too, for REML
     bind: Callable[[Design], BoundModel]
+    sparsity: Any = None  # that of the same rows, where it has been found from the graph already
+
+
+class Latent(NamedTuple):
+    """The standardised effects' `modes` and factored `precision` at some points, and each prior's root there."""
+
+    modes: np.ndarray
+    precision: Any
+    roots: list[np.ndarray]
 
 
 class MarginalProblem(SpecProblem):
@@ -45,8 +55,6 @@ class MarginalProblem(SpecProblem):
     Its own model has no rows and no effects, and gives the priors and any penalty. `integral` gives the likelihood,
     from the joint model, which has the same coordinates.
     """
-
-    integral: Integral
 
     def __init__(
         self,
@@ -59,40 +67,62 @@ class MarginalProblem(SpecProblem):
     ) -> None:
         assert bound.design is not None
         if callable(target.penalty):
-            raise SpecError("With group effects, the penalty must be a number. For any other, give priors to fit_map.")
+            raise SpecError("With latent effects, the penalty must be a number. For any other, give priors to fit_map.")
         super().__init__(bound, conditional_design(bound.design, priors=target.kind != "ml"), target, curvatures)
-        self._marginal, self._groups = marginal, bound.layout.effects
-        self.pattern = Pattern(latent_sets(marginal.joint))
-        self.rough_roots = rough_roots(self.design, self.whitening, self.pattern)
-        rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
-        other_rows = {key: array for key, array in rows.items() if key.kind not in GroupTerm.inputs}
-        self.rows, self.has_link_bounds = {key: array[:0] for key, array in other_rows.items()}, False
+        self._marginal, self._groups = marginal, bound.layout.latent
+        self.rough_roots = rough_roots(self.design, self.whitening, self.pattern) if bound.layout.effects else []
+        self.rough_roots += process_roots(self.design, self.whitening, bound.layout.processes)
+
+        self._joint_rows, self.has_link_bounds = self.rows, False
+        self.rows = {key: array[:0] for key, array in self.rows.items() if key.kind not in GroupTerm.inputs}
         any_fixed = any(name in bound.layout.fixed for group in self._groups for name in group.sds)
         self.has_free_roots = target.kind == "ml" and not (any_fixed or far_boundaries)
         self._term_constants = self._free_the_roots() if self.has_free_roots else self._fixed_sds()
         self.constants = {**self.constants, **self._term_constants}
-        columns = self._restricted_columns() if marginal.restricted else None
+        self.integral = self._integral(self._restricted_columns() if marginal.restricted else None)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        """Which group effects act on which rows."""
+        return Pattern(latent_sets(self._marginal.joint))
+
+    @property
+    def places(self) -> list[np.ndarray]:
+        """Those of each Gaussian prior's effects among the latent variables, as levels by columns."""
+        return self.pattern.places
+
+    def _integral(self, restricted: np.ndarray | None) -> Any:
+        rows = every_row(self.design, self.whitening) | {WEIGHT: self.design.rows.counts}
+        other_rows = {key: array for key, array in rows.items() if key.kind not in GroupTerm.inputs}
         joint = Joint(self._density(rows), other_rows, self.constants, self.pattern)
-        self.integral = Integral(joint, marginal.method, columns)
+        return Integral(joint, self._marginal.method, restricted)
+
+    def latent_at(self, u: np.ndarray) -> Iterator[Latent]:
+        """Find the latent variables given the data, for a few points at a time, or raise `NoModeError`."""
+        for modes in map(self.integral.modes, self.integral.passes(u)):
+            yield Latent(modes.at.latent, modes.precision, modes.roots)
+
+    def level_covariances(self, latent: Latent) -> Iterator[np.ndarray]:
+        """Yield each prior's covariances of those variables at one point, as columns by columns by levels."""
+        covariances = latent.precision.row_covariances()[0]
+        for levels, columns in zip(self.pattern.levels, self.pattern.columns, strict=True):
+            yield covariances[columns, columns][..., np.unique(levels, return_index=True)[1]]
 
     def _free_the_roots(self) -> dict[Key, np.ndarray]:
-        """Let the last coordinates be entries of whitened roots, with a curvature of about 1 a row."""
+        """Let the covariances' coordinates be entries of whitened roots, with a curvature of about 1 a row."""
         constants: dict[Key, np.ndarray] = {}
-        units, reaches, positions = [], [], set()
-        for i, (group, rough, places) in enumerate(
-            zip(self._groups, self.rough_roots, self.pattern.places, strict=True)
-        ):
-            unit, names = math.sqrt(2 * len(places) / self.bound.n_obs), [*group.sds, *group.correlations]
+        units: dict[int, float] = {}
+        for i, (group, rough, places) in enumerate(zip(self._groups, self.rough_roots, self.places, strict=True)):
+            unit = math.sqrt(2 * (TELLING if group.kind == "smooth" else len(places)) / self.bound.n_obs)
             constants |= {Key("effect basis", i): rough / unit, Key("effect inverse", i): np.linalg.inv(rough) * unit}
-            units += [unit] * len(names)
-            reaches += [math.inf if is_linear_mixed(self.design.plan) else FARTHEST] * len(names)
-            positions |= set(self.design.layout.positions(names))
-        blocks = list(self.structure.blocks)
-        for i, block in enumerate(blocks):
-            if isinstance(block, parts.Number) and block.position in positions:
-                blocks[i] = replace(block, transform="default")
+            units |= dict.fromkeys(self.design.layout.positions([*group.sds, *group.correlations]), unit)
+        blocks, self._root_coordinates = list(self.structure.blocks), list[int]()
+        for i, (block, end) in enumerate(zip(blocks, np.cumsum([len(reaches(own)) for own in blocks]), strict=True)):
+            if isinstance(block, parts.Number) and block.position in units:
+                blocks[i], self.unit[end - 1] = replace(block, transform="default"), units[block.position]
+                self._root_coordinates.append(end - 1)
+        self.reach[self._root_coordinates] = math.inf if is_linear_mixed(self.design.plan) else FARTHEST
         self.structure = self.structure._replace(blocks=tuple(blocks))
-        self.unit[-len(units) :], self.reach[-len(units) :] = units, reaches
         return constants
 
     def _fixed_sds(self) -> dict[Key, np.ndarray]:
@@ -163,7 +193,7 @@ class MarginalProblem(SpecProblem):
         return low, high
 
     def with_far_boundaries(self) -> "MarginalProblem":
-        return MarginalProblem(self.bound, self.target, self._marginal, self._curvatures, far_boundaries=True)
+        return type(self)(self.bound, self.target, self._marginal, self._curvatures, far_boundaries=True)
 
     def covariance_roots(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if not self.has_free_roots:
@@ -175,7 +205,7 @@ class MarginalProblem(SpecProblem):
             noise = len(pattern.places[i]) / ((loadings @ pattern.matrices[i]) ** 2 @ weights[k, k])
             baselines += [*noise, *noise[np.triu_indices(len(noise), 1)[1]][: len(group.correlations)]]
             on_diagonal += [True] * len(group.sds) + [False] * len(group.correlations)
-        places = np.arange(self.dim - len(baselines), self.dim)
+        places = np.array(self._root_coordinates)
         return places, np.array(baselines), np.where(u[places] < 0, -1.0, 1.0) * on_diagonal
 
     def by_laplace(self) -> "MarginalProblem":
@@ -188,13 +218,15 @@ class MarginalProblem(SpecProblem):
         return self._in_same_roots(self._marginal, self.curvatures_at(values))
 
     def _in_same_roots(self, marginal: Marginal, curvatures: Mapping[str, np.ndarray] | None) -> "MarginalProblem":
-        return MarginalProblem(self.bound, self.target, marginal, curvatures, far_boundaries=not self.has_free_roots)
+        return type(self)(self.bound, self.target, marginal, curvatures, far_boundaries=not self.has_free_roots)
 
-    def _of(self, joint: Design) -> "MarginalProblem":
+    def _of(self, joint: Design, sparsity: Any = None) -> "MarginalProblem":
         """Give the problem of other rows, under the same priors."""
         if self.target.kind != "ml":
             joint = replace(joint, inherited=self._marginal.joint.priors)
-        return MarginalProblem(self._marginal.bind(joint), self.target, replace(self._marginal, joint=joint))
+        return type(self)(
+            self._marginal.bind(joint), self.target, replace(self._marginal, joint=joint, sparsity=sparsity)
+        )
 
     def on_rows(self, index: np.ndarray) -> "MarginalProblem":
         joint = self._marginal.joint

@@ -1,10 +1,13 @@
 """The rough size and shape of each group term's covariance, to start from and to measure steps by."""
 
+import itertools
+
 import numpy as np
 
 from modinf_pymc._backend.latent.sparse import Pattern, Precision
 from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
+from modinf_pymc._terms import GaussianPrior
 
 DIFFUSE = 3.0  # the effects' spread against the noise, in a fit that barely shrinks them
 USUAL = 0.3  # of a predictor's own scale, where the rows say nothing before they are fitted
@@ -42,4 +45,34 @@ def rough_roots(design: Design, whitening: Whitening, pattern: Pattern) -> list[
         if design.plan.family.discrete:  # a working response hides the effects on a rare event
             sizes = np.maximum(sizes, USUAL * scale)
         roots.append(basis * np.where(sizes > COLLINEAR * scale, sizes, USUAL * scale))
+    return roots
+
+
+def _smooth_spread(columns: np.ndarray, residuals: np.ndarray, counts: np.ndarray) -> float:
+    """Pick from a grid the sd under which the residuals' projections on a smooth's columns are likeliest."""
+    strengths, directions = np.linalg.eigh((columns.T * counts) @ columns)
+    kept = strengths > COLLINEAR * strengths[-1]
+    squares = (directions[:, kept].T @ ((residuals * counts) @ columns)) ** 2 / strengths[kept]
+    total = counts @ residuals**2
+    noise = max(total - squares.sum(), 1e-6 * total) / counts.sum()
+    sds = np.sqrt(total / counts.sum()) * np.geomspace(0.1, 1000, 41)
+    variances = noise + np.outer(sds**2, strengths[kept])
+    return float(sds[np.argmin((np.log(variances) + squares / variances).sum(axis=1))])
+
+
+def process_roots(design: Design, whitening: Whitening, processes: list[GaussianPrior]) -> list[np.ndarray]:
+    """Give the rough sd of each smooth and of any latent series, as a matrix of one entry."""
+    counts, blocks, roots = design.rows.counts, [], []
+    for term in design.encoder.learnt.smooths:
+        matrix = design.rows.get("smooth", term.owner)
+        blocks += np.split(matrix, matrix.shape[1] // term.values.shape[1], axis=1)
+    for prior, columns in itertools.zip_longest(processes, blocks):
+        predictor = whitening.predictors[prior.parameter, 0]
+        residuals = design.guesses.working(prior.parameter) - predictor.start()[1]
+        spread = np.sqrt(counts @ residuals**2 / counts.sum())
+        if not spread > 1e-6 * predictor.scale:
+            spread = USUAL * predictor.scale
+        else:
+            spread = 0.7 * spread if columns is None else _smooth_spread(columns, residuals, counts)
+        roots.append(np.array([[max(spread, USUAL * predictor.scale * design.plan.family.discrete)]]))
     return roots

@@ -51,7 +51,9 @@ class Likelihood:
         self.reads[vector] = positions
         return vector
 
-    def vector(self, numbers: Positions | Whitened) -> Array:
+    def vector(self, numbers: Positions | Whitened | Argument) -> Array:
+        if isinstance(numbers, Argument):
+            return self.predictor(numbers)
         return self.variables.coordinates[numbers] if isinstance(numbers, Whitened) else self.read(numbers)
 
     def predictor(self, argument: Argument) -> Array:
@@ -92,10 +94,18 @@ class Likelihood:
         bounds = {key.owner: self.variables.input(key) for key in self.rows if key.kind == "bound"}
         return {**family.joined(components, [self.read((share,)) for share in self.structure.shares]), **bounds}
 
+    def given_past(self, parameters: Params, y: Array) -> Params:
+        """Give a normal row's mean and standard deviation, given the residuals of the earlier ones."""
+        mu, sigma = parameters["mu"], parameters["sigma"]
+        mean, variance = self.variables.given_past(self.structure.serial, (y - mu) / sigma)
+        return {**parameters, "mu": mu + sigma * mean, "sigma": sigma * pt.sqrt(variance)}
+
     def add_observed(self) -> Params:
         """Add the observed variable, and give its parameters."""
         parameters = self.parameters()
         y = self.variables.input(OBSERVED)
+        if self.structure.serial:
+            parameters = self.given_past(parameters, y)
         others = {
             key.owner: self.variables.input(key) for key in self.rows if key.kind == "response" and key != OBSERVED
         }
@@ -154,7 +164,9 @@ def build(design: Design, formulation: Formulation, *, penalty: Any = None, for_
         variables.values,
         variables.free_values,
         likelihood.link_bounds,
-        designs=() if likelihood.link_bounds else [key for key in formulation.rows if key.kind == "whitened"],
+        designs=()
+        if likelihood.link_bounds or structure.serial
+        else [key for key in formulation.rows if key.kind == "whitened"],
         parameters=parameters,
         reads=likelihood.reads,
     )

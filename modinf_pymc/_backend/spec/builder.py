@@ -11,39 +11,19 @@ from modinf_pymc._backend.bound import BoundModel, Builder
 from modinf_pymc._backend.cache import working_on_graphs
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._backend.spec.formulate import on_user_scale
+from modinf_pymc._backend.spec.new_rows import distribution_of_rows
 from modinf_pymc._backend.spec.problem import SpecProblem
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.distribution import FamilyDistribution
-from modinf_pymc._data.layout import SpecLayout
 from modinf_pymc._data.matrix import repeated
-from modinf_pymc._data.rows import Rows
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics
-from modinf_pymc._numerics.quasi_random import even_normals
 from modinf_pymc._reference import quadrature
 from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._spec.prior import Prior
-
-
-def _with_new_groups(design: Design, values: np.ndarray, rows: Rows, seed: int) -> tuple[Design, np.ndarray]:
-    """Give a design with the levels that only `rows` have, and values with their effects drawn from the groups'."""
-    old, groupings = design.layout, design.encoder.groupings
-    sizes = [max(len(own.levels), rows.get("level", i).max() + 1) for i, own in enumerate(groupings)]
-    if sizes == [len(own.levels) for own in groupings]:
-        return design, values
-    encoder = design.encoder.with_group_counts(sizes)
-    new, get, rng = SpecLayout(encoder), old.getter(values), np.random.default_rng(seed)
-    wider = np.empty((len(values), len(new.names)))
-    shared = [name for name in new.names if name in old.index]
-    wider[:, list(new.positions(shared))] = get(shared)
-    for before, after, size in zip(old.effects, new.effects, sizes, strict=True):
-        known = np.stack([get(names) for names in before.names], axis=1)
-        z = even_normals(len(values), known.shape[1] * (size - known.shape[2]), rng)
-        fresh = before.covariance_factor(get) @ z.reshape(*known.shape[:2], -1)
-        wider[:, np.array([new.positions(names) for names in after.names])] = np.concatenate([known, fresh], axis=2)
-    return replace(design, encoder=encoder, layout=new), wider
+from modinf_pymc.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +41,22 @@ class SpecBuilder(Builder):
         design, rows = self.design, self.design.rows
         if rows.weights is not None:
             rows = rows.take(repeated(rows.weights, "a plain PyMC model"))
-        return build(design, on_user_scale(design, rows, priors=True, within_data=not from_prior), for_user=True).model
+        return build(
+            design, on_user_scale(design, rows, priors=True, within_data=not from_prior, serial=True), for_user=True
+        ).model
 
     def distribution(self, values: np.ndarray, table: Table | None, response: bool, seed: int) -> FamilyDistribution:
-        from modinf_pymc._backend.spec.row_model import row_distribution
-
         rows = self.design.encoded(table, response=response)
         if not response:
             rows = replace(rows, response={})
-        design, values = _with_new_groups(self.design, values, rows, seed)
-        return row_distribution(design, values, rows)
+        return distribution_of_rows(self.design, values, rows, seed)
 
     def response(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self.design.response()
 
     def latent_table(self, values: np.ndarray) -> pd.DataFrame | None:
         layout = self.design.layout
-        names = [name for group in layout.effects for own in group.names for name in own]
+        names = layout.latent_names
         effects = values[:, list(layout.positions(names))]
         return pd.DataFrame({"mean": effects.mean(axis=0), "sd": effects.std(axis=0, ddof=1)}, names) if names else None
 
@@ -91,7 +70,7 @@ class SpecBuilder(Builder):
 
         design = self.design
         graph = build(design, on_user_scale(design, design.rows.take(np.arange(1)), priors=True), for_user=True)
-        free, n_latent = graph.model.free_RVs, sum(len(group.names) for group in design.layout.effects)
+        free, n_latent = graph.model.free_RVs, sum(len(group.names) for group in design.layout.latent)
         with working_on_graphs():
             reported = graph.values.type()
             pairs = dict(zip(free, graph.free_values(reported), strict=True))
@@ -153,7 +132,10 @@ class SpecBuilder(Builder):
         return bound if bound.weights is None else self.rebind(self.design.written_out())
 
     def new_table(self, data: Any, missing: str) -> tuple[Table | None, Diagnostics]:
-        return self.design.new_table(data, missing)
+        table, notes = self.design.new_table(data, missing)
+        if between := [note for note in notes if note.code == "between_steps"]:
+            raise DataError(str(between[0]))
+        return table, notes
 
 
 def bind_design(design: Design) -> BoundModel:

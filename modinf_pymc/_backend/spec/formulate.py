@@ -22,6 +22,7 @@ from modinf_pymc._families._ops import Array
 from modinf_pymc._families.wrappers._weighted import Weighted
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc._spec.prior import Prior
+from modinf_pymc._terms.autoregression import AutoregressionTerm
 from modinf_pymc._terms.fixed import FixedTerm
 
 _NATURAL = {(0, math.inf): "log", (0, 1): "logodds", (-math.inf, math.inf): "default"}
@@ -37,6 +38,11 @@ def _closed_arguments(prior: Prior) -> Iterator[tuple[str, Expression]]:
 def _outline(prior: Prior) -> tuple[object, ...]:
     """Give what two priors must share to be one distribution over a vector: all but their constant arguments."""
     return prior.distribution, *((name, value if value.names else None) for name, value in _closed_arguments(prior))
+
+
+def state_windows(term: AutoregressionTerm) -> dict[Key, np.ndarray]:
+    """Give the inputs that the density of a latent series reads."""
+    return dict(zip(parts.WINDOWS, term.past.windows(term.series, term.time), strict=True))
 
 
 class _Formulator:
@@ -94,6 +100,8 @@ class _Formulator:
         item, prior, index = self.layout.free[name], self.priors.get(name), self.layout.index
         if item.support == "simplex":
             yield parts.Shares(self.layout.positions(item.entries), self.span(prior.values()["a"]) if prior else None)
+        elif item.kind == "serial" and item.entries:
+            yield parts.Stationary(self.layout.positions(item.entries), self.prior_form([prior]) if prior else None)
         elif item.group == NO_GROUP and self.whitening is not None:
             span = self.span(prior.values()["eta"]) if prior else None
             yield parts.ColumnCorrelations(self.layout.positions(item.entries), span)
@@ -148,16 +156,32 @@ class _Formulator:
         for name, prior in self.priors.items():
             if prior.is_kernel:
                 yield parts.Kernel(self.layout.index[name], self.lifted(prior.arguments[0][1]))
-        for i, own in enumerate(self.layout.effects):
-            yield parts.GroupEffects(tuple(map(self.layout.positions, own.names)), i, self.layout.positions(own.sds))
+        yield from self.latent_blocks()
+
+    def latent_blocks(self) -> Iterator[Block]:
+        positions, serial = self.layout.positions, self.design.encoder.learnt.serial
+        for i, own in enumerate(self.layout.latent):
+            if own.kind != "series":
+                yield parts.GroupEffects(tuple(map(positions, own.names)), i, positions(own.sds))
+            elif serial:
+                self.constants |= state_windows(serial)
+                yield parts.Series(positions(own.names[0]), positions(own.sds)[0], positions(serial.coefficients))
+
+    def vector(self, names: tuple[str, ...] | str, j: int) -> parts.Positions | Argument:
+        """Give some numbers, or the predictor of that name."""
+        return (
+            self.argument(self.design.plan.parameter(names), j)
+            if isinstance(names, str)
+            else self.layout.positions(names)
+        )
 
     def summands(self, name: str, j: int, raw: parts.Positions, whitened: parts.Whitened | None) -> Iterator[Summand]:
         """Yield the terms of a predictor. A fit splits the fixed effects into `whitened` and `raw` ones."""
         for term, vectors in self.layout.terms.items():
-            if term.parameter != name:
+            if term.parameter != name or (term is self.design.encoder.learnt.serial and not term.is_latent):
                 continue
             if not isinstance(term, FixedTerm):
-                yield Summand(term.contribution, keys_of(term), tuple(map(self.layout.positions, vectors)))
+                yield Summand(term.contribution, keys_of(term), tuple(self.vector(own, j) for own in vectors))
                 continue
             if whitened:
                 yield Summand(term.contribution, (Key("whitened", (name, j)),), (whitened,))
@@ -176,7 +200,10 @@ class _Formulator:
         link_bounds = self.design.plan.link_bounds.get(item.name)
         return Argument(item.name, link=predictor.link, summands=summands, link_bounds=link_bounds)
 
-    def formulation(self, family: Family, rows: dict[Key, np.ndarray], *, ordered: bool) -> Formulation:
+    def formulation(
+        self, family: Family, rows: dict[Key, np.ndarray], *, ordered: bool, serial: Rows | None
+    ) -> Formulation:
+        """With `serial`, each of those rows is given the earlier ones, where the residuals have an autoregression."""
         plan, blocks = self.design.plan, tuple(self.blocks())
         components = tuple(tuple(self.argument(item, j) for item in plan.parameters) for j in range(plan.components))
         shares = self.layout.positions(self.layout.shares)
@@ -184,6 +211,14 @@ class _Formulator:
             self.constants[Key("average row")] = average_row(self.design)
         self.constants[parts.CONSTANTS] = np.array(self.numbers, dtype=float)
         structure = Structure(family, len(self.layout.names), blocks, components, shares, ordered)
+        if serial and (term := self.design.encoder.learnt.serial) and term.of_residuals:
+            series, time = serial.serial("series"), serial.serial("time")
+            previous, pattern, *shared = zip(
+                parts.WINDOWS, term.past_of(series, time).windows(series, time), strict=True
+            )
+            self.constants.update(shared)
+            rows = rows | dict([previous, pattern])
+            structure = structure._replace(serial=self.layout.positions(term.coefficients))
         return Formulation(structure, rows, self.constants)
 
 
@@ -193,15 +228,20 @@ def row_inputs(rows: Rows, event_shape: tuple[int, ...]) -> dict[Key, np.ndarray
     return {OBSERVED: np.zeros((rows.n, *event_shape)), **response, **rows.arrays}
 
 
-def on_user_scale(design: Design, rows: Rows, *, priors: bool, within_data: bool = False) -> Formulation:
-    """Describe the model of any `rows`, with one free variable for each number."""
+def on_user_scale(
+    design: Design, rows: Rows, *, priors: bool, within_data: bool = False, serial: bool = False
+) -> Formulation:
+    """Describe the model of any `rows`, with one free variable for each number. Unless `serial`, each stands alone."""
     formulator = _Formulator(design, design.priors if priors else {}, None, within_data=within_data)
     inputs = row_inputs(rows, design.plan.family.event_shape)
-    return formulator.formulation(design.plan.family, inputs, ordered=priors and not exchangeable(design))
+    ordered = priors and not exchangeable(design)
+    return formulator.formulation(design.plan.family, inputs, ordered=ordered, serial=rows if serial else None)
 
 
 def whitened(design: Design, priors: Mapping[str, Prior], whitening: Whitening) -> Formulation:
     """Describe the model of the training rows for a fit: in whitened coordinates, and on as few rows as suffice."""
     formulator = _Formulator(design, priors, whitening, within_data=True)
     ordered = not exchangeable(design, priors=bool(priors))
-    return formulator.formulation(Weighted(design.plan.family), summed_rows(design, whitening), ordered=ordered)
+    return formulator.formulation(
+        Weighted(design.plan.family), summed_rows(design, whitening), ordered=ordered, serial=design.rows
+    )

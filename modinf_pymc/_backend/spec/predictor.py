@@ -37,6 +37,8 @@ class LinearPredictor:
         self.raw, self.matrix = matrix[:, ~unbounded], matrix[:, :0]
         self._fixed = np.array([design.layout.fixed.get(name, np.nan) for name in self.raw_names])
         self._target, self._weights = design.guesses.working(parameter) - shift, design.rows.counts
+        self._curve = design.guesses.curves.get(parameter)
+        self._target = self._target - (self._curve.fitted() if self._curve else 0.0)
         self.scale = 1.0  # the predictor's own
         self.means: dict[str, float] = {}  # of the columns, where they are centred because cuts take up their level
         self.lost = 0  # the directions that change no row
@@ -48,6 +50,9 @@ class LinearPredictor:
             if any(item.support == "ordered" for item in design.layout.free.values()):
                 columns = self._centred(columns, curvature)
             self._whiten(columns, normal_priors, curvature)
+        if self._curve:
+            self.scale, self.resolution = self._curve.scale, self._curve.resolution
+            self.exact = self._curve.noise <= self.resolution
 
     def _centred(self, columns: np.ndarray, curvature: np.ndarray | None) -> np.ndarray:
         weights = self._weights if curvature is None else np.maximum(self._weights * curvature, 1e-300)
@@ -92,6 +97,8 @@ class LinearPredictor:
     def _noise_scale(self, columns: np.ndarray, factored: Factored) -> float:
         """Fit the working response, note whether that fit is exact, and give the predictor's own scale."""
         design, known = self._design, self.raw @ np.nan_to_num(self._fixed)
+        if curve := design.guesses.curve_with(self._parameter):
+            return curve.reaches[self._parameter]
         target = self._target - known
         noise, coefficients = factored.residual(target)
         sizes = np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(columns))
@@ -106,11 +113,12 @@ class LinearPredictor:
         return deviation(target, design.weights, target.mean()) if self.exact else noise
 
     def start(
-        self, weights: np.ndarray | None = None, *, trust: float = 1.0, flat: bool = False
+        self, weights: np.ndarray | None = None, *, trust: float = 1.0, flat: bool = False, rank: int = 0
     ) -> tuple[dict[str, float], np.ndarray]:
         """Fit the working response by least squares, with the priors `trust` times as tight.
 
-        Give the coefficients and the fitted predictor without its offset. `flat` fits the mean alone.
+        Give the coefficients and the fitted predictor without its offset. `flat` fits the mean alone. A curve has
+        its best values, or those of this `rank`.
         """
         w = self._weights if weights is None else weights
         target = np.full_like(w, np.average(self._target, weights=w)) if flat else self._target
@@ -121,13 +129,16 @@ class LinearPredictor:
             solution = np.linalg.lstsq(both / norms, (target - self.raw @ raw) * np.sqrt(w))[0] / norms
             raw[bounded] = solution[: bounded.sum()]
         fitted, values = self.raw @ raw, dict(zip(self.raw_names, raw, strict=True))
+        if self._curve:
+            fitted = fitted + self._curve.fitted(rank)
+            values |= {name: x for name, x in self._curve.values(rank).items() if name in self._design.layout.free}
         if not self.names:
             return values, fitted
         prior = (trust * self._precision)[:, None] * self.basis
         weighted = self.matrix.T if weights is None and self._design.weights is None else self.matrix.T * w
         ridge = 1e-12 * self._weights.sum() * np.eye(len(prior))
         normal = weighted @ self.matrix / self.scale**2 + prior.T @ prior + ridge
-        pull = weighted @ (target - fitted) / self.scale**2
+        pull = weighted @ (target - self.raw @ raw) / self.scale**2
         pull += prior.T @ (trust * self._precision * (self._centre - self.origin))
         u = np.linalg.solve(normal, pull)
         values |= zip(self.names, self.origin + self.basis @ u, strict=True)

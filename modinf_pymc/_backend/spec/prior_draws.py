@@ -83,6 +83,9 @@ def unordered_draws(design: Design, size: int, rng: np.random.Generator) -> np.n
         if item.support == "ordered":  # PyMC's draws ignore the transform that orders them
             positions = list(layout.positions(item.entries))
             values[:, positions] = np.sort(values[:, positions], axis=1)
+    if (term := design.encoder.learnt.serial) and term.is_latent:  # and the potential that correlates these
+        white, phi = values[:, -len(term.time) :], layout.getter(values)(term.coefficients)
+        white[:] = term.past.continued(phi, np.zeros_like, term.series + term.n_series, term.time, white)
     return values
 
 

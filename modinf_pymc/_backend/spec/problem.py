@@ -20,6 +20,7 @@ from modinf_pymc._backend.spec.whitening import Whitening
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.rows import Key
+from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import BOUNDS, SMALLEST_VALUE
 from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
 
@@ -30,7 +31,7 @@ SPIKE = 10.0  # the log of a density, in units of the value that it is at
 NO_SPREAD = 4  # the factor by which a spread must have shrunk from its start
 
 
-def _reaches(block: parts.Block) -> list[float]:
+def reaches(block: parts.Block) -> list[float]:
     """Give how far each of a block's coordinates may go."""
     match block:
         case parts.Whitened(positions):
@@ -49,6 +50,10 @@ def _reaches(block: parts.Block) -> list[float]:
             return [LOG_REACH] * len(positions)
         case parts.GroupEffects(columns):
             return [LOG_REACH] * sum(map(len, columns))
+        case parts.Series(positions):
+            return [LOG_REACH] * len(positions)
+        case parts.Stationary(positions):
+            return [INTERVAL_REACH] * len(positions)
     return []
 
 
@@ -67,10 +72,10 @@ class SpecProblem(Problem):
         self.structure, self.rows, self.constants = whitened(design, self._priors, self.whitening)
         if ridge:
             self.constants = {**self.constants, Key("penalty"): np.array(ridge)}
-        self.reach = np.array([reach for block in self.structure.blocks for reach in _reaches(block)])
+        self.reach = np.array([reach for block in self.structure.blocks for reach in reaches(block)])
         self.dim, self.unit = len(self.reach), np.ones(len(self.reach))
         self.unit[: len(self.whitening.unit)] = self.whitening.unit
-        self.n_dense = self.dim - sum(len(names) for group in design.layout.effects for names in group.names)
+        self.n_dense = self.dim - len(design.layout.latent_names)
         if target.kind == "posterior":
             self.constant = float(sum(np.linalg.slogdet(arrays["basis"])[1] for _, arrays in self.whitening.maps))
         self._describe()
@@ -88,7 +93,7 @@ class SpecProblem(Problem):
             self.unpinned = self.collinear
         main = predictors.get((str(design.plan.family.predicted), 0))
         is_exact = main.exact if main else design.guesses.extent[0] == design.guesses.extent[1]
-        self.fits_exactly = bool(is_exact) and not design.plan.has_other_terms
+        self.fits_exactly = bool(is_exact) and not any(term.parameters for term in design.plan.terms)
 
     def build(self) -> Any:
         from modinf_pymc._backend.spec.build import build
@@ -98,7 +103,14 @@ class SpecProblem(Problem):
 
     @property
     def regression(self) -> "SpecProblem | None":
-        return self if self.whitening.predictors else None
+        is_linear = not (self.design.plan.curve or self.structure.serial)
+        return self if self.whitening.predictors and is_linear else None
+
+    def cautions(self) -> Diagnostics:
+        found = [curve.found for curve in self.design.guesses.curves.values()]
+        if not all(own.settled for own in found):
+            return (diagnostic("starts_disagree"),)
+        return (diagnostic("better_than_start"),) if any(own.beats_start for own in found) else ()
 
     def is_unpenalised(self, name: str) -> bool:
         """Tell whether a number is free and unbounded, and no prior or penalty keeps it finite."""

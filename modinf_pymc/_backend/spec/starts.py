@@ -9,8 +9,10 @@ from modinf_pymc._backend.spec.clusters import cluster_starts
 from modinf_pymc._backend.spec.predictor import LinearPredictor, NormalPriors
 from modinf_pymc._data.components import relabelled
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.priors import typical_gap
 from modinf_pymc._families._links import LINKS
 from modinf_pymc._families._ops import NUMPY
+from modinf_pymc._terms._series import coefficients_of
 
 type Predictors = Mapping[tuple[str, int], LinearPredictor]  # by parameter and component
 
@@ -33,7 +35,7 @@ def _component(
     values: dict[str, Any] = {}
     for name, predictor in plan.predictors.items():
         coefficients, eta = predictors[name, j].start(weights, **options)
-        values |= coefficients
+        values |= coefficients | {own: centres[own] for own in coefficients if own in centres and plan.curve}
         if plan.parameter(name).stem == plan.family.predicted:
             known[name] = LINKS[predictor.link].apply(name, eta + design.rows.get("offset", name, 0.0), NUMPY)[name]
     if weights is None and not plan.predictors and not centres:
@@ -119,6 +121,10 @@ def _single(design: Design, predictors: Predictors, normal_priors: NormalPriors)
     plan = design.plan
     first, _ = _component(design, predictors, 0, None, {})
     yield first
+    # A curve may have other maxima, which least squares on the working response ranks only roughly.
+    if plan.curve and not plan.curve.predicted:
+        for rank in range(1, max(len(own.found.points) for own in design.guesses.curves.values())):
+            yield _component(design, predictors, 0, None, {}, rank=rank)[0]
     # Under a link that can leave the support, least squares may start outside it, and a flat line cannot.
     if plan.link_bounds:
         yield _component(design, predictors, 0, None, {}, flat=True)[0]
@@ -133,14 +139,32 @@ def _group_spreads(design: Design) -> dict[str, float]:
     return {name: prior.frozen().median() if prior.proper and not prior.names else 1.0 for name, prior in sds.items()}
 
 
+def _autoregression(design: Design, predictors: Predictors) -> dict[str, float]:
+    """Start from the correlation of successive working residuals."""
+    term, rows = design.encoder.learnt.serial, design.rows
+    if term is None:
+        return {}
+    order, gap = np.lexsort((rows.serial("time"), rows.serial("series"))), typical_gap(rows)
+    residuals = (design.guesses.working(term.parameter) - predictors[term.parameter, 0].start()[1])[order]
+    products = (residuals[1:] * residuals[:-1])[np.diff(rows.serial("series")[order]) == 0]
+    r = float(np.nan_to_num(products.mean() / (residuals**2).mean()))
+    r = min(abs(r) + 0.3 * term.is_latent, 0.9) * np.sign(r)  # noise hides a latent series
+    first = r if term.on_grid and gap == 1 else max(r, 0.1) ** (1 / gap)
+    partial = np.r_[first, np.zeros(term.order - 1)]
+    if (item := design.layout.free.get("ar")) and item.entries and item.prior:
+        partial = moved_inside(partial, *design.constant_bounds("ar", design.priors["ar"]))
+    return dict(zip(term.coefficients, coefficients_of(partial, NUMPY), strict=True))
+
+
 def start_values(design: Design, predictors: Predictors, normal_priors: NormalPriors) -> np.ndarray:
     """Give reported values to start from, one start a row."""
-    layout, spreads, is_mixture = design.layout, _group_spreads(design), design.plan.components > 1
+    layout, is_mixture = design.layout, design.plan.components > 1
+    others = _group_spreads(design) | _autoregression(design, predictors)
     if not is_mixture:
         starts = _single(design, predictors, normal_priors)
     else:
         starts = _clusters(design, predictors) if design.plan.family.columns else _mixture(design, predictors)
-    values = np.array([[start.get(name, spreads.get(name, 0.0)) for name in layout.names] for start in starts])
+    values = np.array([[start.get(name, others.get(name, 0.0)) for name in layout.names] for start in starts])
     for name, (source, power) in layout.derived.items():
         values[:, layout.index[name]] = values[:, layout.index[source]] ** power
     return np.unique(relabelled(design, values), axis=0) if is_mixture else values

@@ -13,8 +13,11 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._families import Family
 from modinf_pymc._families._ops import Array
 from modinf_pymc._spec.expression import Expression
+from modinf_pymc._terms._series import Windows
 
 CONSTANTS, COLUMN_MEANS = Key("constants"), Key("column means")
+
+WINDOWS = Windows(*(Key("window", name) for name in Windows._fields))
 
 type Positions = tuple[int, ...]
 
@@ -123,6 +126,23 @@ class GroupEffects:
 
 
 @dataclass(frozen=True)
+class Stationary:
+    """The coefficients of an autoregression. The variable is its partial autocorrelations."""
+
+    positions: Positions
+    prior: PriorForm | None  # None is flat
+
+
+@dataclass(frozen=True)
+class Series:
+    """The states of a latent autoregression: `sd` times a series of variance 1. Its windows are among the constants."""
+
+    positions: Positions
+    sd: int
+    coefficients: Positions
+
+
+@dataclass(frozen=True)
 class WhitenedPrior:
     """One distribution over some whitened numbers."""
 
@@ -146,6 +166,8 @@ type Block = (
     | Shares
     | Correlations
     | GroupEffects
+    | Stationary
+    | Series
     | WhitenedPrior
     | Kernel
     | Cuts
@@ -154,11 +176,14 @@ type Block = (
 
 
 class Summand(NamedTuple):
-    """A term's `contribution` to a predictor, with its inputs and its vectors of numbers or whitened coordinates."""
+    """A term's `contribution` to a predictor, with its inputs and its vectors of numbers or coordinates.
+
+    An `Argument` among those is a curve's parameter that has a predictor of its own.
+    """
 
     contribution: Callable[..., Array]
     inputs: tuple[Key, ...]
-    vectors: tuple[Positions | Whitened, ...]
+    vectors: tuple["Positions | Whitened | Argument", ...]
 
 
 class Argument(NamedTuple):
@@ -182,6 +207,7 @@ class Structure(NamedTuple):
     components: tuple[tuple[Argument, ...], ...]
     shares: Positions
     ordered: bool  # whether components out of order have no density, because they cannot be relabelled
+    serial: Positions = ()  # the coefficients of the residuals' autoregression, whose windows are among the inputs
 
 
 class Formulation(NamedTuple):

@@ -8,6 +8,7 @@ from modinf_pymc._data.design import Design
 from modinf_pymc._data.distinct import distinct_rows
 from modinf_pymc._data.rows import Key
 from modinf_pymc._families._summaries import PIECE, average, mean_square
+from modinf_pymc._terms.smooth import SmoothTerm
 
 SHORTEN_FROM = 32  # rows
 LOG_JACOBIAN = Key("response", "log_jacobian")
@@ -59,10 +60,11 @@ def _shortened(design: Design, arrays: Arrays) -> Arrays | None:
         return None
     if len(arrays) == 1 and plan.family.discrete:
         return _distinct(y, weights, *design.guesses.extent)
-    if plan.family.discrete and all(array.ndim == 1 for array in arrays.values()):
+    if plan.family.discrete and not plan.serial and all(array.ndim == 1 for array in arrays.values()):
         return _distinct_together(arrays, design.rows.counts)
     is_plain = design.encoder.response.kind == "plain"
-    if plan.family.gaussian and is_plain and plan.components == 1 and plan.is_fixed_effects:
+    is_linear = all(isinstance(term, SmoothTerm) for term in plan.terms)
+    if plan.family.gaussian and is_plain and plan.components == 1 and is_linear:
         return _shortened_normal(design, arrays)
     return None
 

@@ -22,6 +22,7 @@ from modinf_pymc._families._correlations import order_of
 from modinf_pymc._families._ops import Array, tensor_ops
 from modinf_pymc._families._pymc import new_variable
 from modinf_pymc._spec.distributions import PRIORS
+from modinf_pymc._terms._series import Windows, coefficients_of, given_past, partial_autocorrelations
 
 MAX_NAMED = 32  # a fit holds more numbers in one labelled vector: PyMC's time grows with the square of its variables
 SMALLEST_SHARE = 1e-300
@@ -135,6 +136,8 @@ class Variables:
             parts.Shares: self._add_shares,
             parts.Correlations: self._add_correlations,
             parts.GroupEffects: self._add_effects,
+            parts.Stationary: self._add_stationary,
+            parts.Series: self._add_series,
         }
 
     def centred(self, block: parts.Whitened | parts.Cuts) -> Array:
@@ -301,3 +304,34 @@ class Variables:
             self._inverses.append(lambda full, c=c: standardised(full)[c])  # type: ignore[misc]
             mixed = raw[c] if factor is None else sum(factor[c, k] * z for k, z in enumerate(raw))
             self._keep(positions, pm.Deterministic(name, self[sd] * mixed, dims=dim))
+
+    def _add_stationary(self, block: parts.Stationary) -> None:
+        (name, dim), label = self._vector_label(block.positions), self.unused("partial autocorrelations")
+        if block.prior is None:
+            partial = pm.Flat(label, shape=len(block.positions), default_transform=transforms.Interval(-1, 1))
+        else:
+            partial = getattr(pm, block.prior.distribution)(
+                label, **self._arguments(block.prior), shape=len(block.positions)
+            )
+        self._inverses.append(lambda full: partial_autocorrelations(full[list(block.positions)], tensor_ops()))
+        partial = pt.specify_shape(partial, len(block.positions))
+        self._keep(block.positions, pm.Deterministic(name, coefficients_of(partial, tensor_ops()), dims=dim))
+
+    def given_past(self, coefficients: Positions, values: Array) -> tuple[Array, Array]:
+        """Give the mean and the variance of each of a standardised series' `values`, given the earlier ones."""
+        windows = Windows(*map(self.input, parts.WINDOWS))
+        return given_past(pt.specify_shape(self.take(coefficients), len(coefficients)), windows, values, tensor_ops())
+
+    def series_log_density(self, coefficients: Positions, values: Array) -> Array:
+        """Give the log density of each of those values, given the earlier ones."""
+        mean, variance = self.given_past(coefficients, values)
+        return -(pt.sqr(values - mean) / variance + pt.log(2 * np.pi * variance)) / 2
+
+    def _add_series(self, block: parts.Series) -> None:
+        """The potential turns independent normal variables, which PyMC can draw, into the series."""
+        name, dim = self._vector_label(block.positions)
+        raw = pm.Normal(self.unused(f"{name}_raw"), shape=len(block.positions), dims=dim)
+        white = -(pt.sqr(raw) + math.log(2 * math.pi)) / 2
+        pm.Potential(self.unused("autoregression"), self.series_log_density(block.coefficients, raw) - white)
+        self._inverses.append(lambda full: full[list(block.positions)] / full[block.sd])
+        self._keep(block.positions, pm.Deterministic(name, self[block.sd] * raw, dims=dim))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from modinf_pymc._backend.spec.predictor import LinearPredictor, NormalPriors
+from modinf_pymc._backend.spec.qr import factor, whiten
+from modinf_pymc._data.curve_guess import CurveGuess
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Key
 from modinf_pymc._memory import require_memory
@@ -13,6 +15,7 @@ from modinf_pymc._spec.prior import Prior
 
 WORKING_COPIES = 4  # of the design matrices, while they are factored
 FAR_FROM_ZERO = 30  # ranges of the response; from here on, digits are saved by centring it
+LONGEST_STEP = 1.0  # of a curve's parameter, against its size
 PRIOR_REACH = 1e6  # prior standard deviations within which the data, and not the prior, surely holds the estimate
 
 
@@ -81,6 +84,8 @@ class Whitening:
         for name in self.normal_priors:
             if design.layout.free[name].kind == "parameter":
                 self._add_location(design, name)
+        for curve in design.guesses.curves.values():
+            self._add_curve(design, curve)
         for name, item in design.layout.free.items():
             if item.guess and _is_unbounded(design, name, priors.get(name)):
                 self._add_scalar(name, item.guess.start, item.guess.scale)
@@ -108,6 +113,18 @@ class Whitening:
             self.arrays[Key("whitened", (parameter, j))] = own.matrix
             self.maps.append((own.names, {"origin": own.origin, "basis": own.basis, "inverse": own.inverse}))
             self.unit.extend(own.unit)
+
+    def _add_curve(self, design: Design, curve: CurveGuess) -> None:
+        """Whiten by the curve's slopes. No step is longer than its parameter is large, so a ridge still looks flat."""
+        if not (names := [name for name in curve.names if name in self.normal_priors]):
+            return
+        root, sizes = np.sqrt(design.rows.counts.sum()), np.array([curve.size(name) for name in names])
+        precision = np.hypot([self.normal_priors[name][1] for name in names], root / sizes / LONGEST_STEP)
+        slopes = np.column_stack([curve.slopes[name] for name in names])
+        _, basis, inverse = whiten(factor(slopes, design.weights, None), curve.scale, precision)
+        origin = np.array([curve.values()[name] for name in names])
+        self.maps.append((names, {"origin": origin, "basis": basis * root, "inverse": inverse / root}))
+        self.unit.extend(np.ones(len(names)))
 
     def _add_location(self, design: Design, name: str) -> None:
         origin, scale = 0.0, 1.0  # a real parameter that is no location has no units

@@ -244,7 +244,7 @@ def _recoding(codings: Sequence[_Coding], changes: Mapping[Factor, str]) -> Reco
 def _kind(plan: Plan, factors: Sequence[Factor], table: Table) -> Kind:
     """Give all that the names of a group's parameters depend on: the labels that its columns have."""
     columns = [factor.columns[0] for factor in factors if _learns_levels(factor, table)]
-    columns += [name for item in plan.predictors.values() for group in item.side.groups for name in group.by]
+    columns += [name for term in plan.terms if term is not plan.serial for name in term.by]
     return tuple((name, *map(repr, table.levels(name))) for name in columns)
 
 

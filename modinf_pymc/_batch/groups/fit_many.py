@@ -22,12 +22,12 @@ from modinf_pymc._batch.groups.keys import Groups, key_names, split
 from modinf_pymc._calls import choice, chosen_seed, quiet, warn
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.design import model_table
-from modinf_pymc._data.table import Table, make_table
+from modinf_pymc._data.table import Table, column_names, make_table
 from modinf_pymc._diagnostics import Diagnostic, as_text, diagnostic, messages
 from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.fit import ModelFit
-from modinf_pymc._spec.model import CustomModel, Model, as_spec, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, as_spec, for_columns, plan_of
 from modinf_pymc.errors import DataError, SpecError
 
 STACK_GROUPS, STACK_ROWS = 2000, 500_000  # one stack's size, which bounds the memory
@@ -172,7 +172,7 @@ def fit_many(
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, COLUMNS)):
         raise SpecError("by must name at least one column.")
-    model = as_spec(model)
+    model = for_columns(as_spec(model), column_names(data), besides=names)
     with quiet():
         keys, table = keys_and_columns(model, data, names)
         groups = split(keys)

@@ -23,7 +23,7 @@ from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.table import Table, make_table
 from modinf_pymc._diagnostics import Diagnostic
 from modinf_pymc._selection.data import assemble
-from modinf_pymc._spec.model import CustomModel, Model, plan_of
+from modinf_pymc._spec.model import CustomModel, Model, for_columns, plan_of
 from modinf_pymc._spec.quantity import response_calls
 from modinf_pymc._store.files import digest
 from modinf_pymc.errors import DataError, NotConjugateError, SpecError
@@ -59,8 +59,13 @@ class Prepared:
 
 
 def _with_formulas(job: Job, files: Files) -> Job:
-    """Give a model without a formula the file's only column."""
+    """Write out any ``.`` in a formula, and give a model without one the file's only column."""
     bare = {name: own for name, own in job.models.items() if isinstance(own, Model) and own.formula is None}
+    if any(
+        isinstance(own, Model) and (plan_of(own).has_dot or "pi" in str(own.formula)) for own in job.models.values()
+    ):
+        header = list(header_of(files, job.read, job.by))
+        job = replace(job, models={name: for_columns(own, header, job.by) for name, own in job.models.items()})
     if not bare:
         return job
     advice, path = f"Give models.{next(iter(bare))} a formula, to say which it is for.", files.paths[0]

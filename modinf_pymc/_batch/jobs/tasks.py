@@ -59,7 +59,7 @@ def _model_rows(model: Model | CustomModel, table: Table) -> tuple[_Rows, Sequen
     if isinstance(model, CustomModel):
         return _Rows(table, list(table.columns)), list(table.columns)
     plan = plan_of(model)
-    labelled = plan.family.labelled or plan.has_groups or "C(" in str(model.formula)
+    labelled = plan.family.labelled or any(term.by for term in plan.terms) or "C(" in str(model.formula)
     return _Rows(table, plan.columns, numbers_as_labels=labelled), plan.columns
 
 

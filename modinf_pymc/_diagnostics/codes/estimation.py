@@ -16,6 +16,13 @@ CODES = {
         "one choice among them, and have no standard errors. Drop a term, fix a parameter, or add a prior.",
         "unidentified",
     ),
+    "starts_disagree": invalid(
+        "The curve has several maxima, and only one of many starts led to this one, so a higher one may have been "
+        "missed. Give start= values from a plot of the data.",
+        "not_converged",
+    ),
+    "better_than_start": info("The values in start lead to a lower maximum than this one, which other starts found."),
+    "small_basis": caution("{terms:list} bends as much as its basis allows, and may miss detail. Give it a larger k."),
     "not_converged": invalid(
         "The search did not converge, so these numbers cannot be trusted: {cause}.", "not_converged"
     ),

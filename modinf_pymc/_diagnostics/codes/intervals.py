@@ -9,6 +9,7 @@ CODES = {
         "The response is averaged over new groups, whichever group a row names. For a known group, use predict, or a "
         "posterior."
     ),
+    "without_past": info("The response is that of a series whose past is unknown. For forecasts, use predict."),
     "averaged_over_latent": info(
         "The response is averaged over new values of the latent variables. For those that the data shows, use "
         "predict, or a posterior."

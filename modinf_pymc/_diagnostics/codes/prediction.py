@@ -9,6 +9,11 @@ CODES = {
     "new_groups": info(
         "{factor!r} has rows in new groups ({levels}); their effects are drawn from the distribution of groups."
     ),
+    "new_series": info("{factor!r} has rows in new series ({levels}), which have no past to forecast from."),
+    "between_steps": invalid(
+        "{term} moves in steps of {spacing}, and the time {time} lies between two. Predict at whole steps, or give "
+        "it a finer step=."
+    ),
     "empty_truncation": invalid(
         "The family has no values within the bounds of row {rows:list}{under}, so the predictions there are NaN."
     ),

@@ -11,6 +11,7 @@ CODES = {
         "The likelihood of {models:list} is by Laplace's approximation, and that of others by quadrature, so "
         "differences in AIC and BIC include its error. For nested models, likelihood_ratio uses it on both."
     ),
+    "split_in_time": info("With an autoregression, each fold is forecast from the rows before it in {column!r}."),
     "marginal_criteria": info(
         "AIC and BIC are by maximum likelihood with the latent variables integrated out, and count only the parameters "
         "that remain. So they ask about new groups or series, where row-wise LOO asks about new rows of known ones. To "

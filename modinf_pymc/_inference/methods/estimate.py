@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ from modinf_pymc._inference.uncertainty.integration_bias import (
 from modinf_pymc._results.estimate import Estimate, target_of
 from modinf_pymc.errors import SpecError
 
+FULL, FEW_FUNCTIONS = 0.9, 7  # the share of its degrees of freedom at which a smooth wants more, unless it has very few
+
 
 def _point_problem(bound: BoundModel, target: Target) -> Problem:
     bound = integrated(bound)
@@ -60,7 +63,9 @@ def _loglik(problem: Problem, point: PointEstimate) -> float:
 
 
 def _with_cautions(problem: Problem, point: PointEstimate) -> PointEstimate:
-    """Add what the family has to say of its parameters' values."""
+    """Add what is known of other maxima, and what the family has to say of its parameters' values."""
+    for note in problem.cautions() if point.status == "ok" else ():
+        point = point.with_cause(note, np.full(len(point.values), note.status != "ok"))
     if not problem.bound.family.has_cautions or not np.isfinite(point.usable).all():
         return point
     for note in problem.bound.distribution(point.usable[None]).cautions():
@@ -96,9 +101,19 @@ def _as_estimate(problem: Problem, point: PointEstimate) -> Estimate:
     )
 
 
+def _with_room_to_bend(fit: Estimate) -> Estimate:
+    """Say where a smooth has used up its basis."""
+    if not fit._bound.plan.has_smooths or not fit._knows_its_uncertainty:
+        return fit
+    sizes = {own.label: len(own.names[0]) + 1 for own in fit._bound.builder.design.layout.processes}  # type: ignore[attr-defined]
+    full = [name for name, edf in fit.edf.items() if edf > FULL * sizes[name] and sizes[name] > FEW_FUNCTIONS]
+    return replace(fit, _diagnostics=(*fit._diagnostics, diagnostic("small_basis", terms=full))) if full else fit
+
+
 def _with_sound_integral(fit: Estimate) -> Estimate:
     """Where the error of the integral over latent variables moves the estimate, fit again by a finer one, or say so."""
     builder = fit._bound.builder
+    fit = _with_room_to_bend(fit)
     if builder.integration in (None, "exact") or not fit._knows_its_uncertainty:
         return fit
     bias = integration_bias(fit)
@@ -175,8 +190,8 @@ def fit_ml(
         a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
         returns the amount to take off the log-likelihood.
     reml : bool
-        For a normal model with group effects: maximise the restricted likelihood, which allows for the coefficients'
-        having been estimated, and so gives less biased standard deviations.
+        For a normal model with group effects, smooths or an autoregression: maximise the restricted likelihood, which
+        allows for the coefficients' having been estimated, and so gives less biased standard deviations.
     integration : {"auto", "laplace"}
         How to integrate latent variables out where that cannot be done exactly. ``auto`` uses adaptive quadrature where
         it can. ``laplace`` gives the numbers of R's lme4.

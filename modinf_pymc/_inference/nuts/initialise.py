@@ -47,7 +47,7 @@ def _improper_notes(names: list[str], code: str = "improper_posterior") -> Diagn
 
 def _untested_notes(problem: Problem) -> Diagnostics:
     """Say where a spread of latent variables has an improper prior, whose far tail we cannot test."""
-    spreads = {name for group in problem.bound.layout.effects for name in group.sds}
+    spreads = {name for group in problem.bound.layout.latent for name in group.sds}
     if not (names := [name for name in problem.bound.improper() if name in spreads]):
         return ()
     return (diagnostic("untested_propriety", parameters=names),)

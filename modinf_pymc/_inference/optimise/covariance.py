@@ -12,6 +12,7 @@ from modinf_pymc._data.layout import NO_GROUP
 from modinf_pymc._data.table import show
 from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed
 from modinf_pymc._families._correlations import least_eigenvalue
+from modinf_pymc._inference.optimise.gauss_newton import expected_information
 from modinf_pymc._inference.optimise.limiting import limiting_remark, may_be_limiting
 from modinf_pymc._inference.optimise.maximise import Optimum
 from modinf_pymc._inference.optimise.point import PointEstimate
@@ -244,7 +245,7 @@ def _covariance(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
 
 
 def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> PointEstimate:
-    information = optimum.information
+    information = expected_information(problem, optimum.u, optimum.information)
     if problem.kinked and not (np.linalg.eigvalsh(information * problem.unit * problem.unit[:, None]) > 1e-10).all():
         note = diagnostic("kink")
         return PointEstimate.without_errors(values, optimum.value, note)
@@ -254,7 +255,8 @@ def _regular(problem: Problem, optimum: Optimum, values: np.ndarray) -> PointEst
 def read_regular(problems: Sequence[Problem], optima: Sequence[Optimum]) -> list[PointEstimate | None]:
     """Read smooth, regular optima of one structure in one pass. Give None where a spread has collapsed after all."""
     stack, u, which = Stack(problems), np.array([own.u for own in optima]), np.arange(len(problems))
-    covariances = _covariance(np.array([own.information for own in optima]), stack.jacobians(u, which))
+    information = [expected_information(x, own.u, own.information) for x, own in zip(problems, optima, strict=True)]
+    covariances = _covariance(np.array(information), stack.jacobians(u, which))
     return [
         None if problem.collapsed(values) else PointEstimate(values, values, cov, optimum.value)
         for problem, optimum, values, cov in zip(problems, optima, stack.constrain(u, which), covariances, strict=True)

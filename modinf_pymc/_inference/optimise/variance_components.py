@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from modinf_pymc._backend.latent.modes import NoModeError
+from modinf_pymc._backend.mixed.designs import has_processes
 from modinf_pymc._backend.mixed.identification import confounded_covariances
 from modinf_pymc._backend.mixed.problem import FARTHEST, MarginalProblem
 from modinf_pymc._diagnostics import diagnostic, listed
@@ -27,12 +28,17 @@ WELL_KNOWN = 5.0  # standard errors between a spread and 0, from which a larger 
 HIGHER = 1e-4  # in the log-likelihood
 NEAR_TIE = 2.0
 LEVEL = 1e-3  # a slope, in natural units
+SIMPLER = {
+    "groups": "The groups differ no more than chance allows in some direction, so a simpler group term fits as well. ",
+    "smooth": "The smooth does not bend, so a simpler term fits as well. ",
+    "series": "The series varies no more than the family allows, so the model fits as well without it. ",
+}
 
 
 def _relative_spreads(problem: MarginalProblem, values: np.ndarray, term: int) -> np.ndarray:
     """Give the standard deviations of a term's principal components, against the rough ones, from the largest."""
     layout = problem.bound.layout
-    root = np.linalg.solve(problem.rough_roots[term], layout.effects[term].covariance_factor(layout.getter(values)))
+    root = np.linalg.solve(problem.rough_roots[term], layout.latent[term].covariance_factor(layout.getter(values)))
     return np.linalg.svd(root, compute_uv=False) if np.isfinite(root).all() else np.full(len(root), np.inf)
 
 
@@ -48,7 +54,7 @@ def _other_starts(problem: MarginalProblem, optimum: Optimum) -> list[np.ndarray
     """Give values at which one term's spread is near 0, or large. A costly model goes only to the other side."""
     layout, starts, is_costly = problem.bound.layout, [], problem.work > CHEAP
     known, estimate = _well_known_spreads(problem, optimum), problem.constrain(optimum.u)
-    for group, multiple in itertools.product(layout.effects, RESTARTS):
+    for group, multiple in itertools.product(layout.latent, RESTARTS):
         names = [name for name in group.sds if name in layout.free and not (is_costly and name in known)]
         sds, values = list(layout.positions(names)), problem.start_values[0].copy()
         is_small = (estimate[sds] < SMALL * values[sds]).all()
@@ -86,7 +92,9 @@ def _is_level(problem: MarginalProblem, optimum: Optimum) -> bool:
 
 def _between_modes(problem: MarginalProblem, optimum: Optimum) -> PointEstimate | None:
     """Explain a search that failed where some row's log density is not concave in its effects."""
-    if optimum.status != "not_converged" or problem.integral.method == "exact" or len(problem.pattern.index) == 1:
+    if optimum.status != "not_converged" or problem.integral.method == "exact":
+        return None
+    if has_processes(problem.design.plan) or len(problem.pattern.index) == 1:
         return None
     with suppress(NoModeError):
         if (np.einsum("pkkn->n", problem.integral.modes(optimum.u[None]).at.weights) < 0).any():
@@ -103,15 +111,15 @@ def _runaway(problem: MarginalProblem, optimum: Optimum) -> PointEstimate | None
     layout, values = problem.bound.layout, problem.constrain(optimum.u)
     if problem.integral.method == "exact":
         sigma = np.array(layout.names) == "sigma"
-        scale = problem.whitening.predictors[problem.pattern.parameters[0], 0].scale
+        scale = problem.whitening.predictors[layout.latent[0].parameter if layout.latent else "mu", 0].scale
         if optimum.status == "not_converged" and (values[sigma] < NO_NOISE * scale).any():
             return covariance.unbounded(problem, np.where(sigma, 0.0, values), sigma)
         return None
-    for term, group in enumerate(layout.effects):
+    for term, group in enumerate(layout.latent):
         if problem.has_free_roots and optimum.status != "ok" and _relative_spreads(problem, values, term)[0] > RUNAWAY:
             reason = (
-                f"{listed(group.sds)} grew without limit, as where each group has the same response throughout. "
-                "Give the group term a prior, and use fit_map or sample"
+                f"{listed(group.sds)} grew without limit, as where some groups or rows are predicted perfectly. "
+                "Give the term a prior, and use fit_map or sample"
             )
             return covariance.not_converged(values, optimum.value, reason)
     return None
@@ -122,7 +130,8 @@ def _single_labels(problem: MarginalProblem, optimum: Optimum) -> PointEstimate 
     design, names = problem.design, problem.bound.names
     if problem.target.kind != "ml" or not (design.plan.family.labelled or design.plan.family.name == "bernoulli"):
         return None
-    for group, levels in zip(problem.bound.layout.effects, problem.pattern.levels, strict=True):
+    for i, group in enumerate(problem.bound.layout.effects):
+        levels = problem.pattern.levels[i]
         sds = [name for name in group.sds if name in names]
         if sds and np.bincount(levels, design.rows.counts).max() == 1:
             note = diagnostic("single_observations", parameters=sds)
@@ -133,7 +142,7 @@ def _single_labels(problem: MarginalProblem, optimum: Optimum) -> PointEstimate 
 def _singular(problem: MarginalProblem, point: PointEstimate, term: int) -> PointEstimate:
     """Put a covariance on its boundary, where the search has ended within rounding of that."""
     layout, values = problem.bound.layout, point.usable.copy()
-    group, rough = layout.effects[term], problem.rough_roots[term]
+    group, rough = layout.latent[term], problem.rough_roots[term]
     sds, correlations = list(layout.positions(group.sds)), list(layout.positions(group.correlations))
     if _relative_spreads(problem, values, term)[-1] > VANISHED and (np.abs(values[correlations]) < 1 - 1e-14).all():
         return point
@@ -146,7 +155,7 @@ def _singular(problem: MarginalProblem, point: PointEstimate, term: int) -> Poin
     values[at_boundary] = np.sign(values[at_boundary])
     no_stderr[correlations] = True
     no_stderr |= at_boundary
-    remark = "The groups differ no more than chance allows in some direction, so a simpler group term fits as well. "
+    remark = SIMPLER[group.kind]
     if at_boundary.any():
         cause = covariance.boundary(problem, values, at_boundary, no_stderr, remark)
     else:
@@ -184,7 +193,11 @@ def diagnose_variances(problem: MarginalProblem, optimum: Optimum) -> PointEstim
     if confounded:
         point = _with_unidentified(problem, replace(point, n_confounded=n_lost), confounded)
     with suppress(NoModeError):
-        change = problem.integral.unsettled(problem.unconstrain(point.usable))
+        change = (
+            problem.integral.unsettled(problem.unconstrain(point.usable))
+            if problem.integral.method == "quadrature"
+            else 0
+        )
         if not change < UNSETTLED:
             point = point.with_cause(
                 diagnostic("unsettled_quadrature", change=change), np.ones(len(point.values), bool)

@@ -12,6 +12,7 @@ from modinf_pymc._backend.problem import ML, Problem
 from modinf_pymc._data.design import Design
 from modinf_pymc._inference.optimise.boundary import WEAK
 from modinf_pymc._inference.optimise.covariance import FLAT
+from modinf_pymc._inference.optimise.gauss_newton import expected_information
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._reference.linear import classical_solution, free_columns, free_names
 from modinf_pymc._reference.solution import Solution
@@ -65,7 +66,8 @@ def _measure(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.ndarra
     u = np.clip(np.where(np.isnan(u), start, u), start - reach, start + reach)
     objective = Objective([problem])
     objective.control(smooth=1.0, expected=1.0)
-    return u, start, np.nan_to_num(objective.information(u[None])[0]) * problem.unit * problem.unit[:, None]
+    information = expected_information(problem, u, objective.information(u[None])[0])
+    return u, start, np.nan_to_num(information) * problem.unit * problem.unit[:, None]
 
 
 def _may_have_identified_directions(estimate: Estimate, problem: Problem) -> bool:
@@ -90,7 +92,7 @@ def _directions(estimate: Estimate, problem: Problem, information: np.ndarray) -
 
 def approximation(estimate: Estimate, *, far_boundaries: bool = True) -> Approximation:
     """Measure the curvature at a maximum. A profile needs `far_boundaries` to find its way to a boundary."""
-    return _approximation(estimate, far_boundaries and bool(estimate._bound.layout.effects))
+    return _approximation(estimate, far_boundaries and bool(estimate._bound.layout.latent))
 
 
 @lru_cache(maxsize=4)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modinf_pymc._backend.latent.modes import NoModeError
+from modinf_pymc._backend.mixed.designs import has_processes
 from modinf_pymc._diagnostics import diagnostic
 from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._numerics.differences import CentralDifference
@@ -35,7 +36,7 @@ def integration_bias(fit: Estimate) -> pd.Series:
 
 def wants_partial_quadrature(fit: Estimate, bias: pd.Series) -> bool:
     """Tell whether quadrature over the largest factor is called for: to mend a bias, or as no other factor varies."""
-    if fit.integration != "laplace" or not fit._bound.layout.effects:
+    if fit.integration != "laplace" or not fit._bound.layout.effects or has_processes(fit._bound.plan):
         return False
     pattern, layout = approximation(fit, far_boundaries=False).problem.integral.pattern, fit._bound.layout
     if pattern.width > 1 or pattern.index.shape[1] * fit.n_params**3 > MAX_WORK:

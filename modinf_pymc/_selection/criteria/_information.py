@@ -30,7 +30,9 @@ class InformationCriterion(Criterion):
         cells = {"n_params": fit.n_params, "loglik": fit.loglik, self.column: getattr(fit, self.name)}
         if fit.status == "unbounded":
             return Score(cells, failure="a model whose likelihood is unbounded is never ranked.")
-        has_groups = fit.integration and NEW_GROUPS not in fits.notes
+        has_groups = (
+            fit._bound.plan.has_groups or (fit.integration and fit._bound.in_code)
+        ) and NEW_GROUPS not in fits.notes
         return Score(cells, [NEW_GROUPS] if has_groups else [], failure=self.undefined(fit.n_params, fit.n_obs))
 
     def weights(self, table: pd.DataFrame) -> pd.Series:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from modinf_pymc._selection.criteria._predictive import ValidationCriterion
-from modinf_pymc._selection.model_fits import ModelFits
+from modinf_pymc._selection.model_fits import ModelFits, require_exchangeable
 from modinf_pymc._selection.splits import Split
 from modinf_pymc._selection.validate import Validation, leave_one_out
 
@@ -13,6 +13,7 @@ class ExactLoo(ValidationCriterion):
     rank = 50
 
     def validation(self, fits: ModelFits, splits: list[Split], *settings: Any) -> Validation:
+        require_exchangeable(fits.bound)
         return leave_one_out(fits.bound, *settings)
 
 

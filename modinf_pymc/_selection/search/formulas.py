@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from modinf_pymc._data.matrix import Matrix
-from modinf_pymc._spec.formula import parse_formula
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.formula import RightSide, parse_formula
+from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.syntax import Names, quoted, tokenize
 from modinf_pymc._terms._base import Interaction, term_name
 from modinf_pymc._terms.groups import GroupTerm
@@ -29,10 +29,11 @@ def _named_terms(text: Any, terms: Sequence[Interaction]) -> list[Interaction]:
     return [term for term in terms if frozenset(term) in named]
 
 
-def kept_terms(terms: Sequence[Interaction], keep: Any) -> list[Interaction]:
-    """List the terms that are always in: the intercept, those in `keep`, and the lower terms of those."""
+def kept_terms(side: RightSide, keep: Any) -> list[Interaction]:
+    """List the terms that are always in: the intercept, a smooth's slope, those in `keep`, and their lower terms."""
+    terms = side.terms
     texts = keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
-    named = [(), *(term for text in texts for term in _named_terms(text, terms))]
+    named = [(), *side.implied, *(term for text in texts for term in _named_terms(text, terms))]
     return [term for term in terms if any(set(term) <= set(own) for own in named)]
 
 
@@ -63,10 +64,9 @@ class ModelWriter:
     def __init__(self, model: Model, matrix: Matrix, optional: Sequence[Interaction]) -> None:
         self._spec = model.to_dict()
         main, *self._further = [model.formula] if isinstance(model.formula, str) else model.formula or ()
-        side = parse_formula(main)[1]
-        assert side is not None
-        self._intercept = [term for term in side.terms if not term]  # as written, even where it has no column
-        self._left = _left_side(main)
+        side = next(iter(plan_of(model).predictors.values())).side
+        self._intercept = [()] * (side.fixed.has_cuts or () in side.terms)
+        self._left, self._implied = _left_side(main), side.implied
         self._rest = [f"offset{factor.text.removeprefix('I')}" for factor in side.offset.factors]
         self._rest += [_group_text(group) for group in side.groups]
         self._rest += [term.text for term in side.others]
@@ -88,7 +88,8 @@ class ModelWriter:
 
     def formula(self, terms: Sequence[Interaction]) -> str:
         """Write the main formula."""
-        return f"{self._left} ~ {' + '.join([*_summands([*self._intercept, *terms]), *self._rest])}"
+        written = [*self._intercept, *(own for own in terms if own not in self._implied)]
+        return f"{self._left} ~ {' + '.join([*_summands(written), *self._rest])}"
 
     def model(self, terms: Sequence[Interaction]) -> Model:
         """Write the whole spec."""

@@ -55,7 +55,7 @@ class Space:
             raise SpecError("search needs a regression with terms to choose among, such as 'y ~ a + b + c'.")
         self.matrix = design.encoder.matrices[self._parameters[0]]
         self.all_terms = design.plan.predictors[self._parameters[0]].side.terms
-        self.kept = kept_terms(self.all_terms, keep)
+        self.kept = kept_terms(next(iter(design.plan.predictors.values())).side, keep)
         free = [term for term in self.all_terms if term not in self.kept]
         self.terms = sorted(free, key=lambda term: (len(term), -self.matrix.terms.count(term_name(term))))
         if not self.terms:
