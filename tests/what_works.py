@@ -1,5 +1,6 @@
 """Try every estimator, criterion and question on a small model of each kind, for the manual's table."""
 
+import re
 import tempfile
 import warnings
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ def simulated_rows(n=72):
     columns = {"x": x, "g": g, "h": h, "y": y, "count": count, "wait": wait}
     return pd.DataFrame(columns).assign(
         site="a",
+        t=np.arange(n),
         share=wait / (1 + wait),
         z=y + rng.normal(size=n),
         event=rng.binomial(1, 0.8, size=n),
@@ -67,6 +69,9 @@ KINDS = {
     "Ordinal": mi.Model("ordinal", "label ~ x", levels=["a", "b", "c"]),
     "Multinomial": mi.Model("categorical", "label ~ x"),
     "Vector response": mi.Model("multivariate_normal", "columns(y, z) ~ x"),
+    "Curve": mi.Model("normal", "y ~ a * exp(b * x)", nonlinear=["a", "b"]),
+    "Smooth": mi.Model("normal", "wait ~ s(x)"),
+    "Autoregression": mi.Model("normal", "y ~ x + ar(t)"),
     "Linear mixed model": mi.Model("normal", "y ~ x + (1 | g)"),
     "Generalised linear mixed model": mi.Model("poisson", "count ~ x + (1 | g)"),
     "Crossed random effects": mi.Model("normal", "y ~ x + (1 | g) + (1 | h)"),
@@ -124,8 +129,8 @@ class Trial:
             )
         else:
             spec = self.model.to_dict()
-            formulas = [text.replace("~ x", "~ 1") for text in np.atleast_1d(spec["formula"])]
-            null = mi.Model.from_dict(spec | {"formula": formulas})
+            formulas = [re.sub(r"~ (x|s\(x\)|a \* exp.*)", "~ 1", text) for text in np.atleast_1d(spec["formula"])]
+            null = mi.Model.from_dict(spec | {"formula": formulas, "nonlinear": None})
         return mi.likelihood_ratio(null, self.model, self.data, replicates=50, seed=1).p_value
 
     def reloaded(self):

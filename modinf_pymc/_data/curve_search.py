@@ -7,10 +7,12 @@ search goes on until several runs agree on the best fit.
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import optimize
 
 from modinf_pymc._numerics.least_squares import levenberg_marquardt, solve_damped, sum_of_squares
 from modinf_pymc._spec.expression import Expression
@@ -189,8 +191,11 @@ def _from_start(problem: LeastSquares, start: Mapping[str, float]) -> tuple[np.n
     point = np.array([[start.get(name, np.nan) for name in problem.names]])
     if np.isnan(point[0, ~problem.is_linear]).any():
         return problem.improved(problem.guesses(start, np.random.default_rng(0)), LAST_ITERATIONS)
-    whole = levenberg_marquardt(problem.residuals, point, LAST_ITERATIONS)[0]
-    return problem.improved(np.vstack([whole, point]), LAST_ITERATIONS)
+    if np.isfinite(problem.residuals(point)).all():
+        with suppress(ValueError, np.linalg.LinAlgError):  # it has met a slope that is not finite
+            whole = optimize.least_squares(problem.residuals, point[0], x_scale="jac", max_nfev=LAST_ITERATIONS).x
+            point = np.vstack([whole, point])
+    return problem.improved(point, LAST_ITERATIONS)
 
 
 def _scattered(problem: LeastSquares, least: float) -> tuple[np.ndarray, np.ndarray]:
@@ -227,12 +232,11 @@ def search(problem: LeastSquares, start: Mapping[str, float], bounds: np.ndarray
     some = problem.some_rows()
     own, own_squares = _from_start(some, start) if start else (np.empty((0, len(some.names))), np.empty(0))
     points, squares = _scattered(some, own_squares.min(initial=np.inf))
-    faults = ((points < bounds[0]) | (points > bounds[1])).sum(axis=1).astype(float)
-    if start:
-        distances = np.abs(points - [start.get(name, np.nan) for name in some.names]) / np.abs(points)
-        faults += np.tanh(np.nansum(distances, axis=1) / 100)
-    faults = np.r_[np.arange(-len(own), 0), faults]
     points, squares = np.vstack([own, points]), np.r_[own_squares, squares]
+    given = np.where(some.is_linear, np.nan, [start.get(name, np.nan) for name in some.names])
+    distances = np.nan_to_num((points - given) / (np.abs(points) + np.abs(given))) ** 2  # each is below 1
+    faults = ((points < bounds[0]) | (points > bounds[1])).sum(axis=1) + distances.mean(axis=1).round(4)
+    faults[: len(own)] = np.arange(-len(own), 0)
     is_best = _ties(squares, squares.min(), some)
     best = points[_distinct_best(some, points, squares, faults)]
     if some is not problem and len(best):

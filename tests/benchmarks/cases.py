@@ -18,6 +18,7 @@ from models import clusters, regressions
 from nightly import larger_than_memory, nightly_update, workers
 from scipy import special
 from searches import search_chains, search_linear, search_logistic
+from terms import autoregression, curves, smooths
 
 import modinf_pymc as mi
 
@@ -366,6 +367,9 @@ CASES = {
         crossed,
         by_hand,
         random_walk,
+        autoregression,
+        smooths,
+        curves,
         nightly_update,
         larger_than_memory,
     )

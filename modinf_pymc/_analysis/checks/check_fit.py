@@ -53,6 +53,8 @@ def _tests(pairs: np.ndarray, statistics: Sequence[Statistic]) -> _Tests:
     every = np.where(np.abs(every - observed) <= SAME * np.abs(observed), observed, every)
     above, below = (stats.rankdata(sign * every, "max", axis=0) / len(every) for sign in (-1, 1))
     p_values = np.where(two_sided, np.minimum(2 * np.minimum(above, below), 1), above)
+    by_normal = 2 * stats.norm.sf(np.abs(every - centre) / np.maximum(every.std(axis=0), SAME))
+    p_values = np.where([own.is_normal for own in statistics], by_normal, p_values)
     # Many data sets share the smallest p-value that there can be, so distance from the others decides among them.
     distances = np.nan_to_num(np.abs(every - centre) / every.std(axis=0), posinf=0.0)
     strangeness = np.where(p_values <= (1 + two_sided) / len(every), distances, -p_values)

@@ -45,7 +45,9 @@ def _along(name: str, time: np.ndarray, candidates: dict[str, np.ndarray]) -> St
         if (pairs := _successive(time, series)) is not None and pairs.shape[1] >= FEWEST_PAIRS:
             term = f"ar({quoted(name)}{f', by={quoted(by)}' if by else ''})"
             along = Covariate(name, name, term, time, is_category=False)
-            return Statistic(f"serial correlation along {name}", "serial", partial(_correlation, pairs), True, along)
+            return Statistic(
+                f"serial correlation along {name}", "serial", partial(_correlation, pairs), True, along, is_normal=True
+            )
     return None
 
 

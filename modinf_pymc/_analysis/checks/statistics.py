@@ -73,6 +73,7 @@ class Statistic:
     two_sided: bool = False
     along: Covariate | None = None
     harmless: tuple[float, float] = (np.nan, np.nan)
+    is_normal: bool = False  # whether its simulated values are nearly so, which gives their tails without noise
 
 
 def _anderson_darling(sets: Datasets) -> np.ndarray:

@@ -38,6 +38,7 @@ class _Ends:
         self.local, self.entries, self.cutoff = local, np.tile(entries, 2), cutoffs.ravel()
         self.sign, self.scale = np.repeat([-1.0, 1.0], len(entries)), local.scale.take(self.entries)
         self.inside = self.sign * self.scale.forward(local.estimate[self.entries])
+        self.origin = self.inside.copy()
         self.outside, self.end = np.full(len(self.sign), np.inf), np.where(self.inside == np.inf, np.inf, np.nan)
         self.on_plateau = local.on_plateau[self.entries]
         # A search can leave a plateau only at an end of the range, where it has just one way to go.
@@ -78,7 +79,12 @@ class _Ends:
         return self.scale.inverse(self.sign * self.end).reshape(2, -1)
 
     def _open_lost_ends(self) -> None:
-        """A search fails where its quantity jumps to the end of its range, as a moment does when it ceases to exist."""
+        """A search fails where its quantity jumps to the end of its range, as a moment does when it ceases to exist.
+
+        It also runs out of digits on a level ridge, such as that of a series' spread near a unit root.
+        """
+        is_far_out = ~self.scale.is_plain & (self.inside - self.origin > LONGEST_LOG_STRIDE) & np.isfinite(self.origin)
+        self.end[np.isnan(self.end) & is_far_out & np.isinf(self.outside)] = np.inf
         lost = np.flatnonzero(np.isnan(self.end))
         if len(lost):
             places = self.scale.take(lost).forward(self.local.at(self.local.probes, self.entries[lost]))
@@ -210,7 +216,7 @@ def _searched_in_either_coordinates(
     local: LocalQuantity, entries: np.ndarray, cutoffs: np.ndarray, ends: np.ndarray, roots: np.ndarray
 ) -> float:
     """Do as `_searched` does. The boundary of the groups' covariance is reached only where it lies at infinity."""
-    effects = local.fit._bound.layout.effects
+    effects = local.fit._bound.layout.latent
     names = np.array(local.quantity.parameters or [""] * len(local.quantity.labels))[entries]
     of_groups = np.isin(names, [name for group in effects for name in (*group.sds, *group.correlations)])
     left, gain = np.isnan(ends).any(axis=0) | np.isnan(roots), 0.0

@@ -153,12 +153,21 @@ def _with_collinearity(problem: Problem, point: PointEstimate) -> PointEstimate:
     return point.with_cause(covariance.unidentified(problem.unpinned), np.isin(problem.bound.names, problem.unpinned))
 
 
+def _is_on_ridge(problem: Problem, optimum: Optimum) -> bool:
+    """Along a bent ridge, as where a curve reads only the product of two parameters, rounding leaves some curvature."""
+    if problem.bound.plan.curve is None or optimum.status != "ok":
+        return False
+    return np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] < covariance.FLAT
+
+
 def diagnose_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
     """Give the estimate that an optimum leads to, with every cause of its status."""
     if optimum.status == STOPPED_SHORT:
         reason = "pm.find_MAP stopped short of the maximum. Centre and scale the predictors"
         return covariance.not_converged(problem.constrain(optimum.u), optimum.value, reason)
     optimum = at_its_limit(problem, optimum)
+    if _is_on_ridge(problem, optimum):
+        optimum = replace(optimum, status="unidentified")
     if problem.regression is None:
         return _with_collinearity(problem, covariance.read_optimum(problem, optimum))
     return _with_collinearity(problem, _diagnosed(problem.regression, optimum, may_separate=True))
@@ -167,7 +176,7 @@ def diagnose_optimum(problem: Problem, optimum: Optimum) -> PointEstimate:
 def _is_plain(problem: Problem, optimum: Optimum) -> bool:
     if optimum.status != "ok" or optimum.on_link_bound or problem.kinked or problem.unpinned or problem.integral:
         return False
-    if may_be_limiting(problem, optimum):
+    if may_be_limiting(problem, optimum) or _is_on_ridge(problem, optimum):
         return False
     return problem.regression is None or not _in_doubt(problem.regression, optimum)
 

@@ -78,6 +78,8 @@ def choose(problem: Problem, optima: list[Optimum]) -> Optimum:
     if len(optima) == 1 and mixture is None:
         return optima[0]
     best = _highest(optima) if mixture is None else _best_mixture(problem, mixture, optima)
+    if problem.bound.plan.curve:  # of its mirror images, the first start has the one that is wanted
+        best = next((own for own in optima if own.status == best.status and own.value > best.value - DISTINCT), best)
     others = [item for item in optima if item.status == "ok" and abs(item.value - best.value) > DISTINCT]
     best = replace(best, rivals=tuple({round(item.value, 4): item for item in others}.values()))
     return best if mixture is None else _in_order(problem, mixture, best)
