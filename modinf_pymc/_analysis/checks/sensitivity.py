@@ -35,8 +35,8 @@ def _power_scaled(names: list[str], values: np.ndarray, log_density: np.ndarray)
 
 
 def watched_names(bound: BoundModel) -> list[str]:
-    """List the parameters, without the group effects."""
-    latent = {name for group in bound.layout.effects for names in group.names for name in names}
+    """List the parameters, without the latent effects."""
+    latent = set(bound.layout.latent_names)
     return [name for name in bound.names if name not in latent]
 
 

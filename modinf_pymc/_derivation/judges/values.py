@@ -57,7 +57,7 @@ def likelihood_at_points(
 
 def _reads_effects(form: Any, truth: Truth) -> bool:
     """Tell whether a claim changes with the group effects. A function may read them from ``params``."""
-    if not truth.bound.layout.effects:
+    if not truth.bound.layout.latent:
         return False
     point = truth.points_for(POSTERIOR, truth.effort.points)[0]
     moved = point.copy()

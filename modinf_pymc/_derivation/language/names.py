@@ -102,8 +102,7 @@ def vectors(bound: BoundModel) -> dict[str, list[int]]:
     for item in bound.plan.parameters:
         if item.entry is not None and item.name in index:  # such as mu[a] and mu[b]
             found.setdefault(item.stem, []).append(index[item.name])
-    effects = [name for group in bound.layout.effects for names in group.names for name in names]
-    found.setdefault("effects", [index[name] for name in effects if name in index])
+    found.setdefault("effects", [index[name] for name in bound.layout.latent_names if name in index])
     return {key: places for key, places in found.items() if places and key not in index}
 
 

@@ -32,7 +32,7 @@ def require_plain_rows(bound: BoundModel, subject: str) -> None:
     """Raise unless the model says how each row's response comes about, whatever the other rows are."""
     if bound.response_form.kind in ("censored", "interval"):
         raise UndefinedError(f"{subject} depends on how rows come to be censored, which the model does not say")
-    if bound.joint or bound.plan.has_groups:
+    if bound.joint or bound.layout.latent or bound.plan.serial:
         raise ImpreciseError(f"{subject} is computed only for independent rows, and these share effects or a density")
 
 

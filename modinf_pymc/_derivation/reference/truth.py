@@ -106,8 +106,8 @@ class Truth:
 
     @property
     def marginal(self) -> "Truth":
-        """The same case with any group effects integrated out, as ML and MAP fit it."""
-        if not self.bound.plan.has_groups or marginal_builder(self.bound):
+        """The same case with any latent effects integrated out, as ML and MAP fit it."""
+        if not self.bound.layout.latent or marginal_builder(self.bound):
             return self
         builder = marginal_builder(self._integrated.bound)
         assert builder is not None
