@@ -4,6 +4,7 @@ from ._analysis.checks.likelihood_ratio import likelihood_ratio as likelihood_ra
 from ._analysis.checks.residuals import residuals as residuals
 from ._analysis.effects.effects import effects as effects
 from ._analysis.intervals.intervals import intervals as intervals
+from ._analysis.simulate import simulate as simulate
 from ._backend.to_pymc import to_pymc as to_pymc
 from ._batch.forecasts.predict_many import predict_many as predict_many
 from ._batch.groups.fit_many import fit_many as fit_many
@@ -12,6 +13,7 @@ from ._batch.running.run import run_job as run_job
 from ._data.files import read_data as read_data
 from ._derivation.calibrate import calibrate as calibrate
 from ._derivation.check import check_derivation as check_derivation
+from ._inference.methods.approximate import approximate as approximate
 from ._inference.methods.estimate import fit_map as fit_map
 from ._inference.methods.estimate import fit_ml as fit_ml
 from ._inference.methods.exact import exact as exact
@@ -33,9 +35,11 @@ from ._selection.average import average as average
 from ._selection.compare import compare as compare
 from ._selection.comparison import Comparison as Comparison
 from ._selection.evidence import evidence as evidence
+from ._selection.prior.tune import tune_prior as tune_prior
 from ._selection.search.result import Search as Search
 from ._selection.search.run import search as search
 from ._selection.tune import tune_penalty as tune_penalty
+from ._selection.update import update as update
 from ._spec.model import CustomModel as CustomModel
 from ._spec.model import Model as Model
 from ._store import load as load

@@ -80,6 +80,10 @@ class Builder(ABC):
         """Bind the same model to other rows, with the priors and transforms that it has now, where it can."""
         return self.reweighted(counts, table)
 
+    def extended(self, table: Table, *, priors: bool) -> "BoundModel":
+        """Bind the model to its own rows and then further ones, with its transforms and any `priors` where it can."""
+        return self.rebound(table, np.ones(len(table)))
+
     def heldout(self, values: np.ndarray, source: Table, index: np.ndarray, seed: int) -> ResponseDistribution:
         """Give the distribution of some rows of `source`, which the model was trained without."""
         return self.distribution(values, source.take(index), True, seed)

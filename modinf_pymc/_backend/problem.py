@@ -36,6 +36,7 @@ class Target:
 
     kind: str
     penalty: float | Callable[[dict[str, Any]], Any] | None = None
+    l1_ratio: float = 0.0  # the share of a numeric penalty that is on the absolute values
 
     @property
     def key(self) -> Hashable:

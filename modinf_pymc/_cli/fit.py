@@ -13,10 +13,11 @@ from modinf_pymc._diagnostics import diagnostic, messages
 
 # Each method's function, and the flags that it takes.
 _METHODS = {
-    "ml": ("fit_ml", ["penalty", "reml", "integration", "missing"]),
+    "ml": ("fit_ml", ["penalty", "l1_ratio", "reml", "integration", "missing"]),
     "map": ("fit_map", ["integration", "missing"]),
     "sample": ("sample", ["draws", "chains", "seed", "missing"]),
     "exact": ("exact", ["missing"]),
+    **{name: ("approximate", ["method", "draws", "seed", "missing"]) for name in ("laplace", "advi", "fullrank_advi")},
 }
 
 
@@ -54,7 +55,9 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
         scores = (
             {} if result.penalty or result.reml else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
         )
-        return content | scores | {"penalty": result.penalty}
+        return (
+            content | scores | {"penalty": result.penalty} | ({"l1_ratio": result.l1_ratio} if result.l1_ratio else {})
+        )
     content["priors"] = result.priors
     if method == "exact":
         content["log_evidence"] = result.log_evidence if proper else None
@@ -147,11 +150,12 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
     type=click.Choice(list(_METHODS)),
     default="ml",
     show_default=True,
-    help="Maximum likelihood, posterior mode, NUTS, or a closed form.",
+    help="Maximum likelihood, posterior mode, NUTS, a closed form, or an approximate posterior.",
 )
 @model_flags
 @click.option("--components", type=int, default=1, help="The number of components, for a mixture.")
-@click.option("--penalty", type=float, help="The L2 penalty, for ml.")
+@click.option("--penalty", type=float, help="The penalty, for ml.")
+@click.option("--l1-ratio", type=float, default=0.0, help="Its share on absolute values: 0 is ridge, and 1 the lasso.")
 @click.option("--reml", is_flag=True, help="Restricted maximum likelihood, for a normal model with group effects.")
 @click.option(
     "--integration",
@@ -176,7 +180,7 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     from modinf_pymc._cli.source import Source
     from modinf_pymc._spec.model import plan_of
 
-    if flags["penalty"] is not None and method != "ml":
+    if (flags["penalty"] is not None or flags["l1_ratio"]) and method != "ml":
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
     if flags["reml"] and method != "ml":
         raise click.UsageError(f"--reml belongs to --method ml, not to {method}.")
@@ -190,13 +194,14 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
     model = source.with_columns(model)
     frame = source.read(plan_of(model).columns)
     function, options = _METHODS[method]
-    result = getattr(mi, function)(model, frame, **{name: flags[name] for name in options})
+    known = flags | ({"method": method, "draws": flags["draws"] * flags["chains"]} if function == "approximate" else {})
+    result = getattr(mi, function)(model, frame, **{name: known[name] for name in options})
     if flags["save"] is not None:
         mi.save(result, flags["save"])
     idle = given("priors") if method == "ml" else []
     if method not in ("ml", "map"):
         idle += given("integration")
-    if method != "sample":
+    if "draws" not in options:
         idle += given("draws", "chains")
     notes = [
         *messages(frame.attrs["notes"]),

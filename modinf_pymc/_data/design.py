@@ -11,7 +11,7 @@ import pandas as pd
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.guesses import Guesses
 from modinf_pymc._data.layout import Layout, SpecLayout
-from modinf_pymc._data.learnt import Learnt, learn, learn_labels
+from modinf_pymc._data.learnt import Learnt, Source, learn, learn_labels
 from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.priors import resolve_priors
 from modinf_pymc._data.response import as_columns, raw_bounds
@@ -127,6 +127,13 @@ class Design:
             raise DataError("A row at a new time cannot be added to a fit.")
         rows = replace(rows, weights=counts[index].astype(float))
         return replace(self, table=table, rows=rows, notes=(), inherited=self.priors)
+
+    def extended(self, table: Table, *, priors: bool) -> "Design":
+        """Fit a longer table with the same transforms, and the same `priors`. It may have new groups and times."""
+        source, learnt = Source(table, None), self.encoder.learnt
+        learnt = replace(learnt, terms=[term.extended(source) for term in learnt.terms])
+        found = make_design(self.model, table, learnt=learnt)
+        return replace(found, inherited=self.priors) if priors else found
 
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> Self:
         """Keep all but the response. `low` holds values as a distribution draws them, and `high` any censored ends."""

@@ -46,7 +46,7 @@ def _resolve(
         if found is None:
             raise SpecError(
                 f"The prior {prior.text!r} for {name!r} reads {other!r}, which has no single value in this model. Only "
-                "check_derivation takes a free hyperparameter: put a number in its place. "
+                "tune_prior and check_derivation take a free hyperparameter: put a number in its place. "
                 f"{suggest(other, layout.index)}"
             )
         if any(read not in layout.free or layout.free[read].entries for read in found.names) or (

@@ -361,6 +361,19 @@ def table_or_arrays(data: Any) -> Table:
     return Table({}, pd.RangeIndex(0), "arrays", {str(name): np.array(values) for name, values in data.items()})
 
 
+def appended(first: Table, second: Table) -> Table:
+    """Put the rows of `second`, which has at least the same columns, below those of `first`."""
+    columns = {}
+    for name, own in first.columns.items():
+        values = pd.concat([pd.Series(np.asarray(own)), pd.Series(np.asarray(second.columns[name]))])
+        columns[name] = _column(values, f"Column {name!r}")
+        if isinstance(own, pd.Categorical):
+            levels = own.categories.append(pd.Index(values.dropna().unique())).unique()
+            columns[name] = pd.Categorical(values, levels, own.ordered)
+    labels = first.labels.append(second.labels)
+    return replace(first, columns=columns, labels=labels if labels.is_unique else pd.RangeIndex(len(labels)))
+
+
 def column_names(data: Any) -> list[str]:
     """Name a table's columns, without copying any. One sequence has none."""
     if isinstance(data, Table):

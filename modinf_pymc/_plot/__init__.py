@@ -35,7 +35,7 @@ def plot(
         - Parameters: ``posterior``, ``coefficients``, ``profile``, ``trace``, ``groups``, ``latent``.
         - Predictions: ``fit``, ``qq``, ``band``, ``rows``.
         - Answers: ``curves``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
-        - Selection: ``criteria``, ``probabilities``, ``validation``, ``evidence``.
+        - Selection: ``criteria``, ``probabilities``, ``validation``, ``path``, ``evidence``.
         - A search: ``inclusion``, ``models``.
         - Checks: ``claims``, ``ranks``, ``checks``.
     ax : matplotlib.axes.Axes or array of them, optional

@@ -21,6 +21,7 @@ from modinf_pymc._plot import (
     search,
     selection,
     smooths,
+    tuning,
 )
 from modinf_pymc._plot.canvas import Canvas
 from modinf_pymc._plot.forecast import Forecast, contenders, forecast
@@ -32,7 +33,7 @@ from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.predictive import Predictive
 from modinf_pymc._results.report import Report
-from modinf_pymc._results.tuning import Tuning
+from modinf_pymc._results.tuning import PenaltyTuning, PriorTuning
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.search.result import Search
 from modinf_pymc.errors import SpecError
@@ -158,10 +159,14 @@ def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) 
             return _predictions(own, x) | {"probabilities": weights} | _answers(result, own, parameter, x, by)
         case Comparison():
             return _comparison(result, x)
-        case Tuning():
-            return {"validation": partial(selection.validation, result=result)} | _fitted(
-                result.estimate, parameter, x, by
-            )
+        case PenaltyTuning():
+            own_pictures: Pictures = {
+                "validation": partial(tuning.validation, result=result),
+                "path": partial(tuning.path, result=result),
+            }
+            return own_pictures | _fitted(result.estimate, parameter, x, by)
+        case PriorTuning():
+            return {"evidence": partial(tuning.evidence_curves, result=result)}
         case Evidence():
             return {"evidence": partial(selection.evidence, result=result)}
         case LikelihoodRatio():

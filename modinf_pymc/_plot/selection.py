@@ -1,4 +1,4 @@
-"""Pictures of model selection: criteria, weights, an evidence, and the validation curve of a penalty."""
+"""Pictures of model selection: criteria, weights and an evidence."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from modinf_pymc._diagnostics import listed
 from modinf_pymc._plot.canvas import (
     BLUE,
     COLOURS,
-    GREY,
     LIGHT,
     MARKERS,
     MAX_ROWS,
@@ -24,7 +23,6 @@ from modinf_pymc._plot.canvas import (
 from modinf_pymc._plot.forecast import with_status
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.evidence import Evidence
-from modinf_pymc._results.tuning import Tuning
 from modinf_pymc._selection.comparison import STACKING, Comparison, weighting_criterion
 from modinf_pymc._selection.criteria import Criterion, all_criteria, criteria_named
 from modinf_pymc.errors import SpecError
@@ -162,27 +160,3 @@ def evidence(canvas: Canvas, result: Evidence) -> None:
     name_rows(ax, [result.method], [number(result.log_evidence, result.se)])
     ax.set_xlabel("log evidence")
     canvas.heading("Evidence", "bar: ±1 Monte Carlo standard error" if result.se > 0 else "")
-
-
-def validation(canvas: Canvas, result: Tuning) -> None:
-    """Draw the held-out score of each penalty."""
-    table = result.table.sort_index()
-    penalties, scores = table.index.to_numpy(float), table["elpd_kfold"].to_numpy(float)
-    finite, ax = np.isfinite(scores), canvas.single()
-    errors = np.nan_to_num(table["difference_se"].to_numpy(float)[finite])
-    bars = "±1 standard error of the difference from the best"
-    ax.errorbar(penalties[finite], scores[finite], errors, fmt="o-", color=BLUE, ecolor=GREY, markersize=4, label=bars)
-    ax.axvline(result.best, color=RED, linestyle="--", linewidth=1, label=f"best: {result.best:.3g}")
-    if not finite.all():
-        low = np.full((~finite).sum(), 0.03)
-        ax.plot(penalties[~finite], low, "x", color=RED, transform=ax.get_xaxis_transform(), label="no finite score")
-    positive = penalties[penalties > 0]
-    if len(positive) > 1 and positive.max() > 20 * positive.min():
-        if len(positive) < len(penalties):
-            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
-        else:
-            ax.set_xscale("log")
-        ax.autoscale_view()
-    ax.set(xlabel="penalty γ", ylabel="held-out log density (higher is better)")
-    canvas.heading("Validation curve")
-    canvas.legend()

@@ -36,7 +36,8 @@ def as_gamma(prior: Prior, name: str) -> tuple[float, float] | None:
     return None
 
 
-def _as_beta(prior: Prior) -> tuple[float, float] | None:
+def as_beta(prior: Prior) -> tuple[float, float] | None:
+    """Give the two shapes where the prior is a beta distribution."""
     if prior.is_kernel:
         return beta_kernel(prior, "p")
     values = prior.values()
@@ -53,15 +54,29 @@ def _dirichlet_mode(counts: np.ndarray) -> np.ndarray:
     return excess / excess.sum() if excess.any() else counts * np.nan
 
 
+def outcomes(design: Design, rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's successes and failures."""
+    if design.plan.family.name == "geometric":
+        return np.ones(len(y)), y - 1
+    return y, design.encoder.known(rows).get("n", 1) - y
+
+
+def times_at_risk(design: Design, rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each row's events and time, under the exponential. A row that is censored at 0 is open at both ends."""
+    if design.encoder.response.kind != "censored" or not len(y):
+        return np.ones(len(y), bool), y
+    return rows.response["above"] == rows.response["at_most"], np.maximum(rows.response["above"], 0)
+
+
 def _beta(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
-    if (prior := _as_beta(design.priors["p"])) is None:
+    if (prior := as_beta(design.priors["p"])) is None:
         return None
 
     def trials(of: Rows) -> np.ndarray:
         return np.broadcast_to(design.encoder.known(of).get("n", 1), of.n)
 
     n, geometric = trials(rows), design.plan.family.name == "geometric"
-    successes, failures = (w.sum(), w @ (y - 1)) if geometric else (w @ y, w @ (n - y))
+    successes, failures = (w @ own for own in outcomes(design, rows, y))
     a, b = prior[0] + successes, prior[1] + failures
     if min(a, b) <= 0:
         raise FitError("The posterior of 'p' is improper: under this prior, the data must hold more of each outcome.")
@@ -120,7 +135,7 @@ def _gamma_solution(name: str, a: float, b: float, log_evidence: float, distribu
     return Solution(f"Gamma({a:g}, {b:g})", lambda _: stats.gamma(a, scale=1 / b), mode, log_evidence, distribution)
 
 
-def _exposures(design: Design, rows: Rows) -> np.ndarray | None:
+def exposures_of(design: Design, rows: Rows) -> np.ndarray | None:
     """Give what multiplies the one rate in each row's mean, if the model has that form."""
     if not design.plan.predictors:
         return np.ones(rows.n)
@@ -133,7 +148,7 @@ def _exposures(design: Design, rows: Rows) -> np.ndarray | None:
 
 
 def _poisson(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
-    name, exposures = design.names[0], _exposures(design, rows)
+    name, exposures = design.names[0], exposures_of(design, rows)
     on_logs = any(item.link == "log" for item in design.plan.predictors.values())
     prior = (log_gamma_kernel if on_logs else as_gamma)(design.priors[name], name)
     if prior is None or exposures is None or not (exposures > 0).all():
@@ -142,7 +157,7 @@ def _poisson(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Soluti
     log_evidence = log_mean + float(w @ (special.xlogy(y, exposures) - special.gammaln(y + 1)))
 
     def parameters(of: Rows) -> dict[str, Any]:
-        return {"mu": a / b * (np.asarray(_exposures(design, of)) if design.plan.predictors else 1.0), "alpha": a}
+        return {"mu": a / b * (np.asarray(exposures_of(design, of)) if design.plan.predictors else 1.0), "alpha": a}
 
     distribution = predictive(design, get_family("negative_binomial"), parameters)
     if not on_logs:
@@ -155,11 +170,9 @@ def _exponential(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> So
     if (prior := as_gamma(design.priors["lam"], "lam")) is None:
         return None
     family: Any = Lomax()
-    seen = np.ones(len(y), bool)
     if design.encoder.response.kind == "censored":
         family = Censored(family, right_only=True)
-        if len(y):  # a row that is censored at 0 is open at both ends
-            seen, y = rows.response["above"] == rows.response["at_most"], np.maximum(rows.response["above"], 0)
+    seen, y = times_at_risk(design, rows, y)
     a, b, log_mean = _updated("lam", prior, w @ seen, w @ y)
     log_evidence = log_mean + float(np.sum(w * rows.response.get("log_jacobian", 0.0)))
     return _gamma_solution("lam", a, b, log_evidence, predictive(design, family, lambda of: {"a": a, "b": b}))

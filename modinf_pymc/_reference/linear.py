@@ -180,13 +180,18 @@ def free_names(design: Design) -> tuple[list[str], str | None]:
     return [name for name in layout.slots[0]["mu"] if name in layout.free], spread
 
 
+def conjugate_priors(design: Design) -> tuple[list[Any], Any]:
+    """Give each coefficient's prior mean and inverse spread, and the variance's inverse gamma, or None for any."""
+    names, spread = free_names(design)
+    normal_priors = [_coefficient_prior(design, name, spread) for name in names]
+    return normal_priors, _variance_prior(design, spread) if spread else (math.inf, math.inf)
+
+
 def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution | None:
     """Update the prior with rows whose responses are `y` and weights `w`."""
     if not _is_linear(design):
         return None
-    names, spread = free_names(design)
-    normal_priors = [_coefficient_prior(design, name, spread) for name in names]
-    variance_prior = _variance_prior(design, spread) if spread else (math.inf, math.inf)
+    normal_priors, variance_prior = conjugate_priors(design)
     if None in normal_priors or variance_prior is None:
         return None
     return _update(design, rows, y, w, normal_priors, variance_prior)

@@ -13,7 +13,7 @@ from modinf_pymc._backend.latent.integral import PARTIAL
 from modinf_pymc._backend.mixed.builder import marginal_builder
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
-from modinf_pymc._diagnostics import Diagnostics, as_text, listed, plural
+from modinf_pymc._diagnostics import Diagnostics, as_text, diagnostic, listed, plural
 from modinf_pymc._results.base import NotAvailableError
 from modinf_pymc._results.fit import DrawnFit, Limits
 from modinf_pymc.errors import FitError, SpecError
@@ -54,7 +54,9 @@ class Estimate(DrawnFit):
     method : str
         ``ml`` or ``map``.
     penalty : float, str or None
-        The L2 penalty, or ``"custom"`` for a function.
+        The penalty, or ``"custom"`` for a function.
+    l1_ratio : float
+        The share of that which is on the absolute values.
     reml : bool
         Whether the estimate is by REML. `loglik` is then the restricted log-likelihood.
     integration : str or None
@@ -79,6 +81,7 @@ class Estimate(DrawnFit):
     loglik: float
     n_params: int
     penalty: float | str | None = None
+    l1_ratio: float = 0.0
     _params: np.ndarray
     _cov: np.ndarray
     _point: np.ndarray  # what predictions use: as `_params`, but finite where coefficients grow without limit
@@ -178,6 +181,8 @@ class Estimate(DrawnFit):
         """
         if prob is None:
             return pd.concat([self.params, self.stderr], axis=1)
+        if self.l1_ratio:
+            raise SpecError(str(diagnostic("after_selection")))
         if self.penalty:
             raise SpecError("A penalised estimate has no such intervals. intervals(fit) gives bootstrap ones.")
         return pd.DataFrame(self._interval_columns(share(prob, "prob")), index=self._index())
@@ -218,6 +223,7 @@ class Estimate(DrawnFit):
 
     def _record(self) -> dict[str, Any]:
         facts = {key: getattr(self, key) for key in ("method", "loglik", "n_params", "penalty", "reml", "integration")}
+        facts |= {"l1_ratio": self.l1_ratio} if self.l1_ratio else {}
         return facts | {"params": self._params, "cov": self._cov, "predicts_with": self._point}
 
     def _check_numbers(self) -> np.ndarray:
@@ -231,6 +237,8 @@ class Estimate(DrawnFit):
         return columns | {"p_value": p_values} if any(p_values) else columns
 
     def _shown(self) -> pd.DataFrame:
+        if self.l1_ratio:
+            return self.params.to_frame()
         return pd.DataFrame(self._printed_columns, index=self._index()) if self._has_intervals else self.summary()
 
     def _intervals_line(self) -> list[str]:
@@ -267,6 +275,9 @@ class Estimate(DrawnFit):
         if self._is_plain and self.status != "unbounded":
             scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"
         scores += f", penalty {self.penalty}" if self.penalty else ""
+        if self.l1_ratio:
+            zeros = plural(int((self._params == 0).sum()), "coefficient")
+            scores += f", l1_ratio {self.l1_ratio:g}. {zeros} at 0; there are no standard errors after selection."
         defaults = self._default_priors_line() if self.method == "map" else []
         return [
             f"{title} ({self._subject()}): {self.status}",
@@ -282,7 +293,7 @@ class Estimate(DrawnFit):
 def target_of(estimate: Estimate) -> Target:
     """Give what an estimate maximises."""
     if not isinstance(estimate.penalty, str):
-        return Target(estimate.method, estimate.penalty)
+        return Target(estimate.method, estimate.penalty, estimate.l1_ratio)
     if estimate._penalty_function is None:
         raise SpecError("A penalty function is not saved with its estimate, and this needs it. Fit the model again.")
     return Target(estimate.method, estimate._penalty_function)

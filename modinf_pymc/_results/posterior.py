@@ -16,6 +16,7 @@ from modinf_pymc._diagnostics import listed, plural
 from modinf_pymc._results.fit import DrawnFit
 from modinf_pymc.errors import FitError
 
+APPROXIMATIONS = ("laplace", "advi", "fullrank_advi")
 MAX_LOG_LIKELIHOOD_CELLS = 50_000_000  # 400 MB
 
 
@@ -41,7 +42,7 @@ def mcmc_statistic(kind: str, values: np.ndarray, method: str) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior(DrawnFit):
-    """Draws from a posterior, as `sample` returns them.
+    """Draws from a posterior, as `sample`, `approximate` and `update` return them.
 
     Attributes
     ----------
@@ -52,7 +53,11 @@ class Posterior(DrawnFit):
     status : str
         ``ok`` where R-hat, effective sample sizes and divergences pass our checks.
     sampler : str
-        ``nutpie`` or ``pymc``.
+        ``nutpie`` or ``pymc``, or the method of `approximate`.
+    pareto_k : float
+        The tail index of the importance weights that judged the draws, or NaN where NUTS made them.
+    corrected : bool
+        Whether the draws were resampled by those weights.
     seed : int
         The seed that was used.
 
@@ -64,6 +69,8 @@ class Posterior(DrawnFit):
     """
 
     sampler: str
+    pareto_k: float = np.nan
+    corrected: bool = False
     _values: np.ndarray  # chains by draws by numbers
     _stats: Mapping[str, np.ndarray]  # the sampler's statistics, each chains by draws
     _checks: Mapping[str, np.ndarray]  # ess_bulk, ess_tail and r_hat, one entry a number
@@ -113,7 +120,8 @@ class Posterior(DrawnFit):
 
     def _record(self) -> dict[str, Any]:
         draws = {"draws": self._values, "sample_stats": self._stats, "diagnostics": self._checks}
-        return {"method": "sample", "sampler": self.sampler} | draws
+        weighing = {} if np.isnan(self.pareto_k) else {"pareto_k": self.pareto_k, "corrected": self.corrected}
+        return {"method": "sample", "sampler": self.sampler} | weighing | draws
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().round({"ess_bulk": 0, "ess_tail": 0, "r_hat": 3})
@@ -122,6 +130,8 @@ class Posterior(DrawnFit):
     def _headline(self) -> list[str]:
         chains, draws = self._values.shape[:2]
         run = f"{plural(chains, 'chain')} of {plural(draws, 'draw')} by {self.sampler}, seed {self.seed}"
+        if not np.isnan(self.pareto_k):
+            run += f"; {'reweighted' if self.corrected else 'not corrected'}, Pareto k {self.pareto_k:.2f}"
         summed = [f"Latent {listed(self._bound.hidden)} summed out: see .latent."] if self._bound.hidden else []
         return [
             f"Posterior ({self._subject()}): {self.status}",

@@ -107,8 +107,19 @@ def run_comparison(
 
     `ready` holds fits to `data` by model and method. They are used unless another model's gaps take rows away.
     """
+    prior_probabilities(list(models), options.model_priors)  # bad ones are refused before any work
+    return compare_bound(models, assemble(models, data, options.missing), options, seed, ready)
+
+
+def compare_bound(
+    models: Mapping[str, Model | CustomModel],
+    shared: ComparisonData,
+    options: CompareOptions,
+    seed: int,
+    ready: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Comparison:
+    """Do the same for models that are bound to their rows."""
     criteria, priors = criteria_named(options.criteria), prior_probabilities(list(models), options.model_priors)
-    shared = assemble(models, data, options.missing)
     splitter = shared.splitter(options.splitting, seed)
     splits = {criterion.name: criterion.splits(splitter) for criterion in criteria}
     results = {
@@ -140,6 +151,7 @@ def run_comparison(
         _fits={name: own.fits for name, own in results.items()},
         _pointwise={own.name: _pointwise(own.name, results, shared) for own in criteria if own.is_pointwise},
         _pareto_k=pareto_k,
+        _settings=options.settings,
         _diagnostics=tuple(notes),
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,7 @@ class Comparison(Result):
     _fits: Mapping[str, Mapping[str, ModelFit]]
     _pointwise: Mapping[str, Pointwise]  # by predictive criterion
     _pareto_k: Mapping[str, np.ndarray]  # by model, before any repair
+    _settings: Mapping[str, Any] | None = None  # the other options, where they would serve for more rows
 
     @property
     def table(self) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """The options of a comparison, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 from modinf_pymc._calls import choice, whole
+from modinf_pymc._inference.methods import Sampling
 from modinf_pymc._selection.criteria import all_criteria, criteria_named
 from modinf_pymc._selection.evidence import METHODS
 from modinf_pymc._selection.model_fits import ScoringOptions, refit_methods
@@ -25,6 +27,29 @@ class CompareOptions(ScoringOptions):
     def fits(self) -> set[str]:
         """The kinds of fit that the criteria judge."""
         return {criterion.fit for criterion in criteria_named(self.criteria)}
+
+    @property
+    def settings(self) -> dict[str, Any] | None:
+        """The options that a result does not show, as plain data. None where the splits suit only these rows."""
+        if self.splitting.given or not isinstance(self.splitting.split_by, str | None):
+            return None
+        return {
+            "evidence_method": self.evidence_method,
+            "max_refits": self.max_refits,
+            "splitting": asdict(self.splitting),
+            "sampling": {"draws": self.sampling.draws, "chains": self.sampling.chains},
+        }
+
+    @classmethod
+    def from_settings(
+        cls, criteria: tuple[str, ...], refit: str, priors: Mapping[str, float] | None, settings: Mapping[str, Any]
+    ) -> Self:
+        """Undo `settings`."""
+        nested = {
+            "splitting": Splitting(**settings.get("splitting", {})),
+            "sampling": Sampling(**settings.get("sampling", {})),
+        }
+        return cls(criteria, refit, model_priors=priors, **{**settings, **nested})
 
     def __post_init__(self) -> None:
         given = [self.criteria] if isinstance(self.criteria, str) else self.criteria

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._inference.methods import Method, Sampling
 from modinf_pymc._inference.methods.exact import exact_posterior
+from modinf_pymc._inference.optimise.point import PointEstimate
 from modinf_pymc._progress import Progress
 from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.posterior import Posterior
@@ -94,13 +95,18 @@ def _held_out(fit: ModelFit, bound: BoundModel, index: np.ndarray, fold: int, se
         raise type(error)(f"Fold {fold} cannot be scored. {error}") from error
 
 
+def _truth(bound: BoundModel) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Give the response, the rows in which it is not censored, and whether it is binary."""
+    low, high = bound.response()
+    exact_rows = np.ones(len(low), bool) if high is None else low == high
+    return low, exact_rows, bound.discrete and low.dtype.kind == "f" and bool(np.isin(low, (0, 1)).all())
+
+
 def validate(
     bound: BoundModel, splits: Sequence[Split], method: Method, options: Sampling, max_refits: int, seed: int
 ) -> Validation:
     """Fit each split's training rows afresh, and score its test rows. A row tested twice gets its mean score."""
-    low, high = bound.response()
-    exact_rows = np.ones(len(low), bool) if high is None else low == high
-    binary = bound.discrete and low.dtype.kind == "f" and bool(np.isin(low, (0, 1)).all())
+    low, exact_rows, binary = _truth(bound)
     entries, budget, noisy = [], Budget(max_refits), 0
     folds: list[dict[str, Any]] = []
     with Progress("Refitting", len(splits), options.progress) as bar:
@@ -127,6 +133,48 @@ def validate(
             bar.update(i + 1)
     values, counts = _by_row(*map(np.concatenate, zip(*entries, strict=True)), counts=bound.counts)
     return Validation(values, counts, folds, _remarks(folds, values, noisy))
+
+
+def _path_errors(distribution: ResponseDistribution, truth: np.ndarray, seen: np.ndarray, binary: bool) -> list[Any]:
+    """Give `_errors` at each of the distribution's values."""
+    if distribution.labels is not None or distribution.columns:
+        return [
+            _errors(distribution.with_draws(np.array([i])), truth, seen, binary) for i in range(distribution.n_draws)
+        ]
+    means = distribution.mean(np.arange(len(truth)))
+    squares, wrong = np.where(seen > 0, truth - means, 0) ** 2, np.where(binary, (means > 0.5) != truth, np.nan)
+    return [{"squared_error": a, "error_rate": b} for a, b in np.array([squares, wrong]).dot(seen / seen.sum()).T]
+
+
+def validate_path(
+    bound: BoundModel, splits: Sequence[Split], path: Callable[[BoundModel], list[PointEstimate]], progress: bool | None
+) -> list[Validation]:
+    """Do the same for each of a `path` of estimates, which are scored together."""
+    low, exact_rows, binary = _truth(bound)
+    tested, scores, folds = [], [], []
+    with Progress("Tuning", len(splits), progress) as bar:
+        for i, split in enumerate(splits):
+            fold, (index, times) = (
+                bound.training(split.training_counts(bound.counts)),
+                np.unique(split.test, return_counts=True),
+            )
+            points = path(fold)
+            distribution = fold.builder.heldout(np.array([own.values for own in points]), bound.table, index, 0)
+            errors = _path_errors(distribution, low[index], times * exact_rows[index], binary)
+            tested.append((index, times))
+            scores.append(distribution.observed(np.arange(len(index))))
+            folds.append(
+                [
+                    own | {"n_test": times.sum(), "status": point.status}
+                    for own, point in zip(errors, points, strict=True)
+                ]
+            )
+            bar.update(i + 1)
+    rows, times = map(np.concatenate, zip(*tested, strict=True))
+    return [
+        Validation(*_by_row(rows, times, own, counts=bound.counts), list(each), _remarks(list(each), own, 0))
+        for own, each in zip(np.hstack(scores), zip(*folds, strict=True), strict=True)
+    ]
 
 
 def leave_one_out(bound: BoundModel, method: Method, options: Sampling, max_refits: int, seed: int) -> Validation:

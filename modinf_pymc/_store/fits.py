@@ -124,7 +124,7 @@ def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> ModelFit:
         fit, check = replace(require_exact(bound), **shared), check.reshape(2, -1)[:, order].ravel()
     elif record["method"] == "sample":
         fit = Posterior(
-            sampler=record["sampler"],
+            **{key: record[key] for key in ("sampler", "pareto_k", "corrected") if key in record},
             _bound=bound,
             _values=np.ascontiguousarray(record["draws"][..., order]),
             _stats=record["sample_stats"],
@@ -133,7 +133,7 @@ def read_fit(record: Mapping[str, Any], table: Table, given: Any) -> ModelFit:
         )
     else:
         fit = Estimate(
-            **{key: record[key] for key in ("method", "loglik", "n_params", "penalty")},
+            **{key: record[key] for key in ("method", "loglik", "n_params", "penalty", "l1_ratio") if key in record},
             _bound=bound,
             _params=record["params"][order],
             _cov=record["cov"][np.ix_(order, order)],

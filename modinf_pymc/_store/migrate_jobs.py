@@ -17,7 +17,7 @@ LATER_READ_KEYS: dict[str, Any] = {"na": [], "totals": None}  # which folders of
 
 def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Give a manifest's job, with the defaults of any keys that its version did not have."""
-    job = LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"]
+    job = {"l1_ratio": 0.0} | (LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"])
     # Up to version 2, false was the default, and was written out whether or not the job file had it.
     if manifest["version"] == 2 and isinstance(job.get("predict"), dict) and job["predict"].get("uncertainty") is False:
         job = job | {"predict": job["predict"] | {"uncertainty": None}}

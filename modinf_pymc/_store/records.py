@@ -1,7 +1,7 @@
 """Each kind of result as a plain record, and back. The keys of the records are the file format."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average
@@ -12,9 +12,11 @@ from modinf_pymc._results.fit import ModelFit
 from modinf_pymc._results.likelihood_ratio import LikelihoodRatio
 from modinf_pymc._results.posterior import Posterior
 from modinf_pymc._results.report import Report
+from modinf_pymc._results.tuning import PenaltyTuning, PriorTuning
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.pointwise import Pointwise
 from modinf_pymc._selection.search.result import Search
+from modinf_pymc._spec.model import Model
 from modinf_pymc._store.fits import (
     diagnostics_record,
     fit_record,
@@ -74,6 +76,7 @@ def _comparison(result: Comparison) -> Record:
         "folds": result.folds,
         "pointwise": {key: {"values": own.values, "counts": own.counts} for key, own in result._pointwise.items()},
         "pareto_k": {name: values.to_numpy() for name, values in result.pareto_k.items()},
+        "settings": result._settings,
         "fits": fits,
         "data": tables,
     }
@@ -94,6 +97,7 @@ def _read_comparison(record: Record, models: Any) -> Comparison:
         _fits={name: {key: read(name, fit) for key, fit in own.items()} for name, own in record["fits"].items()},
         _pointwise={name: Pointwise(own["values"], own["counts"]) for name, own in record["pointwise"].items()},
         _pareto_k=record["pareto_k"],
+        _settings=record.get("settings", None if len(record["folds"]) else {}),
     )
 
 
@@ -159,6 +163,39 @@ def _read_test(record: Record, model: Any) -> LikelihoodRatio:
     )
 
 
+def _penalty_tuning(result: PenaltyTuning) -> Record:
+    fit = _fit(result.estimate)
+    facts = {"best": result.best, "seed": result.seed, "table": result.table, "path": result.path}
+    return {"fingerprint": fit["fingerprint"], "spec": fit["spec"], **facts, "estimate": fit}
+
+
+def _read_penalty_tuning(record: Record, model: Any) -> PenaltyTuning:
+    return PenaltyTuning(
+        best=record["best"],
+        estimate=cast(Estimate, _read_fit(record["estimate"], model)),
+        seed=record["seed"],
+        _diagnostics=tuple(record["findings"]),
+        _table=record["table"],
+        _path=record["path"],
+    )
+
+
+def _prior_tuning(result: PriorTuning) -> Record:
+    facts = {name: getattr(result, name) for name in ("log_evidence", "n_groups", "integration", "seed", "table")}
+    return {**result._provenance, "spec": result.model.to_dict(), **facts, "curves": result._curves}
+
+
+def _read_prior_tuning(record: Record, model: Any) -> PriorTuning:
+    return PriorTuning(
+        **{name: record[name] for name in ("log_evidence", "n_groups", "integration")},
+        model=Model.from_dict(record["spec"]),
+        _diagnostics=tuple(record["findings"]),
+        _table=record["table"],
+        _curves=record["curves"],
+        _provenance={"fingerprint": record["fingerprint"]},
+    )
+
+
 _KINDS: dict[str, tuple[type[Result], Callable[[Any], Record], Callable[[Record, Any], Any]]] = {
     "estimate": (Estimate, _fit, _read_fit),
     "posterior": (Posterior, _fit, _read_fit),
@@ -168,6 +205,8 @@ _KINDS: dict[str, tuple[type[Result], Callable[[Any], Record], Callable[[Record,
     "average": (Average, _average, _read_average),
     "report": (Report, _report, _read_report),
     "likelihood_ratio": (LikelihoodRatio, _test, _read_test),
+    "penalty_tuning": (PenaltyTuning, _penalty_tuning, _read_penalty_tuning),
+    "prior_tuning": (PriorTuning, _prior_tuning, _read_prior_tuning),
 }
 
 
@@ -177,8 +216,9 @@ def to_record(result: Any) -> tuple[str, Record]:
         if isinstance(result, own):
             return kind, write(result) | diagnostics_record(result)
     raise SpecError(
-        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio, "
-        f"and then the path; not a {type(result).__name__}. A table has its own to_parquet, and a Model has to_dict."
+        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report or "
+        f"LikelihoodRatio, and then the path; not a {type(result).__name__}. "
+        "A table has its own to_parquet, and a Model has to_dict."
     )
 
 

@@ -126,6 +126,10 @@ class Term(ABC):
         """Give all that it has learnt, as plain data."""
         return self.matrix.saved()
 
+    def extended(self, source: Source) -> Self:
+        """Keep its transforms, and take in any new groups or times of a longer table."""
+        return self
+
     def encode(self, table: Table, columns: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Give its `inputs`, each with one entry a row. `columns` are its `matrices` on these rows."""
         return columns

@@ -155,6 +155,11 @@ class AutoregressionTerm(Term):
         learnt = {key: getattr(self, key) for key in ("unit", "origin", "step", "on_grid", "levels")}
         return {"terms": self.matrix.saved(), **learnt}
 
+    def extended(self, source: Source) -> Self:
+        if self.on_grid and not _is_whole(self._steps(self.matrix.encode(source.table))):
+            raise DataError(f"Some new times lie between the steps of {self.text}, which are {self.spacing} apart.")
+        return self.learn(source, self.record() | {"levels": source.table.groups(self.by[1:]) if self.by[1:] else None})
+
     @property
     def n_series(self) -> int:
         """The number of series in the training rows."""

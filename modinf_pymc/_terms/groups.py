@@ -69,6 +69,9 @@ class GroupTerm(Term):
     def record(self) -> Any:
         return {"terms": self.matrix.saved(), "levels": self.levels}
 
+    def extended(self, source: Source) -> Self:
+        return replace(self, levels=source.table.groups(self.by))
+
     def encode(self, table: Table, columns: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return [table.group_codes(self.by, self.levels), *columns]
 

@@ -143,12 +143,12 @@ class EstimateAnswers:
             return linear_model_parameters(fit, quantity, self.options.prob)
         return default_answers(local_quantity(fit, quantity), self.options.prob, self.options.least_p)
 
-    def _without_maximum(self, quantity: Quantity) -> Answer:
+    def _without_intervals(self, quantity: Quantity, code: str) -> Answer:
         estimate = np.full(len(quantity.labels), np.nan)
-        if not quantity.reads_response or self.fit.status == "not_converged":
+        if not quantity.reads_response or self.fit.status != "unbounded":
             estimate = np.array(quantity.evaluate(self.fit.params.to_numpy()[None], quantity.entries)[0])
-        answer = Answer.empty(quantity.entries, self.method or "none", estimate)
-        answer.remark(True, diagnostic("no_maximum"))
+        answer = Answer.empty(quantity.entries, "none" if self.fit.l1_ratio else self.method or "none", estimate)
+        answer.remark(True, diagnostic(code))
         return answer
 
     def answers(self, quantity: Quantity) -> list[Answer]:
@@ -156,8 +156,8 @@ class EstimateAnswers:
         if not quantity.labels:  # every parameter is fixed
             return []
         self._check(quantity)
-        if not self.fit._knows_its_uncertainty:
-            return [self._without_maximum(quantity)]
+        if self.fit.l1_ratio or not self.fit._knows_its_uncertainty:
+            return [self._without_intervals(quantity, "after_selection" if self.fit.l1_ratio else "no_maximum")]
         found = self._by_default(quantity) if self.method is None else [self._by_named_method(quantity)]
         for answer in found:
             is_lost = np.isinf(answer.estimate) & np.isnan(answer.lower) & quantity.reads_response

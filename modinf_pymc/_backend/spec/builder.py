@@ -128,6 +128,9 @@ class SpecBuilder(Builder):
     def reweighted(self, counts: np.ndarray, source: Table | None) -> BoundModel:
         return self.rebind(self.design.reweighted(counts, source))
 
+    def extended(self, table: Table, *, priors: bool) -> BoundModel:
+        return bind_design(self.design.extended(table, priors=priors))
+
     def written_out(self, bound: BoundModel) -> BoundModel:
         return bound if bound.weights is None else self.rebind(self.design.written_out())
 

@@ -23,6 +23,7 @@ from modinf_pymc._data.rows import Key
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import BOUNDS, SMALLEST_VALUE
 from modinf_pymc._families._correlations import SINGULAR, least_eigenvalue
+from modinf_pymc.errors import SpecError
 
 MAX_SHAPE = 1e10  # past this, gamma functions have no digits left for the data
 CURVATURE_STEP = 0.5  # of a linear predictor's own scale
@@ -65,6 +66,8 @@ class SpecProblem(Problem):
     def __init__(
         self, bound: BoundModel, design: Design, target: Target, curvatures: Mapping[str, np.ndarray] | None = None
     ) -> None:
+        if target.l1_ratio:
+            raise SpecError("This takes refits of a smooth objective, and the L1 penalty is none. Use l1_ratio=0.")
         self.bound, self.design, self.target, self._curvatures = bound, design, target, curvatures
         self._priors = {} if target.kind == "ml" else design.priors
         ridge = target.penalty if isinstance(target.penalty, float) else 0.0

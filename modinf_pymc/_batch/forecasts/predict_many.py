@@ -49,6 +49,7 @@ def predict_many(
     quantiles: float | Sequence[float] = QUANTILES,
     uncertainty: bool | None = None,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    l1_ratio: float = 0.0,
     draws: int = 1000,
     tune: int | None = None,
     chains: int = 4,
@@ -70,7 +71,7 @@ def predict_many(
     uncertainty : bool, optional
         What allows for the uncertainty of an estimate's parameters: by default ``sd`` and the quantiles, with True
         the mean too, and with False nothing.
-    penalty, draws, tune, chains, cores, progress, missing, seed
+    penalty, l1_ratio, draws, tune, chains, cores, progress, missing, seed
         As in `fit_many`. `missing` acts on `data` alone: a new row is never dropped.
 
     Returns
@@ -89,7 +90,7 @@ def predict_many(
     0     b   8.0  13.0      ok
     1     c   NaN   NaN  failed
     """
-    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
+    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores), l1_ratio), chosen_seed(seed)
     options = Forecasting(checked_quantiles(quantiles), uncertainty, method)
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, ())):

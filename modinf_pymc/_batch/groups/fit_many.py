@@ -121,6 +121,7 @@ def fit_many(
     by: str | Sequence[str],
     method: str = "ml",
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    l1_ratio: float = 0.0,
     draws: int = 1000,
     tune: int | None = None,
     chains: int = 4,
@@ -140,9 +141,9 @@ def fit_many(
         The observations, with the key columns.
     by : str or list of str
         The columns whose values make a group.
-    method : {"ml", "map", "sample", "exact"}
-        How to fit. For the last two, ``estimate`` and ``stderr`` are the posterior mean and standard deviation.
-    penalty : float or callable, optional
+    method : {"ml", "map", "sample", "exact", "laplace", "advi", "fullrank_advi"}
+        How to fit. For a posterior, ``estimate`` and ``stderr`` are the posterior mean and standard deviation.
+    penalty, l1_ratio
         As in `fit_ml`.
     draws, tune, chains, cores : int, optional
         As in `sample`.
@@ -168,7 +169,7 @@ def fit_many(
     0     a        mu       2.0     1.0     ok
     1     b        mu       8.0     2.0     ok
     """
-    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores)), chosen_seed(seed)
+    how, seed = Fitting(method, penalty, Sampling(draws, tune, chains, cores), l1_ratio), chosen_seed(seed)
     choice(missing, "missing", ("error", "drop"))
     if not (names := key_names(by, COLUMNS)):
         raise SpecError("by must name at least one column.")

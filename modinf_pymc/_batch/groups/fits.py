@@ -49,17 +49,18 @@ class Fitting:
     name: str
     penalty: Any = None
     sampling: Sampling = field(default_factory=Sampling)
+    l1_ratio: float = 0.0
 
     def __post_init__(self) -> None:
         choice(self.name, "method", all_methods())
-        ml_target(self.penalty)
+        ml_target(self.penalty, self.l1_ratio)
         if self.penalty is not None and self.name != "ml":
             raise SpecError(f"A penalty belongs to the method 'ml', not to {self.name!r}. Use a prior instead.")
 
     @property
     def method(self) -> Method:
         """The method, with any penalty."""
-        return all_methods()[self.name] if self.penalty is None else maximising(ml_target(self.penalty))
+        return all_methods()[self.name] if self.penalty is None else maximising(ml_target(self.penalty, self.l1_ratio))
 
 
 def attempt[T](work: Callable[..., T], *arguments: Any) -> T | Failure:

@@ -17,6 +17,7 @@ from modinf_pymc._batch.jobs.custom_identity import custom_record
 from modinf_pymc._calls import amount, choice, whole
 from modinf_pymc._data.files.options import Options, character, names
 from modinf_pymc._inference.methods import Sampling, all_methods
+from modinf_pymc._inference.methods.estimate import ml_target
 from modinf_pymc._selection.criteria import all_criteria, table_columns
 from modinf_pymc._selection.options import CompareOptions
 from modinf_pymc._selection.splits import Splitting
@@ -78,6 +79,7 @@ class _JobKeys(_Keys):
     split: str = "shuffled"
     split_by: str | None = None
     penalty: float | None = None
+    l1_ratio: float = 0.0
     quantities: dict[str, str] | list[str] = {}
     keep: bool = False
     predict: _PredictKeys | None = None
@@ -102,6 +104,7 @@ class Job:
     missing: str
     seed: int | None
     penalty: float | None
+    l1_ratio: float
     quantities: dict[str, str]
     keep: bool
     forecasting: Forecasting
@@ -285,6 +288,7 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         missing=choice(keys.missing, "missing", ("error", "drop")),
         seed=None if keys.seed is None else whole(keys.seed, "seed", 0),
         penalty=_penalty(keys, methods),
+        l1_ratio=ml_target(keys.penalty, keys.l1_ratio).l1_ratio,
         quantities=written["quantities"],
         keep=keys.keep,
         forecasting=forecasting,

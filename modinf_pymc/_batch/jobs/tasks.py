@@ -70,7 +70,7 @@ def _ignores_order(job: Job, task: Task) -> bool:
         return False
     if task == SCORES:
         return job.comparison is not None and job.comparison.fits == {"ml"}
-    return task.method != "sample" and not (job.quantities and job.penalty)
+    return task.method in ("ml", "map", "exact") and not (job.quantities and job.penalty)
 
 
 def _definitions(prepared: Prepared, seed: int) -> dict[Task, str]:
@@ -80,7 +80,7 @@ def _definitions(prepared: Prepared, seed: int) -> dict[Task, str]:
     sampling, how, found = [settings[key] for key in _SAMPLING], job.forecasting, {}
     for name in job.models:
         for method in job.methods:
-            options = {"sample": sampling, "ml": job.penalty}.get(method)
+            options = {"ml": [job.penalty, job.l1_ratio], "map": None, "exact": None}.get(method, sampling)
             own = [name, settings["models"][name], method, options, prepared.quantities[name]]
             found[Task(method, name)] = _digest(shared, own)
     if job.comparison:

@@ -138,7 +138,8 @@ def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Ite
     found = {}
     for task in tasks:
         wanted = [bound if task in own else _NOT_WANTED for own, bound in zip(needs, bounds, strict=True)]
-        how = Fitting(task.method, job.penalty if task.method == "ml" else None, job.sampling)
+        penalty, l1_ratio = (job.penalty, job.l1_ratio) if task.method == "ml" else (None, 0.0)
+        how = Fitting(task.method, penalty, job.sampling, l1_ratio)
         found[task] = fit_groups(wanted, how, piece.batch)
     return found
 

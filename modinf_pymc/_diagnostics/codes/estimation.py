@@ -3,6 +3,14 @@
 from modinf_pymc._diagnostics.codes._code import caution, info, invalid
 
 CODES = {
+    "lasso_not_converged": invalid(
+        "The search for the penalised maximum did not come to rest. Try a larger penalty, or scale the columns.",
+        "not_converged",
+    ),
+    "lasso_at_boundary": caution(
+        "An intercept, spread or shape, which the penalty does not cover, is on its way to the end of its range.",
+        "boundary",
+    ),
     "unbounded": invalid(
         "The {objective} is unbounded: it grows without limit toward {limit}. {advice} give it a prior that is 0 at "
         "that edge.",

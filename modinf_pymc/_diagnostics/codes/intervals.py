@@ -3,6 +3,10 @@
 from modinf_pymc._diagnostics.codes._code import caution, info, invalid
 
 CODES = {
+    "after_selection": invalid(
+        "The L1 penalty has chosen the coefficients by the same data, so no ordinary standard error, interval or "
+        "p-value holds, nor does the bootstrap's. Fit the chosen terms to other rows, or sample with Laplace priors."
+    ),
     "from_status": caution("This comes from a fit whose status is {status}; see its notes."),
     "undefined_quantity": invalid("It does not exist at these values of the parameters."),
     "averaged_over_groups": info(

@@ -20,6 +20,15 @@ CODES = {
         "simpler model.",
         "not_converged",
     ),
+    "poor_approximation": invalid(
+        "The approximation is too far from the posterior to be trusted or corrected: Pareto k is {k:.2f}, and "
+        "{effective:.0f} of {draws} draws are effective. Use sample.",
+        "not_converged",
+    ),
+    "several_modes": invalid(
+        "The posterior has several modes of like mass, and the approximation covers only one. Use sample.",
+        "not_converged",
+    ),
     "improper_posterior": invalid(_IMPROPER, "unbounded"),
     "untested_propriety": caution(
         "The prior on {parameters:list} is improper. With very few groups the posterior is then improper too, and that "

@@ -43,6 +43,15 @@ CODES = {
         "split='time' takes the text of {column!r} in the order {order}. If that is not the order in time, pass dates "
         "in one spelling, numbers, or an ordered Categorical."
     ),
+    "prior_at_boundary": caution(
+        "The evidence is highest in a limit of {parameters:list}, as where groups differ by no more than their noise "
+        "and are pooled completely. The numbers given are far enough out to stand for that limit.",
+        "boundary",
+    ),
+    "prior_undetermined": invalid(
+        "Other values of {parameters:list} have the same evidence, so the data does not choose them.", "unidentified"
+    ),
+    "prior_not_converged": invalid("The search for the highest evidence did not come to rest.", "not_converged"),
     "penalty_failed": invalid("The penalty {penalty:g} has no score. {reason}"),
     "penalty_at_end": caution(
         "The best penalty, {penalty:g}, is at the end of those that were tried. Try more beyond it."

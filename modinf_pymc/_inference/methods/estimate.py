@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from modinf_pymc._inference.methods._method import Method
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum, diagnose_regular, without_search
 from modinf_pymc._inference.optimise.covariance import NEAR_SUPREMUM
 from modinf_pymc._inference.optimise.find_map import find_optimum
+from modinf_pymc._inference.optimise.lasso import Lasso
 from modinf_pymc._inference.optimise.maximise import Optimum
 from modinf_pymc._inference.optimise.point import PointEstimate
 from modinf_pymc._inference.optimise.poles import poles
@@ -122,8 +123,27 @@ def _with_sound_integral(fit: Estimate) -> Estimate:
     return with_integration_bias(fit, bias, was_asked_for=builder.method == "laplace")
 
 
+def _by_lasso(bound: BoundModel, target: Target) -> Estimate:
+    lasso, penalty = Lasso(bound), cast(float, target.penalty)
+    (point,) = lasso.path([penalty], target.l1_ratio)
+    return Estimate(
+        method="ml",
+        loglik=float(point.objective),
+        n_params=lasso.problem.dim - int((point.values[lasso.places] == 0).sum()),
+        penalty=penalty,
+        l1_ratio=target.l1_ratio,
+        _bound=bound,
+        _params=point.values,
+        _cov=np.array(point.cov),
+        _point=point.values,
+        _diagnostics=bound.notes + point.causes,
+    )
+
+
 def estimate(bound: BoundModel, target: Target) -> Estimate:
-    """Estimate one bound model, by `pm.find_MAP`."""
+    """Estimate one bound model, by `pm.find_MAP` unless it has an L1 penalty."""
+    if target.l1_ratio:
+        return _by_lasso(bound, target)
     problem = _point_problem(bound, target)
     return _with_sound_integral(
         _as_estimate(problem, without_search(problem) or _diagnosed(problem, find_optimum(problem)))
@@ -132,6 +152,8 @@ def estimate(bound: BoundModel, target: Target) -> Estimate:
 
 def estimates(bounds: Sequence[BoundModel], target: Target) -> list[Estimate]:
     """Estimate many bound models together, by `refit`."""
+    if target.l1_ratio:
+        return [_by_lasso(bound, target) for bound in bounds]
     return fitted([_point_problem(bound, target) for bound in bounds])
 
 
@@ -162,9 +184,15 @@ def _method(integration: Any) -> str | None:
     return None if choice(integration, "integration", ("auto", "laplace")) == "auto" else "laplace"
 
 
-def ml_target(penalty: Any) -> Target:
+def ml_target(penalty: Any, l1_ratio: Any = 0.0) -> Target:
     """Check a penalty."""
-    return Target("ml", penalty if penalty is None or callable(penalty) else amount(penalty, "penalty") or None)
+    if (ratio := amount(l1_ratio, "l1_ratio")) > 1:
+        raise SpecError(f"l1_ratio must be from 0, for ridge, to 1, for the lasso, not {l1_ratio!r}.")
+    if penalty is None or callable(penalty):
+        if ratio:
+            raise SpecError("l1_ratio needs a number as the penalty. tune_penalty chooses one.")
+        return Target("ml", penalty)
+    return Target("ml", size, ratio) if (size := amount(penalty, "penalty")) else ML
 
 
 @public
@@ -173,6 +201,7 @@ def fit_ml(
     data: Any = None,
     *,
     penalty: float | Callable[[dict[str, Any]], Any] | None = None,
+    l1_ratio: float = 0.0,
     reml: bool = False,
     integration: str = "auto",
     missing: str = "error",
@@ -189,6 +218,9 @@ def fit_ml(
         γ in the L2 penalty γ/2 ‖θ‖², on the user's scale and not scaled by n. It covers every free parameter, or in
         a regression every coefficient but intercepts. A function gets a dict of PyTensor parameters by name, and
         returns the amount to take off the log-likelihood.
+    l1_ratio : float
+        r in the elastic net's penalty γ (r ‖β‖₁ + (1 − r) ‖β‖² / 2), for a regression. 1 is the lasso. Zeros are exact,
+        and there are no standard errors.
     reml : bool
         For a normal model with group effects, smooths or an autoregression: maximise the restricted likelihood, which
         allows for the coefficients' having been estimated, and so gives less biased standard deviations.
@@ -209,7 +241,7 @@ def fit_ml(
     >>> fit.params.round(4).to_dict()
     {'Intercept': 1.4, 'x': 0.8, 'sigma': 0.8485}
     """
-    target = ml_target(penalty)
+    target = ml_target(penalty, l1_ratio)
     if not isinstance(reml, bool | np.bool_):
         raise SpecError(f"reml must be True or False, not {reml!r}.")
     if reml and target.penalty:

@@ -34,7 +34,9 @@ def check_draws(values: np.ndarray) -> dict[str, np.ndarray]:
     return {name: mcmc_statistic(kind, values, method) for name, (kind, method) in methods.items()}
 
 
-def _faults(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.ndarray], divergences: int) -> list[str]:
+def faults_of(names: tuple[str, ...], values: np.ndarray, checks: dict[str, np.ndarray], divergences: int) -> list[str]:
+    """Say which checks the draws fail."""
+
     def named(mask: np.ndarray) -> str:
         return listed([name for name, own in zip(names, mask, strict=True) if own], 5)
 
@@ -113,7 +115,7 @@ def _sample_until_sound(
         values, stats = _attempt(problem, initialisation, options.sampler, run, thin)
         values, notes = _numbered(problem, values, stats)
         checks = check_draws(values)
-        faults = _faults(
+        faults = faults_of(
             problem.bound.names,
             values,
             checks,

@@ -6,12 +6,13 @@ that is estimated at its boundary still varies.
 
 from dataclasses import replace
 from functools import lru_cache, singledispatch
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
+from modinf_pymc._backend.problem import Target
 from modinf_pymc._data.distribution import ResponseDistribution
 from modinf_pymc._data.table import Table
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation, classical
@@ -69,9 +70,22 @@ def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
     return has_rows and not near.flat.size and _fewest_units(fit._bound) >= MANY_GROUPS
 
 
+def _around_lasso(fit: Estimate, size: int) -> np.ndarray:
+    """Take the L1 penalty λ|β| for a Laplace prior, and that for the normal with the same variance, 2 / λ²."""
+    penalty = cast(float, fit.penalty)
+    ridge = penalty * (1 - fit.l1_ratio) + (penalty * fit.l1_ratio) ** 2 / 2
+    problem = fit._bound.builder.problem(fit._bound, Target("ml", ridge))
+    u = problem.unconstrain(fit._point)
+    strengths, directions = np.linalg.eigh(Objective([problem]).information(u[None])[0])
+    steps = directions / np.sqrt(np.maximum(np.abs(strengths), 1.0))
+    return problem.constrain(u + proposal(size, problem.dim, max(fit.n_obs - fit.n_params, HEAVIEST_TAILS)) @ steps.T)
+
+
 @lru_cache(maxsize=8)
 def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.ndarray]:
     """Give values of the parameters, one a row, and their weights. `size` is a power of 2, and only a guide."""
+    if fit.l1_ratio:
+        return _around_lasso(fit, size), np.full(size, 1 / size)
     near = approximation(fit, far_boundaries=False)
     problem = near.problem
     if not problem.dim:
