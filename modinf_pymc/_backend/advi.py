@@ -32,7 +32,7 @@ def fit_advi(
         try:
             inference.fit(
                 steps,
-                score=False,
+                score=True,  # without it, PyMC draws the same noise at every step
                 callbacks=[add_up],
                 progressbar=False,
                 obj_optimizer=pm.adam(learning_rate=LEARNING_RATE),

@@ -247,7 +247,8 @@ class SpecLayout(Layout):
             return
         names, sources = self.each_component(item.name), self.each_component(written)
         for j, (name, source) in enumerate(zip(names, sources, strict=True)):
-            self.add(source, [written, item.stem], item.support, parameter=item.name, role=item.role, component=j)
+            keys = [written, item.stem, *(["precision"] if item.entry is not None and item.stem == "sigma" else [])]
+            self.add(source, keys, item.support, parameter=item.name, role=item.role, component=j)
             self.slots[j][item.name] = (name,)
             if written != item.name:
                 self._all.append(name)
@@ -293,7 +294,10 @@ class SpecLayout(Layout):
         return names
 
     def _add_column_correlations(self, base: str, columns: Sequence[str]) -> None:
-        pairs, given = [f"{base}({a},{b})" for a, b in itertools.combinations(columns, 2)], self.lookup([base])
+        pairs, given = (
+            [f"{base}({a},{b})" for a, b in itertools.combinations(columns, 2)],
+            self.lookup([base, "precision"]),
+        )
         by_pair = [self.each_component(pair) for pair in pairs]
         self._all.extend(name for names in by_pair for name in names)
         for j, names in enumerate(zip(*by_pair, strict=True)):

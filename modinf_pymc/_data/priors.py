@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from modinf_pymc._data.guesses import Guesses
+from modinf_pymc._data.joint_priors import taken_apart
 from modinf_pymc._data.layout import Layout, ParameterInfo
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families._links import LINKS
@@ -54,6 +55,8 @@ def _resolve(
         ):
             raise SpecError(f"The prior for {name!r} cannot depend on {other!r}. Write a CustomModel for that.")
         replacements[other] = found
+    if prior.is_joint:
+        return prior.substitute(replacements)
     resolved = prior.substitute(replacements).checked(name, item.support)
     if item.support == "simplex" and not prior.proper:
         return replace(dirichlet(1, len(item.entries)), text=prior.text)
@@ -172,4 +175,5 @@ def resolve_priors(layout: Layout, guesses: Guesses, hyper: Mapping[str, float])
             priors[name] = _resolve(name, item, item.prior, layout, guesses.plan, hyper)
         else:
             priors[name] = defaults.prior(name, item)
+    priors = taken_apart(priors, layout)
     return {name: priors[name] for name in in_order({name: prior.parents for name, prior in priors.items()})}

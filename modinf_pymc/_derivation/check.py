@@ -148,6 +148,7 @@ def check_derivation(
     claims: Mapping[str, Any],
     vary: Mapping[str, Any] | None = None,
     define: Mapping[str, Any] | None = None,
+    q: Mapping[str, Any] | None = None,
     penalty: float | str | None = None,
     estimator: str = "ml",
     trials: int = 100,
@@ -166,7 +167,8 @@ def check_derivation(
     claims : dict
         Formulas under the keys ``loglik``, ``loglik_kernel``, ``gradient``, ``hessian``, ``fisher``, ``ml``, ``map``,
         ``bias``, ``sampling_variance``, ``mean``, ``variance``, ``prior``, ``posterior``, ``log_kernel``,
-        ``conditional``, ``log_evidence``, ``predictive``, ``prior_predictive``, ``aic``, ``bic`` and ``exact_loo``.
+        ``conditional``, ``log_evidence``, ``predictive``, ``prior_predictive``, ``aic``, ``bic``, ``exact_loo``,
+        ``cov``, ``laplace``, ``em_step``, ``elbo`` and ``mean_field``.
         A key may carry a label, as in ``"log_kernel: step 2"``; the notes then name the first step that is wrong.
         Each formula is text, a SymPy expression, or a function whose arguments are filled by name: ``x`` (the data),
         ``n``, hyperparameters, parameters and ``x_new``. With several parameters it gives a dict by name, or a matrix.
@@ -176,6 +178,9 @@ def check_derivation(
         there is data), for fixed values, for parameters and for ``x_new``.
     define : dict, optional
         Further names that claims may read, each with its formula, as in ``{"N1": "sum(x)"}``.
+    q : dict, optional
+        For ``elbo`` and ``mean_field``: a distribution for each parameter, as in ``{"mu": "Normal(m, s)"}``. Its own
+        names get their ranges in `vary`.
     penalty : float or str, optional
         The L2 penalty of the ML estimate, as in `fit_ml`: a number, or a name in `vary`.
     estimator : {"ml", "map", "mean"}
@@ -215,11 +220,12 @@ def check_derivation(
     model, definitions = as_spec(model), Definitions(define)
     forms, trials, seed = _forms(claims, definitions), whole(trials, "trials"), chosen_seed(seed)
     choice(estimator, "estimator", ("ml", "map", "mean"))
-    space = Space(model, data, vary, missing, penalty)
+    factors = None if q is None else definitions.apply(make_form(q, "mean_field"))
+    space = Space(model, data, vary, missing, penalty, {name for own in formulas(factors) for name in own.reads})
     cases = space.cases(trials, seed)
-    effort = _effort(space, cases, len(forms), estimator)
+    effort = replace(_effort(space, cases, len(forms), estimator), q=factors)
     first = Truth(cases[0], effort)
-    _check_names(forms, definitions, first)
+    _check_names(forms | ({"mean_field: q": factors} if factors else {}), definitions, first)
     found = _run(forms, cases, effort, progress)
     ends = {}
     for key, form in forms.items():

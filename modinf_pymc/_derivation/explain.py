@@ -19,7 +19,7 @@ CONFUSED = {
     "prior_predictive": {"predictive": "the posterior predictive, which has seen the data"},
     "posterior": {"prior": "the prior, which leaves out the data"},
 }
-_LOGS = ("loglik", "log_evidence")
+_LOGS = ("loglik", "log_evidence", "laplace", "elbo")
 _SIMPLE_FACTORS = [factor for k in (2, 3, 4, 10, 2 * np.pi) for factor in (k, 1 / k)]
 
 # What the claim would be, from the true value and the number of rows.
@@ -82,6 +82,8 @@ def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> s
     own = [(case, item) for case, item in failures if item.reason in ("value", "outside") and item.name == name]
     claimed, true, n = _wrong_values(own)
     if kind in ("prior", "posterior") or not len(true):
+        return ""
+    if kind == "mean_field":
         return ""
     if kind.endswith("kernel"):  # only a factor means anything in the rise of a log density
         return _factor(claimed, true)

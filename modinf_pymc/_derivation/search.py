@@ -10,7 +10,18 @@ from typing import Any
 from modinf_pymc._backend.mixed.builder import integrated
 from modinf_pymc._derivation.explain import CONFUSED, pattern
 from modinf_pymc._derivation.inputs.cases import Case, Space
-from modinf_pymc._derivation.judges import estimators, information, kernels, predictive, scores, shapes, values
+from modinf_pymc._derivation.judges import (
+    curvature,
+    em,
+    estimators,
+    information,
+    kernels,
+    predictive,
+    scores,
+    shapes,
+    values,
+    variational,
+)
 from modinf_pymc._derivation.language.kinds import KINDS
 from modinf_pymc._derivation.language.names import columns, repeated_rows
 from modinf_pymc._derivation.outcome import TOLERANCE, ClaimError, ImpreciseError, Outcome, ShapeError, UndefinedError
@@ -38,6 +49,11 @@ JUDGES: dict[str, Callable[[Any, Truth, str], Outcome]] = {
     "fisher": information.judge_information,
     "bias": estimators.judge_sampling,
     "sampling_variance": estimators.judge_sampling,
+    "cov": curvature.judge_covariance,
+    "laplace": curvature.judge_laplace,
+    "em_step": em.judge_em_step,
+    "elbo": variational.judge_elbo,
+    "mean_field": variational.judge_mean_field,
     "aic": scores.judge_criterion,
     "bic": scores.judge_criterion,
     "exact_loo": scores.judge_loo,
@@ -137,7 +153,11 @@ def _commonest(outcomes: Sequence[Outcome]) -> str:
 def _log_density_slip(case: Case, outcome: Outcome) -> str:
     whole = outcome.excess.shape[1] - 1 == len(case.bound.names)
     term = kernels.added_term(outcome, (case.bound if whole else integrated(case.bound)).names)
-    return term.replace("it has", "its log density has") if outcome.reason == "conditional" else term
+    return (
+        term.replace("it has", "its log density has")
+        if outcome.reason == "conditional" or outcome.method == variational.METHOD
+        else term
+    )
 
 
 def _explained(kind: str, form: Any, failures: Sequence[Trial], space: Space, effort: Effort) -> Trial:

@@ -17,6 +17,7 @@ from modinf_pymc._families import Params, get_family
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._reference.conjugate import as_gamma
 from modinf_pymc._reference.solution import Solution, predictive
+from modinf_pymc._spec.expression import Expression
 from modinf_pymc.errors import FitError
 
 _POWERS = {"sigma": 0.5, "variance": 1.0, "tau": -1.0}  # each as a power of the variance
@@ -35,17 +36,40 @@ def _variance_prior(design: Design, name: str) -> tuple[float, float] | None:
     return as_gamma(prior, name) if name == "tau" else None
 
 
+def _is_affine(mean: Expression, coefficients: list[str]) -> bool:
+    """Tell whether a prior's mean is a constant plus multiples of other coefficients."""
+    if not mean.names:
+        return True
+    direction = dict(zip(sorted(mean.names), np.sqrt(2 + np.arange(len(mean.names))), strict=True))
+    along = mean.evaluate({name: own * np.arange(-2.0, 3) for name, own in direction.items()})
+    return mean.names <= set(coefficients) and bool(np.abs(np.diff(along, 2)).max() <= 1e-12 * np.abs(along).max())
+
+
+def coupling(design: Design) -> np.ndarray:
+    """Give the unit triangular A for which the entries of Aβ are independent under the prior."""
+    names = free_names(design)[0]
+    matrix = np.eye(len(names))
+    for row, name in zip(matrix, names, strict=True):
+        if (prior := design.priors[name]).distribution == "Normal" and (mean := dict(prior.arguments)["mu"]).names:
+            found = mean.evaluate(dict(zip(names, np.eye(len(names), len(names) + 1), strict=True)))
+            row -= found[:-1] - found[-1]
+    return matrix
+
+
 def _coefficient_prior(design: Design, name: str, spread: str | None) -> tuple[float, float] | None:
     """Give a prior's mean and inverse spread; with an unknown variance, that is in units of sigma."""
     prior = design.priors[name]
     if prior.distribution == "Flat" or (prior.is_kernel and not prior.names):
         return 0.0, 0.0
-    if prior.distribution != "Normal" or prior.names - {spread} or dict(prior.arguments)["mu"].names:
+    if prior.distribution != "Normal" or (arguments := dict(prior.arguments))["sigma"].names - {spread}:
         return None
+    if not _is_affine(arguments["mu"], free_names(design)[0]):
+        return None
+    zeros = dict.fromkeys(arguments["mu"].names, np.float64(0))
     if spread is None:
-        return prior.values()["mu"], 1 / prior.values()["sigma"]
+        return prior.values(zeros)["mu"], 1 / prior.values(zeros)["sigma"]
     sigmas = np.array([1.0, 1e-12, 0.37, 2.9, 1e12])
-    values = prior.values({spread: sigmas ** (2 * _POWERS[spread])})
+    values = prior.values(zeros | {spread: sigmas ** (2 * _POWERS[spread])})
     ratios = values["sigma"] / sigmas
     return (
         (values["mu"], 1 / ratios[0]) if ratios[0] > 0 and np.allclose(ratios, ratios[0], rtol=1e-12, atol=0) else None
@@ -76,10 +100,19 @@ class LeastSquares:
 
 
 def least_squares(
-    x: np.ndarray, y: np.ndarray, w: np.ndarray, means: np.ndarray, precisions: np.ndarray
+    x: np.ndarray,
+    y: np.ndarray,
+    w: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    coupled: np.ndarray | None = None,
 ) -> LeastSquares:
-    """Fit with weights `w`, and normal priors of these `means` and inverse standard deviations, 0 where flat."""
+    """Fit with weights `w`, and normal priors of these `means` and inverse standard deviations, 0 where flat.
+
+    The priors are those of `coupled` times the coefficients.
+    """
     p = x.shape[1]
+    coupled = np.eye(p) if coupled is None else coupled
     shear, origin = np.eye(p), np.zeros(p)
     if len(x) and p and (x[:, 0] == 1).all():
         centre = np.r_[0, w @ x[:, 1:] / w.sum()]
@@ -87,7 +120,7 @@ def least_squares(
         x, origin[0] = x - centre, y[0] if abs(y[0]) > 10 * np.ptp(y) else 0.0
     root = np.sqrt(w)[:, None]
     top = np.column_stack([x, y - origin.sum()]) * root
-    bottom = np.column_stack([shear, means - origin]) * precisions[:, None]
+    bottom = np.column_stack([coupled @ shear, means - coupled @ origin]) * precisions[:, None]
     stacked = np.vstack([top, bottom, np.zeros(p + 1)])
     full = np.linalg.qr(stacked, mode="r")
     triangle, sizes = full[:p, :p], np.linalg.norm(stacked, axis=0)
@@ -217,7 +250,7 @@ def _update(
         rows, y = _logged(rows), np.log(y)
     x, known = free_columns(design, rows)
     sigma = np.broadcast_to(design.encoder.known(rows).get("sigma", 1.0), rows.n)
-    fit = least_squares(x, y - known, w / sigma**2, means, precisions)
+    fit = least_squares(x, y - known, w / sigma**2, means, precisions, coupling(design) if precisions.any() else None)
     a, b = variance_prior[0] + (w.sum() - (precisions == 0).sum()) / 2, variance_prior[1] + fit.squares / 2
 
     log_evidence = w @ (rows.response.get("log_jacobian", 0.0) - np.log(sigma * math.sqrt(2 * math.pi)))

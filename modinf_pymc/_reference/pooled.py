@@ -55,7 +55,7 @@ def _members(groups: np.ndarray) -> list[np.ndarray]:
 
 
 def _linear(design: Design, groups: np.ndarray) -> Evidence:
-    """Each group is the triangle of its QR factorisation, and the priors are further rows below that."""
+    """Each group is the triangle of its QR factorisation, and the priors are further rows."""
     rows, (x, known) = design.rows, linear.free_columns(design, design.rows)
     y = rows.response["y"] if design.plan.family.shifts else np.log(rows.response["y"])
     scaled = np.column_stack([x, y - known]) * (np.sqrt(rows.counts) / rows.get("column", "sigma", 1.0))[:, None]
@@ -68,8 +68,11 @@ def _linear(design: Design, groups: np.ndarray) -> Evidence:
         normal_priors, (a, b) = linear.conjugate_priors(other)
         means, precisions = np.reshape(normal_priors, (-1, 2)).T
         sigma = other.layout.fixed.get("sigma", 1.0)
-        prior = np.column_stack([np.eye(size - 1), means]) * precisions[:, None]
-        stacked = np.concatenate([triangles / sigma, np.broadcast_to(prior, (len(n), *prior.shape))], axis=1)
+        coupled, centred = linear.coupling(other), triangles / sigma
+        # About the prior's mean, with its rows first, a very narrow prior costs no digits.
+        centred[..., -1] -= centred[..., :-1] @ np.linalg.solve(coupled, means)
+        prior = np.column_stack([coupled * precisions[:, None], np.zeros(size - 1)])
+        stacked = np.concatenate([np.broadcast_to(prior, (len(n), *prior.shape)), centred], axis=1)
         diagonal = np.abs(np.diagonal(np.linalg.qr(stacked, "r"), axis1=1, axis2=2))
         total, half_squares = (
             np.log(precisions / diagonal[:, :-1]).sum() - n.sum() * np.log(sigma),

@@ -124,5 +124,7 @@ PRIORS: dict[str, PriorKind] = {
     ),
     "Dirichlet": PriorKind({"a": None}, None, low=0, high=1),
     "LKJCorr": PriorKind({"eta": None}, None, low=-1, high=1),
+    "MvNormal": PriorKind({"mu": None, "cov": None}, None),
+    "Wishart": PriorKind({"nu": None, "V": None}, None),
     "LogDensity": PriorKind({"expression": None}, None, signed=("expression",)),
 }

@@ -71,6 +71,10 @@ def number(value: float) -> Expression:
     return Expression("number", float(value))
 
 
+def _is_matrix(node: ast.expr) -> bool:
+    return isinstance(node, ast.List) and any(isinstance(item, ast.List) for item in node.elts)
+
+
 def convert(node: ast.expr, text: str, functions: Collection[str] = FUNCTIONS) -> Expression:
     """Convert a syntax tree, refusing all but numbers, names, arithmetic, lists and calls of `functions`."""
 
@@ -88,7 +92,7 @@ def convert(node: ast.expr, text: str, functions: Collection[str] = FUNCTIONS) -
             return Expression("operator", type(op).__name__, each(left, right))
         case ast.UnaryOp(op=op, operand=operand) if type(op).__name__ in _OPERATORS:
             return Expression("operator", type(op).__name__, each(operand))
-        case ast.List(elts=items) if items and not any(isinstance(item, ast.List) for item in items):
+        case ast.List(elts=items) if items and not any(map(_is_matrix, items)):
             return Expression("list", None, each(*items))
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
             if name not in functions:

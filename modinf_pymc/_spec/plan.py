@@ -152,6 +152,7 @@ class Plan:
         """Every name that is known without data, in its plain form."""
         known = {item.name: item.support for item in self.parameters if item.name not in self.predictors}
         known |= {item.stem: item.support for item in self.parameters if item.name in known}
+        known |= {"precision": "matrix"} if self.family.columns else {}
         if self.family.has_spreads and "sigma" in known:
             known |= dict.fromkeys(SPREADS, "positive")
         for predictor in self.predictors.values():

@@ -27,6 +27,7 @@ _ADVICE = {
     "unit": "Beta, Uniform or TruncatedNormal(mu, sigma, lower=0, upper=1)",
     "real": "Normal or StudentT",
     "ordered": "Normal or StudentT",
+    "matrix": "Wishart(3, [[1, 0], [0, 1]])",
     "simplex": "Dirichlet([1, 1, ...])",
     "correlation": "LKJCorr(2)",
     "autocorrelation": "Uniform(-1, 1), Beta or TruncatedNormal(mu, sigma, lower=-1, upper=1)",
@@ -40,6 +41,7 @@ class Prior:
     distribution: str
     arguments: tuple[tuple[str, Expression], ...]
     text: str
+    joint: "Prior | None" = None  # a Wishart that covers this number and others, which are flat but for it
 
     @property
     def kind(self) -> PriorKind:
@@ -54,7 +56,12 @@ class Prior:
     @property
     def proper(self) -> bool:
         """Whether it is known to integrate to 1."""
-        return not (self.is_flat or self.is_kernel)
+        return self.joint is not None or not (self.is_flat or self.is_kernel)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether it is of several numbers together, whose count only the data tells."""
+        return self.distribution in ("MvNormal", "Wishart")
 
     @property
     def is_flat(self) -> bool:
@@ -107,6 +114,10 @@ class Prior:
         subject = f"The prior {shorten(self.text)} for {parameter!r}"
         if self.distribution == "HalfFlat" and support in ("ordered", "correlation"):
             raise SpecError(f"{subject} cannot keep that parameter above 0. Try Flat() or {_ADVICE[support]}.")
+        if self.is_joint or support == "matrix":
+            if {"real": "MvNormal", "matrix": "Wishart"}.get(support) != self.distribution:
+                raise SpecError(f"{subject} does not suit that parameter. Try {_ADVICE[support]}.")
+            return self
         if self.is_flat:
             if support in _FLAT_ON:
                 return replace(make_prior(*_FLAT_ON[support]), text=self.text)

@@ -21,7 +21,7 @@ class FixedTerm(Term):
 
     def supports(self, prefix: str) -> dict[str, str]:
         names = [prefix + term_name(term) for term in self.terms]
-        return dict.fromkeys([*names, "coefficients", f"{prefix}coefficients"], "real")
+        return dict.fromkeys([*names, f"{prefix}coef", "coefficients", f"{prefix}coefficients"], "real")
 
     def learn(self, source: Source, record: Any) -> Self:
         return replace(self, matrices=(source.matrix(self.terms, record, has_cuts=self.has_cuts),))
@@ -37,6 +37,7 @@ class FixedTerm(Term):
             keys = [prefix + column + suffix, prefix + term + suffix, prefix + column, prefix + term]
             if kind == "coefficient":
                 keys += [f"{prefix}coefficients", "coefficients"]
+            keys.append(f"{prefix}coef")
             names = layout.each_component(prefix + column + suffix)
             for j, name in enumerate(names):
                 layout.add(name, keys, "real", parameter=self.parameter, kind=kind, column=c, component=j)

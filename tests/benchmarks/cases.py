@@ -19,6 +19,7 @@ from nightly import larger_than_memory, nightly_update, workers
 from scipy import special
 from searches import search_chains, search_linear, search_logistic
 from terms import autoregression, curves, smooths
+from workflow import laplace, lasso, tune_prior
 
 import modinf_pymc as mi
 
@@ -369,6 +370,9 @@ CASES = {
         random_walk,
         autoregression,
         smooths,
+        lasso,
+        laplace,
+        tune_prior,
         curves,
         nightly_update,
         larger_than_memory,

@@ -42,8 +42,8 @@ def test_a_hessian_that_is_slightly_wrong_fails(data, claim):
         ("ml", sympy.Eq(P, 3 / N), "an equation"),
         ("ml", sympy.Function("f")(N), "SymPy expression"),
         ("ml", lambda: 3 / N, "SymPy expression"),
-        ("posterior", sympy.stats.Beta("B", 5, 4), "sympy.stats"),
-        ("posterior", lambda: sympy.stats.Beta("B", 5, 4), "sympy.stats"),
+        ("posterior", 2 * sympy.stats.Beta("B", 5, 4), "sympy.stats"),
+        ("posterior", sympy.stats.Rayleigh("B", 5), "sympy.stats"),
         ("posterior", lambda: pm.Beta.dist(5, 4), "PyMC"),
     ],
 )

@@ -32,7 +32,7 @@ def test_a_poor_approximation_is_never_ok():
     found = mi.approximate(mi.Model("normal", "y ~ ."), data, seed=1)
     assert found.status == "not_converged"
     assert found.pareto_k > 0.7
-    two_modes = mi.Model("cauchy", fixed={"beta": 1}, priors={"alpha": "Normal(0, 100)"})
+    two_modes = mi.Model("student_t", fixed={"nu": 1, "sigma": 1}, priors={"mu": "Normal(0, 100)"})
     assert mi.approximate(two_modes, [-20, -20.1, 20, 20.1], seed=1).status == "not_converged"
 
 

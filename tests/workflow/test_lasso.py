@@ -1,5 +1,7 @@
 """The lasso and the elastic net, against scikit-learn, glmnet's values and the conditions for a maximum."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,7 +61,8 @@ def test_against_scikit_learn_and_the_conditions_for_a_maximum(family, n, p, rat
     assert ((peer.coef_ == 0) == (beta == 0)).all()
     if family == "bernoulli":
         peer = linear_model.LogisticRegression(C=1 / 3, l1_ratio=ratio, solver="saga", tol=1e-9, max_iter=10**5)
-        assert beta == approx(peer.fit(x, y).coef_[0], abs=1e-4)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # later releases rename C
+            assert beta == approx(peer.fit(x, y).coef_[0], abs=1e-4)
 
 
 @pytest.mark.parametrize("penalty", [20, 45, 60, 200])
@@ -90,7 +93,7 @@ def test_other_families_go_from_the_plain_fit_to_no_coefficients(family):
 
 
 def test_no_standard_errors_after_selection_but_predictions_cover(tmp_path):
-    frame = sparse("normal", 2100, 20)[2]
+    frame = sparse("normal", 100, 20)[2]
     fit = mi.fit_ml(mi.Model("normal", "y ~ ."), frame[:100], penalty=10, l1_ratio=1)
     assert fit.stderr.isna().all()
     assert "no standard errors" in repr(fit)
@@ -98,8 +101,11 @@ def test_no_standard_errors_after_selection_but_predictions_cover(tmp_path):
         assert table.estimate.notna().all()
         assert table.lower.isna().all()
         assert table.notes.str.contains("same data").all()
-    low, high = mi.predict(fit, frame[100:]).summary().to_numpy().T[1:]
-    assert 0.93 < ((low < frame.y[100:]) & (frame.y[100:] < high)).mean() < 0.99
+    hits = []
+    for rows in (sparse("normal", 200, 20, seed)[2] for seed in range(30)):
+        band = mi.predict(mi.fit_ml(fit.model, rows[:100], penalty=10, l1_ratio=1), rows[100:]).summary()
+        hits.append(rows.y[100:].between(band["2.5%"], band["97.5%"]))
+    assert 0.93 < np.mean(hits) < 0.97
     mi.save(fit, tmp_path / "fit.json")
     assert repr(mi.load(tmp_path / "fit.json")) == repr(fit)
     assert mi.plot(fit) is not None

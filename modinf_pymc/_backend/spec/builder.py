@@ -23,7 +23,7 @@ from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._reference.solve import solve
 from modinf_pymc._spec.prior import Prior
-from modinf_pymc.errors import DataError
+from modinf_pymc.errors import DataError, SpecError
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,8 @@ class SpecBuilder(Builder):
         from modinf_pymc._backend.spec.build import build
 
         design, rows = self.design, self.design.rows
+        if from_prior and any(prior.joint for prior in design.priors.values()):
+            raise SpecError("SMC starts from PyMC's prior draws, which a Wishart prior lacks. Use method='bridge'.")
         if rows.weights is not None:
             rows = rows.take(repeated(rows.weights, "a plain PyMC model"))
         return build(
@@ -75,7 +77,8 @@ class SpecBuilder(Builder):
             reported = graph.values.type()
             pairs = dict(zip(free, graph.free_values(reported), strict=True))
             found = log_priors(pairs, free[: len(free) - n_latent], reported, values)
-        return {name.removesuffix("_cholesky"): density for name, density in found.items()}
+        named = {name.removesuffix("_cholesky"): density for name, density in found.items()}
+        return {name: own for name, own in named.items() if not (name in design.priors and design.priors[name].joint)}
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         from modinf_pymc._backend.spec.prior_draws import draw_from_prior

@@ -156,6 +156,14 @@ class _Formulator:
         for name, prior in self.priors.items():
             if prior.is_kernel:
                 yield parts.Kernel(self.layout.index[name], self.lifted(prior.arguments[0][1]))
+            if prior.joint and (entries := self.layout.free[name].entries):
+                spreads = self.layout.positions(
+                    [own for own, item in self.priors.items() if item.joint and own != name]
+                )
+                nu, scale = prior.joint.values().values()
+                yield parts.Wishart(
+                    spreads, self.layout.positions(entries), self.span(nu), self.span(np.linalg.inv(scale))
+                )
         yield from self.latent_blocks()
 
     def latent_blocks(self) -> Iterator[Block]:

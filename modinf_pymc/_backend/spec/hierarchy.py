@@ -33,7 +33,7 @@ def _add_latent(design: Design, numbers: _Numbers, n_groups: int) -> list[tuple[
     free, sharing = design.layout.free, defaultdict[Prior, list[str]](list)
     priors = {name: item.prior for name, item in free.items() if item.prior and name not in numbers}
     for name in in_order({name: prior.names for name, prior in priors.items()}):
-        if free[name].entries or priors[name].kinked:
+        if free[name].entries or priors[name].kinked or priors[name].is_joint:
             raise SpecError(f"tune_prior cannot integrate {name!r} out: it needs one number with a smooth prior.")
         sharing[priors[name]].append(name)
     found = []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
+from scipy import stats
 
 from modinf_pymc._backend.cache import OBJECTIVES, working_on_graphs
 from modinf_pymc._backend.compiled.interpreter import interpreted_mode
@@ -21,6 +23,7 @@ from modinf_pymc._data.components import exchangeable, is_ordered, relabelled
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families._base import BOUNDS
+from modinf_pymc._spec.prior import make_prior
 from modinf_pymc.errors import SpecError
 
 NEVER_ORDERED = "These priors almost never put the components in order of location. Give component 0 the lowest."
@@ -64,7 +67,16 @@ def _invalid_prior(design: Design, names: list[str]) -> SpecError:
 
 def unordered_draws(design: Design, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draw the reported values from the priors as they are written, one draw a row."""
-    layout = design.layout
+    layout, joint = design.layout, {name: prior.joint for name, prior in design.priors.items() if prior.joint}
+    if joint:  # PyMC draws from no potential, so these get stand-ins, and are then drawn again
+        stand_ins = {name: make_prior("LKJCorr" if layout.free[name].entries else "HalfNormal", 1) for name in joint}
+        values = unordered_draws(replace(design, inherited={**design.priors, **stand_ins}), size, rng)
+        nu, scale = next(iter(joint.values())).values().values()
+        covariances = stats.invwishart(nu, np.linalg.inv(scale)).rvs(size, rng).reshape(size, *scale.shape)
+        sds, (i, j) = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)), np.triu_indices(len(scale), 1)
+        places = layout.positions([entry for name in joint for entry in layout.free[name].entries or [name]])
+        values[:, list(places)] = np.hstack([sds, covariances[:, i, j] / sds[:, i] / sds[:, j]])
+        return values
     formulation = on_user_scale(design, Rows(0), priors=True)
     dependent = [name for name, prior in design.priors.items() if prior.names]
     values = np.empty((size, len(layout.names)))

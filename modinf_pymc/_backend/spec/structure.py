@@ -158,6 +158,16 @@ class Kernel:
     density: Expression  # its names are positions and spans
 
 
+@dataclass(frozen=True)
+class Wishart:
+    """A prior for the precision matrix. The numbers are flat but for this."""
+
+    spreads: Positions
+    correlations: Positions
+    nu: Span
+    inverse_scale: Span
+
+
 type Block = (
     Fixed
     | Whitened
@@ -170,6 +180,7 @@ type Block = (
     | Series
     | WhitenedPrior
     | Kernel
+    | Wishart
     | Cuts
     | ColumnCorrelations
 )

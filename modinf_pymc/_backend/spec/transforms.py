@@ -76,3 +76,18 @@ def lkj_log_density(correlations: Array, order: int, eta: Array) -> Array:
     shapes = eta + (left - 1) / 2
     log_volume = (left * ((2 * eta - 2 + left) * np.log(2) + 2 * pt.gammaln(shapes) - pt.gammaln(2 * shapes))).sum()
     return (eta - 1) * inverse_and_log_determinant(correlation_matrix(correlations, order))[1] - log_volume
+
+
+def wishart_log_density(spreads: Array, correlations: Array, order: int, nu: Array, inverse_scale: Array) -> Array:
+    """Give the density of sds σ and correlations whose precision is Wishart(ν, V), over that of the uniform LKJ(1).
+
+    The covariance is inverse Wishart(ν, V⁻¹), and its Jacobian is 2^d Π σ^d (Barnard, McCulloch and Meng, 2000).
+    """
+    psi, log_spreads = inverse_scale.reshape((order, order)), pt.log(spreads).sum()
+    inverse, log_determinant = inverse_and_log_determinant(correlation_matrix(correlations, order))
+    log_gamma = pt.gammaln((nu - np.arange(order)) / 2).sum() + order * (order - 1) / 4 * np.log(np.pi)
+    constant = nu / 2 * (inverse_and_log_determinant(psi)[1] - order * np.log(2)) - log_gamma
+    kernel = (
+        -(nu + order + 1) * (log_determinant / 2 + log_spreads) - (psi * inverse / pt.outer(spreads, spreads)).sum() / 2
+    )
+    return constant + kernel + order * (np.log(2) + log_spreads) - lkj_log_density(correlations, order, np.float64(1))

@@ -14,7 +14,7 @@ from pymc.distributions import transforms
 from modinf_pymc._backend.spec import structure as parts
 from modinf_pymc._backend.spec.starts import moved_inside
 from modinf_pymc._backend.spec.structure import Formulation, Positions, PriorForm, Span
-from modinf_pymc._backend.spec.transforms import Increasing, ToCorrelations, lkj_log_density
+from modinf_pymc._backend.spec.transforms import Increasing, ToCorrelations, lkj_log_density, wishart_log_density
 from modinf_pymc._data.design import Design
 from modinf_pymc._data.layout import variable_name
 from modinf_pymc._data.rows import Key
@@ -129,6 +129,7 @@ class Variables:
             parts.Whitened: self._add_whitened,
             parts.WhitenedPrior: self._add_whitened_prior,
             parts.Kernel: self._add_kernel,
+            parts.Wishart: self._add_wishart,
             parts.Cuts: self._add_cuts,
             parts.ColumnCorrelations: self._add_column_correlations,
             parts.Number: self._add_number,
@@ -174,6 +175,13 @@ class Variables:
         density = block.density.evaluate(lookup, tensor_ops())
         name = self.unused(f"log density of {self._names[block.position]}")
         pm.Potential(name, pt.where(pt.isnan(density), -np.inf, density))
+
+    def _add_wishart(self, block: parts.Wishart) -> None:
+        spreads, correlations = self.take(block.spreads), self.take(block.correlations)
+        density = wishart_log_density(
+            spreads, correlations, len(block.spreads), self[block.nu], self[block.inverse_scale]
+        )
+        pm.Potential(self.unused("prior of the precision"), density)
 
     def _interval(self, block: parts.Number, ends: tuple[parts.Bound, parts.Bound]) -> Any:
         constants = [end.constant and self[end.constant] for end in ends]

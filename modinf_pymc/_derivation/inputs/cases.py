@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,10 +105,16 @@ def _fixed_numbers(model: Model | CustomModel) -> dict[str, str]:
 
 
 class Space:
-    """The inputs that `data` and `vary` allow."""
+    """The inputs that `data` and `vary` allow. `free` names may vary too, although the model does not read them."""
 
     def __init__(
-        self, model: Model | CustomModel, data: Any, vary: Mapping[str, Any] | None, missing: str, penalty: Any = None
+        self,
+        model: Model | CustomModel,
+        data: Any,
+        vary: Mapping[str, Any] | None,
+        missing: str,
+        penalty: Any = None,
+        free: Collection[str] = (),
     ) -> None:
         require_within_limits(vary, "vary")
         if not isinstance(vary, Mapping | None):
@@ -130,6 +136,9 @@ class Space:
             self.template = bind(model, data, missing)
         self.fixed = _fixed_numbers(model)
         self.penalty = self._name_penalty(penalty)
+        self.hyper += tuple(
+            name for name in self.ranges if name in free and name not in (*_RESERVED, *self.template.names)
+        )
         self._check_ranges()
         also = [name for name in self.ranges if name in self.fixed or name == self.penalty]
         self.hyper = tuple(dict.fromkeys([*self.hyper, *also]))

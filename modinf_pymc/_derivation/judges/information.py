@@ -9,7 +9,7 @@ import numpy as np
 
 from modinf_pymc._backend.hessian import DIFFERENCE
 from modinf_pymc._backend.objective import Objective
-from modinf_pymc._backend.problem import ML
+from modinf_pymc._backend.problem import ML, Target
 from modinf_pymc._derivation.language.matrices import Entries, free_places, read_matrix
 from modinf_pymc._derivation.language.names import shown_point, unclaimed
 from modinf_pymc._derivation.outcome import ImpreciseError, Outcome, ShapeError, UndefinedError, compare, worst
@@ -54,13 +54,15 @@ def _coordinates_by_parameters(matrix: np.ndarray, slopes: np.ndarray) -> np.nda
     return np.linalg.pinv(slopes / lengths[:, None], rcond=1e-14) / lengths
 
 
-def _hessian(truth: Truth, point: np.ndarray, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def hessian_at(
+    truth: Truth, point: np.ndarray, places: list[int], target: Target = ML
+) -> tuple[np.ndarray, np.ndarray]:
     """Give the graph's Hessian by the parameters at `places`, and a bound on each entry's error.
 
     It is the Hessian by the coordinates, less the score times the transforms' second derivatives, which are central
     differences. The two can cancel, as for a Poisson count of 0, and their errors are then all that is left.
     """
-    problem = truth.problem(ML)
+    problem = truth.problem(target)
     u, objective = problem.unconstrain(point), Objective([problem])
     slopes, gradient = problem.jacobian(u)[places], objective.gradient(u[None])[1][0]
     if not np.isfinite(gradient).all():
@@ -140,7 +142,7 @@ def _compared_at(form: Any, truth: Truth, kind: str, point: np.ndarray) -> _Comp
         raise ShapeError(f"{tied[0]} follows from the others; give entries for {[bound.names[i] for i in places]}")
     errors, relative_error = np.zeros((len(places), len(places))), 0.0
     if kind == "hessian":
-        matrix, errors = _hessian(truth, point, places)
+        matrix, errors = hessian_at(truth, point, places)
     else:
         matrix, relative_error = _fisher(truth, point, places)
     i, j = ([places.index(place) for place in own] for own in (entries.rows, entries.columns))

@@ -53,7 +53,7 @@ def _log_posterior(problem: Problem, points: np.ndarray) -> tuple[np.ndarray, np
     return logs, noise
 
 
-def _up_to_a_constant(
+def up_to_a_constant(
     truth: Truth, points: np.ndarray, claimed: np.ndarray, true: np.ndarray, noise: np.ndarray, method: str = DENSITY
 ) -> Outcome:
     """Compare how far two log densities rise from the point where the true one is highest."""
@@ -73,12 +73,12 @@ def judge_kernel(form: Any, truth: Truth, kind: str) -> Outcome:
     """Compare the log-likelihood or the log posterior, up to a term that is free of the parameters."""
     count = max(POINTS, truth.effort.points)
     if kind == "loglik_kernel":
-        return _up_to_a_constant(*likelihood_at_points(form, truth, count))
+        return up_to_a_constant(*likelihood_at_points(form, truth, count))
     points = truth.points_for(POSTERIOR, count)
     true, noise = _log_posterior(truth.problem(POSTERIOR), points)
     kept = np.isfinite(true + noise)
     claimed = np.array([number(truth.claim_at(form, point)) for point in points[kept]])
-    return _up_to_a_constant(truth, points[kept], claimed, true[kept], noise[kept])
+    return up_to_a_constant(truth, points[kept], claimed, true[kept], noise[kept])
 
 
 def added_term(outcome: Outcome, names: tuple[str, ...]) -> str:
@@ -187,7 +187,7 @@ def _or_as_density(
     kept = claimed > 1e-300
     if outcome.verdict != "fail" or kept.sum() < 3 or not (claimed >= 0).all():
         return outcome
-    other = _up_to_a_constant(truth, points[kept], np.log(claimed[kept]), true[kept], noise[kept])
+    other = up_to_a_constant(truth, points[kept], np.log(claimed[kept]), true[kept], noise[kept])
     return other if other.verdict == "pass" else outcome
 
 
@@ -210,7 +210,7 @@ def _conditional(form: Any, truth: Truth, key: str, base: np.ndarray, others: np
     claimed = np.array(
         [_claimed_log(_entry(form, truth, key, p) if reads_itself else first, p[places]) for p in points]
     )
-    outcome = _up_to_a_constant(truth, points, claimed, true, noise)
+    outcome = up_to_a_constant(truth, points, claimed, true, noise)
     if not is_distribution(first):
         return _or_as_density(outcome, truth, points, claimed, true, noise)
     if outcome.verdict == "pass" and (stray := _stray_mass(first, truth, base, places, quantiles)) > TOLERANCE:

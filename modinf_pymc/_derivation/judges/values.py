@@ -222,7 +222,7 @@ def _without_covariances(value: Any, *, is_entry: bool = False) -> Any:
     if isinstance(value, Mapping) or (np.ndim(value) == 2 and min(np.shape(value)) > 1):
         raise FormError(
             "The claim 'variance' gives a covariance matrix, but it takes each parameter's variance. Give the "
-            "diagonal, as in diag(...), or check the whole matrix with the claim 'posterior', as MvNormal(mu, cov)."
+            "diagonal, as in diag(...), or check the whole matrix with the claim 'cov'."
         )
     return value
 

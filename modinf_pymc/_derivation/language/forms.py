@@ -14,7 +14,7 @@ from scipy import stats
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._derivation.language.kinds import KINDS, Kind, kind_of
 from modinf_pymc._derivation.language.names import LazyFrame, columns, parameter_names, vectors
-from modinf_pymc._derivation.language.symbolic import as_function, is_symbolic, require_readable
+from modinf_pymc._derivation.language.symbolic import as_function, is_random, is_symbolic, require_readable
 from modinf_pymc._derivation.language.text import COUNTS, FUNCTIONS, VECTORS, in_prior_language
 from modinf_pymc._derivation.outcome import ClaimError, FormError, ShapeError
 from modinf_pymc._diagnostics import plural
@@ -61,6 +61,8 @@ def guarded[T](function: Callable[..., T], *args: Any) -> T:
     except Exception as error:
         advice = "; work with logs, such as lgamma" if isinstance(error, OverflowError) else ""
         raise ClaimError(f"the claim raised {type(error).__name__}: {error}{advice}") from error
+    if is_symbolic(value) and is_random(value) and not (found := as_function(value))[1]:
+        value = found[0]({})
     try:
         require_within_limits(value, "what the claim gives")
     except SpecError as error:
@@ -217,7 +219,7 @@ def check_names(form: Any, key: str, bound: BoundModel, scope: Scope, defined: S
         if kind.one_number:
             raise SpecError(f"The claim {key!r} is one number, so it cannot be a dict.")
         try:
-            for name in form:
+            for name in form.keys() - set(kind.parts):
                 locate(name, bound)
         except ClaimError as error:
             raise SpecError(f"In {key!r}, {error}.") from None

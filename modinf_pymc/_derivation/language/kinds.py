@@ -18,6 +18,7 @@ class Kind:
     integrated: bool = False  # whether it is of the model with any group effects integrated out
     refits: bool = False  # whether one trial takes many fits, so that only a few trials are run
     shape_fails: bool = False  # whether an answer of the wrong shape is a failed trial, and not an error
+    parts: tuple[str, ...] = ()  # the keys that its dict may have, besides parameters
 
 
 KINDS = {
@@ -39,6 +40,13 @@ KINDS = {
     "log_evidence": Kind(one_number=True, uses_prior=True, shape_fails=True),
     "predictive": Kind(at_new_row=True, one_number=True, density=True, uses_prior=True, shape_fails=True),
     "prior_predictive": Kind(at_new_row=True, one_number=True, density=True, uses_prior=True),
+    "cov": Kind(uses_prior=True),
+    "laplace": Kind(
+        at_parameters=True, density=True, uses_prior=True, integrated=True, parts=("mode", "cov", "log_evidence")
+    ),
+    "em_step": Kind(at_parameters=True, parts=("responsibilities",)),
+    "elbo": Kind(one_number=True, uses_prior=True),
+    "mean_field": Kind(density=True, uses_prior=True),
     "aic": Kind(one_number=True, integrated=True),
     "bic": Kind(one_number=True, integrated=True),
     "exact_loo": Kind(one_number=True, uses_prior=True, refits=True),

@@ -5,9 +5,47 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from modinf_pymc._derivation.outcome import FormError
 from modinf_pymc._spec.syntax import shorten
+
+# SymPy's distributions, from their arguments in its order.
+_DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
+    "Bernoulli": lambda p, *_: stats.bernoulli(p),
+    "Beta": stats.beta,
+    "BetaBinomial": stats.betabinom,
+    "BetaPrime": stats.betaprime,
+    "Binomial": lambda n, p, *_: stats.binom(n, p),
+    "Cauchy": stats.cauchy,
+    "ChiSquared": stats.chi2,
+    "Exponential": lambda rate: stats.expon(0, 1 / rate),
+    "Gamma": lambda k, theta: stats.gamma(k, 0, theta),
+    "GammaInverse": lambda a, b: stats.invgamma(a, 0, b),
+    "Geometric": stats.geom,
+    "Laplace": stats.laplace,
+    "Logistic": stats.logistic,
+    "LogNormal": lambda mean, sd: stats.lognorm(sd, 0, np.exp(mean)),
+    "Lomax": lambda alpha, scale: stats.lomax(alpha, 0, scale),
+    "MultivariateBeta": lambda alpha: stats.dirichlet(np.ravel(alpha)),
+    "MultivariateNormal": lambda mu, cov: stats.multivariate_normal(np.ravel(mu), cov),
+    "Normal": stats.norm,
+    "Pareto": lambda lowest, alpha: stats.pareto(alpha, 0, lowest),
+    "Poisson": stats.poisson,
+    "StudentT": stats.t,
+    "Uniform": lambda low, high: stats.uniform(low, high - low),
+    "Weibull": lambda scale, shape: stats.weibull_min(shape, 0, scale),
+}
+
+
+def _distribution_name(claim: Any) -> str:
+    is_variable = type(claim).__name__ in ("RandomSymbol", "JointRandomSymbol")
+    return type(claim.pspace.distribution).__name__.removesuffix("Distribution") if is_variable else ""
+
+
+def is_random(claim: Any) -> bool:
+    """Tell whether a SymPy object is one random variable, of a distribution that SciPy has too."""
+    return _distribution_name(claim) in _DISTRIBUTIONS
 
 
 def is_symbolic(claim: Any) -> bool:
@@ -22,7 +60,9 @@ def require_readable(expression: Any) -> None:
 
     advice = ""
     if any(str(type(node).__module__).startswith("sympy.stats") for node in sympy.preorder_traversal(expression)):
-        advice = "holds a sympy.stats distribution, which is not read. Give its density, or text such as 'Beta(a, b)'"
+        advice = (
+            "holds a sympy.stats variable that is not read. Give one of the usual distributions alone, or its density"
+        )
     elif isinstance(expression, sympy.Equality):
         advice = "is an equation. Give its right side alone"
     elif isinstance(expression, sympy.Lambda | sympy.Set):
@@ -52,6 +92,15 @@ def as_function(expression: Any) -> tuple[Callable[[Mapping[str, Any]], Any], fr
     def unreadable(error: Exception) -> FormError:
         return FormError(f"The SymPy expression {shorten(str(expression))} cannot be computed: {error}")
 
+    if is_random(expression):
+        make, parts = (
+            _DISTRIBUTIONS[_distribution_name(expression)],
+            list(map(as_function, expression.pspace.distribution.args)),
+        )
+        return (
+            lambda scope: make(*(np.asarray(part(scope), float)[()] for part, _ in parts)),
+            frozenset().union(*(own for _, own in parts)),
+        )
     require_readable(expression)
     try:
         worked = expression.replace(lambda node: isinstance(node, sympy.Derivative), lambda node: node.doit())

@@ -15,7 +15,7 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import MAP, ML, POSTERIOR, Problem, Target
 from modinf_pymc._calls import child_seed
 from modinf_pymc._derivation.inputs.cases import Case, Range, within
-from modinf_pymc._derivation.language.forms import evaluate
+from modinf_pymc._derivation.language.forms import evaluate, formulas
 from modinf_pymc._derivation.language.names import data_names, derived, parameter_names, shown_point
 from modinf_pymc._derivation.outcome import ClaimError, ImpreciseError, UndefinedError
 from modinf_pymc._derivation.reference.draws import Draws
@@ -27,7 +27,13 @@ from modinf_pymc._numerics.differences import with_rounding_error
 from modinf_pymc._results.estimate import Estimate
 from modinf_pymc.errors import FitError, SpecError
 
-ESTIMATES = {"ml": "ml", "map": "map", "aic": "unpenalised", "bic": "unpenalised"}  # that each claim rests on
+ESTIMATES = {
+    "ml": "ml",
+    "map": "map",
+    "laplace": "map",
+    "aic": "unpenalised",
+    "bic": "unpenalised",
+}  # that each claim rests on
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Effort:
     critical: float
     penalty: str | None = None  # the name under which a case holds it
     estimator: str = "ml"
+    q: Any = None  # the factors of a variational approximation, as a form
 
 
 def integrate(problem: Problem) -> Grid:
@@ -97,7 +104,13 @@ class Truth:
     def scope(self) -> dict[str, Any]:
         """What every claim may read."""
         names = data_names(self.bound)
-        varied = filter(None, [*self.bound.plan.hyperparameters, self.effort.penalty])
+        of_q = [
+            name
+            for own in formulas(self.effort.q)
+            for name in own.reads
+            if name in self.case.hyper.keys() - names.keys()
+        ]
+        varied = filter(None, [*self.bound.plan.hyperparameters, *of_q, self.effort.penalty])
         return names | {name: np.float64(self.case.hyper[name]) for name in varied}
 
     @cached_property

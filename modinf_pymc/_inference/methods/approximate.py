@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
 
 from modinf_pymc._backend.bind import bind
 from modinf_pymc._backend.bound import BoundModel
@@ -23,7 +22,7 @@ from modinf_pymc._memory import require_memory
 from modinf_pymc._results.posterior import APPROXIMATIONS, Posterior
 from modinf_pymc.errors import SpecError
 
-HEAVY_SHARE, HEAVY_DF = 0.2, 4  # of the draws to be corrected, which come from a t that guards the tails
+FEWEST_DF = 3
 LEAST_EFFECTIVE_SHARE = 0.1
 FEWEST_DRAWS = 100
 
@@ -38,16 +37,12 @@ class _Draws:
 
 
 def _standard_draws(size: int, dim: int, rng: np.random.Generator, *, heavy: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Draw a standard normal, or its defensive mixture with a t (Hesterberg, 1995). Give the log densities too."""
-    z = rng.standard_normal((size, dim))
-    if heavy:
-        z *= np.where(rng.random(size) < HEAVY_SHARE, (rng.chisquare(HEAVY_DF, size) / HEAVY_DF) ** -0.5, 1)[:, None]
-    normal = stats.norm.logpdf(z).sum(axis=1)
+    """Draw a standard normal, or a t, whose heavier tails keep the weights bounded. Give the log kernels too."""
+    z, df = rng.standard_normal((size, dim)), FEWEST_DF + dim  # with fewer, its spread of lengths would waste draws
     if not heavy:
-        return z, normal
-    t = special.gammaln((HEAVY_DF + dim) / 2) - special.gammaln(HEAVY_DF / 2) - dim / 2 * np.log(HEAVY_DF * np.pi)
-    t = t - (HEAVY_DF + dim) / 2 * np.log1p((z**2).sum(axis=1) / HEAVY_DF)
-    return z, np.logaddexp(normal + np.log1p(-HEAVY_SHARE), t + np.log(HEAVY_SHARE))
+        return z, -(z**2).sum(axis=1) / 2
+    z /= np.sqrt(rng.chisquare(df, (size, 1)) / df)
+    return z, -(df + dim) / 2 * np.log1p((z**2).sum(axis=1) / df)
 
 
 def _normal_draws(problem: Problem, method: str, size: int, rng: np.random.Generator, *, heavy: bool) -> _Draws:

@@ -71,12 +71,19 @@ def _is_nearly_normal(fit: Estimate, near: Approximation) -> bool:
 
 
 def _around_lasso(fit: Estimate, size: int) -> np.ndarray:
-    """Take the L1 penalty λ|β| for a Laplace prior, and that for the normal with the same variance, 2 / λ²."""
+    """Take λ|β| for a Laplace prior, and that for the normal with its variance, 2 / λ², where it holds β at 0.
+
+    Elsewhere it has no curvature. A spread allows for the coefficients that were chosen (Reid and others, 2016).
+    """
     penalty = cast(float, fit.penalty)
     ridge = penalty * (1 - fit.l1_ratio) + (penalty * fit.l1_ratio) ** 2 / 2
     problem = fit._bound.builder.problem(fit._bound, Target("ml", ridge))
-    u = problem.unconstrain(fit._point)
-    strengths, directions = np.linalg.eigh(Objective([problem]).information(u[None])[0])
+    free = [fit._bound.layout.free.get(name) for name in fit._bound.names]
+    is_spread = np.array([item is not None and item.role == "scale" for item in free])
+    is_chosen = np.array([item is not None and item.kind == "coefficient" for item in free]) & (fit._point != 0)
+    u = problem.unconstrain(fit._point * np.where(is_spread, fit.n_obs / max(fit.n_obs - fit.n_params, 1), 1) ** 0.5)
+    slopes = problem.jacobian(u)[is_chosen] * penalty * fit.l1_ratio
+    strengths, directions = np.linalg.eigh(Objective([problem]).information(u[None])[0] - slopes.T @ slopes / 2)
     steps = directions / np.sqrt(np.maximum(np.abs(strengths), 1.0))
     return problem.constrain(u + proposal(size, problem.dim, max(fit.n_obs - fit.n_params, HEAVIEST_TAILS)) @ steps.T)
 
