@@ -12,7 +12,7 @@ from modinf_pymc._cores import collect_seldom
 from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError, ModinfError, ModinfWarning, suggest
 
-COMMANDS = ("fit", "predict", "compare", "search", "check", "run")  # each is defined in the module of its name
+COMMANDS = ("fit", "update", "predict", "simulate", "compare", "search", "tune", "check", "run")  # each in its module
 
 
 class _Commands(click.Group):

@@ -8,7 +8,7 @@ import click
 import modinf_pymc as mi
 from modinf_pymc.errors import SpecError, suggest
 
-KEYS = ("model", "claims", "data", "vary", "define", "penalty", "estimator", "trials", "missing", "seed")
+KEYS = ("model", "claims", "data", "vary", "define", "q", "penalty", "estimator", "trials", "missing", "seed")
 TABLES = ("model", "claims", "vary", "define")
 
 

@@ -22,6 +22,7 @@ SPEC = (
     "nonlinear",
     "start",
 )  # keywords of a Model
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl")
 READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet", "na", "totals")
 
 
@@ -152,6 +153,13 @@ def check_output(flag: str, path: str | Path | None, source: str) -> None:
         raise click.BadParameter(f"The folder {target.parent} does not exist.", param_hint=flag)
     if os.path.exists(target) and os.path.exists(source) and os.path.samefile(target, source):
         raise click.BadParameter(f"It would overwrite {source}, which the command reads.", param_hint=flag)
+
+
+def check_table_output(path: str | None, source: str) -> None:
+    """Do the same for ``--out``, whose suffix chooses a table's format."""
+    if path is not None and Path(path).suffix.lower() not in _SUFFIXES:
+        raise click.UsageError(f"--out must end in one of {', '.join(_SUFFIXES)}.")
+    check_output("--out", path, source)
 
 
 def given(*names: str) -> list[str]:

@@ -88,6 +88,15 @@ def print_json(content: Mapping[str, Any]) -> None:
     click.echo(json.dumps(_strict(content), indent=2, allow_nan=False))
 
 
+def print_result(result: Any, notes: Iterable[object], facts: Mapping[str, Any], *, as_json: bool) -> None:
+    """Print a result as Python does, or its summary and some `facts` as JSON."""
+    said = [*map(str, notes), *result.notes]
+    if as_json:
+        print_json({"status": getattr(result, "status", None), **facts, "summary": result.summary(), "notes": said})
+    else:
+        print_text(result._headline(), result._shown(), said)
+
+
 def print_notes(notes: Iterable[object], *, err: bool = False) -> None:
     """Print notes alone. With `err` they go to standard error, for a command whose output is data."""
     for note in notes:

@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from modinf_pymc._cli.flags import check_output, reading_flags, seed_flag
-
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl")
+from modinf_pymc._cli.flags import check_output, check_table_output, reading_flags, seed_flag
 
 
 def _levels(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> list[float] | None:
@@ -47,9 +45,7 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
     from modinf_pymc._cli.output import as_csv, print_notes, write_table
     from modinf_pymc._cli.source import Source
 
-    if out is not None and Path(out).suffix.lower() not in _SUFFIXES:
-        raise click.UsageError(f"--out must end in one of {', '.join(_SUFFIXES)}.")
-    check_output("--out", out, source)
+    check_table_output(out, source)
     check_output("--out", out, data)
     keys = ("quantiles", "uncertainty", "method", "criterion", "average")
     given = {key: flags[key] for key in keys if flags[key] is not None}

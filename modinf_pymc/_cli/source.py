@@ -14,6 +14,7 @@ from modinf_pymc._data.files.options import Options, character
 from modinf_pymc._spec.formula import parse_formula
 from modinf_pymc._spec.model import Model, for_columns, plan_of
 from modinf_pymc._spec.syntax import tokenize
+from modinf_pymc.errors import SpecError
 
 
 class Source:
@@ -42,6 +43,19 @@ class Source:
         names = tuple(dict.fromkeys(columns))
         levels = dict.fromkeys(names[:1], self._levels) if self._levels else {}
         return read_rows(self.path, replace(self.options, columns=names, levels=levels))[0]
+
+    def read_for(self, result: Any, *, response: bool = True) -> pd.DataFrame:
+        """Read the columns of a saved result's models. Those that it holds as text are read as text."""
+        fits = [fit for own in result.fits.values() for fit in own.values()] if hasattr(result, "fits") else [result]
+        if not fits or not all(hasattr(fit, "_bound") for fit in fits):
+            raise SpecError(f"The file holds a {type(result).__name__}, with no fit of one model.")
+        bounds = [fit._bound for fit in fits]
+        columns = [name for own in bounds for name in (own.table.columns if response else own.predictor_columns)]
+        text = [
+            name for own in bounds for name in own.table.columns if name in columns and not own.table.is_numeric(name)
+        ]
+        self.options = replace(self.options, text=tuple(dict.fromkeys([*self.options.text, *text])))
+        return self.read(dict.fromkeys(columns))
 
     def with_columns(self, model: Model) -> Model:
         """Give a spec as it reads on this file, where its formula has a dot or ``pi``."""

@@ -35,7 +35,7 @@ def n_pictures(path):
 
 
 def test_they_are_numbered_in_order():
-    assert [path.name[0] for path in NOTEBOOKS] == list("12345678")
+    assert [path.name[0] for path in NOTEBOOKS] == list("123456789")
 
 
 @each_notebook

@@ -120,4 +120,4 @@ def test_bands_cover_across_the_function():
         edfs.append(mi.fit_ml(mi.Model("normal", "y ~ s(x)"), {"x": x, "y": x + noise}).edf.iloc[0])
     print("coverage", np.mean(hits), "edf of a line", np.mean(edfs))
     assert 0.93 <= np.mean(hits) <= 0.97
-    assert np.mean(edfs) < 1.3
+    assert np.mean(edfs) == approx(1.318, abs=0.01)  # mgcv's mean on these data sets, with bs="cr" and method="ML"

@@ -36,6 +36,14 @@ def test_a_poor_approximation_is_never_ok():
     assert mi.approximate(two_modes, [-20, -20.1, 20, 20.1], seed=1).status == "not_converged"
 
 
+@pytest.mark.slow
+def test_nuts_too_sees_both_modes_of_a_heavy_tailed_location():
+    model = mi.Model("student_t", fixed={"nu": 1, "sigma": 1}, priors={"mu": "Normal(0, 100)"})
+    found = mi.sample(model, [-20, -20.1, 20, 20.1], seed=1)
+    assert found.status == "not_converged" or abs(found.mean["mu"]) < 3
+    assert found.sd["mu"] > 15
+
+
 @pytest.mark.parametrize("family", ["normal", "poisson"])
 def test_group_effects_against_quadrature(family):
     rng, g = np.random.default_rng(0), np.repeat(np.arange(10), 6)

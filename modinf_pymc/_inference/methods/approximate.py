@@ -47,7 +47,7 @@ def _standard_draws(size: int, dim: int, rng: np.random.Generator, *, heavy: boo
 
 def _normal_draws(problem: Problem, method: str, size: int, rng: np.random.Generator, *, heavy: bool) -> _Draws:
     """Draw from a normal in the problem's coordinates: that at the mode, or that which ADVI finds from there."""
-    start = place(problem)
+    start = place(problem, scatter=True)
     z, log_q = _standard_draws(size, problem.dim, rng, heavy=heavy)
     if method != "laplace":
         from modinf_pymc._backend.advi import fit_advi

@@ -8,11 +8,12 @@ from modinf_pymc._backend.problem import Problem
 from modinf_pymc._diagnostics import Diagnostics, diagnostic, gravest, listed
 from modinf_pymc._inference.nuts.propriety import level_tails
 from modinf_pymc._inference.optimise.boundary import diagnose_optimum
-from modinf_pymc._inference.optimise.maximise import FAR, Optimum
+from modinf_pymc._inference.optimise.maximise import FAR, Optimum, maximise
 from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc.errors import FitError
 
+SCATTERED = 3  # pairs of starts
 RIVAL_MASS = 4.0  # the log of the most that a mode may weigh less than the best, and still get chains
 
 
@@ -92,8 +93,18 @@ def judged_by_draws(problem: Problem, initialisation: Initialisation, values: np
     return initialisation.notes
 
 
-def place(problem: Problem) -> Initialisation:
-    """Find the mode and the curvature there."""
+def _distant_modes(problem: Problem, mode: Optimum) -> list[Optimum]:
+    """Climb from scattered starts too. Heavy tails can give each cluster of the data a mode, all of one height."""
+    steps = np.random.default_rng(0).standard_normal((SCATTERED, problem.dim)) * problem.unit
+    found = [mode]
+    for own in maximise([problem], [mode.start + np.vstack([steps, -steps])], rough=True)[0]:
+        if own.status == "ok" and all((own.u - old.u) @ old.information @ (own.u - old.u) > 1 for old in found):
+            found.append(own)
+    return found[1:]
+
+
+def place(problem: Problem, *, scatter: bool = False) -> Initialisation:
+    """Find the mode and the curvature there. `scatter` looks further for other modes."""
     m, centre = problem.n_dense, problem.starts[0].copy()
     if not m:
         return Initialisation(centre, np.empty((0, 0)))
@@ -120,5 +131,7 @@ def place(problem: Problem) -> Initialisation:
     # Chains also start at any rival mode of comparable mass, so that R-hat shows whether they mix between them.
     if mode.status != "ok" or m < problem.dim:
         return Initialisation(centre, scale, (), notes)
-    rivals = tuple(item.u for item in mode.rivals if log_mass(item) > log_mass(mode) - RIVAL_MASS)
+    scatter |= any(item.role == "tail" for item in problem.bound.plan.parameters)
+    others = mode.rivals or (_distant_modes(problem, mode) if scatter and not problem.bound.mixture else ())
+    rivals = tuple(item.u for item in others if log_mass(item) > log_mass(mode) - RIVAL_MASS)
     return Initialisation(centre, scale, rivals, notes)
