@@ -62,4 +62,6 @@ def evidence_curves(canvas: Canvas, result: PriorTuning) -> None:
             ylabel="log evidence",
             xscale="log" if own["support"].iloc[0] == "positive" else "linear",
         )
+    for ax in canvas.axes[1:]:
+        ax.set_ylabel("")
     canvas.heading("Evidence of the prior", "each number moved with the others held")
