@@ -4,6 +4,10 @@ from ._analysis.checks.likelihood_ratio import likelihood_ratio as likelihood_ra
 from ._analysis.checks.residuals import residuals as residuals
 from ._analysis.effects.effects import effects as effects
 from ._analysis.intervals.intervals import intervals as intervals
+from ._analysis.paper.anova import anova as anova
+from ._analysis.paper.means import means as means
+from ._analysis.paper.table import PaperTable as PaperTable
+from ._analysis.paper.table import table as table
 from ._analysis.simulate import simulate as simulate
 from ._backend.to_pymc import to_pymc as to_pymc
 from ._batch.forecasts.predict_many import predict_many as predict_many

@@ -149,6 +149,9 @@ def _frame(bound: BoundModel, table: Table, low: np.ndarray, high: np.ndarray | 
         response = {bound.response_column or bound.response_name: low}
     else:
         response = as_columns(bound.response_form, bound.labels, low, None if high is None else high.ravel())
+    if bound.response_form.has_failures:
+        trials = bound.spec_design.encoded(table, response=False).get("column", "n")
+        response[bound.response_form.columns[1]] = np.tile(trials, size).astype(np.int64) - low
     if REPLICATE in (*table.columns, *response):
         raise DataError(f"The result needs the name {REPLICATE!r} for a column of its own. Rename yours.")
     columns = table.take(np.tile(np.arange(len(table)), size)).columns

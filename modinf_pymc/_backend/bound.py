@@ -259,7 +259,7 @@ class BoundModel:
     @property
     def n_obs(self) -> int:
         """The number of observations."""
-        return self.n_unscored + (len(self.table) if self.weights is None else int(self.weights.sum()))
+        return self.n_unscored + (len(self.table) if self.weights is None else round(self.weights.sum()))
 
     @property
     def counts(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """`modinf fit`."""
 
+import itertools
 import math
 import os
 import re
@@ -9,6 +10,7 @@ import click
 
 import modinf_pymc as mi
 from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, model_flags, sampling_flags
+from modinf_pymc._cli.paper import check_paper_flags, paper_flags, paper_tables
 from modinf_pymc._diagnostics import diagnostic, messages
 
 # Each method's function, and the flags that it takes.
@@ -52,9 +54,7 @@ def _content(result: Any, method: str, proper: bool) -> dict[str, Any]:
     if point and result._bound.plan.has_smooths and result._knows_its_uncertainty:
         content["edf"] = result.edf
     if method == "ml":
-        scores = (
-            {} if result.penalty or result.reml else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
-        )
+        scores = {} if not result._is_plain else {name: getattr(result, name) for name in ("aic", "aicc", "bic")}
         return (
             content | scores | {"penalty": result.penalty} | ({"l1_ratio": result.l1_ratio} if result.l1_ratio else {})
         )
@@ -91,6 +91,8 @@ class _Answers:
         notes = [note for table in tables for note in table.attrs["notes"]]
         notes += self.check._diagnostics if self.check else ()
         self.notes = messages(note for note in dict.fromkeys(notes) if note.code != "from_status")
+        self.paper = paper_tables(result, flags)
+        self.notes += [note for own in self.paper.values() for note in own.attrs["notes"] if note not in self.notes]
         self.intervals = for_the_user(tables[0])
         self.quantities = for_the_user(tables[1]) if quantities else None
 
@@ -98,8 +100,9 @@ class _Answers:
 def _numbers(table: Any) -> Any:
     """Keep the columns of a table of intervals that say something, and name each row in one piece."""
     unused = [name for name in ("p_value", "df") if not table[name].lt(math.inf).any()]
-    table = table.drop(columns=["notes", *unused])
-    names = [f"{key[0]}, row {key[1]}" if isinstance(key, tuple) else key for key in table.index]
+    table = table.drop(columns=["notes", *unused], errors="ignore")
+    joint = ", row " if "row" in table.index.names else ", "
+    names = [joint.join(map(str, key)) if isinstance(key, tuple) else key for key in table.index]
     return table.set_axis(names)
 
 
@@ -109,6 +112,8 @@ def _json(result: Any, method: str, answers: _Answers) -> dict[str, Any]:
     content["intervals"] = answers.intervals
     if answers.quantities is not None:
         content["quantities"] = answers.quantities.set_axis(_numbers(answers.quantities).index)
+    if answers.paper:
+        content["tables"] = {title: _numbers(own) for title, own in answers.paper.items()}
     if answers.check is not None:
         content["check"] = {"passed": answers.check.passed, "seed": answers.check.seed, "table": answers.check.table}
     return content
@@ -124,6 +129,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
     tables = {"Parameters, with 95% intervals": _numbers(answers.intervals) if is_point else result._shown()}
     if answers.quantities is not None:
         tables["Quantities, with 95% intervals"] = _numbers(answers.quantities)
+    tables |= {title: _numbers(own) for title, own in answers.paper.items()}
     if flags["report"] is not None:
         from modinf_pymc._report.fit import write_fit_report
 
@@ -167,6 +173,7 @@ def _show(result: Any, method: str, answers: _Answers, notes: list[str], flags: 
 @click.option("--check", is_flag=True, help="Ask whether the model could have made the data.")
 @click.option("--report", metavar="FILE.html", help="Write the fit, with pictures, as one HTML file.")
 @click.option("--save", metavar="FILE", help="Save the fit, for `modinf predict`.")
+@paper_flags
 @sampling_flags
 @common_flags
 def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], method: str, **flags: Any) -> None:
@@ -184,10 +191,12 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         raise click.UsageError(f"--penalty belongs to --method ml. With {method}, give a --prior.")
     if flags["reml"] and method != "ml":
         raise click.UsageError(f"--reml belongs to --method ml, not to {method}.")
+    check_paper_flags(flags, data)
     check_output("--report", flags["report"], data)
     check_output("--save", flags["save"], data)
-    if flags["save"] and flags["report"] and _place(flags["save"]) == _place(flags["report"]):
-        raise click.UsageError("--report would overwrite the file of --save. Give each its own.")
+    for first, second in itertools.combinations(("table", "report", "save"), 2):
+        if flags[first] and flags[second] and _place(flags[first]) == _place(flags[second]):
+            raise click.UsageError(f"--{first} would overwrite the file of --{second}. Give each its own.")
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
     formula = [item for own in source.formulas(column, formulas) for item in own]
     model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})

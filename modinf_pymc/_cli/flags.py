@@ -21,6 +21,7 @@ SPEC = (
     "levels",
     "nonlinear",
     "start",
+    "sampling",
 )  # keywords of a Model
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl")
 READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet", "na", "totals")
@@ -78,11 +79,12 @@ def _sheet(ctx: click.Context, flag: click.Parameter, value: str | None) -> str 
     return int(value) if value and value.isdecimal() and int(value) < 100 and value[0] != "0" else value
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Make one decorator of several."""
     return lambda command: functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
-model_flags = _together(
+model_flags = together(
     click.option(
         "--prior", "priors", multiple=True, metavar="NAME=TEXT", callback=_named, help='A prior: "p=Beta(2, 3)".'
     ),
@@ -108,16 +110,23 @@ model_flags = _together(
         help="The parameters of a curve. The formula's right side is then arithmetic.",
     ),
     click.option("--start", multiple=True, metavar="NAME=VALUE", callback=named_values, help="A rough value of one."),
+    click.option(
+        "--sampling",
+        multiple=True,
+        metavar="KEY=COLUMN",
+        callback=_named,
+        help="A survey's weights, strata or cluster.",
+    ),
 )
 
-sampling_flags = _together(
+sampling_flags = together(
     click.option("--draws", type=int, default=1000, show_default=True, help="The draws to keep from each chain."),
     click.option("--chains", type=int, default=4, show_default=True, help="The number of chains."),
 )
 
 seed_flag = click.option("--seed", type=int, help="Equal seeds give equal results.")
 
-reading_flags = _together(
+reading_flags = together(
     click.option("--text", multiple=True, metavar="COLUMN", help="Read this column as labels."),
     click.option("--sep", metavar="CHAR", help="The separator: a character, tab or space."),
     click.option("--decimal", metavar="CHAR", help="The decimal mark."),
@@ -130,7 +139,7 @@ reading_flags = _together(
     click.option("--totals", type=click.Choice(["drop", "keep"]), help="What to do with rows that look like totals."),
 )
 
-common_flags = _together(
+common_flags = together(
     seed_flag,
     click.option(
         "--missing",

@@ -16,6 +16,7 @@ from modinf_pymc._data.matrix import repeated
 from modinf_pymc._data.priors import resolve_priors
 from modinf_pymc._data.response import as_columns, raw_bounds
 from modinf_pymc._data.rows import Encoder, Rows
+from modinf_pymc._data.survey import NO_LIKELIHOOD, sampling_weights
 from modinf_pymc._data.table import Table, column_names, frequencies, gaps, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import BOUNDS, HUGE_COUNT, LARGEST_VALUE, SMALLEST_VALUE
@@ -23,7 +24,7 @@ from modinf_pymc._spec.formula import Response
 from modinf_pymc._spec.model import Model, for_columns, plan_of
 from modinf_pymc._spec.plan import Plan
 from modinf_pymc._spec.prior import Prior
-from modinf_pymc.errors import DataError, suggest
+from modinf_pymc.errors import DataError, SpecError, suggest
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,8 @@ class Design:
     @cached_property
     def priors(self) -> Mapping[str, Prior]:
         """The priors by the names of `layout.free`, each after those that it reads."""
+        if self.model.sampling:
+            raise SpecError(f"{NO_LIKELIHOOD} So there is no posterior or MAP estimate. Use fit_ml.")
         return resolve_priors(self.layout, self.guesses, self.hyper) if self.inherited is None else self.inherited
 
     def constant_bounds(self, name: str, prior: Prior | None, *, within_data: bool = True) -> tuple[float, float]:
@@ -138,6 +141,8 @@ class Design:
     def with_response(self, low: np.ndarray, high: np.ndarray | None = None) -> Self:
         """Keep all but the response. `low` holds values as a distribution draws them, and `high` any censored ends."""
         columns = as_columns(self.encoder.response, self.encoder.labels, low, high)
+        if self.encoder.response.has_failures:
+            columns[self.encoder.response.columns[1]] = self.rows.get("column", "n") - low
         table = replace(self.table, columns={**self.table.columns, **columns})
         like = self.guesses if self.plan.curve else None
         return replace(self, table=table, rows=self.encoder.with_response(self.rows, table), notes=(), like=like)
@@ -192,7 +197,8 @@ def model_table(model: Model, data: Any) -> tuple[Table, Response]:
             f"The data has the columns {list(table.columns)}, but the model does not say which to use. "
             f"Name one, as in Model({model.family!r}, {next(iter(table.columns))!r})."
         )
-    return table, replace(plan.response, bounds=plan.bound_columns) if plan.response else Response(tuple(table.columns))
+    response = plan.response or Response(tuple(table.columns))
+    return table, replace(response, bounds=plan.bound_columns, is_binary=model.family == "bernoulli")
 
 
 def response_gaps(table: Table, response: Response) -> dict[str, np.ndarray]:
@@ -243,7 +249,7 @@ def make_design(
         learnt = learn(plan, table, weights, labels)
         guessed += learnt.notes
     encoder = Encoder(plan, response, learnt)
-    rows = encoder.encode(table, weights)
+    rows = encoder.encode(table, sampling_weights(table, model.sampling) if model.sampling else weights)
     _check_magnitudes(encoder, rows)
     notes += guessed + _lost_digits(encoder, rows)
     return Design(model, table, encoder, rows, SpecLayout(encoder), hyper or {}, notes)

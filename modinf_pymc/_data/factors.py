@@ -24,6 +24,8 @@ _SHOWN_LEVELS = 50
 
 def repeated(weights: np.ndarray, purpose: str) -> np.ndarray:
     """Give each row's position as many times as its weight says."""
+    if (weights % 1).any():
+        raise SpecError(f"Sampling weights do not count rows, and {purpose} needs rows that can be written out.")
     if weights.sum() > MAX_REPEATED_ROWS:
         raise DataError(
             f"The weights add up to {weights.sum():,.0f} rows, and {purpose} needs them written out; "
@@ -99,6 +101,14 @@ class LearntFactor:
                 x = x[repeated(weights, "a transform that learns from the data")]
             with computing(transform.text):
                 self.states[key] = learn_transform(transform.name, x, self.options(transform))
+
+    def leave_out_constant(self, table: Table) -> None:
+        """Centre a cubic spline whose columns add up to 1. With a constant beside it, it spans the same functions."""
+        if self.tree.kind == "transform" and self.tree.value.name in ("cr", "cs", "cc"):
+            state = self.states[self.key(self.tree.value)]
+            if state["constraints"] is None:
+                columns = self.values(table)
+                state["constraints"] = [[float(np.mean(columns[key])) for key in columns]]
 
     def key(self, transform: Transform) -> str:
         """Name a transform's state."""

@@ -116,6 +116,9 @@ class Matrix:
             raise _size_error(sum(sizes), len(table))
         for own in self.factors:
             own.learn_transforms(table, weights)
+            margins = {frozenset(term) - {own.factor} for term in terms if own.factor in term}
+            if margins <= set(map(frozenset, terms)):
+                own.leave_out_constant(table)
 
     def _name_columns(self, terms: Sequence[Interaction], table: Table) -> None:
         """Have formulaic lay the columns out, for which one row is enough."""

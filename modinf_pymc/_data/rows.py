@@ -13,7 +13,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc._families._base import Encoded
 from modinf_pymc._spec.formula import Response
-from modinf_pymc._spec.plan import SPREADS, Plan, fixed_requirement
+from modinf_pymc._spec.plan import SPREADS, TRIALS, Plan, fixed_requirement
 from modinf_pymc._terms import Term
 from modinf_pymc._terms.groups import GroupTerm
 
@@ -113,7 +113,7 @@ class Encoder:
         arrays: dict[Key, np.ndarray] = {}
         for name, column in self.plan.fixed.items():
             if isinstance(column, str):
-                values = table.finite(column)
+                values = self._trials(table) if column == TRIALS else table.finite(column)
                 bad, need = fixed_requirement(str(self.plan.support(name)), values)
                 if bad.any():
                     table.refuse(column, bad, f"it fixes {name!r}, which must be {need}")
@@ -122,6 +122,15 @@ class Encoder:
                 else:
                     arrays[Key("column", name)] = values
         return arrays
+
+    def _trials(self, table: Table) -> np.ndarray:
+        """Add successes and failures. A row to predict has neither, and is one trial."""
+        if not table.columns.keys() >= set(self.response.columns):
+            return np.ones(len(table))
+        successes, failures = map(table.finite, self.response.columns)
+        if (bad := (failures < 0) | (failures % 1 != 0)).any():
+            table.refuse(self.response.columns[1], bad, "failures must be a whole number from 0 up")
+        return successes + failures
 
     def with_response(self, rows: Rows, table: Table) -> Rows:
         """Add the response of `table` to its encoded rows."""

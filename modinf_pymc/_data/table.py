@@ -19,8 +19,8 @@ from modinf_pymc._diagnostics import Diagnostics, diagnostic
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 _WEIGHTS = (
-    "weights count rows: they are frequencies, whole numbers from 0 up. Sampling weights need design-based standard "
-    "errors, which this package does not have: use R's survey package. For rows that differ in precision, model "
+    "weights count rows: they are frequencies, whole numbers from 0 up. For sampling weights, use "
+    "sampling={'weights': ...}, which gives design-based standard errors. For rows that differ in precision, model "
     "sigma, or fix it at a column"
 )
 

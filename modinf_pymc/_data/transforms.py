@@ -30,12 +30,15 @@ def _call(name: str, x: np.ndarray, options: Mapping[str, Any], state: State) ->
 
     # Held-out rows often lie past the training range, so a B-spline's end pieces are continued.
     beyond = {"extrapolation": "extend"} if name == "bs" else {}
-    return TRANSFORMS[name](x, **options, **beyond, _state=state)
+    return TRANSFORMS["cr" if name == "ns" else name](x, **options, **beyond, _state=state)
 
 
 def learn_transform(name: str, x: np.ndarray, options: Mapping[str, Any]) -> State:
     """Learn a scaling, a polynomial or a spline."""
     found: State = {}
+    if name == "ns":  # as R's: a natural spline without a constant, whose knots are quantiles of all the rows
+        quantiles = np.quantile(x, np.linspace(0, 1, (options.get("df") or 1) + 1)[1:-1]).tolist()
+        options = {"knots": quantiles if options.get("knots") is None else options["knots"], "constraints": "center"}
     _call(name, x, options, found)
     if name in SCALINGS:
         return {"centre": np.asarray(found["center"]).tolist(), "spread": np.asarray(found["scale"]).tolist()}

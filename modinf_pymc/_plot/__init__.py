@@ -34,7 +34,7 @@ def plot(
 
         - Parameters: ``posterior``, ``coefficients``, ``profile``, ``trace``, ``groups``, ``latent``.
         - Predictions: ``fit``, ``qq``, ``band``, ``rows``.
-        - Answers: ``curves``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
+        - Answers: ``curves``, ``means``, ``survival``, ``effects``, ``residuals``, ``intervals``, ``test``.
         - Selection: ``criteria``, ``probabilities``, ``validation``, ``path``, ``evidence``.
         - A search: ``inclusion``, ``models``.
         - Checks: ``claims``, ``ranks``, ``checks``.

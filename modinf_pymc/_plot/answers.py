@@ -10,6 +10,7 @@ from scipy import stats
 from modinf_pymc._analysis.checks.check_fit import LEVEL
 from modinf_pymc._analysis.effects.effects import effect_table
 from modinf_pymc._analysis.intervals.tables import checked_options
+from modinf_pymc._analysis.paper.means import means_table
 from modinf_pymc._analysis.profile.ends import profile, roots_at
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
@@ -71,6 +72,12 @@ def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:
     table = effect_table(result, parameter, None, by, USUAL)
     of_labels = all(fit._bound.labels is not None for _, fit in weighted_fits(result, "effects"))
     forest(canvas, table, "Average effects", "change in probability" if of_labels else "change in the mean")
+
+
+def marginal_means(canvas: Canvas, result: Any, categories: list[str]) -> None:
+    """Draw the fitted mean of each cell of the first two categories."""
+    table = means_table(result, categories[:2], None, None, None, "auto", "response", USUAL)
+    forest(canvas, table, f"Fitted means by {label(' and '.join(categories[:2]), 60)}", "mean")
 
 
 def _profiled(result: Estimate, text: str) -> LocalQuantity:

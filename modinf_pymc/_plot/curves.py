@@ -1,10 +1,12 @@
 """A curve with a confidence band for each level of a category: survival, or the mean along a predictor."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from modinf_pymc._analysis.effects.survival import survival_table
 from modinf_pymc._analysis.intervals.intervals import interval_table
@@ -49,6 +51,17 @@ def _refuse_vector(forecast: Forecast) -> None:
         raise SpecError("A vector response has no single curve. Try kind='band' or kind='fit', which go by column.")
 
 
+def _at_risk(ax: Axes, times: np.ndarray, counts: np.ndarray, codes: np.ndarray, span: tuple[float, float]) -> None:
+    """Write each level's number at risk under the ticks, in its colour."""
+    ticks = [own for own in MaxNLocator(6).tick_values(*span) if span[0] <= own <= span[1]]
+    ax.set_xticks(ticks)
+    style: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points", "fontsize": "small"}
+    ax.annotate("number at risk", (span[0], 0), (0, -46), **style)
+    for level, tick in itertools.product(range(codes.max() + 1), ticks):
+        size = counts[(codes == level) & (times >= tick)].sum()
+        ax.annotate(f"{size:,.0f}", (tick, 0), (0, -58 - 11 * level), ha="center", color=COLOURS[level], **style)
+
+
 def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
     """Draw each level's fitted survival, averaged over its own rows, on top of its Kaplan-Meier estimate."""
     assert forecast.data is not None
@@ -68,7 +81,13 @@ def survival(canvas: Canvas, result: Any, forecast: Forecast, by: Any) -> None:
             own = codes == level
             at, lasting = kaplan_meier(low[own], low[own] == high[own], counts[own])
             ax.step(np.r_[first, at], np.r_[1, lasting], where="post", color=COLOURS[level], linewidth=0.8)
+            ends = np.unique(low[own & np.isinf(high)])
+            ends = ends[spaced(len(ends), MAX_POINTS)]
+            ax.plot(
+                ends, np.r_[1, lasting][np.searchsorted(at, ends, "right")], "|", color=COLOURS[level], markersize=6
+            )
     if has_steps:
+        _at_risk(ax, low, counts, codes, (first, times[-1]))
         ax.plot([], [], color=GREY, linewidth=0.8, label="Kaplan–Meier")
     ax.set(xlabel=forecast.response_label, ylabel="survival", xlim=(first, times[-1]), ylim=(0, 1.02))
     entered = "" if forecast.entries is None else "each row counts from its own entry"

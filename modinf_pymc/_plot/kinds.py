@@ -80,6 +80,10 @@ def _answers(result: Fit, own: Forecast, parameter: Any, x: Any, by: Any) -> Pic
         found["survival"] = partial(curves.survival, result=result, forecast=own, by=by)
     if own.data is not None and own.data[1] is not None:
         found = _first(found, "survival")
+    plan = own.bound.plan
+    categories = [name for name in columns.terms if name in columns.categories]
+    if categories and plan.predictors and not plan.curve and plan.components == 1:
+        found["means"] = partial(answers.marginal_means, result=result, categories=categories)
     if columns.terms:
         found["effects"] = partial(answers.effects, result=result, parameter=parameter, by=by)
     return found | {"residuals": partial(residuals.residuals, result=result, forecast=own, x=x)}
@@ -100,7 +104,7 @@ def _of_chains(result: Posterior, parameter: Any) -> Pictures:
 @_of_parameters.register
 def _of_estimate(result: Estimate, parameter: Any) -> Pictures:
     own: Pictures = {"coefficients": partial(parameters.coefficients, result=result, parameter=parameter)}
-    if result.method == "ml" and result._has_intervals:
+    if result.method == "ml" and result._has_intervals and not result._bound.plan.sampling:
         own["profile"] = partial(answers.profiles, result=result, parameter=parameter)
     return own
 

@@ -13,6 +13,7 @@ from modinf_pymc._backend.latent.integral import PARTIAL
 from modinf_pymc._backend.mixed.builder import marginal_builder
 from modinf_pymc._backend.problem import Target
 from modinf_pymc._calls import quiet, share
+from modinf_pymc._data.survey import NO_LIKELIHOOD
 from modinf_pymc._diagnostics import Diagnostics, as_text, diagnostic, listed, plural
 from modinf_pymc._results.base import NotAvailableError
 from modinf_pymc._results.fit import DrawnFit, Limits
@@ -143,9 +144,11 @@ class Estimate(DrawnFit):
 
     @property
     def _is_plain(self) -> bool:
-        return self.method == "ml" and not self.penalty and not self.reml
+        return self.method == "ml" and not (self.penalty or self.reml or self._bound.plan.sampling)
 
     def _deviance(self) -> float:
+        if self._bound.plan.sampling:
+            raise NotAvailableError(f"{NO_LIKELIHOOD} So there is no AIC or BIC. Test terms with anova.")
         if self.reml:
             raise NotAvailableError(
                 "A REML likelihood cannot be compared across fixed effects, so it has no AIC or BIC. Leave reml out."
@@ -272,6 +275,8 @@ class Estimate(DrawnFit):
         scores = f"log-likelihood {self.loglik:.4f}"
         if self.reml:
             title, scores = "REML estimate", f"restricted {scores}"
+        if self._bound.plan.sampling:
+            title, scores = "Pseudo-ML estimate", "Standard errors are design-based."
         if self._is_plain and self.status != "unbounded":
             scores += f", AIC {self.aic:.4f}, BIC {self.bic:.4f}"
         scores += f", penalty {self.penalty}" if self.penalty else ""

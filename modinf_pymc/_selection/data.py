@@ -10,6 +10,7 @@ import numpy as np
 from modinf_pymc._backend.bind import bind, gaps_for
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._data.design import Design
+from modinf_pymc._data.survey import NO_LIKELIHOOD
 from modinf_pymc._data.table import Table, frequencies, is_ragged, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics
 from modinf_pymc._selection.splits import Splitter, Splitting
@@ -168,6 +169,8 @@ def _on_shared_rows(
 
 def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
     """Find the rows that every model can use, and bind each model to them."""
+    if any(plan_of(model).sampling for model in models.values()):
+        raise SpecError(f"{NO_LIKELIHOOD} So models cannot be scored or compared by it. Test terms with anova.")
     failures: dict[str, ModinfError] = {}
     shared = None if data is None or is_ragged(data) else _on_shared_rows(models, data, missing, failures)
     bounds = shared.bounds if shared else _attempts(lambda model: bind(model, data), models, failures)

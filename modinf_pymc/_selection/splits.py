@@ -16,6 +16,7 @@ from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc.errors import DataError, SpecError
 
 SCHEMES = ("shuffled", "stratified", "grouped", "time")
+FIRST_WINDOW = 50  # times, or half of all if that is fewer
 _SHOWN_TIMES = 14
 _AMBIGUOUS = (
     "The two give different orders in time. Write the dates as 2022-01-31, or convert them first, as with "
@@ -206,7 +207,9 @@ class Splitter:
             what = {"grouped": "groups", "time": "times"}.get(self.options.split, "rows")
             raise SpecError(f"folds={k} needs at least {needed} {what}, but there are {units}. Ask for fewer folds.")
         if ordered:
-            block = k - (units - 1 - rank) * (k + 1) // units
+            block, first = k - (units - 1 - rank) * (k + 1) // units, min(units // 2, units - k, FIRST_WINDOW)
+            if units // (k + 1) < first:  # an equal share would be too few to fit
+                block = np.where(rank < first, 0, k - (units - 1 - rank) * k // (units - first))
             return [Split(rows[block == i], rows[block < i]) for i in range(1, k + 1)]
         return [Split(rows[rank % k == i]) for i in range(k)]
 

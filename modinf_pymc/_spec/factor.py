@@ -21,8 +21,15 @@ _BOUNDS = ("lower_bound", "upper_bound")
 _CUBIC = ("df", "knots", *_BOUNDS, "constraints")
 # Transforms that learn from the training rows, and their options in order.
 SCALINGS = {"center": (), "scale": ("center", "scale", "ddof"), "standardize": ("center", "rescale", "ddof")}
-SPLINES = {"bs": ("df", "knots", "degree", "include_intercept", *_BOUNDS), "cr": _CUBIC, "cs": _CUBIC, "cc": _CUBIC}
+SPLINES = {
+    "bs": ("df", "knots", "degree", "include_intercept", *_BOUNDS),
+    "cr": _CUBIC,
+    "cs": _CUBIC,
+    "cc": _CUBIC,
+    "ns": ("df", "knots"),
+}
 BASES = {"poly": ("degree", "raw")} | SPLINES
+CATEGORY = ("C", "factor", "as.factor")
 CALENDAR = ("weekday", "month", "year")  # the categories of a date
 DATE_FUNCTIONS = ("days", *CALENDAR)
 _CODINGS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
@@ -230,11 +237,11 @@ class _Checker:
 
     def call(self, node: ast.Call, name: str, outermost: bool) -> Expression:
         function = name.removeprefix("np.")
-        if name in (*BASES, *CALENDAR, "C") and not outermost:
+        if name in (*BASES, *CALENDAR, *CATEGORY) and not outermost:
             self.refuse(node, f"{name}(...) cannot stand inside another function.")
         if name == "offset":
             self.refuse(node, "An offset is added on its own, as in y ~ x + offset(e).")
-        if name == "C":
+        if name in CATEGORY:
             return self.category(node)
         if name in DATE_FUNCTIONS:
             return self.date(node, name)
@@ -267,7 +274,7 @@ def parse_factor(tokens: list[Token], formula: str, *, has_pi: bool = False) -> 
         tuple(checker.columns),
         tree,
         width=checker.width,
-        is_category=tokens[0][1] in ("C", *CALENDAR),
+        is_category=tokens[0][1] in (*CATEGORY, *CALENDAR),
         levels=checker.levels,
         contrast=checker.contrast,
         notes=tuple(checker.notes),

@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic
 from modinf_pymc._spec.calls import Call, CurveReader
-from modinf_pymc._spec.factor import Factor, parse_factor
+from modinf_pymc._spec.factor import COMPARISONS, Factor, parse_factor
 from modinf_pymc._spec.syntax import Token, parse_tokens, shorten, tokenize
 from modinf_pymc._terms import Term, all_terms
 from modinf_pymc._terms._base import Interaction, term_name
@@ -30,6 +30,13 @@ class Response:
     kind: str = "plain"
     transform: str | None = None
     bounds: tuple[str, ...] = ()  # the columns that only truncate it
+    event: tuple[str, Any] | None = None  # the comparison that marks an event: NumPy's name for it, and its right side
+    is_binary: bool = False  # whether words such as yes and no stand for 1 and 0
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether it is R's ``cbind(successes, failures)``."""
+        return self.kind == "plain" and len(self.columns) == 2
 
     @property
     def name(self) -> str:
@@ -278,22 +285,44 @@ class Parser:
         return [(Factor(name, (name,)),)]
 
 
+def _event(node: ast.expr) -> tuple[ast.expr, tuple[str, Any] | None]:
+    """Take a condition such as ``status == 2`` apart."""
+    match node:
+        case ast.Compare(left=column, ops=[op], comparators=[ast.Constant(value=int() | float() as value)]):
+            return column, (COMPARISONS[type(op)], value)
+        case ast.Compare(
+            left=column, ops=[ast.Eq() | ast.NotEq() as op], comparators=[ast.Constant(value=str() as word)]
+        ):
+            return column, (COMPARISONS[type(op)], word)
+    return node, None
+
+
 def _response(node: ast.expr, text: str) -> Response:
     match node:
         case ast.Name(id=name):
             return Response((name.strip("`"),))
-        case ast.Call(func=ast.Name(id="columns"), args=entries, keywords=[]):
+        case ast.Call(func=ast.Name(id="columns" | "cbind" as function), args=entries, keywords=[]):
             names = tuple(entry.id.strip("`") for entry in entries if isinstance(entry, ast.Name))
             if entries and len(set(names)) == len(entries):
-                return Response(names, "columns")
+                return Response(names, "plain" if function == "cbind" and len(names) == 2 else "columns")
         case ast.Call(func=ast.Name(id=function), args=[inner], keywords=[]):
             response, function = _response(inner, text), function.removeprefix("np.")
-            if function in TRANSFORMS and response.transform is None and response.kind != "columns":
-                return Response(response.columns, response.kind, function)
-        case ast.Call(func=ast.Name(id="censored" | "interval" as kind), args=[first, second], keywords=[]):
+            if (
+                function in TRANSFORMS
+                and response.transform is None
+                and response.kind != "columns"
+                and not response.has_failures
+            ):
+                return replace(response, transform=function)
+        case ast.Call(func=ast.Name(id="censored" | "Surv" | "interval" as kind), args=[first, second], keywords=[]):
+            second, event = (second, None) if kind == "interval" else _event(second)
             a, b = _response(first, text), _response(second, text)
-            if a.kind == b.kind == "plain" and b.transform == (a.transform if kind == "interval" else None):
-                return Response(a.columns + b.columns, kind, a.transform)
+            if (
+                a.kind == b.kind == "plain"
+                and len(a.columns + b.columns) == 2
+                and b.transform == (a.transform if kind == "interval" else None)
+            ):
+                return Response(a.columns + b.columns, kind.replace("Surv", "censored"), a.transform, event=event)
     raise SpecError(
         f"The left side of the formula {shorten(text)} is not allowed. Write a column, censored(time, event), "
         f"interval(low, high), columns(a, b) of different columns, or one of {', '.join(TRANSFORMS)} of a column."

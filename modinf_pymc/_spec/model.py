@@ -14,7 +14,8 @@ import numpy as np
 
 from modinf_pymc._families import get_family
 from modinf_pymc._spec import notation
-from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan, make_plan
+from modinf_pymc._spec.make_plan import make_plan
+from modinf_pymc._spec.plan import WITHOUT_FORMULAS, Plan
 from modinf_pymc._spec.syntax import with_dot_as
 from modinf_pymc.errors import SpecError, suggest
 
@@ -34,7 +35,10 @@ _KEYS = (
     "levels",
     "nonlinear",
     "start",
+    "sampling",
 )
+_R_FAMILIES = {"gaussian": "normal", "Gamma": "gamma"}
+_SAMPLING_KEYS = ("weights", "strata", "cluster")
 
 
 class FrozenDict[V](Mapping[str, V]):
@@ -163,6 +167,9 @@ class Model:
         may have a formula of its own, such as ``"Vm ~ state"``.
     start : dict, optional
         Rough values of any of those. A search for the best start is made with or without them.
+    sampling : dict, optional
+        A survey's design: the columns of its ``weights``, ``strata`` and ``cluster``. `fit_ml` then gives design-based
+        standard errors. Criteria and posteriors are refused.
 
     Examples
     --------
@@ -183,6 +190,7 @@ class Model:
     levels: tuple[Any, ...] | None
     nonlinear: tuple[str, ...]
     start: Mapping[str, float]
+    sampling: Mapping[str, str]
     _plan: Plan = field(compare=False, init=False)
 
     def __init__(
@@ -200,13 +208,14 @@ class Model:
         levels: Sequence[Any] | None = None,
         nonlinear: Sequence[str] | None = None,
         start: Mapping[str, float] | None = None,
+        sampling: Mapping[str, str] | None = None,
     ) -> None:
         is_whole = isinstance(components, numbers.Integral) and not isinstance(components, bool)
         if not is_whole or not 1 <= components <= MAX_COMPONENTS:
             raise SpecError(f"components must be a whole number from 1 to {MAX_COMPONENTS}, not {components!r}.")
         formulas = _formulas(formula)
         self.__dict__.update(
-            family=_text(family, "family"),
+            family=_R_FAMILIES.get(_text(family, "family"), family),
             formula=formulas[0] if len(formulas) == 1 else formulas or None,
             priors=_named(priors, "priors", _text),
             fixed=_named(fixed, "fixed", _fixed_value),
@@ -218,12 +227,26 @@ class Model:
             levels=None if levels is None else _levels(levels),
             nonlinear=_curve_names(nonlinear),
             start=_named(start, "start", partial(_fixed_value, nested=True)),
+            sampling=_named(sampling, "sampling", _text),
         )
         self._make_plan(has_pi=False)
+        self._check_sampling()
+
+    def _check_sampling(self) -> None:
+        for key in self.sampling:
+            if key not in _SAMPLING_KEYS:
+                raise SpecError(f"sampling has no key {key!r}. {suggest(key, _SAMPLING_KEYS)}")
+        plan = self._plan
+        if self.sampling and (self.weights or plan.response is None or plan.has_latent or plan.serial):
+            raise SpecError(
+                "sampling needs a formula that names the response, and takes no weights, group effects, smooths or "
+                "autoregression: its cluster allows for rows that belong together."
+            )
 
     def _make_plan(self, *, has_pi: bool) -> None:
         options = {
-            key: getattr(self, key) for key in ("components", "truncate", "zeros", "levels", "nonlinear", "start")
+            key: getattr(self, key)
+            for key in ("components", "truncate", "zeros", "levels", "nonlinear", "start", "sampling")
         }
         parts = get_family(self.family), _formulas(self.formula), self.priors, self.fixed, self.link, self.weights
         self.__dict__["_plan"] = make_plan(*parts, options, has_pi=has_pi)

@@ -43,8 +43,8 @@ def _given_fits(null: Any, alternative: Any, data: Any) -> list[Estimate]:
         require(fit, Estimate, TAKES)
     if data is not None:
         raise SpecError(f"{TAKES}.")
-    if any(fit.method != "ml" or fit.penalty for fit in (null, alternative)):
-        raise SpecError("A likelihood ratio needs two fits by maximum likelihood, without a penalty.")
+    if any(fit.method != "ml" or fit.penalty or fit._bound.plan.sampling for fit in (null, alternative)):
+        raise SpecError("A likelihood ratio needs two fits by maximum likelihood, without a penalty or a survey.")
     inner, outer = null._bound, alternative._bound
     shared = [name for name in inner.table.columns if name in outer.table.columns]
     pairs = [(inner.counts, outer.counts), (inner.response()[0], outer.response()[0])]
@@ -186,6 +186,15 @@ def _f_reference(null: Estimate, alternative: Estimate, df: int) -> tuple[float,
 def _f_test(statistic: float, df: int, units: float, spare: float) -> float:
     """In a normal linear model, the statistic is n log(1 + df F / spare)."""
     return float(stats.f.sf(np.expm1(statistic / units) * spare / df, df, spare))
+
+
+def coefficient_test(null: Estimate, alternative: Estimate) -> tuple[float, int, float, float]:
+    """Test further coefficients. Give the statistic, its df, those of any F's denominator, and the p-value."""
+    null = _integrated_alike(null, alternative)
+    statistic, df = max(2 * (alternative.loglik - null.loglik), 0.0), alternative.n_params - null.n_params
+    if df > 0 and (reference := _f_reference(null, alternative, df)):
+        return statistic, df, reference[1], _f_test(statistic, df, *reference)
+    return statistic, df, math.inf, float(stats.chi2.sf(statistic, df))
 
 
 def _can_simulate(null: Estimate, alternative: Estimate) -> bool:

@@ -40,8 +40,8 @@ def restricted_fit(fit: Estimate) -> Estimate | None:
     return None if not found._knows_its_uncertainty else found
 
 
-def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the standard errors and the degrees of freedom of entries that read only the mean's coefficients."""
+def coefficient_steps(restricted: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    """Give a root of the coefficients' covariance, as parameters by steps, and their information's slopes."""
     near = approximation(restricted, far_boundaries=False)
     problem: Any = near.problem
     integral, predictor = problem.integral, problem.whitening.predictors["mu", 0]
@@ -50,8 +50,18 @@ def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarra
     changes = FIVE_POINT.slopes(around)
     steps = np.zeros((len(restricted._point), len(root)))
     steps[list(restricted._bound.layout.positions(predictor.names))] = predictor.basis @ root
+    return steps, changes
+
+
+def degrees_of_freedom(changes: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Give those of each column of `slopes`, which are along the steps."""
+    return 2 * (slopes**2).sum(axis=0) ** 2 / (((changes @ slopes) * slopes).sum(axis=1) ** 2).sum(axis=0)
+
+
+def satterthwaite(local: LocalQuantity, restricted: Estimate, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the standard errors and the degrees of freedom of entries that read only the mean's coefficients."""
+    steps, changes = coefficient_steps(restricted)
     points = FIVE_POINT.stencil(local.fit._point, steps.T)
     found = [local.quantity.evaluate(points, entries[part]) for part in chunks(len(entries), len(points))]
     slopes = FIVE_POINT.slopes(np.hstack(found))
-    variance = (slopes**2).sum(axis=0)
-    return np.sqrt(variance), 2 * variance**2 / (((changes @ slopes) * slopes).sum(axis=1) ** 2).sum(axis=0)
+    return np.linalg.norm(slopes, axis=0), degrees_of_freedom(changes, slopes)

@@ -73,7 +73,7 @@ def _by_profile(local: LocalQuantity, entries: np.ndarray, reference: Reference,
     return answer
 
 
-def default_answers(local: LocalQuantity, prob: float, least_p: float) -> list[Answer]:
+def default_answers(local: LocalQuantity, prob: float, least_p: float, *, may_profile: bool = True) -> list[Answer]:
     """Give an answer for each method that is used. `least_p` is as in the options of `intervals`."""
     if local.reads_smooth:  # a profile would leave out the smooth's own uncertainty
         reference = reference_of(local)
@@ -90,7 +90,10 @@ def default_answers(local: LocalQuantity, prob: float, least_p: float) -> list[A
     restricted = restricted_fit(local.fit) if local.quantity.parameters else None
     used = local if restricted is None else local_quantity(restricted, local.quantity)
     reference = reference_of(used).take(entries)
-    profiled, found = _needs_profile(used, entries, reference, prob), []
+    profiled, found = (
+        _needs_profile(used, entries, reference, prob) if may_profile else np.zeros(len(entries), bool),
+        [],
+    )
     if profiled.any():
         found.append(_by_profile(used, entries[profiled], reference.take(profiled), prob, least_p))
     if not profiled.all():

@@ -23,6 +23,7 @@ from modinf_pymc._calls import child_seed
 from modinf_pymc._diagnostics import diagnostic, listed
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.uncertainty.approximation import approximation
+from modinf_pymc._inference.uncertainty.survey import design_df
 from modinf_pymc._results.estimate import Estimate, residual_df
 from modinf_pymc.errors import DataError, SpecError
 
@@ -31,6 +32,7 @@ METHODS = {
     "an ML estimate": ("profile", "wald", "t", "robust", "bootstrap"),
     "a penalised estimate": ("bootstrap",),
     "a MAP estimate": ("wald", "bootstrap"),
+    "a survey's estimate": ("wald",),
 }
 FEW_CLUSTERS = 30
 
@@ -45,9 +47,12 @@ class Options:
     replicates: int
     seed: int
     least_p: float = 0.0  # where Wald's p-value is below this, a profile's own is not worth its search
+    may_profile: bool = True  # if not, every default interval is an estimate and a multiple of its standard error
 
 
 def _kind(fit: Estimate) -> str:
+    if fit._bound.plan.sampling:
+        return "a survey's estimate"
     if fit.penalty:
         return "a penalised estimate"
     return "an ML estimate" if fit.method == "ml" else "a MAP estimate"
@@ -58,6 +63,10 @@ def _method_for_all(fit: Estimate, options: Options) -> str | None:
     kind, method = _kind(fit), options.method
     if method is not None and method not in METHODS[kind]:
         raise SpecError(f"method={method!r} does not suit {kind}. Use {listed(list(map(repr, METHODS[kind])))}.")
+    if fit._bound.plan.sampling:
+        if options.cluster is not None or fit.penalty:
+            raise SpecError("A survey's intervals take no penalty, and their cluster is that of the model's sampling.")
+        return "wald"
     if options.cluster is not None:
         if method not in (None, "robust", "bootstrap"):
             raise SpecError(f"cluster needs method='robust' or method='bootstrap', not {method!r}.")
@@ -126,6 +135,8 @@ class EstimateAnswers:
             if self.clusters is not None and (count := self.clusters.max() + 1) < FEW_CLUSTERS:
                 answer.remark(True, diagnostic("few_clusters", count=count))
             return answer
+        if fit._bound.plan.sampling:
+            return wald.symmetric(local, entries, "design", local.stderr, design_df(fit._bound), prob)
         return wald.plain_wald(local, entries, prob)
 
     def _by_t(self, local: LocalQuantity) -> Answer:
@@ -141,7 +152,9 @@ class EstimateAnswers:
         fit, are_free = self.fit, quantity.parameters and set(quantity.parameters) <= set(self.fit._bound.names)
         if are_free and fit.status == "ok" and residual_df(fit):
             return linear_model_parameters(fit, quantity, self.options.prob)
-        return default_answers(local_quantity(fit, quantity), self.options.prob, self.options.least_p)
+        return default_answers(
+            local_quantity(fit, quantity), self.options.prob, self.options.least_p, may_profile=self.options.may_profile
+        )
 
     def _without_intervals(self, quantity: Quantity, code: str) -> Answer:
         estimate = np.full(len(quantity.labels), np.nan)

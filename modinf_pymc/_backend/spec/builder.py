@@ -98,7 +98,7 @@ class SpecBuilder(Builder):
 
     @property
     def is_linear_model(self) -> bool:
-        return is_linear_model(self.design)
+        return is_linear_model(self.design) and not self.design.plan.sampling
 
     def truncation(self) -> tuple[np.ndarray, np.ndarray]:
         return self.design.truncation()

@@ -37,7 +37,8 @@ def numeric_columns(models: Iterable[Model]) -> set[str]:
     """Name the columns that can hold no labels."""
     names: set[str] = set()
     for plan in map(plan_of, models):
-        names.update(plan.response.columns if plan.response and not plan.family.labelled else ())
+        if (response := plan.response) and not plan.family.labelled and plan.family.name != "bernoulli":
+            names.update(response.columns[: 1 if response.kind == "censored" else None])  # an event may be a word
         names.update(plan.family.bound_columns)
         names.update(name for name in (plan.weights, *plan.fixed.values()) if isinstance(name, str))
     return names

@@ -78,7 +78,11 @@ def attempt[T](work: Callable[..., T], *arguments: Any) -> T | Failure:
 def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[BoundModel | Failure]:
     """Bind each group as if it were alone."""
     # Nothing is learnt from the rows of such a model, so if all of them are sound, they are checked just once.
-    if isinstance(model, Model) and not plan_of(model).predictors and not plan_of(model).family.labelled:
+    if (
+        isinstance(model, Model)
+        and not plan_of(model).predictors
+        and not (plan_of(model).family.labelled or model.sampling)
+    ):
         whole = attempt(make_design, model, batch.table, missing)
         if not isinstance(whole, Failure) and len(whole.table) == len(batch.table):
             return [bind_design(whole.subset(batch.positions(i))) for i in range(len(batch))]

@@ -3,6 +3,14 @@
 from modinf_pymc._diagnostics.codes._code import caution, info, invalid
 
 CODES = {
+    "empty_cell": invalid(
+        "Some means rest on a combination of levels that the data lacks, so they are NaN. Leave that level out with "
+        "at=, or fit the model without the interaction."
+    ),
+    "untested_terms": invalid(
+        "There is no test of {parameters:list}: other terms leave it nothing to add, or a refit found no maximum."
+    ),
+    "type_3_undefined": invalid("With an empty cell or collinear columns, type 3 has no one hypothesis. Use type=2."),
     "after_selection": invalid(
         "The L1 penalty has chosen the coefficients by the same data, so no ordinary standard error, interval or "
         "p-value holds, nor does the bootstrap's. Fit the chosen terms to other rows, or sample with Laplace priors."

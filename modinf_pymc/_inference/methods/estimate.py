@@ -26,13 +26,15 @@ from modinf_pymc._inference.optimise.poles import poles
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc._inference.optimise.scaling import make_problem
 from modinf_pymc._inference.optimise.variance_components import diagnose_variances
+from modinf_pymc._inference.uncertainty.approximation import approximation
 from modinf_pymc._inference.uncertainty.integration_bias import (
     integration_bias,
     wants_partial_quadrature,
     with_integration_bias,
 )
+from modinf_pymc._inference.uncertainty.survey import design_df
 from modinf_pymc._results.estimate import Estimate, target_of
-from modinf_pymc.errors import SpecError
+from modinf_pymc.errors import FitError, SpecError
 
 FULL, FEW_FUNCTIONS = 0.9, 7  # the share of its degrees of freedom at which a smooth wants more, unless it has very few
 
@@ -111,10 +113,21 @@ def _with_room_to_bend(fit: Estimate) -> Estimate:
     return replace(fit, _diagnostics=(*fit._diagnostics, diagnostic("small_basis", terms=full))) if full else fit
 
 
+def _with_design_errors(fit: Estimate) -> Estimate:
+    """Put the covariance over a survey's samples in the place of the inverse information."""
+    if not (fit._bound.plan.sampling and fit._knows_its_uncertainty and fit._bound.names):
+        return fit
+    if design_df(fit._bound) < 1:
+        raise FitError("The design has too few sampling units for so many coefficients. Use fewer terms.")
+    near = approximation(fit)
+    root = near.problem.jacobian(near.u) @ near.factor
+    return replace(fit, _cov=np.where(np.isnan(fit._cov), np.nan, root @ root.T))
+
+
 def _with_sound_integral(fit: Estimate) -> Estimate:
     """Where the error of the integral over latent variables moves the estimate, fit again by a finer one, or say so."""
     builder = fit._bound.builder
-    fit = _with_room_to_bend(fit)
+    fit = _with_design_errors(_with_room_to_bend(fit))
     if builder.integration in (None, "exact") or not fit._knows_its_uncertainty:
         return fit
     bias = integration_bias(fit)

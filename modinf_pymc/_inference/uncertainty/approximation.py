@@ -14,6 +14,7 @@ from modinf_pymc._inference.optimise.boundary import WEAK
 from modinf_pymc._inference.optimise.covariance import FLAT
 from modinf_pymc._inference.optimise.gauss_newton import expected_information
 from modinf_pymc._inference.optimise.scaling import make_problem
+from modinf_pymc._inference.uncertainty.survey import design_factor
 from modinf_pymc._reference.linear import classical_solution, free_columns, free_names
 from modinf_pymc._reference.solution import Solution
 from modinf_pymc._results.estimate import Estimate, target_of
@@ -114,7 +115,10 @@ def _approximation(estimate: Estimate, far_boundaries: bool) -> Approximation:
     travel = flat @ ((u - start) / problem.unit @ flat) * problem.unit
     value = float(Objective([problem]).value(u[None])[0])
     value = value if np.isfinite(value) else estimate.loglik
-    return Approximation(problem, u, value, problem.unit[:, None] * factor, problem.unit[:, None] * flat, travel)
+    factor = problem.unit[:, None] * factor
+    if problem.bound.plan.sampling and factor.size:
+        factor = design_factor(problem, u, factor)
+    return Approximation(problem, u, value, factor, problem.unit[:, None] * flat, travel)
 
 
 def _without_aliased(design: Design, estimate: Estimate) -> Design:

@@ -18,6 +18,7 @@ from modinf_pymc._data.table import Table
 from modinf_pymc._inference.uncertainty.approximation import Approximation, approximation, classical
 from modinf_pymc._inference.uncertainty.importance import proposal, resampled, weighted_draws
 from modinf_pymc._inference.uncertainty.reference_prior import ReferencePrior
+from modinf_pymc._inference.uncertainty.survey import design_df
 from modinf_pymc._numerics.newton import Newton, Runs
 from modinf_pymc._numerics.quasi_random import even_uniforms
 from modinf_pymc._results.estimate import Estimate
@@ -97,6 +98,9 @@ def plausible_values(fit: Estimate, size: int = DRAWS) -> tuple[np.ndarray, np.n
     problem = near.problem
     if not problem.dim:
         return fit._point[None], np.ones(1)
+    if fit._bound.plan.sampling:
+        steps = proposal(size, near.factor.shape[1], max(design_df(fit._bound), HEAVIEST_TAILS)) @ near.factor.T
+        return problem.constrain(near.u + steps), np.full(size, 1 / size)
     prior = ReferencePrior(near)
     mode, steps = _mode_and_steps(near, prior)
     df = float(np.clip(_fewest_units(fit._bound) - problem.dim, HEAVIEST_TAILS, LIGHTEST_TAILS))

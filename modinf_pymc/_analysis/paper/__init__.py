@@ -1,0 +1,1 @@
+"""Tables for a paper: tests of terms, marginal means, and models side by side."""
