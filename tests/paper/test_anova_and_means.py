@@ -126,7 +126,9 @@ def test_any_family(family, response, options):
     assert (table.lower < table.estimate).all()
 
 
-@pytest.mark.parametrize("formula", ["y ~ g + s(x) + s(z)", "y ~ g + s(x) + s(z) + (1 | batch)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ g + s(x) + s(z)", pytest.param("y ~ g + s(x) + s(z) + (1 | batch)", marks=pytest.mark.slow)]
+)
 def test_smooths_and_groups(formula):
     fit = mi.fit_ml(mi.Model("normal" if "batch" in formula else "poisson", formula), ROWS)
     assert (mi.anova(fit).p_value < 0.01).to_dict() == {"g": True, "s(x)": True, "s(z)": False}

@@ -121,7 +121,7 @@ def test_the_right_derivation_passes_for_100_seeds(kind):
     assert [
         seed
         for seed in range(100)
-        if not mi.check_derivation(**setting, claims={kind: right}, trials=6, seed=seed).passed
+        if not mi.check_derivation(**setting, claims={kind: right}, trials=20, seed=seed).passed
     ] == []
 
 

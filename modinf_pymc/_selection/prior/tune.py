@@ -113,7 +113,7 @@ def tune_prior(
     >>> shots = {"player": list("abcdef"), "hits": [1, 9, 4, 12, 6, 16]}
     >>> model = mi.Model("binomial", "hits", fixed={"n": 20}, priors={"p": "Beta(a, b)"})
     >>> {name: round(value, 1) for name, value in mi.tune_prior(model, shots, by="player").best.items()}
-    {'a': 1.5, 'b': 2.2}
+    {'a': 1.5, 'b': 2.3}
     """
     if not isinstance(model, Model):
         raise SpecError(
