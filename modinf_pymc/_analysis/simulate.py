@@ -34,7 +34,7 @@ def _by_name(bound: BoundModel, params: Any) -> dict[str, float]:
     """Check the names and numbers. A list gives a vector's entries, and a normal's spread may be under any name."""
     if not isinstance(params, Mapping | pd.Series):
         raise SpecError(f"params must be a dict of values by parameter name, not {params!r}.")
-    layout, found = bound.layout, {}
+    layout, found = bound.layout, dict[str, float]()
     for key, value in params.items():
         names = layout.variables[key].names if key in layout.variables else (layout.known.find(str(key)),)
         if names[0] in layout.fixed:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -215,7 +216,7 @@ def _scattered(problem: LeastSquares, least: float) -> tuple[np.ndarray, np.ndar
 def _distinct_best(problem: LeastSquares, points: np.ndarray, squares: np.ndarray, faults: np.ndarray) -> np.ndarray:
     """Pick the best few fits. Among mirror images, the one with the fewest `faults` and then the simplest stands."""
     simplicity = [np.abs(points).sum(axis=1), (points < 0).sum(axis=1), problem.roughness(points).round(1), faults]
-    left, picks = np.lexsort(simplicity), []
+    left, picks = np.lexsort(simplicity), list[Any]()
     left = left[np.isfinite(squares[left])]
     while len(left) and len(picks) <= MAX_RIVALS:
         tied = _ties(squares[left], squares[left].min(), problem)

@@ -65,7 +65,10 @@ def _linear(design: Design, groups: np.ndarray) -> Evidence:
     )
 
     def evidence(other: Design) -> float:
-        normal_priors, (a, b) = linear.conjugate_priors(other)
+        normal_priors, variance_prior = linear.conjugate_priors(other)
+        if None in normal_priors or variance_prior is None:
+            return np.nan
+        a, b = variance_prior
         means, precisions = np.reshape(normal_priors, (-1, 2)).T
         sigma = other.layout.fixed.get("sigma", 1.0)
         coupled, centred = linear.coupling(other), triangles / sigma

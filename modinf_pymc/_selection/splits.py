@@ -207,7 +207,7 @@ class Splitter:
             what = {"grouped": "groups", "time": "times"}.get(self.options.split, "rows")
             raise SpecError(f"folds={k} needs at least {needed} {what}, but there are {units}. Ask for fewer folds.")
         if ordered:
-            block, first = k - (units - 1 - rank) * (k + 1) // units, min(units // 2, units - k, FIRST_WINDOW)
+            block, first = k - (units - 1 - rank) * (k + 1) // units, min(int(units) // 2, int(units) - k, FIRST_WINDOW)
             if units // (k + 1) < first:  # an equal share would be too few to fit
                 block = np.where(rank < first, 0, k - (units - 1 - rank) * k // (units - first))
             return [Split(rows[block == i], rows[block < i]) for i in range(1, k + 1)]

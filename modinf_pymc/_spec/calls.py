@@ -51,7 +51,7 @@ class Call:
         given = self._given(option)
         if given is not None and not isinstance(given, ast.Name):
             self._refuse(option, "the name of a column")
-        return given and given.id.strip("`")
+        return None if given is None else given.id.strip("`")
 
     def _constant(self, option: str, node: ast.expr) -> float:
         expression = convert(node, self.formula)

@@ -28,7 +28,7 @@ class Windows(NamedTuple):
 
 
 def _shape(x: Array) -> tuple[int, ...]:
-    return getattr(x, "type", x).shape
+    return x.type.shape if hasattr(x, "type") else x.shape
 
 
 def coefficients_of(partial: Array, xp: Ops) -> Array:
@@ -135,7 +135,8 @@ class Past:
         n_digits = max(int(lags[-1]).bit_length(), 1) if self.on_grid else 0
         digits = lags // 2.0 ** np.arange(n_digits)[:, None] % 2
         pairs = np.where(is_pair, pairs.reshape(between.shape), len(lags))
-        return Windows(*(x.astype(np.int32) for x in (self.rows[places], pattern.ravel(), pairs)), lags, digits)
+        previous, pattern, pairs = (x.astype(np.int32) for x in (self.rows[places], pattern.ravel(), pairs))
+        return Windows(previous, pattern, pairs, lags, digits)
 
     def continued(
         self,

@@ -53,7 +53,8 @@ class Curve:
 
     def at(self, columns: np.ndarray, parameters: Mapping[str, Array]) -> np.ndarray:
         """Compute it plainly, from `columns` by rows, and parameters that broadcast against those rows."""
-        values = {**dict(enumerate(columns)), **parameters}
+        values: dict[Any, Array] = dict(enumerate(columns))
+        values.update(parameters)
         return self.tree.evaluate(values, NUMPY, {"expit": NUMPY.sigmoid, "power": np.power})
 
 

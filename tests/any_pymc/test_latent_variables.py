@@ -268,3 +268,15 @@ def test_a_graph_that_cannot_be_handled_names_the_variable_and_a_remedy(write, m
         write()
     with pytest.raises(mi.SpecError, match=message):
         mi.fit_ml(mi.CustomModel(model, likelihood=[]))
+
+
+@pytest.mark.parametrize("y", [np.tile([0, 1], 60), np.random.default_rng(2).integers(0, 2, 120)])
+def test_centred_effects_without_any_spread_are_at_the_boundary(y):
+    with pm.Model() as model:
+        effects = pm.Normal("a", pm.Flat("m"), pm.HalfFlat("s"), shape=6)
+        pm.Bernoulli("y", logit_p=effects[np.repeat(range(6), 20)], observed=y)
+    with pytest.warns(mi.ModinfWarning, match="boundary"):
+        fit = mi.fit_ml(model)
+    assert (fit.status, fit.params["s"]) == ("boundary", 0)
+    assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(y, y.mean()).sum(), abs=1e-6)
+    assert fit.params["m"] == pytest.approx(special.logit(y.mean()), abs=1e-4)

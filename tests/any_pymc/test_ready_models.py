@@ -214,3 +214,10 @@ def test_a_matrix_of_one_column_takes_a_plain_column_of_new_rows():
         mean = pm.Data("x", x[:, None]) @ pm.Normal("b", shape=1)
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y, shape=mean.shape)
     np.testing.assert_allclose(mi.predict(mi.fit_ml(model), {"x": [1, 3]}).mean(), x @ y / (x @ x) * np.array([1, 3]))
+
+
+def test_a_derivation_is_checked_on_a_ready_models_own_data():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("lam", 2, 1), observed=[1, 0, 2])
+    report = mi.check_derivation(model, claims={"ml": "mean(x)", "mean": "(2 + sum(x)) / (1 + n)", "map": "1.1"})
+    assert report.table.verdict.tolist() == ["pass", "pass", "fail"]

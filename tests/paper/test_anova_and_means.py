@@ -172,7 +172,7 @@ def test_true_nulls_are_rejected_one_time_in_twenty(design):
     )
     rows = rows if design == "split plot" else pd.concat([rows, rows[rows.a == "0"], rows[rows.b == "1"]])
     formula = "y ~ a * b + (1 | block / a)" if design == "split plot" else "y ~ a * b"
-    for _ in range(500):
+    for _ in range(1500):
         y = rng.poisson(6, len(rows)) if design == "poisson" else rng.normal(size=len(rows))
         y = y + rng.normal(size=4)[block] + rng.normal(size=12)[3 * block + a] if design == "split plot" else y
         fit = mi.fit_ml(

@@ -45,6 +45,7 @@ def test_a_weighted_mean_and_what_is_refused():
     )
     assert mi.predict(fit).summary().notna().all(axis=None)
     for call in (
+        mi.search,
         mi.sample,
         mi.fit_map,
         mi.approximate,

@@ -152,3 +152,8 @@ def test_a_ridge_chooses_its_own_grid():
 def test_refusals(formula, options, cause):
     with pytest.raises(mi.SpecError, match=cause):
         mi.fit_ml(mi.Model("normal", formula), sparse("normal", 40, 3)[2], **{"penalty": 1, "l1_ratio": 1} | options)
+
+
+def test_copies_of_a_column_are_named():
+    fit = mi.fit_ml(NORMAL, sparse("normal", 40, 3)[2].assign(copy=lambda own: own.x0), penalty=1, l1_ratio=1)
+    assert fit.diagnostics.parameters.tolist() == [["x0", "copy"]]

@@ -56,7 +56,7 @@ def _as_time(table: Table) -> np.ndarray:
     if table.is_numeric(name):
         return table.finite(name)
     values = np.asarray(column)
-    wording = {"subject": f"Column {name!r}", "advice": "Write the dates as 2022-01-31."}
+    wording: dict[str, Any] = {"subject": f"Column {name!r}", "advice": "Write the dates as 2022-01-31."}
     dates = only_reading(date_readings(values, column_spellings(column), **wording), values, **wording)
     return pd.factorize(dates, sort=True)[0]
 

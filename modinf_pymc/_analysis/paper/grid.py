@@ -52,18 +52,19 @@ def _values_of(name: str, bound: BoundModel, *, is_shown: bool) -> list[Any]:
 
 def grid_values(bounds: Sequence[BoundModel], shown: Sequence[str], at: Any) -> dict[str, list[Any]]:
     """Give the values of every column that the models' means depend on, with those that are `shown` first."""
-    holders = {}
+    holders: dict[str, BoundModel] = {}
     for bound in bounds:
         idle = idle_columns(_design_of(bound), "zero")
         holders |= {name: bound for name in bound.plan.predictor_columns if name not in idle}
     if not isinstance(at, Mapping | None):
         raise SpecError(f"at must be a dict of values by column, such as {{'age': [40, 60]}}, not {type(at).__name__}.")
-    for name in [*shown, *(at or ())]:
+    at = at or {}
+    for name in [*shown, *at]:
         if name not in holders:
             raise SpecError(f"{name!r} is in no term of the model. {suggest(name, holders)}")
     found = {
         name: pd.unique(pd.Series(at[name])).tolist()
-        if name in (at or ())
+        if name in at
         else _values_of(name, holders[name], is_shown=name in shown)
         for name in dict.fromkeys([*shown, *holders])
     }
@@ -132,7 +133,7 @@ class GridMeans:
     def _parameters(
         self, get: Callable[[Sequence[str]], np.ndarray], predictors: Mapping[str, np.ndarray]
     ) -> dict[str, Any]:
-        plan, found = self.design.plan, {}
+        plan, found = self.design.plan, dict[str, Any]()
         for item in plan.parameters:
             if item.name in predictors:
                 found |= LINKS[plan.predictors[item.name].link].apply(item.name, predictors[item.name], NUMPY)

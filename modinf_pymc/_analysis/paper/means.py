@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -74,8 +73,8 @@ def _adjustment(adjust: str, contrast: Any) -> str:
 def _adjusted(table: pd.DataFrame, size: int, adjust: str, prob: float, ends: Scale) -> pd.DataFrame:
     """Widen the intervals, on the scale on which they were made, and raise the p-values."""
     centre, stderr, df = (table[name].to_numpy(float) for name in ("estimate", "stderr", "df"))
-    df, multiple = np.nan_to_num(df, nan=np.inf, posinf=np.inf), cache(lambda own: critical(prob, own, size, adjust))
-    reach = np.array([multiple(float(f"{own:.7g}")) for own in df]) * stderr * ends.slope(centre)
+    df = np.nan_to_num(df, nan=np.inf, posinf=np.inf)
+    reach = np.array([critical(prob, float(f"{own:.6g}"), size, adjust) for own in df]) * stderr * ends.slope(centre)
     p_values = [tail(t, own, size, adjust) for t, own in zip(np.abs(centre / stderr), df, strict=True)]
     lower, upper = (ends.inverse(ends.forward(centre) + way * reach) for way in (-1, 1))
     return table.assign(lower=lower, upper=upper, p_value=p_values, method=table["method"] + f", {adjust}")

@@ -1,5 +1,7 @@
 """P-values and critical values that hold for a whole family of contrasts."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import optimize, special, stats
 
@@ -26,6 +28,7 @@ def tail(t: float, df: float, size: int, adjust: str) -> float:
     return float(min(found if found > 1e-9 else 1, size * plain, 1))  # far out, Bonferroni's bound is closer
 
 
+@lru_cache(maxsize=1024)
 def critical(prob: float, df: float, size: int, adjust: str) -> float:
     """Give the multiple of a standard error at which all the intervals cover together."""
     low, high = -special.stdtrit(df, (1 - prob) / 2 / np.array([1, size]))

@@ -77,7 +77,7 @@ class CustomGraph(FreeVariables):
         self.discrete = all(is_discrete(x) for x in scored)
         self.has_values = len(scored) == 1 and self.responses[0].has_values
         self.y = np.concatenate(
-            [np.ravel(own.values if own.has_values else np.zeros(own.shape)) for own in self.responses]
+            [np.ravel(np.asarray(own.values) if own.has_values else np.zeros(own.shape)) for own in self.responses]
         )
         self.is_aligned = self.has_values and self.responses[0].shape == (len(table),) and table.kind != "arrays"
         self.column = self._response_column(table) if self.is_aligned else None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -61,7 +62,7 @@ class ProcessGraph:
             constants = {key: variables.input(key) for key in formulation.constants}
             roots = [own.root(variables.values, constants) for own in covariances]
             z = pm.Flat(variables.unused("standardised effects"), shape=size)
-            effects = {}
+            effects: dict[Any, Any] = {}
             for prior, own, root in zip(joint.latent, places, roots, strict=True):
                 columns = [z[own[0, c] : own[-1, c] + 1 : own.shape[1]] for c in range(own.shape[1])]
                 effects |= {

@@ -54,7 +54,7 @@ class ProcessProblem(MarginalProblem):
         u = self.starts[0] + 0.1 * self.unit * rng.uniform(-1, 1, (2, self.dim))
         try:
             structure = self._marginal.sparsity or Structure(
-                functions, self._data, u, [[0], [0.1]] * rng.normal(size=functions.size)
+                functions, self._data, u, np.outer([0, 0.1], rng.normal(size=functions.size))
             )
         except TooDenseError:
             raise SpecError(f"More than {MAX_DENSE:,} latent effects depend on each other. Use sample.") from None

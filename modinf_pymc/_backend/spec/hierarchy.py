@@ -36,7 +36,7 @@ def _add_latent(design: Design, numbers: _Numbers, n_groups: int) -> list[tuple[
         if free[name].entries or priors[name].kinked or priors[name].is_joint:
             raise SpecError(f"tune_prior cannot integrate {name!r} out: it needs one number with a smooth prior.")
         sharing[priors[name]].append(name)
-    found = []
+    found: list[tuple[list[str], Any]] = []
     for prior, names in sharing.items():
         arguments = {key: value.evaluate(numbers, tensor_ops()) for key, value in prior.arguments}
         variable = getattr(pm, prior.distribution)(f"own {len(found)}", shape=(n_groups, len(names)), **arguments)

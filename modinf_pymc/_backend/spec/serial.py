@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -69,11 +69,11 @@ class SerialDistribution(FamilyDistribution):
     @classmethod
     def of(cls, alone: FamilyDistribution, residuals: Residuals) -> Self:
         """Make it from the distribution that ignores the past."""
-        changes = {"parameters": residuals.parameters, "log_likelihood": None, "residuals": residuals}
+        changes: dict[str, Any] = {"parameters": residuals.parameters, "log_likelihood": None, "residuals": residuals}
         return cls(**(vars(alone) | changes))
 
     def following(self, y: np.ndarray) -> Self:
-        residuals = replace(self.residuals, y=self.family.on_model_scale(y))  # type: ignore[attr-defined]
+        residuals = replace(self.residuals, y=self.family.on_model_scale(y))
         return replace(self, parameters=residuals.parameters, residuals=residuals)
 
     def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -119,7 +119,7 @@ class Space:
         require_within_limits(vary, "vary")
         if not isinstance(vary, Mapping | None):
             raise SpecError(f"vary must be a dict of ranges, such as {{'n': (1, 50)}}, not {vary!r}.")
-        self.has_data = data is not None
+        self.has_data = data is not None or not isinstance(model, Model)  # a ready PyMC model holds its own
         self.ranges = {str(name): _range(name, value) for name, value in (vary or {}).items()}
         self.hyper: tuple[str, ...] = plan_of(model).hyperparameters
         self.refused: list[ModinfError] = []
@@ -142,7 +142,7 @@ class Space:
         self._check_ranges()
         also = [name for name in self.ranges if name in self.fixed or name == self.penalty]
         self.hyper = tuple(dict.fromkeys([*self.hyper, *also]))
-        if data is None:
+        if not self.has_data:
             self.ranges.setdefault("n", DEFAULT_ROWS)
 
     def _name_penalty(self, penalty: Any) -> str | None:

@@ -7,6 +7,10 @@ CODES = {
         "The search for the penalised maximum did not come to rest. Try a larger penalty, or scale the columns.",
         "not_converged",
     ),
+    "lasso_not_unique": caution(
+        "The columns of {parameters:list} are collinear, so other shares of their effect fit as well. An l1_ratio "
+        "below 1 chooses among those."
+    ),
     "lasso_at_boundary": caution(
         "An intercept, spread or shape, which the penalty does not cover, is on its way to the end of its range.",
         "boundary",

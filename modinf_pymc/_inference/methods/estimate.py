@@ -139,6 +139,8 @@ def _with_sound_integral(fit: Estimate) -> Estimate:
 def _by_lasso(bound: BoundModel, target: Target) -> Estimate:
     lasso, penalty = Lasso(bound), cast(float, target.penalty)
     (point,) = lasso.path([penalty], target.l1_ratio)
+    if target.l1_ratio == 1 and (tied := lasso.tied(point.values)):
+        point = replace(point, causes=(*point.causes, diagnostic("lasso_not_unique", parameters=tied)))
     return Estimate(
         method="ml",
         loglik=float(point.objective),

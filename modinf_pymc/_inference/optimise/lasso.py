@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from modinf_pymc._backend.bound import BoundModel
 from modinf_pymc._backend.objective import Objective
@@ -191,6 +192,18 @@ class Lasso:
             found.append(replace(point, x=point.x + centre))
         self._origin = origin
         return [self._with_best_rest(own) for own in found]
+
+    def tied(self, values: np.ndarray) -> list[str]:
+        """Name the chosen coefficients whose columns are collinear. The lasso shares an effect among them at will."""
+        bound, found = self.problem.bound, []
+        for parameter, names in bound.layout.slots[0].items():
+            if parameter in bound.plan.predictors:
+                is_chosen = np.isin(names, bound.names) & (bound.layout.getter(values)(names) != 0)
+                columns = bound.spec_design.rows.get("matrix", parameter)[:, is_chosen]
+                if columns.size:
+                    null = linalg.null_space(np.linalg.qr(columns / np.linalg.norm(columns, axis=0), "r"), 1e-12)
+                    found += np.array(names)[is_chosen][(np.abs(null) > 1e-6).any(axis=1)].tolist()
+        return found
 
     def grid(self, l1_ratio: float, size: int) -> np.ndarray:
         """Give falling penalties, from the least at which every coefficient is 0, as glmnet does."""

@@ -35,7 +35,7 @@ def _in_closed_form(unknowns: Unknowns, groups: np.ndarray) -> Found | None:
             return -np.inf
         return found if np.isfinite(found) else -np.inf
 
-    guesses = [0.0, *map(float, unknowns.design.guesses.values.values())]
+    guesses = [0.0, *(float(own) for own in unknowns.design.guesses.values.values() if not np.ndim(own))]
     best, notes = maximise(evidence, unknowns.supports, unknowns.start, guesses)
     return best, evidence, "closed form", notes
 

@@ -41,6 +41,8 @@ class Unknowns:
             )
         free = design.layout.free
         self.hyper = [name for name in design.plan.hyperparameters if design.layout.known.find(name) is None]
+        if "tau" not in {*model.priors, *model.fixed, *self.hyper, *design.names}:  # it is then no normal's precision
+            self.hyper += ["tau"] * any("tau" in own.names for own in design.plan.priors.values())
         if not 0 < len(self.hyper) <= MAX_NAMES:
             raise SpecError(
                 f"tune_prior needs 1 to {MAX_NAMES} free names in the priors, as in priors={{'p': 'Beta(a, b)'}}."

@@ -7,6 +7,7 @@ import pandas as pd
 
 from modinf_pymc._calls import amount, child_seed, choice, chosen_seed, public, whole
 from modinf_pymc._data.design import make_design
+from modinf_pymc._data.survey import NO_LIKELIHOOD
 from modinf_pymc._progress import Progress
 from modinf_pymc._reference.linear import is_linear_model
 from modinf_pymc._selection.search.chains import run_chains
@@ -155,6 +156,8 @@ def search(
     """
     if not isinstance(as_spec(model), Model):
         raise SpecError("search needs a Model with a formula. A CustomModel has no terms: write each out for compare.")
+    if model.sampling:
+        raise SpecError(f"{NO_LIKELIHOOD} So models cannot be scored by it. Test terms with anova.")
     by, method, seed = choice(by, "by", CRITERIA), choice(method, "method", METHODS), chosen_seed(seed)
     _check_limits(g, top, steps)
     design = make_design(model, data, missing)

@@ -14,6 +14,7 @@ from modinf_pymc._numerics.sparse_cholesky import SparseCholesky
 
 MAX_ITERATIONS, MAX_HALVINGS = 80, 30
 CONVERGED = 1e-20  # Newton's decrement. The log determinant's error is in proportion to its square root
+RESOLUTION = 1e-7  # the least sd of a latent variable, against its size, that leaves the slopes their digits
 ROUNDING = 1e-8  # a decrement below this that no longer shrinks is rounding error
 
 
@@ -144,4 +145,6 @@ def find_modes(structure: Structure, data: Inputs, u: np.ndarray, start: np.ndar
         if len(active):
             z[active], value[active], slopes[active] = _uphill(at.take(going), step[going])
             active = active[np.isfinite(value[active])]
+    diagonal = structure.rows == structure.columns
+    arrived &= (entries[:, diagonal] * (RESOLUTION * z[:, structure.rows[diagonal]]) ** 2 < 1).all(axis=1)
     return Modes(structure, data, u, z, np.where(arrived, value, -np.inf), entries)

@@ -26,9 +26,18 @@ CELLS = 200_000  # nodes times terms in one pass
 
 @cache
 def _line_rule(level: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give nodes and log weights, adjusted to be exact for a normal's mass and variance.
+
+    Otherwise the rule's error of 1e-8 would be a constant slope along the log of a spread that is on its way to 0.
+    """
     step, count = 0.6 / 2**level, 20 * 3**level
     t = step * np.arange(-count, count + 1)
-    return 3 * np.sinh(t / 3)[:, None], np.log(step * np.cosh(t / 3) / math.sqrt(2 * math.pi))
+    x = 3 * np.sinh(t / 3)
+    log_masses = special.log_softmax(np.log(np.cosh(t / 3)) - x**2 / 2)
+    nodes = x / math.sqrt(np.exp(log_masses) @ x**2)
+    is_near = np.abs(x) < 40  # further out, the change would be large, and a normal has no mass
+    nodes = np.where(is_near, nodes, x)
+    return nodes[:, None], np.log(np.cosh(t / 3)) + (nodes**2 - x**2) / 2 + log_masses[count]
 
 
 class BlockRule:
