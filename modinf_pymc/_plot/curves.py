@@ -118,7 +118,7 @@ def means(canvas: Canvas, result: Any, forecast: Forecast, x: Any, by: Any) -> N
         rows = {**{key: value for key, (value, _) in held.items()}, x: grid, **({} if by is None else {by: level})}
         tables.append(interval_table(result, "mean()", rows, USUAL))
         _curve(ax, grid, tables[-1], i, name)
-        if not held and forecast.data is not None and forecast.data[1] is None:
+        if not (held or bound.response_form.has_failures) and forecast.data is not None and forecast.data[1] is None:
             own = np.flatnonzero(codes == i)[spaced((codes == i).sum(), MAX_POINTS // len(levels))]
             ax.plot(along[own], forecast.data[0][own], ".", color=COLOURS[i], alpha=0.4, markersize=4)
     ax.set(xlabel=label(x), ylabel=f"mean of {forecast.response_label}")

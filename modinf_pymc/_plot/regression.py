@@ -32,6 +32,7 @@ from modinf_pymc._plot.forecast import MAX_CURVES, Forecast, by_column
 from modinf_pymc._plot.windows import quantiles
 from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc._spec.factor import DATE_FUNCTIONS, Transform
+from modinf_pymc._spec.plan import TRIALS
 from modinf_pymc.errors import SpecError, suggest
 
 GRID = 100
@@ -281,7 +282,9 @@ def _on_grid(
         assert forecast.predict_new is not None
         rows = {key: pd.Series([value] * len(grid)).to_numpy() for key, value in values.items()} | {x: grid}
         predicted = forecast.predict_new(Table(rows, pd.RangeIndex(len(grid))))
-        found = _summary(predicted, _is_binary(forecast), intervals=alone, unit=fixed.get(trials or "", 1))
+        found = _summary(
+            predicted, _is_binary(forecast) or trials == TRIALS, intervals=alone, unit=fixed.get(trials or "", 1)
+        )
         shift = dodge * ((i + 0.5) / len(curves) - 0.5)
         _draw(ax, at + shift, found, joined=joined, order=i, name=entry(name) if len(curves) > 1 else None)
     return colours, _held_remark(held, [trials, *columns.groups])
@@ -306,7 +309,7 @@ def _on_rows(ax: Axes, forecast: Forecast, columns: Columns, x: str, levels: pd.
 
 def _response_label(forecast: Forecast, trials: str | None) -> str:
     if trials:
-        return f"{forecast.response_label} / {label(trials)}"
+        return f"{forecast.response_label} / {label(f'({trials})' if trials == TRIALS else trials)}"
     return f"{forecast.response_label} (probability of 1)" if _is_binary(forecast) else forecast.response_label
 
 
@@ -339,7 +342,7 @@ def band(canvas: Canvas, forecasts: Sequence[Forecast], x: Any, remark: str = ""
         colours, where = np.full(len(columns.table), GREY), _on_rows(ax, first, columns, x, levels)
     remarks.append(where)
     trials = _trials(forecasts) if new_rows and _trials(forecasts) != x else None
-    per = columns.table.numbers(trials) if trials else 1.0
+    per = first.bound.spec_design.rows.get("column", "n") if trials else 1.0
     remarks.append(_scatter(ax, columns.positions(columns.table, x, levels, 0.3), first, colours, per))
     _rescale(ax, first)
     if levels is not None:

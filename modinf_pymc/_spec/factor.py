@@ -199,6 +199,8 @@ class _Checker:
         if any(isinstance(size, bool) or size not in range(MAX_DEGREE + 1) for size in sizes.values()):
             self.refuse(call, f"Its degree or df must be a whole number, and the limit is {MAX_DEGREE}.")
         options |= {key: int(size) for key, size in sizes.items()}
+        if name == "ns" and not options.get("knots") and sizes.get("df", 0) < 2:
+            self.refuse(call, "ns needs knots, or a df of 2 or more. With 1 it is the column itself.")
         self.width = max(self.width, int(max(sizes.values(), default=1)))
         if options.get("knots") is not None:
             self.knots(call, name, options["knots"])

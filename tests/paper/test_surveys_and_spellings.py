@@ -63,6 +63,7 @@ def test_cbind_and_factor(tmp_path):
     fit = mi.fit_ml(mi.Model("binomial", "cbind(incidence, well) ~ factor(period)"), rows)
     assert [fit.loglik, *fit.params] == approx([-99.0292, -1.269023, -1.170763, -1.301405, -1.782279], rel=1e-6)
     assert mi.predict(fit, {"period": [1]}).mean() == approx(1 / (1 + np.exp(1.269023)), rel=1e-5)
+    assert mi.plot(fit, kind="band").get_ylim()[1] < 1.2
     drawn = mi.simulate(fit, seed=1)
     assert (drawn.incidence + drawn.well).tolist() == rows["size"].tolist()
     ours = mi.Model("binomial", "incidence ~ C(period)", fixed={"n": "size"})
@@ -117,3 +118,8 @@ def test_a_survival_plot_has_marks_and_numbers_at_risk():
     (marks,) = [line for line in ax.lines if line.get_marker() == "|"]
     assert marks.get_xydata() == approx(np.array([[2, 0.8], [4, 0.8 * 2 / 3]]))
     assert [own.get_text() for own in ax.texts] == ["number at risk", "5", "5", "4", "3", "2", "1", "1"]
+
+
+def test_a_natural_spline_needs_a_knot():
+    with pytest.raises(mi.SpecError, match="df of 2"):
+        mi.Model("normal", "y ~ ns(x, df=1)")
