@@ -135,8 +135,8 @@ class Past:
         n_digits = max(int(lags[-1]).bit_length(), 1) if self.on_grid else 0
         digits = lags // 2.0 ** np.arange(n_digits)[:, None] % 2
         pairs = np.where(is_pair, pairs.reshape(between.shape), len(lags))
-        previous, pattern, pairs = (x.astype(np.int32) for x in (self.rows[places], pattern.ravel(), pairs))
-        return Windows(previous, pattern, pairs, lags, digits)
+        previous, patterns, positions = (x.astype(np.int32) for x in (self.rows[places], pattern.ravel(), pairs))
+        return Windows(previous, patterns, positions, lags, digits)
 
     def continued(
         self,
