@@ -95,6 +95,18 @@ def _from_fit(fit: ModelFit, params: Any, size: int, rng: np.random.Generator) -
     return values
 
 
+def _counted_once(table: Table, weights: str | None) -> Table:
+    return replace(table, columns={**table.columns, weights: np.ones(len(table), int)}) if weights else table
+
+
+def _written_out(data: Any, weights: str | None) -> Any:
+    """Repeat each row as often as its weight says, if it has one."""
+    if weights not in column_names(data):
+        return data
+    table = make_table(data)
+    return _counted_once(table.take(repeated(frequencies(table, str(weights)), "simulating the data")), weights)
+
+
 def _rows(bound: BoundModel, data: Any, n: int | None, missing: str) -> tuple[Table, Diagnostics]:
     """Give the rows of one data set, with weighted ones written out."""
     if n is not None:
@@ -102,13 +114,11 @@ def _rows(bound: BoundModel, data: Any, n: int | None, missing: str) -> tuple[Ta
             raise SpecError(
                 "n is for a model without predictors, in the place of data. Otherwise each row of data is simulated."
             )
-        return bound.table.take(np.zeros(whole(n, "n"), int)), ()
-    table, notes = (bound.table, ()) if data is None else bound.new_table(data, missing)
+        return _counted_once(bound.table.take(np.zeros(whole(n, "n"), int)), bound.plan.weights), ()
+    weights = bound.plan.weights
+    table, notes = (_written_out(bound.table, weights), ()) if data is None else bound.new_table(data, missing)
     assert table is not None
-    if (weights := bound.plan.weights) and weights in table.columns:
-        table = table.take(repeated(frequencies(table, weights), "simulating the data"))
-        table = replace(table, columns={**table.columns, weights: np.ones(len(table), int)})
-    return table, notes
+    return _counted_once(table, weights), notes
 
 
 def _limits(censor: Any, data: Any, table: Table) -> np.ndarray:
@@ -164,8 +174,6 @@ def _bound_model(model: Any, data: Any, n: int | None, missing: str) -> BoundMod
     spec = as_spec(model)
     if isinstance(spec, Model) and data is None and n is None and not plan_of(spec).predictor_columns:
         raise SpecError("Say how many rows each data set has, as in n=100.")
-    if isinstance(spec, Model) and (weights := spec.weights) and weights not in column_names(data):
-        spec = Model.from_dict({key: value for key, value in spec.to_dict().items() if key != "weights"})
     return bind_for_prior(spec, data, missing)
 
 
@@ -173,6 +181,7 @@ def _simulated(
     source: Any, data: Any, params: Any, n: int | None, size: int, options: Mapping[str, Any], seed: int
 ) -> tuple[pd.DataFrame, Diagnostics]:
     rng, censor = np.random.default_rng(child_seed(seed, "simulate")), options["censor"]
+    data = _written_out(data, getattr(source.model if isinstance(source, ModelFit) else source, "weights", None))
     if isinstance(source, ModelFit):
         bound, values = source._bound, _from_fit(source, params, size, rng)
         view = for_groups(bound, options["groups"])

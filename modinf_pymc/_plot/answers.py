@@ -11,6 +11,7 @@ from modinf_pymc._analysis.checks.check_fit import LEVEL
 from modinf_pymc._analysis.effects.effects import effect_table
 from modinf_pymc._analysis.intervals.tables import checked_options
 from modinf_pymc._analysis.paper.means import means_table
+from modinf_pymc._analysis.paper.table import PaperTable
 from modinf_pymc._analysis.profile.ends import profile, roots_at
 from modinf_pymc._analysis.quantities import expressions
 from modinf_pymc._analysis.quantities.delta_method import LocalQuantity
@@ -65,6 +66,14 @@ def forest(canvas: Canvas, table: pd.DataFrame, title: str = "Intervals", meanin
     canvas.heading(
         title, "see the table's notes" if shown["notes"].any() else "", first_of(len(shown), len(table), "rows")
     )
+
+
+def side_by_side(canvas: Canvas, table: PaperTable) -> None:
+    """Draw the models of a table, parameter by parameter."""
+    frame = table.frame
+    rows = {(name, model): frame.loc[name, model] for name in frame.index for model in frame.columns.unique(0)}
+    found = pd.DataFrame(rows).T.dropna(subset="estimate")
+    forest(canvas, found.assign(method="each fit's default", notes=""), "Models side by side")
 
 
 def effects(canvas: Canvas, result: Any, parameter: Any, by: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from modinf_pymc._analysis.paper.table import PaperTable
 from modinf_pymc._plot import (
     answers,
     checks,
@@ -177,6 +178,10 @@ def pictures(result: Any, parameter: Any = None, x: Any = None, by: Any = None) 
             return {"test": partial(answers.null_distribution, test=result)}
         case pd.DataFrame() if len(result) and set(result.columns) >= _INTERVAL_COLUMNS:
             return {"intervals": partial(answers.forest, table=result)}
+        case PaperTable() if result.frame.columns.nlevels > 1:
+            return {"coefficients": partial(answers.side_by_side, table=result)}
+        case PaperTable():
+            return pictures(result.frame)
         case Report(kind="check_fit"):
             return {"checks": partial(answers.fit_checks, report=result)}
         case Report():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+from modinf_pymc._analysis.paper.table import PaperTable
 from modinf_pymc._data.table import Table
 from modinf_pymc._results.average import Average
 from modinf_pymc._results.base import Result
@@ -196,6 +197,16 @@ def _read_prior_tuning(record: Record, model: Any) -> PriorTuning:
     )
 
 
+def _paper_table(result: PaperTable) -> Record:
+    parts = {"table": result.frame, "cells": result.summary(), "legend": result._legend}
+    return {"fingerprint": None, "spec": None, "seed": None, **parts}
+
+
+def _read_paper_table(record: Record, model: Any) -> PaperTable:
+    notes = tuple(record["findings"])
+    return PaperTable(_frame=record["table"], _cells=record["cells"], _legend=record["legend"], _diagnostics=notes)
+
+
 _KINDS: dict[str, tuple[type[Result], Callable[[Any], Record], Callable[[Record, Any], Any]]] = {
     "estimate": (Estimate, _fit, _read_fit),
     "posterior": (Posterior, _fit, _read_fit),
@@ -207,6 +218,7 @@ _KINDS: dict[str, tuple[type[Result], Callable[[Any], Record], Callable[[Record,
     "likelihood_ratio": (LikelihoodRatio, _test, _read_test),
     "penalty_tuning": (PenaltyTuning, _penalty_tuning, _read_penalty_tuning),
     "prior_tuning": (PriorTuning, _prior_tuning, _read_prior_tuning),
+    "paper_table": (PaperTable, _paper_table, _read_paper_table),
 }
 
 
@@ -216,8 +228,8 @@ def to_record(result: Any) -> tuple[str, Record]:
         if isinstance(result, own):
             return kind, write(result) | diagnostics_record(result)
     raise SpecError(
-        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report or "
-        f"LikelihoodRatio, and then the path; not a {type(result).__name__}. "
+        "save takes an Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report, "
+        f"PaperTable or LikelihoodRatio, and then the path; not a {type(result).__name__}. "
         "A table has its own to_parquet, and a Model has to_dict."
     )
 

@@ -33,7 +33,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    result : Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio
+    result : Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report, PaperTable or LikelihoodRatio
         What to save.
     path : str or path-like
         The file. One that exists is replaced.
@@ -96,7 +96,7 @@ def load(path: str | os.PathLike[str], *, model: Any = None) -> Any:
 
     Returns
     -------
-    Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Report or LikelihoodRatio
+    Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report, PaperTable or LikelihoodRatio
         It has the numbers, priors and notes that were saved, and `predict` takes it as before.
 
     Raises

@@ -62,3 +62,12 @@ def test_the_command(tmp_path, monkeypatch):
     assert result.exit_code == 0, result.output
     assert "a - b" in result.output
     assert "| g | 24.00 | 1 | 4 | 0.008 | F |" in (tmp_path / "t.md").read_text()
+
+
+def test_a_table_is_saved_and_drawn(tables, tmp_path):
+    for own in tables:
+        mi.save(own, tmp_path / "table.json")
+        again = mi.load(tmp_path / "table.json")
+        assert again.to_latex() == own.to_latex()
+        assert again.frame.equals(own.frame)
+    assert len(mi.plot(tables[0]).get_yticklabels()) == 6

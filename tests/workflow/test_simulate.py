@@ -89,3 +89,13 @@ def test_fits_labels_weights_and_pymc_models():
 def test_bad_parameters_are_named(params, cause):
     with pytest.raises(mi.SpecError, match=cause):
         mi.simulate(mi.Model("normal"), params=params, n=3)
+
+
+def test_weighted_rows_are_written_out_and_count_once():
+    model = mi.Model("poisson", "y ~ x", weights="w")
+    rows = {"x": [0, 1], "w": [2, 3]}
+    frame = mi.simulate(model, rows, params={"Intercept": 3, "x": 1}, seed=1)
+    assert (frame.x.tolist(), frame.w.tolist()) == ([0, 0, 1, 1, 1], [1] * 5)
+    assert mi.simulate(mi.fit_ml(model, frame), rows, seed=1).x.tolist() == [0, 0, 1, 1, 1]
+    fit = mi.fit_ml(mi.Model("poisson", "y", weights="w"), {"y": [1, 4], "w": [7, 9]})
+    assert mi.simulate(fit, n=3, seed=1).w.tolist() == [1] * 3

@@ -115,18 +115,23 @@ class Lasso:
         self._information = scaled, size
         return self._information
 
-    def _step(self, point: _Point, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, float]:
+    def _step(self, point: _Point, l1: np.ndarray, l2: np.ndarray, held: np.ndarray | bool) -> tuple[np.ndarray, float]:
         """Give the maximum of the quadratic model, and its squared distance in standard errors."""
         scaled, size = self._information or self._measure(point.x)
+        gradient = np.where(held, 0.0, point.gradient)
+        if np.any(held):  # with no slope and no ties to the rest, a coordinate stays where it is
+            scaled = np.where(np.logical_or.outer(held, held), np.eye(len(size)), scaled)
         hessian, here = scaled + np.diag(l2 / size**2), point.x * size
-        there = minimise_l1(hessian, point.gradient / size + scaled @ here, l1 / size, here)
+        there = minimise_l1(hessian, gradient / size + scaled @ here, l1 / size, here)
         return there / size, float((there - here) @ hessian @ (there - here))
 
-    def maximise(self, point: _Point, l1: np.ndarray, l2: np.ndarray) -> tuple[_Point, bool]:
+    def maximise(
+        self, point: _Point, l1: np.ndarray, l2: np.ndarray, held: np.ndarray | bool = False
+    ) -> tuple[_Point, bool]:
         """Go on from a point, under a penalty for each coordinate. Tell whether it has arrived."""
         previous, is_fresh = np.inf, False
         for _ in range(MAX_STEPS):
-            target, distance = self._step(point, l1, l2)
+            target, distance = self._step(point, l1, l2, held)
             if distance > SLOW * previous and not is_fresh:
                 self._information, is_fresh = None, True
                 continue
@@ -178,19 +183,11 @@ class Lasso:
         found, point = [self.null], self.null
         if not self.has_spread:
             return found
-        held = (
-            1e12
-            * self.problem.bound.n_obs
-            * ~self.is_penalised
-            * (np.abs(self._basis[np.isfinite(self.problem.reach)]).sum(axis=0) > 1e-9)
-        )
-        origin, self._origin = self._origin, self._origin + self._basis @ point.x  # so that a ridge holds the spread
-        point, centre = replace(point, x=np.zeros(len(held))), point.x
-        for penalty in np.abs(point.gradient[: self.size]).max() / l1_ratio * np.geomspace(0.7, 1e-4, TRIAL_PENALTIES):
-            l1, l2 = self.penalties(penalty, l1_ratio)
-            point = self.maximise(point, l1, l2 + held)[0]
-            found.append(replace(point, x=point.x + centre))
-        self._origin = origin
+        is_spread = np.abs(self._basis[np.isfinite(self.problem.reach)]).sum(axis=0) > 1e-9
+        top = np.abs(point.gradient[: self.size]).max() / l1_ratio
+        for penalty in top * np.geomspace(0.7, 1e-4, TRIAL_PENALTIES):
+            point = self.maximise(point, *self.penalties(penalty, l1_ratio), held=is_spread & ~self.is_penalised)[0]
+            found.append(point)
         return [self._with_best_rest(own) for own in found]
 
     def tied(self, values: np.ndarray) -> list[str]:
