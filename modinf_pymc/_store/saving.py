@@ -33,7 +33,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    result : Estimate, Posterior, ExactPosterior, Comparison, Average, Search, Tuning, Report, PaperTable or LikelihoodRatio
+    result : Estimate, Posterior, or any other result but a Predictive or an Evidence
         What to save.
     path : str or path-like
         The file. One that exists is replaced.
