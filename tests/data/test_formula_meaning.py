@@ -250,6 +250,10 @@ def test_a_generated_formula_equals_numpy(seed):
     new = list(range(TRAINING, TRAINING + NEW))
     with quiet():
         design = make_design(mi.Model("normal", formula, weights="w"), grammar.data[:TRAINING])
+        if "cr(" in formula:  # beside a constant it is centred, so its columns are another basis of the same functions
+            every = design.encoder.encode(make_table(grammar.data), response=False).get("matrix", "mu")
+            assert np.linalg.matrix_rank(every) == np.linalg.matrix_rank(expected)
+            expected = expected @ np.linalg.lstsq(expected, every)[0]
         for rows in [list(range(TRAINING)), new, *([row] for row in new)]:
             found = design.encoder.encode(make_table(grammar.data.iloc[rows]), response=False)
             np.testing.assert_allclose(found.get("matrix", "mu"), expected[rows], rtol=1e-8, atol=1e-8, err_msg=formula)

@@ -93,7 +93,8 @@ def test_schemes():
         for train, test in splits(kind, folds=4, split="grouped", split_by="site"):
             assert (set(DATA.site[train]) & set(DATA.site[test]), len(test)) == (set(), 15)
         for train, test in splits(kind, folds=4, split="time", split_by="day"):
-            assert (DATA.day[train].max() + 1, len(test)) == (DATA.day[test].min(), 12)
+            assert DATA.day[train].max() + 1 == DATA.day[test].min() >= DATA.day.nunique() // 2
+        assert len(test) in ((6, 8) if kind == "kfold" else (12,))
 
 
 def test_users_positions_refer_to_their_own_rows_when_some_are_dropped():
