@@ -57,6 +57,6 @@ def test_only_the_thread_that_fits_is_silenced(caplog):
 
 
 def test_fractional_weights_are_told_apart_from_sampling_weights():
-    with pytest.raises(mi.DataError, match="weights count rows.*Sampling weights.*R's survey") as caught:
+    with pytest.raises(mi.DataError, match="weights count rows.*sampling weights, use sampling=") as caught:
         mi.fit_ml(mi.Model("normal", "y", weights="w"), {"y": [1, 2, 4], "w": [1.5, 0.7, 2]})
     assert "round" not in str(caught.value)

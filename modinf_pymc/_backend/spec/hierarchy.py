@@ -39,7 +39,11 @@ def _add_latent(design: Design, numbers: _Numbers, n_groups: int) -> list[tuple[
     found: list[tuple[list[str], Any]] = []
     for prior, names in sharing.items():
         arguments = {key: value.evaluate(numbers, tensor_ops()) for key, value in prior.arguments}
-        variable = getattr(pm, prior.distribution)(f"own {len(found)}", shape=(n_groups, len(names)), **arguments)
+        label, shape = f"own {len(found)}", (n_groups, len(names))
+        if prior.distribution == "Normal":  # not centred, so that no digits are lost on the way to complete pooling
+            variable = arguments["mu"] + arguments["sigma"] * pm.Normal(label, shape=shape)
+        else:
+            variable = getattr(pm, prior.distribution)(label, shape=shape, **arguments)
         numbers |= {name: variable[:, [j]] for j, name in enumerate(names)}
         found.append((names, variable))
     return found
@@ -74,4 +78,4 @@ def hierarchical_model(
         others = {name: own for name, own in rows.response.items() if name != "y"}
         distribution = plan.family.distribution({**plan.family.native(parameters), **rows.bounds, **others}, (rows.n,))
         model.register_rv(distribution, "the response", observed=rows.y)
-    return model, [variable.name for _, variable in latent]
+    return model, [own.name for own in model.free_RVs if own.name not in supports]
