@@ -50,7 +50,8 @@ def distance(fit, model, monkeypatch, **options):
     estimate = fit(model, DATA)
     ((built, found),) = calls
     assert estimate.status == "ok"
-    assert len(built.observed_RVs) == 1
+    # A CustomModel may observe several variables, so its log-likelihood is one potential.
+    assert "log-likelihood" in built.named_vars if isinstance(model, mi.CustomModel) else len(built.observed_RVs) == 1
     found |= {f"w[{j}]": share for j, share in enumerate(found.get("w", ()))}
     return (
         ((pd.Series({name: float(found[name]) for name in estimate.params.index}) - estimate.params) / estimate.stderr)
