@@ -280,3 +280,19 @@ def test_centred_effects_without_any_spread_are_at_the_boundary(y):
     assert (fit.status, fit.params["s"]) == ("boundary", 0)
     assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(y, y.mean()).sum(), abs=1e-6)
     assert fit.params["m"] == pytest.approx(special.logit(y.mean()), abs=1e-4)
+
+
+@pytest.mark.parametrize("by_precision", [False, True])
+def test_few_groups_widen_the_interval_of_their_spread_toward_more_variation(by_precision):
+    group = np.repeat(np.arange(6), 5)
+    y = np.array([-3.0, 0.0, 4.0, -4.0, 7.0, -6.0])[group] + 4 * np.random.default_rng(0).normal(size=30)
+    with pm.Model() as model:
+        spread = pm.HalfFlat("spread")
+        sd = spread**-0.5 if by_precision else spread
+        pm.Normal("y", pm.Normal("a", pm.Flat("m"), sd, shape=6)[group], pm.HalfFlat("sigma"), observed=y)
+    fit = mi.fit_ml(model)
+    default, profile = mi.intervals(fit).loc["spread"], mi.intervals(fit, method="profile").loc["spread"]
+    if by_precision:
+        assert default["lower"] < profile["lower"]
+    else:
+        assert default["upper"] > profile["upper"]

@@ -62,13 +62,28 @@ def _family_dispersion(bound: BoundModel) -> tuple[int, dict[str, float]]:
     return len(free), spreads | {name: -1.0 for name in spreads if name.partition("[")[0] == "tau"}
 
 
+def _either_side(near: Approximation, name: str) -> np.ndarray:
+    """Give the points where a parameter is one standard error above, and one below, its estimate."""
+    slopes = near.problem.jacobian(near.u)[near.problem.bound.layout.index[name]] @ near.factor
+    step = near.factor @ slopes / np.linalg.norm(slopes)
+    return near.u + np.array([step, -step])
+
+
 def _direction(near: Approximation, name: str) -> float:
     """A likelihood falls faster toward less variation than toward more, which gives a spread's direction."""
-    bound = near.problem.bound
-    slopes = near.problem.jacobian(near.u)[bound.layout.index[name]] @ near.factor
-    step = near.factor @ slopes / np.linalg.norm(slopes)
-    ahead, behind = bound.log_likelihood(near.problem.constrain(near.u + np.array([step, -step])))
+    ahead, behind = near.problem.bound.log_likelihood(near.problem.constrain(_either_side(near, name)))
     return 1.0 if ahead > behind else -1.0
+
+
+def _latent_direction(near: Approximation, name: str) -> float:
+    """Latent values that vary more leave less information about the coefficients.
+
+    The likelihood's skewness does not tell here, since it levels off toward a spread of 0.
+    """
+    problem: Any = near.problem
+    is_plain = ~problem.transformed
+    ahead, behind = (Objective([problem]).information(u[None])[0].diagonal() for u in _either_side(near, name))
+    return -1.0 if ahead[is_plain].sum() > behind[is_plain].sum() else 1.0
 
 
 def _custom_dispersion(fit: Estimate, near: Approximation) -> tuple[int, dict[str, float]]:
@@ -100,7 +115,7 @@ def _latent_stratum(near: Approximation) -> Stratum:
         problem.transformed & (between.diagonal() > BETWEEN * total.diagonal()) & (problem.reach > INTERVAL_REACH)
     )
     names = [problem.bound.names[np.abs(column).argmax()] for column in problem.jacobian(near.u).T[places]]
-    spreads = {name: _direction(near, name) for name in names if not near.flat.size}
+    spreads = {name: _latent_direction(near, name) for name in names if not near.flat.size}
     return Stratum(max(units, df), df, spreads, between, total)
 
 
