@@ -39,7 +39,7 @@ def predict(source: str, data: str, out: str | None, **flags: Any) -> None:
     modinf predict fit.json next_week.csv --quantiles 0.1,0.9
     modinf predict results next_week.csv --criterion aic --out forecast.parquet
     """
-    from modinf_pymc._batch.forecasts.forecast import forecast_notes
+    from modinf_pymc._batch.forecasts.table import forecast_notes
     from modinf_pymc._batch.running.predict_saved import predict_saved
     from modinf_pymc._calls import quiet
     from modinf_pymc._cli.output import as_csv, print_notes, write_table

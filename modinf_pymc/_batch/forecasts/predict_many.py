@@ -8,12 +8,11 @@ import pandas as pd
 from modinf_pymc._batch.forecasts.forecast import (
     QUANTILES,
     Forecasting,
-    ForecastTable,
     NewRows,
     checked_quantiles,
     forecast,
-    forecast_notes,
 )
+from modinf_pymc._batch.forecasts.table import ForecastTable, forecast_notes
 from modinf_pymc._batch.groups.fit_many import each_fit, keys_and_columns
 from modinf_pymc._batch.groups.fits import Fitting, check_method
 from modinf_pymc._batch.groups.keys import key_names, key_texts, split

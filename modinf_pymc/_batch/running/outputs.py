@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from modinf_pymc._batch.forecasts.forecast import ForecastTable, forecast_notes
+from modinf_pymc._batch.forecasts.table import ForecastTable, forecast_notes
 from modinf_pymc._batch.groups.contrast_consistency import Recoding, may_be_recoded, recodings_among
 from modinf_pymc._batch.groups.fits import typed_frame
 from modinf_pymc._batch.groups.keys import group_name, key_texts, keyed, keyless_note

@@ -12,12 +12,12 @@ from modinf_pymc._batch.files.sources import find_files, read_alike
 from modinf_pymc._batch.forecasts.choice import Choice, ranked_models
 from modinf_pymc._batch.forecasts.forecast import (
     Forecasting,
-    ForecastTable,
     checked_quantiles,
     fits_in,
     forecast,
 )
 from modinf_pymc._batch.forecasts.new_data import NewData, read_new_data
+from modinf_pymc._batch.forecasts.table import ForecastTable
 from modinf_pymc._batch.groups.fits import Failure, attempt
 from modinf_pymc._batch.groups.keys import key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
