@@ -1,4 +1,4 @@
-"""Design matrices. We compute each factor; formulaic codes the categories and forms the interactions."""
+"""Design matrices. We compute each factor; formulaic says how categories are coded and interactions laid out."""
 
 import math
 import re
@@ -8,17 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._data.columns import Category, ColumnLayout, Number, Shape, lay_out, numeric_shape
 from modinf_pymc._data.factors import LearntFactor, computing, refuse_not_finite
 from modinf_pymc._data.factors import repeated as repeated
 from modinf_pymc._data.labels import level_codes
 from modinf_pymc._data.table import Table, show
+from modinf_pymc._spec.factor import DATE_FUNCTIONS, SCALINGS
 from modinf_pymc._terms._base import Interaction, term_name
 from modinf_pymc.errors import SpecError
 
 MAX_COLUMNS = 2000
 MAX_CELLS = 1_000_000_000
 _OVERCOUNT = 4  # how far a count that keeps every reference level may pass the limits before we stop at it
-_CHUNK_CELLS = 5_000_000  # formulaic holds about three copies of what it builds
+_CHUNK_CELLS = 5_000_000  # the coded factors and their product are held beside the matrix
 # formulaic knows a factor only by its number, and a level by its position, as in _f2_[T.1].
 _ALIAS = re.compile(r"_f(\d+)_(?:\[(\w\.)?(\d+)\])?")
 
@@ -35,22 +37,28 @@ def _size_error(columns: int, rows: int) -> SpecError:
     )
 
 
-def _for_formulaic(learnt: LearntFactor, table: Table) -> Any:
-    """Give a factor's values, and for a category also its contrast."""
-    from formulaic.transforms import TRANSFORMS, C
-
-    if learnt.levels is None:
-        return learnt.values(table)
-    name, options, levels = learnt.factor.contrast.name, learnt.contrast_options(), list(learnt.levels)
+def _category(learnt: LearntFactor, levels: pd.Index) -> Category:
+    """Describe a category's coding, with any reference level as its position among the `levels`."""
+    name = learnt.factor.contrast.name
+    options = learnt.contrast_options()
     if name == "Treatment" and options and len(levels) > 1:
-        (reference,) = level_codes(learnt.levels, pd.Index([options[0]]))
+        (reference,) = level_codes(levels, pd.Index([options[0]]))
         if reference < 0:
             known = ", ".join(map(show, levels))
             raise SpecError(f"The reference level in {learnt.factor.text} is not among the levels: {known}.")
         options = (int(reference), *options[1:])
     elif name == "Treatment":
         options = ()
-    return C(learnt.values(table), TRANSFORMS[name](*options), levels=range(len(levels)))
+    return Category(len(levels), name, repr(options), options)
+
+
+def _shape(learnt: LearntFactor, table: Table) -> Shape:
+    """Describe a factor's columns. For those of a polynomial or a spline, one row is enough."""
+    if learnt.levels is not None:
+        return _category(learnt, learnt.levels)
+    if all(node.value.name in (*DATE_FUNCTIONS, *SCALINGS) for node in learnt.factor.transforms):
+        return Number()
+    return numeric_shape(learnt.values(table.take(slice(1))))
 
 
 class Matrix:
@@ -74,7 +82,7 @@ class Matrix:
         terms = [(), *terms] if has_cuts else terms
         factors = dict.fromkeys(factor for term in terms for factor in term)
         self._text = " + ".join(map(term_name, terms))
-        self._spec: Any = None
+        self._layout: ColumnLayout | None = None
         self.names: tuple[str, ...] = ("Intercept",) * len(terms)
         self.terms: tuple[str, ...] = self.names  # the term that each column belongs to
         if saved is None:
@@ -121,17 +129,13 @@ class Matrix:
                 own.leave_out_constant(table)
 
     def _name_columns(self, terms: Sequence[Interaction], table: Table) -> None:
-        """Have formulaic lay the columns out, for which one row is enough."""
-        from formulaic import ModelSpec, SimpleFormula
-        from formulaic.parser import types
-
-        aliases = {own.factor: types.Factor(f"_f{i}_", eval_method="lookup") for i, own in enumerate(self.factors)}
-        intercept = [types.Factor("1", eval_method="literal")]
-        originals = {types.Term([aliases[factor] for factor in term] or intercept): term for term in terms}
-        spec = ModelSpec(formula=SimpleFormula(list(originals)), na_action="ignore", output="pandas")
-        self._spec = self._materialise(spec, table.take(np.arange(min(len(table), 1)))).model_spec
-        self.names = tuple(_ALIAS.sub(self._real_name, name) for name in self._spec.column_names)
-        self.terms = tuple(term_name(originals[part.term]) for part in self._spec.structure for _ in part.columns)
+        """Find the layout of the columns, and put the factors' and levels' own names into it."""
+        numbers = {own.factor: number for number, own in enumerate(self.factors)}
+        numbered = {tuple(numbers[factor] for factor in term): term_name(term) for term in terms}
+        with computing(self._text):
+            self._layout = lay_out(tuple(numbered), tuple(_shape(own, table) for own in self.factors))
+        self.names = tuple(_ALIAS.sub(self._real_name, name) for name in self._layout.names)
+        self.terms = tuple(numbered[term] for term in self._layout.terms)
         if _is_too_large(len(self.names), len(table)):
             raise _size_error(len(self.names), len(table))
 
@@ -141,22 +145,24 @@ class Matrix:
             return own.factor.text
         return f"{own.factor.text}[{coding}{column if own.levels is None else own.levels[int(column)]}]"
 
-    def _materialise(self, spec: Any, table: Table) -> Any:
+    def _fill(self, block: np.ndarray, layout: ColumnLayout, table: Table) -> None:
+        """Write the columns that are kept into `block`."""
+        whole = block if len(self._kept) == len(layout.names) else np.empty((len(table), len(layout.names)), order="F")
         with computing(self._text):
-            values = {f"_f{i}_": _for_formulaic(own, table) for i, own in enumerate(self.factors)}
-            return spec.get_model_matrix(pd.DataFrame(index=range(len(table))), context=values)
+            layout.fill(whole, [own.values(table) for own in self.factors])
+        if whole is not block:
+            block[:] = whole[:, self._kept]
 
     def encode(self, table: Table) -> np.ndarray:
         """Give the matrix for these rows."""
-        if self._spec is None or not len(table):
+        if self._layout is None or not len(table):
             return np.ones((len(table), len(self.names)))
         matrix = np.empty((len(table), len(self.names)), order="F")  # it is made and checked a column at a time
         step = _CHUNK_CELLS // max(matrix.shape[1], 1)
         for start in range(0, len(table), step):
             rows = table if len(table) <= step else table.take(slice(start, start + step))
             block = matrix[start : start + step]
-            made = self._materialise(self._spec, rows).__wrapped__.to_numpy(float)
-            block[:] = made if len(self._kept) == made.shape[1] else made[:, self._kept]
+            self._fill(block, self._layout, rows)
             for column in np.flatnonzero(~np.isfinite(block).all(axis=0)):
                 refuse_not_finite(self.names[column], block[:, column], rows)
         return matrix
