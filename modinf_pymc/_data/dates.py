@@ -17,6 +17,7 @@ from modinf_pymc.errors import DataError
 
 ISO = "ISO8601"  # pandas' name for 2022-01-31, with or without a time
 _LONGEST_DATE = 64  # characters
+_SHORT_COLUMN = 2000  # rows, up to which the readings of a column of text are cached
 _ISO_DATE = re.compile(r"\d{4}-\d\d?(-\d\d?([T ][\d:.]+ ?(Z|[+-][\d:]+)?)?)?")
 _SHORT_YEAR = re.compile(r"^((?:\d\d?[-/. ]+\w{1,9}|[A-Za-z]{3,9}[-/. ]+\d\d?)[-/., ]+)\d\d(?![\d:])")
 _TWELVE_HOURS = re.compile(r"\d\d?(:\d\d(?::\d\d)? ?)[AP]M", re.IGNORECASE)
@@ -141,6 +142,11 @@ def _require_zones_throughout(values: Sequence[object], subject: str) -> None:
         )
 
 
+def _are_plain_stamps(values: np.ndarray) -> bool:
+    """Tell whether all are times without a zone, as from a datetime64 column."""
+    return all(type(value) is pd.Timestamp and value.tzinfo is None for value in values)
+
+
 def date_readings(
     values: np.ndarray, spellings: Sequence[str] = (), *, subject: str, advice: str, local: bool = False
 ) -> Readings:
@@ -148,7 +154,23 @@ def date_readings(
 
     With `local`, keep the times on the clock and drop their time zones.
     """
+    if len(values) <= _SHORT_COLUMN and all(type(value) is str for value in values):
+        return dict(_cached_readings(tuple(values), tuple(spellings), subject, advice, local))
+    return _readings(values, spellings, subject, advice, local)
+
+
+@lru_cache(maxsize=512)
+def _cached_readings(
+    texts: tuple[str, ...], spellings: tuple[str, ...], subject: str, advice: str, local: bool
+) -> Readings:
+    """Read a short column just once: the groups of a table, and the models of a group, tend to share their dates."""
+    return _readings(np.array(texts, object), spellings, subject, advice, local)
+
+
+def _readings(values: np.ndarray, spellings: Sequence[str], subject: str, advice: str, local: bool) -> Readings:
     codes, distinct = pd.factorize(np.asarray(values))
+    if len(distinct) and _are_plain_stamps(distinct):
+        return {None: pd.DatetimeIndex(distinct).take(codes, fill_value=pd.NaT)}
     written = [_as_text(value) for value in distinct]
     texts = [text for text in written if text is not None]
     readings: Readings
