@@ -16,12 +16,18 @@ type Tails = tuple[Array, Array]
 LARGE_SHAPE = 100.0  # from here on, three terms of Stirling's series are exact in double precision
 
 
+def _stirling_correction(x: Array) -> Array:
+    """Give 1 / (12 x) - 1 / (360 x^3), the terms of Stirling's series for log Gamma(x) that fall with x."""
+    inverse = 1 / x
+    return inverse * (1 / 12 - inverse**2 / 360)
+
+
 def log_gamma_ratio(a: Array, y: Array, xp: Ops) -> Array:
     """Compute log(Gamma(a + y) / (Gamma(a) a^y)), which tends to 0 as `a` grows."""
     large = a > LARGE_SHAPE
     big, small = xp.where(large, a, LARGE_SHAPE), xp.where(large, 1.0, a)
-    after, before = 1 / (big + y), 1 / big
-    series = (big + y - 0.5) * xp.log1p(y / big) - y + (after - before) / 12 - (after**3 - before**3) / 360
+    correction = _stirling_correction(big + y) - _stirling_correction(big)
+    series = (big + y - 0.5) * xp.log1p(y / big) - y + correction
     return xp.where(large, series, xp.gammaln(small + y) - xp.gammaln(small) - y * xp.log(small))
 
 

@@ -115,3 +115,20 @@ def test_the_interpreter_divides_whole_numbers_whatever_ran_before():
     for dtype in ("float32", "int8", "int64"):
         x = pt.scalar(dtype=dtype)
         assert interpret([x], [pt.reciprocal(x)])(np.array(2, dtype))[0] == 0.5
+
+
+@pytest.mark.parametrize("case", ["repeated", "distinct", "alike_at_first", "missing"])
+def test_log_gamma_on_distinct_columns_is_log_gamma(case):
+    import pytensor.tensor as pt
+    from scipy.special import gammaln
+
+    from modinf_pymc._backend.compiled.interpreter import interpret
+
+    rng = np.random.default_rng(0)
+    values = rng.uniform(1, 9, (1, 64, 1)) + (rng.uniform(0, 9, 120) if case == "distinct" else rng.poisson(4, 120))
+    if case == "alike_at_first":
+        values[0, 0] = 1.0
+    if case == "missing":
+        values[0, 0, :2] = np.nan
+    x = pt.dtensor3()
+    np.testing.assert_array_equal(interpret([x], [pt.gammaln(x)])(values)[0], gammaln(values))

@@ -6,12 +6,14 @@ This takes no compiler, so a first fit starts at once, and it holds no state, so
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import graph_inputs
@@ -24,7 +26,23 @@ from modinf_pymc._families._ops import NUMPY
 type Function = Callable[..., Any]
 
 SHORT_AXIS, MANY_CELLS = 8, 1000  # below 8 terms NumPy adds from left to right too, so the rounding is the same
+MANY_POINTS, WORTH_COMPARING = 16, 5000  # and cells, from which a search for equal columns repays its cost
 
+
+def _on_distinct_columns(function: Function, x: np.ndarray) -> np.ndarray:
+    """Apply a costly function to points by rows. Counts repeat, so that in ``alpha + y`` few columns differ."""
+    if x.ndim < 2 or x.shape[-2] < MANY_POINTS or x.size < WORTH_COMPARING:
+        return function(x)
+    _, firsts, places = np.unique(x[(0,) * (x.ndim - 1)], return_index=True, return_inverse=True)
+    if 2 * len(firsts) > len(places):
+        return function(x)
+    distinct = x.take(firsts, axis=-1)
+    if not np.array_equal(distinct.take(places, axis=-1), x):
+        return function(x)
+    return function(distinct).take(places, axis=-1)
+
+
+_BINARY: dict[str, Function] = {"Add": np.add, "Mul": np.multiply}
 _ELEMENTWISE: dict[str, Function] = {
     "Add": lambda *terms: functools.reduce(np.add, terms),
     "Mul": lambda *terms: functools.reduce(np.multiply, terms),
@@ -32,6 +50,7 @@ _ELEMENTWISE: dict[str, Function] = {
     "Identity": lambda x: x,
     "Softplus": NUMPY.softplus,
     "Log1mexp": NUMPY.log1mexp,
+    "GammaLn": functools.partial(_on_distinct_columns, special.gammaln),
     "TriGamma": lambda x: special.zeta(2, x),
     "Clip": np.clip,
     "Pow": lambda x, y: x ** (y.item() if y.size == 1 and x.ndim == y.ndim else y),
@@ -48,6 +67,8 @@ def _elementwise(node: Any) -> Function | None:
         dtype == "bool" or (dtype == "float64" and any(x.dtype == dtype for x in node.inputs))
     ):
         return None
+    if name in _BINARY and len(node.inputs) == 2:
+        return _BINARY[name]
     if name in _ELEMENTWISE:
         return _ELEMENTWISE[name]
     spec = getattr(scalar, "nfunc_spec", None)
@@ -110,13 +131,20 @@ def _indexes_last_axis(node: Any, n_arrays: int) -> bool:
     return is_one_vector and x.dtype == "float64" and node.op.idx_list == (*[slice(None)] * (x.ndim - 1), 0)
 
 
+def _dimshuffle(op: Any) -> Function:
+    """Reorder, add and drop axes. Mostly they keep their order, and indexing is enough."""
+    order = [*op.shuffle, *op.drop]
+    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop), ...)
+    if order == sorted(order):
+        return operator.itemgetter(index)
+    return lambda x: x.transpose(order)[index]
+
+
 def _structural(node: Any) -> Function | None:
     """Give the operations whose own `perform` is slow, is absent, or would call a C compiler."""
     op, kind = node.op, type(node.op).__name__
     if kind == "DimShuffle":
-        order = [*op.shuffle, *op.drop]
-        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *(0 for _ in op.drop), ...)
-        return lambda x: x.transpose(order)[index]
+        return _dimshuffle(op)
     if kind == "Sum" and node.inputs[0].dtype == "float64":
         return functools.partial(_sum, axes=op.axis)
     if kind == "SpecifyShape":
@@ -165,19 +193,37 @@ def node_function(node: Any) -> Function:
     return perform
 
 
-def _steps(graph: FunctionGraph, place: dict[Any, int]) -> list[tuple[Function, list[int], list[int], list[int]]]:
-    """Give each node's function, and the cells that it reads, writes, and is the last to need."""
-    nodes = graph.toposort()
-    last_use = {variable: node for node in nodes for variable in node.inputs if variable not in graph.outputs}
+class _Step(NamedTuple):
+    """A node's function, the reader of its arguments, and the cells that it writes and is the last to need."""
+
+    function: Function
+    read: Callable[[list[Any]], Sequence[Any]]
+    writes: int | list[int]
+    spent: list[int]
+
+
+def _reader(places: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _steps(nodes: Sequence[Any], outputs: Sequence[Any], place: dict[Any, int]) -> list[_Step]:
+    last_use = {variable: node for node in nodes for variable in node.inputs if variable not in outputs}
     return [
-        (
+        _Step(
             node_function(node),
-            [place[variable] for variable in node.inputs],
-            [place[variable] for variable in node.outputs],
+            _reader([place[variable] for variable in node.inputs]),
+            place[node.outputs[0]] if len(node.outputs) == 1 else [place[variable] for variable in node.outputs],
             [place[variable] for variable in node.inputs if last_use.get(variable) is node],
         )
         for node in nodes
     ]
+
+
+def _is_view_of_constant(node: Any) -> bool:
+    """Tell a node that only gives a constant further axes, as vectorising does to each."""
+    return type(node.op).__name__ == "DimShuffle" and isinstance(node.inputs[0], Constant)
 
 
 def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
@@ -190,15 +236,18 @@ def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., li
     place = {variable: i for i, variable in enumerate(dict.fromkeys([*graph.inputs, *graph.variables]))}
     initial = [getattr(variable, "data", None) for variable in place]
     initial[len(inputs) : len(graph.inputs)] = [item.get_value() for item in shared]
-    steps = _steps(graph, place)
+    nodes = graph.toposort()
+    for node in filter(_is_view_of_constant, nodes):
+        initial[place[node.outputs[0]]] = node_function(node)(node.inputs[0].data)
+    steps = _steps([node for node in nodes if not _is_view_of_constant(node)], graph.outputs, place)
     results = [(place[variable], isinstance(variable.type, TensorType)) for variable in graph.outputs]
 
     def run(*arguments: np.ndarray) -> list[np.ndarray]:
         cells: list[Any] = [*arguments, *initial[len(arguments) :]]
-        for function, reads, writes, spent in steps:
-            value = function(*[cells[i] for i in reads])
-            if len(writes) == 1:
-                cells[writes[0]] = value
+        for function, read, writes, spent in steps:
+            value = function(*read(cells))
+            if isinstance(writes, int):
+                cells[writes] = value
             else:
                 for i, item in zip(writes, value, strict=True):
                     cells[i] = item
