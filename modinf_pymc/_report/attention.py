@@ -17,7 +17,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return f"{name}_" if name in taken else name
 
 
-def _is_harmless(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
+def is_harmless(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
     """Mark the results whose only fault is a limit at which the model is a simpler one that fits as well."""
     codes = rows[unused_name("codes", by)].fillna("")
     faults = {own: {code for code in own.split() if CODES[code].status != "ok"} for own in codes.unique()}
@@ -27,7 +27,7 @@ def _is_harmless(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
 def needs_care(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
     """Mark the results that have notes, or a status which is neither ``ok`` nor harmless."""
     flagged = (rows["status"] != "failed") & ((rows["status"] != "ok") | (rows["notes"].fillna("") != ""))
-    return flagged.to_numpy(bool) & ~_is_harmless(rows, by)
+    return flagged.to_numpy(bool) & ~is_harmless(rows, by)
 
 
 def _findings(rows: pd.DataFrame, by: list[str], need: pd.Series | str, why: str) -> pd.DataFrame:
@@ -71,12 +71,12 @@ def ranked(
 def harmless_limits(estimates: pd.DataFrame, scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Count, for each model and harmless limit, the groups that are at it. Scores alone do not show which limit."""
     fits = [*by, "model"]
-    rows = estimates[_is_harmless(estimates, by) & estimates["estimate"].isin([0, 1, np.inf])]
+    rows = estimates[is_harmless(estimates, by) & estimates["estimate"].isin([0, 1, np.inf])]
     limits: dict[tuple[object, ...], dict[str, None]] = {}
     for *fit, name, value in rows[[*fits, "parameter", "estimate"]].to_numpy(object):
         if value == np.inf or (name, value) == ("psi", 1) or (value == 0 and name.startswith("sd(")):
             limits.setdefault(tuple(fit), {})[f"{name} = {value:g}"] = None
-    for fit in scores.loc[_is_harmless(scores, by), fits].to_numpy(object):
+    for fit in scores.loc[is_harmless(scores, by), fits].to_numpy(object):
         limits.setdefault(tuple(fit), {"a parameter at its limit": None})
     found = pd.DataFrame([(fit[-1], listed(list(own))) for fit, own in limits.items()], columns=["model", "limit"])
     return found.groupby(["model", "limit"], sort=False).size().rename("groups").reset_index()

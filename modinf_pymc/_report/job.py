@@ -1,7 +1,7 @@
 """The report of a job. Its size does not grow with the number of groups: the Parquet files hold every row."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,13 @@ from modinf_pymc._calls import quiet
 from modinf_pymc._diagnostics import plural
 from modinf_pymc._plot.canvas import BLUE, MAX_PANELS, Canvas, few_ticks, first_of, label, name_rows, rows_height
 from modinf_pymc._plot.windows import bin_edges, data_window
-from modinf_pymc._report.attention import harmless_limits, needs_care, ranked, unused_name
+from modinf_pymc._report.attention import needs_care
+from modinf_pymc._report.overview import by_status, count_table
 from modinf_pymc._report.page import aside, element, folded, notes, page, picture, table
-from modinf_pymc._selection.criteria import all_criteria
+from modinf_pymc._report.summary import MAX_NAMED_GROUPS, JobSummary, Listing, Spread, numbered
 
-MAX_LISTED = 200  # rows of a table with a row for each group
 MAX_KINDS = 20
 MAX_PICTURES = 8
-MAX_NAMED_GROUPS = 30  # up to here a picture shows each group, and past it their distribution
-
-
-def _numbered(frames: Sequence[pd.DataFrame], by: list[str]) -> list[np.ndarray]:
-    """Give the number of each row's group, the same in all frames."""
-    sizes = [len(frame) for frame in frames]
-    if not by or not sum(sizes):
-        return [np.zeros(size, int) for size in sizes]
-    keys = pd.concat([frame[by].astype(object) for frame in frames if len(frame)], ignore_index=True)
-    return np.split(keys.groupby(by, dropna=False, sort=False).ngroup().to_numpy(), np.cumsum(sizes)[:-1])
 
 
 def _group_names(frame: pd.DataFrame, by: list[str]) -> list[str]:
@@ -35,10 +25,14 @@ def _group_names(frame: pd.DataFrame, by: list[str]) -> list[str]:
     return [", ".join("(empty)" if pd.isna(value) else str(value) for value in row) or "all rows" for row in keys]
 
 
-def _listing(frame: pd.DataFrame, by: list[str], files: str) -> str:
+def _listing(listing: Listing, by: list[str], files: str) -> str:
     """Show rows with their keys as typed, and without columns that are empty."""
-    used = [name for name in frame if name in by or (frame[name].notna() & (frame[name] != "")).any()]
-    return table(frame[used].astype(dict.fromkeys(by, object)), MAX_LISTED, f"All of them are in {files}.")
+    first = listing.first
+    used = [name for name in first if name in by or name in listing.used]
+    shown = table(first[used].astype(dict.fromkeys(by, object)), len(first))
+    if len(first) == listing.n_rows:
+        return shown
+    return shown + aside(f"These are the first {len(first):,} of {listing.n_rows:,} rows. All of them are in {files}.")
 
 
 def _once(frame: pd.DataFrame, *columns: str) -> pd.DataFrame:
@@ -46,11 +40,12 @@ def _once(frame: pd.DataFrame, *columns: str) -> pd.DataFrame:
     return frame[~pd.MultiIndex.from_arrays([frame.index, *(frame[name] for name in columns)]).duplicated()]
 
 
-def _statuses(fits: pd.DataFrame) -> str:
-    each = _once(fits, "model", "method").fillna({"model": "(all)", "method": "(all)"})
-    counts = each.groupby(["model", "method", "status"], sort=False).size().unstack(fill_value=0)
-    counts = counts[sorted(counts, key=lambda status: status != "ok")].reset_index()
-    return aside("The number of groups with each status.") + table(counts)
+def _statuses(summary: JobSummary) -> str:
+    counts = summary.overview.statuses(compared=summary.n_scored > 0)
+    if counts.empty:
+        return aside("There are no results.")
+    wide = by_status(counts.fillna({"model": "(all)", "method": "(all)"}))
+    return aside("The number of groups with each status.") + table(wide.reset_index())
 
 
 def _kinds(frame: pd.DataFrame, by: list[str], kind: str, text: str) -> str:
@@ -78,15 +73,16 @@ def _limits(limits: pd.DataFrame) -> list[str]:
     return [element("h2", "Harmless limits"), aside(remark), table(limits)]
 
 
-def _predictions(predictions: pd.DataFrame | None, by: list[str]) -> list[str]:
-    if predictions is None:
+def _predictions(summary: JobSummary) -> list[str]:
+    if (listing := summary.predictions) is None:
         return []
-    counts = predictions.fillna({"model": "(none)"}).groupby(["model", "status"], sort=False).size()
+    each = count_table(summary.prediction_counts, ["model", "status"]).fillna({"model": "(none)"})
+    counts = each.groupby(["model", "status"], sort=False)["count"].sum()
     return [
         element("h2", "Predictions"),
         aside("The number of new rows with each status."),
         table(counts.unstack(fill_value=0).reset_index()),
-        folded(f"Predictions by row ({len(predictions):,})", _listing(predictions, by, "predictions.parquet")),
+        folded(f"Predictions by row ({listing.n_rows:,})", _listing(listing, summary.by, "predictions.parquet")),
     ]
 
 
@@ -94,25 +90,13 @@ def _problems(failures: pd.DataFrame, doubts: pd.DataFrame, by: list[str]) -> li
     parts = []
     if len(failures):
         parts += [element("h2", "Failures"), _kinds(failures, by, "error", "reason")]
-        parts.append(folded(f"Failures by group ({len(failures):,})", _listing(failures, by, "failures.parquet")))
+        body = _listing(Listing(failures), by, "failures.parquet")
+        parts.append(folded(f"Failures by group ({len(failures):,})", body))
     if len(doubts):
         parts += [element("h2", "Results that need care"), _kinds(doubts, by, "status", "notes")]
-        body = _listing(doubts, by, "estimates.parquet and scores.parquet")
+        body = _listing(Listing(doubts), by, "estimates.parquet and scores.parquet")
         parts.append(folded(f"Results that need care, by group ({len(doubts):,})", body))
     return parts
-
-
-def _wins(scores: pd.DataFrame) -> pd.DataFrame:
-    """Count the groups in which each model is best, by criterion. A tie goes to the first; one score is no win."""
-    wins = {}
-    for criterion in all_criteria().values():
-        if criterion.ranked_by in scores:
-            merits = criterion.merits(pd.Series(scores[criterion.ranked_by].to_numpy(float)))
-            contested = merits.notna().groupby(scores.index).transform("sum") > 1
-            usable = ((merits > -np.inf) & contested).to_numpy()
-            best = merits[usable].groupby(scores.index[usable]).idxmax()
-            wins[criterion.title] = scores["model"].iloc[best.to_numpy(int)].value_counts()
-    return pd.DataFrame(wins).reindex(scores["model"].unique()).fillna(0).astype(int)
 
 
 def _draw_wins(canvas: Canvas, wins: pd.DataFrame) -> None:
@@ -125,30 +109,33 @@ def _draw_wins(canvas: Canvas, wins: pd.DataFrame) -> None:
     canvas.heading("Where each model is best")
 
 
-def _choice(scores: pd.DataFrame, by: list[str]) -> list[str]:
-    if scores.empty:
+def _choice(summary: JobSummary) -> list[str]:
+    if not (n_rows := summary.scores.n_rows):
         return []
-    parts, wins = [element("h2", "Model choice")], _wins(scores)
+    parts = [element("h2", "Model choice")]
+    wins = summary.wins()
     if len(wins) > 1 and wins.size:
         parts.append(aside("The number of groups in which each model has the best score, however small its lead."))
         parts.append(table(wins.rename_axis("model").reset_index()))
-        if scores.index.nunique() > 1 and len(wins) <= MAX_NAMED_GROUPS:
+        if summary.n_scored > 1 and len(wins) <= MAX_NAMED_GROUPS:
             parts.append(picture("Where each model is best", _draw_wins, wins))
-    body = _listing(scores, by, "scores.parquet")
-    return [*parts, folded(f"Scores by group ({len(scores):,})", body, shown=len(scores) <= MAX_NAMED_GROUPS)]
+    body = _listing(summary.scores, summary.by, "scores.parquet")
+    return [*parts, folded(f"Scores by group ({n_rows:,})", body, shown=n_rows <= MAX_NAMED_GROUPS)]
 
 
-def _draw_estimates(canvas: Canvas, sound: pd.DataFrame, by: list[str], title: str) -> None:
-    names, groups = sound["parameter"].unique(), _once(sound)
-    few = len(groups) <= MAX_NAMED_GROUPS
-    axes = canvas.panels(min(len(names), MAX_PANELS), height=rows_height(len(groups)) if few else 2.8, width=3.6)
+def _draw_estimates(canvas: Canvas, spread: Spread, by: list[str], title: str) -> None:
+    names = spread.parameters
+    few = bool(spread.named)
+    axes = canvas.panels(min(len(names), MAX_PANELS), height=rows_height(spread.n_groups) if few else 2.8, width=3.6)
     for ax, name in zip(axes, names, strict=False):
-        own = sound[sound["parameter"] == name]
-        values, unit = own["estimate"].to_numpy(float), label(name)
+        values = spread.values(name)
+        unit = label(name)
         if few:
+            sound = numbered(pd.concat(spread.named), by)
+            own = sound[sound["parameter"] == name]
             errors = np.nan_to_num(own["stderr"].to_numpy(float), posinf=0)
-            ax.errorbar(values, groups.index.get_indexer(own.index), xerr=errors, fmt="o", color=BLUE, markersize=4)
-            name_rows(ax, _group_names(groups, by))
+            ax.errorbar(values, own.index.to_numpy(), xerr=errors, fmt="o", color=BLUE, markersize=4)
+            name_rows(ax, _group_names(_once(sound), by))
         else:
             weights = np.ones(len(values))
             edges = bin_edges(values, weights, *data_window(values, weights))
@@ -163,39 +150,42 @@ def _draw_estimates(canvas: Canvas, sound: pd.DataFrame, by: list[str], title: s
     canvas.heading(title, "bars: ±1 stderr" if few else "", first_of(len(axes), len(names), "parameters"))
 
 
-def _left_out(unlike: pd.DataFrame) -> list[str]:
-    """List the estimates that are not pooled, with the reason in their column ``why``."""
-    if unlike.empty:
+def _left_out(summary: JobSummary) -> list[str]:
+    """List the estimates that are not pooled, with the reason."""
+    if not summary.left_out:
         return []
-    counts = unlike.groupby(["model", "method", "parameter", "why"], sort=False).size().rename("groups left out")
+    counts = count_table(summary.left_out, ["model", "method", "parameter", "why"], "groups left out")
     return [
         aside("These are left out of the spread and the pictures, since they do not mean the same in every group."),
-        table(counts.reset_index(), rest="Each group's notes in estimates.parquet say what differs."),
+        table(counts, rest="Each group's notes in estimates.parquet say what differs."),
     ]
 
 
-def _estimates(estimates: pd.DataFrame, by: list[str], unlike: Sequence[str]) -> list[str]:
-    if estimates.empty:
+def _quartiles(summary: JobSummary) -> pd.DataFrame:
+    rows = []
+    for model, method, parameter in summary.parameters:
+        values = summary.spreads[model, method].values(parameter)
+        quartiles = np.quantile(values, [0.25, 0.5, 0.75])
+        rows.append((model, method, parameter, len(values), values.min(), *quartiles, values.max()))
+    columns = ["model", "method", "parameter", "groups", "least", "25%", "median", "75%", "greatest"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _estimates(summary: JobSummary) -> list[str]:
+    if not (n_rows := summary.estimates.n_rows):
         return []
-    marked = estimates.drop(columns=by).assign(why=list(unlike) or "")
-    is_sound = (estimates["status"] == "ok").to_numpy() & np.isfinite(estimates["estimate"].to_numpy(float))
-    is_alike = (marked["why"] == "").to_numpy()
-    sound = estimates[is_sound & is_alike]
-    parts = [element("h2", "Estimates"), *_left_out(marked[is_sound & ~is_alike])]
-    if estimates.index.nunique() > 1 and len(sound):
-        values = sound.groupby(["model", "method", "parameter"], sort=False)["estimate"]
-        spread = {"groups": values.size(), "least": values.min(), "25%": values.quantile(0.25)}
-        spread |= {"median": values.median(), "75%": values.quantile(0.75), "greatest": values.max()}
+    parts = [element("h2", "Estimates"), *_left_out(summary)]
+    if summary.n_estimated > 1 and summary.spreads:
         parts.append(aside("How the estimates vary over the groups. Only fits with the status ok count here."))
-        parts.append(table(pd.DataFrame(spread).reset_index(), rest="The estimates are in estimates.parquet."))
-        fits = list(sound.groupby(["model", "method"], sort=False))
+        parts.append(table(_quartiles(summary), rest="The estimates are in estimates.parquet."))
+        fits = list(summary.spreads.items())
         for (model, method), own in fits[:MAX_PICTURES]:
             title = f"Estimates of the model {label(model)}, by the method {label(method)}"
-            parts.append(picture(f"Estimates of {model}, by {method}", _draw_estimates, own, by, title))
+            parts.append(picture(f"Estimates of {model}, by {method}", _draw_estimates, own, summary.by, title))
         if cut := first_of(MAX_PICTURES, len(fits), "pairs of a model and a method"):
             parts.append(aside(f"Pictures are drawn for {cut}."))
-    body = _listing(estimates, by, "estimates.parquet")
-    return [*parts, folded(f"Estimates by group ({len(estimates):,})", body, shown=len(estimates) <= MAX_NAMED_GROUPS)]
+    body = _listing(summary.estimates, summary.by, "estimates.parquet")
+    return [*parts, folded(f"Estimates by group ({n_rows:,})", body, shown=n_rows <= MAX_NAMED_GROUPS)]
 
 
 def _record(manifest: Mapping[str, Any]) -> list[str]:
@@ -210,46 +200,37 @@ def _record(manifest: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def job_report(
-    estimates: pd.DataFrame,
-    scores: pd.DataFrame,
-    failures: pd.DataFrame,
-    manifest: Mapping[str, Any],
-    unlike: Sequence[str] = (),
-    predictions: pd.DataFrame | None = None,
-) -> str:
-    """Give the HTML report of a job, from the tables and the manifest that it writes.
+def _doubts(summary: JobSummary) -> pd.DataFrame:
+    """Give a row for each fit that needs care, indexed by group."""
+    by = summary.by
+    fits = pd.concat(summary.overview.troubled.values())
+    doubts = fits.loc[needs_care(fits, by), [*by, "model", "method", "status", "notes"]]
+    return _once(numbered(doubts, by), "model", "method")
 
-    `unlike` says, for each row of `estimates`, why it means something else than in other groups, or is empty.
-    """
-    by = manifest["job"]["by"]
-    frames = [estimates, scores, failures]
+
+def _lead(counts: Mapping[str, int], n_failed: int, doubts: pd.DataFrame) -> str:
+    lead = plural(counts["groups"], "group")
+    lead += f" ({plural(counts['rows'], 'row')})" if "rows" in counts else ""
+    lead += f": {n_failed:,} with failures" if n_failed else ": none failed"
+    lead += f", {doubts.index.nunique():,} with results that need care." if len(doubts) else "."
+    return element("p", lead, "lead")
+
+
+def job_report(summary: JobSummary, manifest: Mapping[str, Any]) -> str:
+    """Give the HTML report of a job, from the summary of its tables and its manifest."""
+    overview = summary.overview
     with quiet():
-        # From here on, a frame's index is the number of each row's group.
-        frames = [frame.set_axis(own) for frame, own in zip(frames, _numbered(frames, by), strict=True)]
-        estimates, scores, failures = frames
-        kept = [*by, "model", "method", "status", "notes"]
-        each = [estimates, scores.assign(method="compare"), failures.assign(status="failed")]
-        if len(scores):  # a model that could not be fitted has no score either, though that is told only once
-            each.append(failures.dropna(subset="model").assign(method="compare", status="failed"))
-        read = [*kept, unused_name("codes", by)]
-        fits = pd.concat([own.reindex(columns=read) for own in each if len(own)] or [pd.DataFrame(columns=read)])
-        doubts, counts = _once(fits.loc[needs_care(fits, by), kept], "model", "method"), manifest.get("counts", {})
-        n_failed = counts.get("failed_groups", failures.index.nunique())
-        lead = plural(counts.get("groups", fits.index.nunique()), "group")
-        lead += f" ({plural(counts['rows'], 'row')})" if "rows" in counts else ""
-        lead += f": {n_failed:,} with failures" if n_failed else ": none failed"
-        lead += f", {doubts.index.nunique():,} with results that need care." if len(doubts) else "."
+        doubts = _doubts(summary)
         parts = [
-            element("p", lead, "lead"),
-            *_ranking(ranked(estimates, scores, failures, predictions, by)),
+            _lead(manifest["counts"], overview.n_failed_groups, doubts),
+            *_ranking(overview.attention),
             notes(manifest.get("notes", ())),
-            _statuses(fits) if len(fits) else aside("There are no results."),
-            *_problems(failures, doubts, by),
-            *_limits(harmless_limits(estimates, scores, by)),
-            *_predictions(predictions, by),
-            *_choice(scores, by),
-            *_estimates(estimates, by, unlike),
+            _statuses(summary),
+            *_problems(numbered(overview.failures, summary.by), doubts, summary.by),
+            *_limits(overview.limits),
+            *_predictions(summary),
+            *_choice(summary),
+            *_estimates(summary),
             *_record(manifest),
         ]
     return page("Job report", parts)

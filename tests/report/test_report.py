@@ -13,6 +13,7 @@ from scipy import stats
 
 import modinf_pymc as mi
 from modinf_pymc._report import job_report, write_comparison_report
+from modinf_pymc._report.summary import JobSummary
 
 NASTY = '<script>"$x^$" & 店\x01</script>'
 COUNTS = [0, 1, 1, 2, 4, 0, 3]
@@ -88,11 +89,17 @@ def frames(keys, n_failed):
     )
     reasons = [f"Column 'units' has -{i} in row {i}." for i in range(n_failed)]
     failures = pd.DataFrame({"store": failed, "model": NASTY, "method": "ml", "error": "DataError", "reason": reasons})
-    return estimates.assign(stderr=1.0), scores, failures, {"job": {"by": ["store"]}}
+    return estimates.assign(stderr=1.0), scores, failures, {"job": {"by": ["store"]}, "counts": {"groups": len(keys)}}
+
+
+def report_from(estimates, scores, failures, manifest):
+    summary = JobSummary(["store"])
+    summary.add_groups(estimates, scores, failures)
+    return job_report(summary, manifest)
 
 
 def test_ten_thousand_groups():
-    source = job_report(*frames([f"s{i}" for i in range(10_000)], 100))
+    source = report_from(*frames([f"s{i}" for i in range(10_000)], 100))
     page = Page(source)
     assert len(source) < 300_000
     assert "10,000 groups: 100 with failures" in page.text
@@ -107,7 +114,7 @@ def test_ten_thousand_groups():
 def test_few_groups_are_named_as_typed():
     estimates, *rest = frames(["007", NASTY, "NA", 2024, "far"], 1)
     estimates.loc[3, ["estimate", "stderr", "status", "notes"]] = [np.inf, np.nan, "boundary", "On the edge."]
-    page = Page(job_report(estimates, *rest))
+    page = Page(report_from(estimates, *rest))
     assert {"007", NASTY, "NA", "2024"} <= {row[0] for row in page.rows}
     assert ["1", "boundary", "far", "On the edge."] in page.rows
     assert "$x^$" in page.pictures[-1]
@@ -116,7 +123,7 @@ def test_few_groups_are_named_as_typed():
 
 @pytest.mark.parametrize(("n", "lead"), [(0, "0 groups: none failed"), (3, "3 groups: 3 with failures")])
 def test_no_estimates(n, lead):
-    page = Page(job_report(*frames(list("abc")[:n], n)))
+    page = Page(report_from(*frames(list("abc")[:n], n)))
     assert lead in page.text
     assert not page.pictures
 

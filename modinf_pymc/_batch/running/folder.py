@@ -1,7 +1,6 @@
 """A job's folder: its lock, its manifest and its outputs."""
 
 import errno
-import io
 import json
 import os
 import shutil
@@ -12,14 +11,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import filelock
-import pandas as pd
 import pydantic
 
 from modinf_pymc._batch.jobs import fit_archive
 from modinf_pymc._batch.jobs.job import is_complete
+from modinf_pymc._batch.running.staging import Staging
+from modinf_pymc._batch.running.stored import StoredFile, stored_file
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
 from modinf_pymc._spec.settings import read_settings
-from modinf_pymc._store.files import PARTIAL, digest, is_intact, sealed, versions, write_atomically
+from modinf_pymc._store.files import PARTIAL, is_intact, sealed, versions, write_atomically
 from modinf_pymc._store.migrate_jobs import settings_of
 from modinf_pymc.errors import DataError, SpecError
 
@@ -217,16 +217,15 @@ class Folder:
         self._write_copy(manifest)
         write_atomically(self.path / _MANIFEST, _as_json(manifest))
 
-    def publish(self, tables: Mapping[str, pd.DataFrame], report: str, manifest: dict[str, Any]) -> dict[str, Any]:
-        """Write new outputs beside the old, and only then move them in. Give the manifest, with their digests."""
-        (staged := self.path / _NEXT).mkdir(exist_ok=True)
-        contents = {f"{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
-        contents["report.html"] = report.encode(errors="replace")
-        for name, content in contents.items():
-            write_atomically(staged / name, content, replaces=self.path / name)
-        manifest = manifest | {"outputs": {name: digest(content) for name, content in contents.items()}}
+    def staging(self) -> Staging:
+        """Give the place for new outputs, beside the old. The next run clears it, unless they were published."""
+        return Staging(self.path / _NEXT, self.path)
+
+    def publish(self, staging: Staging, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Complete the new outputs, and only then move them in. Give the manifest, with their digests."""
+        manifest = manifest | {"outputs": staging.finish()}
         # From here on, any run will finish the move.
-        write_atomically(staged / _MANIFEST, _as_json(manifest), replaces=self.path / _MANIFEST)
+        write_atomically(staging.path / _MANIFEST, _as_json(manifest), replaces=self.path / _MANIFEST)
         self._move_in()
         return manifest
 
@@ -243,13 +242,13 @@ class Folder:
         os.replace(staged / _MANIFEST, self.path / _MANIFEST)
         shutil.rmtree(staged)
 
-    def outputs(self, manifest: Mapping[str, Any]) -> dict[str, pd.DataFrame] | None:
-        """Read the tables, unless the job has none, or some output is absent or has changed."""
+    def outputs(self, manifest: Mapping[str, Any]) -> dict[str, StoredFile] | None:
+        """Find the tables, unless the job has none, or some output is absent or has changed."""
         tables = {}
         for name, expected in manifest.get("outputs", {}).items():
-            contents = (own.read_bytes() for own in (self.path / name, self.path / _NEXT / name) if own.is_file())
-            if (content := next((own for own in contents if digest(own) == expected), None)) is None:
+            found = stored_file(self.path / name, expected) or stored_file(self.path / _NEXT / name, expected)
+            if found is None:
                 return None
             if name.endswith(".parquet"):
-                tables[name.removesuffix(".parquet")] = pd.read_parquet(io.BytesIO(content))
+                tables[name.removesuffix(".parquet")] = found
         return tables or None

@@ -1,12 +1,14 @@
-"""Lay out a job's finished records as tables, and sum them up in notes."""
+"""Write a job's finished records as tables, a part at a time, and sum them up in notes."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
-from modinf_pymc._batch.forecasts.table import ForecastTable, forecast_notes
+from modinf_pymc._batch.forecasts.table import ForecastTable, ForecastTally
 from modinf_pymc._batch.groups.contrast_consistency import Recoding, may_be_recoded, recodings_among
 from modinf_pymc._batch.groups.fits import typed_frame
 from modinf_pymc._batch.groups.keys import group_name, key_texts, keyed, keyless_note
@@ -15,25 +17,27 @@ from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._batch.jobs.prepared import Prepared
 from modinf_pymc._batch.jobs.tasks import Tasks
 from modinf_pymc._batch.jobs.work import FORECASTS, SCORES, Record, Task
+from modinf_pymc._batch.running.staging import Staging
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostic, as_codes, as_text, diagnostic, plural
 from modinf_pymc._report.attention import needs_care, unused_name
+from modinf_pymc._report.overview import Overview, labels_of
+from modinf_pymc._report.summary import JobSummary
 from modinf_pymc._spec.model import Model
 from modinf_pymc._store.files import versions
 
 FIT_COLUMNS: dict[str, Any] = {"model": str, "method": str, "weight_": float, "archive_": str, "member_": str}
-GROUPS_AT_A_TIME = 5000  # whose rows are held as Python's lists
+GROUPS_PER_PART = 1000
 
 type Recodings = Mapping[tuple[int, str], Recoding]  # by group and model
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """`unlike` gives, for each estimate, any reason not to pool it. `retry` says whether some work is doubtful."""
+    """What is known of the tables once they are written. `retry` says whether some work is doubtful."""
 
-    tables: dict[str, pd.DataFrame]
+    summary: JobSummary
     notes: list[Diagnostic]
-    unlike: list[str]
     retry: bool
 
 
@@ -94,13 +98,12 @@ def recoding_note(tasks: Tasks, recodings: Recodings) -> Diagnostic:
     )
 
 
-class _Gathering:
-    """The tables as they grow. A frame's index is the number of each row's group."""
+class _Part:
+    """Some groups' rows of each table, led by the group's number. `unlike` has any reason not to pool an estimate."""
 
     def __init__(self, job: Job, ledger: Ledger, recodings: Recodings) -> None:
         self._job, self._ledger, self._recodings, self._columns = job, ledger, recodings, _columns(job)
         self._rows: dict[str, list[list[Any]]] = {name: [] for name in self._columns}
-        self._frames: dict[str, list[pd.DataFrame]] = {name: [] for name in self._columns}
         self.unlike: list[str] = []
 
     def add(self, group: int, keys: Mapping[Task, str]) -> None:
@@ -116,8 +119,6 @@ class _Gathering:
                     )
         self._rows["scores"] += [[group, *row] for row in scores.rows]
         self._rows["failures"] += [[group, *row] for row in _failures(self._job, records)]
-        if (group + 1) % GROUPS_AT_A_TIME == 0:
-            self._pack()
 
     def _add_fit(self, group: int, model: str, method: str, record: Record) -> None:
         recoding = self._recodings.get((group, model))
@@ -137,26 +138,24 @@ class _Gathering:
     def add_keyless(self, note: str) -> None:
         self._rows["failures"].append([-1, None, None, "DataError", note])
 
-    def _pack(self) -> None:
+    def frames(self, keys: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        found = {}
         for name, rows in self._rows.items():
-            frame = typed_frame([row[1:] for row in rows], self._columns[name])
-            self._frames[name].append(frame.set_axis(pd.Index([row[0] for row in rows], dtype=int)))
-            rows.clear()
-
-    def frames(self) -> dict[str, pd.DataFrame]:
-        self._pack()
-        return {name: pd.concat(own).sort_index(kind="stable") for name, own in self._frames.items()}
+            body = typed_frame([row[1:] for row in rows], self._columns[name])
+            found[name] = keyed(keys, np.array([row[0] for row in rows], int), body)
+        return found
 
 
-def _notes(job: Job, tasks: Tasks, frames: Mapping[str, pd.DataFrame]) -> list[Diagnostic]:
-    notes, failures = [], frames["failures"][frames["failures"].index >= 0]
-    if len(failures):
-        count, name = plural(failures.index.nunique(), "group"), group_name(tasks.groups, failures.index[0])
+def _trouble_notes(overview: Overview) -> list[Diagnostic]:
+    notes = []
+    by = overview.by
+    if len(failures := overview.failures.dropna(subset=by)):
+        count = plural(overview.n_failed_groups, "group")
+        name = group_name(failures[by], 0)
         notes.append(diagnostic("groups_failed", count=count, group=name, reason=failures["reason"].iloc[0]))
-    for name in ("estimates", "scores"):
-        if n_groups := frames[name].index[needs_care(frames[name], job.by)].nunique():
-            count = plural(n_groups, "group")
-            notes.append(diagnostic("groups_need_care", table=name, count=count))
+    for name, fits in overview.troubled.items():
+        if groups := set(labels_of(fits[needs_care(fits, by)], by)):
+            notes.append(diagnostic("groups_need_care", table=name, count=plural(len(groups), "group")))
     return notes
 
 
@@ -166,40 +165,74 @@ def _version_notes(used: list[dict[str, str]]) -> list[Diagnostic]:
     return [diagnostic("other_versions", versions=others)] if others else []
 
 
-def _predictions(job: Job, shown: pd.DataFrame, tasks: Tasks, ledger: Ledger) -> pd.DataFrame:
-    table = ForecastTable(shown, job.by, job.forecasting)
-    for key, keys in zip(key_texts(tasks.groups), tasks.keys, strict=True):
-        if FORECASTS in keys:
-            for found in ledger.record(keys[FORECASTS]).rows:
-                table.add(key, found)
-    return table.frame([None] if job.forecasting.criterion else list(job.models), codes=True)
-
-
-def make_outputs(prepared: Prepared, tasks: Tasks, ledger: Ledger) -> Outputs:
-    """Gather the records of every task."""
-    job, keys = prepared.job, [key for own in tasks.keys for key in own.values()]
-    fitted = {
+def _fitted(tasks: Tasks, ledger: Ledger) -> set[tuple[int, str]]:
+    """Find the pairs of a group and a model that have estimates."""
+    return {
         (group, task.model)
         for group, own in enumerate(tasks.keys)
         for task, key in own.items()
         if task.model is not None and ledger.entries[key].has_rows
     }
-    recodings, last_notes = find_job_recodings(prepared, tasks, fitted), _version_notes(ledger.versions(keys))
-    gathering = _Gathering(job, ledger, recodings)
-    for group, own in enumerate(tasks.keys):
-        gathering.add(group, own)
+
+
+def _keyless_notes(prepared: Prepared, tasks: Tasks) -> list[Diagnostic]:
+    if not tasks.n_keyless:
+        return []
+    return [keyless_note(prepared.job.by, prepared.files.labels(pd.Index(tasks.first_keyless)), tasks.n_keyless)]
+
+
+def _parts(job: Job, tasks: Tasks, ledger: Ledger, recodings: Recodings, keyless: list[Diagnostic]) -> Iterator[_Part]:
+    """Yield the groups in order, in at least one part. The failure of the rows without a key comes first."""
+    for start in range(0, max(len(tasks.keys), 1), GROUPS_PER_PART):
+        part = _Part(job, ledger, recodings)
+        if keyless and start == 0:
+            part.add_keyless(str(keyless[0]))
+        for group, keys in enumerate(tasks.keys[start : start + GROUPS_PER_PART], start):
+            part.add(group, keys)
+        yield part
+
+
+def _prediction_parts(
+    job: Job, shown: pd.DataFrame, tasks: Tasks, ledger: Ledger, spill: BinaryIO
+) -> Iterator[pd.DataFrame]:
+    table = ForecastTable(shown, job.by, job.forecasting, spill)
+    for key, keys in zip(key_texts(tasks.groups), tasks.keys, strict=True):
+        if FORECASTS in keys:
+            for found in ledger.record(keys[FORECASTS]).rows:
+                table.add(key, found)
+    return table.parts([None] if job.forecasting.criterion else list(job.models))
+
+
+def _write_predictions(
+    prepared: Prepared, tasks: Tasks, ledger: Ledger, staging: Staging, summary: JobSummary
+) -> list[Diagnostic]:
+    """Write any predictions, and give their notes."""
+    if (new := prepared.new) is None:
+        return []
+    writer = staging.table("predictions", new.shown)
+    tally = ForecastTally()
+    with tempfile.TemporaryFile(dir=staging.path) as spill:
+        for part in _prediction_parts(prepared.job, new.shown, tasks, ledger, spill):
+            writer.write(part)
+            summary.add_predictions(part)
+            tally.add(part)
+    return new.notes + tally.notes()
+
+
+def write_tables(prepared: Prepared, tasks: Tasks, ledger: Ledger, staging: Staging) -> Outputs:
+    """Write the records of every task."""
+    recodings = find_job_recodings(prepared, tasks, _fitted(tasks, ledger))
+    keyless = _keyless_notes(prepared, tasks)
+    summary = JobSummary(list(prepared.job.by))
+    for part in _parts(prepared.job, tasks, ledger, recodings, keyless):
+        frames = part.frames(tasks.groups)
+        for name, frame in frames.items():
+            staging.table(name).write(frame)
+        summary.add_groups(frames["estimates"], frames["scores"], frames["failures"], part.unlike)
+    prediction_notes = _write_predictions(prepared, tasks, ledger, staging, summary)
+
+    keys = [key for own in tasks.keys for key in own.values()]
+    notes = [*prepared.notes, *_trouble_notes(summary.overview), *_version_notes(ledger.versions(keys))]
     if recodings:
-        last_notes.append(recoding_note(tasks, recodings))
-    if tasks.n_keyless:
-        labels = prepared.files.labels(pd.Index(tasks.first_keyless))
-        last_notes.append(keyless_note(job.by, labels, tasks.n_keyless))
-        gathering.add_keyless(str(last_notes[-1]))
-    frames = gathering.frames()
-    notes = [*prepared.notes, *_notes(job, tasks, frames), *last_notes]
-    tables = {
-        name: keyed(tasks.groups, own.index.to_numpy(), own.reset_index(drop=True)) for name, own in frames.items()
-    }
-    if prepared.new is not None:
-        tables["predictions"] = _predictions(job, prepared.new.shown, tasks, ledger)
-        notes += prepared.new.notes + forecast_notes(tables["predictions"])
-    return Outputs(tables, notes, gathering.unlike, any(ledger.entries[key].doubtful for key in keys))
+        notes.append(recoding_note(tasks, recodings))
+    return Outputs(summary, [*notes, *keyless, *prediction_notes], any(ledger.entries[key].doubtful for key in keys))

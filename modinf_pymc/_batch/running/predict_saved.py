@@ -23,6 +23,7 @@ from modinf_pymc._batch.groups.keys import key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
 from modinf_pymc._batch.jobs.job import checked_forecasting, read_options
 from modinf_pymc._batch.running.folder import Folder
+from modinf_pymc._batch.running.stored import StoredFile
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._diagnostics import Diagnostic
@@ -98,7 +99,7 @@ def _job_forecasting(job: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[
     return how, own
 
 
-def _finished_job(out: Path) -> tuple[dict[str, Any], Mapping[str, pd.DataFrame]]:
+def _finished_job(out: Path) -> tuple[dict[str, Any], Mapping[str, StoredFile]]:
     """Give the manifest and the tables of a job whose fits can be opened."""
     folder = Folder(out)
     if (manifest := folder.manifest()) is None or (tables := folder.outputs(manifest)) is None:
@@ -121,8 +122,8 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
     manifest, tables = _finished_job(out)
     job = settings_of(manifest)
     (how, own), by = _job_forecasting(job, given), job["by"]
-    fits = tables["fits"][tables["fits"]["method"] == how.method]
-    kept, scores, failures = (_by_key(table, by) for table in (fits, tables["scores"], tables["failures"]))
+    fits = tables["fits"].frame[tables["fits"].frame["method"] == how.method]
+    kept, scores, failures = (_by_key(table, by) for table in (fits, tables["scores"].frame, tables["failures"].frame))
 
     def opened(row: Mapping[str, Any]) -> Any:
         return from_bytes(read_member(out, row["archive_"], row["member_"]))

@@ -4,7 +4,6 @@ import copy
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ import pandas as pd
 
 from modinf_pymc._batch.groups.keys import group_name, key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
+from modinf_pymc._batch.running.stored import StoredFile
 from modinf_pymc._calls import choice
 from modinf_pymc._diagnostics import listed, plural
-from modinf_pymc._report.attention import harmless_limits, ranked, unused_name
+from modinf_pymc._report.overview import Overview, by_status
 from modinf_pymc._results.base import Result
 from modinf_pymc._spec.model import CustomModel, Model
-from modinf_pymc._store.migrate_jobs import with_codes
 from modinf_pymc.errors import FitError, SpecError
 
 MAX_NAMED = 5  # groups in the closing lines
@@ -27,6 +26,9 @@ MAX_REASON = 200  # characters
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class JobResult(Result):
     """What `run_job` returns: the files of the job's folder.
+
+    A table is read when it is first asked for. If its file has 32 MB or more and has changed by then, as after an
+    update, that raises a `DataError`.
 
     Attributes
     ----------
@@ -53,51 +55,39 @@ class JobResult(Result):
 
     out: Path
     n_kept: int
-    _tables: Mapping[str, pd.DataFrame]
+    _tables: Mapping[str, StoredFile]
+    _overview: Overview
     _manifest: dict[str, Any]
     _models: Mapping[str, Model | CustomModel]
 
     @property
     def estimates(self) -> pd.DataFrame:
         """One row for each group, model, method and parameter."""
-        return self._tables["estimates"].copy()
+        return self._tables["estimates"].frame.copy()
 
     @property
     def scores(self) -> pd.DataFrame:
         """One row for each group and model, with the columns of `Comparison.table`."""
-        return self._tables["scores"].copy()
+        return self._tables["scores"].frame.copy()
 
     @property
     def failures(self) -> pd.DataFrame:
         """One row for each fit that gave no result, with the reason."""
-        return self._tables["failures"].copy()
+        return self._tables["failures"].frame.copy()
 
     @property
     def predictions(self) -> pd.DataFrame | None:
         """One row for each new row, or without a criterion for each new row and model."""
-        return self._tables["predictions"].copy() if "predictions" in self._tables else None
-
-    @cached_property
-    def _with_codes(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The estimates and the scores, with codes also where the folder is of an earlier version."""
-        job, tables = self._manifest["job"], (self._tables["estimates"], self._tables["scores"])
-        if (column := unused_name("codes", job["by"])) in tables[0]:
-            return tables
-        return with_codes(tables[0], job["models"], column), with_codes(tables[1], job["models"], column)
-
-    @cached_property
-    def _attention(self) -> pd.DataFrame:
-        by = self._manifest["job"]["by"]
-        return ranked(*self._with_codes, self._tables["failures"], self._tables.get("predictions"), by)
+        return self._tables["predictions"].frame.copy() if "predictions" in self._tables else None
 
     @property
     def attention(self) -> pd.DataFrame:
         """One row for each group in trouble: its key, its gravest ``need``, a ``model`` that has it, and ``why``."""
-        return self._attention.copy()
+        return self._overview.attention.copy()
 
     def _rows_of(self, name: str, key: Any) -> pd.DataFrame:
         """Give the rows of one group in a table."""
-        by, table = self._manifest["job"]["by"], self._tables[name]
+        by, table = self._manifest["job"]["by"], self._tables[name].frame
         if isinstance(key, Mapping) and key.keys() == set(by):
             key = [key[column] for column in by]
         values = key if isinstance(key, list | tuple) else [key]
@@ -157,24 +147,15 @@ class JobResult(Result):
 
     def summary(self) -> pd.DataFrame:
         """Count the groups of each model and method by their status."""
-        tables, keys = self._tables, [*self._manifest["job"]["by"], "model", "method"]
-        fits = [
-            tables["estimates"],
-            tables["scores"].assign(method="compare"),
-            tables["failures"].assign(status="failed"),
-        ]
-        if self._manifest["job"]["criteria"]:  # a reason that also cost a group its scores is given only once
-            fits.append(fits[-1].assign(method="compare"))
-        each = pd.concat([fit[[*keys, "status"]] for fit in fits]).drop_duplicates(keys)
-        counts = each.groupby(["model", "method", "status"], sort=False).size().unstack(fill_value=0)
-        return counts[sorted(counts, key=lambda status: status != "ok")].rename_axis(columns=None)
+        counts = self._overview.statuses(compared=bool(self._manifest["job"]["criteria"]))
+        return by_status(counts).rename_axis(columns=None)
 
     def _headline(self) -> list[str]:
         return self._opening_lines() + self._closing_lines()
 
     def _closing_lines(self) -> list[str]:
         """Name the groups that most need a person, and then count the harmless limits."""
-        by, table, lines = self._manifest["job"]["by"], self._attention, []
+        by, table, lines = self._manifest["job"]["by"], self._overview.attention, []
         if len(table):
             kinds = table.iloc[:, -3].value_counts(sort=False)
             counts = ", ".join(f"{need}: {count:,}" for need, count in kinds.items())
@@ -184,8 +165,7 @@ class JobResult(Result):
             lines.append(f"{i + 1}. {where}: {need}. {textwrap.shorten(why, MAX_REASON, placeholder=' ...')}")
         if len(table) > MAX_NAMED:
             lines.append("The others are in report.html.")
-        limits = harmless_limits(*self._with_codes, by)
-        for model, limit, count in limits.to_numpy():
+        for model, limit, count in self._overview.limits.to_numpy():
             lines.append(
                 f"Harmless: in {plural(count, 'group')}, {model} has {limit}, so a simpler model fits as well."
             )

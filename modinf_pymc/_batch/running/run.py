@@ -15,15 +15,17 @@ from modinf_pymc._batch.jobs.job import load_job
 from modinf_pymc._batch.jobs.prepared import Prepared, prepare, version_1_fingerprint
 from modinf_pymc._batch.jobs.tasks import Tasks, list_tasks
 from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder
-from modinf_pymc._batch.running.outputs import find_job_recodings, make_outputs, recoding_note
+from modinf_pymc._batch.running.outputs import find_job_recodings, recoding_note, write_tables
 from modinf_pymc._batch.running.pools import WAIT_SECONDS, Cluster, LocalPool, Pool
 from modinf_pymc._batch.running.result import JobResult
 from modinf_pymc._batch.running.schedule import Schedule, make_schedule
+from modinf_pymc._batch.running.stored import StoredFile, read_overview
 from modinf_pymc._calls import amount, chosen_seed, public, whole
 from modinf_pymc._cores import available_cores
 from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, messages
 from modinf_pymc._progress import Progress
 from modinf_pymc._report import job_report
+from modinf_pymc._report.overview import Overview
 from modinf_pymc._store.files import versions
 from modinf_pymc._store.migrate_jobs import diagnostics_in, settings_of
 from modinf_pymc._store.values import encode
@@ -34,7 +36,7 @@ BRIEF_SECONDS = 4  # of work. Two workers would save half of that, and take as l
 
 type PoolMaker = Callable[[Schedule, bool], Pool]  # from the work, and whether a group may kill its worker
 type Manifest = dict[str, Any]
-type Tables = dict[str, pd.DataFrame]
+type Tables = dict[str, StoredFile]
 
 
 def _now() -> str:
@@ -71,27 +73,33 @@ def _pool(workers: int | None, scheduler: str | None, wait: float, schedule: Sch
     return LocalPool(min(count, n_pieces))
 
 
-def _counts(prepared: Prepared, tasks: Tasks, failures: pd.DataFrame) -> dict[str, int]:
-    by = prepared.job.by
+def _counts(tasks: Tasks, overview: Overview) -> dict[str, int]:
     return {
         "rows": tasks.n_rows,
         "groups": len(tasks.keys),
-        "failed_groups": len(failures[by].dropna().drop_duplicates()) if by else min(len(failures), 1),
+        "failed_groups": overview.n_failed_groups,
         "rows_without_key": tasks.n_keyless,
     }
 
 
-def _reopen(prepared: Prepared, tasks: Tasks, folder: Folder, manifest: Manifest, tables: Tables) -> list[Diagnostic]:
-    """Check a finished job against its data, and give its notes."""
-    for key, count in _counts(prepared, tasks, tables["failures"]).items():
+def _check_counts(tasks: Tasks, folder: Folder, manifest: Manifest, overview: Overview) -> None:
+    """Check a finished job against its data."""
+    for key, count in _counts(tasks, overview).items():
         if (written := manifest["counts"][key]) != count:
             raise folder.damaged(f"its key 'counts.{key}' is {written:,}, but the data and the results have {count:,}")
-    notes, by, estimates = diagnostics_in(manifest), prepared.job.by, tables["estimates"]
+
+
+def _saved_notes(prepared: Prepared, tasks: Tasks, manifest: Manifest, tables: Tables) -> list[Diagnostic]:
+    notes = diagnostics_in(manifest)
+    by = prepared.job.by
     if manifest["version"] > 1 or not by:
         return notes
     # The first release wrote folders without looking at what the coefficients mean.
-    numbers = pd.MultiIndex.from_frame(tasks.groups).get_indexer(pd.MultiIndex.from_frame(estimates[by]))
-    fitted = set(zip(numbers.tolist(), estimates["model"].tolist(), strict=True))
+    groups = pd.MultiIndex.from_frame(tasks.groups)
+    fitted: set[tuple[int, str]] = set()
+    for estimates in tables["estimates"].parts():
+        numbers = groups.get_indexer(pd.MultiIndex.from_frame(estimates[by]))
+        fitted.update(zip(numbers.tolist(), estimates["model"].tolist(), strict=True))
     if recodings := find_job_recodings(prepared, tasks, fitted):
         return [*notes, diagnostic("pooled_unlike", finding=recoding_note(tasks, recodings))]
     return notes
@@ -105,20 +113,19 @@ def _work(schedule: Schedule, pool: Pool, progress: bool | None) -> None:
             bar.update(done := done + count)
 
 
-def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: int) -> tuple[Tables, Manifest]:
+def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: int) -> tuple[Overview, Manifest]:
     """Write the outputs, and then delete the work that no longer counts."""
     prepared, tasks, ledger = schedule.prepared, schedule.tasks, schedule.ledger
-    outputs = make_outputs(prepared, tasks, ledger)
-    tables = outputs.tables
-    counts = _counts(prepared, tasks, tables["failures"]) | {"reused": n_reused}
-    manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts, "notes": messages(outputs.notes)}
-    manifest["findings"] = encode(outputs.notes)
-    manifest["retry"] = outputs.retry
-    summed_up = tables["estimates"], tables["scores"], tables["failures"]
-    report = job_report(*summed_up, manifest, outputs.unlike, tables.get("predictions"))
-    manifest = folder.publish(tables, report, manifest)
+    with folder.staging() as staging:
+        outputs = write_tables(prepared, tasks, ledger, staging)
+        overview = outputs.summary.overview
+        counts = _counts(tasks, overview) | {"reused": n_reused}
+        manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts}
+        manifest |= {"notes": messages(outputs.notes), "findings": encode(outputs.notes), "retry": outputs.retry}
+        staging.write("report.html", job_report(outputs.summary, manifest).encode(errors="replace"))
+        manifest = folder.publish(staging, manifest)
     ledger.keep_only([key for own in tasks.keys for key in own.values()])
-    return tables, manifest
+    return overview, manifest
 
 
 def _upgrade_notes(old: Manifest | None) -> list[Diagnostic]:
@@ -151,8 +158,10 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
     result = partial(JobResult, out=folder.path, seed=seed, _models=job.models)
     wants_work = (update or old is None or old.get("retry", True)) and folder.is_writable
     if old and not changed and not wants_work and (tables := folder.outputs(old)):
-        notes = (*folder.notes, *_reopen(prepared, tasks, folder, old, tables))
-        return result(n_kept=len(tasks.keys), _tables=tables, _manifest=old, _diagnostics=notes)
+        overview = read_overview(tables, old["job"])
+        _check_counts(tasks, folder, old, overview)
+        notes = (*folder.notes, *_saved_notes(prepared, tasks, old, tables))
+        return result(n_kept=len(tasks.keys), _tables=tables, _overview=overview, _manifest=old, _diagnostics=notes)
     folder.require_writable()
     schedule = make_schedule(prepared, tasks, folder.path, seed)
     n_reused = schedule.n_reused()
@@ -162,11 +171,13 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
                 if old is None or old["state"] == "running":  # a finished job's manifest stays with its outputs
                     folder.write_manifest(new)
                 _work(schedule, pool, progress)
-        tables, manifest = _finish(schedule, folder, new, n_reused)
+        overview, manifest = _finish(schedule, folder, new, n_reused)
     except FitError as error:
         raise FitError(f"{error} {_RESUME}") from error
+    if (tables := folder.outputs(manifest)) is None:
+        raise FitError(f"Files in {folder.path} were changed or removed while the job ran. {_RESUME}")
     notes = (*folder.notes, *([] if n_reused else _upgrade_notes(old)), *diagnostics_in(manifest))
-    return result(n_kept=n_reused, _tables=tables, _manifest=manifest, _diagnostics=notes)
+    return result(n_kept=n_reused, _tables=tables, _overview=overview, _manifest=manifest, _diagnostics=notes)
 
 
 @public
