@@ -10,6 +10,7 @@ from ._analysis.paper.table import PaperTable as PaperTable
 from ._analysis.paper.table import table as table
 from ._analysis.simulate import simulate as simulate
 from ._backend.to_pymc import to_pymc as to_pymc
+from ._batch.backtests.backtest import backtest as backtest
 from ._batch.forecasts.predict_many import predict_many as predict_many
 from ._batch.groups.fit_many import fit_many as fit_many
 from ._batch.running.result import JobResult as JobResult

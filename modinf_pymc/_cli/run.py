@@ -24,6 +24,10 @@ def run(job: str, out: str, update: bool, workers: int | None, scheduler: str | 
     formula = "units"
     [predict]
     data = "next_week.csv"
+    [backtest]
+    time = "date"
+    horizon = 7
+    origins = 4
     """
 
     from modinf_pymc._batch.running.run import run_job
@@ -34,5 +38,5 @@ def run(job: str, out: str, update: bool, workers: int | None, scheduler: str | 
     print_text(result._opening_lines(), table.set_index("model"), result.notes)
     if closing := result._closing_lines():
         print_text(["", *closing], table[:0], ())
-    if len(result.failures) or (result.predictions is not None and (result.predictions["status"] == "failed").any()):
+    if result._overview.has_failures:
         click.get_current_context().exit(1)

@@ -15,6 +15,7 @@ from modinf_pymc._families._ops import Array
 from modinf_pymc._numerics.roots import bisect
 
 CHUNK_CELLS = 2_000_000
+MAX_RECURSION = 400  # a count whose P(0) underflows has less than 1e-30 of its mass up to here
 VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
 
 
@@ -31,6 +32,15 @@ def invert_cdf(
     above = low - 1 if discrete else np.nextafter(low, -np.inf)
     found = bisect(lambda x, _: cdf(x) - q, above, high, discrete=discrete)
     return np.where(np.isnan(cdf(found)), np.nan, found)
+
+
+def _by_recursion(mass: np.ndarray, a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
+    ratio = np.empty_like(mass)
+    for k in range(1, MAX_RECURSION + 1):
+        yield weights @ mass
+        np.multiply(b, 1 / k, out=ratio)
+        ratio += a
+        mass *= ratio
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,8 +122,8 @@ class ResponseDistribution(ABC):
     def with_rows(self, index: np.ndarray) -> Self:
         """Keep the rows at these positions."""
 
-    def simulated(self) -> Self:
-        """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model."""
+    def simulated(self, *, by_pymc: bool = True) -> Self:
+        """Give the same distribution with draws from `pm.sample_posterior_predictive`, where it has a model, or not."""
         return self
 
     def following(self, y: np.ndarray) -> Self:
@@ -123,6 +133,10 @@ class ResponseDistribution(ABC):
     def cautions(self) -> list[Diagnostic]:
         """Say where the usual theory fails at these parameters."""
         return []
+
+    def masses(self) -> Iterator[np.ndarray] | None:
+        """Yield each row's probability of 0, 1, 2 and so on, averaged over the draws, where a recursion gives them."""
+        return None
 
     def valid(self, index: np.ndarray) -> np.ndarray:
         """Mark where all predicted parameters lie inside their ranges."""
@@ -215,9 +229,9 @@ class FamilyDistribution(ResponseDistribution):
     def with_rows(self, index: np.ndarray) -> Self:
         return replace(self, rows=self.rows.take(index))
 
-    def simulated(self) -> Self:
+    def simulated(self, *, by_pymc: bool = True) -> Self:
         # PyMC's generators take no limits, such as an infinite shape.
-        return replace(self, simulates=bool(np.isfinite(self.values).all()))
+        return replace(self, simulates=by_pymc and bool(np.isfinite(self.values).all()))
 
     def _evaluate(self, function: Callable[[Params], Array], index: np.ndarray) -> np.ndarray:
         p = self.parameters(self.values, self.rows.take(index))
@@ -226,6 +240,19 @@ class FamilyDistribution(ResponseDistribution):
 
     def cautions(self) -> list[Diagnostic]:
         return self.family.cautions(self.parameters(self.values, self.rows))
+
+    def masses(self) -> Iterator[np.ndarray] | None:
+        if not self.discrete or self.n_draws == 1 or self.n_draws * self.n_rows > CHUNK_CELLS:
+            return None
+        p = self.parameters(self.values, self.rows)
+        if (terms := self.family.recursion(p)) is None or not np.all(p.get(VALID, True)):
+            return None
+        first, a, b = (np.broadcast_to(own, (self.n_draws, self.n_rows)) for own in terms)
+        weights = np.full(self.n_draws, 1 / self.n_draws) if self.weights is None else self.weights
+        is_large = a + b > MAX_RECURSION * (1 - a)  # the mean is (a + b) / (1 − a)
+        if (weights @ is_large > 0.5).any() or not np.isfinite(first + a + b).all():
+            return None
+        return _by_recursion(first.copy(), a, b, weights)
 
     def valid(self, index: np.ndarray) -> np.ndarray:
         return ~np.isnan(self._evaluate(lambda p: np.where(self.family.exists(p), 0.0, np.nan), index))

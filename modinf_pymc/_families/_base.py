@@ -142,6 +142,10 @@ class Distribution:
         """Give the value that is exceeded with probability `q`."""
         return self._call("isf", p, q)
 
+    def recursion(self, p: Params) -> tuple[Array, Array, Array] | None:
+        """Give P(0), a and b, for a count with P(k) = (a + b / k) P(k − 1): the class of Panjer (1981)."""
+        return None
+
     def parts(self, p: Params) -> list[tuple[Array, "Distribution", Params]]:
         """Give the distributions that it is a mixture of, each with its share and parameters."""
         return [(1.0, self, p)]

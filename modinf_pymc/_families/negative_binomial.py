@@ -44,6 +44,11 @@ class NegativeBinomial(Family):
         delicate = near_poisson & np.isfinite(p["alpha"]) & (p["mu"] > 0) & ((y >= 0) & (y % 1 == 0))
         return np.where(delicate, _log_mass(y, p["mu"], p["alpha"], NUMPY), usual) if np.any(delicate) else usual
 
+    def recursion(self, p: Params) -> tuple[Array, Array, Array]:
+        mu, alpha = p["mu"], np.minimum(p["alpha"], 1e30)
+        a = mu / (mu + alpha)
+        return np.exp(-alpha * np.log1p(mu / alpha)), a, (alpha - 1) * a
+
     def ppf(self, q: Array, p: Params) -> Array:
         return self._least_count(lambda y, _: self.cdf(y, p) - q, q, p)
 

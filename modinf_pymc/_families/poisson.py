@@ -21,6 +21,9 @@ class Poisson(Family):
     def scipy(self, p: Params) -> tuple[Any, dict[str, Array]]:
         return stats.poisson, {"mu": p["mu"]}
 
+    def recursion(self, p: Params) -> tuple[Array, Array, Array]:
+        return np.exp(-p["mu"]), 0.0, p["mu"]
+
     def mean(self, p: Params, xp: Ops = NUMPY) -> Array:
         return p["mu"]
 

@@ -196,7 +196,8 @@ def predict(
     )
 
 
-def _prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+def prior_distribution(bound: BoundModel, table: Table | None, seed: int) -> ResponseDistribution:
+    """Give the distribution of rows under the prior."""
     bound.require_proper("The prior predictive distribution")
     bound = without_past(bound.builder.treating_latent(bound, "prior"))
     if solution := bound.builder.closed_form(prior=True):
@@ -262,7 +263,7 @@ def prior_predictive(
     notes, distributions = tuple(note for bound in bounds for note in bound.notes), []
     for weight, bound, table in zip(weights.values(), bounds, tables, strict=True):
         if weight:
-            distribution = _prior_distribution(bound, table, seed)
+            distribution = prior_distribution(bound, table, seed)
             distributions.append((weight, distribution))
             notes += _out_of_range(bound, distribution, table)
     return Predictive(

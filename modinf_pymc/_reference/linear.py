@@ -16,7 +16,7 @@ from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Params, get_family
 from modinf_pymc._families.wrappers.transformed import Transformed
 from modinf_pymc._reference.conjugate import as_gamma
-from modinf_pymc._reference.solution import Solution, predictive
+from modinf_pymc._reference.solution import Solution, predictive, with_joint_draws
 from modinf_pymc._spec.expression import Expression
 from modinf_pymc.errors import FitError
 
@@ -233,7 +233,7 @@ def solve(design: Design, rows: Rows, y: np.ndarray, w: np.ndarray) -> Solution 
 def classical_solution(design: Design) -> Solution:
     """Give the posterior of a linear model under the prior 1 / sigma. Its intervals are the classical t intervals."""
     rows, normal_priors = design.rows, [(0.0, 0.0)] * len(free_names(design)[0])
-    return _update(design, rows, rows.response["y"], rows.counts, normal_priors, (0.0, 0.0))
+    return with_joint_draws(_update(design, rows, rows.response["y"], rows.counts, normal_priors, (0.0, 0.0)), design)
 
 
 def _update(

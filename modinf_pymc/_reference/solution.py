@@ -1,7 +1,7 @@
 """What every closed form gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from modinf_pymc._data.distribution import FamilyDistribution
 from modinf_pymc._data.rows import Rows
 from modinf_pymc._families import Params
 from modinf_pymc._families.wrappers.transformed import Transformed
+from modinf_pymc._reference.likelihood import scipy_distribution
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,27 @@ def predictive(
         rows=rows,
         parameters=lambda _, own: parameters(own),
     )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _JointlyDrawn(FamilyDistribution):
+    """A closed form gives each row's own distribution. But rows share the parameters, so a draw takes those first."""
+
+    design: Design
+    solution: Solution
+
+    def draw(self, picks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.n_rows == 1:
+            return super().draw(picks, rng)
+        names = self.design.names
+        values = self.solution.draws(names, rng.random((len(picks), len(names))))
+        return scipy_distribution(self.design, values, self.rows).draw(np.arange(len(picks)), rng)
+
+
+def with_joint_draws(solution: Solution, design: Design) -> Solution:
+    """Make a solution's predictive draws depend on each other, as new rows do."""
+
+    def distribution(rows: Rows) -> FamilyDistribution:
+        return _JointlyDrawn(**vars(solution.distribution(rows)), design=design, solution=solution)
+
+    return replace(solution, distribution=distribution)

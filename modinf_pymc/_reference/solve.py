@@ -7,7 +7,7 @@ import numpy as np
 from modinf_pymc._data.design import Design
 from modinf_pymc._reference import conjugate, linear
 from modinf_pymc._reference.likelihood import scipy_distribution
-from modinf_pymc._reference.solution import Solution
+from modinf_pymc._reference.solution import Solution, with_joint_draws
 
 
 def _nothing_free(design: Design) -> Solution:
@@ -28,4 +28,5 @@ def solve(design: Design, *, prior: bool = False) -> Solution | None:
         return None
     rows = design.rows.take(np.arange(0)) if prior else design.rows
     y = np.empty(0) if rows.y is None else rows.y
-    return (linear.solve if design.plan.family.gaussian else conjugate.solve)(design, rows, y, rows.counts)
+    found = (linear.solve if design.plan.family.gaussian else conjugate.solve)(design, rows, y, rows.counts)
+    return found and with_joint_draws(found, design)

@@ -1,6 +1,6 @@
 """Rank a job's groups by how much they need a person, and keep harmless limits apart."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,19 @@ import pandas as pd
 from modinf_pymc._diagnostics import CODES, listed
 
 NO_RESULT, SOME_FAILED, NO_PREDICTION, HAS_NOTES = "no result", "some fits failed", "predictions failed", "has notes"
+DRIFTED = "drifted"
 # From the most urgent to the least.
-NEEDS = (NO_RESULT, SOME_FAILED, NO_PREDICTION, "unbounded", "not_converged", "unidentified", "boundary", HAS_NOTES)
+NEEDS = (
+    DRIFTED,
+    NO_RESULT,
+    SOME_FAILED,
+    NO_PREDICTION,
+    "unbounded",
+    "not_converged",
+    "unidentified",
+    "boundary",
+    HAS_NOTES,
+)
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
@@ -46,8 +57,12 @@ def ranked(
     failures: pd.DataFrame,
     predictions: pd.DataFrame | None,
     by: list[str],
+    drifted: Sequence[Sequence[object]] = (),
 ) -> pd.DataFrame:
-    """Give a row for each group that needs a person, with its gravest trouble. Ties go to more models in trouble."""
+    """Give a row for each group that needs a person, with its gravest trouble. Ties go to more models in trouble.
+
+    `drifted` has the key, a model and the reason of each group that has left its forecasts.
+    """
     keys = [f"key {i}" for i in range(len(by))]  # a key may have the name of one of our columns
 
     def renamed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -57,6 +72,7 @@ def ranked(
     estimates, scores, failures = map(renamed, (estimates, scores, failures))
     has_result = _is_among(failures, estimates, keys) | _is_among(failures, scores[scores["status"] != "failed"], keys)
     found = [_findings(failures, keys, pd.Series(np.where(has_result, SOME_FAILED, NO_RESULT)), "reason")]
+    found.append(_findings(pd.DataFrame(drifted, columns=[*keys, "model", "why"]), keys, DRIFTED, "why"))
     if predictions is not None:
         found.append(_findings(renamed(predictions[predictions["status"] == "failed"]), keys, NO_PREDICTION, "notes"))
     for rows in doubtful:

@@ -59,6 +59,23 @@ def _kinds(frame: pd.DataFrame, by: list[str], kind: str, text: str) -> str:
     return table(found.sort_values("groups", ascending=False, kind="stable"), MAX_KINDS, "The rest are rarer.")
 
 
+def _accuracy(tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    if not tables:
+        return []
+    remarks = {
+        "Backtest": "Backtest: each group's last rows, forecast from the rows before them.",
+        "Monitor": "Monitor: the forecasts of earlier runs, against the rows that have since arrived.",
+    }
+    parts = [element("h2", "Accuracy")]
+    for source, own in tables.items():
+        shown = own.assign(**{"95% coverage": own["95% coverage"].map("{:.1%}".format)}).round(3)
+        parts += [aside(remarks[source]), table(shown.reset_index())]
+    return [
+        *parts,
+        aside("The CRPS is an error in the response's unit. A ratio below 1 beats the seasonal naive forecast."),
+    ]
+
+
 def _ranking(attention: pd.DataFrame) -> list[str]:
     if attention.empty:
         return []
@@ -189,7 +206,11 @@ def _estimates(summary: JobSummary) -> list[str]:
 
 
 def _record(manifest: Mapping[str, Any]) -> list[str]:
-    shown = {key: value for key, value in manifest.items() if key not in ("notes", "findings", "outputs", "retry")}
+    shown = {
+        key: value
+        for key, value in manifest.items()
+        if key not in ("notes", "findings", "outputs", "retry", "shared", "monitor")
+    }
     text = json.dumps(shown, indent=2, ensure_ascii=False, default=str)
     models = manifest["job"].get("models", {})
     specs = [(name, json.dumps(spec, ensure_ascii=False, default=str)) for name, spec in models.items()]
@@ -223,6 +244,7 @@ def job_report(summary: JobSummary, manifest: Mapping[str, Any]) -> str:
         doubts = _doubts(summary)
         parts = [
             _lead(manifest["counts"], overview.n_failed_groups, doubts),
+            *_accuracy(overview.accuracy.tables()),
             *_ranking(overview.attention),
             notes(manifest.get("notes", ())),
             _statuses(summary),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._report.accuracy import Accuracy
 from modinf_pymc._report.attention import harmless_limits, is_harmless, needs_care, ranked, unused_name
 
 _FIT = ["model", "method", "status"]
@@ -59,6 +60,7 @@ class Overview:
 
     def __init__(self, by: list[str]) -> None:
         self.by = by
+        self.accuracy = Accuracy(by)
         self._failed: set[Labels] = set()
         self._failures: list[pd.DataFrame] = []
         self._estimates = _Results(by)
@@ -111,7 +113,9 @@ class Overview:
         rows = list(self._unpredicted.values())
         predictions = pd.DataFrame(rows, columns=[*self.by, "model", "status", "notes"]) if rows else None
         troubled = self.troubled
-        return ranked(troubled["estimates"], troubled["scores"], self.failures, predictions, self.by)
+        return ranked(
+            troubled["estimates"], troubled["scores"], self.failures, predictions, self.by, self.accuracy.drifted
+        )
 
     @cached_property
     def limits(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from modinf_pymc._numerics.roots import bisect, bracket
 from modinf_pymc.errors import DataError, SpecError, suggest
 
 CDF_TOLERANCE = 1e-12  # a cdf this close to a quantile's level has reached it
+TABLE_TAIL = 1e-8
 LARGEST_VALUE = 1e300
 RULED_BY_ONE = 0.5  # the share of a mean square that one weighted draw may hold
 
@@ -144,6 +145,22 @@ class WeightedDistributions:
         unknown = self.undefined(np.arange(self.n_rows))
         return replace(wider, unknown=unknown if wider.unknown is None else unknown | wider.unknown)
 
+    @functools.cached_property
+    def cdf_table(self) -> np.ndarray | None:
+        """The cdf at 0, 1, 2 and so on, by rows, where a recursion gives it at a fraction of the cost of a search.
+
+        It ends where every row has all but `TABLE_TAIL` of its mass, or else where the recursion does.
+        """
+        streams = [stream for own in self.distributions if (stream := own.masses()) is not None]
+        if len(streams) < len(self.members):
+            return None
+        weights, table = np.array([weight for weight, _ in self.members]), [np.zeros(self.n_rows)]
+        for masses in zip(*streams, strict=True):
+            table.append(table[-1] + weights @ masses)
+            if table[-1].min() > 1 - TABLE_TAIL:
+                break
+        return np.array(table[1:])
+
     def _each(self, change: Callable[[ResponseDistribution], ResponseDistribution], rows: Any = slice(None)) -> Self:
         return replace(
             self,
@@ -196,6 +213,10 @@ class WeightedDistributions:
 
     def thinned(self, most: int) -> Self:
         return self._each(lambda own: _thinned(own, most))
+
+    def without_pymc(self) -> Self:
+        """Give the same mixture with SciPy's draws, which cost less where only a few are needed."""
+        return self._each(lambda own: own.simulated(by_pymc=False))
 
     def with_rows(self, index: np.ndarray) -> Self:
         return self._each(lambda own: own.with_rows(index), index)
@@ -256,6 +277,8 @@ class WeightedDistributions:
             order = np.argsort(values)
             reached = label_probabilities(self.distributions[0])[:, order].cumsum(axis=1) >= q - CDF_TOLERANCE
             return values[order][np.argmax(reached, axis=1)]
+        if (table := self.cdf_table) is not None and (reached := table >= q - CDF_TOLERANCE)[-1].all():
+            return reached.argmax(axis=0).astype(float)
         low, high = self._enclose(q)
         if self.discrete:
             return bisect(functools.partial(self._excess, q - CDF_TOLERANCE), low - 1, high, discrete=True)

@@ -17,6 +17,8 @@ from modinf_pymc._selection.splits import Splitter, Splitting
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, SpecError
 
+type Binder = Callable[[Model | CustomModel, Table], BoundModel]
+
 
 @dataclass(frozen=True)
 class ComparisonData:
@@ -151,7 +153,7 @@ def _attempts[T](work: Callable[[Any], T], models: Mapping[str, Any], failures: 
 
 
 def _on_shared_rows(
-    models: Mapping[str, Model | CustomModel], data: Any, missing: str, failures: dict[str, ModinfError]
+    models: Mapping[str, Model | CustomModel], data: Any, missing: str, failures: dict[str, ModinfError], binder: Binder
 ) -> ComparisonData:
     responses, whole = _shared_response(models), make_table(data)
     if whole.kind == "sequence" and len(responses) == 1:
@@ -163,16 +165,18 @@ def _on_shared_rows(
     if column := getattr(next(iter(models.values())), "weights", None):
         counted = np.flatnonzero(frequencies(table, column))
         table, kept = table.take(counted), kept[counted]
-    bounds = _attempts(lambda model: bind(model, _own_data(model, table, responses)), models, failures)
+    bounds = _attempts(lambda model: binder(model, _own_data(model, table, responses)), models, failures)
     return ComparisonData(bounds, failures, whole, kept, notes)
 
 
-def assemble(models: Mapping[str, Model | CustomModel], data: Any, missing: str) -> ComparisonData:
+def assemble(
+    models: Mapping[str, Model | CustomModel], data: Any, missing: str, binder: Binder = bind
+) -> ComparisonData:
     """Find the rows that every model can use, and bind each model to them."""
     if any(plan_of(model).sampling for model in models.values()):
         raise SpecError(f"{NO_LIKELIHOOD} So models cannot be scored or compared by it. Test terms with anova.")
     failures: dict[str, ModinfError] = {}
-    shared = None if data is None or is_ragged(data) else _on_shared_rows(models, data, missing, failures)
+    shared = None if data is None or is_ragged(data) else _on_shared_rows(models, data, missing, failures, binder)
     bounds = shared.bounds if shared else _attempts(lambda model: bind(model, data), models, failures)
     _refuse_mixed({name: bound.discrete for name, bound in bounds.items()})
     _refuse_atoms({name: bound.has_atom for name, bound in bounds.items()})

@@ -12,16 +12,21 @@ from modinf_pymc._store.values import decode
 
 # The keys that folders of version 1 lack, with their defaults.
 LATER_KEYS: dict[str, Any] = {"penalty": None, "quantities": {}, "keep": False, "predict": None}
-LATER_READ_KEYS: dict[str, Any] = {"na": [], "totals": None}  # which folders of version 2 lack too
+# And those that folders of version 2 lack too, of the job itself and of its tables.
+NEWEST_KEYS: dict[str, Any] = {"l1_ratio": 0.0, "share": False, "backtest": None}
+NEWEST_TABLE_KEYS: dict[str, dict[str, Any]] = {
+    "read": {"na": [], "totals": None},
+    "predict": {"time": None, "horizon": None, "total": False},
+}
 
 
 def settings_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Give a manifest's job, with the defaults of any keys that its version did not have."""
-    job = {"l1_ratio": 0.0} | (LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"])
+    job = NEWEST_KEYS | (LATER_KEYS | manifest["job"] if manifest["version"] == 1 else manifest["job"])
     # Up to version 2, false was the default, and was written out whether or not the job file had it.
     if manifest["version"] == 2 and isinstance(job.get("predict"), dict) and job["predict"].get("uncertainty") is False:
         job = job | {"predict": job["predict"] | {"uncertainty": None}}
-    return job | {"read": LATER_READ_KEYS | job["read"]} if isinstance(job.get("read"), dict) else job
+    return job | {name: keys | job[name] for name, keys in NEWEST_TABLE_KEYS.items() if isinstance(job.get(name), dict)}
 
 
 def diagnostics_in(manifest: Mapping[str, Any]) -> list[Diagnostic]:

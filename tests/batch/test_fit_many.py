@@ -138,10 +138,10 @@ def test_custom_model():
 def test_an_error_inside_a_stack_fails_one_group(monkeypatch):
     real = estimate.estimates
 
-    def fragile(bounds, goal):
+    def fragile(bounds, *others):
         if any(bound.n_obs == 3 for bound in bounds):
             raise np.linalg.LinAlgError("singular")
-        return real(bounds, goal)
+        return real(bounds, *others)
 
     monkeypatch.setattr(estimate, "estimates", fragile)
     with pytest.warns(mi.ModinfWarning, match="LinAlgError: singular"):

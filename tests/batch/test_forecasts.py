@@ -252,7 +252,7 @@ def test_kept_posteriors_predict_other_rows_without_new_draws(monkeypatch):
 
 def test_forecasts_are_made_again_with_scores_that_failed_unexpectedly(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(work, "run_comparison", lambda *arguments: 1 / 0)
+        patch.setattr(work, "compare_bound", lambda *arguments: 1 / 0)
         assert (job({"criterion": "aic"}).predictions["status"] == "failed").all()
     assert job({"criterion": "aic"}).predictions["mean"][:2].tolist() == pytest.approx([5.5, 20])
 

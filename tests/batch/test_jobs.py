@@ -284,7 +284,7 @@ def test_damaged_files_are_made_again_with_the_same_seed(pieces):
 def test_an_unexpected_error_is_tried_again(pieces, monkeypatch):
     real = estimate.estimates
     with monkeypatch.context() as patch:
-        patch.setattr(estimate, "estimates", lambda bounds, goal: real(bounds, goal) if pieces[-1] != "7" else 1 / 0)
+        patch.setattr(estimate, "estimates", lambda *arguments: real(*arguments) if pieces[-1] != "7" else 1 / 0)
         assert "ZeroDivisionError" in reasons(job())["7"]
     assert job().failures.empty
     assert pieces == ["007", "7", "NA", "7"]

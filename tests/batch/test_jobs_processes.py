@@ -20,6 +20,7 @@ import modinf_pymc as mi
 from modinf_pymc._batch.jobs import work
 from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._batch.running import pools, schedule
+from modinf_pymc._batch.sharing import history
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
 
@@ -215,6 +216,26 @@ def test_three_nights_on_dask_with_a_worker_paused(cluster, tmp_path, monkeypatc
         assert_same(out, mi.run_job(path, out=tmp_path / f"fresh{night}", workers=1))
     assert f"The worker {first} has paused" in capsys.readouterr().err
     set_status(client, "running")
+
+
+def test_sharing_a_backtest_and_the_monitor_on_dask(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "PIECE_GROUPS", 5)
+    monkeypatch.setattr(schedule, "QUICK_PIECE", (10, 200_000))
+    rng, rows = np.random.default_rng(0), pd.DataFrame({"store": np.repeat(range(12), 9), "t": np.tile(range(9), 12)})
+    rows["units"] = rng.poisson(rng.gamma(3, 3, 12)[rows["store"]])
+    job = {"data": tmp_path / "sales.csv", "by": "store", "share": True, "seed": 1}
+    job["models"] = {"m": {"family": "poisson", "formula": "units", "priors": {"mu": "Gamma(a, b)"}}}
+    job["backtest"], job["predict"] = (
+        {"time": "t", "horizon": 2, "origins": 1},
+        {"time": "t", "horizon": 2, "total": True},
+    )
+    for night in (8, 9):
+        rows[rows["t"] < night].to_csv(job["data"], index=False)
+        there = mi.run_job(job, out=tmp_path / "there", update=True, scheduler=cluster.address, wait=60)
+        here = mi.run_job(job, out=tmp_path / "here", update=True, workers=1)
+    assert len(there.monitor) == 12
+    for name in ("priors", "estimates", "backtest", "predictions", "totals", "monitor"):
+        pd.testing.assert_frame_equal(getattr(there, name), getattr(here, name), check_exact=True)
 
 
 def test_a_job_stops_when_every_worker_stays_paused(cluster, tmp_path, monkeypatch):

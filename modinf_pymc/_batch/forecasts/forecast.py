@@ -1,12 +1,13 @@
 """Predictions as rows of a table, made so that a row which cannot be predicted spoils no other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from modinf_pymc._batch.forecasts.kept import kept_forecasts
 from modinf_pymc._batch.groups.fits import Failure, attempt
 from modinf_pymc._batch.groups.keys import Groups, key_texts, on_their_own
 from modinf_pymc._calls import share
@@ -19,6 +20,7 @@ from modinf_pymc._results.weighted import WeightedDistributions
 from modinf_pymc.errors import SpecError
 
 QUANTILES = (0.025, 0.5, 0.975)
+KEPT = ""  # among a forecast's columns, what the monitor needs of each row
 AVERAGE = "average"  # in the column `model`
 UNKNOWN_GROUP = Failure("DataError", "The data has no group with this row's key, so there is no fit to predict from.")
 EMPTY_KEY = Failure("DataError", "This row has an empty group key.")
@@ -35,6 +37,9 @@ class Forecasting:
     method: str = "ml"
     criterion: str | None = None
     average: bool = False
+    time: str | None = None  # the column that makes the rows a series, whose forecasts are kept for the monitor
+    horizon: int | None = None
+    total: bool = False
 
     @property
     def numbers(self) -> list[str]:
@@ -56,11 +61,12 @@ class NewRows:
 
     table: Table
     strays: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    time: str | None = None  # a column that must be usable although no model may read it
 
     def take(self, index: np.ndarray) -> "NewRows":
         """Give the rows at these positions."""
         strays = {i: self.strays[row] for i, row in enumerate(index.tolist()) if row in self.strays}
-        return NewRows(on_their_own(self.table.take(index)), strays)
+        return NewRows(on_their_own(self.table.take(index)), strays, self.time)
 
 
 def checked_quantiles(levels: Any) -> tuple[float, ...]:
@@ -88,7 +94,7 @@ def _unusable(result: Fit, new: NewRows) -> dict[int, Failure]:
     bounds, found = [fit._bound for fit in fits_in(result)], {}
     for row, cells in new.strays.items():
         for name, reason in cells.items():
-            if any(name in bound.predictor_columns for bound in bounds):
+            if name == new.time or any(name in bound.predictor_columns for bound in bounds):
                 found[row] = Failure("DataError", reason)
     waiting = [np.setdiff1d(np.arange(len(new.table)), list(found))]
     while waiting:
@@ -133,7 +139,21 @@ def _predicted(result: Fit, table: Table, options: Forecasting, seed: int) -> tu
     predictive = predict(result, table, uncertainty=options.uncertainty, seed=seed)
     # The predictive's notes refer to those of such fits, which the reader of a table does not have at hand.
     reasons = [note for fit in fits_in(result) if fit.status != "ok" for note in fit._diagnostics]
-    return _numbers(predictive, options), tuple(dict.fromkeys([*predictive._diagnostics, *reasons]))
+    kept = {KEPT: kept_forecasts(predictive, table, options.time)} if options.time else {}
+    return _numbers(predictive, options) | kept, tuple(dict.fromkeys([*predictive._diagnostics, *reasons]))
+
+
+def over_usable_rows[T](
+    result: Fit, new: NewRows, work: Callable[[Table, np.ndarray], T]
+) -> tuple[T | Failure | None, np.ndarray, dict[int, Failure]]:
+    """Do `work` on the rows that a fit can read, if any. Give its result, their positions, and the others' reasons."""
+    usable = np.arange(len(new.table))
+    found = None if new.strays else attempt(work, new.table, usable)
+    if found is not None and not isinstance(found, Failure):
+        return found, usable, {}
+    reasons = _unusable(result, new)
+    usable = np.setdiff1d(usable, list(reasons))
+    return attempt(work, new.take(usable).table, usable) if len(usable) else None, usable, reasons
 
 
 def forecast(model: str | None, result: Fit | Failure, new: NewRows, how: Forecasting, seed: int) -> Forecast:
@@ -141,12 +161,8 @@ def forecast(model: str | None, result: Fit | Failure, new: NewRows, how: Foreca
     size = len(new.table)
     if isinstance(result, Failure):
         return refused(model, size, replace(result, reason=f"This group has no fit. {result.reason}"))
-    usable, reasons = np.arange(size), {}
-    found = None if new.strays else attempt(_predicted, result, new.table, how, seed)
-    if found is None or isinstance(found, Failure):
-        reasons = _unusable(result, new)
-        usable = np.setdiff1d(usable, list(reasons))
-        found = attempt(_predicted, result, new.take(usable).table, how, seed) if len(usable) else ({}, ())
+    found, usable, reasons = over_usable_rows(result, new, lambda table, _: _predicted(result, table, how, seed))
+    found = found or ({}, ())
     numbers: dict[str, Any]
     if isinstance(found, Failure):
         (numbers, notes), status = ({}, found.notes), "failed"
@@ -154,9 +170,10 @@ def forecast(model: str | None, result: Fit | Failure, new: NewRows, how: Foreca
         (numbers, notes), status = found, gravest(fit.status for fit in fits_in(result))
     columns: Forecast = {"model": [model] * size}
     for name, values in numbers.items():
-        spread = np.full(size, np.nan)
+        spread = np.full(size, np.nan, object if name == KEPT else float)
         spread[usable] = values
         columns[name] = spread.tolist()
-    undefined = set(usable[np.isnan(list(numbers.values())).all(axis=0)].tolist()) if numbers else set()
+    shown = [values for name, values in numbers.items() if name != KEPT]
+    undefined = set(usable[np.isnan(shown).all(axis=0)].tolist()) if shown else set()
     columns["status"] = ["failed" if row in reasons or row in undefined else status for row in range(size)]
     return columns | {"notes": [reasons[row].notes if row in reasons else notes for row in range(size)]}

@@ -59,13 +59,17 @@ def _needed_columns(examples: Sequence[tuple[Model | CustomModel, Table]], heade
 
 
 def read_new_data(
-    files: Files, options: Options, by: Sequence[str], examples: Sequence[tuple[Model | CustomModel, Table]]
+    files: Files,
+    options: Options,
+    by: Sequence[str],
+    examples: Sequence[tuple[Model | CustomModel, Table]],
+    time: str | None = None,
 ) -> NewData:
-    """Read the rows to predict. `examples` pairs each model with some rows that it is fitted to."""
+    """Read the rows to predict. `examples` pairs each model with some rows that it is fitted to, and any `time`."""
     specs = [model for model, _ in examples if isinstance(model, Model)]
     header = header_of(files, options, [*by, *(name for model in specs for name in plan_of(model).predictor_columns)])
     header += [name for name in folder_columns(files, 0) if name not in header]
-    needed = _needed_columns(examples, header)
+    needed = _needed_columns(examples, header) | ({time: examples[0][1].columns[time]} if time else {})
     text = [*by, *(name for name, column in needed.items() if _is_text(column))]
     numeric = numeric_columns(specs)
     numeric |= {name for name, column in needed.items() if column.dtype.kind == "f"}
@@ -84,5 +88,5 @@ def read_new_data(
             shown[name] = _other_column(files, own, name)
     table = make_table(frame[list(needed) or list(frame)[:1]].set_axis(files.labels(frame.index)))
     strays = {int(frame.index.get_loc(place)): cells for place, cells in found.strays.items()}
-    rows = NewRows(with_spellings(table), strays)
+    rows = NewRows(with_spellings(table), strays, time)
     return NewData(pd.DataFrame(shown), rows, [note.within("In the new data: ") for note in found.notes])

@@ -1,7 +1,9 @@
 """Fit one model to each group of a batch, so that no group's trouble reaches another."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from modinf_pymc._backend.spec.builder import bind_design
 from modinf_pymc._batch.groups.keys import Batch
 from modinf_pymc._calls import choice
 from modinf_pymc._data.design import make_design
+from modinf_pymc._data.learnt import Learnt
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostics, as_text, diagnostic
 from modinf_pymc._inference.methods import Method, Sampling, all_methods
@@ -24,6 +27,9 @@ from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc.errors import ModinfError, NotConjugateError, SpecError
 
 COLUMNS: dict[str, Any] = {"parameter": str, "estimate": float, "stderr": float, "status": str, "notes": str}
+
+# Warning filters and compiled code belong to the whole process, so a worker's threads take turns.
+ONE_AT_A_TIME = threading.Lock()
 
 type Row = tuple[str | None, float, float, str, str]  # as COLUMNS
 
@@ -40,6 +46,9 @@ class Failure:
     def notes(self) -> Diagnostics:
         """The reason, as a diagnostic."""
         return (diagnostic("failed" if self.ours else "unexpected_error", reason=self.reason),)
+
+
+NOT_WANTED = Failure("", "")  # in the place of a group that needs no fit
 
 
 @dataclass(frozen=True)
@@ -75,32 +84,43 @@ def attempt[T](work: Callable[..., T], *arguments: Any) -> T | Failure:
         return Failure(type(error).__name__, f"Unexpected {type(error).__name__}: {error}", ours=False)
 
 
-def bind_groups(model: Model | CustomModel, batch: Batch, missing: str) -> list[BoundModel | Failure]:
-    """Bind each group as if it were alone."""
+def bind_groups(
+    model: Model | CustomModel, batch: Batch, missing: str, learnt: Learnt | None = None
+) -> list[BoundModel | Failure]:
+    """Bind each group as if it were alone, or else with the transforms and levels that were `learnt` from all."""
     # Nothing is learnt from the rows of such a model, so if all of them are sound, they are checked just once.
     if (
         isinstance(model, Model)
         and not plan_of(model).predictors
         and not (plan_of(model).family.labelled or model.sampling)
+        and np.diff(batch.edges).all()
     ):
         whole = attempt(make_design, model, batch.table, missing)
         if not isinstance(whole, Failure) and len(whole.table) == len(batch.table):
             return [bind_design(whole.subset(batch.positions(i))) for i in range(len(batch))]
-    return [attempt(lambda i: bind(model, batch.group(i), missing), i) for i in range(len(batch))]
+    return [attempt(lambda i: bind(model, batch.group(i), missing, learnt), i) for i in range(len(batch))]
 
 
-def _stacked(bounds: Sequence[BoundModel], fit_together: Callable[..., Sequence[ModelFit]]) -> list[ModelFit | Failure]:
+def _stacked(
+    pairs: Sequence[tuple[BoundModel, ModelFit | None]], fit_together: Callable[..., Sequence[ModelFit]]
+) -> list[ModelFit | Failure]:
     """Fit in one stack. If that raises, halve it until the groups at fault stand alone."""
-    found = attempt(fit_together, bounds)
+    found = attempt(fit_together, *zip(*pairs, strict=True))
     if not isinstance(found, Failure):
         return list(found)
-    half = len(bounds) // 2
-    return _stacked(bounds[:half], fit_together) + _stacked(bounds[half:], fit_together) if half else [found]
+    half = len(pairs) // 2
+    return _stacked(pairs[:half], fit_together) + _stacked(pairs[half:], fit_together) if half else [found]
 
 
-def fit_groups(bounds: Sequence[BoundModel | Failure], how: Fitting, batch: Batch) -> Iterator[ModelFit | Failure]:
-    """Yield each group's fit. Draws are made only as they are asked for, so they need not pile up."""
-    method, sound = how.method, [bound for bound in bounds if not isinstance(bound, Failure)]
+def fit_groups(
+    bounds: Sequence[BoundModel | Failure], how: Fitting, batch: Batch, earlier: Sequence[ModelFit | None] = ()
+) -> Iterator[ModelFit | Failure]:
+    """Yield each group's fit, which may set out from its `earlier` one.
+
+    Draws are made only as they are asked for, so they need not pile up.
+    """
+    method = how.method
+    sound = [(bound, fit) for bound, fit in zip_longest(bounds, earlier) if not isinstance(bound, Failure)]
     stacked = iter(_stacked(sound, method.fit_together) if sound and method.fit_together else ())
     for i, bound in enumerate(bounds):
         if isinstance(bound, Failure):

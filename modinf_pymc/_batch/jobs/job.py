@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from modinf_pymc._analysis.quantities.expressions import named_texts
+from modinf_pymc._batch.backtests.rolling import BACKTEST_COLUMNS, Backtesting, require_own_names
 from modinf_pymc._batch.files.sources import Files, find_files
 from modinf_pymc._batch.forecasts.forecast import QUANTILES, Forecasting, checked_quantiles
+from modinf_pymc._batch.forecasts.totals import total_columns
 from modinf_pymc._batch.groups.fits import COLUMNS
 from modinf_pymc._batch.groups.keys import key_names
 from modinf_pymc._batch.jobs.custom_identity import custom_record
+from modinf_pymc._batch.monitor.arrivals import MONITOR_COLUMNS, TEST_COLUMNS
+from modinf_pymc._batch.sharing.learning import with_free_names
 from modinf_pymc._calls import amount, choice, whole
 from modinf_pymc._data.files.options import Options, character, names
 from modinf_pymc._inference.methods import Sampling, all_methods
@@ -27,6 +31,7 @@ from modinf_pymc._spec.settings import read_settings, require_within_limits
 from modinf_pymc.errors import SpecError, suggest
 
 VERSION = 1
+BY_BACKTEST = "backtest"  # the criterion
 ESTIMATE_COLUMNS: dict[str, Any] = {"model": str, "method": str} | COLUMNS
 INTERVAL_COLUMNS: dict[str, Any] = {"lower": float, "upper": float, "n_obs": "int64"}  # after those
 FAILURE_COLUMNS: dict[str, Any] = {"model": str, "method": str, "error": str, "reason": str}
@@ -57,6 +62,16 @@ class _PredictKeys(_Keys):
     criterion: str | None = None
     average: bool = False
     uncertainty: bool | None = None
+    time: str | None = None
+    horizon: int | None = None
+    total: bool = False
+
+
+class _BacktestKeys(_Keys):
+    time: str
+    horizon: int
+    origins: int
+    season: int | None = None
 
 
 class _JobKeys(_Keys):
@@ -82,10 +97,12 @@ class _JobKeys(_Keys):
     l1_ratio: float = 0.0
     quantities: dict[str, str] | list[str] = {}
     keep: bool = False
+    share: bool = False
     predict: _PredictKeys | None = None
+    backtest: _BacktestKeys | None = None
 
 
-_TABLES: dict[Any, type[_Keys]] = {"read": _ReadKeys, "predict": _PredictKeys}
+_TABLES: dict[Any, type[_Keys]] = {"read": _ReadKeys, "predict": _PredictKeys, "backtest": _BacktestKeys}
 
 
 @dataclass(frozen=True)
@@ -107,7 +124,10 @@ class Job:
     l1_ratio: float
     quantities: dict[str, str]
     keep: bool
+    share: bool
+    has_open_method: bool
     forecasting: Forecasting
+    backtesting: Backtesting | None
     settings: dict[str, Any]
 
     def files(self, name: str) -> Files:
@@ -123,6 +143,16 @@ class Job:
     def criteria(self) -> tuple[str, ...]:
         """The names of the criteria."""
         return self.comparison.criteria if self.comparison else ()
+
+    @property
+    def times(self) -> list[str]:
+        """The columns of times that the backtest and the forecasts name."""
+        return [name for name in (self.backtesting and self.backtesting.time, self.forecasting.time) if name]
+
+    def with_method(self, method: str) -> "Job":
+        """Give the job with the one method that it had left open."""
+        forecasting, settings = replace(self.forecasting, method=method), self.settings | {"methods": [method]}
+        return replace(self, methods=(method,), forecasting=forecasting, settings=settings)
 
     @property
     def score_columns(self) -> dict[str, Any]:
@@ -151,7 +181,7 @@ def _complaint(error: Mapping[str, Any]) -> str:
             return f"[{table}] has no key {key!r}. In TOML, the job's own keys must come before the first table."
         return f"{f'[{table}]' if table else 'A job'} has no key {key!r}. {suggest(key, known)}"
     if error["type"] == "missing":
-        return f"A job needs the key {key!r}."
+        return f"{f'[{table}]' if table else 'A job'} needs the key {key!r}."
     need = "a table" if "dict" in error["msg"] else error["msg"].removeprefix("Input should be ")
     need = "a name or a list of names" if known[key].annotation == str | list[str] else need
     return f"{f'{table}.' if table else ''}{key} must be {need}, not {error['input']!r}."
@@ -197,13 +227,13 @@ def _model(name: str, spec: Any) -> Model | CustomModel:
 
 
 def _comparison(keys: _JobKeys, sampling: Sampling) -> CompareOptions | None:
-    if not keys.criteria:
+    if not (criteria := tuple(name for name in names("criteria", keys.criteria) if name != BY_BACKTEST)):
         if idle := [key for key in _COMPARISON_KEYS if getattr(keys, key) != _JobKeys.model_fields[key].default]:
             raise SpecError(f"{idle[0]} acts on criteria, but the job has none.")
         return None
     prior_probabilities(list(keys.models), keys.model_priors)
     return CompareOptions(
-        criteria=names("criteria", keys.criteria),
+        criteria=criteria,
         model_priors=keys.model_priors,
         refit=keys.refit,
         missing=keys.missing,
@@ -212,7 +242,7 @@ def _comparison(keys: _JobKeys, sampling: Sampling) -> CompareOptions | None:
     )
 
 
-def checked_forecasting(
+def _checked_forecasting(
     given: Mapping[str, Any] | None, methods: Sequence[str], criteria: Sequence[str]
 ) -> Forecasting:
     """Check the keys of [predict] against the job's methods and criteria."""
@@ -222,11 +252,33 @@ def checked_forecasting(
     method, criterion = keys.method or next(iter(methods), "ml"), keys.criterion
     if keys.method is not None and choice(method, "predict.method", all_methods()) not in methods:
         raise SpecError(f"predict.method is {method!r}, which is not among the job's methods. Add it to methods.")
-    if criterion is not None and choice(criterion, "predict.criterion", all_criteria()) not in criteria:
+    if criterion is not None and choice(criterion, "predict.criterion", [*all_criteria(), BY_BACKTEST]) not in criteria:
+        if criterion == BY_BACKTEST:
+            raise SpecError("predict.criterion is 'backtest', but the job has no table [backtest].")
         raise SpecError(f"predict.criterion is {criterion!r}, which is not among the job's criteria. Add it there.")
     if keys.average and criterion is None:
         raise SpecError("predict.average needs a predict.criterion to weight the models by.")
-    return Forecasting(checked_quantiles(keys.quantiles), keys.uncertainty, method, criterion, keys.average)
+    if keys.horizon is not None and (keys.time is None or keys.data is not None):
+        raise SpecError("predict.horizon makes the rows to predict, so it needs predict.time, and no predict.data.")
+    horizon = None if keys.horizon is None else whole(keys.horizon, "predict.horizon")
+    quantiles = checked_quantiles(keys.quantiles)
+    return Forecasting(quantiles, keys.uncertainty, method, criterion, keys.average, keys.time, horizon, keys.total)
+
+
+def forecasting_of(settings: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Forecasting:
+    """Check a job's [predict], with any `changes`."""
+    given = settings["predict"] if changes is None else (settings["predict"] or {}) | dict(changes)
+    criteria = [*settings["criteria"], *([BY_BACKTEST] if settings["backtest"] else [])]
+    return _checked_forecasting(given, settings["methods"], criteria)
+
+
+def unscored_ranking(settings: Mapping[str, Any], sharing: Sequence[str]) -> list[str]:
+    """Order the models for a series that is too short to score, with those that share priors first.
+
+    Without shared priors or a backtest, a group has no score only where its models have failed.
+    """
+    is_short = bool(sharing) or (settings["predict"] or {}).get("criterion") == BY_BACKTEST
+    return list(dict.fromkeys([*sharing, *settings["models"]])) if is_short else []
 
 
 def read_options(read: Mapping[str, Any], by: Sequence[str]) -> Options:
@@ -254,15 +306,37 @@ def _require_work(keys: _JobKeys, methods: tuple[str, ...]) -> None:
         raise SpecError("keep and quantities act on fits, but the job has no methods.")
 
 
+def _backtesting(keys: _JobKeys, methods: tuple[str, ...]) -> Backtesting | None:
+    if keys.backtest is None:
+        if BY_BACKTEST in names("criteria", keys.criteria):
+            raise SpecError("The criterion 'backtest' needs the table [backtest], with time, horizon and origins.")
+        return None
+    if not methods:
+        raise SpecError("A backtest needs fits, but the job has no methods.")
+    require_own_names(keys.models)
+    key_names(keys.by, BACKTEST_COLUMNS)
+    return Backtesting(**keys.backtest.model_dump())
+
+
+def _require_sharing(job: Job) -> None:
+    with_free_names(job.models, job.by)
+    if refits := [name for name in job.criteria if all_criteria()[name].fit == "refit"]:
+        raise SpecError(f"{refits[0]} would score rows that the shared priors have seen. Use the table [backtest].")
+
+
 def _checked(keys: _JobKeys, folder: Path) -> Job:
     whole(keys.version, "version")
     if not keys.models:
         raise SpecError("A job needs at least one model, such as [models.poisson] with family = 'poisson'.")
     models = {name: _model(name, spec) for name, spec in keys.models.items()}
     methods = tuple(choice(name, "A method", all_methods()) for name in names("methods", keys.methods))
+    is_open = keys.share and "methods" not in keys.model_fields_set
+    if is_open:  # until the data shows whether there is a closed form
+        methods = ((keys.predict and keys.predict.method) or "laplace",)
     _require_work(keys, methods)
     sampling = Sampling(keys.draws, keys.tune, keys.chains, cores=1, progress=False)
-    comparison, by = _comparison(keys, sampling), key_names(keys.by, ())
+    backtesting, by = _backtesting(keys, methods), key_names(keys.by, ())
+    comparison = _comparison(keys, sampling)
     written: dict[str, Any] = {
         "by": by,
         "methods": list(methods),
@@ -272,9 +346,14 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         },
         "quantities": named_texts(keys.quantities) if keys.quantities else {},
     }
-    forecasting = checked_forecasting(keys.model_dump()["predict"], methods, written["criteria"])
-    if keys.predict and keys.predict.data is None and not keys.keep:
-        raise SpecError("[predict] needs the key 'data': the file of rows to predict.")
+    forecasting = forecasting_of(keys.model_dump() | written)
+    if (
+        keys.predict
+        and keys.predict.data is None
+        and not forecasting.horizon
+        and (not keys.keep or forecasting.time or forecasting.total)
+    ):
+        raise SpecError("[predict] needs the key 'data', the file of rows to predict, or else 'time' and 'horizon'.")
     job = Job(
         folder=folder,
         data=keys.data,
@@ -291,10 +370,20 @@ def _checked(keys: _JobKeys, folder: Path) -> Job:
         l1_ratio=ml_target(keys.penalty, keys.l1_ratio).l1_ratio,
         quantities=written["quantities"],
         keep=keys.keep,
+        has_open_method=is_open and not (keys.predict and keys.predict.method),
+        share=keys.share,
         forecasting=forecasting,
+        backtesting=backtesting,
         settings=keys.model_dump() | written,
     )
     key_names(by, ESTIMATE_COLUMNS | FAILURE_COLUMNS | job.score_columns)
+    key_names(by, total_columns(forecasting) if forecasting.total else ())
+    key_names(
+        [*by, forecasting.time] if forecasting.time and forecasting.time not in by else [],
+        [*MONITOR_COLUMNS, *TEST_COLUMNS, "drifted"],
+    )
+    if job.share:
+        _require_sharing(job)
     return job
 
 

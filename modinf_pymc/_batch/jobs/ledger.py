@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from modinf_pymc._batch.jobs import fit_archive
-from modinf_pymc._batch.jobs.work import Part, Record, Task
+from modinf_pymc._batch.jobs.records import Part, Record, Task
 from modinf_pymc._diagnostics import CODES
 from modinf_pymc._store.files import is_intact, sealed, write_atomically
 from modinf_pymc._store.values import decode, encode

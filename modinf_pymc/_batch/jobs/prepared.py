@@ -14,10 +14,15 @@ from modinf_pymc._backend.bind import bind
 from modinf_pymc._batch.files.reading import column_formula, numeric_columns, only_column, read_rows, text_levels
 from modinf_pymc._batch.files.shuffle import Shards, gather
 from modinf_pymc._batch.files.sources import Files, excerpts, header_of, read_alike
+from modinf_pymc._batch.forecasts.future import future_rows, require_functions_of_time, with_checked_times
 from modinf_pymc._batch.forecasts.new_data import NewData, read_new_data
 from modinf_pymc._batch.groups.fits import Failure, attempt, check_groups, check_method
-from modinf_pymc._batch.groups.keys import Groups, split
-from modinf_pymc._batch.jobs.job import Job
+from modinf_pymc._batch.groups.keys import Groups, key_texts, split
+from modinf_pymc._batch.jobs.job import BY_BACKTEST, Job
+from modinf_pymc._batch.series.outcome import Outcome, outcome_of
+from modinf_pymc._batch.series.times import check_times
+from modinf_pymc._batch.sharing.history import History
+from modinf_pymc._batch.sharing.learning import sharing_method, with_free_names
 from modinf_pymc._data.dates import with_spellings
 from modinf_pymc._data.files.naming import candidates
 from modinf_pymc._data.table import Table, make_table
@@ -51,6 +56,18 @@ class Prepared:
     notes: list[Diagnostic]
     new: NewData | None = None
     quantities: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # those that each model has
+    outcome: Outcome | None = None  # where the job has times or totals
+    newcomers: Shard | None = None  # the groups that have only rows to predict, where priors are shared
+
+    def history(self) -> History:
+        """Give the rows that priors are learnt from."""
+        shards = range(self.n_shards)
+        time = self.job.backtesting.time if self.job.backtesting else None
+        return History(lambda: ((own.table, own.groups) for own in map(self.shard, shards)), self.job.missing, time)
+
+    def shard_or_newcomers(self, number: int) -> Shard:
+        """Give a shard, or after the last of them the newcomers."""
+        return self.newcomers if self.newcomers and number == self.n_shards else self.shard(number)
 
     def tables(self) -> Iterator[Table]:
         """Yield each group's rows."""
@@ -76,7 +93,7 @@ def _with_formulas(job: Job, files: Files) -> Job:
 
 def _columns(job: Job, files: Files) -> tuple[str, ...]:
     """Name the columns to read, with the keys first. A CustomModel may read any."""
-    used = [name for model in job.specs for name in plan_of(model).columns]
+    used = [*(name for model in job.specs for name in plan_of(model).columns), *job.times]
     if job.comparison and job.comparison.splitting.split_by:
         used.append(job.comparison.splitting.split_by)
     if shared := [name for name in job.by if name in used]:
@@ -125,6 +142,8 @@ def _check(prepared: Prepared) -> None:
     if next(prepared.tables(), None) is None:
         raise DataError(f"{job.folder / job.data}: Every row has an empty group key.")
     for name, model in job.models.items():
+        if job.share and name in with_free_names(job.models, job.by):
+            continue  # its priors have no numbers yet
         try:
             for method in job.methods:
                 check_method(model, method, prepared.tables(), job.missing)
@@ -165,6 +184,54 @@ def _quantities(prepared: Prepared) -> dict[str, dict[str, str]]:
     return found
 
 
+def _with_sharing_method(prepared: Prepared) -> Job:
+    job = prepared.job
+    method = sharing_method(None if job.has_open_method else job.forecasting.method, job.models, prepared.history())
+    return job.with_method(method) if job.has_open_method else job
+
+
+def _outcome(prepared: Prepared) -> Outcome | None:
+    job, how = prepared.job, prepared.job.forecasting
+    uses = {"A backtest": job.backtesting, "predict.time": how.time, "predict.total": how.total}
+    if not (purpose := next((name for name, is_used in uses.items() if is_used), None)):
+        return None
+    for time in job.times:
+        check_times(prepared.tables(), time)
+    outcome = outcome_of(job.models, prepared.tables(), job.missing, purpose)
+    if how.criterion == BY_BACKTEST:
+        outcome.require_one_scale()
+    return outcome
+
+
+def _keys(prepared: Prepared) -> pd.DataFrame:
+    return pd.concat([prepared.shard(i).groups.keys for i in range(prepared.n_shards)], ignore_index=True)
+
+
+def _new_data(prepared: Prepared) -> NewData | None:
+    job, how = prepared.job, prepared.job.forecasting
+    if how.time and how.horizon:
+        require_functions_of_time(job.models, how.time)
+        new = future_rows(_keys(prepared), prepared.tables(), how.time, how.horizon)
+    elif job.new_data is not None:
+        examples, files = [(model, prepared.shard(0).table) for model in job.models.values()], job.files(job.new_data)
+        new = read_new_data(files, read_alike(job.read, prepared.files, files), job.by, examples, how.time)
+        new = with_checked_times(new, job.by, how.time) if how.time else new
+    else:
+        return None
+    how.check_names(new.shown.columns)
+    return new
+
+
+def _newcomers(prepared: Prepared) -> Shard | None:
+    if not prepared.job.share or prepared.new is None:
+        return None
+    asked, known = split(prepared.new.shown[prepared.job.by]).keys, set(key_texts(_keys(prepared)))
+    keys = asked[[key not in known for key in key_texts(asked)]].reset_index(drop=True)
+    nothing = np.zeros(0, int)
+    groups = Groups(keys, nothing, np.zeros(len(keys) + 1, int), nothing)
+    return Shard(prepared.shard(0).table.take(nothing), groups, {}) if len(keys) else None
+
+
 def prepare(job: Job, scratch: Callable[[], Path]) -> Prepared:
     """Read a job's data, and finish checking the job. `scratch` gives a folder for data too large for memory."""
     files = job.files(job.data)
@@ -172,14 +239,11 @@ def prepare(job: Job, scratch: Callable[[], Path]) -> Prepared:
     options = replace(job.read, columns=_columns(job, files), levels=text_levels(job.specs))
     shards = gather(files, read_alike(options, files), numeric_columns(job.specs), job.by, scratch)
     prepared = Prepared(job, files, shards.count, lru_cache(1)(lambda i: _shard(job, shards, i)), shards.notes)
+    if job.share:
+        prepared = replace(prepared, job=_with_sharing_method(prepared))
     _check(prepared)
-    new = None
-    if job.new_data is not None:
-        examples = [(model, prepared.shard(0).table) for model in job.models.values()]
-        new_files = job.files(job.new_data)
-        new = read_new_data(new_files, read_alike(job.read, files, new_files), job.by, examples)
-        job.forecasting.check_names(new.shown.columns)
-    return replace(prepared, new=new, quantities=_quantities(prepared))
+    prepared = replace(prepared, outcome=_outcome(prepared), new=_new_data(prepared), quantities=_quantities(prepared))
+    return replace(prepared, newcomers=_newcomers(prepared))
 
 
 def version_1_fingerprint(prepared: Prepared) -> str:

@@ -1,108 +1,63 @@
 """One piece of a job: the fits, scores and forecasts that a few groups still need. This is what runs on a worker."""
 
 import functools
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from modinf_pymc._analysis.intervals.intervals import interval_table
 from modinf_pymc._analysis.intervals.tables import checked_options
+from modinf_pymc._backend.bind import bind
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._batch.backtests.rolling import Backtest
 from modinf_pymc._batch.forecasts.choice import Choice, ranked_models
-from modinf_pymc._batch.forecasts.forecast import NewRows
-from modinf_pymc._batch.groups.fits import Failure, Fitting, attempt, bind_groups, fit_groups, rows_with_limits
-from modinf_pymc._batch.groups.keys import Batch
+from modinf_pymc._batch.forecasts.forecast import KEPT, Forecast, NewRows
+from modinf_pymc._batch.groups.fits import (
+    NOT_WANTED,
+    ONE_AT_A_TIME,
+    Failure,
+    Fitting,
+    attempt,
+    bind_groups,
+    fit_groups,
+    rows_with_limits,
+)
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, to_bytes
-from modinf_pymc._batch.jobs.job import Job
+from modinf_pymc._batch.jobs.job import BY_BACKTEST, Job, unscored_ranking
+from modinf_pymc._batch.jobs.records import (
+    BACKTEST,
+    FORECASTS,
+    SCORES,
+    GroupFits,
+    Order,
+    Part,
+    Piece,
+    Record,
+    Task,
+    choosing_task,
+)
+from modinf_pymc._batch.monitor.pending import pending_rows
+from modinf_pymc._batch.series.series import Series
+from modinf_pymc._batch.series.times import read_times
+from modinf_pymc._batch.sharing.shared import Shared
 from modinf_pymc._calls import quiet
+from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import as_codes, as_text
 from modinf_pymc._results.fit import ModelFit
-from modinf_pymc._selection.compare import run_comparison
+from modinf_pymc._selection.compare import compare_bound
 from modinf_pymc._selection.comparison import Comparison
 from modinf_pymc._selection.criteria import all_criteria
+from modinf_pymc._selection.data import assemble
 from modinf_pymc._spec.model import CustomModel, Model, plan_of
 from modinf_pymc._store.files import versions
 from modinf_pymc._version import __version__
 from modinf_pymc.errors import FitError
 
 REPLICATES = 1000  # for the quantities of a penalised fit, as in `intervals`
-# Warning filters and compiled code belong to the whole process, so a worker's threads take turns.
-_ONE_AT_A_TIME = threading.Lock()
-_NOT_WANTED = Failure("", "")
-
-
-class Task(NamedTuple):
-    """One thing to do for a group: a model's fit by a method, or else `SCORES` or `FORECASTS`."""
-
-    method: str
-    model: str | None = None
-
-
-SCORES, FORECASTS = Task("compare"), Task("predict")
-
-type GroupFits = Mapping[Task, ModelFit | Failure]
-
-
-@dataclass(frozen=True)
-class Order:
-    """What one group needs, and what is known of it already."""
-
-    tasks: Sequence[Task]
-    strays: Mapping[str, str]  # by column, why a cell is unusable
-    new: NewRows | None = None
-    scores: "Record | None" = None  # where they are finished
-    kept: Mapping[Task, bytes] = field(default_factory=dict)  # posteriors that need not be drawn again
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some groups, with an order for each."""
-
-    job: Job
-    batch: Batch
-    orders: Sequence[Order]
-    quantities: Mapping[str, Mapping[str, str]]  # by model
-    release: str = field(default_factory=lambda: __version__)
-
-
-@dataclass
-class Record:
-    """The result of one task. `doubtful` work is done again by the next run."""
-
-    rows: list[Any] = field(default_factory=list)  # of the estimates or the scores, or else forecasts
-    failures: list[list[Any]] = field(default_factory=list)  # each with its model, error and reason
-    weights: dict[str, float] = field(default_factory=dict)  # of the models in the forecasts
-    ranking: list[str] = field(default_factory=list)  # of the models, by the forecasts' criterion
-    codes: list[str] = field(default_factory=list)  # of all its diagnostics
-    doubtful: bool = False
-
-    def fail(self, model: str | None, failure: Failure) -> "Record":
-        """Record a failure."""
-        self.failures.append([model, failure.error, failure.reason])
-        self.codes.append(as_codes(failure.notes))
-        self.doubtful |= not failure.ours
-        return self
-
-
-@dataclass
-class Part:
-    """A piece's results: each group's records, the files of any fits that are kept, and the CPU time it took."""
-
-    records: list[dict[Task, Record]] = field(default_factory=list)
-    kept: list[dict[Task, bytes]] = field(default_factory=list)
-    versions: list[dict[str, str]] = field(default_factory=list)
-    seconds: float = 0.0
-
-    def extend(self, other: "Part") -> None:
-        """Add the results of the groups that follow."""
-        self.records += other.records
-        self.kept += other.kept
-        self.seconds += other.seconds
-        self.versions += [found for found in other.versions if found not in self.versions]
 
 
 def scoring_methods(job: Job) -> list[str]:
@@ -114,7 +69,7 @@ def scoring_methods(job: Job) -> list[str]:
 
 def needed_fits(job: Job, tasks: Sequence[Task], scores: Record | None) -> set[Task]:
     """Name the fits that some tasks rest on."""
-    found = set(tasks) - {SCORES, FORECASTS}
+    found = {task for task in tasks if task.model is not None}
     if SCORES in tasks:
         found |= {Task(method, name) for name in job.models for method in scoring_methods(job)}
     if FORECASTS in tasks:
@@ -126,6 +81,18 @@ def _stray(order: Order, columns: Sequence[str]) -> Failure | None:
     return next((Failure("DataError", order.strays[name]) for name in columns if name in order.strays), None)
 
 
+def _fitting(job: Job, method: str) -> Fitting:
+    penalty, l1_ratio = (job.penalty, job.l1_ratio) if method == "ml" else (None, 0.0)
+    return Fitting(method, penalty, job.sampling, l1_ratio)
+
+
+def _bounds(piece: Piece, name: str) -> list[BoundModel | Failure]:
+    if isinstance(shared := piece.priors.now.get(name), Failure):
+        return [shared] * len(piece.batch)
+    model, learnt = (shared.model, shared.learnt) if shared else (piece.job.models[name], None)
+    return bind_groups(model, piece.batch, piece.job.missing, learnt)
+
+
 def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Iterator[ModelFit | Failure]]:
     """Give one model's fits by method, group after group."""
     job, model = piece.job, piece.job.models[name]
@@ -133,14 +100,12 @@ def _fits(piece: Piece, name: str, needs: Sequence[set[Task]]) -> dict[Task, Ite
     if not tasks:
         return {}
     columns = plan_of(model).columns if isinstance(model, Model) else tuple(piece.batch.table.columns)
-    bounds = bind_groups(model, piece.batch, job.missing)
+    bounds = _bounds(piece, name)
     bounds = [_stray(order, columns) or bound for order, bound in zip(piece.orders, bounds, strict=True)]
     found = {}
     for task in tasks:
-        wanted = [bound if task in own else _NOT_WANTED for own, bound in zip(needs, bounds, strict=True)]
-        penalty, l1_ratio = (job.penalty, job.l1_ratio) if task.method == "ml" else (None, 0.0)
-        how = Fitting(task.method, penalty, job.sampling, l1_ratio)
-        found[task] = fit_groups(wanted, how, piece.batch)
+        wanted = [bound if task in own else NOT_WANTED for own, bound in zip(needs, bounds, strict=True)]
+        found[task] = fit_groups(wanted, _fitting(job, task.method), piece.batch)
     return found
 
 
@@ -175,7 +140,22 @@ def _compare(piece: Piece, i: int, fits: GroupFits) -> Comparison | Failure:
     for task, fit in fits.items():
         if task.method in scoring_methods(job) and not isinstance(fit, Failure):
             ready[task.model]["posterior" if task.method == "sample" else task.method] = fit
-    return attempt(run_comparison, job.models, batch.group(i), job.comparison, batch.group_seed(i), ready)
+    shared = {name: own for name, own in piece.priors.now.items() if isinstance(own, Shared)}
+    models = job.models | {name: own.model for name, own in shared.items()}
+    bound_already = {id(models[name]): fit._bound for name, own in ready.items() for fit in own.values()}
+    learnt = {id(own.model): own.learnt for own in shared.values()}
+
+    def binder(model: Model | CustomModel, rows: Table) -> BoundModel:
+        known = bound_already.get(id(model))
+        return (
+            known
+            if known and len(known.table) == len(rows) == len(batch.positions(i))
+            else bind(model, rows, learnt=learnt.get(id(model)))
+        )
+
+    if isinstance(data := attempt(assemble, models, batch.group(i), job.missing, binder), Failure):
+        return data
+    return attempt(compare_bound, models, data, job.comparison, batch.group_seed(i), ready)
 
 
 def _best(comparison: Comparison, criterion: str) -> str | None:
@@ -185,7 +165,7 @@ def _best(comparison: Comparison, criterion: str) -> str | None:
 def _weights(comparison: Comparison, job: Job) -> dict[str, float]:
     """Give the weight of each model that the group predicts with. Predictive criteria give stacking weights."""
     criterion = job.forecasting.criterion
-    if criterion is None or (best := _best(comparison, criterion)) is None:
+    if criterion in (None, BY_BACKTEST) or (best := _best(comparison, criterion)) is None:
         return {}
     if not job.forecasting.average:
         return {best: 1.0}
@@ -196,7 +176,7 @@ def _weights(comparison: Comparison, job: Job) -> dict[str, float]:
 
 def _scores(job: Job, result: Comparison) -> Record:
     record, best = Record(weights=_weights(result, job)), [_best(result, name) for name in job.criteria]
-    if job.forecasting.criterion:
+    if job.forecasting.criterion in job.criteria:
         record.ranking = ranked_models(result.table, job.forecasting.criterion)
     record.codes = [own.code for own in result._diagnostics]
     shared = [own for own in result._diagnostics if own.model is None]
@@ -219,23 +199,56 @@ def _score(piece: Piece, i: int, fits: GroupFits) -> Record:
     return record
 
 
-def _forecasts(piece: Piece, i: int, fits: GroupFits, scores: Record, new: NewRows) -> Record:
+def _backtests(piece: Piece) -> dict[int, Record]:
+    """Backtest the groups that need it."""
     job, how = piece.job, piece.job.forecasting
+    if not (job.backtesting and piece.outcome and any(BACKTEST in order.tasks for order in piece.orders)):
+        return {}
+    fitting, plug_in = _fitting(job, how.method), how.uncertainty is False
+    test = Backtest(job.models, job.backtesting, piece.outcome, fitting, job.missing, plug_in, piece.priors.before)
+    columns = tuple(piece.batch.table.columns)
+    refusals = [_stray(order, columns) if BACKTEST in order.tasks else NOT_WANTED for order in piece.orders]
+    found = {}
+    for i, tested in enumerate(test.run(piece.batch, refusals)):
+        rows = tested.rows()
+        found[i] = Record(rows, codes=sorted({code for row in rows for code in row[-1].split()}))
+        found[i].doubtful = any(own.doubtful for own in tested.scores.values())
+        if how.criterion == BY_BACKTEST:
+            found[i].weights, found[i].ranking = tested.weights(stacked=how.average), tested.ranking()
+    return found
+
+
+def _pending(piece: Piece, i: int, new: NewRows, forecasts: Sequence[Forecast]) -> list[list[Any]]:
+    """Take what the monitor needs out of some forecasts."""
+    kept, time = [(own["model"], own.pop(KEPT)) for own in forecasts if KEPT in own], piece.job.forecasting.time
+    if not (kept and time and piece.outcome):
+        return []
+    series = attempt(Series.of, piece.batch.group(i), time, piece.outcome, "drop")
+    season = piece.job.backtesting.season if piece.job.backtesting else None
+    return [] if isinstance(series, Failure) else pending_rows(series, read_times(new.table, time), kept, season)
+
+
+def _forecasts(piece: Piece, i: int, fits: GroupFits, scores: Record, new: NewRows) -> Record:
+    job, how, shared = piece.job, piece.job.forecasting, piece.priors.now
 
     @functools.cache
     def fit_of(name: str) -> ModelFit | Failure:
+        if isinstance(own := shared.get(name), Shared) and not len(piece.batch.positions(i)):
+            return attempt(own.unfitted)
         if (task := Task(how.method, name)) in fits:
             return fits[task]
         alone = replace(piece, batch=piece.batch.alone(i), orders=[piece.orders[i]])
         return next(_fits(alone, name, [{task}])[task])
 
-    choice = Choice(list(job.models), scores.weights, scores.ranking, fit_of, how, piece.batch.group_seed(i))
+    ranking = scores.ranking or unscored_ranking(job.settings, list(shared))
+    choice = Choice(list(job.models), scores.weights, ranking, fit_of, how, piece.batch.group_seed(i))
     rows = choice.forecasts(new)
     codes = sorted({own.code for each in rows for notes in each["notes"] for own in notes})
-    return Record(rows, codes=codes, doubtful="unexpected_error" in codes)
+    totals, pending = choice.totals(new) if how.total else [], _pending(piece, i, new, rows)
+    return Record(rows, codes=codes, totals=totals, pending=pending, doubtful="unexpected_error" in codes)
 
 
-def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
+def _do_group(piece: Piece, i: int, fits: GroupFits, backtest: Record | None, part: Part) -> None:
     job, order, seed = piece.job, piece.orders[i], piece.batch.group_seed(i)
     records, kept = {}, {}
     for task in (task for task in order.tasks if task.model is not None):
@@ -249,10 +262,13 @@ def _do_group(piece: Piece, i: int, fits: GroupFits, part: Part) -> None:
         records[task] = Record().fail(task.model, found) if isinstance(found, Failure) else found
     if SCORES in order.tasks:
         records[SCORES] = _score(piece, i, fits)
+    if BACKTEST in order.tasks and backtest:
+        records[BACKTEST] = backtest
     if FORECASTS in order.tasks and order.new is not None:
-        records[FORECASTS] = _forecasts(piece, i, fits, records.get(SCORES) or order.scores or Record(), order.new)
-        if job.forecasting.criterion and SCORES in records:  # if they are tried again, they may choose another model
-            records[FORECASTS].doubtful |= records[SCORES].doubtful
+        scores = records.get(choosing_task(job)) or order.scores or Record()
+        records[FORECASTS] = _forecasts(piece, i, fits, scores, order.new)
+        if job.forecasting.criterion:  # scores that are tried again may choose another model
+            records[FORECASTS].doubtful |= scores.doubtful
     part.records.append(records)
     part.kept.append(kept)
 
@@ -275,14 +291,15 @@ def do_piece(piece: Piece) -> Part:
             f"A worker has modinf_pymc {__version__}, but the job runs {piece.release}. Install one version."
         )
     job, part = piece.job, Part(versions=[versions()])
-    with _ONE_AT_A_TIME, threadpool_limits(1), quiet():
+    with ONE_AT_A_TIME, threadpool_limits(1), quiet():
         start = time.process_time()
         reopened = [_reopened(job, order) for order in piece.orders]
         wanted = [needed_fits(job, order.tasks, order.scores) for order in piece.orders]
         needs = [own - ready.keys() for own, ready in zip(wanted, reopened, strict=True)]
         streams = {task: stream for name in job.models for task, stream in _fits(piece, name, needs).items()}
+        backtests = _backtests(piece)
         for i in range(len(piece.batch)):
             made = {task: next(stream) for task, stream in streams.items()}
-            _do_group(piece, i, {task: made[task] for task in needs[i]} | reopened[i], part)
+            _do_group(piece, i, {task: made[task] for task in needs[i]} | reopened[i], backtests.get(i), part)
         part.seconds = time.process_time() - start
     return part

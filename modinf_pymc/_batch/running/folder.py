@@ -25,7 +25,9 @@ from modinf_pymc.errors import DataError, SpecError
 
 FORMAT, VERSION = "modinf-job", 3
 OUTPUTS = ("estimates.parquet", "scores.parquet", "failures.parquet", "report.html")
-OPTIONAL_OUTPUTS = ("predictions.parquet", "fits.parquet")
+OPTIONAL_OUTPUTS = tuple(
+    f"{name}.parquet" for name in ("predictions", "totals", "fits", "backtest", "priors", "monitor")
+)
 _MANIFEST, _COPY, _NEXT, _SCRATCH = "manifest.json", "parts/manifest.copy", ".modinf-next", ".modinf-scratch"
 _VERSIONED = {"modinf_pymc", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas", "formulaic"}
 
@@ -68,6 +70,8 @@ class _Restarted(_Started):
 
 class _Finished(_Restarted):
     outputs: dict[str, str]
+    shared: dict[str, dict[str, Any]] = pydantic.Field(default_factory=dict)
+    monitor: dict[str, Any] | None = None
 
 
 def _fault(manifest: dict[str, Any]) -> str | None:

@@ -1,29 +1,31 @@
 """Write a job's finished records as tables, a part at a time, and sum them up in notes."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
+from modinf_pymc._batch.backtests.rolling import BACKTEST_COLUMNS
 from modinf_pymc._batch.forecasts.table import ForecastTable, ForecastTally
+from modinf_pymc._batch.forecasts.totals import total_columns
 from modinf_pymc._batch.groups.contrast_consistency import Recoding, may_be_recoded, recodings_among
 from modinf_pymc._batch.groups.fits import typed_frame
 from modinf_pymc._batch.groups.keys import group_name, key_texts, keyed, keyless_note
 from modinf_pymc._batch.jobs.job import ESTIMATE_COLUMNS, FAILURE_COLUMNS, INTERVAL_COLUMNS, Job
 from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._batch.jobs.prepared import Prepared
+from modinf_pymc._batch.jobs.records import BACKTEST, FORECASTS, SCORES, Record, Task, choosing_task
 from modinf_pymc._batch.jobs.tasks import Tasks
-from modinf_pymc._batch.jobs.work import FORECASTS, SCORES, Record, Task
 from modinf_pymc._batch.running.staging import Staging
 from modinf_pymc._data.table import Table
 from modinf_pymc._diagnostics import Diagnostic, as_codes, as_text, diagnostic, plural
 from modinf_pymc._report.attention import needs_care, unused_name
 from modinf_pymc._report.overview import Overview, labels_of
 from modinf_pymc._report.summary import JobSummary
-from modinf_pymc._spec.model import Model
+from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._store.files import versions
 
 FIT_COLUMNS: dict[str, Any] = {"model": str, "method": str, "weight_": float, "archive_": str, "member_": str}
@@ -52,6 +54,10 @@ def _columns(job: Job) -> dict[str, dict[str, Any]]:
         "scores": job.score_columns | yielding({f"best_{name}": str for name in job.criteria}),
         "failures": FAILURE_COLUMNS,
     }
+    if job.backtesting:
+        found["backtest"] = BACKTEST_COLUMNS | yielding({"weight": float})
+    if job.forecasting.total:
+        found["totals"] = total_columns(job.forecasting) | yielding({})
     return found | {"fits": FIT_COLUMNS} if job.keep else found
 
 
@@ -81,7 +87,8 @@ def find_job_recodings(prepared: Prepared, tasks: Tasks, fitted: set[tuple[int, 
 
     found: dict[tuple[int, str], Recoding] = {}
     for name, model in prepared.job.models.items():
-        if isinstance(model, Model) and may_be_recoded(model, prepared.shard(0).table):
+        is_shared = prepared.job.share and bool(plan_of(model).hyperparameters)  # so all groups have one coding
+        if isinstance(model, Model) and not is_shared and may_be_recoded(model, prepared.shard(0).table):
             found |= {(group, name): own for group, own in recodings_among(model, groups(name)).items()}
     return found
 
@@ -108,17 +115,23 @@ class _Part:
 
     def add(self, group: int, keys: Mapping[Task, str]) -> None:
         records = {task: self._ledger.record(key) for task, key in keys.items() if task != FORECASTS}
-        scores = records.get(SCORES, Record())
+        scores, weights = records.get(SCORES, Record()), records.get(choosing_task(self._job), Record()).weights
         for task, record in records.items():
             if task.model is not None and record.rows:
                 self._add_fit(group, task.model, task.method, record)
                 if self._job.keep:
                     place = self._ledger.entries[keys[task]].archive, keys[task]
-                    self._rows["fits"].append(
-                        [group, task.model, task.method, scores.weights.get(task.model, 0), *place]
-                    )
+                    self._rows["fits"].append([group, task.model, task.method, weights.get(task.model, 0), *place])
         self._rows["scores"] += [[group, *row] for row in scores.rows]
         self._rows["failures"] += [[group, *row] for row in _failures(self._job, records)]
+        if tested := records.get(BACKTEST):
+            weighted = (
+                [*row[:-1], tested.weights.get(row[0], 0.0 if tested.weights else np.nan), row[-1]]
+                for row in tested.rows
+            )
+            self._rows["backtest"] += [[group, *row] for row in weighted]
+        if self._job.forecasting.total and FORECASTS in keys:
+            self._rows["totals"] += [[group, *row] for row in self._ledger.record(keys[FORECASTS]).totals]
 
     def _add_fit(self, group: int, model: str, method: str, record: Record) -> None:
         recoding = self._recodings.get((group, model))
@@ -149,6 +162,8 @@ class _Part:
 def _trouble_notes(overview: Overview) -> list[Diagnostic]:
     notes = []
     by = overview.by
+    if drifted := overview.accuracy.drifted:
+        notes.append(diagnostic("groups_drifted", count=len(drifted)))
     if len(failures := overview.failures.dropna(subset=by)):
         count = plural(overview.n_failed_groups, "group")
         name = group_name(failures[by], 0)
@@ -219,8 +234,10 @@ def _write_predictions(
     return new.notes + tally.notes()
 
 
-def write_tables(prepared: Prepared, tasks: Tasks, ledger: Ledger, staging: Staging) -> Outputs:
-    """Write the records of every task."""
+def write_tables(
+    prepared: Prepared, tasks: Tasks, ledger: Ledger, staging: Staging, monitor: Iterable[pd.DataFrame]
+) -> Outputs:
+    """Write the records of every task, and any parts of the `monitor`."""
     recodings = find_job_recodings(prepared, tasks, _fitted(tasks, ledger))
     keyless = _keyless_notes(prepared, tasks)
     summary = JobSummary(list(prepared.job.by))
@@ -229,6 +246,11 @@ def write_tables(prepared: Prepared, tasks: Tasks, ledger: Ledger, staging: Stag
         for name, frame in frames.items():
             staging.table(name).write(frame)
         summary.add_groups(frames["estimates"], frames["scores"], frames["failures"], part.unlike)
+        if "backtest" in frames:
+            summary.overview.accuracy.add_backtest(frames["backtest"])
+    for frame in monitor:
+        staging.table("monitor").write(frame)
+        summary.overview.accuracy.add_monitor(frame)
     prediction_notes = _write_predictions(prepared, tasks, ledger, staging, summary)
 
     keys = [key for own in tasks.keys for key in own.values()]

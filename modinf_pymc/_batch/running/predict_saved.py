@@ -21,12 +21,14 @@ from modinf_pymc._batch.forecasts.table import ForecastTable
 from modinf_pymc._batch.groups.fits import Failure, attempt
 from modinf_pymc._batch.groups.keys import key_texts
 from modinf_pymc._batch.jobs.fit_archive import from_bytes, read_member
-from modinf_pymc._batch.jobs.job import checked_forecasting, read_options
+from modinf_pymc._batch.jobs.job import BY_BACKTEST, forecasting_of, read_options, unscored_ranking
 from modinf_pymc._batch.running.folder import Folder
+from modinf_pymc._batch.running.priors import read_priors
 from modinf_pymc._batch.running.stored import StoredFile
 from modinf_pymc._calls import child_seed, chosen_seed
 from modinf_pymc._data.files.options import Options
 from modinf_pymc._diagnostics import Diagnostic
+from modinf_pymc._report.accuracy import NAIVE
 from modinf_pymc._results.fit import Fit, ModelFit
 from modinf_pymc._selection.criteria import all_criteria
 from modinf_pymc._store import load
@@ -89,13 +91,20 @@ def _weights(scores: list[dict[str, Any]], kept: list[dict[str, Any]], how: Fore
     return weights[weights > 0].to_dict()
 
 
+def _ranking(scores: pd.DataFrame, criterion: str) -> list[str]:
+    if criterion == BY_BACKTEST:
+        return list(scores["log_score"].drop(NAIVE).sort_values(ascending=False, kind="stable").index)
+    return ranked_models(scores, criterion)
+
+
 def _job_forecasting(job: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Forecasting, Forecasting]:
     """Give the options that are asked for, and those that the job ran with."""
-    own = checked_forecasting(job["predict"], job["methods"], job["criteria"])
-    how = checked_forecasting((job["predict"] or {}) | dict(given), job["methods"], job["criteria"])
-    is_stacked = how.average and not all_criteria()[str(how.criterion)].gives_weights
-    if is_stacked and (how.criterion, how.average) != (own.criterion, own.average):
-        raise SpecError("Stacking weights are found as a job runs. Ask for them in its [predict], and update it.")
+    own, how = forecasting_of(job), forecasting_of(job, {**given, "time": None, "horizon": None, "total": False})
+    if (how.criterion, how.average) == (own.criterion, own.average):
+        return how, own
+    if how.criterion == BY_BACKTEST or (how.average and not all_criteria()[str(how.criterion)].gives_weights):
+        kind = "A backtest's" if how.criterion == BY_BACKTEST else "Stacking"
+        raise SpecError(f"{kind} weights are found as a job runs. Ask for them in its [predict], and update it.")
     return how, own
 
 
@@ -123,7 +132,9 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
     job = settings_of(manifest)
     (how, own), by = _job_forecasting(job, given), job["by"]
     fits = tables["fits"].frame[tables["fits"].frame["method"] == how.method]
-    kept, scores, failures = (_by_key(table, by) for table in (fits, tables["scores"].frame, tables["failures"].frame))
+    scored = tables["backtest" if how.criterion == BY_BACKTEST else "scores"].frame
+    kept, scores, failures = (_by_key(table, by) for table in (fits, scored, tables["failures"].frame))
+    shared = {name: read_priors(out, state["in_force"]) for name, state in manifest.get("shared", {}).items()}
 
     def opened(row: Mapping[str, Any]) -> Any:
         return from_bytes(read_member(out, row["archive_"], row["member_"]))
@@ -131,16 +142,17 @@ def _from_job(out: Path, path: str, options: Options, given: Mapping[str, Any], 
     def fit_of(key: Key, name: str) -> Any:
         if row := next((row for row in kept.get(key, ()) if row["model"] == name), None):
             return attempt(opened, row)
+        if (priors := shared.get(name)) and key not in kept and key not in failures:
+            return attempt(priors.unfitted)
         return _failure(failures.get(key, []), name, how.method)
 
     options = _job_options(job, options)
     new = _new_data(path, options, by, [opened(row) for row in fits.drop_duplicates("model").to_dict("records")])
     table = ForecastTable(new.shown, by, how)
-    for key in (key for key in table.rows if key in kept or key in failures):
-        weights, ranking = {}, []
-        if how.criterion:
-            weights = _weights(scores.get(key, []), kept.get(key, []), how, own)
-            ranking = ranked_models(pd.DataFrame(scores[key]).set_index("model"), how.criterion) if weights else []
+    for key in (key for key in table.rows if key in kept or key in failures or shared):
+        weights, ranking = {}, unscored_ranking(job, list(shared))
+        if how.criterion and (weights := _weights(scores.get(key, []), kept.get(key, []), how, own)):
+            ranking = _ranking(pd.DataFrame(scores[key]).set_index("model"), how.criterion)
         own_seed = child_seed(manifest["seed"] if seed is None else seed, *key)
         choice = Choice(list(job["models"]), weights, ranking, cache(partial(fit_of, key)), how, own_seed)
         for found in choice.forecasts(new.rows.take(table.rows[key])):

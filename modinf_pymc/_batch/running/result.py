@@ -36,6 +36,8 @@ class JobResult(Result):
         The three Parquet files.
     predictions : pandas.DataFrame or None
         The new rows with their predictions, where the job has ``[predict]``.
+    totals, backtest, priors, monitor : pandas.DataFrame or None
+        The tables of a job that sums, backtests, shares or monitors its forecasts.
     attention : pandas.DataFrame
         The groups that need a person, the most urgent first.
     manifest : dict
@@ -78,7 +80,30 @@ class JobResult(Result):
     @property
     def predictions(self) -> pd.DataFrame | None:
         """One row for each new row, or without a criterion for each new row and model."""
-        return self._tables["predictions"].frame.copy() if "predictions" in self._tables else None
+        return self._optional("predictions")
+
+    @property
+    def totals(self) -> pd.DataFrame | None:
+        """The forecast of the sum of each group's new rows, where ``[predict]`` has ``total``."""
+        return self._optional("totals")
+
+    @property
+    def backtest(self) -> pd.DataFrame | None:
+        """One row for each group and model, with the columns of `backtest`, where the job has ``[backtest]``."""
+        return self._optional("backtest")
+
+    @property
+    def priors(self) -> pd.DataFrame | None:
+        """One row for each model and number in its shared priors, where the job has ``share``."""
+        return self._optional("priors")
+
+    @property
+    def monitor(self) -> pd.DataFrame | None:
+        """One row for each earlier forecast whose row has arrived, where ``[predict]`` has ``time``."""
+        return self._optional("monitor")
+
+    def _optional(self, name: str) -> pd.DataFrame | None:
+        return self._tables[name].frame.copy() if name in self._tables else None
 
     @property
     def attention(self) -> pd.DataFrame:
@@ -177,4 +202,4 @@ class JobResult(Result):
         lines = [f"Job finished: {plural(counts['groups'], 'group')}, {failed}. Results are in {self.out}"]
         if self.n_kept:
             lines.append(f"Kept the work on {plural(self.n_kept, 'group')} from an earlier run.")
-        return lines
+        return lines + self._overview.accuracy.lines()

@@ -1,28 +1,33 @@
 """Run a job, resume it, or update it."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import replace
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from modinf_pymc._batch.jobs.job import load_job
+from modinf_pymc._batch.jobs.job import Job, load_job
 from modinf_pymc._batch.jobs.prepared import Prepared, prepare, version_1_fingerprint
-from modinf_pymc._batch.jobs.tasks import Tasks, list_tasks
+from modinf_pymc._batch.jobs.tasks import Tasks, add_priors, list_tasks
 from modinf_pymc._batch.running.folder import FORMAT, VERSION, Folder
+from modinf_pymc._batch.running.monitor_store import Store
+from modinf_pymc._batch.running.monitoring import Night, State, carried_state, monitor_parts
 from modinf_pymc._batch.running.outputs import find_job_recodings, recoding_note, write_tables
 from modinf_pymc._batch.running.pools import WAIT_SECONDS, Cluster, LocalPool, Pool
+from modinf_pymc._batch.running.priors import Sharing
 from modinf_pymc._batch.running.result import JobResult
 from modinf_pymc._batch.running.schedule import Schedule, make_schedule
 from modinf_pymc._batch.running.stored import StoredFile, read_overview
-from modinf_pymc._calls import amount, chosen_seed, public, whole
+from modinf_pymc._batch.sharing.shared import Priors
+from modinf_pymc._calls import amount, chosen_seed, public, quiet, whole
 from modinf_pymc._cores import available_cores
-from modinf_pymc._diagnostics import Diagnostic, diagnostic, listed, messages
+from modinf_pymc._diagnostics import Diagnostic, Diagnostics, diagnostic, listed, messages
 from modinf_pymc._progress import Progress
 from modinf_pymc._report import job_report
 from modinf_pymc._report.overview import Overview
@@ -34,7 +39,6 @@ from modinf_pymc.errors import FitError, SpecError
 _RESUME = "Finished work is kept: run the same command again to resume."
 BRIEF_SECONDS = 4  # of work. Two workers would save half of that, and take as long to import this package
 
-type PoolMaker = Callable[[Schedule, bool], Pool]  # from the work, and whether a group may kill its worker
 type Manifest = dict[str, Any]
 type Tables = dict[str, StoredFile]
 
@@ -63,14 +67,26 @@ def _changes(prepared: Prepared, old: Manifest, new: Manifest) -> list[str]:
     return changed
 
 
-def _pool(workers: int | None, scheduler: str | None, wait: float, schedule: Schedule, is_risky: bool) -> Pool:
-    if scheduler is not None:
-        return Cluster(scheduler, wait)
-    count, n_pieces = workers or available_cores(), len(schedule.pieces())
-    is_brief = n_pieces == 1 or schedule.expected_seconds() < BRIEF_SECONDS
-    if count == 1 or (is_brief and not is_risky):
-        return Pool()
-    return LocalPool(min(count, n_pieces))
+@dataclass(frozen=True)
+class _Workers:
+    """Where the user wants the work done."""
+
+    count: int | None
+    scheduler: str | None
+    wait: float
+
+    def pool(self, n_pieces: int, *, is_brief: bool = False) -> Pool:
+        if self.scheduler is not None:
+            return Cluster(self.scheduler, self.wait)
+        count = self.count or available_cores()
+        return Pool() if count == 1 or is_brief else LocalPool(min(count, n_pieces))
+
+    def for_fits(self, schedule: Schedule, *, is_risky: bool) -> Pool:
+        """Brief work is done here, unless a group may kill its worker."""
+        n_pieces = len(schedule.pieces())
+        return self.pool(
+            n_pieces, is_brief=not is_risky and (n_pieces == 1 or schedule.expected_seconds() < BRIEF_SECONDS)
+        )
 
 
 def _counts(tasks: Tasks, overview: Overview) -> dict[str, int]:
@@ -113,19 +129,43 @@ def _work(schedule: Schedule, pool: Pool, progress: bool | None) -> None:
             bar.update(done := done + count)
 
 
-def _finish(schedule: Schedule, folder: Folder, manifest: Manifest, n_reused: int) -> tuple[Overview, Manifest]:
-    """Write the outputs, and then delete the work that no longer counts."""
-    prepared, tasks, ledger = schedule.prepared, schedule.tasks, schedule.ledger
+def _shared_priors(
+    prepared: Prepared, folder: Folder, old: Manifest | None, workers: _Workers, progress: bool | None
+) -> tuple[Sharing, Priors]:
+    """Learn any shared priors. Workers start only if the groups fill several pieces."""
+    with ExitStack() as stack, quiet():
+        pool = cache(lambda: stack.enter_context(closing(workers.pool(sys.maxsize))))
+        sharing = Sharing(prepared, folder.path, lambda function, tasks: pool().map(function, tasks))
+        return sharing, sharing.priors((old or {}).get("shared", {}), progress) if prepared.job.share else Priors()
+
+
+def _finish(
+    schedule: Schedule, folder: Folder, manifest: Manifest, sharing: Sharing, monitor: State | None
+) -> tuple[Overview, Manifest]:
+    """Write the outputs, and then delete the work that no longer counts. `manifest` lacks what they will show."""
+    prepared, tasks, ledger, store = schedule.prepared, schedule.tasks, schedule.ledger, Store(folder.path)
+    if monitor and prepared.job.forecasting.time:
+        with quiet():
+            monitor = Night(prepared, tasks, ledger, store, monitor).run()
     with folder.staging() as staging:
-        outputs = write_tables(prepared, tasks, ledger, staging)
-        overview = outputs.summary.overview
-        counts = _counts(tasks, overview) | {"reused": n_reused}
+        outputs = write_tables(prepared, tasks, ledger, staging, monitor_parts(store, monitor) if monitor else ())
+        overview, notes = outputs.summary.overview, [*outputs.notes, *sharing.notes]
+        if prepared.job.share:
+            staging.table("priors").write(sharing.table())
+        counts = _counts(tasks, overview) | manifest["counts"]
         manifest = manifest | {"state": "finished", "finished": _now(), "counts": counts}
-        manifest |= {"notes": messages(outputs.notes), "findings": encode(outputs.notes), "retry": outputs.retry}
+        manifest |= {"notes": messages(notes), "findings": encode(notes), "retry": outputs.retry}
+        manifest |= {"shared": sharing.state, "monitor": monitor and vars(monitor)}
         staging.write("report.html", job_report(outputs.summary, manifest).encode(errors="replace"))
         manifest = folder.publish(staging, manifest)
-    ledger.keep_only([key for own in tasks.keys for key in own.values()])
+    _tidy(schedule, sharing, monitor)
     return overview, manifest
+
+
+def _tidy(schedule: Schedule, sharing: Sharing, monitor: State | None) -> None:
+    schedule.ledger.keep_only([key for own in schedule.tasks.keys for key in own.values()])
+    sharing.tidy()
+    Store(schedule.out).keep_only(monitor.files if monitor else ())
 
 
 def _upgrade_notes(old: Manifest | None) -> list[Diagnostic]:
@@ -147,7 +187,59 @@ def _allowed_changes(
     return changed
 
 
-def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool, progress: bool | None) -> JobResult:
+def _reopened(prepared: Prepared, tasks: Tasks, folder: Folder, manifest: Manifest) -> JobResult | None:
+    """Give a finished job as it stands, unless one of its outputs is absent or has changed."""
+    if not (tables := folder.outputs(manifest)):
+        return None
+    overview = read_overview(tables, manifest["job"])
+    _check_counts(tasks, folder, manifest, overview)
+    notes = (*folder.notes, *_saved_notes(prepared, tasks, manifest, tables))
+    return _result(prepared.job, folder, manifest, overview, tables, len(tasks.keys), notes)
+
+
+def _result(
+    job: Job, folder: Folder, manifest: Manifest, overview: Overview, tables: Tables, n_kept: int, notes: Diagnostics
+) -> JobResult:
+    found: dict[str, Any] = {"_tables": tables, "_overview": overview, "_manifest": manifest, "_diagnostics": notes}
+    return JobResult(out=folder.path, seed=manifest["seed"], n_kept=n_kept, _models=job.models, **found)
+
+
+def _do_work(
+    prepared: Prepared,
+    tasks: Tasks,
+    folder: Folder,
+    old: Manifest | None,
+    new: Manifest,
+    workers: _Workers,
+    progress: bool | None,
+) -> JobResult:
+    monitor, lost = carried_state(prepared, folder.path, (old or {}).get("monitor"))
+    sharing, priors = _shared_priors(prepared, folder, old, workers, progress)
+    if prepared.job.share:
+        add_priors(tasks, prepared.job, priors)
+    schedule = make_schedule(prepared, tasks, folder.path, new["seed"], priors)
+    is_as_it_was = old and not (schedule.left or lost or _upgrade_notes(old)) and _is_same(old, new)
+    if old and is_as_it_was and (result := _reopened(prepared, tasks, folder, old)):
+        _tidy(schedule, sharing, monitor)
+        return result
+    n_reused = schedule.n_reused()
+    if schedule.left:
+        with closing(workers.for_fits(schedule, is_risky=bool(old and old.get("retry")))) as pool:
+            if old is None or old["state"] == "running":  # a finished job's manifest stays with its outputs
+                folder.write_manifest(new)
+            _work(schedule, pool, progress)
+    overview, manifest = _finish(schedule, folder, new | {"counts": {"reused": n_reused}}, sharing, monitor)
+    if (tables := folder.outputs(manifest)) is None:
+        raise FitError(f"Files in {folder.path} were changed or removed while the job ran.")
+    notes = (*folder.notes, *lost, *([] if n_reused else _upgrade_notes(old)), *diagnostics_in(manifest))
+    return _result(prepared.job, folder, manifest, overview, tables, n_reused, notes)
+
+
+def _is_same(old: Manifest, new: Manifest) -> bool:
+    return all(old.get(key) == new[key] for key in ("job", "seed", "fingerprint", "new_data_fingerprint", "versions"))
+
+
+def _run(prepared: Prepared, folder: Folder, workers: _Workers, update: bool, progress: bool | None) -> JobResult:
     job, old = prepared.job, folder.manifest()
     seed = old["seed"] if old and job.seed is None else chosen_seed(job.seed)
     tasks = list_tasks(prepared, seed)
@@ -155,29 +247,14 @@ def _run(prepared: Prepared, folder: Folder, start_pool: PoolMaker, update: bool
     new |= {"fingerprint": tasks.fingerprint, "new_data_fingerprint": tasks.new_fingerprint}
     new |= {"versions": versions(), "started": _now()}
     changed = _allowed_changes(prepared, folder, old, new, update) if old else []
-    result = partial(JobResult, out=folder.path, seed=seed, _models=job.models)
     wants_work = (update or old is None or old.get("retry", True)) and folder.is_writable
-    if old and not changed and not wants_work and (tables := folder.outputs(old)):
-        overview = read_overview(tables, old["job"])
-        _check_counts(tasks, folder, old, overview)
-        notes = (*folder.notes, *_saved_notes(prepared, tasks, old, tables))
-        return result(n_kept=len(tasks.keys), _tables=tables, _overview=overview, _manifest=old, _diagnostics=notes)
+    if old and not changed and not wants_work and (result := _reopened(prepared, tasks, folder, old)):
+        return result
     folder.require_writable()
-    schedule = make_schedule(prepared, tasks, folder.path, seed)
-    n_reused = schedule.n_reused()
     try:
-        if schedule.left:
-            with closing(start_pool(schedule, bool(old and old.get("retry")))) as pool:
-                if old is None or old["state"] == "running":  # a finished job's manifest stays with its outputs
-                    folder.write_manifest(new)
-                _work(schedule, pool, progress)
-        overview, manifest = _finish(schedule, folder, new, n_reused)
+        return _do_work(prepared, tasks, folder, old, new, workers, progress)
     except FitError as error:
         raise FitError(f"{error} {_RESUME}") from error
-    if (tables := folder.outputs(manifest)) is None:
-        raise FitError(f"Files in {folder.path} were changed or removed while the job ran. {_RESUME}")
-    notes = (*folder.notes, *([] if n_reused else _upgrade_notes(old)), *diagnostics_in(manifest))
-    return result(n_kept=n_reused, _tables=tables, _overview=overview, _manifest=manifest, _diagnostics=notes)
 
 
 @public
@@ -217,8 +294,8 @@ def run_job(
     Returns
     -------
     JobResult
-        It has the tables ``estimates``, ``scores``, ``predictions`` and ``failures``. A bad group is a row of the
-        last, and raises only a `ModinfWarning`.
+        It has the tables ``estimates``, ``scores``, ``predictions`` and ``failures``, among others. A bad group is a
+        row of the last, and raises only a `ModinfWarning`.
 
     Raises
     ------
@@ -241,10 +318,10 @@ def run_job(
         raise SpecError(f"scheduler must be an address such as 'tcp://127.0.0.1:8786', not {scheduler!r}.")
     if not isinstance(update, bool):
         raise SpecError(f"update must be True or False, not {update!r}.")
-    checked, start_pool = load_job(job), partial(_pool, workers, scheduler, amount(wait, "wait"))
+    checked, where = load_job(job), _Workers(workers, scheduler, amount(wait, "wait"))
     with Folder(Path(os.path.expanduser(out))) as folder:
         try:
-            result = _run(prepare(checked, folder.scratch), folder.open(), start_pool, update, progress)
+            result = _run(prepare(checked, folder.scratch), folder.open(), where, update, progress)
         except OSError as error:
             raise FitError(f"The job stopped: {error}. {_RESUME}") from error
     idle = diagnostic("unused_workers")

@@ -10,15 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from modinf_pymc._batch.forecasts.forecast import refused
+from modinf_pymc._batch.forecasts.totals import total_row
 from modinf_pymc._batch.groups.fits import Failure
 from modinf_pymc._batch.groups.keys import runs
 from modinf_pymc._batch.jobs.fit_archive import read_member
 from modinf_pymc._batch.jobs.job import Job
 from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._batch.jobs.prepared import Prepared
+from modinf_pymc._batch.jobs.records import FORECASTS, Order, Part, Piece, Record, Task, choosing_task
 from modinf_pymc._batch.jobs.tasks import Tasks
-from modinf_pymc._batch.jobs.work import FORECASTS, SCORES, Order, Part, Piece, Record, Task, do_piece, needed_fits
+from modinf_pymc._batch.jobs.work import do_piece, needed_fits
 from modinf_pymc._batch.running.pools import Pool
+from modinf_pymc._batch.sharing.shared import Priors
 from modinf_pymc._spec.model import CustomModel
 from modinf_pymc.errors import DataError, FitError
 
@@ -46,6 +49,7 @@ class Schedule:
     ledger: Ledger
     out: Path
     seed: int
+    priors: Priors
     left: dict[int, list[Task]]
 
     def n_reused(self) -> int:
@@ -65,12 +69,14 @@ class Schedule:
                 if (entry := self.ledger.entries.get(key)) and entry.has_rows and entry.seconds is not None:
                     taken[task].append(entry.seconds)
         usual = {task: float(np.median(own)) for task, own in taken.items()}  # a median leaves out the compiling
-        lengths = np.maximum(np.array(self.tasks.sizes) / np.median(self.tasks.sizes), 1)
+        lengths = np.maximum(np.array(self.tasks.sizes) / max(np.median(self.tasks.sizes), 1), 1)
         return sum(lengths[group] * usual.get(task, math.inf) for group, own in self.left.items() for task in own)
 
     def pieces(self) -> list[Numbers]:
         """Cut the groups that have work left. The cuts depend on the job and its data, and never on the workers."""
         most, rows = QUICK_PIECE
+        if options := self.prepared.job.backtesting:
+            most, rows = max(most // (1 + options.origins), 1), rows // (1 + options.origins)
         if _is_slow(self.prepared.job):
             most, rows = min(SLOW_PIECE[0], len(self.left) // SLOW_PIECES), SLOW_PIECE[1]
         numbers, found = np.array(list(self.left), int), []
@@ -84,10 +90,10 @@ class Schedule:
         scores, new, kept = None, None, {}
         if FORECASTS in left and self.prepared.new and (index := self.tasks.new_rows[group]) is not None:
             new = self.prepared.new.rows.take(index)
-            if job.forecasting.criterion and SCORES not in left:
-                scores = self.ledger.record(keys[SCORES])
+            if job.forecasting.criterion and (chooser := choosing_task(job)) in keys.keys() - set(left):
+                scores = self.ledger.record(keys[chooser])
         for task in needed_fits(job, left, scores) - set(left):
-            if task.method == "sample" and (archive := self.ledger.entries[keys[task]].archive):
+            if task.method == "sample" and task in keys and (archive := self.ledger.entries[keys[task]].archive):
                 with suppress(DataError):  # it is then drawn again
                     kept[task] = read_member(self.out, archive, keys[task])
         return Order(left, strays, new, scores, kept)
@@ -95,16 +101,18 @@ class Schedule:
     def _piece(self, numbers: Numbers) -> Piece:
         """Pack some groups for a worker."""
         place = int(np.searchsorted(self.tasks.starts, numbers[0], "right")) - 1
-        shard, start = self.prepared.shard(place), self.tasks.starts[place]
+        shard, start = self.prepared.shard_or_newcomers(place), self.tasks.starts[place]
         batch = shard.groups.select([i - start for i in numbers]).batch(shard.table, range(len(numbers)), self.seed)
         table = replace(batch.table, labels=self.prepared.files.labels(batch.table.labels))
         orders = [self._order(i, shard.strays.get(i - start, {})) for i in numbers]
-        return Piece(self.prepared.job, replace(batch, table=table), orders, self.prepared.quantities)
+        job, quantities, outcome = self.prepared.job, self.prepared.quantities, self.prepared.outcome
+        return Piece(job, replace(batch, table=table), orders, quantities, self.priors, outcome)
 
     def _died(self, group: int) -> Part:
         records = {task: Record().fail(None, _DIED) for task in self.left[group]}
         if FORECASTS in records and (index := self.tasks.new_rows[group]) is not None:
-            records[FORECASTS] = Record([refused(None, len(index), _DIED)], doubtful=True)
+            totals = [total_row(None, len(index), _DIED, how)] if (how := self.prepared.job.forecasting).total else []
+            records[FORECASTS] = Record([refused(None, len(index), _DIED)], totals=totals, doubtful=True)
         return Part([records], [{}])
 
     def _parts(self, pool: Pool) -> Iterator[tuple[Numbers, Part]]:
@@ -147,7 +155,7 @@ class Schedule:
             yield len(numbers)
 
 
-def make_schedule(prepared: Prepared, tasks: Tasks, out: Path, seed: int) -> Schedule:
+def make_schedule(prepared: Prepared, tasks: Tasks, out: Path, seed: int, priors: Priors) -> Schedule:
     """Find the tasks that have no finished record in the folder `out`."""
     ledger, left, keep = Ledger(out), dict[int, list[Task]](), prepared.job.keep
     for group, keys in enumerate(tasks.keys):
@@ -155,4 +163,4 @@ def make_schedule(prepared: Prepared, tasks: Tasks, out: Path, seed: int) -> Sch
         for task, key in keys.items():
             if not ledger.is_done(key, labels[task], with_fit=keep and task.model is not None):
                 left.setdefault(group, []).append(task)
-    return Schedule(prepared, tasks, ledger, out, seed, left)
+    return Schedule(prepared, tasks, ledger, out, seed, priors, left)

@@ -93,7 +93,12 @@ def read_overview(tables: Mapping[str, StoredFile], job: Mapping[str, Any]) -> O
     for name, add in (("estimates", overview.add_estimates), ("scores", overview.add_scores)):
         for part in _whole_groups(tables[name], job["by"]):
             add(part if codes in part else with_codes(part, job["models"], codes))
-    if "predictions" in tables:
-        for part in tables["predictions"].parts():
-            overview.add_predictions(part)
+    optional = {
+        "predictions": overview.add_predictions,
+        "backtest": overview.accuracy.add_backtest,
+        "monitor": overview.accuracy.add_monitor,
+    }
+    for name in optional.keys() & tables.keys():
+        for part in tables[name].parts():
+            optional[name](part)
     return overview

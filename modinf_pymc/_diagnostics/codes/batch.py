@@ -18,6 +18,27 @@ CODES = {
     ),
     "left_out_of_average": caution("The average leaves out {models}, which cannot predict this row:"),
     "next_best_model": caution("No model that is better by {criterion} can predict this row:"),
+    "backtest_incomplete": caution("{count:,} of {total:#row} could not be forecast, and are not scored. {reason}"),
+    "no_backtest": invalid("There is no backtest. {reason}"),
+    "fewer_origins": info("The series is long enough for only {count:#origin}."),
+    "backtests_with_notes": caution(
+        "The backtest has notes in {count:#row}; see the column 'notes'. For example: {example}"
+    ),
+    "unscored_choice": caution("No model has a score on {criterion} here, so the first that can predict does."),
+    "no_history": info("This group has no rows, so its forecast comes from the shared priors alone."),
+    "unshared_priors": caution(
+        "Nothing is shared about {parameters:list}, whose priors are wide defaults, so short and new groups may get "
+        "very wide forecasts. Give each a prior with free names."
+    ),
+    "priors_moved": info(
+        "The shared priors of {model!r} have moved, so every group was fitted again under the new ones."
+    ),
+    "priors_kept": info(
+        "The shared priors of {model!r} have not moved enough to refit the other groups: new ones would raise a "
+        "group's log evidence by {gain:.2g}, and it takes {limit:g}."
+    ),
+    "groups_drifted": caution("The latest rows of {count:#group} have left their forecasts; see monitor.parquet."),
+    "monitor_lost": caution("{file} is missing, so the monitor has gone on without the forecasts that it held."),
     "groups_failed": invalid("{count} had failures; see failures.parquet. For {group}: {reason}"),
     "groups_need_care": caution("The {table} of {count} need care; see 'status' and 'notes' in {table}.parquet."),
     "other_versions": caution("Some of the work ran on other versions than the manifest's: {versions:list}."),

@@ -22,6 +22,9 @@ class Wrapper(Family):
         """Wrap `base` if a spec's options ask for it, or raise `SpecError` if it does not suit."""
         return base
 
+    def recursion(self, p: Params) -> None:
+        return None
+
     def distribution(self, p: Params, size: Any = None) -> Array:
         return custom_distribution(self, p, size)
 

@@ -34,9 +34,10 @@ class Sampling:
 class Method:
     """`fit` takes a model with its rows, the options for any draws, and a seed.
 
-    A method that is faster for many models at once, as for folds or groups, also has `fit_together`.
+    A method that is faster for many models at once, as for folds or groups, also has `fit_together`. That takes
+    the models, and perhaps for each an earlier fit to set out from, or None.
     """
 
     name: str
     fit: Callable[[BoundModel, Sampling, int], ModelFit]
-    fit_together: Callable[[Sequence[BoundModel]], Sequence[ModelFit]] | None = None
+    fit_together: Callable[..., Sequence[ModelFit]] | None = None

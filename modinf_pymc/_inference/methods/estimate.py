@@ -34,6 +34,7 @@ from modinf_pymc._inference.uncertainty.integration_bias import (
 )
 from modinf_pymc._inference.uncertainty.survey import design_df
 from modinf_pymc._results.estimate import Estimate, target_of
+from modinf_pymc._results.fit import ModelFit
 from modinf_pymc.errors import FitError, SpecError
 
 FULL, FEW_FUNCTIONS = 0.9, 7  # the share of its degrees of freedom at which a smooth wants more, unless it has very few
@@ -165,18 +166,27 @@ def estimate(bound: BoundModel, target: Target) -> Estimate:
     )
 
 
-def estimates(bounds: Sequence[BoundModel], target: Target) -> list[Estimate]:
-    """Estimate many bound models together, by `refit`."""
+def _values_for(bound: BoundModel, fit: ModelFit | None) -> np.ndarray | None:
+    """Give a regular estimate's values, if it has the parameters of this model."""
+    is_usable = isinstance(fit, Estimate) and fit.status == "ok" and fit._bound.names == bound.names
+    return cast(Estimate, fit)._point if is_usable else None
+
+
+def estimates(
+    bounds: Sequence[BoundModel], target: Target, earlier: Sequence[ModelFit | None] | None = None
+) -> list[Estimate]:
+    """Estimate many bound models together, by `refit`. Each search may set out from an `earlier` fit."""
     if target.l1_ratio:
         return [_by_lasso(bound, target) for bound in bounds]
-    return fitted([_point_problem(bound, target) for bound in bounds])
+    near = [_values_for(*pair) for pair in zip(bounds, earlier, strict=True)] if earlier and any(earlier) else None
+    return fitted([_point_problem(bound, target) for bound in bounds], near)
 
 
-def fitted(problems: Sequence[Problem]) -> list[Estimate]:
+def fitted(problems: Sequence[Problem], near: Sequence[np.ndarray | None] | None = None) -> list[Estimate]:
     """Do the same for problems that are already made."""
     points = [without_search(problem) for problem in problems]
     searched = [problem for problem, point in zip(problems, points, strict=True) if point is None]
-    optima = refit(searched)
+    optima = refit(searched, near=near and [own for own, point in zip(near, points, strict=True) if point is None])
     found = (
         plain or _diagnosed(problem, optimum)
         for problem, optimum, plain in zip(searched, optima, diagnose_regular(searched, optima), strict=True)
@@ -188,7 +198,9 @@ def fitted(problems: Sequence[Problem]) -> list[Estimate]:
 def maximising(target: Target) -> Method:
     """Make the method for ML, perhaps with a penalty, or for MAP."""
     return Method(
-        target.kind, lambda bound, options, seed: estimate(bound, target), lambda bounds: estimates(bounds, target)
+        target.kind,
+        lambda bound, options, seed: estimate(bound, target),
+        lambda bounds, earlier=None: estimates(bounds, target, earlier),
     )
 
 

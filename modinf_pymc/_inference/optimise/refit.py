@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._backend.stack import Stack, alike
 from modinf_pymc._inference.optimise.maximise import Optimum, maximise
@@ -25,18 +26,39 @@ def _starts(problems: Sequence[Problem]) -> list[np.ndarray]:
     return np.split(u, np.cumsum(counts)[:-1])
 
 
+def _warm_starts(
+    problems: Sequence[Problem], starts: Sequence[np.ndarray], near: Sequence[np.ndarray | None]
+) -> np.ndarray:
+    """Set out from a similar fit where that is the higher point. Several starts search for modes, and are kept."""
+    points = [own[:, : problems[0].n_dense].copy() for own in starts]
+    which = np.array([i for i, own in enumerate(near) if own is not None and len(starts[i]) == 1], int)
+    if len(which):
+        cold, objective = np.concatenate([points[i] for i in which]), Objective(problems)
+        warm = Stack(problems).unconstrain(np.array([near[i] for i in which]), which)[:, : cold.shape[1]]
+        is_higher = objective.value(warm, which) > objective.value(cold, which)
+        for i, point in zip(which[is_higher], warm[is_higher], strict=True):
+            points[i] = point[None]
+    return np.concatenate(points)
+
+
 def refit(
-    problems: Sequence[Problem], starts: Sequence[np.ndarray] | None = None, *, rough: bool = False
+    problems: Sequence[Problem],
+    starts: Sequence[np.ndarray] | None = None,
+    *,
+    rough: bool = False,
+    near: Sequence[np.ndarray | None] | None = None,
 ) -> list[Optimum]:
     """Maximise each problem, which must have something free. Those of one structure and a similar size share a pass.
 
     Every run takes its own steps, so no problem can sway another. `starts` stand in for the problems' own.
-    `rough` is as for `maximise`.
+    `rough` is as for `maximise`. `near` has for each problem the reported values of a similar fit, or None.
     """
     best: dict[int, Optimum] = {}
     for members in alike(problems):
         own = [problems[i] for i in members]
-        found = maximise(own, _starts(own) if starts is None else [starts[i] for i in members], rough=rough)
+        own_starts = _starts(own) if starts is None else [starts[i] for i in members]
+        points = None if near is None else _warm_starts(own, own_starts, [near[i] for i in members])
+        found = maximise(own, own_starts, points, rough=rough)
         best |= {i: choose(problems[i], optima) for i, optima in zip(members, found, strict=True)}
     return [best[i] for i in range(len(problems))]
 

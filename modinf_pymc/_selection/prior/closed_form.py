@@ -1,6 +1,7 @@
 """Maximise an evidence that has a closed form, on scales where no number has a bound."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 
 import numpy as np
 from scipy import optimize, special
@@ -23,7 +24,7 @@ def moved(value: float, support: str, distance: float) -> float:
     return float(_TO_VALUE[support](_TO_COORDINATE[support](value) + distance))
 
 
-class _Search:
+class Search:
     """Coordinates are distances from `centre`, in `units`."""
 
     def __init__(self, evidence: LogEvidence, supports: Mapping[str, str], start: Mapping[str, float]) -> None:
@@ -79,7 +80,7 @@ class _Search:
         return np.linalg.eigh(np.nan_to_num(hessian, nan=0, posinf=1e9, neginf=-1e9))[1][:, 0]
 
 
-def _judged(search: _Search) -> Diagnostics:
+def _judged(search: Search) -> Diagnostics:
     """Where the top is a plateau, say so, and go back to its near edge, where the numbers still have their digits."""
     direction, top = search.flattest(), search.loss(np.zeros(len(search.units)))
     direction = np.where(np.abs(direction) > 0.05, np.sign(direction), 0)  # a limit keeps the ratios of its numbers
@@ -97,11 +98,22 @@ def _judged(search: _Search) -> Diagnostics:
     return (diagnostic("prior_at_boundary", parameters=names),)
 
 
+def to_limits(evidence: LogEvidence, supports: Mapping[str, str], best: dict[str, float]) -> list[str]:
+    """Move on, in `best`, the bounded numbers that lose nothing toward a limit, alone or all together. Name them."""
+    bounded, least = [name for name, support in supports.items() if support != "real"], evidence(best) - FLAT
+    for names, way in product([*([name] for name in bounded), bounded], (-PROBE / 2, PROBE / 2)):
+        further = {name: moved(best[name], supports[name], way) for name in names}
+        if names and evidence(best | further) > least:
+            best |= further
+            return names + to_limits(evidence, {name: supports[name] for name in bounded if name not in names}, best)
+    return []
+
+
 def maximise(
     evidence: LogEvidence, supports: Mapping[str, str], start: Mapping[str, float], guesses: list[float]
 ) -> tuple[dict[str, float], Diagnostics]:
     """Give the best numbers, with what is irregular about them. `guesses` are likely values of the real ones."""
-    search = _Search(evidence, supports, start)
+    search = Search(evidence, supports, start)
     for first_step, tolerance in ((1.0, 1e-2), (0.1, 1e-7)):
         search.scan(guesses)
         search.measure()

@@ -5,26 +5,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from modinf_pymc._backend.bind import bind, gaps_for
+from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.mixed.builder import integrated
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import ML
 from modinf_pymc._calls import public
-from modinf_pymc._data.table import gaps, make_table, without_gaps
+from modinf_pymc._data.design import Design
+from modinf_pymc._data.table import Table, gaps, make_table, without_gaps
 from modinf_pymc._diagnostics import Diagnostics, diagnostic
-from modinf_pymc._inference.methods.estimate import estimate
 from modinf_pymc._reference.pooled import pooled_evidence
 from modinf_pymc._results.tuning import PriorTuning
-from modinf_pymc._selection.prior.closed_form import LogEvidence, maximise, moved
+from modinf_pymc._selection.prior.closed_form import LogEvidence, maximise, moved, to_limits
 from modinf_pymc._selection.prior.unknowns import Unknowns
 from modinf_pymc._spec.model import CustomModel, Model, for_columns
 from modinf_pymc.errors import FitError, ModinfError, SpecError
 
 CURVE = np.linspace(-2, 2, 21)  # distances on the unbounded scale
+LEVEL, NEARLY_LEVEL = 1e-6, 1e-2  # slopes of the log evidence, over a standard error
 
 type Found = tuple[dict[str, float], LogEvidence, str, Diagnostics]  # the numbers, and how the evidence was computed
 
 
-def _in_closed_form(unknowns: Unknowns, groups: np.ndarray) -> Found | None:
+def _in_closed_form(unknowns: Unknowns, groups: np.ndarray) -> LogEvidence | None:
     if (pooled := pooled_evidence(unknowns.design_at(unknowns.start), groups)) is None:
         return None
 
@@ -35,29 +40,63 @@ def _in_closed_form(unknowns: Unknowns, groups: np.ndarray) -> Found | None:
             return -np.inf
         return found if np.isfinite(found) else -np.inf
 
-    guesses = [0.0, *(float(own) for own in unknowns.design.guesses.values.values() if not np.ndim(own))]
-    best, notes = maximise(evidence, unknowns.supports, unknowns.start, guesses)
-    return best, evidence, "closed form", notes
+    return evidence
+
+
+def _hierarchy(unknowns: Unknowns, groups: np.ndarray) -> BoundModel:
+    """Give the hierarchical model, with the groups' parameters as its latent variables."""
+    from modinf_pymc._backend.spec.hierarchy import hierarchical_model
+
+    model, latent = hierarchical_model(unknowns.design, groups, unknowns.supports, unknowns.pooled_start())
+    return integrated(bind(CustomModel(model, integrate=latent), None))
+
+
+def _likelihood_of(bound: BoundModel) -> LogEvidence:
+    return lambda values: float(bound.log_likelihood(np.array([[values[name] for name in bound.names]]))[0])
+
+
+def log_evidence(unknowns: Unknowns, groups: np.ndarray) -> LogEvidence:
+    """Give the sum of the groups' log evidences, as a function of the numbers. `groups` numbers the rows."""
+    return _in_closed_form(unknowns, groups) or _likelihood_of(_hierarchy(unknowns, groups))
 
 
 def _by_integration(unknowns: Unknowns, groups: np.ndarray) -> Found:
-    """Fit the hierarchical model by maximum likelihood, with the groups' parameters as its latent variables."""
-    from modinf_pymc._backend.spec.hierarchy import hierarchical_model
+    """Climb by BFGS, in units of the curvature at the start. Complete pooling lies at infinity, where it levels off."""
+    bound = _hierarchy(unknowns, groups)
+    problem = bound.builder.problem(bound, ML).in_own_units()
+    objective, start = Objective([problem]), problem.starts[0]
+    unit = np.abs(np.diag(objective.information(start[None])[0])) ** -0.5
+    unit = np.where(np.isfinite(unit), np.where(problem.transformed, np.minimum(unit, 1.0), unit), 1.0)
 
-    model, latent = hierarchical_model(unknowns.design, groups, unknowns.supports, unknowns.start)
-    fit = estimate(bind(CustomModel(model, integrate=latent), None), ML)
-    names = fit._bound.names
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (value,), (gradient,) = objective.gradient((start + unit * x)[None])
+        return (-value, -unit * gradient) if np.isfinite(value + gradient.sum()) else (np.inf, np.zeros(len(x)))
 
-    def evidence(values: Mapping[str, float]) -> float:
-        return float(fit._bound.log_likelihood(np.array([[values[name] for name in names]]))[0])
+    found = optimize.minimize(loss, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": LEVEL})
+    best = dict(zip(bound.names, problem.constrain(start + unit * found.x).tolist(), strict=True))
+    evidence = _likelihood_of(bound)
+    notes: Diagnostics = () if np.abs(found.jac).max() < NEARLY_LEVEL else (diagnostic("prior_not_converged"),)
+    if pooled := to_limits(evidence, unknowns.supports, best):
+        notes += (diagnostic("prior_at_boundary", parameters=pooled),)
+    return best, evidence, str(bound.builder.integration), notes
 
-    best = {
-        name: float(
-            np.clip(value, 1e-12, 1e12) if fit.status == "boundary" and unknowns.supports[name] != "real" else value
-        )
-        for name, value in zip(names, fit._point, strict=True)
-    }
-    return best, evidence, str(fit.integration), fit._diagnostics
+
+def best_numbers(unknowns: Unknowns, groups: np.ndarray) -> Found:
+    """Maximise that sum."""
+    if evidence := _in_closed_form(unknowns, groups):
+        guesses = [0.0, *(float(own) for own in unknowns.design.guesses.values.values() if not np.ndim(own))]
+        best, notes = maximise(evidence, unknowns.supports, unknowns.start, guesses)
+        how = "closed form"
+    else:
+        best, evidence, how, notes = _by_integration(unknowns, groups)
+    if not np.isfinite(list(best.values())).all() or not np.isfinite(evidence(best)):
+        raise FitError(f"The evidence has no finite maximum. {' '.join(map(str, notes))}")
+    return best, evidence, how, notes
+
+
+def numbered_groups(design: Design, table: Table, codes: np.ndarray) -> np.ndarray:
+    """Number the groups of a design's rows from 0, given the `codes` of the rows of the table that it was made of."""
+    return pd.factorize(codes if len(codes) == len(design.table) else codes[_kept_rows(design.model, table)])[0]
 
 
 def _curves(unknowns: Unknowns, best: Mapping[str, float], evidence: LogEvidence) -> pd.DataFrame:
@@ -125,18 +164,13 @@ def tune_prior(
     model = for_columns(model, list(data.columns), besides=keys) if keys else model
     unknowns = Unknowns(model, data, missing)
     design = unknowns.design
-    groups = np.zeros(len(design.table), int)
-    if codes is not None:
-        is_whole = len(codes) == len(groups)
-        groups = pd.factorize(codes if is_whole else codes[_kept_rows(design.model, data)])[0]
-    best, evidence, how, remarks = _in_closed_form(unknowns, groups) or _by_integration(unknowns, groups)
-    if not np.isfinite(list(best.values())).all() or not np.isfinite(top := evidence(best)):
-        raise FitError(f"The evidence has no finite maximum. {' '.join(map(str, remarks))}")
+    groups = np.zeros(len(design.table), int) if codes is None else numbered_groups(design, data, codes)
+    best, evidence, how, remarks = best_numbers(unknowns, groups)
     notes += design.notes + remarks
     notes += (diagnostic("default_prior_evidence", parameters=unknowns.defaulted),) if unknowns.defaulted else ()
     return PriorTuning(
         model=unknowns.model_at(best),
-        log_evidence=top,
+        log_evidence=evidence(best),
         n_groups=int(groups.max()) + 1,
         integration=how,
         _table=pd.DataFrame({"estimate": {unknowns.aliases.get(name, name): best[name] for name in unknowns.supports}}),

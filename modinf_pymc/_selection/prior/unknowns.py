@@ -1,5 +1,6 @@
 """The numbers to tune: the free names in the priors, and the spreads and shapes that have no prior."""
 
+import copy
 import itertools
 import re
 from collections.abc import Mapping
@@ -11,12 +12,13 @@ import numpy as np
 from modinf_pymc._data.design import Design, make_design
 from modinf_pymc._data.layout import SpecLayout
 from modinf_pymc._data.rows import Encoder
-from modinf_pymc._data.table import column_names
+from modinf_pymc._data.table import Table, column_names
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.plan import SPREADS
 from modinf_pymc.errors import SpecError
 
 MAX_NAMES = 12
+_NARROWER = 0.1  # groups differ by much less than a default prior allows
 _TRIALS = (0.5, 0.1, 2.5)
 
 
@@ -65,6 +67,19 @@ class Unknowns:
             _changed(model, priors={**model.priors, **{name: priors[name].text for name in self.defaulted}})
         )
 
+    def pooled_start(self) -> dict[str, float]:
+        """Start a normal prior's mean and spread from those of the default prior, which is scaled to the data."""
+        design, found = self.design, dict(self.start)
+        kept = {key: text for key, text in design.model.priors.items() if not set(design.plan.priors[key].names)}
+        plain = self._under(_changed(design.model, priors=kept))
+        for name, item in design.layout.free.items():
+            if item.prior and item.prior.distribution == "Normal" == plain.priors[name].distribution:
+                scaled = {key: float(value.evaluate({})) for key, value in plain.priors[name].arguments}
+                for key, value in item.prior.arguments:
+                    if value.kind == "name" and value.value in self.hyper:
+                        found[value.value] = scaled[key] * (_NARROWER if key == "sigma" else 1.0)
+        return found
+
     def _guess(self, name: str) -> float:
         parameter = self.design.layout.free[name].parameter
         return float(self.design.guesses.values.get(parameter, 0.5)) ** (1 / SPREADS.get(name, 1.0))
@@ -94,6 +109,12 @@ class Unknowns:
         old = self.design.encoder
         encoder = Encoder(plan_of(model), old.response, old.learnt)
         return Design(model, self.design.table, encoder, self.design.rows, SpecLayout(encoder), notes=self.design.notes)
+
+    def on(self, table: Table, missing: str) -> "Unknowns":
+        """Give the same unknowns for other rows, with the same transforms, levels and default priors."""
+        other = copy.copy(self)
+        other.design = make_design(self.design.model, table, missing, learnt=self.design.encoder.learnt)
+        return other
 
     def _with_fixed(self, values: Mapping[str, float]) -> Model:
         model = self.design.model

@@ -1,0 +1,1 @@
+"""Score forecasts of rows that are already known."""

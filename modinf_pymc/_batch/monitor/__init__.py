@@ -1,0 +1,1 @@
+"""Keep each night's forecasts, score them when their rows arrive, and notice drift."""

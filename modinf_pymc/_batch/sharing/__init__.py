@@ -1,0 +1,1 @@
+"""Priors that are learnt from all groups."""
