@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from modinf_pymc._families import Distribution, Params
 from modinf_pymc._families._ops import Array
 from modinf_pymc._numerics.roots import bisect
 
-CHUNK_CELLS = 2_000_000
+CHUNK_CELLS, KEPT_CELLS = 2_000_000, 200_000
 MAX_RECURSION = 400  # a count whose P(0) underflows has less than 1e-30 of its mass up to here
 VALID = "valid"  # among parameters, marks where every link has given a value inside its parameter's range
 
@@ -233,8 +234,21 @@ class FamilyDistribution(ResponseDistribution):
         # PyMC's generators take no limits, such as an infinite shape.
         return replace(self, simulates=by_pymc and bool(np.isfinite(self.values).all()))
 
+    @cached_property
+    def _of_all_rows(self) -> Params | None:
+        """The parameters as draws by rows, where they are few and plain numbers. A quantile needs them often."""
+        if self.labels is not None or self.columns or not 1 < self.n_draws <= KEPT_CELLS // max(self.n_rows, 1):
+            return None
+        p = self.parameters(self.values, self.rows)
+        return p if all(isinstance(own, np.ndarray) and own.ndim == 2 for own in p.values()) else None
+
+    def _at(self, index: np.ndarray) -> Params:
+        if (p := self._of_all_rows) is None:
+            return self.parameters(self.values, self.rows.take(index))
+        return {name: own if own.shape[1] == 1 else own[:, index] for name, own in p.items()}
+
     def _evaluate(self, function: Callable[[Params], Array], index: np.ndarray) -> np.ndarray:
-        p = self.parameters(self.values, self.rows.take(index))
+        p = self._at(index)
         result = np.where(p[VALID], function(p), np.nan) if VALID in p else function(p)
         return np.broadcast_to(result, (self.n_draws, len(index)))
 
@@ -244,7 +258,7 @@ class FamilyDistribution(ResponseDistribution):
     def masses(self) -> Iterator[np.ndarray] | None:
         if not self.discrete or self.n_draws == 1 or self.n_draws * self.n_rows > CHUNK_CELLS:
             return None
-        p = self.parameters(self.values, self.rows)
+        p = self._at(np.arange(self.n_rows))
         if (terms := self.family.recursion(p)) is None or not np.all(p.get(VALID, True)):
             return None
         first, a, b = (np.broadcast_to(own, (self.n_draws, self.n_rows)) for own in terms)
@@ -290,7 +304,10 @@ class FamilyDistribution(ResponseDistribution):
 
     def bracket(self, q: float, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         few = self.values[:16]
-        p = self.parameters(few, self.rows.take(index))
+        if self._of_all_rows is None:
+            p = self.parameters(few, self.rows.take(index))
+        else:
+            p = {name: own[:16] for name, own in self._at(index).items()}
         ends = [np.where(p.get(VALID, True), end, np.nan) for end in self.family.bracket(q, p)]
         stacked = np.concatenate([np.broadcast_to(end, (len(few), len(index))) for end in ends])
         return np.nanmin(stacked, axis=0), np.nanmax(stacked, axis=0)

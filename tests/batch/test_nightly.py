@@ -259,3 +259,23 @@ def test_kills_during_the_backtest_and_the_monitors_write_lose_nothing(tmp_path)
     assert sorted(path.name for path in out.glob("monitor/*")) == sorted(
         path.name for path in expected.out.glob("monitor/*")
     )
+
+
+@pytest.mark.slow
+def test_the_rates_of_alarms_and_the_gain_from_sharing(tmp_path):
+    rng = np.random.default_rng(0)
+    rates, days = rng.gamma(9, 3.5, 2000), rng.choice([5, 8, 30, 60], 2000)
+    rows, keys = sales(rates, days), {"models": {"m": SHARED}, "share": True, "predict": {"time": "date", "horizon": 1}}
+    when = {"by": "store", "time": "date", "horizon": 3, "origins": 1}
+    is_short = rows.groupby("store").size().to_numpy() < 10
+    alone = mi.backtest(mi.Model.from_dict(FLAT), rows, **when)["crps"][::2][is_short].mean()
+    shared = mi.backtest(mi.Model.from_dict(SHARED), rows, share=True, **when)["crps"][::2][is_short].mean()
+    run(tmp_path, rows, **keys)
+    tripled = [f"s{i:03}" for i in range(40)]
+    rates[:40] *= 3
+    table = run(tmp_path, pd.concat([rows, sales(rates, 1, 1, "2025-03-02")]), **keys).monitor
+    false, found = table.groupby(table["store"].isin(tripled))["drifted"].mean()
+    print(f"CRPS of short series {alone:.3f} alone, {shared:.3f} shared; tripled {found:.1%}, steady {false:.2%}")
+    assert shared < alone
+    assert found >= 0.9
+    assert false <= 0.01

@@ -10,6 +10,7 @@ import pandas as pd
 from answers import bootstrap
 from defaults import covering_defaults
 from files import reading
+from forecasts import forecast_job, real_series
 from group_effects import crossed, mixed
 from harness import faster, in_process, peak_bytes, same_means, summarise, timed
 from large import command, loo, many_columns, million_rows
@@ -374,6 +375,8 @@ CASES = {
         laplace,
         tune_prior,
         curves,
+        forecast_job,
+        real_series,
         nightly_update,
         larger_than_memory,
     )

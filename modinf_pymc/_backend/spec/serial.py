@@ -1,7 +1,7 @@
 """Rows of a model with an autoregression, each given the training rows of its series that come before it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -70,7 +70,7 @@ class SerialDistribution(FamilyDistribution):
     def of(cls, alone: FamilyDistribution, residuals: Residuals) -> Self:
         """Make it from the distribution that ignores the past."""
         changes: dict[str, Any] = {"parameters": residuals.parameters, "log_likelihood": None, "residuals": residuals}
-        return cls(**(vars(alone) | changes))
+        return cls(**({own.name: getattr(alone, own.name) for own in fields(alone)} | changes))
 
     def following(self, y: np.ndarray) -> Self:
         residuals = replace(self.residuals, y=self.family.on_model_scale(y))

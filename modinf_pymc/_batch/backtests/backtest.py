@@ -104,9 +104,9 @@ def backtest(
     >>> sales = {"week": range(8), "units": [4, 6, 5, 7, 3, 6, 4, 5]}
     >>> table = mi.backtest({"flat": mi.Model("poisson", "units")}, sales, time="week", horizon=2, origins=2)
     >>> table[["model", "crps", "mae", "n"]].round(2)
-                model  crps   mae  n
-    0            flat  0.83  1.00  4
-    1  seasonal_naive  1.31  2.00  4
+                model  crps  mae  n
+    0            flat  0.83  1.0  4
+    1  seasonal_naive  1.47  2.0  4
     """
     options, seed, keys = (
         Backtesting(time, horizon, origins, season),

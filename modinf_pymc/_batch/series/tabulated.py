@@ -10,6 +10,7 @@ from modinf_pymc._results.weighted import WeightedDistributions
 
 NORMAL_SCORES = np.array([-5.6, -4.5, -3.6, -2.8, -1.96, -1.0, 0.0, 1.0, 1.96, 2.8, 3.6, 4.5, 5.6])  # of the knots
 KNOTS_A_GAP = 4
+PLACING_DRAWS = 128  # of the parameters, which are enough to place the inner knots
 LEAST_TAIL = 1e-8  # no value is taken to be rarer than this
 TABLE_REACH = 1 - 1e-4  # of a recursion's table that can stand for the whole
 STEPS_A_GAP = 16  # of the midpoint rule
@@ -89,7 +90,9 @@ def tabulate(predicted: WeightedDistributions) -> list[Tabulated | None]:
     if table is not None and table[-1].min() > TABLE_REACH:
         is_unknown = np.zeros(predicted.n_rows, bool) if predicted.unknown is None else predicted.unknown
         return [None if unknown else _of_counts(own) for own, unknown in zip(table.T, is_unknown, strict=True)]
-    quantiles = np.transpose([predicted.quantile(level) for level in special.ndtr(NORMAL_SCORES)])
+    (least, *inner, most), rough = special.ndtr(NORMAL_SCORES), predicted.thinned(PLACING_DRAWS)
+    quantiles = np.array([predicted.quantile(least), *map(rough.quantile, inner), predicted.quantile(most)])
+    quantiles = quantiles.clip(quantiles[0], quantiles[-1]).T
     found: list[Tabulated | None] = [None] * predicted.n_rows
     knots = {row: _knots(own, predicted.discrete) for row, own in enumerate(quantiles) if np.isfinite(own).all()}
     if knots:
