@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from modinf_pymc._progress import Waiting
 from modinf_pymc.errors import ModinfWarning, SpecError, suggest
 
 _THREAD = threading.local()
@@ -95,7 +96,7 @@ def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        with quiet():
+        with quiet(), Waiting(function.__name__, show=kwargs.get("progress") is not False):
             result = function(*args, **kwargs)
         notes = getattr(result, "notes", ())
         warn(notes if isinstance(notes, list | tuple) else ())

@@ -283,13 +283,16 @@ def test_centred_effects_without_any_spread_are_at_the_boundary(y):
 
 
 @pytest.mark.parametrize("by_precision", [False, True])
-def test_few_groups_widen_the_interval_of_their_spread_toward_more_variation(by_precision):
+@pytest.mark.parametrize("form", ["centred", "non-centred", "known mean"])
+def test_few_groups_widen_the_interval_of_their_spread_toward_more_variation(by_precision, form):
     group = np.repeat(np.arange(6), 5)
     y = np.array([-3.0, 0.0, 4.0, -4.0, 7.0, -6.0])[group] + 4 * np.random.default_rng(0).normal(size=30)
     with pm.Model() as model:
         spread = pm.HalfFlat("spread")
         sd = spread**-0.5 if by_precision else spread
-        pm.Normal("y", pm.Normal("a", pm.Flat("m"), sd, shape=6)[group], pm.HalfFlat("sigma"), observed=y)
+        mean = 0 if form == "known mean" else pm.Flat("m")
+        effects = mean + sd * pm.Normal("z", shape=6) if form == "non-centred" else pm.Normal("a", mean, sd, shape=6)
+        pm.Normal("y", effects[group], pm.HalfFlat("sigma"), observed=y)
     fit = mi.fit_ml(model)
     default, profile = mi.intervals(fit).loc["spread"], mi.intervals(fit, method="profile").loc["spread"]
     if by_precision:

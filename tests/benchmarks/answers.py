@@ -1,8 +1,11 @@
 """The bootstrap, against a loop over statsmodels."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import pandas as pd
-from harness import timed
+from harness import in_process, released, timed
 from scipy import special
 
 import modinf_pymc as mi
@@ -31,4 +34,46 @@ def bootstrap():
         agree = bool(np.allclose(table["stderr"], estimates.std(axis=0), rtol=4.5 / 1000**0.5))
         work = f"1,000 bootstrap replicates, logistic, 200 rows, against a loop over statsmodels' {name}"
         rows.append((work, f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", 10, agree))
+    return rows
+
+
+def _slopes_data():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 8)
+    x = rng.normal(size=160)
+    eta = 1 + 0.4 * x + rng.normal(0, 0.6, 20)[g] + rng.normal(0, 0.35, 20)[g] * x
+    return pd.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(eta))})
+
+
+def _questions():
+    """Give the times of the intervals and of the bootstrapped test, the interval of the slope, and the p-value."""
+    rows, (null, slopes) = _slopes_data(), (mi.Model("poisson", f"y ~ x + ({own} | g)") for own in "1x")
+    fit = mi.fit_ml(slopes, rows)
+    first, table = timed(lambda: mi.intervals(fit))
+    second, test = timed(lambda: mi.likelihood_ratio(null, slopes, rows, method="bootstrap", seed=1))
+    return first, second, table.loc["x", ["lower", "upper"]].to_numpy(float), test.p_value
+
+
+def slow_questions():
+    with released("f494b53") as folder:
+        old = in_process(_questions, env={"PYTHONPATH": folder})
+    new = in_process(_questions)
+    same_ends = np.allclose(new[2], old[2], atol=0.03)
+    rows = [
+        faster(
+            "`intervals` of a Poisson `(x \\| g)` on 160 rows, against commit f494b53", new[0], old[0], 5, same_ends
+        ),
+        faster(
+            "Its bootstrapped `likelihood_ratio`, against that commit", new[1], old[1], 5, abs(new[3] - old[3]) < 0.01
+        ),
+    ]
+    if shutil.which("Rscript"):
+        code = (
+            'f <- lme4::glmer(y ~ x + (x | g), read.csv("stdin"), poisson);'
+            'cat(system.time(ends <- confint(f, quiet = TRUE))[3], ends["x", ])'
+        )
+        printed = subprocess.check_output(["Rscript", "-e", code], input=_slopes_data().to_csv(), text=True)
+        seconds, *ends = map(float, printed.split())
+        rows.append(
+            faster("Those intervals, against lme4's profile", new[0], seconds, 1, np.allclose(new[2], ends, atol=0.03))
+        )
     return rows

@@ -115,7 +115,7 @@ def _lies_on_boundary(null: Estimate, alternative: Estimate) -> tuple[bool, list
 
 def _maxima(problem: Problem, fit: Estimate, responses: list[replicate.Response]) -> np.ndarray:
     if problem.dim:
-        return np.array([math.nan if own is None else own[1].value for own in replicate.refitted(problem, responses)])
+        return replicate.maxima(problem, responses)
     if (
         any(high is not None for _, high in responses)
         or fit.integration

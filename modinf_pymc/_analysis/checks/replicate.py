@@ -1,14 +1,18 @@
 """Data that a fit could have made, and fits of such data."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
+from scipy import optimize
 
 from modinf_pymc._analysis.checks.normal_scores import coded_response
 from modinf_pymc._backend.bound import BoundModel
+from modinf_pymc._backend.mixed.problem import MarginalProblem
+from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._data.distribution import ResponseDistribution
-from modinf_pymc._inference.optimise.maximise import Optimum
+from modinf_pymc._inference.optimise.maximise import FAR, Optimum
 from modinf_pymc._inference.optimise.refit import refit
 from modinf_pymc.errors import DataError, SpecError
 
@@ -16,6 +20,7 @@ type Response = tuple[np.ndarray, np.ndarray | None]  # the values, and the uppe
 
 CELLS = 500_000  # of data sets by rows, at a time
 MOST_TOGETHER = 250
+LEVEL = 1e-2  # a slope in whitened coordinates, which leaves about 1e-6 of the log-likelihood to gain
 
 
 def in_parts(replicates: int, n_rows: int) -> Iterator[int]:
@@ -98,3 +103,34 @@ def refitted(
     optima = dict(zip(usable, refit(usable, starts), strict=True))
     sound = {own: optimum for own, optimum in optima.items() if optimum.status not in ("unbounded", "not_converged")}
     return [(own, sound[own]) if own is not None and own in sound else None for own in problems]
+
+
+def _by_bfgs(problem: Problem, inverse: np.ndarray) -> float:
+    """Give the maximum, or NaN unless every start comes to rest inside the parameters' range."""
+    objective, found = Objective([problem]), []
+
+    def loss(u: np.ndarray) -> tuple[float, np.ndarray]:
+        (value,), (gradient,) = objective.gradient(u[None])
+        return -value, -gradient
+
+    for start in problem.starts:
+        end = optimize.minimize(loss, start, jac=True, method="BFGS", options={"hess_inv0": inverse, "gtol": LEVEL})
+        found.append(-end.fun if end.success and np.abs(end.x - start).max() < FAR else np.nan)
+    return float(np.max(found))
+
+
+def maxima(problem: Problem, responses: Sequence[Response]) -> np.ndarray:
+    """Give the maximum for each response, or NaN where there is none.
+
+    The Hessian of an integral takes many gradients, and a value needs none. So BFGS goes first there.
+    """
+    found = np.full(len(responses), np.nan)
+    if isinstance(problem, MarginalProblem):
+        curvatures = np.abs(Objective([problem]).information(problem.starts[:1])[0].diagonal())
+        inverse = np.diag(1 / np.maximum(np.nan_to_num(curvatures), 1.0))
+        for i, response in enumerate(responses):
+            with suppress(DataError):
+                found[i] = _by_bfgs(problem.with_response(*response), inverse)
+    left = np.flatnonzero(np.isnan(found))
+    found[left] = [np.nan if own is None else own[1].value for own in refitted(problem, [responses[i] for i in left])]
+    return found

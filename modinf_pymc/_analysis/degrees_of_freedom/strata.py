@@ -76,14 +76,15 @@ def _direction(near: Approximation, name: str) -> float:
 
 
 def _latent_direction(near: Approximation, name: str) -> float:
-    """Latent values that vary more leave less information about the coefficients.
+    """If every row counted twice, less of the groups' scatter would be noise, so more variation would fit better.
 
     The likelihood's skewness does not tell here, since it levels off toward a spread of 0.
     """
     problem: Any = near.problem
-    is_plain = ~problem.transformed
-    ahead, behind = (Objective([problem]).information(u[None])[0].diagonal() for u in _either_side(near, name))
-    return -1.0 if ahead[is_plain].sum() > behind[is_plain].sum() else 1.0
+    step = 0.01 * np.sign(problem.jacobian(near.u)[problem.bound.layout.index[name]])
+    points = near.u + np.array([step, -step])
+    ahead, behind = Objective([problem.with_rows_counted(2)]).value(points) - Objective([problem]).value(points)
+    return 1.0 if ahead > behind else -1.0
 
 
 def _custom_dispersion(fit: Estimate, near: Approximation) -> tuple[int, dict[str, float]]:
