@@ -36,8 +36,14 @@ def is_harmless(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
 
 
 def needs_care(rows: pd.DataFrame, by: list[str]) -> np.ndarray:
-    """Mark the results that have notes, or a status which is neither ``ok`` nor harmless."""
-    flagged = (rows["status"] != "failed") & ((rows["status"] != "ok") | (rows["notes"].fillna("") != ""))
+    """Mark the results that have notes, or a status which is neither ``ok`` nor harmless.
+
+    A group's own coding is no trouble of that group. It matters only between groups, and one note sums it up.
+    """
+    has_notes = (rows["notes"].fillna("") != "") & ~rows[unused_name("codes", by)].str.fullmatch(
+        "(other_coding ?)+", na=False
+    )
+    flagged = (rows["status"] != "failed") & ((rows["status"] != "ok") | has_notes)
     return flagged.to_numpy(bool) & ~is_harmless(rows, by)
 
 

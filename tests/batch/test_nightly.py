@@ -279,3 +279,9 @@ def test_the_rates_of_alarms_and_the_gain_from_sharing(tmp_path):
     assert shared < alone
     assert found >= 0.9
     assert false <= 0.01
+
+
+def test_a_transform_of_the_time_puts_no_group_on_the_list_to_look_at(tmp_path):
+    result = run(tmp_path, sales([9, 9], [20, 15]), models={"m": FLAT | {"formula": "units ~ days(date)"}})
+    assert result.attention.empty
+    assert "meaning of their own" in " ".join(result.notes)

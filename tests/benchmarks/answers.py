@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pandas as pd
-from harness import in_process, released, timed
+from harness import faster, in_process, released, timed
 from scipy import special
 
 import modinf_pymc as mi
