@@ -23,6 +23,7 @@ def available_cores() -> int:
 def collect_seldom() -> None:
     """In a process of our own, look for garbage less often. A tenth of importing and compiling goes on that."""
     gc.set_threshold(COLLECT_AFTER)
+    atexit.register(gc.freeze)  # or Python searches all of PyMC's and numba's objects several times as it exits
 
 
 @functools.cache

@@ -41,9 +41,9 @@ def working_on_graphs() -> Iterator[None]:
     """Hold the lock, use double precision whatever the user has set, and keep PyTensor from compiling C.
 
     Under fast math, freshly compiled code and code from the disk cache round differently, and a seed would not fix
-    the draws.
+    the draws. Recording the stack at each new variable is slow, and only serves to debug a graph.
     """
     import pytensor
 
-    with LOCK, pytensor.config.change_flags(cxx="", floatX="float64", numba__fastmath=False):
+    with LOCK, pytensor.config.change_flags(cxx="", floatX="float64", numba__fastmath=False, traceback__limit=0):
         yield

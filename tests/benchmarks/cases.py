@@ -57,7 +57,10 @@ def resample():
 
     datasets = [4 * RNG.weibull(2, n) for n in (150, 180, 200, 220, 250, 300)]
     model = mi.Model("weibull", priors=PRIORS)
-    return effective_draws("`sample` again, Weibull, against `pm.sample`", model, peers.sample_weibull, datasets, 30)
+    work = "`sample` again, Weibull, against `pm.sample`"
+    early = effective_draws(f"{work}: the first calls", model, peers.sample_weibull, datasets, 1)
+    mi.sample(model, datasets[0], draws=100_000, seed=1)  # so long a run compiles nutpie's wrapper
+    return early + effective_draws(f"{work}: once compiled", model, peers.sample_weibull, datasets, 30)
 
 
 def bambi():
@@ -80,22 +83,28 @@ def logistic_validation(side):
     x, labels = RNG.normal(size=(300, 3)), np.arange(300) % 10
     y = (RNG.random(300) < special.expit(x @ [1, -0.5, 0])).astype(int)
     if side == "peer":
-        return timed(lambda: peers.logistic_folds(x, y, labels))
+        return [timed(lambda: peers.logistic_folds(x, y, labels)) for _ in range(2)]
     model = mi.Model(
         "bernoulli", "y ~ a + b + c", priors={"Intercept": "Normal(0, 2.5)", "coefficients": "Normal(0, 2.5)"}
     )
     frame = pd.DataFrame(x, columns=list("abc")).assign(y=y)
-    return timed(
-        lambda: mi.compare([model], frame, criteria=["kfold"], folds=labels, cores=2, seed=1).table["elpd_kfold"].item()
-    )
+
+    def validate():
+        return mi.compare([model], frame, criteria=["kfold"], folds=labels, cores=2, seed=1).table["elpd_kfold"].item()
+
+    first = timed(validate)
+    mi.sample(model, frame, draws=100_000, seed=1)  # so long a run compiles nutpie's wrapper
+    return first, timed(validate)
 
 
 def folds():
     # Each side runs twice in new processes, so that the timed run finds the same state of the cache on disk.
-    (ours, mine), (peer, theirs) = (
-        [in_process(logistic_validation, side) for _ in range(2)][1] for side in ("ours", "peer")
-    )
-    return [faster("10-fold logistic regression by NUTS, compile included", ours, peer, 3, abs(mine - theirs) < 0.3)]
+    sides = ([in_process(logistic_validation, side) for _ in range(2)][1] for side in ("ours", "peer"))
+    goals = {"the first call": 1, "once compiled": 3}
+    return [
+        faster(f"10-fold logistic regression by NUTS, {call}", ours, peer, goal, abs(mine - theirs) < 0.3)
+        for (call, goal), (ours, mine), (peer, theirs) in zip(goals.items(), *sides, strict=True)
+    ]
 
 
 def many_ml():

@@ -1,7 +1,9 @@
 """Run NUTS, by nutpie or by PyMC, on a placed problem."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +14,13 @@ from modinf_pymc._cores import available_cores
 from modinf_pymc._inference.nuts.initialise import Initialisation
 from modinf_pymc._progress import Progress
 from modinf_pymc.errors import FitError
+
+if TYPE_CHECKING:
+    from modinf_pymc._inference.nuts.density import Density
+
+CALLBACK_SECONDS = 5.0  # about what nutpie's wrapper takes to compile, so neither choice loses much more than that
+MAX_CALLBACK_SIZE = 20_000  # rows times coordinates. Larger problems gain more from running chains in parallel
+PACE_SECONDS = 0.7  # before which the slow first steps of the warm-up say little about a run's length
 
 # ArviZ's name for each statistic that is kept, and nutpie's.
 _STATS = {
@@ -42,35 +51,29 @@ class Run:
     progress: bool | None
 
 
-def _compiled(problem: Problem, initialisation: Initialisation) -> tuple[Any, str]:
-    """Give nutpie's compiled model with this problem's data, and the name of its variable."""
-    import nutpie
-
+def _density(problem: Problem, initialisation: Initialisation) -> "Density":
+    """Give the density of this problem's structure."""
     from modinf_pymc._backend.standardised import Standardised
+    from modinf_pymc._inference.nuts.density import Density
 
-    def compile_model() -> tuple[Any, Any]:
-        with working_on_graphs():
-            standardised = Standardised(problem, initialisation.centre, initialisation.scale)
-            return nutpie.compile_pymc_model(standardised.model, var_names=[]), standardised
+    def build() -> Density:
+        return Density(Standardised(problem, initialisation.centre, initialisation.scale), problem.dim)
 
-    compiled, standardised = COMPILED.get(problem.key, compile_model)
-    return compiled.with_data(
-        **standardised.data(problem, initialisation.centre, initialisation.scale)
-    ), standardised.name
+    return COMPILED.get(problem.key, build)
 
 
-def run_nutpie(problem: Problem, initialisation: Initialisation, run: Run) -> Chains:
-    """Sample with nutpie, on code that is compiled once for the structure."""
+def _trace(model: Any, run: Run, seconds: float = math.inf) -> Any:
+    """Give nutpie's raw trace, or None as soon as the pace shows that it would take more than `seconds`."""
     import nutpie
-    import pyarrow
 
-    model, name = _compiled(problem, initialisation)
+    total = run.chains * (run.tune + run.draws)
     finished = [0]
 
     def count(chains: list[Any]) -> None:
         finished[0] = sum(chain.finished_draws for chain in chains)
 
-    with Progress("Sampling", run.chains * (run.tune + run.draws), run.progress) as progress:
+    with Progress("Sampling", total, run.progress) as progress:
+        start = time.perf_counter()
         sampler = nutpie.sample(
             model,
             draws=run.draws,
@@ -85,20 +88,52 @@ def run_nutpie(problem: Problem, initialisation: Initialisation, run: Run) -> Ch
             return_raw_trace=True,
             blocking=False,
         )
-        trace = None
-        try:
-            while trace is None:
-                try:
-                    trace = sampler.wait(timeout=0.25)
-                except TimeoutError:
-                    progress.update(finished[0])
-        except (KeyboardInterrupt, SystemExit):
-            sampler.cancel()
-            raise
-        except BaseException as error:  # a panic in nutpie's Rust code is no Exception
-            cause = str(error).partition("\n")[0]
-            raise FitError(f"NUTS failed: {cause}. Check the priors and fixed values against the data.") from error
-        progress.update(run.chains * (run.tune + run.draws))
+        while (trace := _wait(sampler)) is None:
+            progress.update(finished[0])
+            elapsed = time.perf_counter() - start
+            if elapsed > PACE_SECONDS and elapsed * total / max(finished[0], 1) > seconds:
+                sampler.cancel()
+                return None
+        progress.update(total)
+    return trace
+
+
+def _wait(sampler: Any) -> Any:
+    """Give the trace, or None if it is not ready in a moment."""
+    try:
+        return sampler.wait(timeout=0.25)
+    except TimeoutError:
+        return None
+    except (KeyboardInterrupt, SystemExit):
+        sampler.cancel()
+        raise
+    except BaseException as error:  # a panic in nutpie's Rust code is no Exception
+        cause = str(error).partition("\n")[0]
+        raise FitError(f"NUTS failed: {cause}. Check the priors and fixed values against the data.") from error
+
+
+def _trace_by_callback(density: "Density", data: dict[str, np.ndarray], run: Run) -> Any:
+    """Give the trace, or None where compiling would be quicker. Callbacks hold the GIL, so they use one core."""
+    model = density.by_callback(data)
+    start = time.perf_counter()
+    trace = _trace(model, replace(run, cores=1), CALLBACK_SECONDS)
+    density.callback_seconds += time.perf_counter() - start
+    return trace
+
+
+def run_nutpie(problem: Problem, initialisation: Initialisation, run: Run) -> Chains:
+    """Sample with nutpie. Short runs call back into Python, until the structure is worth compiling a wrapper for."""
+    import pyarrow
+
+    density = _density(problem, initialisation)
+    name = density.standardised.name
+    data = density.standardised.data(problem, initialisation.centre, initialisation.scale)
+    is_small = problem.n_dense == problem.dim and problem.n_rows * problem.dim <= MAX_CALLBACK_SIZE
+    trace = None
+    if is_small and not density.is_compiled and density.callback_seconds < CALLBACK_SECONDS:
+        trace = _trace_by_callback(density, data, run)
+    if trace is None:
+        trace = _trace(density.compiled(data), run)
     draws, stats = ([pyarrow.record_batch(batch).slice(run.tune) for batch in part] for part in trace.get_arrow_trace())
     z = np.array([batch[name].flatten().to_numpy().reshape(run.draws, problem.dim) for batch in draws])
     return initialisation.coordinates(z), {
