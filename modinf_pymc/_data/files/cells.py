@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 STRING = pa.large_string()
+_LONGEST_CODE = 12  # characters; a longer number is a measurement
 _SAMPLE = 1000  # cells that are looked at to choose a faster route; the result never depends on the route
 
 
@@ -30,8 +31,7 @@ class Cells:
         array = text.cast(STRING) if isinstance(text, pa.Array) else pa.array(text, STRING)
         array = array.fill_null("") if array.null_count else array
         natives = np.zeros(len(array), bool) if native is None else np.array(native, bool)
-        codes = utf8_bytes(array)
-        if codes.size and (codes.min() <= ord(" ") or codes.max() > ord("~")):  # Other text has no kind of space.
+        if not is_visible_ascii(array):
             return cls(_narrow_digits(pc.utf8_trim_whitespace(array)), natives, array)
         return cls(array, natives)
 
@@ -40,6 +40,8 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         """Keep the given rows, which are in increasing order."""
+        if len(rows) == len(self.text):
+            return self
         is_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
 
         def part(values: Any) -> Any:
@@ -50,12 +52,36 @@ class Cells:
         return Cells(part(self.text), part(self.native), part(self.untrimmed), part(self.quoted), self.is_string)
 
     def empty(self) -> np.ndarray:
-        return pc.binary_length(self.text).to_numpy() == 0
+        offsets = _offsets(self.text)
+        return offsets[1:] == offsets[:-1]
+
+    @cached_property
+    def is_short(self) -> bool:
+        """Whether every cell is short enough to be a code. Such cells tend to repeat."""
+        return bool(np.diff(_offsets(self.text)).max(initial=0) <= _LONGEST_CODE)
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return self.text.dictionary_encode()
+
+    @cached_property
+    def distinct(self) -> "Cells":
+        """Each spelling once, in order of appearance."""
+        return Cells(self._encoded.dictionary, np.zeros(len(self._encoded.dictionary), bool))
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each cell's position in `distinct`."""
+        return self._encoded.indices.to_numpy()
+
+    def first_rows(self) -> np.ndarray:
+        """The row in which each spelling first appears."""
+        return np.searchsorted(np.maximum.accumulate(self.codes), np.arange(len(self.distinct.text)))
 
     @cached_property
     def has_letters(self) -> bool:
         """Whether any character comes after "9" in Unicode, as every letter does, apart from the e of an exponent."""
-        codes = utf8_bytes(self.text)
+        codes = utf8_bytes(self.distinct.text if self._is_repetitive else self.text)
         late = codes[codes > ord("9")]
         return bool(((late != ord("e")) & (late != ord("E"))).any())
 
@@ -69,18 +95,17 @@ class Cells:
         return self._test(lambda text: pc.match_substring_regex(text, f"^(?:{pattern})$"), where)
 
     @cached_property
-    def _coded(self) -> pa.DictionaryArray | None:
-        """A long column of few distinct values as codes, so that each value is tested once."""
-        repetitive = len(self.text) > _SAMPLE and len(self.text[:_SAMPLE].unique()) < _SAMPLE / 2
-        return self.text.dictionary_encode() if repetitive else None
+    def _is_repetitive(self) -> bool:
+        """Whether this is a long column of few distinct values, which are best tested once each."""
+        return len(self.text) > _SAMPLE and len(self.text[:_SAMPLE].unique()) < _SAMPLE / 2
 
     def _test(self, test: Callable[[pa.Array], pa.Array], where: np.ndarray) -> np.ndarray:
         result = np.zeros(len(where), bool)
         if not where.any():
             return result
-        if self._coded is not None:
-            passed = test(self._coded.dictionary).to_numpy(zero_copy_only=False)
-            return passed.take(self._coded.indices.to_numpy()) & where if passed.any() else result
+        if self._is_repetitive:
+            passed = test(self.distinct.text).to_numpy(zero_copy_only=False)
+            return passed.take(self.codes) & where if passed.any() else result
         result[where] = test(self.text if where.all() else self.text.filter(where)).to_numpy(zero_copy_only=False)
         return result
 
@@ -136,12 +161,22 @@ def _narrow_digits(text: pa.Array) -> pa.Array:
     )
 
 
-def utf8_bytes(text: pa.Array) -> np.ndarray:
-    """Every cell's bytes, end to end, without a copy. Arrow keeps them so, with the offset at which each starts."""
+def _offsets(text: pa.Array) -> np.ndarray:
+    """Where each cell starts among Arrow's bytes, and where the last one ends."""
     assert text.type == STRING
-    _, offsets, content = text.buffers()
-    start, stop = np.frombuffer(offsets, np.int64)[[text.offset, text.offset + len(text)]]
-    return np.frombuffer(content or b"", np.uint8)[start:stop]
+    return np.frombuffer(text.buffers()[1], np.int64)[text.offset : text.offset + len(text) + 1]
+
+
+def utf8_bytes(text: pa.Array) -> np.ndarray:
+    """Every cell's bytes, end to end, without a copy."""
+    offsets = _offsets(text)
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def is_visible_ascii(text: pa.Array) -> bool:
+    """Whether no cell has an accent or any kind of space, so that there is nothing to trim or normalise."""
+    codes = utf8_bytes(text)
+    return not codes.size or bool(codes.min() > ord(" ") and codes.max() <= ord("~"))
 
 
 def first(mask: np.ndarray) -> int:

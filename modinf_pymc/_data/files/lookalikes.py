@@ -7,14 +7,12 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from modinf_pymc._data.files.cells import Cells
 from modinf_pymc._data.files.numerals import Context
 from modinf_pymc._data.files.options import setting
 from modinf_pymc.errors import DataError
 
-_LONGEST_CODE = 12  # characters; a longer number is a measurement
 _OUTLINE = r"[0-9]+\.[1-9][0-9]*"
 
 
@@ -31,12 +29,12 @@ def _first_pair(keys: pd.Series) -> pd.Index:
 
 def check_numbers(cells: Cells, numbers: pd.Series, context: Context) -> None:
     """Record two spellings of one number. Refuse them at once in an outline's numbering: 1.1, 1.2, ..., 1.10."""
-    if context.options.mark or pc.max(pc.binary_length(cells.text)).as_py() > _LONGEST_CODE:
+    if context.options.mark or not cells.is_short:
+        return
+    rows = _first_pair(numbers.iloc[cells.first_rows()].dropna())
+    if not len(rows):
         return
     present = numbers.notna().to_numpy()
-    if pc.count_distinct(cells.text.filter(present)).as_py() == numbers.nunique():
-        return
-    rows = _first_pair(numbers[present & ~cells.text.to_pandas().duplicated()])
     mark = "," if any("," in cell for cell in map(cells.__getitem__, rows)) and numbers[rows[0]] % 1 else "."
     message = (
         f"{_cite_pair(cells, rows, context)}, which are ambiguous. If they are two labels, read the file with "
@@ -55,7 +53,7 @@ def _fold(label: str) -> str:
 
 def check_labels(cells: Cells, labels: pd.Series, context: Context) -> None:
     """Record two labels that may be one word, typed in two ways."""
-    rows = _first_pair(labels.dropna().drop_duplicates().map(_fold))
+    rows = _first_pair(labels.iloc[cells.first_rows()].dropna().drop_duplicates().map(_fold))
     if len(rows):
         message = (
             f"{_cite_pair(cells, rows, context)}, which are ambiguous. If they are two labels, read the file with "

@@ -72,17 +72,25 @@ def proofs(cells: Cells, where: np.ndarray, thousands: str | None = None) -> dic
 
 def parse_plain(cells: Cells, stated_mark: str | None) -> np.ndarray | None:
     """Convert a column of ordinary numbers without patterns, or return None at the least doubt."""
-    empty = cells.empty()
     # Arrow is slow to fail, and it accepts some words, such as nan and 0x1F.
-    if cells.native.any() or not is_number(cells[first(~empty)]) or cells.has_letters:
+    if cells.native.any() or not is_number(cells[first(~cells.empty())]) or cells.has_letters:
         return None
+    head = cells.text[:_HEAD]
+    if not cells.is_short:
+        return _plain_numbers(cells, head, stated_mark)
+    values = _plain_numbers(cells.distinct, head, stated_mark)
+    return None if values is None else values.take(cells.codes)
+
+
+def _plain_numbers(cells: Cells, head: pa.Array, stated_mark: str | None) -> np.ndarray | None:
+    empty = cells.empty()
     text = pc.if_else(empty, None, cells.text) if empty.any() else cells.text
     characters = utf8_bytes(cells.text).tobytes()
     mark = "," if b"," in characters else "."
     try:
         if not any(symbol in characters for symbol in b".,eE"):
             values = _plain_integers(text)
-        elif mark == stated_mark or (stated_mark is None and _proves(mark, cells)):
+        elif mark == stated_mark or (stated_mark is None and _proves(mark, head)):
             values = _plain_floats(cells, text, mark)
         else:
             return None
@@ -91,10 +99,10 @@ def parse_plain(cells: Cells, stated_mark: str | None) -> np.ndarray | None:
     return None if values is None or (np.abs(values) >= _EXACT_IN_FLOAT).any() else values
 
 
-def _proves(mark: str, cells: Cells) -> bool:
+def _proves(mark: str, head: pa.Array) -> bool:
     """Whether one of the first cells cannot be read with the other decimal mark."""
-    head = (cell.as_py() for cell in cells.text[:_HEAD])
-    return any(cell and not _WITH_OTHER_MARK[mark].fullmatch(cell) for cell in head)
+    cells = (cell.as_py() for cell in head)
+    return any(cell and not _WITH_OTHER_MARK[mark].fullmatch(cell) for cell in cells)
 
 
 def _plain_integers(text: pa.Array) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from modinf_pymc._data.dates import fitting_spellings, parse_dates
-from modinf_pymc._data.files.cells import Cells, Table, first
+from modinf_pymc._data.files.cells import Cells, Table, first, is_visible_ascii
 from modinf_pymc._data.files.lookalikes import check_labels, check_numbers
 from modinf_pymc._data.files.numerals import NUMBER, Context, is_number, parse_numbers, parse_plain, proofs
 from modinf_pymc._data.files.options import setting
@@ -58,7 +58,8 @@ def _bare_na(cells: Cells) -> np.ndarray:
 def as_text(cells: Cells, missing: np.ndarray | None = None) -> pd.Series:
     """The cells as labels. An empty one is missing, and so are R's NA and any that are marked."""
     gaps = cells.empty() | _bare_na(cells)
-    return plain_labels(_strings(cells.text, gaps if missing is None else gaps | missing))
+    labels = _strings(cells.text, gaps if missing is None else gaps | missing)
+    return labels if is_visible_ascii(cells.text) else plain_labels(labels)
 
 
 def without_na(cells: Cells, na: Sequence[str]) -> Cells:
