@@ -31,14 +31,14 @@ def _allocated(function):
     return peak
 
 
-def _regression(work, model, frame, theirs):
+def _regression(work, model, frame, theirs, goal=1):
     """Both sides start from the same data frame, and end with estimates and standard errors."""
     mi.fit_ml(model, frame[:5000])
     (ours, fit), (peer, other) = timed(lambda: mi.fit_ml(model, frame), 5), timed(theirs, 5)
     agree = fit.status == "ok" and np.allclose([fit.params, fit.stderr], other, rtol=1e-4, atol=1e-9)
     mine, its = _allocated(lambda: mi.fit_ml(model, frame)), _allocated(theirs)
     memory = f"{mine / 1e9:.2f} GB against {its / 1e9:.2f} GB"
-    return [faster(work, ours, peer, 1, agree), ("the same: memory", memory, mine / its, "≤", 1, agree)]
+    return [faster(work, ours, peer, goal, agree), ("the same: memory", memory, mine / its, "≤", 1, agree)]
 
 
 def _estimates(fit):
@@ -68,6 +68,7 @@ def million_rows():
         mi.Model("bernoulli", formula),
         frame,
         lambda: _estimates(sm.Logit(frame.y, sm.add_constant(frame[x.columns])).fit(disp=0)),
+        goal=1.5,
     )
 
 

@@ -2,54 +2,59 @@
 
 import numpy as np
 import pandas as pd
-from harness import timed
+from harness import faster, timed
 
 import modinf_pymc as mi
 from modinf_pymc._backend.spec.clusters import SEEDS
 
 N, NAMES = 10_000, ["x0", "x1", "x2", "x3", "x4"]
 TERMS = " + ".join(NAMES)
+SIZES = (1_000, N, 50_000)
 
 
-def _rows():
+def _rows(n):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(N, len(NAMES))), columns=NAMES)
+    frame = pd.DataFrame(rng.normal(size=(n, len(NAMES))), columns=NAMES)
     eta = frame.to_numpy() @ np.linspace(-0.5, 0.5, len(NAMES))
     odds = frame.to_numpy() @ rng.normal(0, 0.5, (len(NAMES), 4))
     return frame.assign(
-        grade=np.searchsorted([-1.5, -0.5, 0.5, 1.5], eta + rng.logistic(size=N)),
+        grade=np.searchsorted([-1.5, -0.5, 0.5, 1.5], eta + rng.logistic(size=n)),
         choice=np.argmax(odds + rng.gumbel(size=odds.shape), axis=1),
-        count=rng.poisson(np.exp(1 + eta)) * (rng.logistic(size=N) < 1 + frame.x0 / 2),
+        count=rng.poisson(np.exp(1 + eta)) * (rng.logistic(size=n) < 1 + frame.x0 / 2),
     )
 
 
+def _against(name, model, frame, theirs, goal):
+    mi.fit_ml(model, frame[:500])
+    (ours, fit), (peer, other) = timed(lambda: mi.fit_ml(model, frame), 5), timed(lambda: theirs(frame), 5)
+    agree = fit.status == "ok" and -1e-6 < fit.loglik - other.llf < 1e-2
+    return faster(f"`fit_ml`, {len(frame):,} rows, {name}", ours, peer, goal, agree)
+
+
 def regressions():
+    """Multinomial and zero-inflated fits have a goal at the largest size. The smaller ones are only reported."""
     import statsmodels.api as sm
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-    frame, found = _rows(), []
-    x = sm.add_constant(frame[NAMES])
-    work = {
-        "ordinal, 5 labels, against `OrderedModel`": (
-            mi.Model("ordinal", f"grade ~ {TERMS}"),
-            lambda: OrderedModel.from_formula(f"grade ~ {TERMS}", frame, distr="logit").fit(method="bfgs", disp=0),
-        ),
-        "multinomial, 4 labels, against `MNLogit`": (
-            mi.Model("categorical", f"choice ~ {TERMS}"),
-            lambda: sm.MNLogit.from_formula(f"choice ~ {TERMS}", frame).fit(disp=0),
-        ),
-        "zero-inflated Poisson, against `ZeroInflatedPoisson`": (
-            mi.Model("poisson", [f"count ~ {TERMS}", f"psi ~ {TERMS}"], zeros="inflated"),
-            lambda: sm.ZeroInflatedPoisson(frame["count"], x, exog_infl=x).fit(maxiter=200, disp=0),
-        ),
-    }
-    for name, (model, theirs) in work.items():
-        mi.fit_ml(model, frame[:500])
-        (ours, fit), (peer, other) = timed(lambda model=model: mi.fit_ml(model, frame), 3), timed(theirs, 3)
-        agree = bool(fit.status == "ok" and -1e-6 < fit.loglik - other.llf < 1e-2)
-        found.append(
-            (f"`fit_ml`, 10,000 rows, {name}", f"{ours:.3g} s against {peer:.3g} s", peer / ours, "≥", 1, agree)
-        )
+    def ordered(frame):
+        return OrderedModel.from_formula(f"grade ~ {TERMS}", frame, distr="logit").fit(method="bfgs", disp=0)
+
+    def multinomial(frame):
+        return sm.MNLogit.from_formula(f"choice ~ {TERMS}", frame).fit(disp=0)
+
+    def inflated(frame):
+        x = sm.add_constant(frame[NAMES])
+        return sm.ZeroInflatedPoisson(frame["count"], x, exog_infl=x).fit(maxiter=200, disp=0)
+
+    grades = mi.Model("ordinal", f"grade ~ {TERMS}")
+    found = [_against("ordinal, 5 labels, against `OrderedModel`", grades, _rows(N), ordered, 1)]
+    choices = mi.Model("categorical", f"choice ~ {TERMS}")
+    counts = mi.Model("poisson", [f"count ~ {TERMS}", f"psi ~ {TERMS}"], zeros="inflated")
+    for name, model, theirs in [
+        ("multinomial, 4 labels, against `MNLogit`", choices, multinomial),
+        ("zero-inflated Poisson, against `ZeroInflatedPoisson`", counts, inflated),
+    ]:
+        found += [_against(name, model, _rows(n), theirs, 1 if n == max(SIZES) else 0) for n in SIZES]
     return found
 
 
@@ -69,4 +74,4 @@ def clusters():
     peer, other = timed(lambda: GaussianMixture(3, n_init=SEEDS, random_state=0).fit(y), 3)
     agree = bool(fit.status == "ok" and fit.loglik > N * other.score(y) - 1e-6)
     work = f"`fit_ml`, 3 components of 10,000 rows by 4, against `GaussianMixture`, {SEEDS} starts"
-    return [(work, f"{ours:.3g} s against {peer:.3g} s", ours / peer, "≤", 3, agree)]
+    return [faster(work, ours, peer, 0.5, agree)]

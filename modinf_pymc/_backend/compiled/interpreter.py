@@ -42,13 +42,42 @@ def _on_distinct_columns(function: Function, x: np.ndarray) -> np.ndarray:
     return function(distinct).take(places, axis=-1)
 
 
+def _softplus(x: np.ndarray) -> np.ndarray:
+    """Give max(x, 0) + log(1 + exp(-|x|)). It works in place, since fresh memory costs more than the arithmetic."""
+    if x.size <= MANY_CELLS:
+        return NUMPY.softplus(x)
+    result = np.copysign(x, -1.0)
+    np.exp(result, out=result)
+    np.log1p(result, out=result)
+    result += np.maximum(x, 0.0)
+    return result
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    """Give 1 / (1 + exp(-x)), as SciPy's `expit` does, but with NumPy's vectorised exponential."""
+    result = np.asarray(-x)
+    with np.errstate(over="ignore", under="ignore"):
+        np.exp(result, out=result)
+        result += 1.0
+        return np.divide(1.0, result, out=result)
+
+
+def _switch(test: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Choose x or y. Where y is 0, masking the bits of x saves a branch, which is slow if the test looks random."""
+    if test.size > MANY_CELLS and test.dtype == bool and x.dtype == np.float64 and y.size == 1 and y.item() == 0:
+        return (x.view(np.int64) * test).view(np.float64)
+    return np.where(test, x, y)
+
+
 _BINARY: dict[str, Function] = {"Add": np.add, "Mul": np.multiply}
 _ELEMENTWISE: dict[str, Function] = {
     "Add": lambda *terms: functools.reduce(np.add, terms),
     "Mul": lambda *terms: functools.reduce(np.multiply, terms),
     "Second": lambda a, b: b if a.shape == b.shape else np.broadcast_to(b, np.broadcast(a, b).shape),
     "Identity": lambda x: x,
-    "Softplus": NUMPY.softplus,
+    "Softplus": _softplus,
+    "Sigmoid": _sigmoid,
+    "Switch": _switch,
     "Log1mexp": NUMPY.log1mexp,
     "GammaLn": functools.partial(_on_distinct_columns, special.gammaln),
     "TriGamma": lambda x: special.zeta(2, x),

@@ -14,11 +14,14 @@ from modinf_pymc._backend.objective import Objective
 from modinf_pymc._backend.problem import Problem
 from modinf_pymc._inference.optimise.maximise import BETTER, STOPPED_SHORT, Optimum, maximise
 from modinf_pymc._inference.optimise.modes import choose
+from modinf_pymc._inference.optimise.subsample import subsample
 from modinf_pymc._numerics.differences import with_rounding_error
 
 LEVEL = 1e-5  # the slope, for each standard error, at which a search ends
 IDENTIFIED = 1e-6  # information in natural units, in every direction, that no point on the way to a boundary has
 POLISH = 1e-3  # the most that Newton's method may add to the objective at a regular maximum
+SUBSAMPLE_STEPS = 12  # of Newton's method; a subsample that needs more is a poor guide
+VISIBLE_GAIN = 30 * float(np.finfo(float).eps)  # relative to the objective; a line search fails on a smaller one
 
 
 def find_map(problem: Problem, point: np.ndarray, method: str, **options: Any) -> np.ndarray | None:
@@ -72,6 +75,33 @@ def _is_identified(problem: Problem, optimum: Optimum) -> bool:
     return np.linalg.eigvalsh(optimum.information * problem.unit * problem.unit[:, None])[0] > IDENTIFIED
 
 
+def _from_subsample(problem: Problem, start: np.ndarray) -> np.ndarray | None:
+    """Run BFGS from the maximum of a subsample, with its curvature. Give None unless it has a regular one."""
+    if (smaller := subsample(problem)) is None:
+        return None
+    ((guide,),) = maximise([smaller], [start[None]], rough=True, iterations=SUBSAMPLE_STEPS)
+    if not _is_identified(smaller, guide):
+        return None
+    errors = _standard_errors(smaller, guide)
+    level = max(LEVEL, np.sqrt(VISIBLE_GAIN * abs(guide.value)))
+    return _by_bfgs(problem, guide.u, errors, level, maxiter=50)
+
+
+def _standard_errors(problem: Problem, peak: Optimum) -> np.ndarray:
+    """Give a step of one standard error along each principal axis, one a column."""
+    strengths, directions = np.linalg.eigh(peak.information * problem.unit * problem.unit[:, None])
+    return problem.unit[:, None] * directions / np.sqrt(strengths)
+
+
+def _by_bfgs(
+    problem: Problem, point: np.ndarray, errors: np.ndarray, level: float, **options: Any
+) -> np.ndarray | None:
+    """Run BFGS on the scale of some standard `errors`, until the slope for each is below `level`."""
+    inverse = errors @ errors.T
+    gtol = level / np.abs(errors).max()
+    return find_map(problem, point, "BFGS", hess_inv0=(inverse + inverse.T) / 2, gtol=gtol, **options)
+
+
 def _polished(problem: Problem, start: np.ndarray, found: np.ndarray) -> Optimum | None:
     """Go on from what `pm.find_MAP` has found. Give None unless that leads to a regular maximum above the start."""
     ((optimum,),) = maximise([problem], [start[None]], found[None])
@@ -87,14 +117,12 @@ def _from_nearby(problem: Problem, peak: Optimum) -> Optimum:
     """
     if problem.kinked or not _is_identified(problem, peak):
         return peak
-    strengths, directions = np.linalg.eigh(peak.information * problem.unit * problem.unit[:, None])
-    errors = problem.unit[:, None] * directions / np.sqrt(strengths)
+    errors = _standard_errors(problem, peak)
     point = peak.u + errors.sum(axis=1) / np.sqrt(problem.dim)
     (value,), (rounding,) = with_rounding_error(Objective([problem]).value, point[None], np.abs(errors).max(axis=1))
     if not (0.25 < peak.value - value < 1 and rounding < BETTER):
         return peak
-    inverse = errors @ errors.T
-    found = find_map(problem, point, "BFGS", hess_inv0=(inverse + inverse.T) / 2, gtol=LEVEL / np.abs(errors).max())
+    found = _by_bfgs(problem, point, errors, LEVEL)
     if found is None:
         return peak
     if (value := _value(problem, found)) > peak.value - POLISH:
@@ -112,7 +140,9 @@ def find_optimum(problem: Problem) -> Optimum:
         if best.status != "ok":
             return best
         start = best.start
-    found = _from_start(problem, start)
+    found = None if optima else _from_subsample(problem, start)
+    if found is None:
+        found = _from_start(problem, start)
     if found is not None and (polished := _polished(problem, start, found)):
         optima.insert(0, polished)
     best = choose(problem, optima or maximise([problem], [problem.starts])[0])
