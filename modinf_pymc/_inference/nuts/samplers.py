@@ -18,7 +18,7 @@ from modinf_pymc.errors import FitError
 if TYPE_CHECKING:
     from modinf_pymc._inference.nuts.density import Density
 
-CALLBACK_SECONDS = 5.0  # about what nutpie's wrapper takes to compile, so neither choice loses much more than that
+CALLBACK_SECONDS = 8.0  # about what nutpie's first wrapper takes to compile, so neither choice loses much more
 MAX_CALLBACK_SIZE = 20_000  # rows times coordinates. Larger problems gain more from running chains in parallel
 PACE_SECONDS = 0.7  # before which the slow first steps of the warm-up say little about a run's length
 
