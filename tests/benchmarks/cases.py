@@ -7,7 +7,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
-from answers import bootstrap
+from answers import bootstrap, slow_questions
 from defaults import covering_defaults
 from files import reading
 from forecasts import forecast_job, real_series
@@ -68,9 +68,11 @@ def bambi():
 
     priors = {"Intercept": "Normal(0, 10)", "coefficients": "Normal(0, 10)", "sigma": "HalfNormal(5)"}
     datasets = [regression_data(n, "abc") for n in (400, 500, 600, 700)]
+    model = mi.Model("normal", "y ~ a + b + c", priors=priors)
+    mi.sample(model, datasets[0], draws=100_000, seed=1)  # so long a run compiles nutpie's wrapper
     return effective_draws(
         "`sample` again, regression, against Bambi",
-        mi.Model("normal", "y ~ a + b + c", priors=priors),
+        model,
         peers.bambi_regression,
         datasets,
         10,
@@ -262,7 +264,7 @@ def many_rows():
         ("normal", RNG.normal(3, 2, 10**7)),
     ):
         model = mi.Model(family)
-        mi.sample(model, y[:1000], seed=1)
+        mi.sample(model, y[:1000], draws=100_000, seed=1)  # so long a run compiles nutpie's wrapper
         (small, _), (large, posterior) = (
             timed(lambda d=data, m=model: mi.sample(m, d, seed=1), 5) for data in (y[:1000], y)
         )
@@ -285,7 +287,7 @@ def many_rows():
 def large_comparison(n):
     frame = regression_data(n, "abcdefghij")
     model = mi.Model("normal", "y ~ " + " + ".join("abcdefghij"))
-    mi.compare([model], frame[:200], seed=1)
+    mi.compare([model], frame[:2000], seed=1)
     seconds, table = timed(lambda: mi.compare([model], frame, seed=1).table.iloc[0])
     # With this many rows, LOO, WAIC and AIC all estimate the same thing.
     return (
@@ -372,6 +374,7 @@ CASES = {
         search_logistic,
         search_chains,
         bootstrap,
+        slow_questions,
         regressions,
         clusters,
         mixed,

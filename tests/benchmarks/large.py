@@ -77,7 +77,7 @@ def loo():
 
     x, eta, formula, rng = _predictors(10_000, 10)
     frame, model = x.assign(y=rng.normal(eta)), mi.Model("normal", formula)
-    mi.compare([model], frame[:200], criteria=["loo"], seed=1)
+    mi.compare([model], frame[:2000], criteria=["loo"], seed=1)
     (first, _), (again, result) = (
         timed(lambda: mi.compare([model], frame, criteria=["loo"], seed=1), repeats) for repeats in (1, 3)
     )
