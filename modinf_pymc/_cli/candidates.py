@@ -11,7 +11,7 @@ from modinf_pymc._data.design import make_design
 from modinf_pymc._data.table import make_table
 from modinf_pymc._diagnostics import listed
 from modinf_pymc._families import family_names, get_family
-from modinf_pymc._spec.formula import parse_formula
+from modinf_pymc._spec.formula import Response, parse_formula
 from modinf_pymc._spec.model import Model, plan_of
 from modinf_pymc._spec.model_space import model_space
 from modinf_pymc._spec.syntax import tokenize
@@ -34,6 +34,10 @@ def _curve_names(formula: list[str], flags: Mapping[str, Any]) -> tuple[str, ...
     return tuple(name for name in flags["nonlinear"] if name in words)
 
 
+def _response(formula: list[str], flags: Mapping[str, Any]) -> Response:
+    return parse_formula(formula[0], _curve_names(formula, flags))[0]
+
+
 def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
     """Name the columns that the comparison will read, whatever its families."""
     names = []
@@ -41,13 +45,17 @@ def needed_columns(formulas: Formulas, flags: Mapping[str, Any]) -> list[str]:
         sides = [parse_formula(formula[0], _curve_names(formula, flags)), *map(parse_formula, formula[1:])]
         names += [*sides[0][0].columns, *(name for _, side in sides if side for name in side.columns)]
     others = [flags["weights"], *flags["fixed"].values(), *flags["truncate"].values(), flags["split_by"] or None]
+    others += flags["sampling"].values()
     return names + [name for name in others if isinstance(name, str)]
 
 
 def _model(family: str, formula: list[str], components: int, flags: Mapping[str, Any]) -> Model:
     """Make a model with those of the priors, fixed values and link that it has a use for."""
     counts = {item.name: 1 for item in get_family(family).parameters if item.support == "count"}
-    shared: dict[str, Any] = {key: flags[key] for key in ("weights", "truncate", "zeros")} | {"components": components}
+    if _response(formula, flags).has_failures:  # its two columns give the number of trials
+        counts = {}
+    shared: dict[str, Any] = {key: flags[key] for key in ("weights", "truncate", "zeros", "sampling")}
+    shared["components"] = components
     shared["levels"] = flags["levels"] if get_family(family).labelled else None
     shared["nonlinear"] = _curve_names(formula, flags)
     shared["start"] = {name: value for name, value in flags["start"].items() if name in shared["nonlinear"]}
@@ -68,9 +76,11 @@ def _numeric_families(suits: Callable[[Any], bool]) -> list[str]:
 
 def _of_its_kind(frame: pd.DataFrame, formulas: Formulas, flags: Mapping[str, Any]) -> tuple[list[str], str]:
     """List the families for the response's kind of values, and name that kind."""
-    responses = [parse_formula(formula[0], _curve_names(formula, flags))[0] for formula in formulas]
+    responses = [_response(formula, flags) for formula in formulas]
     if responses[0].kind == "columns":
         return ["multivariate_normal"], "vectors"
+    if responses[0].has_failures:
+        return ["binomial", "beta_binomial"], "successes and failures"
     if flags["levels"]:
         return ["categorical", "ordinal"], "labels"
     column = responses[0].columns[0]

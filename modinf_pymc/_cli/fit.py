@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, model_flags, sampling_flags
+from modinf_pymc._cli.flags import check_output, common_flags, given, model_flags, sampling_flags
 from modinf_pymc._cli.paper import check_paper_flags, paper_flags, paper_tables
 from modinf_pymc._diagnostics import diagnostic, messages
 
@@ -198,9 +198,7 @@ def fit(data: str, family: str, column: str | None, formulas: tuple[str, ...], m
         if flags[first] and flags[second] and _place(flags[first]) == _place(flags[second]):
             raise click.UsageError(f"--{first} would overwrite the file of --{second}. Give each its own.")
     quantities, source = _quantities(flags["quantities"]), Source(data, flags)
-    formula = [item for own in source.formulas(column, formulas) for item in own]
-    model = mi.Model(family, formula, **{key: flags[key] for key in (*SPEC, "components")})
-    model = source.with_columns(model)
+    model = source.model(family, column, formulas, flags)
     frame = source.read(plan_of(model).columns)
     function, options = _METHODS[method]
     known = flags | ({"method": method, "draws": flags["draws"] * flags["chains"]} if function == "approximate" else {})

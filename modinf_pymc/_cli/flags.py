@@ -11,18 +11,6 @@ from typing import Any
 
 import click
 
-SPEC = (
-    "priors",
-    "fixed",
-    "link",
-    "weights",
-    "truncate",
-    "zeros",
-    "levels",
-    "nonlinear",
-    "start",
-    "sampling",
-)  # keywords of a Model
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl")
 READING = ("text", "sep", "decimal", "thousands", "encoding", "header", "footer", "sheet", "na", "totals")
 

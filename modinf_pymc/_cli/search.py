@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import SPEC, check_output, common_flags, model_flags
+from modinf_pymc._cli.flags import check_output, common_flags, model_flags
 from modinf_pymc._diagnostics import diagnostic, messages
 
 _OPTIONS = ("by", "keep", "model_prior", "g", "method", "top", "steps", "missing", "seed")
@@ -72,9 +72,7 @@ def search(data: str, family: str, formulas: tuple[str, ...], report: Path | Non
 
     check_output("--report", report, data)
     source = Source(data, flags)
-    formula = [item for own in source.formulas(None, formulas) for item in own]
-    model = mi.Model(family, formula, **{name: flags[name] for name in (*SPEC, "components")})
-    model = source.with_columns(model)
+    model = source.model(family, None, formulas, flags)
     frame = source.read(plan_of(model).columns)
     result = mi.search(model, frame, **{name: flags[name] for name in _OPTIONS})
     notes = [*messages(frame.attrs["notes"]), *result.notes]

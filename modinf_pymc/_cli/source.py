@@ -12,7 +12,7 @@ from modinf_pymc._batch.files.reading import column_formula, column_names, only_
 from modinf_pymc._cli.flags import READING
 from modinf_pymc._data.files.options import Options, character
 from modinf_pymc._spec.formula import parse_formula
-from modinf_pymc._spec.model import Model, for_columns, plan_of
+from modinf_pymc._spec.model import SPEC_KEYS, Model, for_columns, plan_of
 from modinf_pymc._spec.syntax import tokenize
 from modinf_pymc.errors import SpecError
 
@@ -57,17 +57,27 @@ class Source:
         self.options = replace(self.options, text=tuple(dict.fromkeys([*self.options.text, *text])))
         return self.read(dict.fromkeys(columns))
 
-    def with_columns(self, model: Model) -> Model:
-        """Give a spec as it reads on this file, where its formula has a dot or ``pi``."""
+    def model(
+        self,
+        family: str,
+        column: str | None,
+        formulas: Sequence[str],
+        flags: Mapping[str, Any],
+        besides: Sequence[str] = (),
+    ) -> Model:
+        """Make the spec that the flags describe, as it reads on this file. A dot leaves out the columns `besides`."""
+        formula = [item for own in self.formulas(column, formulas) for item in own]
+        model = Model(family, formula, **{key: flags[key] for key in SPEC_KEYS if key in flags})
         if not plan_of(model).has_dot and "pi" not in str(model.formula):
             return model
-        return for_columns(model, column_names(self.path, self.options, (), None))
+        return for_columns(model, column_names(self.path, self.options, (), None), besides)
 
     def without_dot(self, formula: list[str], flags: Mapping[str, Any]) -> list[str]:
         """Write the dot of a main formula out, whatever the family."""
         if "~" not in formula[0] or ("sign", ".") not in tokenize(formula[0], "formula"):
             return formula
-        family = "multivariate_normal" if parse_formula(formula[0])[0].kind == "columns" else "normal"
+        response = parse_formula(formula[0])[0]
+        family = "multivariate_normal" if response.kind == "columns" or response.has_failures else "normal"
         others = [flags["weights"], *flags["fixed"].values(), *flags["truncate"].values(), flags["split_by"]]
         names = column_names(self.path, self.options, (), None)
         return [str(for_columns(Model(family, formula[0]), names, others).formula), *formula[1:]]

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import modinf_pymc as mi
-from modinf_pymc._cli.flags import SPEC, check_output, common_flags, given, model_flags
+from modinf_pymc._cli.flags import check_output, common_flags, given, model_flags
 
 
 @click.command(short_help="Choose a prior by its evidence, or a penalty by validation.")
@@ -36,8 +36,7 @@ def tune(data: str, family: str, column: str | None, formulas: tuple[str, ...], 
         )
     check_output("--save", flags["save"], data)
     source = Source(data, flags)
-    formula = [item for own in source.formulas(column, formulas) for item in own]
-    model = source.with_columns(mi.Model(family, formula, **{key: flags[key] for key in SPEC}))
+    model = source.model(family, column, formulas, flags, besides=flags["by"])
     frame = source.read([*plan_of(model).columns, *flags["by"]])
     result: Any
     if flags["priors"]:

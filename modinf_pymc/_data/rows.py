@@ -130,7 +130,11 @@ class Encoder:
         successes, failures = map(table.finite, self.response.columns)
         if (bad := (failures < 0) | (failures % 1 != 0)).any():
             table.refuse(self.response.columns[1], bad, "failures must be a whole number from 0 up")
-        return successes + failures
+        trials = successes + failures
+        if (bad := (trials < 1) | (trials % 1 != 0)).any():
+            need = "successes must be a whole number from 0 up, and a row needs at least one success or failure"
+            table.refuse(self.response.columns[0], bad, need)
+        return trials
 
     def with_response(self, rows: Rows, table: Table) -> Rows:
         """Add the response of `table` to its encoded rows."""

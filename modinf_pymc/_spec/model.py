@@ -6,7 +6,7 @@ import numbers
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import partial
 from typing import Any
 
@@ -22,21 +22,6 @@ from modinf_pymc.errors import SpecError, suggest
 MAX_COMPONENTS = 12
 MAX_LEVELS = 2000
 CUSTOM_OPTIONS = ("response", "integrate", "likelihood")
-_KEYS = (
-    "family",
-    "formula",
-    "priors",
-    "fixed",
-    "link",
-    "weights",
-    "components",
-    "truncate",
-    "zeros",
-    "levels",
-    "nonlinear",
-    "start",
-    "sampling",
-)
 _R_FAMILIES = {"gaussian": "normal", "Gamma": "gamma"}
 _SAMPLING_KEYS = ("weights", "strata", "cluster")
 
@@ -265,7 +250,7 @@ class Model:
                 return {key: thaw(item) for key, item in value.items()}
             return list(value) if isinstance(value, tuple) else value
 
-        return {key: thaw(value) for key in _KEYS if (value := getattr(self, key)) and value != 1}
+        return {key: thaw(value) for key in SPEC_KEYS if (value := getattr(self, key)) and value != 1}
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
@@ -279,8 +264,8 @@ class Model:
         if not isinstance(spec, Mapping):
             raise SpecError(f"A model spec must be a dict, not {spec!r}.")
         for key in spec:
-            if key not in _KEYS:
-                raise SpecError(f"A model spec has no key {key!r}. {suggest(key, _KEYS)}")
+            if key not in SPEC_KEYS:
+                raise SpecError(f"A model spec has no key {key!r}. {suggest(key, SPEC_KEYS)}")
         if "family" not in spec:
             raise SpecError("A model spec needs the key 'family'.")
         return cls(**spec)
@@ -297,6 +282,9 @@ class Model:
 
     def _repr_html_(self) -> str:
         return notation.as_html(self._plan)
+
+
+SPEC_KEYS = tuple(own.name for own in fields(Model) if own.init)  # the arguments of a `Model`, in order
 
 
 def is_pymc_model(value: Any) -> bool:

@@ -9,6 +9,8 @@ from modinf_pymc._terms._base import Interaction, term_name
 
 _GREEK = {"mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "nu": "ν", "lam": "λ", "psi": "ψ", "tau": "τ", "eta": "η"}
 
+_SIGNS = {"less": "<", "less_equal": "≤", "greater": ">", "greater_equal": "≥", "equal": "=", "not_equal": "≠"}
+
 type Line = tuple[str, str, str]  # left side, relation, right side
 
 
@@ -21,6 +23,13 @@ def _indexed(item: Parameter, plan: Plan) -> str:
     """Write a parameter with i where it varies by row, and k where it varies by component."""
     row = "ᵢ" if item.name in plan.predictors or isinstance(plan.fixed.get(item.name), str) else ""
     return _symbol(item.stem) + row + ("ₖ" if plan.components > 1 else "")
+
+
+def _censoring(response: Response) -> str:
+    if response.event is None:
+        return f"right-censored where {response.columns[1]} = 0"
+    comparison, value = response.event
+    return f"right-censored unless {response.columns[1]} {_SIGNS[comparison]} {value!r}"
 
 
 def _response_lines(plan: Plan) -> list[Line]:
@@ -37,7 +46,7 @@ def _response_lines(plan: Plan) -> list[Line]:
         left = f"({', '.join(response.columns)})ᵢ"
     lines = [(f"{response.transform}({left})" if response.transform else left, "~", distribution)]
     if response.kind == "censored":
-        lines.append(("", "", f"right-censored where {response.columns[1]} = 0"))
+        lines.append(("", "", _censoring(response)))
     if response.kind == "interval":
         lines.append(("", "", "known to lie in ({}, {}]".format(*response.columns)))
     if levels := plan.options["levels"]:

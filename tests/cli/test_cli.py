@@ -202,3 +202,24 @@ def test_predictions_and_reports_overwrite_no_other_file_of_the_command():
     modinf(fit)
     assert "overwrite" in modinf("predict fit.json line.csv --out ./line.csv", code=2).stderr
     assert Path("line.csv").read_text() == FILES["line.csv"]
+
+
+@pytest.mark.parametrize("family", ["", "--family binomial"])
+@pytest.mark.parametrize("terms", ["x", "."])
+def test_compare_successes_and_failures(family, terms):
+    Path("trials.csv").write_text("x,s,f\n0,1,4\n0,2,3\n1,4,2\n1,3,1\n")
+    found = as_json(f"compare trials.csv --criteria aic {family} --formula cbind(s,f)~{terms} --formula cbind(s,f)~1")
+    expected = [stats.binom.logpmf([1, 2, 4, 3], [5, 5, 6, 4], p).sum() for p in ([0.3, 0.3, 0.7, 0.7], 0.5)]
+    assert [row["loglik"] for row in found["table"].values()] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("family", ["", "--family poisson"])
+def test_compare_refuses_a_survey(family):
+    result = modinf(f"compare line.csv --column y --criteria aic --sampling weights=x {family}", code=2)
+    assert "Under a sampling design" in result.stderr
+
+
+def test_the_dot_of_tune_leaves_out_the_groups():
+    Path("shops.csv").write_text("shop,x,y\na,0,1\na,1,3\na,2,4\nb,0,2\nb,1,1\nb,2,-1\n")
+    found = as_json("tune shops.csv --family normal --formula y~. --fixed sigma=1 --prior x=Normal(0,t) --by shop")
+    assert found["model"]["formula"] == "y~(x)"

@@ -253,3 +253,17 @@ print(found, mi.predict(found).draws())
 assert not {"pymc", "pytensor"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("event", "shown"),
+    [("status", "where status = 0"), ("status == 2", "unless status = 2"), ("status != 'ok'", "unless status ≠ 'ok'")],
+)
+def test_the_notation_says_which_rows_are_censored(event, shown):
+    assert f"right-censored {shown}" in str(mi.Model("weibull", f"Surv(t, {event}) ~ x"))
+
+
+@pytest.mark.parametrize(("successes", "failures"), [(0, 0), (1.5, 2), (-3, 1)])
+def test_a_row_without_a_whole_number_of_trials_is_named(successes, failures):
+    with pytest.raises(mi.DataError, match=f"Column 's' has {successes} in row 1"):
+        make_design(mi.Model("binomial", "cbind(s, f)"), {"s": [2, successes], "f": [3, failures]})

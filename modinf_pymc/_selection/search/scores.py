@@ -68,9 +68,9 @@ class Scorer(ABC):
     def fit(self, bounds: list[BoundModel]) -> list[ModelFit]:
         """Fit bound models of the space, as their scores assume."""
 
+    @abstractmethod
     def score_all(self) -> Iterator[np.ndarray]:
         """Yield the records of every allowed model, in batches."""
-        return (self.score(included) for included, _ in self.space.walk())
 
     def _blank(self, included: np.ndarray) -> np.ndarray:
         records = np.zeros(len(included), self.dtype)
