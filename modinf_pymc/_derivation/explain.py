@@ -81,9 +81,7 @@ def pattern(kind: str, name: str, failures: Sequence[tuple[Case, Outcome]]) -> s
     """Find one slip that explains all the wrong values of the number `name`."""
     own = [(case, item) for case, item in failures if item.reason in ("value", "outside") and item.name == name]
     claimed, true, n = _wrong_values(own)
-    if kind in ("prior", "posterior") or not len(true):
-        return ""
-    if kind == "mean_field":
+    if kind in ("prior", "posterior", "mean_field") or not len(true):
         return ""
     if kind.endswith("kernel"):  # only a factor means anything in the rise of a log density
         return _factor(claimed, true)

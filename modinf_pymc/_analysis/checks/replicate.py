@@ -131,6 +131,6 @@ def maxima(problem: Problem, responses: Sequence[Response]) -> np.ndarray:
         for i, response in enumerate(responses):
             with suppress(DataError):
                 found[i] = _by_bfgs(problem.with_response(*response), inverse)
-    left = np.flatnonzero(np.isnan(found))
+    left = np.flatnonzero(np.isnan(found)).tolist()
     found[left] = [np.nan if own is None else own[1].value for own in refitted(problem, [responses[i] for i in left])]
     return found

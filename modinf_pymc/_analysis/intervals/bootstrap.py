@@ -128,10 +128,9 @@ def bootstrap(local: LocalQuantity, entries: np.ndarray, prob: float, found: Rep
     answer.remark(undetermined, diagnostic("undetermined_quantity"))
     answer.remark(undefined, diagnostic("undefined_in_replicates"))
     answer.remark(found.n_failed > 0, diagnostic("failed_replicates", count=found.n_failed, total=total))
-    at_boundary = diagnostic("replicates_at_boundary", count=len(found.u), total=total)
-    answer.remark(len(found.u) > 0, at_boundary)
-    at_boundary = diagnostic("bootstrap_at_boundary")
-    answer.remark((local.no_stderr & (local.fit.status == "boundary") | local.on_plateau)[entries], at_boundary)
+    answer.remark(len(found.u) > 0, diagnostic("replicates_at_boundary", count=len(found.u), total=total))
+    is_irregular = (local.no_stderr & (local.fit.status == "boundary")) | local.on_plateau
+    answer.remark(is_irregular[entries], diagnostic("bootstrap_at_boundary"))
     answer.remark((size + 1) * (1 - prob) / 2 < 5, diagnostic("few_replicates"))
     shrunk = diagnostic("penalty_bias")
     answer.remark(bool(local.fit.penalty), shrunk)

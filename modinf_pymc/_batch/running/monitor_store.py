@@ -12,11 +12,11 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from modinf_pymc._batch.running.staging import TableWriter, file_digest
+from modinf_pymc._batch.running.stored import ROWS_PER_READ
 from modinf_pymc._store.files import PARTIAL
 from modinf_pymc.errors import DataError
 
 FOLDER = "monitor"
-ROWS_PER_READ = 20_000
 _DIGITS = 32
 
 

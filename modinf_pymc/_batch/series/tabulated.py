@@ -25,10 +25,14 @@ class Tabulated:
     levels: np.ndarray
     discrete: bool
 
+    @property
+    def _has_every_count(self) -> bool:
+        return bool(self.discrete and self.knots[-1] - self.knots[0] == len(self.knots) - 1)
+
     def cdf(self, x: np.ndarray) -> np.ndarray:
         """Give F, which stays level beyond the knots."""
         x = np.clip(np.floor(x) if self.discrete else x, self.knots[0], self.knots[-1])
-        if self.discrete and self.knots[-1] - self.knots[0] == len(self.knots) - 1:
+        if self._has_every_count:
             return self.levels[(x - self.knots[0]).astype(int)]
         return special.ndtr(PchipInterpolator(self.knots, special.ndtri(self.levels.clip(1e-15, 1 - 1e-15)))(x))
 
@@ -53,8 +57,7 @@ class Tabulated:
 
     def to_bytes(self) -> bytes:
         """Pack it. Successive counts need only their first knot, and normal scores need only single precision."""
-        is_run = self.discrete and self.knots[-1] - self.knots[0] == len(self.knots) - 1
-        knots = self.knots[:1] if is_run else self.knots
+        knots = self.knots[:1] if self._has_every_count else self.knots
         head = np.array([self.discrete, len(knots), *knots], "<f8")
         return head.tobytes() + special.ndtri(self.levels).astype("<f4").tobytes()
 
