@@ -10,6 +10,13 @@ from modinf_pymc._diagnostics import plural
 NAIVE = "seasonal_naive"  # in the column `model`
 
 
+def _crps_text(row: pd.Series) -> str:
+    """There is no ratio where the naive forecast is missing, or is perfect, as it is for a constant series."""
+    if np.isnan(ratio := row["CRPS over naive"]):
+        return f"a CRPS of {row['CRPS']:.3g}"
+    return f"{ratio:.2f} times the CRPS of the seasonal naive forecast"
+
+
 class Accuracy:
     """Sums by model, from one part of the tables at a time, and the groups whose latest test found drift."""
 
@@ -76,7 +83,7 @@ class Accuracy:
     def lines(self) -> list[str]:
         """Say how each model has done."""
         return [
-            f"{source}: {name} has {row['CRPS over naive']:.2f} times the CRPS of the seasonal naive forecast, and its "
+            f"{source}: {name} has {_crps_text(row)}, and its "
             f"95% intervals cover {row['95% coverage']:.1%} of {plural(int(row['rows']), 'row')}."
             for source, table in self.tables().items()
             for name, row in table.drop(index=NAIVE, errors="ignore").iterrows()

@@ -285,3 +285,51 @@ def test_a_transform_of_the_time_puts_no_group_on_the_list_to_look_at(tmp_path):
     result = run(tmp_path, sales([9, 9], [20, 15]), models={"m": FLAT | {"formula": "units ~ days(date)"}})
     assert result.attention.empty
     assert "meaning of their own" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [2020 + np.arange(27) / 12, (2020 + np.arange(27) / 12).round(4), 0.1 * np.arange(27)],
+    ids=["twelfths", "rounded twelfths", "tenths"],
+)
+def test_the_monitor_scores_forecasts_of_fractional_times(tmp_path, times):
+    rows = pd.DataFrame({"store": "a", "t": times, "units": np.arange(27) % 5 + 3})
+    for size in (24, 25, 26):
+        result = run(tmp_path, rows[:size], predict={"time": "t", "horizon": 2})
+    assert result.monitor["t"].tolist() == pytest.approx(times[[24, 25, 25]], abs=1e-12)
+    assert result.monitor["t"].nunique() == 2
+    assert result.monitor["observed"].tolist() == [7, 3, 3]
+
+
+def test_twelve_steps_of_a_twelfth_make_a_year(tmp_path):
+    rows = pd.DataFrame({"store": "a", "t": 2020 + np.arange(25) / 12, "units": 3})
+    assert run(tmp_path, rows, predict={"time": "t", "horizon": 12}).predictions["t"].iloc[-1] == 2023
+
+
+def test_a_row_that_is_absent_for_a_night_is_not_scored_again(tmp_path):
+    rows, predict = sales([9], 13), {"time": "date", "horizon": 1}
+    for size in (10, 11, 12, 11, 12, 13):
+        result = run(tmp_path, rows[:size], predict=predict)
+    assert result.monitor["date"].astype(str).tolist() == ["2025-01-11", "2025-01-12", "2025-01-13"]
+
+
+def test_the_monitor_tells_apart_groups_that_share_their_first_key(tmp_path):
+    rows = sales([5, 30, 200], 23).assign(region="north")
+    rows.loc[(rows["store"] == "s001") & (rows["date"] == "2025-01-23"), "units"] *= 4
+    for day in (20, 21, 23):
+        known = rows[rows["date"] <= f"2025-01-{day}"]
+        result = run(tmp_path, known, by=["region", "store"], predict={"time": "date", "horizon": 3})
+    table = result.monitor
+    pairs = list(zip(table["store"], table["date"].astype(str), strict=True))
+    expected = rows.set_index(["store", "date"])["units"].loc[pairs]
+    assert len(table) == 3 * (3 + 2)
+    assert table["observed"].tolist() == expected.tolist()
+    assert set(table["store"][table["drifted"]]) == {"s001"}
+
+
+def test_a_series_that_the_naive_forecast_gets_right_is_summed_up_without_a_ratio(tmp_path):
+    result = run(tmp_path, sales([1], 12).assign(units=1), backtest={"time": "date", "horizon": 2, "origins": 1})
+    counts = np.arange(30)
+    crps = ((stats.poisson.cdf(counts, 1) - (counts >= 1)) ** 2).sum()
+    line = next(line for line in str(result).splitlines() if "Backtest: m has a CRPS of" in line)
+    assert float(line.split("CRPS of ")[1].split(",")[0]) == pytest.approx(crps, abs=0.02)

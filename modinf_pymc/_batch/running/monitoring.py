@@ -15,7 +15,14 @@ from modinf_pymc._batch.jobs.ledger import Ledger
 from modinf_pymc._batch.jobs.prepared import Prepared, Shard
 from modinf_pymc._batch.jobs.records import FORECASTS
 from modinf_pymc._batch.jobs.tasks import Tasks
-from modinf_pymc._batch.monitor.arrivals import MONITOR_COLUMNS, TEST_COLUMNS, observed_at, p_values, scored
+from modinf_pymc._batch.monitor.arrivals import (
+    MONITOR_COLUMNS,
+    TEST_COLUMNS,
+    not_yet_scored,
+    observed_at,
+    p_values,
+    scored,
+)
 from modinf_pymc._batch.monitor.drift import WINDOWS, threshold
 from modinf_pymc._batch.monitor.pending import PENDING_COLUMNS
 from modinf_pymc._batch.running.monitor_store import Store
@@ -26,7 +33,7 @@ from modinf_pymc.errors import SpecError
 
 GROUPS_PER_PART = 250
 _PENDING = {"key": str} | PENDING_COLUMNS
-_SAME_FORECAST = ["key", "origin", "time"]
+_SAME_FORECAST = ["group_", "origin", "time"]
 
 
 @dataclass(frozen=True)
@@ -97,53 +104,65 @@ class Night:
             for start in range(first, last, GROUPS_PER_PART):
                 yield self._prepared.shard_or_newcomers(number), first, range(start, min(start + GROUPS_PER_PART, last))
 
-    def _waiting(self, span: range) -> pd.DataFrame:
-        if self._state.pending is None:
-            return typed_frame([], _PENDING)
-        return self._store.rows_of(self._state.pending, "key", self._keys[span.start : span.stop])
+    def _numbered(self, rows: pd.DataFrame, column: str, span: range) -> pd.DataFrame:
+        """Add each row's group as a number. pandas 2 groups text by what precedes a NUL, which joins a key's parts."""
+        return rows.assign(group_=span.start + pd.Index(self._keys[span.start : span.stop]).get_indexer(rows[column]))
 
-    def _observed(self, shard: Shard, first: int, span: range, waiting: pd.DataFrame) -> np.ndarray:
-        found, rows, times = np.full(len(waiting), np.nan), waiting.groupby("key").indices, waiting["time"].to_numpy()
+    def _waiting(self, span: range) -> pd.DataFrame:
+        name, keys = self._state.pending, self._keys[span.start : span.stop]
+        rows = self._store.rows_of(name, "key", keys) if name else typed_frame([], _PENDING)
+        return self._numbered(rows, "key", span)
+
+    def _observed(self, shard: Shard, first: int, span: range, waiting: pd.DataFrame) -> pd.DataFrame:
+        """Add the column ``observed``, which is NaN until a forecast's row has arrived."""
+        found, rows = np.full(len(waiting), np.nan), waiting.groupby("group_").indices
+        times = waiting["time"].to_numpy(copy=True)
         for group in span:
-            if (own := rows.get(self._keys[group])) is not None:
+            if (own := rows.get(group)) is not None:
                 table, time = shard.groups.group(shard.table, group - first), self._state.subject["time"]
                 if not isinstance(series := attempt(Series.of, table, time, self._prepared.outcome, "drop"), Failure):
-                    found[own] = observed_at(series, times[own])
-        return found
+                    times[own], found[own] = observed_at(series, times[own])
+        return waiting.assign(time=times, observed=found)
 
-    def _tested(self, rows: pd.DataFrame, span: range) -> pd.DataFrame:
+    def _recent(self, span: range) -> pd.DataFrame:
+        """Read some groups' scores from the nights that tonight's tests reach back to."""
+        keys, columns = self._keys[span.start : span.stop], TEST_COLUMNS | {"z": float}
+        nights = self._state.nights[1 - max(WINDOWS) :]
+        parts = [self._store.rows_of(night["file"], "key_", keys, list(columns)) for night in nights]
+        return self._numbered(pd.concat(parts) if parts else typed_frame([], columns), "key_", span)
+
+    def _tested(self, rows: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
         """Add each group's p-value, its keys, and the times as the user writes them."""
-        keys, subject = self._keys[span.start : span.stop], self._state.subject
-        recent = self._state.nights[1 - max(WINDOWS) :]
-        earlier = [self._store.rows_of(night["file"], "key_", keys, [*TEST_COLUMNS, "z"]) for night in recent]
-        found = p_values(rows, pd.concat(earlier) if earlier else rows[:0])
+        subject = self._state.subject
+        found = p_values(rows, earlier)
         self._p_values += found.tolist()
-        owners = self._tasks.groups.iloc[span.start + pd.Index(keys).get_indexer(rows["key_"])].set_axis(rows.index)
+        owners = self._tasks.groups.iloc[rows["group_"].to_numpy()].set_axis(rows.index)
         times = {subject["time"]: _shown_times(rows["time_"], subject["kind"])}
         rows = rows.assign(origin=_shown_times(rows["origin_"], subject["kind"]), night=self._number)
-        rows = rows.assign(p_value=rows["key_"].map(found))[[*MONITOR_COLUMNS, *TEST_COLUMNS]]
+        rows = rows.assign(p_value=rows["group_"].map(found))[[*MONITOR_COLUMNS, *TEST_COLUMNS]]
         return pd.concat([owners, pd.DataFrame(times), rows], axis=1)
 
     def _scores(self) -> Iterator[pd.DataFrame]:
         job, outcome = self._prepared.job, self._prepared.outcome
         for shard, first, span in self._spans():
-            waiting = self._waiting(span)
-            observed = self._observed(shard, first, span, waiting)
-            self._arrived[span.start] = has_arrived = ~np.isnan(observed)
-            if has_arrived.any() and outcome:
-                arrived = waiting.assign(observed=observed)[has_arrived]
-                yield self._tested(
-                    scored(arrived, discrete=outcome.discrete, by_model=not job.forecasting.criterion), span
-                )
+            waiting = self._observed(shard, first, span, self._waiting(span))
+            self._arrived[span.start] = has_arrived = waiting["observed"].notna().to_numpy()
+            if not (has_arrived.any() and outcome):
+                continue
+            earlier = self._recent(span)
+            if len(arrived := not_yet_scored(waiting[has_arrived], earlier)):
+                rows = scored(arrived, discrete=outcome.discrete, by_model=not job.forecasting.criterion)
+                yield self._tested(rows, earlier)
 
     def _pending(self) -> Iterator[pd.DataFrame]:
         """A forecast that was made again from the same origin takes the place of the first."""
         for _, _, span in self._spans():
             records = ((self._keys[i], self._tasks.keys[i].get(FORECASTS)) for i in span)
             rows = [[key, *row] for key, record in records if record for row in self._ledger.record(record).pending]
-            new, old = typed_frame(rows, _PENDING), self._waiting(span)[~self._arrived[span.start]]
+            new = self._numbered(typed_frame(rows, _PENDING), "key", span)
+            old = self._waiting(span)[~self._arrived[span.start]]
             again = pd.MultiIndex.from_frame(old[_SAME_FORECAST]).isin(pd.MultiIndex.from_frame(new[_SAME_FORECAST]))
-            yield pd.concat([old[~again], new])
+            yield pd.concat([old[~again], new])[list(_PENDING)]
         if self._state.pending:  # a group that is absent tonight may come back
             present = set(self._keys)
             yield from (

@@ -17,6 +17,7 @@ _MONTH = 30.44 * DAY
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _EPOCH = pd.Timestamp(0)
 _FEWEST_WEEKS = 3  # without some day of the week, after which it counts as closed
+ROUNDING = 0.01  # of a step, by which a time that was written with few digits may be off
 
 
 def _seconds(dates: pd.DatetimeIndex) -> np.ndarray:
@@ -124,8 +125,14 @@ def _usual_gap(values: np.ndarray) -> float | None:
     if not (shortest := float(f"{gaps.min():.6g}" if gaps.min() % 1 else gaps.min())) > 0:
         return None
     multiples = gaps / shortest
-    is_regular = np.abs(multiples - multiples.round()).max() < 0.01 and 3 * (multiples < 1.5).sum() >= len(gaps)
+    is_regular = np.abs(multiples - multiples.round()).max() < ROUNDING and 3 * (multiples < 1.5).sum() >= len(gaps)
     return shortest if is_regular else None
+
+
+def _unrounded(gap: float) -> float:
+    """Take 0.0833333 for a twelfth, as of a year, so that twelve such steps make a whole number."""
+    parts = max(round(1 / gap), 1)
+    return 1 / parts if parts <= 366 and abs(gap * parts - 1) < 1e-5 else gap
 
 
 def step_of(times: Times) -> Step | None:
@@ -133,7 +140,7 @@ def step_of(times: Times) -> Step | None:
     if len(times.values) < 3:
         return None
     if (dates := times.dates) is None:
-        return Step("number", gap) if (gap := _usual_gap(times.values)) else None
+        return Step("number", _unrounded(gap)) if (gap := _usual_gap(times.values)) else None
     clock = times.on_the_clock
     if np.diff(clock).min() >= 28 * DAY and (dates.is_month_end.all() or dates.day.nunique() == 1):
         gap = _usual_gap(np.round((clock - clock[0]) / _MONTH))
