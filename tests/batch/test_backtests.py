@@ -179,3 +179,14 @@ def test_the_next_times_follow_the_calendar(frequency, zone, season):
     times = read_times(make_table(pd.DataFrame({"t": dates[:40].delete(9)})), "t").distinct()
     assert list(step_of(times).following(times, 5)) == list(dates[40:])
     assert step_of(times).season == season
+
+
+def test_daily_text_keeps_its_step_across_a_change_of_the_clocks():
+    dates = pd.date_range("2025-03-20", periods=20, tz="Europe/London")
+    assert step_of(read_times(make_table({"t": [own.isoformat() for own in dates]}), "t")).season == 7
+
+
+def test_months_as_six_digits_are_refused():
+    rows = {"t": [202510, 202511, 202512, 202601], "y": [1, 2, 3, 4]}
+    with pytest.raises(mi.DataError, match="2025-12"):
+        mi.backtest(mi.Model("poisson", "y"), rows, time="t", horizon=1, origins=1)

@@ -333,3 +333,9 @@ def test_a_series_that_the_naive_forecast_gets_right_is_summed_up_without_a_rati
     crps = ((stats.poisson.cdf(counts, 1) - (counts >= 1)) ** 2).sum()
     line = next(line for line in str(result).splitlines() if "Backtest: m has a CRPS of" in line)
     assert float(line.split("CRPS of ")[1].split(",")[0]) == pytest.approx(crps, abs=0.02)
+
+
+def test_a_monitor_without_its_manifest_is_not_deleted(tmp_path):
+    shutil.copytree(run(tmp_path, sales([9], 5), **WATCH).out / "monitor", tmp_path / "other/monitor")
+    with pytest.raises(mi.SpecError, match="holds a monitor"):
+        run(tmp_path, sales([9], 6), "other", **WATCH)

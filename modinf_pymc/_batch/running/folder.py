@@ -15,6 +15,7 @@ import pydantic
 
 from modinf_pymc._batch.jobs import fit_archive
 from modinf_pymc._batch.jobs.job import is_complete
+from modinf_pymc._batch.running import monitor_store
 from modinf_pymc._batch.running.staging import Staging
 from modinf_pymc._batch.running.stored import StoredFile, stored_file
 from modinf_pymc._diagnostics import Diagnostic, diagnostic
@@ -201,7 +202,9 @@ class Folder:
             return written
         if (self.path / _MANIFEST).exists():
             raise self.damaged(written)
-        if taken := [name for name in (*OUTPUTS, *OPTIONAL_OUTPUTS) if (self.path / name).exists()]:
+        if taken := [
+            name for name in (*OUTPUTS, *OPTIONAL_OUTPUTS, monitor_store.FOLDER) if (self.path / name).exists()
+        ]:
             raise SpecError(f"{self.path} holds a {taken[0]} that would be overwritten. Choose another folder.")
         return None
 

@@ -30,10 +30,11 @@ class Times:
 
     values: np.ndarray
     dates: pd.DatetimeIndex | None = None
+    local: np.ndarray | None = None  # the seconds as the clock showed them, where the dates have a time zone
 
     def take(self, index: np.ndarray) -> "Times":
         """Give the times at these positions."""
-        return Times(self.values[index], None if self.dates is None else self.dates[index])
+        return Times(*(None if own is None else own[index] for own in (self.values, self.dates, self.local)))  # type: ignore[arg-type]
 
     def distinct(self) -> "Times":
         """Give each time once, in order."""
@@ -43,7 +44,7 @@ class Times:
     @property
     def on_the_clock(self) -> np.ndarray:
         """The values without time zones, so that every day has 24 hours."""
-        return self.values if self.dates is None or self.dates.tz is None else _seconds(self.dates.tz_localize(None))
+        return self.values if self.local is None else self.local
 
 
 def _dates(table: Table, name: str) -> Times:
@@ -53,7 +54,10 @@ def _dates(table: Table, name: str) -> Times:
     wording = {"subject": f"Column {name!r}", "advice": "Times must be numbers, or dates such as 2025-01-31."}
     readings = date_readings(np.asarray(column), column_spellings(column), local=False, **wording)
     dates = only_reading(readings, np.asarray(column), **wording)
-    return Times(_seconds(dates if dates.tz is None else dates.tz_convert(None)), dates)
+    if dates.tz is None:
+        return Times(_seconds(dates), dates)
+    local, *_ = date_readings(np.asarray(column), column_spellings(column), local=True, **wording).values()
+    return Times(_seconds(dates.tz_convert(None)), dates, _seconds(local))
 
 
 def read_times(table: Table, name: str) -> Times:
@@ -66,6 +70,9 @@ def read_times(table: Table, name: str) -> Times:
     if not ((values < 1800_00_00) | (values > 2200_00_00)).any():
         with suppress(DataError):
             return _dates(table, name)
+    is_month = (values > 1900_00) & (values < 2100_00) & np.isin(values % 100, range(1, 13))
+    if is_month.any() and (is_month | np.isnan(values)).all():
+        table.refuse(name, is_month, "as numbers, such months have uneven steps. Write them as in 2025-12")
     return Times(values)
 
 
