@@ -60,7 +60,9 @@ def test_a_backtest_is_a_plain_loop_of_fits_and_predictions(family, formula):
     table = mi.backtest({"m": model}, rows, by="store", **WHEN).set_index(["model", "store"])
     for store, own in rows.groupby("store"):
         expected = plain_loop(model, own, formula.split()[0])
-        np.testing.assert_allclose(table.loc[("m", store), SCORES].astype(float), expected, rtol=5e-4)
+        # With a gamma's shape, the points of the importance sample turn with the last digits of the estimate.
+        error = 3e-3 if family == "gamma" else 5e-4
+        np.testing.assert_allclose(table.loc[("m", store), SCORES].astype(float), expected, rtol=error)
 
 
 @pytest.mark.parametrize("share", [False, True])

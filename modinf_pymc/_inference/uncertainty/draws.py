@@ -51,18 +51,14 @@ class _Posterior:
 
 
 def _mode_and_steps(near: Approximation, prior: ReferencePrior) -> tuple[np.ndarray, np.ndarray]:
-    """Give the posterior's mode, and as columns steps of one standard deviation.
-
-    They are the covariance's symmetric root. Its eigenvectors would turn with any rounding error, and the values too.
-    """
+    """Give the posterior's mode, and as columns steps of one standard deviation."""
     if not prior.moves_the_mode:
-        directions, lengths, _ = np.linalg.svd(near.factor / near.problem.unit[:, None], full_matrices=False)
-        return near.u, near.problem.unit[:, None] * directions * lengths @ directions.T
+        return near.u, near.factor
     start, unit = (near.u - near.travel)[None], near.problem.unit
     runs = Runs(np.zeros(1, int), start, unit[None], start - np.inf, start + np.inf)
     found = Newton(_Posterior(near, prior), runs, start, arrived=1e-3).solve(30)
     strengths, directions = np.linalg.eigh(found.information[0] * unit * unit[:, None])
-    return found.u[0], unit[:, None] * directions / np.sqrt(np.maximum(np.abs(strengths), 0.04)) @ directions.T
+    return found.u[0], unit[:, None] * directions / np.sqrt(np.maximum(np.abs(strengths), 0.04))
 
 
 def _fewest_units(bound: BoundModel) -> int:
