@@ -68,7 +68,7 @@ def slow_questions():
     ]
     if shutil.which("Rscript"):
         code = (
-            'f <- lme4::glmer(y ~ x + (x | g), read.csv("stdin"), poisson);'
+            'rows <- read.csv(file("stdin")); f <- lme4::glmer(y ~ x + (x | g), rows, poisson);'
             'cat(system.time(ends <- confint(f, quiet = TRUE))[3], ends["x", ])'
         )
         printed = subprocess.check_output(["Rscript", "-e", code], input=_slopes_data().to_csv(), text=True)
